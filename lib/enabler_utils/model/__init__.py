@@ -1,0 +1,1 @@
+"""The model: its files, its export, its twin and its analysis."""

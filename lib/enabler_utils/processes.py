@@ -1,0 +1,141 @@
+"""Child processes that keep a log, hold no secret in it, and never outlive their parent."""
+
+import contextlib
+import os
+import re
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import IO, Any
+
+import psutil
+
+from enabler_utils.errors import Blocked
+from enabler_utils.progress import announce
+
+_HEARTBEAT_SECONDS = 20
+_HUB_TOKEN = re.compile(r"\bhf_[A-Za-z0-9]{20,}")
+
+
+def redact(text: str) -> str:
+    """The text without Hub tokens."""
+    for variable in ("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"):
+        if len(secret := os.environ.get(variable, "")) >= 8:
+            text = text.replace(secret, "[token]")
+    return _HUB_TOKEN.sub("[token]", text)
+
+
+def child_environment(python_path: Sequence[Path] = (), extra: Mapping[str, str] | None = None) -> dict[str, str]:
+    """Our environment, with `python_path` searched first."""
+    search = [*map(str, python_path), *filter(None, [os.environ.get("PYTHONPATH")])]
+    return {
+        **os.environ,
+        **({"PYTHONPATH": os.pathsep.join(search)} if search else {}),
+        "PYTHONUTF8": "1",
+        "PYTHONUNBUFFERED": "1",
+        "PYTHONSAFEPATH": "1",  # a file in the user's working folder must not shadow a library
+        "TOKENIZERS_PARALLELISM": "false",
+        **(extra or {}),
+    }
+
+
+def module_command(module: str, *arguments: object) -> list[str]:
+    return [sys.executable, "-m", module, *map(str, arguments)]
+
+
+def kill_tree(pid: int) -> None:
+    with contextlib.suppress(psutil.Error):
+        root = psutil.Process(pid)
+        for process in [*root.children(recursive=True), root]:
+            with contextlib.suppress(psutil.Error):
+                process.kill()
+
+
+def guard(pid: int) -> subprocess.Popen[bytes]:
+    """Start a small process that kills `pid` and its children when this process dies, even by SIGKILL.
+
+    A thread inside the child could not do it: native code that hangs may hold the interpreter lock.
+    """
+    command = [sys.executable, "-P", str(Path(__file__).with_name("watchdog.py")), str(pid)]
+    return subprocess.Popen(
+        command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, start_new_session=True
+    )
+
+
+class Child:
+    """A guarded child whose output goes, redacted, to `log`. With `talk`, its stdin and stdout are ours instead."""
+
+    def __init__(
+        self,
+        command: Sequence[str],
+        log: Path,
+        env: Mapping[str, str] | None = None,
+        cwd: Path | None = None,
+        talk: bool = False,
+    ) -> None:
+        log.parent.mkdir(parents=True, exist_ok=True)
+        log.write_bytes(b"")
+        self.log = log
+        self.process = subprocess.Popen(
+            command,
+            stdin=subprocess.PIPE if talk else subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE if talk else subprocess.STDOUT,
+            env=env or child_environment(),
+            cwd=cwd,
+            start_new_session=True,  # Ctrl-C reaches us alone, and we stop the child
+        )
+        self._watchdog = guard(self.process.pid)
+        output = self.process.stderr if talk else self.process.stdout
+        self._copier = threading.Thread(target=self._copy_to_log, args=(output,), daemon=True)
+        self._copier.start()
+
+    def _copy_to_log(self, output: IO[bytes]) -> None:
+        with output:
+            for line in output:
+                # On a full disk the pipe must still be drained, or the child would hang.
+                with contextlib.suppress(OSError), self.log.open("a", encoding="utf-8") as file:
+                    file.write(redact(line.decode("utf-8", "replace")))
+
+    def stop(self) -> None:
+        if self.process.poll() is None:
+            kill_tree(self.process.pid)
+        self.process.wait()
+        self._watchdog.communicate()
+        self._copier.join(timeout=5)
+
+    def __enter__(self) -> "Child":
+        return self
+
+    def __exit__(self, *_: Any) -> None:
+        self.stop()
+
+
+def log_tail(log: Path, lines: int = 15) -> str:
+    text = log.read_text(encoding="utf-8", errors="replace") if log.exists() else ""
+    return "\n".join(line[-400:] for line in text.strip().splitlines()[-lines:])
+
+
+def run_logged(
+    command: Sequence[str],
+    log: Path,
+    label: str,
+    env: Mapping[str, str] | None = None,
+    cwd: Path | None = None,
+    timeout: float | None = None,
+) -> int:
+    """Run a command to its end, announcing `label` and, now and then, its last line. Returns its exit status."""
+    announce(label)
+    started = time.monotonic()
+    with Child(command, log, env, cwd) as child:
+        while True:
+            try:
+                return child.process.wait(min(_HEARTBEAT_SECONDS, timeout or _HEARTBEAT_SECONDS))
+            except subprocess.TimeoutExpired:
+                elapsed = time.monotonic() - started
+                if timeout and elapsed >= timeout:
+                    raise Blocked(f"{label}: no result after {timeout:.0f} s. Its log is {log}") from None
+                announce(f"  {elapsed:.0f} s: {log_tail(log, 1)[:100]}")
