@@ -1,0 +1,105 @@
+"""The base of every family's inputs embedder: messages and encoded images in, named tensors out."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+
+from enabler_utils.errors import BadInput, Blocked
+from enabler_utils.model.files import ModelFiles
+from enabler_utils.prototype.chat_template import render, special_tokens
+from enabler_utils.prototype.inputs import AppendOne, Embeddings, Increment, NamedInputs
+from enabler_utils.prototype.vision_encoder import EncodedImage, VisionEncoder
+
+if TYPE_CHECKING:
+    from enabler_utils.prototype.submodel import SubModel
+    from enabler_utils.prototype.tokenizer import Tokenizer
+
+
+@dataclass(frozen=True)
+class Prompt:
+    ids: np.ndarray  # [tokens] of the whole conversation, with placeholders expanded
+    images: list[EncodedImage]  # in the order in which they appear
+    cached: int = 0  # how many leading tokens the language model still holds from the last turn
+
+    @property
+    def new_ids(self) -> np.ndarray:
+        return self.ids[self.cached :]
+
+
+class InputsEmbedder:
+    """Puts each image's embeddings in the place of its placeholders. Families override what differs."""
+
+    vision_encoder_class: ClassVar[type[VisionEncoder]] = VisionEncoder
+    # Keys of the configuration files that are typical of the family. They choose the source of a starter file.
+    traits: ClassVar[frozenset[str]] = frozenset()
+    # For a model that ships no template.
+    default_chat_template: ClassVar[str | None] = None
+    # True where an image also changes the tokens before it, so that a new image voids the cache.
+    images_affect_earlier_tokens: ClassVar[bool] = False
+
+    def __init__(self, files: ModelFiles, parts: dict[str, "SubModel"], tokenizer: "Tokenizer") -> None:
+        self.files = files
+        self.parts = parts
+        self.tokenizer = tokenizer
+        self.vision_encoder = self.vision_encoder_class(files, parts)
+        self.special_tokens = special_tokens(files)
+        self.chat_template = files.chat_template or self.default_chat_template
+        if files.image_token is None or files.image_token_id is None:
+            raise BadInput(
+                f"{files.folder} names no image token: config.json needs an image_token_id that is among the "
+                "tokenizer's added tokens. Copy the model's configuration and tokenizer files beside the IR."
+            )
+        self.image_token: str = files.image_token
+        self.image_token_id: int = files.image_token_id
+
+    def apply_chat_template(self, messages: list[dict[str, Any]]) -> str:
+        """The prompt, with one image token for each `{"type": "image"}` in the messages."""
+        if self.chat_template is None:
+            raise BadInput(f"{self.files.folder} has no chat template. Set default_chat_template in a family file.")
+        return render(self.chat_template, messages, self.special_tokens)
+
+    def normalize_prompt(self, prompt: str, images: list[EncodedImage]) -> str:
+        """The templated prompt, with each image token expanded to all that stands for that image."""
+        first, *rest = prompt.split(self.image_token)
+        if len(rest) != len(images):
+            raise BadInput(
+                f"The prompt holds {self.image_token} {len(rest)} times, for {len(images)} images. "
+                "Leave that token out of the text, and place images with <ov_genai_image_N>."
+            )
+        return first + "".join(self.expand_image(image) + text for image, text in zip(images, rest, strict=True))
+
+    def expand_image(self, image: EncodedImage) -> str:
+        return self.image_token * (1 if image.embeddings is None else len(image.embeddings))
+
+    def tokenize(self, prompt: str) -> list[int]:
+        # As in transformers: a template that writes its own BOS gets no second one.
+        bos = self.special_tokens.get("bos_token")
+        return self.tokenizer.encode(prompt, add_special_tokens=not (bos and prompt.startswith(bos)))
+
+    def get_language_model_inputs(self, prompt: Prompt) -> NamedInputs:
+        """Every input of the language IR but `beam_idx`, for the tokens that are not cached."""
+        return {
+            "inputs_embeds": Embeddings(self.merge(self.embed_tokens(prompt.new_ids[None]), prompt)),
+            "attention_mask": AppendOne(np.ones((1, len(prompt.ids)), np.int64)),
+            "position_ids": Increment(np.arange(prompt.cached, len(prompt.ids))[None]),
+        }
+
+    def embed_tokens(self, ids: np.ndarray) -> np.ndarray:
+        """[rows, tokens] to [rows, tokens, hidden], for the prompt and for each generated token."""
+        return self.parts["text_embeddings"].first_output(ids)
+
+    def merge(self, text: np.ndarray, prompt: Prompt) -> np.ndarray:
+        """`text` [1, new tokens, hidden], with image rows at the placeholders."""
+        rows = [image.embeddings for image in prompt.images if image.embeddings is not None]
+        if not rows:
+            return text
+        is_placeholder = prompt.ids == self.image_token_id
+        embeddings = np.concatenate(rows)
+        if is_placeholder.sum() != len(embeddings):
+            raise Blocked(
+                f"The prompt has {is_placeholder.sum()} image placeholders, but the vision model gave "
+                f"{len(embeddings)} rows of embeddings. The family's expand_image and preprocess must agree."
+            )
+        text[0, is_placeholder[prompt.cached :]] = embeddings[is_placeholder[: prompt.cached].sum() :]
+        return text

@@ -1,0 +1,28 @@
+"""Edits to the end of a language model's graph."""
+
+from collections.abc import Callable
+
+import openvino as ov
+import openvino.opset13 as ops
+
+from enabler_utils.errors import Blocked
+
+
+def narrow_logits(model: ov.Model, select: Callable[[ov.Output], ov.Node], expose_hidden: bool) -> None:
+    """Compute logits only for the positions that `select` keeps, which saves most of the largest MatMul.
+
+    With `expose_hidden`, that MatMul's input at every position becomes the output `hidden`.
+    """
+    logits = model.output("logits")
+    logits.get_tensor().set_names({"logits"})
+    node = logits.get_node()
+    while node.get_type_name() != "MatMul":  # past a bias, a cast or soft capping
+        if not node.inputs():
+            raise Blocked("The language IR has no MatMul before its logits, so the prototype cannot run it.")
+        node = node.input_value(0).get_node()
+    hidden = node.input_value(0)
+    node.input(0).replace_source_output(select(hidden).output(0))
+    if expose_hidden:
+        hidden.get_tensor().set_names({"hidden"})
+        model.add_results([ops.result(hidden)])
+    model.validate_nodes_and_infer_types()
