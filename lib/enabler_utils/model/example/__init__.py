@@ -1,0 +1,38 @@
+"""Tiny checkpoints with random weights, built from a recipe with no download: `example:qwen2_vl`."""
+
+from collections.abc import Mapping
+from dataclasses import asdict
+from pathlib import Path
+
+from enabler_utils import storage
+from enabler_utils.errors import BadInput, suggestion
+from enabler_utils.model.environment import Environment, environment_for_family
+from enabler_utils.model.example.qwen2_vl import qwen2_vl
+from enabler_utils.model.example.recipe import Recipe
+from enabler_utils.model.jobs import Job, make_folders
+
+EXAMPLE_PREFIX = "example:"
+_EXAMPLES = {"qwen2_vl": qwen2_vl}
+
+
+def example_checkpoint(name: str) -> Path:
+    if name not in _EXAMPLES:
+        raise BadInput(f"There is no example model {name!r}. {suggestion(name, _EXAMPLES)}")
+    target = storage.cache_dir() / "examples" / f"example-{name}"
+    build_checkpoints({target: _EXAMPLES[name]()}, environment_for_family(name))
+    return target
+
+
+def build_checkpoints(recipes: Mapping[Path, Recipe], environment: Environment) -> None:
+    """Build, in one child, each folder that is not current."""
+    here = Path(__file__).parent
+    code = storage.files_digest([here / "child.py", here / "vocabulary.py", here.parent / "random_weights.py"])
+    key = {"versions": environment.versions()}
+    jobs = [
+        Job(target, {**key, "recipe": storage.digest([asdict(recipe), code])}, {"fields": asdict(recipe)})
+        for target, recipe in recipes.items()
+    ]
+    first = next(iter(recipes))
+    label = f"Building {', '.join(target.name for target in recipes)} with random weights"
+    # The marker is hidden, so that the same bytes keep their fingerprint when only the builder has changed.
+    make_folders(f"{__name__}.child", jobs, ".example.json", environment, first.with_name(f"{first.name}.log"), label)

@@ -1,0 +1,82 @@
+"""Export a checkpoint to OpenVINO IR, once for each content, weight format and set of library versions."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from enabler_utils import storage
+from enabler_utils.errors import BadInput, Blocked, suggestion
+from enabler_utils.model.environment import Environment
+from enabler_utils.model.families import optimum_families
+from enabler_utils.model.files import ModelFiles
+from enabler_utils.model.jobs import Job, check_apart, make_folders
+from enabler_utils.model.source import ModelSource
+from enabler_utils.model.validation import check_ir
+
+WEIGHT_FORMATS = ("fp32", "fp16", "int8", "int4")
+TASKS = ("image-text-to-text",)
+_OWN_EXPORTERS = ("mllama",)  # each is a package beside this file, with a function `export`
+
+
+def exported_by_optimum(files: ModelFiles) -> bool:
+    return files.model_type not in _OWN_EXPORTERS
+
+
+def export_model(
+    source: ModelSource,
+    target: Path,
+    *,
+    weight_format: str = "fp32",
+    task: str = "image-text-to-text",
+    environment: Environment,
+    trust_remote_code: bool = False,
+    log: Path,
+) -> Path:
+    """The model's IR folder: `target`, or the source itself if it is one."""
+    for name, value, choices in (("weight_format", weight_format, WEIGHT_FORMATS), ("task", task, TASKS)):
+        if value not in choices:
+            raise BadInput(f"{name} cannot be {value!r}. {suggestion(str(value), choices)}")
+    if source.kind == "ir":
+        return source.folder
+    job = export_job(source, target, weight_format, environment, task, trust_remote_code)
+    run_exports([job], environment, log, f"Exporting {source.name} to OpenVINO IR ({weight_format})")
+    return target
+
+
+def export_job(
+    source: ModelSource,
+    target: Path,
+    weight_format: str,
+    environment: Environment,
+    task: str = TASKS[0],
+    trust_remote_code: bool = False,
+) -> Job:
+    check_apart(source.folder, target)
+    model_type = source.files.model_type
+    key = {
+        "source": source.fingerprint(),
+        "weight_format": weight_format,
+        "task": task,
+        "versions": environment.versions(),
+    }
+    exporter = None if exported_by_optimum(source.files) else f"{__package__}.{model_type}"
+    if exporter:
+        key["exporter"] = storage.files_digest(Path(__file__).with_name(model_type).glob("*.py"))
+    elif model_type not in optimum_families():
+        raise Blocked(
+            f"optimum-intel {environment.versions()['optimum-intel']} cannot export the model type {model_type!r}. "
+            f"Install a version that can, or give an exported IR folder. It exports: {', '.join(sorted(optimum_families()))}."
+        )
+    arguments = {"weight_format": weight_format, "task": task, "trust_remote_code": trust_remote_code}
+    return Job(target.absolute(), key, {"checkpoint": source.folder, "exporter": exporter, **arguments})
+
+
+def run_exports(jobs: Sequence[Job], environment: Environment, log: Path, label: str) -> None:
+    """Run several exports in one child, which pays for the imports once."""
+
+    def check(folder: Path) -> None:
+        try:
+            check_ir(ModelFiles(folder))
+        except BadInput as error:
+            raise Blocked(f"{label} left out files that are needed; see {log}. {error}") from error
+
+    make_folders(f"{__package__}.export_child", jobs, "export.json", environment, log, label, check)

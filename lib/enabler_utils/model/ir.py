@@ -1,0 +1,137 @@
+"""What an OpenVINO IR declares, read from its XML alone."""
+
+import math
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+from xml.etree import ElementTree
+
+from enabler_utils.errors import BadInput
+from enabler_utils.model.files import ModelFiles
+
+# Element types that hold weights, from the most compressed to the least.
+_WEIGHT_FORMATS = {
+    "u4": "int4",
+    "i4": "int4",
+    "nf4": "nf4",
+    "f4e2m1": "mxfp4",
+    "u8": "int8",
+    "i8": "int8",
+    "f8e4m3": "fp8",
+    "f8e5m2": "fp8",
+    "bf16": "bf16",
+    "f16": "fp16",
+    "f32": "fp32",
+}
+_PORT_TYPES = {"FP64": "f64", "FP32": "f32", "FP16": "f16", "BOOL": "boolean"}
+_SMALLEST_WEIGHT = 256  # elements; smaller constants are scalars and shapes
+_CONSTANTS = ".//layer[@type='Const']/data"
+
+
+@dataclass(frozen=True)
+class Port:
+    name: str
+    dtype: str  # an OpenVINO element type: f32, i64, boolean
+    shape: tuple[int, ...]  # -1 where dynamic
+
+
+@dataclass(frozen=True)
+class SubModel:
+    path: Path
+    inputs: tuple[Port, ...]
+    outputs: tuple[Port, ...]
+    constant_bytes: dict[str, int]  # by element type, a shared constant counted once
+    weight_elements: dict[str, int]  # by element type, over constants large enough to be weights
+    conversions: dict[str, int]  # the number of Convert operations, by "f16->f32"
+    stateful: bool
+    runtime_options: dict[str, str]
+    versions: dict[str, str]  # of the libraries that exported it
+    bin_bytes: int  # the least size of its .bin file
+
+    @property
+    def weight_format(self) -> str:
+        return _format_of(self.weight_elements)
+
+
+def inspect_ir(files: ModelFiles) -> dict[str, SubModel]:
+    return {part: read_sub_model(path) for part, path in files.ir_parts.items()}
+
+
+def weight_format_of(files: ModelFiles) -> str:
+    """The most compressed format that any sub-model really stores weights in, so "fp32" means all of them."""
+    formats = {sub_model.weight_format for sub_model in inspect_ir(files).values()}
+    return next((name for name in _WEIGHT_FORMATS.values() if name in formats), "fp32")
+
+
+def _format_of(weight_elements: dict[str, int]) -> str:
+    weights = {dtype: weight_elements.get(dtype, 0) for dtype in _WEIGHT_FORMATS}
+    # A few small tables of another type, such as a mask, do not make a format.
+    return next((_WEIGHT_FORMATS[dtype] for dtype, n in weights.items() if n > sum(weights.values()) / 100), "fp32")
+
+
+def read_sub_model(path: Path) -> SubModel:
+    try:
+        return _read(path, ElementTree.parse(path).getroot())
+    except (ElementTree.ParseError, OSError, KeyError, ValueError, IndexError) as error:
+        raise BadInput(f"{path} is not a readable OpenVINO IR ({error}). Export or copy the model again.") from error
+
+
+def _read(path: Path, net: ElementTree.Element) -> SubModel:
+    layers = {layer.attrib["id"]: layer for layer in net.findall("layers/layer")}
+    if not layers:
+        raise ValueError("it has no layers")
+    producers = {edge.attrib["to-layer"]: edge.attrib for edge in net.findall("edges/edge")}
+
+    def result_port(result: ElementTree.Element) -> Port:
+        edge = producers[result.attrib["id"]]
+        port = layers[edge["from-layer"]].findall(f"output/port[@id='{int(edge['from-port'])}']")[0]
+        return _port(port, result.get("output_names") or port.get("names") or result.attrib["name"])
+
+    def of_type(name: str) -> list[ElementTree.Element]:
+        return [layer for layer in layers.values() if layer.get("type") == name]
+
+    constants = {
+        (int(data.attrib["offset"]), int(data.attrib["size"])): data.attrib for data in net.findall(_CONSTANTS)
+    }
+    constant_bytes, weight_elements = Counter[str](), Counter[str]()
+    for (_, size), data in constants.items():
+        constant_bytes[data["element_type"]] += size
+        if (elements := math.prod(int(n) for n in data["shape"].split(",") if n.strip())) >= _SMALLEST_WEIGHT:
+            weight_elements[data["element_type"]] += elements
+    conversions = Counter(
+        f"{_dtype(layer.findall('input/port')[0])}->{_dtype(layer.findall('output/port')[0])}"
+        for layer in net.findall(".//layer[@type='Convert']")
+    )
+    return SubModel(
+        path=path,
+        inputs=tuple(_parameter_port(layer) for layer in of_type("Parameter")),
+        outputs=tuple(result_port(layer) for layer in of_type("Result")),
+        constant_bytes=dict(constant_bytes),
+        weight_elements=dict(weight_elements),
+        conversions=dict(conversions),
+        stateful=bool(of_type("ReadValue")),
+        runtime_options=_runtime_info(net, "runtime_options"),
+        versions=_runtime_info(net, "optimum"),
+        bin_bytes=max((offset + size for offset, size in constants), default=0),
+    )
+
+
+def _parameter_port(layer: ElementTree.Element) -> Port:
+    port, name = layer.findall("output/port")[0], layer.attrib["name"]
+    names = port.get("names", name)
+    return _port(port, name if name in names.split(",") else names)
+
+
+def _port(port: ElementTree.Element, names: str) -> Port:
+    name = min(names.split(","), key=str.isdigit)  # tracing leaves numbers as aliases
+    return Port(name, _dtype(port), tuple(int(dim.text or -1) for dim in port.findall("dim")))
+
+
+def _dtype(port: ElementTree.Element) -> str:
+    precision = port.get("precision", "")
+    return _PORT_TYPES.get(precision, precision.lower())
+
+
+def _runtime_info(net: ElementTree.Element, section: str) -> dict[str, str]:
+    entries = [*net.findall(f"rt_info/{section}/*"), *net.findall(f"rt_info/info[@name='{section}']/*")]
+    return {entry.get("name", entry.tag): entry.get("value", "") for entry in entries}

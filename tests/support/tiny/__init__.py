@@ -1,0 +1,68 @@
+"""Tiny checkpoints of each family and their exports, built once and shared by all tests and processes.
+
+The folders are read-only by agreement: copy one before changing it. An option is `dtype`, an argument of the family's
+recipe, or else a setting of its image processor: `checkpoint("idefics3", do_image_splitting=False)`.
+"""
+
+import inspect
+from collections import defaultdict
+from dataclasses import replace
+
+from enabler_utils import storage
+from enabler_utils.model.environment import environment_for_family
+from enabler_utils.model.example import build_checkpoints
+from enabler_utils.model.example.qwen2_vl import qwen2_vl
+from enabler_utils.model.export import export_job, run_exports
+from enabler_utils.model.source import resolve_model
+
+from .gemma import gemma3, gemma3n, gemma4
+from .got_ocr2 import got_ocr2
+from .idefics import idefics3, smolvlm
+from .llava import llava, llava_next, mistral3
+from .mllama import mllama
+from .qwen import qwen2_5_vl, qwen3_vl
+
+_FAMILIES = (llava, idefics3, qwen2_vl, mllama, gemma3, qwen2_5_vl, qwen3_vl, llava_next, smolvlm, mistral3, got_ocr2)
+RECIPES = {recipe.__name__: recipe for recipe in (*_FAMILIES, gemma3n, gemma4)}
+ROOT = storage.cache_dir() / "tiny"
+
+
+def checkpoint(name, **options):
+    return _checkpoints([name], options)[name]
+
+
+def export(name, weight_format="fp32", **options):
+    return exports([name], weight_format, **options)[name]
+
+
+def exports(names, weight_format="fp32", **options):
+    """The IR folder of each family. Those that share an environment share a child, and so its imports."""
+    checkpoints = _checkpoints(names, options)
+    targets = {name: folder.with_name(f"{folder.name}-{weight_format}") for name, folder in checkpoints.items()}
+    for environment, group in _by_environment(names).items():
+        sources = {name: resolve_model(str(checkpoints[name])) for name in group}
+        jobs = [export_job(sources[name], targets[name], weight_format, environment) for name in group]
+        run_exports(jobs, environment, ROOT / f"{targets[group[0]].name}.log", f"Exporting tiny {', '.join(group)}")
+    return targets
+
+
+def _checkpoints(names, options):
+    variant = f"-{storage.digest(options)[:8]}" if options else ""
+    folders = {name: ROOT / f"tiny-{name}{variant}" for name in names}
+    for environment, group in _by_environment(names).items():
+        build_checkpoints({folders[name]: _recipe(name, **options) for name in group}, environment)
+    return folders
+
+
+def _recipe(name, dtype="float32", **options):
+    own = {key: options.pop(key) for key in inspect.signature(RECIPES[name]).parameters if key in options}
+    recipe = RECIPES[name](**own)
+    class_name, settings = recipe.image_processor
+    return replace(recipe, dtype=dtype, image_processor=(class_name, {**settings, **options}))
+
+
+def _by_environment(names):
+    groups = defaultdict(list)
+    for name in names:
+        groups[environment_for_family(name)].append(name)
+    return groups

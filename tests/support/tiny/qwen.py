@@ -1,0 +1,42 @@
+"""The successors of Qwen2-VL, whose own recipe ships with the product."""
+
+from dataclasses import replace
+
+from enabler_utils.model.example.qwen2_vl import IDS, TOKEN_SETTINGS, qwen2_vl
+from enabler_utils.model.example.recipe import decoder_config
+
+from .parts import HALF
+
+_ENCODER = {"hidden_size": 32, "intermediate_size": 64, "num_heads": 2, "out_hidden_size": 64}
+
+
+def qwen2_5_vl():
+    base = qwen2_vl()
+    vision = {**_ENCODER, "depth": 2, "window_size": 112, "fullatt_block_indexes": [1], "tokens_per_second": 2}
+    return replace(
+        base,
+        config={**base.config, "model_type": "qwen2_5_vl", "vision_config": vision},
+        processor=("Qwen2_5_VLProcessor", {}),
+    )
+
+
+def qwen3_vl():
+    rope = {"rope_type": "default", "mrope_section": [4, 2, 2], "mrope_interleaved": True}
+    geometry = {"patch_size": 16, "size": {"shortest_edge": 64 * 64, "longest_edge": 1024 * 1024}, **HALF}
+    return replace(
+        qwen2_vl(),
+        config={
+            "model_type": "qwen3_vl",
+            **TOKEN_SETTINGS,
+            "text_config": decoder_config(IDS, num_hidden_layers=3, head_dim=16, rope_theta=10000.0, rope_scaling=rope),
+            "vision_config": {
+                **_ENCODER,
+                "depth": 3,
+                "deepstack_visual_indexes": [0, 1],
+                "num_position_embeddings": 64,
+            },
+        },
+        image_processor=("Qwen2VLImageProcessorFast", geometry),
+        processor=("Qwen3VLProcessor", {}),
+        other_components={"video_processor": ("Qwen3VLVideoProcessor", geometry)},
+    )
