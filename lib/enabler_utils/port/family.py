@@ -1,0 +1,105 @@
+"""What a family is called in C++, and the finished ports that ship with this package."""
+
+import json
+import re
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+
+from enabler_utils.errors import BadInput
+from enabler_utils.model.files import ModelFiles
+from enabler_utils.port.checkout import VLM_SOURCES, Checkout
+
+SHIPPED_PORTS = Path(__file__).with_name("ports")
+_CLASS_FILES = ("classes.hpp", "classes.cpp")
+
+# Upper-cased, these are common macros. As folders, the last ones are refused by Windows.
+_UNUSABLE = re.compile(r"null|eof|nan|infinity|true|false|debug|error|in|out|delete|con|prn|aux|nul|(com|lpt)\d")
+
+
+def cpp_string(text: str) -> str:
+    """A C++ literal of printable ASCII on one line. It cannot end a comment or form a trigraph either."""
+    named = {ord('"'): '\\"', ord("\\"): "\\\\", ord("\n"): "\\n"}
+    content = text.encode("utf-8", "replace")
+    escaped = (named.get(b) or (chr(b) if 32 <= b < 127 and chr(b) not in "?*" else f"\\{b:03o}") for b in content)
+    return f'"{"".join(escaped)}"'
+
+
+@dataclass(frozen=True)
+class Family:
+    name: str  # a lower-case C++ identifier
+    model_types: tuple[str, ...]
+
+    @property
+    def enum(self) -> str:
+        return self.name.upper()
+
+    @property
+    def class_suffix(self) -> str:
+        return re.sub(r"(?:^|_)([a-z])", lambda match: match[1].upper(), self.name)
+
+    @property
+    def paths(self) -> list[str]:
+        return [f"{VLM_SOURCES}/{self.name}/{file}" for file in _CLASS_FILES]
+
+
+def shipped_family(model_type: str) -> Family | None:
+    for manifest in sorted(SHIPPED_PORTS.glob("*/port.json")):
+        model_types = tuple(json.loads(manifest.read_bytes())["model_types"])
+        if model_type in model_types:
+            return Family(manifest.parent.name, model_types)
+    return None
+
+
+def registered_enum(checkout: Checkout, model_type: str) -> str | None:
+    return checkout.families.get(cpp_string(model_type)[1:-1])
+
+
+def family_for(checkout: Checkout, model_type: str) -> Family:
+    """The names that the checkout already gives this model type, or else ones that no other family has taken."""
+    if not model_type:
+        raise BadInput("The model's config.json has no model_type, by which GenAI picks a family. Add it.")
+    shipped = shipped_family(model_type)
+    enum = registered_enum(checkout, model_type)
+    if shipped and enum in (None, shipped.enum):
+        return shipped
+    if enum:
+        return Family(enum.lower(), (model_type,))
+
+    stem = "_".join(re.findall(r"[a-z0-9]+", model_type.lower()))[:60].strip("_")
+    if not stem[:1].isalpha() or _UNUSABLE.fullmatch(stem):
+        stem = f"vlm_{stem}".strip("_")
+    dispatch = checkout.read(f"{VLM_SOURCES}/inputs_embedder.cpp") or ""
+    candidates = (Family(stem if n == 1 else f"{stem}_v{n}", (model_type,)) for n in count(1))
+    return next(
+        family
+        for family in candidates
+        if family.enum not in checkout.families.values()
+        and f"/{family.name}/classes.hpp" not in dispatch
+        and f"<InputsEmbedder{family.class_suffix}>" not in dispatch
+        and not ((checkout.root / VLM_SOURCES / family.name).is_dir() and _is_another_module(checkout, family))
+    )
+
+
+def _is_another_module(checkout: Checkout, family: Family) -> bool:
+    """Whether the folder of this name holds committed code that is no family's."""
+    committed = checkout.git("ls-tree", "--name-only", "HEAD", f"{VLM_SOURCES}/{family.name}/").splitlines()
+    return bool(committed) and family.paths[0] not in committed
+
+
+def native_tag(files: ModelFiles, medium: str = "image") -> str | None:
+    """What stands for one image or video in a prompt, before its expansion."""
+    tokens = {token_id: token for token, token_id in files.added_tokens.items()}
+
+    def token(name: str) -> str:
+        ids = (files.config.get(f"{name}_token_{suffix}") for suffix in ("id", "index"))
+        return next((tokens.get(token_id, "") for token_id in ids if isinstance(token_id, int)), "")
+
+    placeholder = files.image_token if medium == "image" else token(medium)
+    if not placeholder:
+        return None
+    # Some templates write only the opening token, and leave the placeholders to the processor.
+    template = files.chat_template or ""
+    if medium == "image" and token("boi") and token("boi") in template and placeholder not in template:
+        return token("boi")
+    return token("vision_start") + placeholder + token("vision_end")

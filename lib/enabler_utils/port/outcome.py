@@ -1,0 +1,37 @@
+"""What every piece of porting work returns."""
+
+import json
+from dataclasses import asdict, dataclass
+from html import escape
+from typing import Any, ClassVar
+
+
+@dataclass(frozen=True, kw_only=True)
+class Outcome:
+    """`problems` fail the gate. `notes` are for the reader."""
+
+    title: ClassVar[str]
+    problems: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+
+    @property
+    def passed(self) -> bool:
+        return not self.problems
+
+    def facts(self) -> dict[str, str]:
+        """The rows of this outcome's table."""
+        raise NotImplementedError
+
+    def as_dict(self) -> dict[str, Any]:
+        fields = json.loads(json.dumps(asdict(self), default=str))
+        return {"title": self.title, "passed": self.passed, "facts": self.facts(), **fields}
+
+    def _repr_html_(self) -> str:
+        rows = [
+            *self.facts().items(),
+            *(("Problem", problem) for problem in self.problems),
+            *(("Note", note) for note in self.notes),
+        ]
+        cell = 'style="text-align:left;vertical-align:top;white-space:pre-wrap"'
+        body = "".join(f"<tr><th {cell}>{escape(name)}</th><td {cell}>{escape(text)}</td></tr>" for name, text in rows)
+        return f"<p><b>{escape(self.title)}{'' if self.passed else ': failed'}</b></p><table>{body}</table>"
