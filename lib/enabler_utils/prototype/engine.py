@@ -14,6 +14,7 @@ import openvino.opset13 as ops
 import openvino_genai as genai
 
 from enabler_utils.errors import Blocked
+from enabler_utils.links import link
 from enabler_utils.progress import announce
 from enabler_utils.prototype.config import GenerationConfig
 from enabler_utils.prototype.decoding import Embed, Steps
@@ -21,7 +22,6 @@ from enabler_utils.prototype.inputs import NamedInputs
 from enabler_utils.prototype.inputs_embedder import Prompt
 from enabler_utils.prototype.stateful import family_inputs
 from enabler_utils.prototype.submodel import Runtime
-from enabler_utils.storage import link
 
 EngineHook = Callable[[Path], tuple[Path, dict[str, Any]]]
 _INPUTS = ("inputs_embeds", "attention_mask", "position_ids")

@@ -60,8 +60,8 @@ class VLMPipeline:
             raise BadInput(f"{backend!r} is not a backend. {suggestion(backend, BACKENDS)}")
         self.files = ModelFiles(Path(folder))
         runtime = Runtime(self.files, device, ov_properties, tap, ov.Core())
-        for part in ("language", "text_embeddings"):
-            runtime.path(part)
+        for part in ("language", "text_embeddings", "vision_embeddings"):
+            runtime.path(part)  # a missing part is named before anything is compiled
         self._family_file = Path(family_file) if family_file else None
         family = load_family(self.files.model_type, self._family_file)
         self._config = GenerationConfig.of_model(self.files)

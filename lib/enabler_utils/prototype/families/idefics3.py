@@ -36,9 +36,9 @@ class Idefics3VisionEncoder(VisionEncoder):
         """The longer side gets the configured length, and the other an even one."""
         if "longest_edge" not in self.settings["size"]:
             return super().target_size(height, width)
-        edge = self.settings["size"]["longest_edge"]
-        height, width = _scaled(height, width, edge)
-        height, width = (side if side == edge else max(side + side % 2, 1) for side in (height, width))
+        is_wide = width >= height
+        height, width = _scaled(height, width, self.settings["size"]["longest_edge"])
+        height, width = (max(height + height % 2, 1), width) if is_wide else (height, max(width + width % 2, 1))
         if max(height, width) > LARGEST_EDGE:
             height, width = _scaled(height, width, LARGEST_EDGE)
         return max(height, 1), max(width, 1)

@@ -1,0 +1,142 @@
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from enabler_utils.errors import BadInput, Blocked
+from enabler_utils.model.files import ModelFiles
+from enabler_utils.prototype import VLMPipeline
+from enabler_utils.prototype.families import closest_family, has_family, write_starter
+from support import tiny
+from support.prototype import Candidate, assert_same_answer, candidate, linked_copy, picture, reference, tag
+
+A, B = picture(90, 300), picture(131, 57)
+HEADER = """\
+import numpy as np
+from enabler_utils.prototype.families.idefics3 import Idefics3InputsEmbedder
+from enabler_utils.prototype.inputs import SetOnce, Zero
+class Mine(Idefics3InputsEmbedder):
+"""
+
+
+def family_file(tmp_path, body):
+    path = tmp_path / "my famíly.py"
+    path.write_text(HEADER + textwrap.indent(body, "    "), encoding="utf-8")
+    return path
+
+
+@pytest.mark.parametrize(
+    ("prompt", "images"),
+    [("Only text.", []), (f"{tag(0)}What?", [A]), (f"{tag(0)}What?", [B]), (f"{tag(0)} or {tag(1)}?", [A, B])],
+)
+def test_mistral3_equals_transformers(prompt, images):
+    assert_same_answer("mistral3", prompt, images)
+
+
+@pytest.mark.parametrize(("query", "pages"), [(" OCR: ", [A]), (" OCR across multi pages: ", [A, B])])
+def test_got_ocr2_equals_transformers_on_the_prompt_that_its_processor_writes(query, pages):
+    ours, theirs = candidate("got_ocr2"), reference("got_ocr2")
+    options = {"multi_page": len(pages) > 1, "return_token_type_ids": False, "return_tensors": "pt"}
+    inputs = theirs.processor([Image.fromarray(page) for page in pages], **options)
+    result = ours.generate(query, pages)
+    assert ours.fed_ids() == inputs["input_ids"][0].tolist()
+    ours.assert_matches(result, theirs.generate_from(inputs))
+
+
+@pytest.mark.parametrize("family", ["idefics3", "smolvlm", "mistral3", "got_ocr2", "mllama"])
+def test_a_starter_for_an_unknown_relative_runs_unedited(family, tmp_path):
+    export = tiny.export(family)
+    folder = linked_copy(export, tmp_path / "model", without=["config.json"])
+    config = (export / "config.json").read_text().replace(f'"model_type": "{family}"', '"model_type": "newcomer"')
+    (folder / "config.json").write_text(config)
+    with pytest.raises(Blocked, match="enabler new-family"):
+        VLMPipeline(folder)
+    assert closest_family(ModelFiles(folder)) == family.replace("smolvlm", "idefics3")
+    starter = write_starter(ModelFiles(folder), tmp_path / "newcomer.py")
+    expected = candidate(family).generate("What?", [A]).token_ids
+    assert Candidate(folder, family_file=starter).generate("What?", [A]).token_ids == expected
+    with pytest.raises(BadInput, match="exists already"):
+        write_starter(ModelFiles(folder), starter)
+
+
+@pytest.mark.parametrize("family", ["llava", "gemma3"])
+def test_the_guides_examples_equal_transformers(family, tmp_path):
+    guide = (Path(__file__).parents[2] / "docs/adding-a-family.md").read_text(encoding="utf-8")
+    (tmp_path / "mine.py").write_text(guide.split(f"# {family}.py\n")[1].split("```")[0], encoding="utf-8")
+    for backend in ("stateful", "paged"):
+        ours = Candidate(tiny.export(family), family_file=tmp_path / "mine.py", backend=backend)
+        result, expected = ours.generate("What?", [A]), reference(family).generate(f"{tag(0)}What?", [A])
+        assert result.token_ids == [expected[0]]
+        if backend == "stateful":
+            ours.assert_matches(result, expected)
+
+
+def test_an_edit_takes_effect_at_once(tmp_path):
+    for scale in (1, 2):
+        path = family_file(tmp_path, f"def embed_tokens(self, ids): return super().embed_tokens(ids) * 0 + {scale}")
+        ours = Candidate(tiny.export("idefics3"), family_file=path)
+        ours.generate("Hi", max_new_tokens=2)
+        assert np.unique(np.concatenate(ours.seen["language.in.inputs_embeds"], axis=1)) == [scale]
+
+
+INPUTS = "def get_language_model_inputs(self, prompt):\n    named = super().get_language_model_inputs(prompt)\n"
+
+
+@pytest.mark.parametrize(
+    ("body", "kind", "message"),
+    [
+        ("def broken(:", BadInput, "line 5: SyntaxError"),
+        ("import no_such_module", BadInput, "line 5: ModuleNotFoundError"),
+        ("def markers(self):\n    return self.files.config['absent']", BadInput, "line 6: KeyError: 'absent'"),
+        ("def expand_image(self, image): pass", BadInput, "family file .* TypeError"),
+        ("pass\n\bclass Second(Idefics3InputsEmbedder): pass", BadInput, "one subclass .* Mine, Second"),
+        ("def tokens_per_tile(self): return 15", Blocked, "135 image placeholders.* 144 rows"),
+        (INPUTS + "    return {**named, 'position_id': SetOnce(np.ones(1))}", BadInput, "lacks.*'position_ids'"),
+        (INPUTS + "    del named['position_ids']\n    return named", BadInput, "Nobody supplies 'position_ids'"),
+        (INPUTS + "    return {**named, 'position_ids': np.ones(1)}", BadInput, "'position_ids' declares no rule"),
+        (INPUTS + "    return {**named, 'inputs_embeds': Zero(np.ones(3))}", Blocked, r"inputs_embeds \[3\]"),
+    ],
+)
+def test_a_broken_family_file_gets_a_clear_error(tmp_path, body, kind, message):
+    path = family_file(tmp_path, body)
+    path.write_text(path.read_text("utf-8").replace("    \b", ""), "utf-8")
+    with pytest.raises(kind, match=message):
+        VLMPipeline(tiny.export("idefics3"), family_file=path).generate("Hi", [A], max_new_tokens=1)
+
+
+def test_a_missing_or_empty_family_file_is_named(tmp_path):
+    with pytest.raises(BadInput, match="does not exist"):
+        VLMPipeline(tiny.export("idefics3"), family_file=tmp_path / "mine.py")
+    (tmp_path / "mine.py").touch()
+    with pytest.raises(BadInput, match="It has: none"):
+        VLMPipeline(tiny.export("idefics3"), family_file=tmp_path / "mine.py")
+
+
+def test_has_family():
+    assert has_family("smolvlm")
+    assert not any(map(has_family, ["llava", "__init__", "../pipeline", ""]))
+
+
+def test_the_prototype_imports_no_reference_library_and_family_lookup_no_openvino(tmp_path):
+    script = """
+        import sys
+        from pathlib import Path
+        import numpy
+        from enabler_utils.model.files import ModelFiles
+        from enabler_utils.prototype.families import write_starter
+
+        write_starter(ModelFiles(Path(sys.argv[2])), Path(sys.argv[1]))
+        assert not {"openvino", "openvino_genai"} & sys.modules.keys()
+        from enabler_utils.prototype import VLMPipeline
+
+        for folder in sys.argv[2:]:
+            for backend in ("stateful", "paged"):
+                VLMPipeline(folder, backend=backend).generate("Hi", [numpy.ones((9, 90, 3), "uint8")], max_new_tokens=2)
+        assert not {"torch", "transformers", "optimum"} & sys.modules.keys()
+    """
+    arguments = [tmp_path / "starter.py", tiny.export("idefics3"), tiny.export("mllama")]
+    subprocess.run([sys.executable, "-c", textwrap.dedent(script), *arguments], check=True)
