@@ -20,12 +20,14 @@ from enabler_utils.port.family import (
 )
 from enabler_utils.port.generated import is_untouched, render
 from enabler_utils.port.patch import Draft, Patch
-from enabler_utils.port.wiring import SHARED_FILES, wire
+from enabler_utils.port.wiring import FACTORIES, SHARED_FILES, wire
 
 PORTS = ("scaffold", "full")
 STAMP = "// Generated scaffold. Delete this line when the port is finished. Checksum: "
 
 _FED_INPUTS = {"inputs_embeds", "attention_mask", "position_ids", "beam_idx", "token_type_ids"}
+# GenAI's template engine knows these only as methods of strings. It takes a macro for a filter.
+_MISSING_FILTERS = {"capitalize": "text.lower().capitalize()", "title": "text.title()"}
 _MAX_LISTED_TOKENS = 40
 _MAX_COMMENT_WIDTH = 115
 
@@ -45,12 +47,14 @@ def port_patch(
     present = {path: text for path in family.paths if (text := draft.get(path)) is not None}
     untouched = bool(present) and all(is_untouched(text, STAMP) for text in present.values())
     registered = registered_enum(checkout, files.model_type)
+    # Deleting the sources is how a user asks for fresh ones.
+    deleted = not present and f"/{family.name}/classes.hpp" in (draft.get(FACTORIES["InputsEmbedder"]) or "")
 
-    if registered and not (untouched and port == "full"):
+    if registered and not deleted and not (untouched and port == "full"):
         kept = f"The checkout already has {files.model_type!r} as VLMModelType::{registered}, and is left alone."
         draft.notes.append(kept)
         if port == "full" and has_shipped_port(files.model_type) and present != _shipped_sources(family):
-            draft.notes.append("Its sources differ from the shipped port, which was therefore not written over them.")
+            draft.notes.append("Its sources differ from the shipped port, and are kept. To replace them, delete them.")
     elif present and not untouched:
         _check_own_sources(family, present)
         draft.notes.append(f"Your sources in {family.name}/ are kept, and are only wired into GenAI.")
@@ -99,6 +103,11 @@ def _scaffold_sources(draft: Draft, family: Family, files: ModelFiles) -> dict[s
         "name": family.name,
         "suffix": family.class_suffix,
         "tag": native_tag(files) or "<image>",
+        "filter_macros": "".join(
+            "{%- macro " + name + "(text) -%}{{ " + body + " }}{%- endmacro -%}"
+            for name, body in _MISSING_FILTERS.items()
+            if re.search(rf"\|\s*{name}\b", files.chat_template or "")
+        ),
         "facts": _facts(files, parts, unfed),
         "has_vision_embeddings": "vision_embeddings" in parts,
         "has_token_types": "token_type_ids" in inputs,

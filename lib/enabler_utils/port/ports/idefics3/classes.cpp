@@ -19,6 +19,9 @@ const std::string IMAGE_TOKEN = "<image>";
 const std::string BOUNDARY_TOKEN = "<fake_token_around_image>";
 const std::string OVERVIEW_TOKEN = "<global-img>";
 
+// The chat template uses Jinja's capitalize filter, which Minja lacks.
+const std::string CAPITALIZE_FILTER = "{%- macro capitalize(text) -%}{{ text.lower().capitalize() }}{%- endmacro -%}";
+
 // The transformers processor caps the first resize at this side, whatever the model asks for.
 constexpr size_t MAX_SIDE = 4096;
 
@@ -180,12 +183,11 @@ std::string accept_expanded_images(const std::string& chat_template) {
         "{%- set messages = wrapped.messages -%}";
     const std::regex starts_with_image{R"((\w+\[['"]content['"]\]\[0\])\[['"]type['"]\]\s*==\s*['"]image['"])"};
 
-    // Several pipelines can share one tokenizer.
-    const bool is_patched = chat_template.rfind(wrap_strings, 0) == 0;
-    if (is_patched || !std::regex_search(chat_template, starts_with_image)) {
+    if (!std::regex_search(chat_template, starts_with_image)) {
         return chat_template;
     }
-    const std::string or_expanded = "($& or ($1['type'] == 'text' and $1['text'].startswith('" + BOUNDARY_TOKEN + "')))";
+    const std::string or_expanded =
+        "($& or ($1['type'] == 'text' and $1['text'].startswith('" + BOUNDARY_TOKEN + "')))";
     return wrap_strings + std::regex_replace(chat_template, starts_with_image, or_expanded);
 }
 
@@ -285,7 +287,10 @@ InputsEmbedderIdefics3::InputsEmbedderIdefics3(const VLMConfig& vlm_config,
 
 void InputsEmbedderIdefics3::adapt_tokenizer() {
     const std::string chat_template = m_tokenizer.get_chat_template();
-    m_tokenizer.set_chat_template(accept_expanded_images(chat_template));
+    const bool is_patched = chat_template.rfind(CAPITALIZE_FILTER, 0) == 0;  // pipelines can share a tokenizer
+    if (!chat_template.empty() && !is_patched) {
+        m_tokenizer.set_chat_template(CAPITALIZE_FILTER + accept_expanded_images(chat_template));
+    }
 
     // As in transformers, the tokenizer adds its BOS only where the template writes none.
     const std::string bos = m_tokenizer.get_bos_token();

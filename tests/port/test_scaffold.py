@@ -1,0 +1,224 @@
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from enabler_utils.errors import BadInput, Blocked
+from enabler_utils.model.files import ModelFiles
+from enabler_utils.port.checkout import Checkout
+from enabler_utils.port.family import SHIPPED_PORTS, cpp_string, family_for
+from enabler_utils.port.scaffold import port_patch
+from support import tiny
+from support.mini_genai import VLM, commit, edit, git, make_checkout, snapshot
+
+SOURCE = f"{VLM}/idefics3/classes.cpp"
+HOSTILE = 'x"); exit(1); /* */ ??/\n#error escaped\r\u2028é\\'
+
+
+def contents(checkout):
+    return {path.relative_to(checkout.root): file and file[0] for path, file in snapshot(checkout).items()}
+
+
+def test_checkout_lists_its_families(checkout):
+    assert checkout.families == {"apple": "APPLE", "pear_vl": "PEAR_VL"}
+
+
+def test_other_folders_are_refused(checkout, tmp_path):
+    (tmp_path / "plain" / VLM).mkdir(parents=True)
+    (checkout.root / "nested" / VLM).mkdir(parents=True)
+    for path, reason in (
+        (tmp_path / "absent", "not a folder"),
+        (tmp_path, "has no src"),
+        (tmp_path / "plain", "not a usable git clone"),
+        (checkout.root / "nested", "another repository"),
+    ):
+        with pytest.raises(BadInput, match=reason):
+            Checkout.open(path)
+
+
+def test_fingerprint_follows_content_below_its_folder(checkout):
+    before = checkout.fingerprint("src"), checkout.fingerprint()
+    (checkout.root / "tests" / "new.py").write_text("1")
+    assert checkout.fingerprint("src") == before[0]
+    assert checkout.fingerprint() != before[1]
+    edit(checkout, f"{VLM}/vlm_config.hpp", "newest", "last")
+    assert checkout.fingerprint("src") != before[0]
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+def test_patch_touches_nothing_and_git_applies_it_as_we_do(newline, idefics3, tmp_path, out):
+    by_git, by_us = (make_checkout(tmp_path / name, newline) for name in ("a", "b"))
+    before = snapshot(by_git)
+    patch = port_patch(by_git, idefics3, out)
+    assert (patch.state, len(patch.files)) == ("pending", 7)
+    assert snapshot(by_git) == before
+
+    git(by_git.root, "apply", patch.path)
+    pending = patch.diff
+    assert port_patch(by_us, idefics3, out, apply=True).diff == pending
+    assert contents(by_git) == contents(by_us)
+    wired = by_us.read(f"{VLM}/vision_encoder.cpp")
+    assert wired.count(newline) == wired.count("\n")
+
+
+def test_every_shared_file_is_wired(checkout, idefics3, out):
+    port_patch(checkout, idefics3, out, apply=True)
+    assert checkout.families["idefics3"] == checkout.families["smolvlm"] == "IDEFICS3"
+    assert "    PEAR_VL,  // the newest\n    IDEFICS3,\n};" in checkout.read(f"{VLM}/vlm_config.hpp")
+    assert "    friend class InputsEmbedderIdefics3;\n" in checkout.read(f"{VLM}/inputs_embedder.hpp")
+    for file, base in (("inputs_embedder", "InputsEmbedder"), ("vision_encoder", "VisionEncoder")):
+        text = checkout.read(f"{VLM}/{file}.cpp")
+        assert text.count('#include "visual_language/idefics3/classes.hpp"') == 1
+        branches = re.findall(rf"IDEFICS3\) {{\n.*<{base}Idefics3>\((\w+), device\);\n    }} else {{", text)
+        assert branches == ["folder", "memory"]
+
+
+def test_scaffold_describes_the_model_and_refuses_images(checkout, idefics3, out):
+    diff = port_patch(checkout, idefics3, out).diff
+    assert "vision_embeddings takes patch_position_ids: i64 [?, ?]" in diff
+    assert f'{idefics3.image_token_id} "<image>"' in diff
+    assert 'max_image_size: {"longest_edge": 64}' in diff
+    assert "encode is not implemented" in diff
+    assert "token_type_ids" not in diff
+    assert "num_axes" not in diff
+
+
+@pytest.mark.parametrize(("family", "code"), [("qwen2_vl", "num_axes = 3"), ("gemma3", "has_token_type_ids")])
+def test_scaffold_feeds_the_language_models_own_inputs(family, code, checkout, out):
+    assert code in port_patch(checkout, ModelFiles(tiny.export(family)), out).diff
+
+
+def test_template_renders_in_genai_with_the_scaffolds_filters(checkout, idefics3, out):
+    import openvino_genai
+
+    macros = re.search(r'MISSING_FILTERS = "(.*)";', port_patch(checkout, idefics3, out).diff)[1]
+    chat = [{"role": "user", "content": "Hi"}]
+    prompt = openvino_genai.Tokenizer(idefics3.folder).apply_chat_template(chat, True, macros + idefics3.chat_template)
+    assert prompt == "<|im_start|>User: Hi<end_of_utterance>\nAssistant:"
+
+
+def test_second_run_changes_nothing(checkout, idefics3, out):
+    first = port_patch(checkout, idefics3, out, apply=True).diff
+    before = snapshot(checkout)
+    second = port_patch(checkout, idefics3, out, apply=True)
+    assert (second.state, second.diff) == ("applied", first)
+    assert snapshot(checkout) == before
+
+
+def test_untouched_scaffold_becomes_the_full_port_and_stays_so(checkout, idefics3, out):
+    port_patch(checkout, idefics3, out, apply=True)
+    commit(checkout.root)
+    git(checkout.root, "apply", "--check", port_patch(checkout, idefics3, out, port="full").path)
+    for port in ("full", "scaffold", "full"):
+        patch = port_patch(checkout, idefics3, out, port=port, apply=True)
+        assert checkout.read(SOURCE) == (SHIPPED_PORTS / "idefics3" / "classes.cpp").read_text()
+        assert len(patch.files) == 2
+        assert "differ" not in " ".join(patch.notes)
+
+
+def test_edited_scaffold_is_never_overwritten(checkout, idefics3, out):
+    port_patch(checkout, idefics3, out, apply=True)
+    edit(checkout, SOURCE, "#include <numeric>", "#include <numeric>  // mine")
+    before = snapshot(checkout)
+    assert "are kept" in " ".join(port_patch(checkout, idefics3, out, port="full", apply=True).notes)
+    assert snapshot(checkout) == before
+    shutil.rmtree(checkout.root / VLM / "idefics3")
+    port_patch(checkout, idefics3, out, port="full", apply=True)
+    assert "split_into_tiles" in checkout.read(SOURCE)
+
+
+def test_own_sources_are_wired_in_only_if_they_declare_the_classes(checkout, idefics3, out):
+    header = checkout.root / VLM / "idefics3" / "classes.hpp"
+    header.parent.mkdir()
+    header.write_text("// my first thoughts\n")
+    with pytest.raises(BadInput, match="would be overwritten"):
+        port_patch(checkout, idefics3, out, apply=True)
+    header.write_text(own := "class VisionEncoderIdefics3; class InputsEmbedderIdefics3;\n")
+    port_patch(checkout, idefics3, out, apply=True)
+    assert header.read_text() == own
+    assert "idefics3" in checkout.families
+
+
+def test_known_family_is_left_alone(checkout, idefics3, variant, out):
+    before = snapshot(checkout)
+    patch = port_patch(checkout, variant(idefics3, config={"model_type": "pear_vl"}), out, port="full", apply=True)
+    assert (patch.state, patch.path) == ("unneeded", None)
+    assert snapshot(checkout) == before
+
+
+@pytest.mark.parametrize(
+    ("file", "old", "anchor"),
+    [
+        ("vlm_config.hpp", "enum class VLMModelType", "enum class VLMModelType"),
+        ("vision_encoder.cpp", "} else {", r"2 dispatch chains.*found 1"),
+        ("inputs_embedder.hpp", "friend class InputsEmbedderApple;\n    friend", "friend class"),
+    ],
+)
+def test_moved_layout_names_the_anchor(file, old, anchor, checkout, idefics3, out):
+    edit(checkout, f"{VLM}/{file}", old, "moved")
+    before = snapshot(checkout)
+    with pytest.raises(BadInput, match=rf"{file} lacks .*{anchor}"):
+        port_patch(checkout, idefics3, out, apply=True)
+    assert snapshot(checkout) == before
+
+
+def test_failed_write_undoes_the_others(checkout, idefics3, out, monkeypatch):
+    before, replace = contents(checkout), Path.replace
+
+    def fail_on_the_last(self, target):
+        if target.name == "vlm_config.hpp":
+            raise PermissionError("open in an editor")
+        return replace(self, target)
+
+    monkeypatch.setattr(Path, "replace", fail_on_the_last)
+    with pytest.raises(Blocked, match="open in an editor"):
+        port_patch(checkout, idefics3, out, apply=True)
+    assert contents(checkout) == before
+
+
+def test_bad_choice_of_port_is_refused(checkout, idefics3, variant, out):
+    with pytest.raises(BadInput, match="Did you mean 'full'"):
+        port_patch(checkout, idefics3, out, port="ful")
+    with pytest.raises(BadInput, match="only for idefics3"):
+        port_patch(checkout, variant(idefics3, config={"model_type": "plum"}), out, port="full")
+
+
+@pytest.mark.parametrize(
+    ("model_type", "name"),
+    [
+        ("Plum-2.5", "plum_2_5"),
+        ("3d", "vlm_3d"),
+        ("../..", "vlm"),
+        ("null", "vlm_null"),
+        ("pear-vl", "pear_vl_v2"),
+        ("pearvl", "pearvl_v2"),
+        ("pruner", "pruner_v2"),
+    ],
+)
+def test_names_are_identifiers_that_nothing_else_has(model_type, name, checkout):
+    assert family_for(checkout, model_type).name == name
+
+
+def test_model_text_stays_in_comments_and_strings(checkout, idefics3, variant, out):
+    files = variant(
+        idefics3, config={"model_type": HOSTILE}, preprocessor_config={HOSTILE: HOSTILE, "k": "x" * 107 + "\\"}
+    )
+    patch = port_patch(checkout, files, out, apply=True)
+    assert re.fullmatch(r"[ -~\n]*", patch.diff)
+    for line in (line for line in patch.diff.splitlines() if "exit(1)" in line):
+        assert line.startswith("+//") or cpp_string(HOSTILE) in line
+    assert not re.search(r"^\+.*(\\|\?\?/)$", patch.diff, re.MULTILINE)
+    assert "<image>" not in patch._repr_html_()
+    before = snapshot(checkout)
+    port_patch(checkout, files, out, apply=True)
+    assert snapshot(checkout) == before
+
+
+@pytest.mark.skipif(not shutil.which("c++"), reason="needs a C++ compiler")
+def test_compiler_reads_back_the_same_bytes(tmp_path):
+    same = " && ".join(f"(unsigned char)text[{index}] == {byte}" for index, byte in enumerate(HOSTILE.encode() + b"\0"))
+    source = tmp_path / "literal.cpp"
+    source.write_text(f"constexpr char text[] = {cpp_string(HOSTILE)};\nstatic_assert({same});\n")
+    subprocess.run(["c++", "-std=c++17", "-trigraphs", "-fsyntax-only", source], check=True)

@@ -1,0 +1,149 @@
+"""A miniature git checkout with the layout of openvino.genai, and two made-up families."""
+
+import subprocess
+
+from enabler_utils.port.checkout import Checkout
+
+VLM = "src/cpp/src/visual_language"
+SUITE = "tests/python_tests/test_vlm_pipeline.py"
+TABLE = "site/docs/supported-models/_components/vlm-models-table/models.ts"
+WORKFLOWS = [f".github/workflows/test_matrices/{name}/wheel_tests.yml" for name in ("linux", "manylinux", "windows")]
+
+
+def _factory(base, subject, action):
+    chains = "".join(
+        f"""
+void from_{source}() {{
+    if ({subject} == VLMModelType::APPLE) {{
+        {action} std::make_shared<{base}Apple>({source}, device);
+    }} else if ({subject} == VLMModelType::PEAR_VL) {{
+        {action} std::make_shared<{base}PearVL>({source}, device);
+    }} else {{
+        fail();
+    }}
+}}
+"""
+        for source in ("folder", "memory")
+    )
+    return f'#include "visual_language/apple/classes.hpp"\n#include "visual_language/pearvl/classes.hpp"\n{chains}'
+
+
+_SUITE = """\
+import pytest
+
+from versions import is_transformers_version
+
+VIDEO_MODEL_IDS: list[str] = []
+
+MODEL_IDS: list[str] = []
+if is_transformers_version("<", "5.0"):
+    MODEL_IDS = [
+        "orchard/tiny-apple",
+        *VIDEO_MODEL_IDS  # naïve: no comma
+    ]
+else:
+    MODEL_IDS = ["orchard/tiny-pear", *VIDEO_MODEL_IDS]
+
+IMAGE_TAG_GENERATOR_BY_MODEL = {
+    "orchard/tiny-apple": lambda idx: "<apple>",
+}
+VIDEO_TAG_GENERATOR_BY_MODEL = {}
+RESOLUTION_BY_MODEL = {"orchard/tiny-apple": 8}
+
+
+def _maybe_skip_unsupported_model_export(model_id):
+    if model_id == "orchard/tiny-quince":
+        pytest.skip("out of season")
+
+
+@pytest.mark.parametrize("model_id", MODEL_IDS)
+def test_vlm_pipeline(model_id):
+    _maybe_skip_unsupported_model_export(model_id)
+    assert IMAGE_TAG_GENERATOR_BY_MODEL[model_id](0)
+"""
+
+_VERSIONS = """\
+import os
+
+from packaging.specifiers import Specifier
+
+
+def is_transformers_version(comparison, bound):
+    return os.environ.get("PRETEND_TRANSFORMERS", "4.57.6") in Specifier(comparison + bound)
+"""
+
+_JOBS = f"""\
+- name: VLM
+  cmd: |-
+    python -m pytest ./{SUITE} -k "not quince" -m "not old"
+  timeout: 5
+
+- name: VLM (apple)
+  cmd: |-
+    python -m pip install transformers==4.50.0
+    python -m pytest {SUITE} --override-ini cache_dir=/mount/cache/ -k "apple"
+  timeout: 5
+
+- name: Other
+  cmd: echo done
+"""
+
+FILES = {
+    ".gitignore": "build/\n",
+    f"{VLM}/vlm_config.hpp": "enum class VLMModelType {\n    APPLE,\n    PEAR_VL  // the newest\n};\n",
+    f"{VLM}/vlm_config.cpp": (
+        'Names names = {\n    {"apple", VLMModelType::APPLE},\n    {"pear_vl", VLMModelType::PEAR_VL},\n};'
+    ),
+    f"{VLM}/inputs_embedder.hpp": (
+        "class InputsEmbedder {\n    friend class InputsEmbedderApple;\n    friend class InputsEmbedderPearVL;\n};\n"
+    ),
+    f"{VLM}/inputs_embedder.cpp": _factory("InputsEmbedder", "config.model_type", "m_impl ="),
+    f"{VLM}/vision_encoder.cpp": _factory("VisionEncoder", "model_type", "return"),
+    f"{VLM}/apple/classes.hpp": "class InputsEmbedderApple {};\n",
+    f"{VLM}/pearvl/classes.hpp": "class InputsEmbedderPearVL {};\n",
+    f"{VLM}/pruner/pruner.hpp": "class Pruner {};\n",
+    "src/python/bindings.cpp": "void bind();\n",
+    SUITE: _SUITE,
+    "tests/python_tests/versions.py": _VERSIONS,
+    "tests/python_tests/requirements.txt": "sentence-transformers==3.0.0\ntransformers==5.0.0\n",
+    TABLE: "export const VLM_MODELS: Row[] = [\n  {\n    architecture: 'Apple',\n    models: [],\n  }\n];\n",
+    **dict.fromkeys(WORKFLOWS, _JOBS),
+}
+
+
+def git(root, *arguments):
+    settings = ["user.name=test", "user.email=test@example.invalid", "commit.gpgsign=false", "core.autocrlf=false"]
+    command = [
+        "git",
+        "-C",
+        str(root),
+        *(part for setting in settings for part in ("-c", setting)),
+        *map(str, arguments),
+    ]
+    return subprocess.run(command, check=True, capture_output=True, encoding="utf-8").stdout
+
+
+def make_checkout(root, newline="\n"):
+    for path, text in FILES.items():
+        (root / path).parent.mkdir(parents=True, exist_ok=True)
+        (root / path).write_text(text, encoding="utf-8", newline=newline)
+    git(root, "init", "--initial-branch=master")
+    commit(root)
+    return Checkout.open(root)
+
+
+def commit(root):
+    git(root, "add", "--all")
+    git(root, "commit", "--message", "Save")
+
+
+def snapshot(checkout):
+    """Every file and folder outside .git, with each file's content and time."""
+    paths = (path for path in checkout.root.rglob("*") if ".git" not in path.parts)
+    return {path: path.is_file() and (path.read_bytes(), path.stat().st_mtime_ns) for path in paths}
+
+
+def edit(checkout, path, old, new):
+    text = checkout.read(path)
+    assert old in text
+    (checkout.root / path).write_bytes(text.replace(old, new, 1).encode())
