@@ -51,5 +51,76 @@ def gemma3(sliding_window=32):
     )
 
 
-def gemma3n(): ...
-def gemma4(): ...
+def gemma3n():
+    audio = {"boa_token": "<start_of_audio>", "eoa_token": "<end_of_audio>", "audio_token": "<audio_soft_token>"}
+    # As in the real model, the last ids belong to the vision and audio embedders, two each.
+    embedded = ["<end_of_image>", "<image_soft_token>", "<end_of_audio>", "<audio_soft_token>"]
+    ids = special_ids(*_ENDS, *_TURNS, "<start_of_image>", "<start_of_audio>", *embedded)
+    return Recipe(
+        config={
+            "model_type": "gemma3n",
+            **{f"{name}_id": ids[token] for name, token in {**_IMAGE, **audio}.items()},
+            "vision_soft_tokens_per_image": 16,
+            "tie_word_embeddings": False,
+            "text_config": _per_layer_decoder(
+                ids, vocab_size_per_layer_input=ids["<end_of_image>"], laurel_rank=8, altup_num_inputs=2
+            ),
+            "vision_config": {
+                "vocab_offset": ids["<end_of_image>"],
+                "vocab_size": 2,
+                "model_args": {"channel_multiplier": 0.02, "msfa_output_resolution": 4},
+            },
+            "audio_config": {
+                "vocab_offset": ids["<end_of_audio>"],
+                "vocab_size": 2,
+                "hidden_size": 32,
+                "conf_num_hidden_layers": 1,
+            },
+        },
+        special_tokens=ids,
+        stop_tokens=["<eos>", "<end_of_turn>"],
+        chat_template=_template("<image_soft_token>", *_TURNS),
+        tokenizer=tokenizer(*_ENDS, **_IMAGE, **audio),
+        image_processor=("SiglipImageProcessor", {"size": square(128), "resample": 2, "do_normalize": False, **HALF}),
+        processor=("Gemma3nProcessor", {"image_seq_length": 16}),
+        other_components={"feature_extractor": ("Gemma3nAudioFeatureExtractor", {})},
+        adds_bos=True,
+    )
+
+
+def gemma4():
+    image = {"boi_token": "<|image>", "eoi_token": "<image|>", "image_token": "<|image|>"}
+    ids = special_ids(*_ENDS, "<|turn>", "<turn|>", *image.values(), "<|audio|>", "<|video|>")
+    vision = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2, "head_dim": 16}
+    return Recipe(
+        config={
+            "model_type": "gemma4",
+            **{f"{name}_id": ids[token] for name, token in image.items()},
+            "audio_token_id": ids["<|audio|>"],
+            "video_token_id": ids["<|video|>"],
+            "tie_word_embeddings": False,
+            "text_config": _per_layer_decoder(ids, vocab_size_per_layer_input=ids["<|video|>"] + 1, global_head_dim=32),
+            "vision_config": {
+                **vision,
+                "num_attention_heads": 2,
+                "num_key_value_heads": 2,
+                "position_embedding_size": 256,
+            },
+        },
+        special_tokens=ids,
+        stop_tokens=["<eos>", "<turn|>"],
+        chat_template=_template("<|image|>", "<|turn>", "<turn|>"),
+        tokenizer=tokenizer(*_ENDS, **image),
+        image_processor=("Gemma4ImageProcessor", {"max_soft_tokens": 70}),
+        processor=("Gemma4Processor", {"image_seq_length": 70}),
+        other_components={
+            "feature_extractor": ("Gemma4AudioFeatureExtractor", {}),
+            "video_processor": ("Gemma4VideoProcessor", {}),
+        },
+    )
+
+
+def _per_layer_decoder(ids, **settings):
+    """Four layers with inputs of their own, of which the last two reuse the caches of the first two."""
+    layers = {"num_hidden_layers": 4, "layer_types": _LAYERS * 2, "num_kv_shared_layers": 2}
+    return _decoder(ids, 32, hidden_size_per_layer_input=16, **layers, **settings)

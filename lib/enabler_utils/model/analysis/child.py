@@ -1,0 +1,120 @@
+"""The child process that inspects the transformers and optimum-intel sides of a model. It loads no weights."""
+
+import inspect
+import itertools
+import json
+import traceback
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from PIL import Image
+
+from enabler_utils import storage
+from enabler_utils.model.files import ModelFiles
+from enabler_utils.model.jobs import serve
+from enabler_utils.model.prompts import PROMPT, image_prompts
+from enabler_utils.model.random_weights import construct
+
+_SAMPLE_SIZES = ((224, 224), (900, 300), (700, 1000))  # width, height
+_METHODS = ("forward", "get_image_features", "get_rope_index")
+
+
+def inspect_sides(folder: str, result: str, key: str, trust_remote_code: bool) -> None:
+    facts: dict[str, Any] = {"key": key, "failures": []}
+    for side, look in (("model", _model), ("processor", _processor), ("optimum", _optimum)):
+        try:
+            facts[side] = look(folder, trust_remote_code)
+        except Exception as error:  # a side that cannot be inspected is a finding, and the others are still of use
+            traceback.print_exc()
+            facts[side] = {}
+            facts["failures"].append(f"The {side} side could not be inspected: {type(error).__name__}: {error}"[:300])
+    storage.write_record(Path(result), facts)
+
+
+def _model(folder: str, trust_remote_code: bool) -> dict[str, Any]:
+    config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=trust_remote_code)
+    with torch.device("meta"):
+        model = construct(config, trust_remote_code)
+    components = [model, model.base_model, *model.base_model.children()]
+    decoder = config.get_text_config()
+    layers = (
+        type(layer).__name__ for stack in model.modules() if isinstance(stack, torch.nn.ModuleList) for layer in stack
+    )
+    return {
+        "class": type(model).__name__,
+        "parameters": model.num_parameters(),
+        "signatures": {
+            f"{type(component).__name__}.{method}": list(inspect.signature(getattr(component, method)).parameters)
+            for component in components
+            for method in _METHODS
+            if hasattr(component, method)
+        },
+        "layers": Counter(layers),
+        "layer_types": Counter(getattr(decoder, "layer_types", None) or []),
+        "sliding_window": getattr(decoder, "sliding_window", None),
+        "rope": {key: value for key, value in decoder.to_dict().items() if key.startswith("rope_") and value},
+    }
+
+
+def _processor(folder: str, trust_remote_code: bool) -> dict[str, Any]:
+    processor = transformers.AutoProcessor.from_pretrained(folder, trust_remote_code=trust_remote_code)
+    tokenizer, image_token_id = processor.tokenizer, ModelFiles(Path(folder)).image_token_id
+    batches = [_process(processor, size) for size in _SAMPLE_SIZES]
+    ids = batches[0]["input_ids"][0].tolist()
+    without_image = PROMPT
+    if processor.chat_template:
+        chat = [{"role": "user", "content": [{"type": "text", "text": PROMPT}]}]
+        without_image = processor.apply_chat_template(chat, add_generation_prompt=True)
+    added = {index: token for token, index in tokenizer.get_added_vocab().items()}
+    chat_ids = [index for index in tokenizer(without_image)["input_ids"] if index in added]
+    runs = [(index, len(list(run))) for index, run in itertools.groupby(ids)]
+    return {
+        "class": type(processor).__name__,
+        "image_processor": type(processor.image_processor).__name__,
+        "tokenizer": type(tokenizer).__name__,
+        "settings": json.loads(processor.image_processor.to_json_string()),
+        "chat_tokens": {added[index]: index for index in chat_ids},
+        "image_tokens": {added[index]: index for index in ids if index in added and index not in chat_ids},
+        "prompt": "".join(
+            tokenizer.decode([index]) + f"(x{n})" if n > 1 and index in added else tokenizer.decode([index] * n)
+            for index, n in runs
+        ),
+        "samples": [
+            {
+                "size": size,
+                "shapes": {name: list(value.shape) for name, value in batch.items() if hasattr(value, "shape")},
+                "placeholders": batch["input_ids"][0].tolist().count(image_token_id),
+            }
+            for size, batch in zip(_SAMPLE_SIZES, batches, strict=True)
+        ],
+    }
+
+
+def _process(processor: Any, size: tuple[int, int]) -> Any:
+    return processor(images=[Image.new("RGB", size)], text=next(image_prompts(processor)), return_tensors="pt")
+
+
+def _optimum(folder: str, trust_remote_code: bool) -> dict[str, Any]:
+    from optimum.intel.openvino import modeling_visual_language as runtime
+
+    model_class = runtime.MODEL_TYPE_TO_CLS_MAPPING.get(ModelFiles(Path(folder)).model_type)
+    if model_class is None:
+        return {}
+    family_classes = model_class.__mro__[: model_class.__mro__.index(runtime.OVModelForVisualCausalLM)]
+    parts = {name: part.__name__ for name, part in runtime.MODEL_PARTS_CLS_MAPPING.items()}
+    return {
+        "class": model_class.__name__,
+        "methods": sorted({name for each in family_classes for name in vars(each) if _is_method(each, name)}),
+        "parts": parts | dict.fromkeys(("language", "text_embeddings"), runtime.OVModelWithEmbedForCausalLM.__name__),
+    }
+
+
+def _is_method(owner: type, name: str) -> bool:
+    return not name.startswith("__") and callable(getattr(owner, name))
+
+
+if __name__ == "__main__":
+    serve(inspect_sides)

@@ -1,0 +1,127 @@
+"""What a model is made of, as found in its IR, in transformers and in optimum-intel."""
+
+import contextlib
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from enabler_utils import storage
+from enabler_utils.model.analysis.description import describe
+from enabler_utils.model.analysis.genai_families import FIXED, PATCHES, STANDARD_INPUTS, TILES, VARIABLE
+from enabler_utils.model.environment import Environment, transformers_window
+from enabler_utils.model.files import ModelFiles
+from enabler_utils.model.ir import SubModel, inspect_ir, weight_format_of
+from enabler_utils.model.jobs import run_child
+from enabler_utils.model.source import ModelSource
+from enabler_utils.model.twin import twin_origin
+
+
+@dataclass(frozen=True)
+class Analysis:
+    source: ModelSource
+    ir: ModelFiles
+    versions: dict[str, str]
+    transformers_window: str
+    weight_format: str
+    sub_models: dict[str, SubModel]
+    # What the child saw of each side; empty where it could not look, and `notes` says why.
+    model: dict[str, Any]
+    processor: dict[str, Any]
+    optimum: dict[str, Any]
+    notes: list[str]
+
+    @property
+    def model_type(self) -> str:
+        return self.source.files.model_type
+
+    @property
+    def extra_language_inputs(self) -> list[str]:
+        """Inputs beyond those that GenAI feeds every model. Those numbered by layer are named once."""
+        names = (port.name.partition(".")[0] for port in self.sub_models["language"].inputs)
+        return [name for name in dict.fromkeys(names) if name not in STANDARD_INPUTS]
+
+    @property
+    def position_axes(self) -> int:
+        """How many numbers make one position; 0 when the language model takes none."""
+        shapes = [port.shape for port in self.sub_models["language"].inputs if port.name == "position_ids"]
+        return next((shape[0] if len(shape) == 3 else 1 for shape in shapes), 0)
+
+    @property
+    def cross_attention_layers(self) -> list[int]:
+        return list(self.source.files.text_config.get("cross_attention_layers") or [])
+
+    @property
+    def image_tokens(self) -> list[str]:
+        """The added tokens that an image brings into a prompt."""
+        return list(self.processor.get("image_tokens") or filter(None, [self.ir.image_token]))
+
+    @property
+    def preprocessing(self) -> str | None:
+        """The kind of preprocessing, judged by what the processor made of images of several sizes."""
+        shapes = [sample["shapes"].get("pixel_values") for sample in self.processor.get("samples", [])]
+        if not shapes or not all(shapes):
+            return None
+        if len(shapes[0]) < 4 or shapes[0][-3] != 3:
+            return PATCHES
+        if len({tuple(shape[-2:]) for shape in shapes}) > 1:
+            return VARIABLE
+        return TILES if any(math.prod(shape[:-3]) > 1 for shape in shapes) else FIXED
+
+    def _repr_markdown_(self) -> str:
+        return describe(self)
+
+
+def inspect_model(
+    source: ModelSource, ir: ModelFiles, environment: Environment, trust_remote_code: bool, log: Path
+) -> Analysis:
+    """Inspect a model without loading its weights. What the child finds is kept beside `log` while it is current."""
+    facts = _child_facts(source, environment, trust_remote_code, log)
+    sub_models = inspect_ir(ir)
+    return Analysis(
+        source=source,
+        ir=ir,
+        versions=environment.versions(),
+        transformers_window=str(transformers_window(source.files.model_type)),
+        weight_format=weight_format_of(ir),
+        sub_models=sub_models,
+        model=facts["model"],
+        processor=facts["processor"],
+        optimum=facts["optimum"],
+        notes=[*facts["failures"], *_notes(source, ir, environment)],
+    )
+
+
+def _child_facts(source: ModelSource, environment: Environment, trust_remote_code: bool, log: Path) -> dict[str, Any]:
+    result = log.absolute().with_name(f"{log.stem}.facts.json")
+    inputs = storage.files_digest([*source.description(), Path(__file__).with_name("child.py")])
+    key = storage.digest([inputs, environment.versions(), trust_remote_code])
+    with contextlib.suppress(storage.Corrupt):
+        stored = storage.read_record(result)
+        # A failure may have come from a missing package that has since been installed.
+        if stored.get("key") == key and stored.get("failures") == []:
+            return stored
+    call = {"folder": source.folder, "result": result, "key": key, "trust_remote_code": trust_remote_code}
+    run_child(f"{__package__}.child", [call], environment, log, f"Inspecting {source.name}")
+    return storage.read_record(result)
+
+
+def _notes(source: ModelSource, ir: ModelFiles, environment: Environment) -> list[str]:
+    notes = []
+    if origin := twin_origin(source.folder):
+        notes.append(
+            f"This is a twin of {origin}: its weights are random, and its widths and depth are not the real ones."
+        )
+    if source.kind == "ir":
+        notes.append("Only an IR folder was given, so the export cannot be compared with transformers.")
+    if environment.python_path:
+        notes.append(f"transformers {environment.transformers_version} comes from a side environment.")
+    if not ir.chat_template:
+        notes.append("The model has no chat template, so the prompt format must come from the port.")
+    if ir.generation_config.get("do_sample"):
+        notes.append("generation_config.json turns sampling on; comparisons override it with greedy decoding.")
+    if (penalty := ir.generation_config.get("repetition_penalty")) not in (None, 1):
+        notes.append(f"generation_config.json sets a repetition penalty of {penalty}, which both sides must apply.")
+    if len(ir.stop_ids) != 1:
+        notes.append(f"Generation stops at {len(ir.stop_ids)} ids {ir.stop_ids}, not at the usual one.")
+    return notes

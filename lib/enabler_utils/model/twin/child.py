@@ -1,0 +1,73 @@
+"""The child process that builds a twin."""
+
+import copy
+import json
+import shutil
+import traceback
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+
+from enabler_utils.errors import Blocked
+from enabler_utils.model.jobs import serve
+from enabler_utils.model.random_weights import construct, random_model
+from enabler_utils.model.twin.check import check_twin
+from enabler_utils.model.twin.depth import fewer_layers
+from enabler_utils.model.twin.width import narrower
+
+_MOST_PARAMETERS = 300_000_000
+# Settings that belong to the original weights: their compression, and copies of them that an export adds.
+_DROPPED = {"quantization_config", "image_newline", "glb_GN", "sub_GN", "view_separator", "_name_or_path"}
+_DTYPE_KEYS = {"dtype", "torch_dtype"}
+
+
+def build(source: str, copied: list[str], target: str, trust_remote_code: bool) -> None:
+    original = transformers.AutoConfig.from_pretrained(source, trust_remote_code=trust_remote_code)
+    processor = transformers.AutoProcessor.from_pretrained(source, trust_remote_code=trust_remote_code)
+    failures = []
+    for config in tiny_settings(original):
+        try:
+            model = _working_model(type(original).from_dict(config), source, processor, trust_remote_code)
+            break
+        except Exception as error:  # the model's own code decides which sizes it takes, and fails in its own ways
+            traceback.print_exc()
+            failures.append(str(error) if isinstance(error, Blocked) else f"{type(error).__name__}: {error}"[:300])
+    else:
+        raise Blocked(f"No usable twin of this {original.model_type!r} model: {failures[0]}. Run on the model itself.")
+    model.generation_config = transformers.GenerationConfig()  # the model's own file replaces it, where there is one
+    model.save_pretrained(target)
+    Path(target, "generation_config.json").unlink(missing_ok=True)
+    for path in map(Path, copied):
+        shutil.copyfile(path, Path(target, path.name))
+
+
+def tiny_settings(original: Any) -> list[dict[str, Any]]:
+    """Smaller versions of a config, the smallest first: some architectures tie a width to what cannot be changed."""
+    shallow = fewer_layers(_for_random_weights(json.loads(original.to_json_string(use_diff=False))))
+    return [copy.deepcopy(settings) for settings in (narrower(shallow), narrower(shallow, ("vision_config",)), shallow)]
+
+
+def _for_random_weights(value: Any) -> Any:
+    if isinstance(value, dict):
+        kept = {key: item for key, item in value.items() if key not in _DROPPED}
+        return {
+            key: "float32" if key in _DTYPE_KEYS and item else _for_random_weights(item) for key, item in kept.items()
+        }
+    return list(map(_for_random_weights, value)) if isinstance(value, list) else value
+
+
+def _working_model(config: Any, source: str, processor: Any, trust_remote_code: bool) -> Any:
+    config.name_or_path = source  # where remote code is looked for
+    with torch.device("meta"):
+        size = construct(copy.deepcopy(config), trust_remote_code).num_parameters()
+    if size > _MOST_PARAMETERS:
+        raise Blocked(f"it would still have {size:,} parameters")
+    model = random_model(config, getattr(processor, "tokenizer", processor), trust_remote_code)
+    check_twin(model, processor)
+    return model
+
+
+if __name__ == "__main__":
+    serve(build)
