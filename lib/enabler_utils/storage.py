@@ -100,19 +100,6 @@ def locked(path: Path) -> Iterator[None]:
         lock.release()
 
 
-def link(source: Path, target: Path) -> None:
-    """Make `target` name the file `source`, by a hard link where symbolic ones are not allowed, else by a copy."""
-    source = source.resolve()
-    try:
-        target.symlink_to(source)
-    except OSError:
-        try:
-            target.hardlink_to(source)
-        except OSError:
-            announce(f"Copying {source}, since {target.parent} allows no link to it")
-            shutil.copyfile(source, target)
-
-
 def digest(value: Any) -> str:
     """A short digest of anything that JSON can hold."""
     return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()[:20]

@@ -99,7 +99,9 @@ class ModelFiles:
         if path.is_file():
             return path.read_text(encoding="utf-8")
         sources = (self.json("chat_template.json"), self.processor_config, self.tokenizer_config)
-        return next((source["chat_template"] for source in sources if isinstance(source.get("chat_template"), str)), None)
+        return next(
+            (source["chat_template"] for source in sources if isinstance(source.get("chat_template"), str)), None
+        )
 
     @property
     def ir_parts(self) -> dict[str, Path]:

@@ -1,0 +1,1 @@
+"""Comparison: two traces judged stage by stage."""

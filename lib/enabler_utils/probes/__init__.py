@@ -1,0 +1,1 @@
+"""Probes: a conversation, its images and its generation settings."""

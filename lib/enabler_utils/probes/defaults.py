@@ -1,0 +1,44 @@
+"""The short lists of probes that run on the real weights."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from enabler_utils.errors import BadInput
+from enabler_utils.model.files import ModelFiles
+from enabler_utils.probes.images import PHOTO, card, load_picture
+from enabler_utils.probes.probe import Probe
+
+TEXT_PROMPTS = ("What is the capital of France?", "Write one sentence about the sea.", "What is 17 + 25? Explain.")
+IMAGE_PROMPTS = ("Describe this image.", "What is the main object in this image?", "Which colours do you see?")
+
+
+def text_probes(prompts: Sequence[str], max_new_tokens: int) -> list[Probe]:
+    """The user's prompts, filled up with ours to three."""
+    asked = [*prompts, *TEXT_PROMPTS[len(prompts) :]]
+    return [Probe.ask(f"text-{n}", prompt, max_new_tokens=max_new_tokens) for n, prompt in enumerate(asked, 1)]
+
+
+def image_probes(images: Sequence[Path], prompts: Sequence[str], max_new_tokens: int) -> list[Probe]:
+    """Images and prompts in pairs. A single one on either side goes with all on the other."""
+    pictures = [load_picture(path) for path in images]
+    if not pictures:
+        # The photograph comes twice in a row, so that a reference encodes it once.
+        photo, wide_card = load_picture(PHOTO), card(1003, 241)
+        pictures = [photo] * max(len(prompts) - 1, 2) + [wide_card]
+    count = max(len(pictures), len(prompts) or len(IMAGE_PROMPTS))
+    asked = prompts or IMAGE_PROMPTS
+    return [
+        Probe.ask(f"image-{n + 1}", pictures[n % len(pictures)], asked[n % len(asked)], max_new_tokens=max_new_tokens)
+        for n in range(count)
+    ]
+
+
+def refuse_literal_placeholders(probes: Sequence[Probe], files: ModelFiles) -> None:
+    """Every implementation reads these strings as the place of an image, so no two could be compared on them."""
+    tags = [tag for tag in (files.image_token, "<ov_genai_image_") if tag]
+    for text in (part for probe in probes for turn in probe.turns for part in turn.parts if isinstance(part, str)):
+        if found := next((tag for tag in tags if tag in text), None):
+            raise BadInput(
+                f"The prompt {text[:80]!r} contains {found!r}, which this model reads as an image placeholder. "
+                "Remove it: the images are placed before the text for you."
+            )

@@ -1,0 +1,1 @@
+"""Runners: implementations that turn a probe into a trace, each in a child process."""

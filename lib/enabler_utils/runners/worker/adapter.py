@@ -1,0 +1,82 @@
+"""What a worker needs from an implementation."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from enabler_utils.traces.recorder import Recorder
+
+
+class Refused(Exception):
+    """The image processor rejects this picture."""
+
+
+@dataclass(frozen=True)
+class Job:
+    runner: str
+    folder: Path
+    scratch: Path
+    device: str
+    properties: dict[str, Any]
+    family_file: Path | None
+    trust_remote_code: bool
+    taps: bool
+
+
+class Message(NamedTuple):
+    role: str
+    parts: list[Any]  # text, or [height, width, 3] pixels
+
+
+@dataclass(frozen=True)
+class Request:
+    messages: list[Message]
+    max_new_tokens: int
+    chat: bool = False
+    num_beams: int = 1
+    repetition_penalty: float | None = None
+    stop_ids: list[int] = field(default_factory=list)
+    forced: bool = False  # the recorder picks the tokens, so no stop id may end the answer
+
+    def pictures(self, messages: slice = slice(None)) -> list[np.ndarray]:
+        return [part for message in self.messages[messages] for part in message.parts if not isinstance(part, str)]
+
+    def tagged_history(self) -> list[dict[str, str]]:
+        """The messages as GenAI takes them. Images that lead their message need no tag, and users write none."""
+        history, count = [], 0
+        for role, parts in self.messages:
+            is_text = [isinstance(part, str) for part in parts]
+            needs_tags, content = is_text != sorted(is_text), ""
+            for part in parts:
+                content += part if isinstance(part, str) else f"<ov_genai_image_{count}>" * needs_tags
+                count += not isinstance(part, str)
+            history.append({"role": role, "content": content})
+        return history
+
+
+class Answer(NamedTuple):
+    ids: list[int] | None
+    text: str
+
+
+class Adapter(ABC):
+    def __init__(self, job: Job, recorder: Recorder) -> None:
+        self.job, self.recorder = job, recorder
+        self.info: dict[str, Any] = {}
+
+    @abstractmethod
+    def begin_probe(self) -> None:
+        """Load the model if need be, and forget earlier probes."""
+
+    @abstractmethod
+    def generate(self, request: Request) -> Answer: ...
+
+    def tokenize(self, texts: list[str]) -> list[list[int]]:
+        raise NotImplementedError(f"{self.job.runner} does not show its tokenizer")
+
+    def observe_geometry(self, request: Request) -> None:
+        """Pass at least the prompt's ids and the vision model's inputs to the recorder."""
+        self.generate(request)

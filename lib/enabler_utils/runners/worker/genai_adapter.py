@@ -1,0 +1,106 @@
+"""The `genai` and `genai-sdpa` runners: the real `VLMPipeline`, observed through taps in its sub-models."""
+
+import gc
+from pathlib import Path
+from typing import Any
+
+import openvino as ov
+import openvino_genai as genai
+
+from enabler_utils.runners.worker.adapter import Adapter, Answer, Job, Request
+from enabler_utils.runners.worker.tap import Tap
+from enabler_utils.runners.worker.tapped_ir import write_tapped_view
+from enabler_utils.traces.recorder import Recorder
+from enabler_utils.traces.rows import EMBEDS
+
+
+class _IdCollector(genai.StreamerBase):
+    """`generate` returns text alone; only a streamer gets the ids."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.ids: list[int] = []
+
+    def write(self, tokens: int | list[int]) -> Any:
+        self.ids += tokens if isinstance(tokens, list) else [tokens]
+        return genai.StreamingStatus.RUNNING
+
+    def end(self) -> None:
+        pass
+
+
+class GenAIAdapter(Adapter):
+    def __init__(self, job: Job, recorder: Recorder) -> None:
+        super().__init__(job, recorder)
+        Tap.recorder = recorder
+        self._pipeline: Any = None
+        self._view: Path | None = None
+        self._used = False
+        requested = "sdpa" if job.runner == "genai-sdpa" else "paged"
+        self.info |= {
+            "openvino-genai": genai.get_version(),
+            "openvino": ov.get_version(),
+            "module": str(Path(genai.__file__).parent),
+            "requested_backend": requested,
+            "backend": "sdpa" if requested == "sdpa" else "unknown",
+            "tapped": job.taps,
+        }
+
+    def tokenize(self, texts: list[str]) -> list[list[int]]:
+        tokenizer = genai.Tokenizer(self.job.folder)
+        return [tokenizer.encode(text, add_special_tokens=False).input_ids.data[0].tolist() for text in texts]
+
+    def begin_probe(self) -> None:
+        self._history = genai.ChatHistory()
+        if self._pipeline is not None and not self._used:
+            return
+        # A new pipeline for each probe: its prefix cache would hide rows of a later probe from the taps,
+        # and a trace must not depend on which probes happened to run before it.
+        self._pipeline, self._used = None, False
+        gc.collect()
+        if not self.info["tapped"]:
+            self._pipeline = self._load(self.job.folder)
+            return
+        try:
+            self._view = self._view or write_tapped_view(self.job.folder, self.job.scratch / "tapped")
+            self._pipeline = self._load(self._view, extensions=[Tap])
+        except RuntimeError as error:
+            self._pipeline = self._load(self.job.folder)  # raises too if the taps were not to blame
+            self.info |= {"tapped": False, "tap_error": str(error).strip()[-500:]}
+
+    def _load(self, folder: Path, **properties: Any) -> Any:
+        if self.info["requested_backend"] == "sdpa":
+            properties["ATTENTION_BACKEND"] = "SDPA"
+        return genai.VLMPipeline(folder, self.job.device, **self.job.properties, **properties)
+
+    def generate(self, request: Request) -> Answer:
+        self._used = True
+        messages = request.tagged_history()
+        for message in messages[len(self._history) :] if request.chat else []:
+            self._history.append(message)
+        collector = _IdCollector() if request.num_beams == 1 else None  # GenAI does not stream beams
+        try:
+            result = self._pipeline.generate(
+                self._history if request.chat else messages[0]["content"],
+                images=[ov.Tensor(pixels) for pixels in request.pictures(slice(-1, None))],
+                generation_config=self._configure(request),
+                **({"streamer": collector} if collector else {}),
+            )
+        finally:
+            self._note_backend()
+        return Answer(collector.ids if collector else None, result.texts[0])
+
+    def _configure(self, request: Request) -> Any:
+        config = self._pipeline.get_generation_config()
+        config.max_new_tokens, config.do_sample = request.max_new_tokens, False
+        config.num_beams, config.num_return_sequences, config.ignore_eos = request.num_beams, 1, request.forced
+        config.stop_token_ids = {*config.stop_token_ids, *request.stop_ids}
+        if request.repetition_penalty is not None:
+            config.repetition_penalty = request.repetition_penalty
+        return config
+
+    def _note_backend(self) -> None:
+        """GenAI falls back from paged attention silently. Only that back end puts tokens on the batch axis."""
+        _, shape = self.recorder.seen_as.get(EMBEDS, ("", []))
+        if shape and max(shape[:-1]) > 1:
+            self.info["backend"] = "paged" if shape[0] > 1 else "sdpa"

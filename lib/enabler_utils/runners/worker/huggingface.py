@@ -1,0 +1,119 @@
+"""What transformers and optimum-intel share: the processor and `generate`."""
+
+import hashlib
+from abc import abstractmethod
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+import transformers
+from PIL import Image
+
+from enabler_utils.runners.worker.adapter import Adapter, Answer, Refused, Request
+from enabler_utils.runners.worker.untemplated import process_without_template
+
+
+def remembering_last(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Skip a call whose arguments equal the last one's, so that one image under several prompts is encoded once."""
+    last: dict[str, Any] = {}
+
+    def identity(value: Any) -> Any:
+        if isinstance(value, torch.Tensor | np.ndarray):
+            array = np.ascontiguousarray(value)
+            return array.shape, str(array.dtype), hashlib.sha256(array.data).hexdigest()
+        if isinstance(value, dict):
+            return {key: identity(item) for key, item in value.items()}
+        return [identity(item) for item in value] if isinstance(value, list | tuple) else value
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        key = identity([args, kwargs])
+        if last.get("key") != key:
+            last.clear()
+            last.update(result=function(*args, **kwargs), key=key)
+        return last["result"]
+
+    return call
+
+
+class HuggingFaceAdapter(Adapter):
+    @abstractmethod
+    def load_model(self) -> Any:
+        """The model, with the recorder attached."""
+
+    @cached_property
+    def model(self) -> Any:
+        model = self.load_model()
+        image_processor = getattr(self.processor, "image_processor", None)
+        self.info |= {"transformers": transformers.__version__, "image_processor": type(image_processor).__name__}
+        return model
+
+    @cached_property
+    def processor(self) -> Any:
+        return transformers.AutoProcessor.from_pretrained(self.job.folder, trust_remote_code=self.job.trust_remote_code)
+
+    @property
+    def tokenizer(self) -> Any:
+        return getattr(self.processor, "tokenizer", self.processor)
+
+    def begin_probe(self) -> None:
+        _ = self.model
+
+    def tokenize(self, texts: list[str]) -> list[list[int]]:
+        return [self.tokenizer.encode(text, add_special_tokens=False) for text in texts]
+
+    def observe_geometry(self, request: Request) -> None:
+        inputs = self._prepare(request)
+        self.recorder.see("text_embeddings.in.input", inputs["input_ids"].numpy())
+        for name in {"pixel_values", "aspect_ratio_ids"} & set(inputs):
+            self.recorder.see(f"vision_embeddings.in.{name}", np.asarray(inputs[name]))
+
+    def generate(self, request: Request) -> Answer:
+        inputs = self._prepare(request)
+        settings: dict[str, Any] = {"do_sample": False, "num_beams": 1, "max_new_tokens": request.max_new_tokens}
+        if request.repetition_penalty is not None:
+            settings["repetition_penalty"] = float(request.repetition_penalty)
+        if request.forced:
+            settings |= {"eos_token_id": [np.iinfo(np.int32).max], "pad_token_id": 0}
+        elif request.stop_ids:
+            own = self.model.generation_config.eos_token_id
+            settings["eos_token_id"] = [*([] if own is None else np.ravel(own).tolist()), *request.stop_ids]
+        with torch.inference_mode():
+            if request.num_beams > 1:
+                # A beam search repeats the prompt and its images for each beam, so the prefill is observed alone.
+                self.model.generate(**inputs, **settings | {"max_new_tokens": 1})
+                self.recorder.step, self.recorder.muted_until_step = 0, 1
+            output = self.model.generate(**inputs, **settings | {"num_beams": request.num_beams})
+        ids = output[0, inputs["input_ids"].shape[1] :].tolist()
+        return Answer(ids, self.tokenizer.decode(ids, skip_special_tokens=True, clean_up_tokenization_spaces=False))
+
+    def _prepare(self, request: Request) -> Any:
+        images = [Image.fromarray(pixels) for pixels in request.pictures()]
+        try:
+            return self._process(request, images)
+        except Exception:
+            if images and hasattr(self.processor, "image_processor"):
+                try:
+                    self.processor.image_processor(images)
+                except ValueError as error:
+                    raise Refused(str(error)) from error
+            raise
+
+    def _process(self, request: Request, images: list[Image.Image]) -> Any:
+        if not (getattr(self.processor, "chat_template", None) and hasattr(self.processor, "image_processor")):
+            return process_without_template(self.processor, self.model.config, request.messages, images)
+        waiting = iter(images)
+        messages = [
+            {
+                "role": role,
+                "content": [
+                    {"type": "text", "text": p} if isinstance(p, str) else {"type": "image", "image": next(waiting)}
+                    for p in parts
+                ],
+            }
+            for role, parts in request.messages
+        ]
+        return self.processor.apply_chat_template(
+            messages, add_generation_prompt=True, tokenize=True, return_dict=True, return_tensors="pt"
+        )

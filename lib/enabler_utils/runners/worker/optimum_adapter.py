@@ -1,0 +1,102 @@
+"""The `optimum` runner: optimum-intel on the IR, observed where it calls each compiled sub-model."""
+
+from importlib.metadata import version
+from typing import Any
+
+import numpy as np
+import openvino as ov
+import torch
+from openvino.utils.data_helpers import OVDict
+from optimum.intel import OVModelForVisualCausalLM
+
+from enabler_utils.runners.worker.huggingface import HuggingFaceAdapter, remembering_last
+from enabler_utils.traces.recorder import Recorder
+from enabler_utils.traces.rows import HIDDEN, LOGITS
+
+_SETTINGS = ("INFERENCE_PRECISION_HINT", "KV_CACHE_PRECISION", "DYNAMIC_QUANTIZATION_GROUP_SIZE")
+
+
+class _Observed:
+    """Stands in for a compiled sub-model."""
+
+    def __init__(self, part: str, compiled: ov.CompiledModel, recorder: Recorder) -> None:
+        self._part, self._compiled, self._recorder = part, compiled, recorder
+        self._infer = compiled if part.startswith("text_") else remembering_last(compiled)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._compiled, name)
+
+    def __call__(self, inputs: Any, **options: Any) -> OVDict:
+        if not isinstance(inputs, dict):
+            inputs = dict(enumerate(inputs if isinstance(inputs, list | tuple) else [inputs]))
+        named = {self._compiled.input(key).any_name: np.asarray(value) for key, value in inputs.items()}
+        outputs = self._infer({name: self._see("in", name, value) for name, value in named.items()}, **options)
+        # Copies, since optimum-intel writes into some outputs that we remember.
+        return OVDict({port: self._see("out", port.any_name, value).copy() for port, value in outputs.items()})
+
+    def _see(self, direction: str, name: str, value: np.ndarray) -> np.ndarray:
+        return self._recorder.see(f"{self._part}.{direction}.{name}", value)
+
+
+def _expose_head_input(model: ov.Model) -> bool:
+    """Add the input of the logits' matrix product as the last output."""
+    node = model.output("logits").get_node()
+    for _ in range(6):  # past a bias, a scale or a soft cap
+        node = node.input_value(0).get_node()
+        if node.get_type_name() == "MatMul":
+            model.add_outputs(node.input_value(0))
+            return True
+        if not node.inputs():
+            break
+    return False
+
+
+class OptimumAdapter(HuggingFaceAdapter):
+    def load_model(self) -> Any:
+        model = OVModelForVisualCausalLM.from_pretrained(
+            self.job.folder,
+            device=self.job.device,
+            ov_config={"CACHE_DIR": "", **self.job.properties},  # on a GPU it would write a cache into the folder
+            compile=False,
+            export=False,
+            trust_remote_code=self.job.trust_remote_code,
+        )
+        language = model.language_model
+        has_hidden = _expose_head_input(language.model)
+        model.compile()
+        compiled = {"language": language.request.get_compiled_model(), "text_embeddings": language.text_emb_request}
+        language.text_emb_request = _Observed("text_embeddings", language.text_emb_request, self.recorder)
+        for name, part in model.components.items():
+            if isinstance(getattr(part, "request", None), ov.CompiledModel):
+                compiled[name], part.request = part.request, _Observed(name, part.request, self.recorder)
+        self._hook_language(language, has_hidden)
+        self.info |= {
+            "optimum-intel": version("optimum-intel"),
+            "openvino": ov.get_version(),
+            "backend": "stateful",
+            "model_class": type(model).__name__,
+            "settings": {name: _settings_in_force(part) for name, part in compiled.items()},
+        }
+        return model
+
+    def _hook_language(self, language: Any, has_hidden: bool) -> None:
+        prepare_inputs, forward = language.prepare_inputs, language.forward
+
+        def observed_inputs(*args: Any, **kwargs: Any) -> dict[str, np.ndarray]:
+            inputs = prepare_inputs(*args, **kwargs)
+            return {name: self.recorder.see(f"language.in.{name}", np.asarray(value)) for name, value in inputs.items()}
+
+        def observed_forward(*args: Any, **kwargs: Any) -> Any:
+            output = forward(*args, **kwargs)
+            if has_hidden:
+                self.recorder.see(HIDDEN, language.request.output_tensors[-1].data)
+            output.logits = torch.from_numpy(self.recorder.see(LOGITS, output.logits[:, -1:].numpy()))
+            return output
+
+        language.prepare_inputs, language.forward = observed_inputs, observed_forward
+
+
+def _settings_in_force(compiled: ov.CompiledModel) -> dict[str, str]:
+    supported = compiled.get_property("SUPPORTED_PROPERTIES")
+    values = {name: compiled.get_property(name) for name in _SETTINGS if name in supported}
+    return {name: v.get_type_name() if isinstance(v, ov.Type) else str(v) for name, v in values.items()}

@@ -1,0 +1,47 @@
+"""An OpenVINO operation that hands what passes through it to the recorder. It is our window into C++ pipelines."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+import openvino as ov
+
+from enabler_utils.traces.recorder import Recorder
+from enabler_utils.traces.rows import LOGITS
+
+
+class Tap(ov.Op):
+    class_type_info = ov.DiscreteTypeInfo("Tap", "extension")
+    recorder: ClassVar[Recorder]  # OpenVINO makes the instances, so they cannot be given one
+
+    def __init__(self, inputs: Any = None, label: str = "") -> None:
+        super().__init__(self, inputs)
+        self._attributes = {"label": label}
+        if inputs is not None:
+            self.constructor_validate_and_infer_types()
+
+    def validate_and_infer_types(self) -> None:
+        self.set_output_type(0, self.get_input_element_type(0), self.get_input_partial_shape(0))
+
+    def clone_with_new_inputs(self, inputs: Any) -> "Tap":
+        return Tap(inputs, self._attributes["label"])
+
+    def get_type_info(self) -> Any:
+        return Tap.class_type_info
+
+    def visit_attributes(self, visitor: Any) -> bool:
+        visitor.on_attributes(self._attributes)
+        return True
+
+    def has_evaluate(self) -> bool:
+        return True
+
+    def evaluate(self, outputs: Any, inputs: Any) -> bool:
+        label, seen = self._attributes["label"], inputs[0].data
+        passed = self.recorder.see(label, seen)
+        if label == LOGITS and passed is not seen:
+            # This tap lies on a branch, so it forces a token through the memory that it shares with the output.
+            # The comparison checks that the forced tokens were really fed back.
+            np.copyto(seen, passed)
+        outputs[0].shape = inputs[0].shape
+        np.copyto(outputs[0].data, passed)
+        return True

@@ -1,0 +1,1 @@
+"""Traces: what a runner really fed to and got from each sub-model, sorted into stages and saved."""
