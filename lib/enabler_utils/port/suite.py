@@ -40,7 +40,7 @@ def _add_tests(draft: Draft, entry: SuiteEntry) -> list[str]:
     shared = shared_pin(draft)
     version = shared if shared in entry.window else entry.transformers_version
     constant = f"MODEL_{family.enum}"
-    if entry.model_id not in listed_ids(draft[SUITE], version) or constant in draft[SUITE]:
+    if entry.model_id not in listed_ids(draft[SUITE], version) or f"\n{constant} = " in draft[SUITE]:
         add_model(draft, entry, constant, version)
         if version != shared:
             add_pinned_jobs(draft, entry, family.name)

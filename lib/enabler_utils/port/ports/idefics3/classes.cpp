@@ -63,6 +63,12 @@ ImageSize first_resize_size(ImageSize size, const Idefics3ImageConfig& config) {
 clip_image_u8 resize(const clip_image_u8& image, ImageSize size, int resample) {
     const int width = static_cast<int>(size.width);
     const int height = static_cast<int>(size.height);
+    // clip.cpp always resizes the width first. Pillow 13 starts with the height where that shrinks far more, and the
+    // order shows in the result, since each pass rounds and clips to 8 bits.
+    if (width != image.nx && image.ny - height > std::max(0, 2 * (image.nx - width))) {
+        return resize(resize(image, {size.height, size_of(image).width}, resample), size, resample);
+    }
+
     clip_image_u8 resized;
     switch (resample) {
     case 1:
