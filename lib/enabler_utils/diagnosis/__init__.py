@@ -1,0 +1,1 @@
+"""Diagnosis: hypotheses tested against a divergence, until one explains it."""

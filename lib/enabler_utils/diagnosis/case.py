@@ -1,0 +1,59 @@
+"""All that a hypothesis may see of one divergence: traces, model files and reruns."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property, wraps
+from typing import Any, TypeVar
+
+from enabler_utils.comparison.pair import TurnPair
+from enabler_utils.comparison.results import Check, ProbeComparison, StageResult, Verdict
+from enabler_utils.model.files import ModelFiles
+from enabler_utils.runners.bench import Bench
+from enabler_utils.runners.runner import Runner
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Case:
+    bench: Bench
+    reference: Runner
+    candidate: Runner
+    compared: ProbeComparison
+    result: StageResult  # with the errors of earlier stages taken out, where that could be done
+    memo: dict[Callable[..., Any], Any] = field(default_factory=dict)
+
+    @cached_property
+    def reference_files(self) -> ModelFiles:
+        return self.reference.files
+
+    @cached_property
+    def candidate_files(self) -> ModelFiles:
+        return self.candidate.files
+
+    @cached_property
+    def failed(self) -> list[Check]:
+        """The diverged checks of the first turn that has any. Later turns may only inherit."""
+        checks = [check for check in self.result.checks if check.verdict is Verdict.DIVERGED]
+        checks = checks or [self.result.decisive]
+        return [check for check in checks if check.turn == checks[0].turn]
+
+    @cached_property
+    def pair(self) -> TurnPair:
+        trace = self.result.trace or self.compared.candidate
+        return TurnPair(self.compared.probe, self.reference_files, self.compared.reference, trace, self.failed[0].turn)
+
+    def fails(self, prefix: str) -> bool:
+        return any(check.name.startswith(prefix) for check in self.failed)
+
+
+def once_per_case(analysis: Callable[[Case], T]) -> Callable[[Case], T]:
+    """For an analysis that several hypotheses read."""
+
+    @wraps(analysis)
+    def remembered(case: Case) -> T:
+        if analysis not in case.memo:
+            case.memo[analysis] = analysis(case)
+        return case.memo[analysis]
+
+    return remembered

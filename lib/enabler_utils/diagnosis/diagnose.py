@@ -1,0 +1,63 @@
+"""Names the cause of each divergence, or says that it is unknown."""
+
+import numpy as np
+
+from enabler_utils.comparison.results import Comparison, Diagnosis, Verdict
+from enabler_utils.diagnosis.case import Case
+from enabler_utils.diagnosis.clues import clues
+from enabler_utils.diagnosis.hypothesis import Finding, Hypothesis, all_hypotheses
+from enabler_utils.runners.bench import Bench
+
+UNKNOWN = "unknown"
+
+
+def diagnose(bench: Bench, comparison: Comparison) -> None:
+    """Set `diagnosis` on each probe's first divergence, and on later stages that have an error of their own."""
+    for compared in comparison.probes:
+        for result in compared.stages:
+            is_root = result is compared.first_divergence or result.origin == "own"
+            if result.verdict is Verdict.DIVERGED and is_root and result.diagnosis is None:
+                isolated = result.isolated
+                judged = isolated if isolated and isolated.verdict is Verdict.DIVERGED else result
+                result.diagnosis = explain(Case(bench, comparison.reference, comparison.candidate, compared, judged))
+
+
+def explain(case: Case) -> Diagnosis:
+    tested = [one for one in all_hypotheses() if case.result.stage in one.stages]
+    held: dict[str, tuple[Hypothesis, Finding]] = {}
+    broken: dict[str, str] = {}
+    for one in tested:
+        try:
+            with np.errstate(all="ignore"):
+                if one.cause not in held and (finding := one.test(case)):
+                    held[one.cause] = one, finding
+        except Exception as error:  # a hypothesis meets tensors that nobody foresaw, and the verdict must outlive it
+            broken[one.cause] = f"{type(error).__name__}: {error}"[:120]
+    broader = {cause for one, _ in held.values() for cause in one.refines}
+    best = [found for cause, found in held.items() if cause not in broader]
+    if len(best) == 1:
+        one, finding = best[0]
+        return Diagnosis(one.cause, finding.evidence, finding.residual, _place_to_fix(one, case))
+    sentences = [case.result.summary, *_clues_if_possible(case)]
+    if best:
+        sentences += [f"{len(best)} causes fit equally", *(f"{one.cause}: {found.evidence}" for one, found in best)]
+    elif ruled_out := sorted({one.cause for one in tested} - set(broken)):
+        sentences.append(f"Tested, and not the explanation: {', '.join(ruled_out)}")
+    sentences += [f"The test for {cause} broke ({error})" for cause, error in broken.items()]
+    return Diagnosis(UNKNOWN, ". ".join(sentence.rstrip(".") for sentence in sentences) + ".")
+
+
+def _clues_if_possible(case: Case) -> list[str]:
+    try:
+        with np.errstate(all="ignore"):
+            return clues(case)
+    except Exception as error:
+        return [f"The error could not be located ({type(error).__name__}: {error})"]
+
+
+def _place_to_fix(one: Hypothesis, case: Case) -> str:
+    if case.candidate.is_genai:
+        return f"In GenAI: {one.genai}".replace("<family>", f"<folder of {case.candidate_files.model_type}>")
+    if case.candidate.name.startswith("prototype"):
+        return f"In the family file: {one.prototype}"
+    return "In the export, or in optimum-intel's export patch and runtime class for this model"

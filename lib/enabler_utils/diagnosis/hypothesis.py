@@ -1,0 +1,45 @@
+"""What a hypothesis is, and how all of them are found."""
+
+import importlib
+import pkgutil
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+
+from enabler_utils.diagnosis import hypotheses
+from enabler_utils.diagnosis.case import Case
+from enabler_utils.traces.trace import Stage
+
+
+@dataclass(frozen=True)
+class Finding:
+    """A hypothesis holds: undoing its cause removes the error."""
+
+    evidence: str
+    residual: float = 0.0  # what is left, as a relative error; 0 where ids or counts become equal
+
+
+Test = Callable[[Case], Finding | None]
+
+
+@dataclass(frozen=True)
+class Hypothesis:
+    cause: str
+    stages: tuple[Stage, ...]
+    test: Test
+    prototype: str  # the likely place to fix it in a family file
+    genai: str  # and in GenAI, under src/cpp/src
+    refines: tuple[str, ...]  # broader causes that hold whenever this one does, and give way to it
+
+
+def hypothesis(
+    cause: str, *stages: Stage, prototype: str, genai: str, refines: tuple[str, ...] = ()
+) -> Callable[[Test], Hypothesis]:
+    return lambda test: Hypothesis(cause, stages, test, prototype, genai, refines)
+
+
+@cache
+def all_hypotheses() -> tuple[Hypothesis, ...]:
+    names = sorted(found.name for found in pkgutil.walk_packages(hypotheses.__path__, f"{hypotheses.__name__}."))
+    values = [value for name in names for value in vars(importlib.import_module(name)).values()]
+    return tuple(dict.fromkeys(value for value in values if isinstance(value, Hypothesis)))
