@@ -142,6 +142,7 @@ def test_own_sources_are_wired_in_only_if_they_declare_the_classes(checkout, ide
 
 
 def test_known_family_is_left_alone(checkout, idefics3, variant, out):
+    port_patch(checkout, idefics3, out, apply=True)
     before = snapshot(checkout)
     patch = port_patch(checkout, variant(idefics3, config={"model_type": "pear_vl"}), out, port="full", apply=True)
     assert (patch.state, patch.path) == ("unneeded", None)

@@ -31,9 +31,11 @@ def run_build(checkout: Checkout, build_command: str, folder: Path) -> Build:
     """Run a shell command in the checkout. It is the user's own text, and nothing from the model enters it."""
     if not build_command.strip():
         raise BadInput("build_command is empty. Set it to the shell command with which you build GenAI.")
-    shell = [os.environ.get("COMSPEC", "cmd"), "/c"] if os.name == "nt" else ["/bin/sh", "-c"]
+    command, env = ["/bin/sh", "-c", build_command], dict(os.environ)
+    if os.name == "nt":  # as an argument, its quotes would be escaped in a way that cmd does not read
+        command, env["ENABLER_BUILD"] = [env.get("COMSPEC", "cmd"), "/c", "%ENABLER_BUILD%"], build_command
     log, shown = folder / "logs" / "build.log", redact(build_command)
-    status = run_logged([*shell, build_command], log, f"Building GenAI: {shown}", env=os.environ, cwd=checkout.root)
+    status = run_logged(command, log, f"Building GenAI: {shown}", env=env, cwd=checkout.root)
     if status == 0:
         return Build(command=shown, log=log, exit_status=0)
     errors = first_errors(log)

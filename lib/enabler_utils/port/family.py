@@ -8,7 +8,7 @@ from pathlib import Path
 
 from enabler_utils.errors import BadInput
 from enabler_utils.model.files import ModelFiles
-from enabler_utils.port.checkout import VLM_SOURCES, Checkout
+from enabler_utils.port.checkout import TYPE_NAME_ENTRY, TYPE_NAMES, VLM_SOURCES, Checkout
 
 SHIPPED_PORTS = Path(__file__).with_name("ports")
 _CLASS_FILES = ("classes.hpp", "classes.cpp")
@@ -53,6 +53,12 @@ def shipped_family(model_type: str) -> Family | None:
 
 def registered_enum(checkout: Checkout, model_type: str) -> str | None:
     return checkout.families.get(cpp_string(model_type)[1:-1])
+
+
+def is_upstream(checkout: Checkout, model_type: str) -> bool:
+    """Whether GenAI had this model type before the user's branch began."""
+    names = checkout.try_git("cat-file", "blob", f"{checkout.branch_point()}:{TYPE_NAMES}") or ""
+    return cpp_string(model_type)[1:-1] in dict(TYPE_NAME_ENTRY.findall(names))
 
 
 def family_for(checkout: Checkout, model_type: str) -> Family:

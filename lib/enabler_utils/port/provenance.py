@@ -132,7 +132,10 @@ def _stale(checkout: Checkout, package: Path, binaries: list[Path]) -> Iterator[
         if newer:
             names = ", ".join(path.relative_to(checkout.root).as_posix() for path in newer[:3])
             more = f" and {len(newer) - 3} more" if len(newer) > 3 else ""
-            yield f"The build is stale: {product} is older than {names}{more}. Build again."
+            yield (
+                f"The build is stale: {product} is older than {names}{more}. Build again. "
+                "If the build finds nothing to do, delete that file, so that it is linked anew."
+            )
 
 
 def _modified(path: Path) -> int:

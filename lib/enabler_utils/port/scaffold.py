@@ -14,6 +14,7 @@ from enabler_utils.port.family import (
     Family,
     cpp_string,
     family_for,
+    is_upstream,
     native_tag,
     registered_enum,
     shipped_family,
@@ -69,7 +70,8 @@ def port_patch(
         for path, text in sources.items():
             draft[path] = text
         wire(draft, family)
-    return draft.finish(folder / "genai-port.patch", [*SHARED_FILES, *family.paths], apply=apply)
+    wiring = () if is_upstream(checkout, files.model_type) else SHARED_FILES
+    return draft.finish(folder / "genai-port.patch", [*wiring, *family.paths], apply=apply)
 
 
 def _check_own_sources(family: Family, present: dict[str, str]) -> None:

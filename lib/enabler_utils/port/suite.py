@@ -3,8 +3,8 @@
 import re
 from pathlib import Path
 
-from enabler_utils.port.checkout import TYPE_NAMES, Checkout, missing_anchor
-from enabler_utils.port.family import cpp_string, family_for
+from enabler_utils.port.checkout import Checkout, missing_anchor
+from enabler_utils.port.family import family_for, is_upstream
 from enabler_utils.port.patch import Draft, Patch
 from enabler_utils.port.suite_entry import SuiteEntry
 from enabler_utils.port.suite_file import SUITE, add_model, listed_ids
@@ -16,15 +16,12 @@ MODELS_TABLE = "site/docs/supported-models/_components/vlm-models-table/models.t
 def suite_patch(checkout: Checkout, entry: SuiteEntry, folder: Path, *, apply: bool = False) -> Patch:
     """Write `folder/genai-tests.patch`. It shares no file with the port's patch, so either can be applied first."""
     draft = Draft(checkout)
-    problems: list[str] = []
-    upstream_names = checkout.try_git("cat-file", "blob", f"{checkout.branch_point()}:{TYPE_NAMES}") or ""
-    is_upstream = cpp_string(entry.model_type) in upstream_names
-    if is_upstream and not entry.hosted_id:
-        draft.notes.append(f"GenAI already has {entry.model_type!r}, so its tests and docs are left alone.")
-    else:
-        if not is_upstream:
-            _add_table_row(draft, entry)
-        problems = _add_tests(draft, entry)
+    if not is_upstream(checkout, entry.model_type):
+        _add_table_row(draft, entry)
+    elif not entry.hosted_id:
+        note = f"GenAI already has {entry.model_type!r}, so its tests and docs are left alone."
+        return Patch(state="unneeded", notes=(note,))
+    problems = _add_tests(draft, entry)
     concerned = [SUITE, MODELS_TABLE, *WORKFLOWS.values()]
     return draft.finish(folder / "genai-tests.patch", concerned, apply=apply, problems=problems)
 
