@@ -64,7 +64,8 @@ def export_job(
     elif model_type not in optimum_families():
         raise Blocked(
             f"optimum-intel {environment.versions()['optimum-intel']} cannot export the model type {model_type!r}. "
-            f"Install a version that can, or give an exported IR folder. It exports: {', '.join(sorted(optimum_families()))}."
+            f"Install a version that can, or give an exported IR folder. It exports: "
+            f"{', '.join(sorted(optimum_families()))}."
         )
     arguments = {"weight_format": weight_format, "task": task, "trust_remote_code": trust_remote_code}
     return Job(target.absolute(), key, {"checkpoint": source.folder, "exporter": exporter, **arguments})

@@ -12,7 +12,7 @@ from enabler_utils.model.files import ModelFiles
 from enabler_utils.model.jobs import serve
 
 _SETTINGS = ("config.json", "generation_config.json", "preprocessor_config.json", "processor_config.json")
-_COMPRESSION = {
+_COMPRESSION: dict[str, dict[str, object]] = {
     "int8": {"bits": 8, "sym": False},
     # Without the fallback, a model whose width is no multiple of the group size is refused.
     "int4": {"bits": 4, "sym": False, "ratio": 1.0, "group_size": 128, "group_size_fallback": "adjust"},

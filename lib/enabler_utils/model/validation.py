@@ -62,8 +62,8 @@ def check_description(files: ModelFiles) -> None:
     if not any(any(files.folder.glob(pattern)) for pattern in _TOKENIZER_FILES):
         raise BadInput(f"{files.folder} has no tokenizer files, such as tokenizer.json. Copy them from the model.")
     # Reading each of these refuses damaged JSON now, and not in the middle of a run.
-    settings = [files.preprocessor_config, files.generation_config, files.tokenizer_config, files.chat_template]
-    if not settings[0] and "auto_map" not in files.config:
+    _ = files.generation_config, files.added_tokens, files.chat_template
+    if not files.preprocessor_config and "auto_map" not in files.config:
         raise BadInput(
             f"{files.folder} has no preprocessor_config.json, so images cannot be prepared. Copy it from the model."
         )

@@ -24,6 +24,7 @@ from .qwen import qwen2_5_vl, qwen3_vl
 
 _FAMILIES = (llava, idefics3, qwen2_vl, mllama, gemma3, qwen2_5_vl, qwen3_vl, llava_next, smolvlm, mistral3, got_ocr2)
 RECIPES = {recipe.__name__: recipe for recipe in (*_FAMILIES, gemma3n, gemma4)}
+SLOW = ("gemma3n",)  # its vision tower has a fixed, large number of blocks
 ROOT = storage.cache_dir() / "tiny"
 
 

@@ -9,6 +9,7 @@ from .parts import encoder_config, square, token_settings, tokenizer
 
 _ENDS = ("<s>", "</s>", "<pad>")
 _CLIP_TOKENS = {"patch_size": 14, "vision_feature_select_strategy": "default", "num_additional_image_tokens": 1}
+_GRIDS = ((1, 2), (2, 1), (2, 2), (3, 1), (1, 3))
 
 
 def llava(side=112):
@@ -38,11 +39,7 @@ def llava(side=112):
 
 def llava_next(side=56):
     base = llava(side)
-    grids = {
-        "image_grid_pinpoints": [
-            [side * rows, side * columns] for rows, columns in ((1, 2), (2, 1), (2, 2), (3, 1), (1, 3))
-        ]
-    }
+    grids = {"image_grid_pinpoints": [[side * rows, side * columns] for rows, columns in _GRIDS]}
     return replace(
         base,
         config={**base.config, "model_type": "llava_next", **grids},
@@ -67,7 +64,8 @@ def mistral3():
         special_tokens=ids,
         stop_tokens=["</s>"],
         chat_template=(
-            "{{ bos_token }}{% for message in messages %}{% if message['role'] != 'assistant' %}{{ '[INST]' }}{% endif %}"
+            "{{ bos_token }}{% for message in messages %}"
+            "{% if message['role'] != 'assistant' %}{{ '[INST]' }}{% endif %}"
             + message_content("[IMG]")
             + "{{ eos_token if message['role'] == 'assistant' else '[/INST]' }}{% endfor %}"
         ),

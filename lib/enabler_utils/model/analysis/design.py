@@ -82,7 +82,7 @@ def _changes(analysis: Analysis, closest: GenAIFamily) -> dict[str, str]:
     folder = f"{_SOURCES}/{storage.safe_name(analysis.model_type)}"
     changes = {
         f"{folder}/classes.hpp": f"New: declare a vision encoder and an inputs embedder, as in {closest.folder}/.",
-        f"{folder}/classes.cpp": "New: preprocess and encode images, normalize the prompt and build the model's inputs.",
+        f"{folder}/classes.cpp": "New: encode images, normalize the prompt and build the model's inputs.",
         f"{_SOURCES}/vlm_config.hpp": "Add a value to VLMModelType.",
         f"{_SOURCES}/vlm_config.cpp": f"Map the model type {analysis.model_type} to that value.",
         f"{_SOURCES}/inputs_embedder.hpp": "Declare the inputs embedder a friend class.",
@@ -94,6 +94,6 @@ def _changes(analysis: Analysis, closest: GenAIFamily) -> dict[str, str]:
         changes["src/cpp/src/continuous_batching/model_runner.hpp"] = "Feed the extra inputs under paged attention."
     return changes | {
         "tests/python_tests/test_vlm_pipeline.py": "Add a tiny model, its image tag and its resolution.",
-        ".github/workflows/test_matrices/*/wheel_tests.yml": "Add an entry, if none pins a transformers version that fits.",
+        ".github/workflows/test_matrices/*/wheel_tests.yml": "Add an entry if none pins a fitting transformers.",
         "site/docs/supported-models/": "List the architecture.",
     }

@@ -19,7 +19,7 @@ def write_analysis(path: Path, analysis: Analysis, design: Design, user_analysis
     kept = _read(user_analysis) if user_analysis else _edited_text(path)
     if kept is None:
         body = describe(analysis)
-        kept = f"<!-- Generated text {_digest(body)}. Once edited it is kept, and only the design is refreshed. -->\n{body}"
+        kept = f"<!-- Generated text {_digest(body)}. Once edited, only its design section is refreshed. -->\n{body}"
     before, section, after = _split(kept)
     newline = "\r\n" if "\r\n" in kept else "\n"
     opening = "" if section or not before else newline * (1 if before.endswith("\n") else 2)

@@ -1,5 +1,6 @@
 """What a model needs that GenAI's shared code, or its closest family, does not give."""
 
+import re
 from collections.abc import Iterator
 
 from enabler_utils.model.analysis.genai_families import FIXED, STANDARD_PARTS, GenAIFamily
@@ -69,6 +70,8 @@ def _prompt(analysis: Analysis, closest: GenAIFamily) -> Iterator[str]:
         yield f"Image tokens that normalize_prompt must write: {', '.join(new[:5])}{more}."
     if not analysis.ir.chat_template:
         yield "There is no chat template, so the port must build the prompt as the processor does."
+    elif re.search(r"\|\s*capitalize\b", analysis.ir.chat_template):
+        yield "The chat template uses the capitalize filter, which the template engine of GenAI 2026.4 lacks."
 
 
 def _reference(analysis: Analysis, closest: GenAIFamily) -> Iterator[str]:

@@ -116,6 +116,12 @@ def _notes(source: ModelSource, ir: ModelFiles, environment: Environment) -> lis
         notes.append("Only an IR folder was given, so the export cannot be compared with transformers.")
     if environment.python_path:
         notes.append(f"transformers {environment.transformers_version} comes from a side environment.")
+    saved_by = str(source.files.config.get("transformers_version", ""))
+    if saved_by.partition(".")[0] > environment.transformers_version.partition(".")[0]:
+        notes.append(
+            f"config.json was saved by transformers {saved_by}, and is read by {environment.transformers_version}, "
+            "which ignores newer settings. Check the position scheme above against it."
+        )
     if not ir.chat_template:
         notes.append("The model has no chat template, so the prompt format must come from the port.")
     if ir.generation_config.get("do_sample"):

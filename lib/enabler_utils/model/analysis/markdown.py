@@ -38,7 +38,14 @@ def quoted(value: str) -> str:
 def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     """The cells are Markdown already."""
     lines = [header, ["---"] * len(header), *rows]
-    return "\n".join("| " + " | ".join(cell.replace("|", "\\|") for cell in line) + " |" for line in lines)
+    return "\n".join(
+        "| " + " | ".join(re.sub("`(.*?)`", _span_in_cell, cell) for cell in line) + " |" for line in lines
+    )
+
+
+def _span_in_cell(span: re.Match[str]) -> str:
+    """A bar ends a cell even inside a code span, and renderers disagree on how to escape it there."""
+    return f"<code>{_MARKUP.sub(_entity, span[1])}</code>" if "|" in span[1] else span[0]
 
 
 def bullets(sentences: Iterable[str]) -> str:

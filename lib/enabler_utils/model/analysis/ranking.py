@@ -38,7 +38,8 @@ def _criteria(analysis: Analysis, family: GenAIFamily) -> dict[str, Likeness]:
     same_kind = analysis.preprocessing == family.preprocessing
     kind = f"both make {family.preprocessing}"
     if not same_kind:
-        kind = f"the model makes {analysis.preprocessing or 'what could not be inspected'}, the family {family.preprocessing}"
+        made = analysis.preprocessing or "what could not be inspected"
+        kind = f"the model makes {made}, the family {family.preprocessing}"
     return {
         "Sub-model layout": _overlap(analysis.sub_models, [*STANDARD_PARTS, *family.extra_parts]),
         "Language-model inputs": _overlap(

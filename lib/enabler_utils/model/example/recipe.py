@@ -48,7 +48,8 @@ def message_content(image: str, text_filter: str = "") -> str:
 def chat_ml(image: str) -> str:
     """The chat template of Qwen and its relatives."""
     return (
-        "{% if messages[0]['role'] != 'system' %}{{ '<|im_start|>system\\nYou describe pictures.<|im_end|>\\n' }}{% endif %}"
+        "{% if messages[0]['role'] != 'system' %}"
+        "{{ '<|im_start|>system\\nYou describe pictures.<|im_end|>\\n' }}{% endif %}"
         "{% for message in messages %}{{ '<|im_start|>' + message['role'] + '\\n' }}"
         + message_content(image)
         + "{{ '<|im_end|>\\n' }}{% endfor %}"

@@ -1,0 +1,18 @@
+"""Set-up shared by all tests."""
+
+import contextlib
+
+import pytest
+
+from enabler_utils.errors import EnablerError
+from support import tiny
+
+_BROAD_RUN_FOLDERS = 4
+
+
+@pytest.fixture(scope="session", autouse=True)
+def shared_exports(request):
+    """Before a broad run, export the tiny models together: one by one, most of the time would go to imports."""
+    if len({item.path.parent for item in request.session.items}) >= _BROAD_RUN_FOLDERS:
+        with contextlib.suppress(EnablerError):  # the tests of the family that failed will report it
+            tiny.exports([name for name in tiny.RECIPES if name not in tiny.SLOW])

@@ -1,0 +1,194 @@
+"""What step 1 finds, and the document that it writes."""
+
+from dataclasses import replace
+from html.parser import HTMLParser
+
+import pytest
+from nbconvert.filters import markdown2html_mistune
+
+from enabler_utils.errors import BadInput
+from enabler_utils.model.analysis import design_for, has_design_section, inspect_model, inspection, write_analysis
+from enabler_utils.model.analysis.genai_families import GENAI_FAMILIES
+from enabler_utils.model.analysis.markdown import code, table, text
+from enabler_utils.model.analysis.ranking import rank
+from enabler_utils.model.environment import environment_for
+from enabler_utils.model.files import ModelFiles
+from enabler_utils.model.source import resolve_model
+from support import tiny
+from support.tiny.copies import copy_of, edit_json
+
+HEADING = "## GenAI Enablement Design"
+HOSTILE = [
+    "<script>alert(1)</script>",
+    "`<img src=x onerror=alert(1)>`",
+    "a\\|<b>b</b>|c",
+    "[link](javascript:alert(1)) ![x](y) https://example.com",
+    f"x\n\n{HEADING}\n**bold** _it_ ~~gone~~ $x$",
+    "<|image|> and <image>, &lt;",
+]
+
+
+def inspect(name, log, folder=None):
+    source = resolve_model(str(folder or tiny.checkpoint(name)))
+    return inspect_model(source, ModelFiles(tiny.export(name)), environment_for(source.files), False, log)
+
+
+@pytest.fixture(scope="module")
+def logs(tmp_path_factory):
+    return tmp_path_factory.mktemp("logs")
+
+
+@pytest.fixture(scope="module")
+def idefics3(logs):
+    return inspect("idefics3", logs / "idefics3.log")
+
+
+@pytest.fixture
+def inspect_here(tmp_path, monkeypatch):
+    """The same inspection in this process, so that its imports are paid once."""
+    from enabler_utils.model.analysis.child import inspect_sides
+
+    monkeypatch.setattr(inspection, "run_child", lambda module, calls, *_: inspect_sides(**calls[0]))
+    return lambda name, folder=None: inspect(name, tmp_path / "inspect.log", folder)
+
+
+@pytest.fixture
+def design(idefics3):
+    return design_for(idefics3, False, "Unsupported 'idefics3' VLM model type", None)
+
+
+def test_every_side_is_inspected_once(idefics3, logs):
+    assert "pixel_attention_mask" in idefics3.model["signatures"]["Idefics3Model.forward"]
+    assert [sample["placeholders"] for sample in idefics3.processor["samples"]] == [17 * 16, 9 * 16, 13 * 16]
+    assert {"<image>", "<global-img>", "<row_4_col_4>"} <= set(idefics3.image_tokens)
+    assert idefics3.optimum["class"] == "_OVIdefics3ForCausalLM"
+    assert idefics3.notes == []
+    (logs / "idefics3.log").unlink()
+    assert inspect("idefics3", logs / "idefics3.log").processor == idefics3.processor
+    assert not (logs / "idefics3.log").exists()
+
+
+def test_a_changed_model_is_inspected_again(inspect_here, tmp_path):
+    folder = copy_of(tiny.checkpoint("idefics3"), tmp_path / "model")
+    assert inspect_here("idefics3", folder).preprocessing == "tiles of fixed size"
+    edit_json(folder / "preprocessor_config.json", do_image_splitting=False)
+    assert inspect_here("idefics3", folder).preprocessing == "one image of fixed size"
+
+
+def test_a_side_that_cannot_be_inspected_is_said_to_be(inspect_here, tmp_path):
+    folder = copy_of(tiny.checkpoint("llava"), tmp_path / "model")
+    edit_json(folder / "preprocessor_config.json", image_mean=[0.5, 0.5])
+    analysis = inspect_here("llava", folder)
+    assert "The processor side could not be inspected" in analysis._repr_markdown_()
+    assert "Preprocessing could not be inspected" in " ".join(design_for(analysis, False, "", None).gaps)
+
+
+@pytest.mark.parametrize("name", ["llava", "llava_next", "gemma3", "qwen2_vl", "qwen2_5_vl", "qwen3_vl"])
+def test_the_recorded_traits_of_genai_s_families_are_those_of_their_exports(inspect_here, name):
+    best = rank(inspect_here(name), GENAI_FAMILIES)[0]
+    assert (best.family.model_type, best.score) == (name, 1)
+
+
+@pytest.mark.parametrize(
+    ("name", "kind"), [("mistral3", "variable size"), ("got_ocr2", "one image"), ("smolvlm", "tiles")]
+)
+def test_families_that_genai_lacks(inspect_here, name, kind):
+    assert kind in inspect_here(name).preprocessing
+
+
+def test_a_tiling_model_is_closest_to_a_tiling_family(design):
+    assert design.closest == "llava_next"
+    assert "src/cpp/src/visual_language/idefics3/classes.cpp" in design.changes
+    assert "patch_position_ids" in design.gaps[0]
+
+
+def test_a_checkout_decides_which_families_are_compared_and_what_is_left_to_do(idefics3):
+    assert design_for(idefics3, False, "", ["llava", "gemma3"]).closest == "llava"
+    assert design_for(idefics3, False, "", ["llava", "idefics3"]).changes == {}
+    supported = design_for(idefics3, True, "", None)
+    assert (supported.changes, supported.gaps) == ({}, [])
+
+
+def test_custom_positions_and_extra_inputs_are_gaps(inspect_here):
+    gaps = " ".join(design_for(inspect_here("qwen3_vl"), False, "", ["llava"]).gaps)
+    assert "Custom positions" in gaps
+    assert "visual_pos_masks, deepstack_visual_embeds" in gaps
+
+
+def test_mllama_s_gaps(inspect_here):
+    design = design_for(inspect_here("mllama"), False, "", None)
+    assert "decoder layers [1, 3]" in design.gaps[0]
+    assert "transformers is the reference" in design.gaps[-1]
+    assert "src/cpp/src/lm_encoding.cpp" in design.changes
+
+
+def test_an_untouched_document_is_refreshed_and_an_edited_one_kept(idefics3, design, tmp_path):
+    path = tmp_path / "analysis.md"
+    assert not has_design_section(path)
+    write_analysis(path, idefics3, design)
+    write_analysis(path, replace(idefics3, notes=["A newer note"]), design)
+    assert has_design_section(path)
+    edited = path.read_text(encoding="utf-8").replace("A newer note", "My own note")
+    path.write_text(edited, encoding="utf-8")
+    supported = design_for(idefics3, True, "", None)
+    write_analysis(path, idefics3, supported)
+    assert path.read_text(encoding="utf-8") == edited.partition(HEADING)[0] + supported.markdown()
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_user_s_analysis_only_gains_the_design(idefics3, design, tmp_path, encoding):
+    own, path = tmp_path / "mine.md", tmp_path / "analysis.md"
+    content = f"# Mon analyse é\r\n\r\n```\r\n{HEADING}\r\n```\r\n"
+    own.write_bytes(content.encode(encoding))
+    assert not has_design_section(own)
+    write_analysis(path, idefics3, design, own)
+    assert path.read_bytes().decode() == content + "\r\n" + design.markdown().replace("\n", "\r\n")
+    assert own.read_bytes() == content.encode(encoding)
+
+
+def test_an_old_design_is_replaced_where_it_stands(idefics3, design, tmp_path):
+    path = tmp_path / "analysis.md"
+    path.write_text(f"# Mine\n\n{HEADING}\n\n### Old\n```sh\n# a comment\n```\n\n## After\nKept\n")
+    for _ in range(2):
+        write_analysis(path, idefics3, design, path)
+        assert path.read_text(encoding="utf-8") == f"# Mine\n\n{design.markdown()}\n## After\nKept\n"
+
+
+def test_a_missing_analysis_is_bad_input(idefics3, design, tmp_path):
+    with pytest.raises(BadInput, match="cannot be read"):
+        write_analysis(tmp_path / "analysis.md", idefics3, design, tmp_path / "absent.md")
+
+
+class Rendered(HTMLParser):
+    def __init__(self, markdown):
+        super().__init__()
+        self.tags, self.text = [], ""
+        self.feed(markdown2html_mistune(markdown))
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append(tag)
+
+    def handle_data(self, data):
+        self.text += data
+
+
+@pytest.mark.parametrize("value", HOSTILE)
+@pytest.mark.parametrize("escape", [text, code])
+def test_text_stays_text(escape, value):
+    for markdown, frame in (
+        (escape(value), ["p"]),
+        (table(["h"], [[escape(value)]]), ["table", "thead", "tr", "th", "tbody", "tr", "td"]),
+    ):
+        page = Rendered(markdown)
+        assert [tag for tag in page.tags if tag != "code"] == frame
+        assert " ".join(value.split()) in page.text
+
+
+def test_model_text_cannot_shape_the_document(idefics3):
+    def tags(value):
+        processor = idefics3.processor | {"settings": {value: value}, "image_tokens": {value: 1}, "prompt": value}
+        analysis = replace(idefics3, processor=processor, notes=[value], source=replace(idefics3.source, given=value))
+        markdown = analysis._repr_markdown_() + design_for(analysis, False, value, None)._repr_markdown_()
+        return [tag for tag in Rendered(markdown).tags if tag != "code"]
+
+    assert tags(" ".join(HOSTILE) + "\n```\n") == tags("plain")

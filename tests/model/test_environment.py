@@ -1,0 +1,81 @@
+"""The choice of a transformers version."""
+
+import importlib.metadata
+import subprocess
+import sys
+
+import pytest
+
+from enabler_utils.errors import Blocked
+from enabler_utils.model.environment import environment_for, environment_for_family, transformers_window
+from enabler_utils.model.families import optimum_families, transformers_knows
+from enabler_utils.model.files import ModelFiles
+from enabler_utils.processes import child_environment
+from support import tiny
+
+
+def test_what_is_read_from_source_is_what_optimum_intel_defines():
+    from optimum.exporters.openvino import model_configs
+    from optimum.exporters.openvino.utils import MULTI_MODAL_TEXT_GENERATION_MODELS
+    from optimum.intel.openvino.modeling_visual_language import MODEL_TYPE_TO_CLS_MAPPING
+
+    assert set(optimum_families()) == set(MULTI_MODAL_TEXT_GENERATION_MODELS)
+    for name, family in optimum_families().items():
+        config = getattr(model_configs, family.export_config)
+        assert family.min_transformers == config.MIN_TRANSFORMERS_VERSION
+        assert family.max_transformers == getattr(config, "MAX_TRANSFORMERS_VERSION", None)
+        assert family.additional_parts == MODEL_TYPE_TO_CLS_MAPPING[name].additional_parts
+
+
+def test_native_and_remote_families_are_told_apart():
+    assert transformers_knows("mllama")
+    assert not transformers_knows("phi3_v")
+
+
+@pytest.mark.parametrize(
+    ("model_type", "saved_by", "inside", "outside"),
+    [
+        ("qwen3_5", None, "5.2.0", "5.3.0"),
+        ("phi3_v", "4.38.1", "4.53.3", "4.57.6"),
+        ("llava", "4.36.0.dev0", "4.57.6", "4.56.0"),
+        ("llava", "5.3.0", "5.0.0", "4.57.6"),
+        ("idefics3", "5.3.0", "4.57.6", "5.3.0"),
+        ("a_new_family", "5.9.0.dev0", "5.9.0", "5.8.1"),
+    ],
+)
+def test_windows(model_type, saved_by, inside, outside):
+    window = transformers_window(model_type, saved_by)
+    assert inside in window
+    assert outside not in window
+
+
+@pytest.mark.parametrize("name", ["idefics3", "mllama"])
+def test_a_fitting_installation_is_used_as_it_is(name):
+    assert environment_for(ModelFiles(tiny.checkpoint(name)), allow_side=False).python_path == ()
+
+
+def test_with_side_environments_off_the_error_gives_the_command():
+    with pytest.raises(Blocked, match=r'-m pip install "transformers[^"]*>=5\.2\.0'):
+        environment_for_family("qwen3_5", allow_side=False)
+
+
+def test_a_side_environment_serves_children_only_and_is_shared(capsys):
+    installed = importlib.metadata.version("transformers")
+    side = environment_for_family("gemma4")
+    command = [sys.executable, "-c", "import transformers; print(transformers.__version__)"]
+    seen = subprocess.run(command, env=child_environment(side.python_path), capture_output=True, text=True, check=True)
+    assert seen.stdout.strip() == side.versions()["transformers"] != installed
+    assert importlib.metadata.version("transformers") == installed
+    assert not (side.python_path[0] / "numpy").exists()
+    capsys.readouterr()
+    assert environment_for_family("gemma3n") == side
+    assert capsys.readouterr().err == ""
+
+
+def test_a_failed_installation_leaves_nothing_to_be_mistaken_for_one(tmp_path, monkeypatch):
+    monkeypatch.setenv("ENABLER_CACHE", str(tmp_path))
+    monkeypatch.setenv("PIP_NO_INDEX", "1")
+    monkeypatch.setenv("PIP_FIND_LINKS", str(tmp_path))
+    with pytest.raises(Blocked, match="pip could not set up a side environment"):
+        environment_for_family("qwen3_5")
+    assert [path.suffix for path in tmp_path.glob("environments/*/*") if path.parent.is_dir()] == [".log"]

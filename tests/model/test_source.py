@@ -1,0 +1,134 @@
+"""Local models as people have them."""
+
+import json
+import os
+
+import pytest
+
+from enabler_utils.errors import BadInput
+from enabler_utils.model.source import resolve_model
+from support import tiny
+from support.tiny.copies import copy_of, edit_json
+
+LFS_POINTER = "version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 1\n"
+
+
+@pytest.fixture
+def checkpoint(tmp_path):
+    return copy_of(tiny.checkpoint("llava"), tmp_path / "mon modèle")
+
+
+@pytest.fixture
+def ir(tmp_path):
+    return copy_of(tiny.export("qwen2_vl"), tmp_path / "exported")
+
+
+def refusal(folder, **options):
+    with pytest.raises(BadInput) as caught:
+        resolve_model(str(folder), **options)
+    return str(caught.value)
+
+
+def test_kind_and_name(checkpoint, ir):
+    found = [resolve_model(str(folder)) for folder in (checkpoint, ir)]
+    assert [(source.name, source.kind) for source in found] == [("mon_modèle", "checkpoint"), ("exported", "ir")]
+
+
+def test_the_fingerprint_follows_content_and_nothing_else(checkpoint):
+    source = resolve_model(str(checkpoint))
+    (checkpoint / "README.md").write_text("A note")
+    seen = [source.fingerprint()]
+    assert seen == [resolve_model(str(tiny.checkpoint("llava"))).fingerprint()]
+    for name in ("model.safetensors", "chat_template.jinja", "preprocessor_config.json"):
+        path = checkpoint / name
+        status, content = path.stat(), path.read_bytes()
+        path.write_bytes(content[:-1] + bytes([content[-1] ^ 1]))
+        os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
+        seen.append(source.fingerprint())
+    assert len(set(seen)) == 4
+
+
+def test_wrong_paths(checkpoint):
+    assert f"Did you mean the folder {checkpoint}?" in refusal(checkpoint.with_name("mon modele"))
+    assert "is a file" in refusal(checkpoint / "config.json")
+    assert f"Did you mean {checkpoint}?" in refusal(checkpoint.parent)
+    assert "No model was given" in refusal(" ")
+    assert "does not exist" in refusal(r"C:\models\llava")
+    assert "cannot be read" in refusal("x" * 5000)
+    assert "Did you mean 'qwen2_vl'?" in refusal("example:qwen2vl")
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        {"model_type": "llama", "architectures": ["LlamaForCausalLM"], "revision": "a"},
+        {"model_type": "clip", "architectures": ["CLIPModel"], "vision_config": {}, "text_config": {}},
+        {"model_type": "vit", "architectures": ["ViTForImageClassification"], "image_size": 224},
+        {"model_type": "qwen2", "architectures": ["Qwen2ForCausalLM"], "vision_start_token_id": 5},
+    ],
+    ids=lambda config: config["model_type"],
+)
+def test_other_kinds_of_model_are_refused(checkpoint, config):
+    (checkpoint / "config.json").write_text(json.dumps(config))
+    assert "not a vision-language model" in refusal(checkpoint)
+
+
+def test_remote_code_needs_trust_only_where_transformers_has_no_code(checkpoint):
+    edit_json(checkpoint / "config.json", auto_map={"AutoConfig": "code.Config"})
+    assert resolve_model(str(checkpoint)).files.model_type == "llava"
+    edit_json(checkpoint / "config.json", model_type="internvl_chat")
+    assert "trust_remote_code" in refusal(checkpoint)
+    assert resolve_model(str(checkpoint), trust_remote_code=True).files.model_type == "internvl_chat"
+
+
+def test_absent_or_pickled_weights(checkpoint):
+    (checkpoint / "model.safetensors").unlink()
+    assert "has no weights" in refusal(checkpoint)
+    (checkpoint / "pytorch_model.bin").write_bytes(b"")
+    assert "save_pretrained" in refusal(checkpoint)
+    assert resolve_model(str(checkpoint), weights=False).kind == "checkpoint"
+
+
+@pytest.mark.parametrize(("shard", "expected"), [("b.safetensors", "lacks 1 of"), ("../b.bin", "no safetensors file")])
+def test_every_shard_must_be_there(checkpoint, shard, expected):
+    (checkpoint / "model.safetensors").rename(checkpoint / "a.safetensors")
+    index = checkpoint / "model.safetensors.index.json"
+    index.write_text(json.dumps({"weight_map": {"x": "a.safetensors"}}))
+    assert resolve_model(str(checkpoint)).kind == "checkpoint"
+    edit_json(index, weight_map={"x": "a.safetensors", "y": shard})
+    assert expected in refusal(checkpoint)
+
+
+FILES = [
+    ("checkpoint", "config.json"),
+    ("checkpoint", "tokenizer.json"),
+    ("checkpoint", "preprocessor_config.json"),
+    ("checkpoint", "model.safetensors"),
+    ("ir", "openvino_language_model.bin"),
+    ("ir", "openvino_vision_embeddings_merger_model.xml"),
+    ("ir", "openvino_tokenizer.bin"),
+    ("ir", "openvino_detokenizer.xml"),
+]
+
+
+@pytest.mark.parametrize(("kind", "name"), FILES)
+def test_a_truncated_unpulled_or_missing_file_is_named(request, kind, name):
+    path = request.getfixturevalue(kind) / name
+    path.write_bytes(path.read_bytes()[:-20])
+    assert name in refusal(path.parent)
+    path.write_text(LFS_POINTER)
+    assert f"{name} is a Git LFS pointer" in refusal(path.parent)
+    path.unlink()
+    assert name in refusal(path.parent)
+
+
+def test_a_family_s_own_parts_are_required(ir):
+    for path in ir.glob("*merger*"):
+        path.unlink()
+    assert "lacks openvino_vision_embeddings_merger_model.xml" in refusal(ir)
+
+
+def test_the_example_is_the_tested_qwen2_vl():
+    example = resolve_model("example:qwen2_vl")
+    assert example.name == "example-qwen2_vl"
+    assert example.fingerprint() == resolve_model(str(tiny.checkpoint("qwen2_vl"))).fingerprint()
