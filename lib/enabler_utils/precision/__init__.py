@@ -1,0 +1,1 @@
+"""Precision: what is stored and computed in which type, and which differences that explains."""

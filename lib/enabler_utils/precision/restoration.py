@@ -1,0 +1,75 @@
+"""A copy of a compressed export in which each weight is the original that it provably rounds.
+
+A weight without such a proof stays as it is, so the copy keeps every fault of the export and loses only its noise.
+"""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from pathlib import Path
+
+from enabler_utils import storage
+from enabler_utils.model.environment import Environment, environment_for
+from enabler_utils.model.export import export_model
+from enabler_utils.model.jobs import Job, make_folders
+from enabler_utils.model.source import resolve_model
+from enabler_utils.runners.runner import folder_digest
+
+MARKER, PROOF = "restored.json", "restored_weights.json"
+_CODE = ("originals.py", "stored.py", "restore_child.py")
+
+
+class Doubt(StrEnum):
+    ALTERED = "altered"  # its original is known, and it is no rounding of that
+    FOREIGN = "foreign"  # there are originals of its size, and it is like none
+    ABSENT = "absent"  # there is no original to hold it against
+    METHOD = "method"  # its method or format promises no bound
+    SMALL = "small"  # a scalar or short table, which may be a part of the graph's logic
+
+
+@dataclass(frozen=True)
+class Unproven:
+    part: str
+    name: str
+    doubt: Doubt
+    detail: str  # continues a sentence that starts with the name
+
+
+@dataclass(frozen=True)
+class Restoration:
+    folder: Path
+    restored: int
+    unproven: tuple[Unproven, ...] = ()
+
+
+def restore_weights(export: Path, originals: Path | None, work: Path) -> Restoration:
+    """`originals` is an fp32 IR folder or a checkpoint. The copy is kept under `work` until either changes."""
+    key = {
+        "export": folder_digest(export),
+        "originals": originals and folder_digest(originals),
+        "code": storage.files_digest(Path(__file__).with_name(name) for name in _CODE),
+    }
+    arguments = {"export": export.absolute(), "originals": originals and originals.absolute()}
+    target = work.absolute() / "restored" / f"{storage.safe_name(export.name)[:40]}-{storage.digest(arguments)[:8]}"
+    label = f"Holding the compressed weights of {export.name} against their originals"
+    own = Environment(python_path=(), transformers_version="")  # the child needs no transformers
+    log = work / "logs" / "restore.log"
+    make_folders(f"{__package__}.restore_child", [Job(target, key, arguments)], MARKER, own, log, label)
+    proof = storage.read_record(target / PROOF)
+    unproven = (Unproven(**{**weight, "doubt": Doubt(weight["doubt"])}) for weight in proof["unproven"])
+    return Restoration(target, proof["restored"], tuple(unproven))
+
+
+def restore_from_checkpoint(export: Path, checkpoint: Path, work: Path, trust_remote_code: bool) -> Restoration:
+    """Exports the checkpoint in fp32 if need be: an exporter fuses some weights and computes some constants."""
+    restoration = restore_weights(export, checkpoint, work)
+    if all(weight.doubt in (Doubt.ALTERED, Doubt.METHOD) for weight in restoration.unproven):
+        return restoration
+    source = resolve_model(str(checkpoint), trust_remote_code=trust_remote_code)
+    uncompressed = export_model(
+        source,
+        work / "restored" / f"fp32-{storage.digest(checkpoint.absolute())[:8]}",
+        environment=environment_for(source.files),
+        trust_remote_code=trust_remote_code,
+        log=work / "logs" / "restore-export.log",
+    )
+    return restore_weights(export, uncompressed, work)

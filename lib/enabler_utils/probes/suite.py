@@ -1,0 +1,145 @@
+"""The full suite: probes that provoke the faults which one square image and a short prompt miss."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from enabler_utils.model.files import ModelFiles
+from enabler_utils.probes.geometry import Geometry, Size, geometry_of
+from enabler_utils.probes.images import card
+from enabler_utils.probes.probe import Probe, Turn
+from enabler_utils.traces.trace import Trace
+
+STOP_PROBE = "stop-id"
+_QUESTION = "Describe this image."
+_TINY = ((1, 1), (499, 1), (64, 3))
+_EXTREME_RATIO = 23
+_WORDS = ("the", "red", "and", "green", "sea", "is", "near", "a", "blue", "house", "with", "one", "small", "door")
+_LONG_PROMPT_WORDS, _WIDEST_WINDOW = 300, 4096
+_PENALTY, _PENALTY_TOKENS = 2.0, 16  # enough tokens for one to come twice
+
+
+def full_suite(files: ModelFiles, max_new_tokens: int) -> list[Probe]:
+    """A name means the same case for every model. Cases that a model's configuration rules out are absent."""
+    geometry = geometry_of(files)
+    sized = [
+        Probe.ask(name, card(*size), _QUESTION, max_new_tokens=max_new_tokens)
+        for name, size in suite_sizes(geometry).items()
+    ]
+    return [*sized, *_conversations(files, geometry, max_new_tokens)]
+
+
+def stop_probe(reference_trace: Trace, probe: Probe) -> Probe | None:
+    """The probe again, to be stopped midway by an id that the reference really generates for it.
+
+    None when the reference's answer is too short to be cut.
+    """
+    ids = (reference_trace.turns[0].ids if reference_trace.turns else None) or []
+    first_uses = [step for step, token in enumerate(ids[:-1]) if token not in ids[:step]]
+    if not first_uses:
+        return None
+    step = min(first_uses, key=lambda step: abs(step - len(ids) // 2))
+    return replace(probe, name=STOP_PROBE, turns=probe.turns[:1], stop_ids=(ids[step],))
+
+
+def suite_sizes(geometry: Geometry) -> dict[str, Size]:
+    width, height = geometry.native
+    long = min(3 * max(width, height) + 1, geometry.largest_side)
+    short = max(long // _EXTREME_RATIO, 4)
+    return {
+        "native-size": geometry.native,
+        "scaled-up": (max(width * 5 // 8 | 1, 5), max(height * 3 // 7 | 1, 5)),
+        **_scaled_down(geometry),
+        **_ties(geometry),
+        "very-wide": (long, short),
+        "very-tall": (short, long),
+        **_tile_boundaries(geometry),
+        **_pixel_limits(geometry),
+        **{f"tiny-{w}x{h}": (w, h) for w, h in _TINY},
+    }
+
+
+def _scaled_down(geometry: Geometry) -> dict[str, Size]:
+    if geometry.max_pixels:  # below the limit, only the rounding to whole units shrinks an image
+        excess = geometry.unit // 3
+        return {"scaled-down": (geometry.native[0] + 5 * geometry.unit + excess, geometry.native[1] + excess)}
+    side = min(geometry.limit_side * 7 // 4, geometry.largest_side)
+    return {"scaled-down": (side | 1, side * 5 // 7 | 1)}
+
+
+def _ties(geometry: Geometry) -> dict[str, Size]:
+    """Rounding half up and half to even differ at the even tie. The odd one tells both from cutting off."""
+    if not geometry.fixed:
+        even = max((geometry.native[0] // geometry.unit - 1) // 2 * 2, 2)
+        return {
+            name: (geometry.tie(multiple), geometry.tie(max(multiple - 2, multiple % 2)))
+            for name, multiple in (("tie-even", even), ("tie-odd", even - 1))
+        }
+    # One side is exactly halved, which leaves the other at a whole number and a half.
+    if geometry.longest_edge:
+        halved, even = min(geometry.longest_edge, geometry.largest_side // 2), geometry.native[1] // 2 * 2
+    else:
+        halved, even = geometry.native[0], geometry.native[1] * 2 // 3 * 2
+    return {"tie-even": (2 * halved, 2 * even + 1), "tie-odd": (2 * halved, 2 * even + 3)}
+
+
+def _tile_boundaries(geometry: Geometry) -> dict[str, Size]:
+    if geometry.most_tiles == 1:
+        return {}
+    width, height = geometry.native
+    row = min(geometry.longest_edge or 2 * width, geometry.largest_side)
+    full = min(geometry.limit_side, geometry.largest_side)
+    return {
+        "tile-boundary": (row, height),
+        "tile-boundary-over": (row, height + 1),
+        "tile-boundary-under": (height - 1, row),
+        "most-tiles": (full, full),
+    }
+
+
+def _pixel_limits(geometry: Geometry) -> dict[str, Size]:
+    sizes = {}
+    if geometry.min_pixels:
+        side = math.isqrt(geometry.min_pixels)
+        sizes["below-min-pixels"] = (max(side * 9 // 10, 4), max(side * 6 // 10, 4))
+    if geometry.max_pixels:
+        side = min(geometry.limit_side * 13 // 12, geometry.largest_side)
+        sizes["above-max-pixels" if side > geometry.limit_side else "large"] = (side * 5 // 4, side * 4 // 5)
+    return sizes
+
+
+def _conversations(files: ModelFiles, geometry: Geometry, tokens: int) -> list[Probe]:
+    # Whole units, so that a fault in rounding fails its own probes and not all of these. Oblong, for fewer tiles.
+    long = max(geometry.native[0] // geometry.unit, 2) * geometry.unit
+    short = max(long // (4 if geometry.longest_edge and geometry.fixed else 2) // geometry.unit, 1) * geometry.unit
+    wide, other, tall = card(long, short), card(long, short, seed=1), card(short, long + geometry.unit, seed=2)
+    request = Turn((wide, _QUESTION), tokens)
+    text = Turn(("What is the capital of France?",), tokens)
+    chat = (
+        Turn((wide, "Describe this image in detail."), min(tokens, 3)),
+        Turn(("Which colours did you see?",), tokens),
+        Turn((tall, "How does this one differ?"), tokens),
+    )
+    window = sliding_window(files)
+    words = np.random.RandomState(0).choice(_WORDS, window + 16 if window else _LONG_PROMPT_WORDS)
+    return [
+        Probe.ask("two-images-equal", wide, other, "Compare the two images.", max_new_tokens=tokens),
+        Probe.ask("two-images-different", wide, tall, "Compare the two images.", max_new_tokens=tokens),
+        Probe.ask("text-before-image", "Look at this.", wide, "What is it?", max_new_tokens=tokens),
+        Probe.ask("outer-whitespace", wide, f" {_QUESTION} \n", max_new_tokens=tokens),
+        Probe("text-image-text", (text, request, text)),
+        Probe("chat-three-turns", chat, chat=True),
+        Probe("repeated-request", (request, request)),
+        Probe.ask("past-sliding-window" if window else "long-prompt", wide, " ".join(words), max_new_tokens=tokens),
+        Probe("two-beams", (request,), num_beams=2),
+        Probe("repetition-penalty", (Turn(request.parts, max(tokens, _PENALTY_TOKENS)),), repetition_penalty=_PENALTY),
+    ]
+
+
+def sliding_window(files: ModelFiles) -> int | None:
+    """The language model's window, if it uses one that a prompt of bearable length can pass."""
+    config = files.text_config
+    window = config.get("sliding_window") if config.get("use_sliding_window") is not False else None
+    window = window or config.get("attention_chunk_size")
+    return window if isinstance(window, int) and 0 < window <= _WIDEST_WINDOW else None
