@@ -1,4 +1,4 @@
-"""Second names for weight files, which are too large to copy. Workers use this, so it needs only the standard library."""
+"""Second names for weight files, which are too large to copy. Workers use this: standard library only."""
 
 import shutil
 import warnings

@@ -18,13 +18,16 @@ def isolate(results: list[StageResult], rerun: Rerun | None, free_running: bool)
     `free_running` says that reruns choose their own tokens, as beams do, so that they judge the answer too.
     """
     last = len(results) if free_running else len(results) - 1
-    current, keys, entangled = results, [], False
+    current, entangled, tokens_differ = results, False, False
+    keys: list[str] = []
     for index, result in enumerate(results[:last]):
         again, roots = current[index], [root for root in results[:index] if root.origin == "own"]
+        # The image's stages do not depend on the prompt, so other tokens entangle only those after them.
+        entangled |= tokens_differ and result.stage is Stage.PLACEMENT
         if again is not result and Verdict.DIVERGED in (result.verdict, again.verdict):
             result.isolated = again
         if again.verdict.passes and result.verdict is Verdict.DIVERGED:
-            _inherit(result, roots)
+            _inherit(result, [r for r in roots if r.stage is not Stage.TOKENS or result.stage is not Stage.VISION])
         if again.verdict not in (Verdict.DIVERGED, Verdict.CLOSE):
             continue
         if again.verdict is Verdict.DIVERGED:
@@ -37,6 +40,8 @@ def isolate(results: list[StageResult], rerun: Rerun | None, free_running: bool)
             if attempt and _took_effect(attempt[index]):
                 current, keys = attempt, wider
                 _suspect_shift(again, result, attempt)
+            elif result.stage is Stage.TOKENS:
+                tokens_differ = True
             else:
                 entangled = True
     if not free_running:

@@ -86,7 +86,7 @@ class Bench:
             return trace.save(folder)
 
     def ask(self, runner: Runner, operation: str, **arguments: Any) -> Any:
-        """A worker's stored or fresh answer to `load`, `tokenize` or `geometry`. Raises `WorkerFailed`."""
+        """A worker's stored or fresh answer to `refusal`, `tokenize` or `geometry`. Raises `WorkerFailed`."""
         fingerprint = runner.fingerprint()
         path = self.folder / "traces" / f"{runner.name}-{operation}-{digest([fingerprint, arguments])}.json"
         with contextlib.suppress(Corrupt, KeyError):
@@ -142,13 +142,16 @@ class Bench:
             connection, self._worker = self._worker[1], None
             connection.close()
 
+    def forget_failures(self) -> None:
+        """Try again what has failed. Until then a failure stands, so that one comparison does not wait for it twice."""
+        self._load_failures.clear()
+        self._failed_here.clear()
+
     def __enter__(self) -> "Bench":
         return self
 
     def __exit__(self, *_: Any) -> None:
         self.close()
-        self._load_failures.clear()
-        self._failed_here.clear()
 
 
 def _assemble(events_file: Path, accounts: Sequence[dict[str, Any]], probe: Probe) -> list[TurnTrace]:

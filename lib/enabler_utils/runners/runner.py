@@ -75,13 +75,15 @@ class Runner:
 
     def identity(self) -> dict[str, Any]:
         """Everything, besides the probe, that its traces depend on. Read afresh each time, so that edits count."""
+        return {**self.software(), "model": folder_digest(self.folder)}
+
+    def software(self) -> dict[str, Any]:
         kind = KINDS[self.name]
         sources = [
             path for name in ("runners/worker", "traces", *kind.code) for path in (_PACKAGE / name).rglob("*.py")
         ]
         identity: dict[str, Any] = {
             "runner": self.name,
-            "model": folder_digest(self.folder),
             "libraries": {name: _version(name, self.python_path, _install_times()) for name in kind.libraries},
             "code": files_digest([*sources, _PACKAGE / "model/files.py"]),
             "machine": digest([platform.node(), platform.machine(), platform.python_version()]),

@@ -9,6 +9,7 @@ from enabler_utils.traces.logits import sketch, top_k
 from enabler_utils.traces.rows import LOGITS, from_rows, rule_for
 
 _FORCING_MARGIN = 1e3  # survives any repetition penalty, and fits fp16
+_REPETITION_TOLERANCE = 1e-3  # only names a cause: a smaller error still shows in the logits stage
 _SET_ONCE_ELEMENTS = 1 << 16  # a language input this large is not per token, and is kept from the prefill alone
 
 
@@ -26,9 +27,13 @@ class Recorder:
         self.events: list[Event] = []
         self.seen_as: dict[str, tuple[str, list[int]]] = {}  # label: dtype and shape, as first seen
         self.step = 0
-        self.muted_until_step = 0
+        self._repeating = False
         self._forced_ids = forced_ids
         self._substitutes = dict(substitutes or {})
+
+    def repeat_prefill(self) -> None:
+        """The prefill will pass again. It is not recorded twice, but it must give the same logits."""
+        self.step, self._repeating = 0, True
 
     def see(self, label: str, array: np.ndarray) -> np.ndarray:
         """Record a tensor. Returns it, or what the runner must use in its place."""
@@ -37,7 +42,7 @@ class Recorder:
             return array
         if label == LOGITS:
             return self._see_logits(array)
-        if self.step < self.muted_until_step:
+        if self._repeating:
             return array
         first = label not in self.seen_as
         self.seen_as.setdefault(label, (str(array.dtype), list(array.shape)))
@@ -65,7 +70,9 @@ class Recorder:
             if self.step == 0
             else logits.reshape(len(logits), -1, vocabulary)[:, -1]
         )
-        if self.step >= self.muted_until_step:
+        if self._repeating:
+            self._check_repetition(last)
+        else:
             ids, values = top_k(last)
             for name, rows in (("values", sketch(last)), ("top_ids", ids), ("top_values", values)):
                 self.events.append(Event(f"{LOGITS}.{name}", self.step, rows))
@@ -76,3 +83,13 @@ class Recorder:
             row[self._forced_ids[self.step]] = 2 * np.abs(row).max() + _FORCING_MARGIN
         self.step += 1
         return logits
+
+    def _check_repetition(self, logits: np.ndarray) -> None:
+        self._repeating = False
+        first = next(event.rows for event in self.events if event.label == f"{LOGITS}.values")
+        error = np.linalg.norm(sketch(logits) - first) / np.linalg.norm(first)
+        if error > _REPETITION_TOLERANCE:
+            raise ValueError(
+                f"Its beam search starts from other logits than its greedy search does (error {error:.1e}), so it "
+                "does not repeat the inputs correctly for each beam. Use another reference for beams."
+            )

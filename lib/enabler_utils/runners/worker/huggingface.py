@@ -5,6 +5,7 @@ from abc import abstractmethod
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import torch
@@ -13,6 +14,9 @@ from PIL import Image
 
 from enabler_utils.runners.worker.adapter import Adapter, Answer, Refused, Request
 from enabler_utils.runners.worker.untemplated import process_without_template
+
+# These change the values of pixels and not their number, and take most of a processor's time.
+_GEOMETRY_ONLY = {"resample": Image.Resampling.NEAREST, "do_rescale": False, "do_normalize": False}
 
 
 def remembering_last(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -64,10 +68,13 @@ class HuggingFaceAdapter(Adapter):
         return [self.tokenizer.encode(text, add_special_tokens=False) for text in texts]
 
     def observe_geometry(self, request: Request) -> None:
-        inputs = self._prepare(request)
+        settings = vars(getattr(self.processor, "image_processor", self.processor))
+        with mock.patch.dict(settings, {name: value for name, value in _GEOMETRY_ONLY.items() if name in settings}):
+            inputs = self._prepare(request)
         self.recorder.see("text_embeddings.in.input", inputs["input_ids"].numpy())
-        for name in {"pixel_values", "aspect_ratio_ids"} & set(inputs):
-            self.recorder.see(f"vision_embeddings.in.{name}", np.asarray(inputs[name]))
+        for name, dtype in (("pixel_values", np.float32), ("aspect_ratio_ids", np.int64)):
+            if name in inputs:
+                self.recorder.see(f"vision_embeddings.in.{name}", np.asarray(inputs[name]).astype(dtype, copy=False))
 
     def generate(self, request: Request) -> Answer:
         inputs = self._prepare(request)
@@ -83,7 +90,7 @@ class HuggingFaceAdapter(Adapter):
             if request.num_beams > 1:
                 # A beam search repeats the prompt and its images for each beam, so the prefill is observed alone.
                 self.model.generate(**inputs, **settings | {"max_new_tokens": 1})
-                self.recorder.step, self.recorder.muted_until_step = 0, 1
+                self.recorder.repeat_prefill()
             output = self.model.generate(**inputs, **settings | {"num_beams": request.num_beams})
         ids = output[0, inputs["input_ids"].shape[1] :].tolist()
         return Answer(ids, self.tokenizer.decode(ids, skip_special_tokens=True, clean_up_tokenization_spaces=False))

@@ -7,6 +7,7 @@ import os
 import sys
 import time
 import traceback
+import zlib
 from pathlib import Path
 from typing import Any
 
@@ -26,9 +27,15 @@ class Worker:
             self.job, self.recorder
         )
 
-    def load(self) -> dict[str, Any]:
-        self.adapter.begin_probe()
-        return self.adapter.info
+    def refusal(self) -> str | None:
+        """Why the implementation does not support this model, if it does not. Other errors may not last."""
+        try:
+            self.adapter.begin_probe()
+        except RuntimeError as error:
+            if "unsupported" not in str(error).lower():
+                raise
+            return str(error).strip().splitlines()[-1]
+        return None
 
     def tokenize(self, texts: list[str]) -> list[list[int]]:
         return self.adapter.tokenize(texts)
@@ -80,7 +87,7 @@ class Worker:
                 self.adapter.observe_geometry(Request([Message("user", [picture, "?"])], max_new_tokens=1))
                 results.append(_geometry_of(self.recorder.events, image_token_id))
             except Exception as error:
-                results.append({"error": _describe(error)})
+                results.append({"error": _describe(error), "refused": isinstance(error, Refused)})
         return results
 
 
@@ -88,8 +95,12 @@ def _geometry_of(events: list[Event], image_token_id: int | None) -> dict[str, A
     def rows(prefix: str) -> list[np.ndarray]:
         return [event.rows for event in events if event.step == 0 and event.label.startswith(prefix)]
 
+    prompt = np.concatenate([np.zeros(0, np.int64), *rows("text_embeddings.in.")])
+    places = np.flatnonzero(prompt == image_token_id)
     return {
-        "image_tokens": sum(int((ids == image_token_id).sum()) for ids in rows("text_embeddings.in.")),
+        "image_tokens": len(places),
+        # The markers between the placeholders tell a grid of 2 by 3 from one of 3 by 2.
+        "layout": f"{zlib.crc32(prompt[places[0] : places[-1]].tobytes()):08x}" if len(places) else None,
         "pixel_values": sum(r.size for r in rows("vision_embeddings.in.") if r.dtype.kind == "f"),
         "aspect_ratio_ids": [int(n) for ids in rows("vision_embeddings.in.aspect_ratio_ids") for n in ids.ravel()],
     }

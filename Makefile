@@ -1,0 +1,28 @@
+PYTHON ?= python3
+PARAMS ?= params/smolvlm.yaml
+BIN := .venv/bin
+export OPENVINO_TELEMETRY_OPTOUT := 1
+
+.PHONY: report lab test test-slow lint
+
+report: .venv/installed  ## run all five steps, and write outputs/<model_type>/<model>/index.html
+	$(BIN)/enabler run --params "$(PARAMS)"
+
+lab: .venv/installed  ## open the notebooks
+	$(BIN)/jupyter lab notebooks
+
+test: .venv/installed
+	$(BIN)/pytest -n 2 --dist loadfile
+
+test-slow: .venv/installed  ## real weights, the wheel, and many kills
+	$(BIN)/pytest -m slow
+
+lint: .venv/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+.venv/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[dev]"
+	touch $@

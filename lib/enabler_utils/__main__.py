@@ -1,0 +1,3 @@
+from enabler_utils.cli import main
+
+main()

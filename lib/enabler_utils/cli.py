@@ -1,0 +1,207 @@
+"""The `enabler` command. Each subcommand imports what it needs, so that help and errors are instant."""
+
+import errno
+import json
+import re
+import shutil
+import signal
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+from enabler_utils.errors import BadInput, Blocked, EnablerError
+
+_EXIT_STATUS = {"match": 0, "close": 0, "diverged": 1, "blocked": 3}
+_PATH = click.Path(path_type=Path)
+_parameter_option = click.option(
+    "-p",
+    "pairs",
+    type=(str, str),
+    multiple=True,
+    metavar="NAME VALUE",
+    help="Set a parameter. Repeat to add to a list.",
+)
+_output_option = click.option("--output-dir", type=_PATH, help="Where results go.  [default: outputs]")
+
+
+def _gather(file: Path | None, pairs: tuple[tuple[str, str], ...], **options: Any) -> dict[str, Any]:
+    """Options win over -p, and -p wins over the file."""
+    from enabler_utils.playbook.parameter_file import read_parameter_file
+    from enabler_utils.playbook.parameters import LISTS, as_list, check_names
+
+    given: dict[str, Any] = {}
+    for name, value in pairs:
+        given[name] = [*given.get(name, []), *as_list(value)] if name in LISTS else value
+    check_names(given)
+    stored = read_parameter_file(file) if file else {}
+    return stored | given | {name: value for name, value in options.items() if value not in (None, ())}
+
+
+def _parse_steps(text: str) -> list[int]:
+    steps: set[int] = set()
+    for part in text.split(","):
+        match = re.fullmatch(r"\s*([1-5])(?:-([1-5]))?\s*", part)
+        if not match or (match[2] or "5") < match[1]:
+            raise BadInput(f"--steps cannot be {text!r}. Give steps from 1 to 5, such as 3, 1-3 or 2,4.")
+        steps |= set(range(int(match[1]), int(match[2] or match[1]) + 1))
+    return sorted(steps)
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="vlm-enabler")
+def enabler() -> None:
+    """Take a vision-language model to OpenVINO GenAI, and find where two implementations diverge.
+
+    MODEL is a Hub id, a checkpoint folder or an exported IR folder.
+    Exit status: 0 match or close, 1 diverged or a failed step, 2 bad input, 3 blocked.
+    """
+
+
+@enabler.command()
+@click.argument("model", required=False)
+@click.option("--params", "file", type=_PATH, help="A YAML or JSON file of parameters.")
+@_parameter_option
+@click.option("--steps", default="1-5", show_default=True, help="Such as 3, 1-3 or 2,4.")
+@_output_option
+def run(model: str | None, file: Path | None, pairs: Any, steps: str, output_dir: Path | None) -> None:
+    """Run the playbook's notebooks and write their reports."""
+    from enabler_utils.playbook.parameters import parse_parameters
+
+    numbers, parameters = (
+        _parse_steps(steps),
+        parse_parameters(_gather(file, pairs, model_id=model, output_dir=output_dir)),
+    )
+    from enabler_utils.playbook.gates import run_steps
+    from enabler_utils.playbook.session import Session
+
+    session = Session(parameters)
+    overview = run_steps(session, numbers)
+    click.echo(f"{overview['status']}: {overview['reason']}\nReport: {session.folder / 'index.html'}")
+
+
+@enabler.command()
+@click.argument("model")
+@click.option("--reference", metavar="RUNNER", help="[default: optimum, or transformers where that cannot run]")
+@click.option("--candidate", metavar="RUNNER", help="[default: genai where it loads the model, else prototype]")
+@click.option("--candidate-model", type=_PATH, metavar="DIR", help="Another export of the model, for the candidate.")
+@click.option("--image", "images", type=_PATH, multiple=True, metavar="FILE", help="Repeat for several.")
+@click.option("--prompt", help="The text, which follows the images.")
+@click.option("--max-new-tokens", type=int, metavar="N")
+@click.option("--num-beams", type=int, default=1, metavar="N")
+@_parameter_option
+@_output_option
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object, and nothing else.")
+def compare(model: str, prompt: str | None, num_beams: int, pairs: Any, as_json: bool, **options: Any) -> int:
+    """Compare two runners on one prompt, stage by stage.
+
+    Runners: transformers, optimum, genai, genai-sdpa, prototype, prototype-paged.
+    """
+    from enabler_utils.playbook.parameters import parse_parameters
+
+    values = _gather(None, pairs, **options)
+    parse_parameters(values | {"model_id": model})
+    from enabler_utils.playbook.one_comparison import compare as compare_one
+    from enabler_utils.report.terminal import describe
+
+    try:
+        result = compare_one(model, prompt=prompt, num_beams=num_beams, **values)
+        found = result.as_dict() | {"report": str(result.write_report())}
+    except (Blocked, OSError) as error:
+        if as_json:
+            runners = {name: values.get(name, "auto") for name in ("reference", "candidate")}
+            click.echo(
+                json.dumps(
+                    {"verdict": "blocked", **runners, "first_divergence": None, "stages": [], "blocker": str(error)}
+                )
+            )
+        raise
+    click.echo(json.dumps(found, indent=1) if as_json else f"{describe(found)}\nReport: {found['report']}")
+    return _EXIT_STATUS[result.verdict]
+
+
+@enabler.command()
+@click.argument("model")
+@click.argument("folder", metavar="DIR", type=_PATH)
+@_parameter_option
+def twin(model: str, folder: Path, pairs: Any) -> None:
+    """Build a tiny random-weight copy of MODEL in DIR. No weights are downloaded."""
+    from enabler_utils.playbook.parameters import parse_parameters
+
+    parameters = parse_parameters(_gather(None, pairs, model_id=model))
+    from enabler_utils.model.environment import environment_for
+    from enabler_utils.model.source import resolve_model
+    from enabler_utils.model.twin import build_twin
+    from enabler_utils.storage import cache_dir, digest
+
+    source = resolve_model(model, trust_remote_code=parameters.trust_remote_code, weights=False)
+    environment = environment_for(source.files, allow_side=parameters.side_environment)
+    log = cache_dir() / "logs" / f"twin-{digest(folder.absolute())}.log"
+    click.echo(
+        build_twin(source, folder, environment=environment, trust_remote_code=parameters.trust_remote_code, log=log)
+    )
+
+
+@enabler.command("new-family")
+@click.argument("model")
+@click.argument("file", type=_PATH)
+def new_family(model: str, file: Path) -> None:
+    """Write a prototype family to edit, starting from the closest one. Pass it as family_file."""
+    from enabler_utils.model.source import resolve_model
+    from enabler_utils.prototype.families import write_starter
+
+    click.echo(write_starter(resolve_model(model, weights=False).files, file))
+
+
+@enabler.command()
+@click.argument("folder", metavar="[DIR]", type=_PATH, default=".")
+def init(folder: Path) -> None:
+    """Copy the notebooks and parameter files to DIR for editing. Files that exist are kept."""
+    from enabler_utils.playbook.bundled import bundled
+
+    for name in ("notebooks", "params"):
+        for source in sorted(path for path in bundled(name).iterdir() if path.is_file()):
+            target = folder / name / source.name
+            target.parent.mkdir(parents=True, exist_ok=True)
+            click.echo(f"kept {target}" if target.exists() else f"wrote {shutil.copyfile(source, target)}")
+
+
+@enabler.command()
+@click.option("--output-dir", type=click.Path(exists=True, file_okay=False, path_type=Path), default="outputs")
+@click.option("--prune", is_flag=True, help="Remove the listed traces. Checkpoints and reports stay.")
+@click.option("--unused-for", type=click.FloatRange(0), default=0, metavar="DAYS", help="Only those unused this long.")
+def traces(output_dir: Path, prune: bool, unused_for: float) -> None:
+    """List the stored traces by size, or prune them."""
+    from enabler_utils.playbook.disk import list_traces, remove_trace
+
+    chosen = [trace for trace in list_traces(output_dir) if trace.idle_days >= unused_for]
+    for trace in chosen:
+        click.echo(
+            f"{trace.size / 1e6:9.1f} MB {trace.idle_days:5.0f} d  {trace.folder.relative_to(output_dir)}  {trace.probe}"
+        )
+        if prune:
+            remove_trace(trace)
+    click.echo(f"{sum(trace.size for trace in chosen) / 1e6:9.1f} MB in {len(chosen)} traces" + " removed" * prune)
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that children are stopped, as after Ctrl-C
+    message = None
+    try:
+        status = enabler(standalone_mode=False) or 0
+    except click.ClickException as error:
+        error.show()
+        status = error.exit_code
+    except (click.Abort, KeyboardInterrupt):
+        message, status = "Interrupted. Finished results are kept, and the next run goes on from them.", 130
+    except EnablerError as error:
+        message, status = str(error), error.exit_status
+    except OSError as error:
+        advice = " Free some space, for example with `enabler traces --prune`." if error.errno == errno.ENOSPC else ""
+        message, status = f"{error}.{advice}", Blocked.exit_status
+    if message:
+        from enabler_utils.processes import redact
+
+        click.echo(re.sub(r"[^\S\n ]|[\x00-\x09\x0b-\x1f\x7f-\x9f]", " ", redact(message)), err=True)
+    sys.exit(status)

@@ -1,0 +1,57 @@
+"""How alike two answers are in meaning, by the model and threshold of GenAI's own accuracy benchmark."""
+
+import contextlib
+import json
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from enabler_utils.errors import Blocked
+from enabler_utils.processes import log_tail, module_command, run_logged
+from enabler_utils.runners.bench import Bench
+from enabler_utils.storage import Corrupt, digest, locked, read_record, write_record
+
+MODEL = "sentence-transformers/all-mpnet-base-v2"
+THRESHOLD = 0.95
+_MAX_TOKENS = 384  # what the model was trained on
+
+
+def similarities(bench: Bench, pairs: Sequence[tuple[str, str]]) -> list[float]:
+    """A cosine for each pair. The model is loaded only if some pair differs."""
+    differing = sorted({(a, b) for a, b in pairs if a != b})
+    scores = dict(zip(differing, _score(bench, differing), strict=True)) if differing else {}
+    return [scores.get((a, b), 1.0) for a, b in pairs]
+
+
+def _score(bench: Bench, pairs: list[tuple[str, str]]) -> list[float]:
+    path = bench.folder / "traces" / f"semantic-{digest([MODEL, pairs])}.json"
+    with locked(path):
+        with contextlib.suppress(Corrupt, KeyError):
+            return read_record(path)["scores"]
+        bench.close()
+        write_record(path, {"pairs": pairs})
+        log = bench.folder / "logs" / "semantic.log"
+        if run_logged(module_command(__name__, path), log, "Scoring the answers that differ", timeout=bench.timeout):
+            raise Blocked(f"The answers differ, and {MODEL} could not score them: {log_tail(log, 1)} See {log}")
+        return read_record(path)["scores"]
+
+
+def _score_in_child(path: Path) -> None:
+    import torch
+    from transformers import AutoModel, AutoTokenizer
+
+    tokenizer, model = AutoTokenizer.from_pretrained(MODEL), AutoModel.from_pretrained(MODEL, use_safetensors=True)
+
+    def embed(text: str) -> torch.Tensor:
+        inputs = tokenizer(text, truncation=True, max_length=_MAX_TOKENS, return_tensors="pt")
+        return model(**inputs).last_hidden_state.mean(dim=1)
+
+    pairs = json.loads(path.read_bytes())["pairs"]
+    with torch.inference_mode():
+        write_record(
+            path, {"pairs": pairs, "scores": [torch.cosine_similarity(embed(a), embed(b)).item() for a, b in pairs]}
+        )
+
+
+if __name__ == "__main__":
+    _score_in_child(Path(sys.argv[1]))

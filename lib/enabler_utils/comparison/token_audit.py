@@ -1,0 +1,34 @@
+"""Each added token alone, through the Hugging Face tokenizer and through the converted one."""
+
+from dataclasses import dataclass
+
+from enabler_utils.errors import Blocked
+from enabler_utils.runners.bench import Bench
+from enabler_utils.runners.connection import WorkerFailed
+from enabler_utils.runners.runner import Runner
+
+
+@dataclass(frozen=True)
+class AuditedToken:
+    token: str
+    declared: int
+    hugging_face: list[int]
+    openvino: list[int]
+
+    @property
+    def agrees(self) -> bool:
+        return self.hugging_face == self.openvino
+
+    def __str__(self) -> str:
+        return f"{self.token!r} (id {self.declared}) becomes {self.openvino} in OpenVINO's tokenizer, and {self.hugging_face} in Hugging Face's"
+
+
+def audit_tokens(bench: Bench, hugging_face: Runner, genai: Runner) -> list[AuditedToken]:
+    """The added tokens include every image and chat token."""
+    declared = dict(sorted(hugging_face.files.added_tokens.items(), key=lambda item: item[1]))
+    try:
+        converted = bench.ask(genai, "tokenize", texts=list(declared))
+        original = bench.ask(hugging_face, "tokenize", texts=list(declared))
+    except WorkerFailed as error:
+        raise Blocked(f"The special tokens cannot be audited: {error}") from error
+    return [AuditedToken(*row) for row in zip(declared, declared.values(), original, converted, strict=True)]

@@ -1,0 +1,74 @@
+"""Each checkpoint gates the next step."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from enabler_utils.errors import Blocked, StepFailed
+from enabler_utils.playbook.checkpoints import checkpoint_path
+from enabler_utils.playbook.execution import execute_step
+from enabler_utils.playbook.overview import write_overview
+from enabler_utils.playbook.session import Session
+from enabler_utils.playbook.staleness import Standing, standing
+from enabler_utils.probes.defaults import image_probes, refuse_literal_placeholders, text_probes
+from enabler_utils.progress import announce
+from enabler_utils.storage import locked
+
+
+def check_probes(session: Session) -> None:
+    """An unreadable image is reported now, not after the export."""
+    parameters = session.parameters
+    probes = [*text_probes(parameters.text_prompts, 1), *image_probes(parameters.images, parameters.image_prompts, 1)]
+    refuse_literal_placeholders(probes, session.original.files)
+
+
+def pass_gates(session: Session, step: int, already_run: Sequence[int] = ()) -> list[Standing]:
+    """Run each earlier step that is missing or stale. Returns the failures that `ignore_gates` lets through."""
+    ignored = []
+    for earlier in range(1, step):
+        found = standing(session, earlier)
+        if found.state not in ("passed", "failed") and earlier not in already_run:  # a blocker may have passed by now
+            found = Standing(earlier, execute_step(session, earlier), [])
+        if found.state != "passed":
+            if not session.parameters.ignore_gates:
+                raise refusal(found, f" That blocks step {step}: fix it, or set ignore_gates.")
+            ignored.append(found)
+    return ignored
+
+
+def refusal(step: Standing, advice: str = "") -> Exception:
+    return (StepFailed if step.state == "failed" else Blocked)(f"{step}{advice}")
+
+
+def run_steps(session: Session, steps: Sequence[int]) -> dict[str, Any]:
+    """Run the steps that are not up to date, and return the overview. Raises for the first that does not pass."""
+    check_probes(session)
+    failures, done = [], []
+    with locked(session.folder / "run"):
+        write_overview(session)  # an earlier index must not outlive the results that it shows
+        for step in steps:
+            failures += pass_gates(session, step, done)
+            found = standing(session, step)
+            if found.state == "passed" and _has_notebook_report(session, found):
+                announce(f"Step {step} is up to date")
+            else:
+                found = Standing(step, execute_step(session, step), [])
+            done = list(range(1, step + 1))
+            if found.state != "passed":
+                failures.append(found)
+                if not session.parameters.ignore_gates:
+                    break
+        overview = write_overview(session)
+    if failures:
+        raise refusal(failures[0], f"\nReport: {session.folder / 'index.html'}")
+    return overview
+
+
+def _has_notebook_report(session: Session, found: Standing) -> bool:
+    """A run that was killed after its checkpoint has left no report, or an older one."""
+    checkpoint = found.checkpoint
+    if not checkpoint or not checkpoint.report:
+        return False
+    report, saved = session.folder / checkpoint.report, checkpoint_path(session.folder, found.step)
+    return (
+        report.with_suffix(".ipynb").is_file() and report.is_file() and report.stat().st_mtime >= saved.stat().st_mtime
+    )

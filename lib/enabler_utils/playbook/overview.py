@@ -1,0 +1,93 @@
+"""The status of a model's enablement, from its checkpoints as they stand."""
+
+from typing import Any
+
+from enabler_utils.playbook.checkpoints import STEPS
+from enabler_utils.playbook.session import Session
+from enabler_utils.playbook.staleness import Standing, standing
+from enabler_utils.report.index import write_index
+
+ENABLED, PROTOTYPE_VERIFIED = "enabled in GenAI", "prototype verified, GenAI port pending"
+_DELIVERABLES = {
+    "Analysis and design": "analysis.md",
+    "Text-only test": "test_text_only_compare.py",
+    "Image test": "test_image_text_compare.py",
+    "Port patch": "genai-port.patch",
+    "Test suite patch": "genai-tests.patch",
+    "Pull request diff": "genai-pull-request.patch",
+}
+
+
+def notices(session: Session) -> list[str]:
+    """What every report of this run must say."""
+    said = {
+        "This ran on a twin: a tiny copy with random weights. It says nothing of the real weights.": session.parameters.twin,
+        "ignore_gates is on: a step runs even if an earlier one has failed.": session.parameters.ignore_gates,
+    }
+    return [text for text, applies in said.items() if applies]
+
+
+def status_of(steps: list[Standing], twin: bool) -> tuple[str, str]:
+    """The status, and the reason for it."""
+    for step in steps:
+        if step.state == "failed" and step.checkpoint and step.step in (2, 3):
+            return "diverged", str(step)
+    for step in steps:
+        # Tests and review that are out of date take nothing from what steps 2 and 3 have just shown.
+        if step.state in ("failed", "blocked") or (step.state == "stale" and step.step <= 3):
+            return "blocked", str(step)
+    if missing := next((step for step in steps[:3] if step.state != "passed"), None):
+        return "incomplete", str(missing)
+    if twin:
+        return "incomplete", "The twin passed. Run without `twin` to verify the real weights."
+    ports = [c for step in steps[1:3] if step.checkpoint for c in step.checkpoint.comparisons if c["role"] == "port"]
+    open_steps = " and ".join(str(step.step) for step in steps[3:] if step.state != "passed")
+    rest = f" Still to run: step {open_steps}." if open_steps else ""
+    warnings = [warning for step in steps[1:3] if step.checkpoint for warning in step.checkpoint.warnings]
+    if accepted := sum(warning.startswith("Accepted:") for warning in warnings):
+        rest = f" Accepted differences: {accepted}.{rest}"
+    references = " and ".join(sorted({port["reference"] for port in ports}))
+    if not all(port["reference"] in ("transformers", "optimum") for port in ports):
+        return "incomplete", f"The candidate agrees with {references}, which is no independent reference."
+    if all(port["candidate"].startswith("genai") for port in ports):
+        backends = " and ".join(sorted({port["provenance"]["candidate"]["backend"] for port in ports}))
+        return (
+            ENABLED,
+            f"The real VLMPipeline ({backends} attention) agrees with {references} on text and images.{rest}",
+        )
+    if all(port["candidate"].startswith("prototype") for port in ports):
+        return PROTOTYPE_VERIFIED, f"The prototype agrees with {references}. GenAI's VLMPipeline has not run it.{rest}"
+    return "incomplete", "Neither GenAI nor the prototype was the candidate."
+
+
+def write_overview(session: Session) -> dict[str, Any]:
+    """Write index.html and summary.md, and return what they show."""
+    steps = [standing(session, step) for step in STEPS]
+    status, reason = status_of(steps, session.parameters.twin)
+    overview = {
+        "model": session.hub_id or session.original.name,
+        "model_type": session.original.files.model_type,
+        "status": status,
+        "reason": reason,
+        "notices": notices(session),
+        "steps": [_describe(step) for step in steps],
+        "versions": session.environment.versions(),
+        "links": {label: name for label, name in _DELIVERABLES.items() if (session.folder / name).is_file()},
+    }
+    write_index(session.folder, overview)
+    return overview
+
+
+def _describe(step: Standing) -> dict[str, Any]:
+    current = step.checkpoint if not step.changed else None  # a stale result is not shown as if it held
+    return {
+        "number": step.step,
+        "title": STEPS[step.step][1],
+        "state": step.state,
+        "reasons": step.reasons,
+        "warnings": current.warnings if current else [],
+        "seconds": current and current.seconds,
+        "report": current and current.report,
+        "comparisons": current.comparisons if current else [],
+        "facts": current.facts if current else {},
+    }

@@ -1,0 +1,178 @@
+"""Every parameter of the notebooks and the command line, checked before any work starts."""
+
+import json
+import os
+import re
+import reprlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, get_args
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+
+from enabler_utils.errors import BadInput, suggestion
+
+MAX_PROBES = 1000
+MAX_NEW_TOKENS = 32_768
+MAX_PROMPT_CHARACTERS = 1_000_000
+RunnerName = Literal["auto", "transformers", "optimum", "genai", "genai-sdpa", "prototype", "prototype-paged"]
+
+
+def as_path(value: Any, base: Path | None = None) -> Path:
+    """An absolute path from one typed on any system. A relative one starts at `base`, or else at the working folder."""
+    if not isinstance(value, str | Path | int):
+        raise ValueError("it must be one path")
+    text = str(value).strip()
+    if re.search(r"[\x00-\x1f]", text):
+        raise ValueError("a backslash in double quotes became a control character: use single quotes, or / for \\")
+    base = base or Path.cwd()
+    if os.name != "nt" and not os.path.lexists(base / text):
+        if re.match(r"[A-Za-z]:[\\/]|\\\\", text):
+            raise ValueError("it is a Windows path, and this system has no such drive: give the path on this system")
+        text = text.replace("\\", "/")
+    return Path(os.path.normpath(base / os.path.expanduser(text)))  # noqa: PTH111 (Path's raises on an unknown user)
+
+
+def is_unset(value: Any) -> bool:
+    return value is None or (isinstance(value, str) and value.strip().lower() in ("", "none", "null", "~"))
+
+
+def as_list(value: Any) -> Any:
+    """A command line gives a list as JSON, or a single item as it is."""
+    if isinstance(value, str) and value.lstrip().startswith("["):
+        try:
+            return json.loads(value)
+        except (ValueError, RecursionError):
+            return [value]  # a prompt that starts with a bracket
+    return [] if value in (None, "") else value if isinstance(value, list | tuple | dict) else [value]
+
+
+def _as_mapping(value: Any) -> Any:
+    if isinstance(value, str) and value.lstrip().startswith("{"):
+        return json.loads(value)
+    return value or {}
+
+
+def _not_a_flag(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("it must be a number")
+    return value
+
+
+def _as_text(value: Any) -> Any:
+    return str(value) if isinstance(value, Path) else value
+
+
+_Text = Annotated[str, BeforeValidator(_as_text)]
+_Path = Annotated[Path, BeforeValidator(as_path)]
+_OptionalPath = Annotated[Path | None, BeforeValidator(lambda value: None if is_unset(value) else as_path(value))]
+_Prompt = Annotated[str, Field(max_length=MAX_PROMPT_CHARACTERS)]
+_Prompts = Annotated[list[_Prompt], BeforeValidator(as_list), Field(max_length=MAX_PROBES)]
+_Number = BeforeValidator(_not_a_flag)
+
+
+class Parameters(BaseModel):
+    """docs/parameters.md describes each."""
+
+    model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True, validate_default=True, protected_namespaces=())
+
+    model_id: Annotated[_Text, Field(min_length=1)]
+    output_dir: _Path = Path("outputs")
+    task: Literal["image-text-to-text"] = "image-text-to-text"
+    weight_format: Literal["fp32", "fp16", "int8", "int4"] = "fp32"
+    trust_remote_code: bool = False
+    side_environment: bool = True
+    twin: bool = False
+    ignore_gates: bool = False
+    analysis_file: _OptionalPath = None
+
+    reference: RunnerName = "auto"
+    candidate: RunnerName = "auto"
+    candidate_model: _OptionalPath = None
+    family_file: _OptionalPath = None
+    genai_build: _OptionalPath = None
+    device: Annotated[str, Field(pattern=r"^[A-Za-z][\w.:,()-]*$")] = "CPU"
+    probe_timeout: Annotated[float, _Number, Field(gt=0, allow_inf_nan=False)] = 1800
+
+    text_prompts: _Prompts = []
+    images: Annotated[list[_Path], BeforeValidator(as_list), Field(max_length=MAX_PROBES)] = []
+    image_prompts: _Prompts = []
+    max_new_tokens: Annotated[int, _Number, Field(ge=1, le=MAX_NEW_TOKENS)] = 24
+    probes: Literal["quick", "full"] = "quick"
+    full_suite_on: Literal["twin", "model"] = "twin"
+    accepted_differences: Annotated[dict[str, Annotated[str, Field(pattern=r"\S")]], BeforeValidator(_as_mapping)] = {}
+    deployment_defaults: bool = False
+
+    genai_checkout: _OptionalPath = None
+    port: Literal["auto", "scaffold", "full"] = "auto"
+    apply_patch: bool = False
+    build_command: str = ""
+    tiny_model_id: str = ""
+    require_hosted_tiny_model: bool = False
+
+
+LISTS = ("text_prompts", "images", "image_prompts")
+PATHS = ("output_dir", "analysis_file", "candidate_model", "family_file", "genai_build", "genai_checkout", "images")
+_ALIASES = {"model": "model_id", "prompts": "image_prompts", "prompt": "image_prompts"}
+
+
+def check_names(names: Any, where: str = "") -> None:
+    for name in names:
+        if name not in Parameters.model_fields:
+            nearest = suggestion(_ALIASES.get(name, str(name).lower()), Parameters.model_fields)
+            raise BadInput(f"Unknown parameter {name!r}{where}. {nearest}")
+
+
+def parse_parameters(values: Mapping[str, Any]) -> Parameters:
+    """Raises one `BadInput` that names the parameter, its value and the fix."""
+    check_names(values)
+    if is_unset(values.get("model_id")):
+        raise BadInput("No model was given. Set model_id to a Hub id, a checkpoint folder or an exported IR folder.")
+    try:
+        parameters = Parameters(**{name: value for name, value in values.items() if value is not None})
+    except ValidationError as error:
+        raise BadInput(_explain(error.errors()[0])) from None
+    _check_together(parameters)
+    return parameters
+
+
+def _explain(error: Any) -> str:
+    name, shown = error["loc"][0], reprlib.Repr()
+    shown.maxstring, shown.maxlevel = 200, 2
+    start = f"The parameter {name} cannot be {shown.repr(error['input'])}"
+    if error["type"] == "literal_error":
+        return f"{start}. {suggestion(shown.repr(error['input']).strip(chr(39)).lower(), get_args(Parameters.model_fields[name].annotation))}"
+    hints = {
+        "bool_parsing": "it must be true or false",
+        "string_pattern_mismatch": "give a device such as CPU or GPU.1" if name == "device" else "give a reason",
+        "string_type": "it must be text; in YAML, quote a text that holds a colon or a bracket",
+    }
+    reason = hints.get(error["type"], error["msg"].removeprefix("Value error, "))
+    return f"{start}: {reason[0].lower()}{reason[1:]}."
+
+
+def _check_together(parameters: Parameters) -> None:
+    for name in ("analysis_file", "family_file"):
+        if (path := getattr(parameters, name)) and not path.is_file():
+            raise BadInput(f"The parameter {name} names {path}, which is not a file.")
+    for name in ("candidate_model", "genai_checkout"):
+        if (path := getattr(parameters, name)) and not path.is_dir():
+            raise BadInput(f"The parameter {name} names {path}, which is not a folder.")
+    if parameters.genai_build and not parameters.build_command and not parameters.genai_build.exists():
+        raise BadInput(
+            f"genai_build names {parameters.genai_build}, which does not exist. Build it, or set build_command."
+        )
+    if not parameters.genai_checkout and (parameters.apply_patch or parameters.build_command):
+        raise BadInput("apply_patch and build_command work in a checkout of openvino.genai. Set genai_checkout too.")
+    if parameters.family_file and parameters.candidate.startswith("genai") and "prototype" not in parameters.reference:
+        raise BadInput(
+            f"family_file is for the prototype, and the candidate is {parameters.candidate}. Drop one of them."
+        )
+    if parameters.twin and parameters.candidate_model:
+        raise BadInput("candidate_model is an export of the real model, which its twin cannot match. Drop one of them.")
+    if min(counts := (len(parameters.images), len(parameters.image_prompts))) > 1 and counts[0] != counts[1]:
+        raise BadInput(
+            "images has {} entries and image_prompts has {}. Give as many of each, or only one of either.".format(
+                *counts
+            )
+        )

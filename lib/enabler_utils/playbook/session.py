@@ -1,0 +1,189 @@
+"""One model under one set of parameters: its folders, its export and its runners."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+
+from enabler_utils.comparison.results import Comparison
+from enabler_utils.comparison.runners import compare_runners
+from enabler_utils.diagnosis.diagnose import diagnose
+from enabler_utils.errors import BadInput, Blocked
+from enabler_utils.model.environment import Environment, environment_for
+from enabler_utils.model.export import export_model, exported_by_optimum
+from enabler_utils.model.files import ModelFiles
+from enabler_utils.model.source import ModelSource, resolve_model
+from enabler_utils.model.twin import build_twin
+from enabler_utils.playbook.parameters import Parameters
+from enabler_utils.playbook.workspace import claim_workspace
+from enabler_utils.precision.compression import grade_compression
+from enabler_utils.probes.defaults import refuse_literal_placeholders
+from enabler_utils.probes.probe import Probe
+from enabler_utils.prototype.families import has_family
+from enabler_utils.runners.bench import Bench
+from enabler_utils.runners.connection import WorkerFailed
+from enabler_utils.runners.genai_build import GenAIBuild
+from enabler_utils.runners.runner import Runner
+
+
+class Session:
+    """Opening one checks the model and does no heavy work. Each part is made when it is first asked for."""
+
+    def __init__(self, parameters: Parameters) -> None:
+        self.parameters = parameters
+        self.original = self._resolve(parameters.model_id, weights=not parameters.twin)
+        self._check_runners()
+        self.folder = claim_workspace(parameters.output_dir, self.original, parameters.twin)
+        self.bench = Bench(self.folder, parameters.probe_timeout)
+
+    def _resolve(self, model: str | Path, weights: bool = True) -> ModelSource:
+        return resolve_model(str(model), trust_remote_code=self.parameters.trust_remote_code, weights=weights)
+
+    def _check_runners(self) -> None:
+        parameters, model_type = self.parameters, self.original.files.model_type
+        chosen = (self.reference_name, parameters.candidate)
+        if "transformers" in chosen and not self.has_checkpoint:
+            raise BadInput(
+                f"transformers needs a checkpoint, and {parameters.model_id} is an IR folder. Give the checkpoint."
+            )
+        if "optimum" in chosen and not exported_by_optimum(self.original.files):
+            raise BadInput(f"optimum-intel cannot run {model_type!r}. Use transformers as the reference.")
+        if parameters.candidate_model:
+            other = self._resolve(parameters.candidate_model)
+            wanted = "checkpoint" if parameters.candidate == "transformers" else "ir"
+            if (other.kind, other.files.model_type) != (wanted, model_type):
+                raise BadInput(
+                    f"candidate_model must be another {'export' if wanted == 'ir' else wanted} of this {model_type!r} "
+                    f"model, and {other.folder} is {'an export' if other.kind == 'ir' else 'a checkpoint'} of type "
+                    f"{other.files.model_type!r}."
+                )
+        elif chosen[0] == chosen[1]:
+            raise BadInput(
+                f"{chosen[0]} would be compared with itself. Choose another candidate, or set candidate_model."
+            )
+
+    @property
+    def hub_id(self) -> str:
+        """Empty for a local model."""
+        given = self.original.given
+        return given if self.original.folder.parent.name == "snapshots" and not Path(given).exists() else ""
+
+    @property
+    def has_checkpoint(self) -> bool:
+        return self.parameters.twin or self.original.kind == "checkpoint"
+
+    @property
+    def checkpoint_folder(self) -> Path:
+        return self.folder / "checkpoint" if self.parameters.twin else self.original.folder
+
+    @property
+    def export_folder(self) -> Path:
+        return self.folder / f"export-{self.parameters.weight_format}" if self.has_checkpoint else self.original.folder
+
+    def log(self, name: str) -> Path:
+        return self.folder / "logs" / f"{name}.log"
+
+    @cached_property
+    def environment(self) -> Environment:
+        return environment_for(self.original.files, allow_side=self.parameters.side_environment)
+
+    @cached_property
+    def source(self) -> ModelSource:
+        """The model under test: the original, or its twin."""
+        if not self.parameters.twin:
+            return self.original
+        folder = build_twin(
+            self.original,
+            self.checkpoint_folder,
+            environment=self.environment,
+            trust_remote_code=self.parameters.trust_remote_code,
+            log=self.log("twin"),
+        )
+        return self._resolve(folder)
+
+    @cached_property
+    def export(self) -> ModelFiles:
+        folder = export_model(
+            self.source,
+            self.export_folder,
+            weight_format=self.parameters.weight_format,
+            task=self.parameters.task,
+            environment=self.environment,
+            trust_remote_code=self.parameters.trust_remote_code,
+            log=self.log("export"),
+        )
+        return ModelFiles(folder)
+
+    def twin(self) -> "Session":
+        """The same runners on this model's twin."""
+        if self.parameters.twin:
+            return self
+        return Session(
+            self.parameters.model_copy(update={"twin": True, "candidate_model": None, "weight_format": "fp32"})
+        )
+
+    def runner(self, name: str, folder: Path | None = None) -> Runner:
+        parameters = self.parameters
+        runner = Runner(
+            name,
+            folder or (self.source.folder if name == "transformers" else self.export.folder),
+            parameters.device.upper(),
+            python_path=self.environment.python_path if name in ("transformers", "optimum") else (),
+            family_file=parameters.family_file,
+            trust_remote_code=parameters.trust_remote_code,
+        )
+        return replace(runner, genai_build=GenAIBuild.locate(parameters.genai_build)) if runner.is_genai else runner
+
+    @property
+    def reference_name(self) -> str:
+        default = "optimum" if exported_by_optimum(self.original.files) else "transformers"
+        return default if self.parameters.reference == "auto" else self.parameters.reference
+
+    @property
+    def reference(self) -> Runner:
+        return self.runner(self.reference_name)
+
+    @property
+    def candidate(self) -> Runner:
+        return self.runner(self._candidate_name(), self.parameters.candidate_model)
+
+    def _candidate_name(self) -> str:
+        parameters, model_type = self.parameters, self.original.files.model_type
+        if parameters.candidate != "auto":
+            return parameters.candidate
+        if parameters.genai_build or parameters.build_command:
+            return "genai"
+        if parameters.family_file:
+            return "prototype"
+        if (refusal := self.genai_refusal(parameters.candidate_model)) is None:
+            return "genai"
+        if not has_family(model_type):
+            raise Blocked(
+                f"Nothing can run {model_type!r} yet. GenAI says: {refusal}. The prototype has no such family: "
+                "start one with `enabler new-family MODEL FILE`, and pass that file as family_file."
+            )
+        return "prototype"
+
+    def genai_refusal(self, folder: Path | None = None) -> str | None:
+        """What the installed GenAI says when it is given the export; None if it loads it."""
+        installed = Runner("genai", folder or self.export.folder, self.parameters.device.upper())
+        try:
+            return self.bench.ask(installed, "refusal")
+        except WorkerFailed as error:
+            return str(error)
+
+    def compare(self, reference: Runner, candidate: Runner, probes: Sequence[Probe]) -> Comparison:
+        """Run both, compare every stage, and name the cause of each divergence."""
+        refuse_literal_placeholders(probes, self.original.files)
+        parameters = self.parameters
+        self.bench.forget_failures()
+        try:
+            comparison = compare_runners(self.bench, reference, candidate, probes)
+            # An export that was asked for as fp32 is never excused as compressed.
+            if parameters.weight_format != "fp32" or parameters.candidate_model or not self.has_checkpoint:
+                grade_compression(self.bench, comparison, self.source.folder if self.has_checkpoint else None)
+            diagnose(self.bench, comparison)
+        except BaseException:
+            self.bench.close()
+            raise
+        return comparison

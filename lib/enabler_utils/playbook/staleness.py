@@ -1,0 +1,116 @@
+"""Everything that a step's result depends on. Reading it runs no model and changes nothing."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from enabler_utils.errors import BadInput
+from enabler_utils.model.analysis import has_design_section
+from enabler_utils.playbook.checkpoints import STEPS, Checkpoint, checkpoint_path, load_checkpoint
+from enabler_utils.playbook.session import Session
+from enabler_utils.port.checkout import Checkout
+from enabler_utils.runners.genai_build import GenAIBuild
+from enabler_utils.runners.runner import Runner, folder_digest
+from enabler_utils.storage import digest, file_digest
+
+_PACKAGE = Path(__file__).parents[1]
+_CANDIDATE_CODE = ("prototype", "port/ports")
+_FIRST_USED_BY = {
+    **dict.fromkeys(("task", "weight_format", "trust_remote_code", "twin", "ignore_gates", "device"), 1),
+    **dict.fromkeys(("images", "image_prompts", "probes", "full_suite_on", "deployment_defaults"), 3),
+    **dict.fromkeys(("tiny_model_id", "require_hosted_tiny_model"), 4),
+    **dict.fromkeys(
+        ("model_id", "output_dir", "probe_timeout", "side_environment", "analysis_file"), 6
+    ),  # by content, or not at all
+}  # every other parameter counts from step 2 on
+
+
+@dataclass(frozen=True)
+class Standing:
+    """A step as it stands now."""
+
+    step: int
+    checkpoint: Checkpoint | None
+    changed: list[str]
+
+    @property
+    def state(self) -> str:
+        return "not run" if self.checkpoint is None else "stale" if self.changed else self.checkpoint.status
+
+    @property
+    def reasons(self) -> list[str]:
+        if self.changed:
+            return [f"Changed since it ran: {', '.join(self.changed)}."]
+        return self.checkpoint.reasons if self.checkpoint else []
+
+    def __str__(self) -> str:
+        state = {"failed": "failed", "not run": "has not run", "passed": "passed"}.get(self.state, f"is {self.state}")
+        return " ".join([f"Step {self.step} ({STEPS[self.step][1]}) {state}.", *self.reasons[:3]])
+
+
+def standing(session: Session, step: int) -> Standing:
+    checkpoint = load_checkpoint(session.folder, step)
+    return Standing(step, checkpoint, checkpoint.changed_inputs(inputs_of(session, step)) if checkpoint else [])
+
+
+def inputs_of(session: Session, step: int) -> dict[str, str]:
+    parameters, folder = session.parameters, session.folder
+    checkout = Checkout.open(parameters.genai_checkout) if parameters.genai_checkout else None
+    inputs: dict[str, Any] = {
+        **{f"parameter {name}": value for name, value in parameters if _FIRST_USED_BY.get(name, 2) <= step},
+        "model files": _content(session.checkpoint_folder),
+        "export": _content(session.export_folder),
+        "libraries": _identity(session, "optimum") | {"side": _side_versions(session)},
+        "installed GenAI": _identity(session, "genai"),
+        "vlm-enabler's code": _code(candidate=False),
+    }
+    if parameters.twin:
+        inputs["model description"] = [file_digest(path) for path in session.original.description()]
+    if step == 1:
+        inputs["analysis_file"] = _content(parameters.analysis_file)
+        inputs["design section"] = has_design_section(folder / "analysis.md")
+        inputs["checkout"] = checkout and checkout.commit
+    if step >= 2:
+        inputs["prototype"] = [_identity(session, "prototype"), _code(candidate=True)]
+        inputs["GenAI build"] = _built_genai(parameters.genai_build)
+        inputs["candidate_model"] = _content(parameters.candidate_model)
+        inputs["checkout"] = checkout and checkout.fingerprint("src" if step < 4 else ".")
+    if step >= 3:
+        inputs["images"] = [_content(path) for path in parameters.images]
+    if step >= 4:
+        inputs["tests"] = [_content(path) for path in sorted(folder.glob("test_*.py"))]
+    if step == 5:
+        inputs["earlier checkpoints"] = [_content(checkpoint_path(folder, earlier)) for earlier in range(1, 5)]
+        inputs["analysis.md"] = _content(folder / "analysis.md")
+    return {name: digest(value) for name, value in inputs.items()}
+
+
+def _content(path: Path | None) -> str | None:
+    if path is None or not path.exists():
+        return None
+    return folder_digest(path) if path.is_dir() else file_digest(path)
+
+
+def _identity(session: Session, name: str) -> dict[str, Any]:
+    """A runner's identity apart from the model, which may not be exported yet."""
+    return Runner(name, session.original.folder, family_file=session.parameters.family_file).software()
+
+
+def _side_versions(session: Session) -> dict[str, str]:
+    return session.environment.versions() if session.environment.python_path else {}
+
+
+def _built_genai(path: Path | None) -> dict[str, str] | None:
+    try:
+        return GenAIBuild.locate(path).identity() if path else None
+    except BadInput:  # step 2 has yet to build it
+        return None
+
+
+def _code(candidate: bool) -> list[str]:
+    paths = sorted(path for path in _PACKAGE.rglob("*") if path.is_file() and "__pycache__" not in path.parts)
+    return [
+        file_digest(path)
+        for path in paths
+        if path.relative_to(_PACKAGE).as_posix().startswith(_CANDIDATE_CODE) == candidate
+    ]

@@ -1,0 +1,84 @@
+"""What steps 2 and 3 share: comparisons as findings."""
+
+import os
+from collections.abc import Sequence
+
+from enabler_utils.comparison.results import Comparison, Verdict
+from enabler_utils.playbook.checkpoints import STEPS
+from enabler_utils.playbook.execution import RENDERED_VARIABLE
+from enabler_utils.playbook.session import Session
+from enabler_utils.playbook.staleness import inputs_of
+from enabler_utils.playbook.steps.step import Finding, Step
+from enabler_utils.probes.probe import Probe
+from enabler_utils.report.comparison_page import write_comparison_page
+from enabler_utils.runners.runner import Runner
+
+_OTHER_BACK_END = {
+    "genai": "genai-sdpa",
+    "genai-sdpa": "genai",
+    "prototype": "prototype-paged",
+    "prototype-paged": "prototype",
+}
+
+
+def other_back_end(session: Session) -> Runner | None:
+    name = _OTHER_BACK_END.get(session.candidate.name)
+    return session.runner(name, session.parameters.candidate_model) if name and name != session.reference_name else None
+
+
+class ComparingStep(Step):
+    main_comparison: Comparison | None = None
+
+    def _candidates(self) -> list[Runner]:
+        """A port to GenAI must work on both its back ends."""
+        first = self.session.candidate
+        is_port = first.is_genai and self.parameters.genai_checkout and self.parameters.candidate == "auto"
+        second = other_back_end(self.session) if is_port else None
+        return [first, second] if second else [first]
+
+    def _compare(
+        self, session: Session, role: str, reference: Runner, candidate: Runner, probes: Sequence[Probe]
+    ) -> tuple[Comparison, Finding]:
+        """`role` says who owns a divergence: "export", "port", or "suite" for either."""
+        inputs = inputs_of(self.session, self.number)
+        comparison = session.compare(reference, candidate, probes)
+        label = (
+            comparison.title
+            + (" (full suite)" if role == "suite" else "")
+            + " on the twin" * (session is not self.session)
+        )
+        finding = Finding(warnings=comparison.warnings, inputs=inputs)
+        for compared in comparison.probes:
+            name, divergence = compared.probe.name, compared.describe_divergence()
+            if compared.verdict in (Verdict.DIVERGED, Verdict.BLOCKED) and name in self.parameters.accepted_differences:
+                compared.accepted = self.parameters.accepted_differences[name]
+                finding.warnings.append(f"Accepted: {name} is {compared.verdict} in {label}. {compared.accepted}")
+            elif divergence:
+                finding.problems.append(
+                    "{label}: {probe} diverges at {stage} ({cause}): {evidence}".format(label=label, **divergence)
+                )
+            elif compared.blocker:
+                finding.blockers.append(f"{label}: {name}: {compared.blocker}")
+        if comparison.blocker and not finding.blockers:
+            finding.blockers.append(f"{label}: {comparison.blocker}")
+        finding.comparisons.append({"label": label, "role": role, **comparison.as_dict()})
+        self.findings[label] = finding
+        return comparison, finding
+
+    def _accepted(self) -> set[str]:
+        recorded = (comparison for finding in self.findings.values() for comparison in finding.comparisons)
+        return {probe["name"] for comparison in recorded for probe in comparison["probes"] if probe["accepted"]}
+
+    def _note_unused_acceptances(self, names: set[str]) -> None:
+        warnings = [
+            f"The accepted difference {name!r} no longer occurs, or names no probe. Remove it."
+            for name in sorted(names)
+        ]
+        self.findings["Accepted differences"] = Finding(warnings=warnings)
+
+    def _write_report(self) -> str | None:
+        if RENDERED_VARIABLE in os.environ or self.main_comparison is None:
+            return super()._write_report()
+        name = f"{STEPS[self.number][0]}-comparison.html"
+        write_comparison_page(self.main_comparison, self.session.folder / name)
+        return name

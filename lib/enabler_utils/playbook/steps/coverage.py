@@ -1,0 +1,78 @@
+"""Step 4: tests that keep the model working, on a tiny copy of it."""
+
+from pathlib import Path
+from typing import Any
+
+from enabler_utils.playbook.steps.step import Finding, Step
+from enabler_utils.port.checkout import Checkout
+from enabler_utils.port.model_tests import write_model_tests
+from enabler_utils.port.pytest_run import run_pytest
+from enabler_utils.port.suite import suite_patch
+from enabler_utils.port.suite_entry import suite_entry
+from enabler_utils.port.tiny_model import TinyModel, choose_tiny_model
+from enabler_utils.port.upstream_run import run_upstream_tests
+from enabler_utils.report.display import notice
+
+
+class CoverageStep(Step):
+    number = 4
+    required = ("Tiny model", "Tests", "GenAI's test suite")
+
+    def choose_tiny_model(self) -> TinyModel:
+        parameters, session = self.parameters, self.session
+        tiny = choose_tiny_model(
+            session.original.files,
+            None if parameters.tiny_model_id else session.twin().source.folder,
+            session.folder,
+            hosted_id=parameters.tiny_model_id,
+            require_hosted=parameters.require_hosted_tiny_model,
+            python_path=session.environment.python_path,
+            trust_remote_code=parameters.trust_remote_code,
+        )
+        self.findings["Tiny model"] = Finding(
+            blockers=list(tiny.problems), warnings=list(tiny.notes), facts=tiny.facts()
+        )
+        return tiny
+
+    def write_tests(self, tiny: TinyModel) -> list[Path]:
+        if tiny.folder is None:
+            return []
+        parameters = self.parameters
+        return write_model_tests(
+            tiny.folder,
+            self.session.folder,
+            reference=self.session.reference_name,
+            candidate=self.session.candidate.name,
+            family_file=parameters.family_file,
+            genai_build=parameters.genai_build,
+            device=parameters.device,
+            trust_remote_code=parameters.trust_remote_code,
+            side_environment=parameters.side_environment,
+        )
+
+    def run_tests(self, tests: list[Path]) -> Any:
+        if not tests:
+            self.findings["Tests"] = Finding(blockers=["No test ran, since there is no tiny model."])
+            return notice(self.findings["Tests"].blockers[0], "failed")
+        self.session.bench.close()
+        return self._record("Tests", run_pytest(tests, self.session.folder))
+
+    def extend_genai_suite(self, tiny: TinyModel) -> list[Any]:
+        """The patch to GenAI's tests, docs and workflows, and what came of running those tests."""
+        parameters, session = self.parameters, self.session
+        if not parameters.genai_checkout:
+            return [
+                self._skip("GenAI's test suite", "No genai_checkout was given, so GenAI's own suite is left alone.")
+            ]
+        checkout, version = Checkout.open(parameters.genai_checkout), session.environment.transformers_version
+        entry = suite_entry(
+            session.export, hub_id=session.hub_id, hosted_id=tiny.hosted_id, transformers_version=version
+        )
+        patch = self._record(
+            "GenAI's test suite", suite_patch(checkout, entry, session.folder, apply=parameters.apply_patch)
+        )
+        candidate = session.candidate
+        runs = run_upstream_tests(
+            checkout, entry, patch, candidate.build if candidate.is_genai else None, session.folder
+        )
+        return [patch, *(self._record(f"GenAI's tests, run {number}", run) for number, run in enumerate(runs, 1))]

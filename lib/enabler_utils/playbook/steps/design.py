@@ -1,0 +1,47 @@
+"""Step 1: export the model, analyse it, and design its port."""
+
+from typing import Any
+
+from enabler_utils.model.analysis import Analysis, Design, design_for, has_design_section, inspect_model, write_analysis
+from enabler_utils.model.ir import weight_format_of
+from enabler_utils.playbook.steps.step import Finding, Step
+from enabler_utils.port.checkout import Checkout
+from enabler_utils.report.display import table
+
+
+class DesignStep(Step):
+    number = 1
+    required = ("Export", "Design")
+
+    def export(self) -> Any:
+        session = self.session
+        export, environment = session.export, session.environment
+        facts = {
+            "Model type": export.model_type,
+            "Source": "exported from the checkpoint" if session.has_checkpoint else "the IR folder that was given",
+            "Weights": weight_format_of(export),
+            "Sub-models": ", ".join(export.ir_parts),
+            "transformers": environment.transformers_version
+            + (" (side environment)" if environment.python_path else ""),
+        }
+        self.findings["Export"] = Finding(facts=facts)
+        return table(facts)
+
+    def analyse(self) -> Analysis:
+        session = self.session
+        trusted = self.parameters.trust_remote_code
+        return inspect_model(session.source, session.export, session.environment, trusted, session.log("analysis"))
+
+    def design(self, analysis: Analysis) -> Design:
+        """Asks the installed GenAI whether it loads the export, and writes analysis.md."""
+        checkout = self.parameters.genai_checkout
+        refusal = self.session.genai_refusal()
+        families = list(Checkout.open(checkout).families) if checkout else None
+        design = design_for(analysis, refusal is None, refusal or "", families)
+        path = self.session.folder / "analysis.md"
+        write_analysis(path, analysis, design, self.parameters.analysis_file)
+        self.findings["Design"] = Finding(
+            problems=[] if has_design_section(path) else ["analysis.md has no design section."],
+            facts={"Installed GenAI": refusal or "loads this model", "Closest family": design.closest},
+        )
+        return design

@@ -1,0 +1,35 @@
+"""The folder that holds everything for one model."""
+
+import contextlib
+from pathlib import Path
+
+from enabler_utils.errors import BadInput
+from enabler_utils.model.source import ModelSource
+from enabler_utils.storage import Corrupt, digest, locked, read_record, safe_name, write_record
+
+
+def claim_workspace(output_dir: Path, source: ModelSource, twin: bool = False) -> Path:
+    """`<output_dir>/<model_type>/<name>`, with a suffix if another model of that name has it already."""
+    if output_dir.resolve().is_relative_to(source.folder.resolve()):
+        raise BadInput(
+            f"output_dir lies inside the model's folder {source.folder}, which is never written to. Move it."
+        )
+    in_hub_cache = source.folder.parent.name == "snapshots"
+    origin = source.folder.parents[1] if in_hub_cache else source.folder  # a new revision is the same model
+    parent, ending = output_dir / safe_name(source.files.model_type), "-twin" * twin
+    try:
+        with locked(parent / "claim"):
+            folder = parent / f"{source.name}{ending}"
+            if _belongs_to_another(folder, origin) or folder.resolve() == source.folder.resolve():
+                folder = parent / f"{source.name}-{digest(origin)[:6]}{ending}"
+            write_record(folder / "workspace.json", {"model": source.given, "origin": origin})
+    except (PermissionError, NotADirectoryError, FileExistsError) as error:
+        raise BadInput(f"output_dir {output_dir} cannot be written to ({error.strerror}). Choose another.") from error
+    return folder
+
+
+def _belongs_to_another(folder: Path, origin: Path) -> bool:
+    with contextlib.suppress(Corrupt, KeyError):
+        owner = Path(read_record(folder / "workspace.json")["origin"])
+        return owner != origin and owner.exists()  # if it is gone, the model has moved
+    return False
