@@ -1,7 +1,9 @@
 import pytest
 
 from enabler_utils.errors import BadInput
-from support.prototype import candidate, chat, picture, reference, tag
+from enabler_utils.prototype import VLMPipeline
+from support import tiny
+from support.prototype import candidate, chat, error, picture, reference, tag
 
 A, B = picture(50, 200), picture(200, 60)
 FAMILIES = pytest.mark.parametrize("family", ["idefics3", "mllama"])
@@ -56,6 +58,21 @@ def test_beams_within_a_chat(family):
         reference(family).generate(history[:3], [A], num_beams=3)[0]
     ]
     ours.assert_matches(ours.go_on(history), reference(family).generate(history, [A]))
+
+
+def test_a_trimmed_cache_is_sound_at_the_default_8_bits():
+    logits = []
+
+    def tap(label, array):
+        if label == "language.out.logits":
+            logits.append(array[0])
+        return array
+
+    pipeline = VLMPipeline(tiny.export("idefics3"), tap=tap, INFERENCE_PRECISION_HINT="f32")
+    history = chat(f"{tag(0)}What is it?", "A ramp.", "Why?")
+    pipeline.generate(history[:1], [A], max_new_tokens=8)
+    pipeline.generate(history, max_new_tokens=1)
+    assert error(logits[-1], reference("idefics3").generate(history, [A])[1][0]) < 0.1  # a lost cache gives about 1
 
 
 def test_a_system_message_a_refused_turn_and_the_end_of_a_chat():

@@ -75,6 +75,33 @@ def test_the_guides_examples_equal_transformers(family, tmp_path):
             ours.assert_matches(result, expected)
 
 
+def test_a_family_that_embeds_tokens_its_own_way_is_obeyed_under_paged_attention(tmp_path):
+    path = family_file(tmp_path, "def embed_tokens(self, ids): return -super().embed_tokens(ids)")
+    stateful, paged = (
+        Candidate(tiny.export("idefics3"), family_file=path, backend=name).generate("What?", [A]).token_ids
+        for name in ("stateful", "paged")
+    )
+    assert paged == stateful != candidate("idefics3").generate("What?", [A]).token_ids
+
+
+@pytest.mark.parametrize("backend", ["stateful", "paged"])
+def test_positions_with_rows_on_their_second_axis_follow_batches_and_beams(backend, tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "import numpy as np\n"
+        "from enabler_utils.prototype.inputs import Increment\n"
+        "from enabler_utils.prototype.inputs_embedder import InputsEmbedder\n"
+        "class TextOnlyQwen(InputsEmbedder):\n"
+        "    def get_language_model_inputs(self, prompt):\n"
+        "        named = super().get_language_model_inputs(prompt)\n"
+        "        positions = np.stack([named['position_ids'].value] * 3)\n"
+        "        return {**named, 'position_ids': Increment(positions, batch_axis=1)}\n"
+    )
+    prompts = ["Hi", "A rather longer question?"]
+    ours = Candidate(tiny.export("qwen2_vl"), family_file=tmp_path / "mine.py", backend=backend)
+    expected = [reference("qwen2_vl").generate(prompt, num_beams=2)[0] for prompt in prompts]
+    assert ours.generate(prompts, num_beams=2).token_ids == expected
+
+
 def test_an_edit_takes_effect_at_once(tmp_path):
     for scale in (1, 2):
         path = family_file(tmp_path, f"def embed_tokens(self, ids): return super().embed_tokens(ids) * 0 + {scale}")

@@ -160,6 +160,7 @@ def test_the_hidden_output_is_the_input_of_the_logits_matmul_at_every_position(o
         (tag(1), IMAGES, {}, "has no image"),
         (tag(0), IMAGES * 2, {}, "<ov_genai_image_1>"),
         ("What is <image>?", IMAGES, {}, "2 times, for 1 images"),
+        ("caf\udce9", [], {}, "no character"),
         ([], [], {}, "at least one message"),
         ([{"role": "user"}], [], {}, "'content'"),
         (["Hi", "Ho"], IMAGES * 2, {}, "one list of images for each"),

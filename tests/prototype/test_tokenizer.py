@@ -12,7 +12,7 @@ from support import tiny
 from support.prototype import Candidate, linked_copy, picture, reference, tag
 
 CONVERTED = [f"openvino_{name}.{suffix}" for name in ("tokenizer", "detokenizer") for suffix in ("xml", "bin")]
-LATE = [
+ADDED = [
     AddedToken("<img>", special=True),
     AddedToken("<img>2", special=True),
     AddedToken("<x>", lstrip=True, rstrip=True),
@@ -25,27 +25,53 @@ def convert(tokenizer, folder):
         ov.save_model(model, folder / name)
 
 
-def small_tokenizer(alphabet):
-    core = Tokenizer(models.BPE())
-    core.pre_tokenizer, core.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
-    core.train_from_iterator(
-        ["the cat sat on\nthe mat"], trainers.BpeTrainer(special_tokens=["<s>", "</s>"], initial_alphabet=alphabet)
-    )
+def trained(model, trainer, splitter, decoder, **options):
+    core = Tokenizer(model)
+    core.pre_tokenizer, core.decoder = splitter, decoder
+    special = ["<s>", "</s>", "<unk>"]
+    core.train_from_iterator(["the cat sat on\nthe mat"], trainer(special_tokens=special, **options))
     core.post_processor = processors.TemplateProcessing(single="<s> $A </s>", special_tokens=[("<s>", 0), ("</s>", 1)])
-    return PreTrainedTokenizerFast(tokenizer_object=core, bos_token="<s>", eos_token="</s>", pad_token="</s>")
+    names = {"bos_token": "<s>", "eos_token": "</s>", "pad_token": "</s>", "unk_token": "<unk>"}
+    return PreTrainedTokenizerFast(tokenizer_object=core, **names)
 
 
-@pytest.mark.parametrize("alphabet", [pre_tokenizers.ByteLevel.alphabet(), ["2"]], ids=["splits", "drops"])
-def test_tokens_that_the_converted_tokenizer_loses_are_spliced_in(alphabet, tmp_path):
-    theirs = small_tokenizer(alphabet)
-    convert(theirs, tmp_path)
-    theirs.add_tokens(LATE)  # as a processor does, after the tokenizer was converted
-    theirs.save_pretrained(tmp_path)
-    tokenizer = ours.Tokenizer(ModelFiles(tmp_path))
+def byte_level(alphabet):
+    splitter = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    return trained(models.BPE(), trainers.BpeTrainer, splitter, decoders.ByteLevel(), initial_alphabet=alphabet)
+
+
+def space_before_the_first_word():
+    splitter = pre_tokenizers.Metaspace(prepend_scheme="first", split=False)
+    return trained(models.BPE(unk_token="<unk>"), trainers.BpeTrainer, splitter, decoders.Metaspace())
+
+
+def assert_spliced(theirs, folder):
+    theirs.save_pretrained(folder)
+    tokenizer = ours.Tokenizer(ModelFiles(folder))
     assert theirs.convert_tokens_to_ids("<img>") not in tokenizer.converted.encode("a cat<img>sat").input_ids.data
     for text in TEXTS:
         for special in (True, False):
             assert tokenizer.encode(text, special) == theirs.encode(text, add_special_tokens=special), text
+
+
+def test_added_tokens_that_the_conversion_of_a_word_piece_tokenizer_splits_are_spliced_in(tmp_path):
+    model = models.WordPiece(unk_token="<unk>")
+    theirs = trained(model, trainers.WordPieceTrainer, pre_tokenizers.BertPreTokenizer(), decoders.WordPiece())
+    theirs.add_tokens(ADDED)
+    convert(theirs, tmp_path)
+    assert_spliced(theirs, tmp_path)
+
+
+@pytest.mark.parametrize(
+    "build",
+    [lambda: byte_level(pre_tokenizers.ByteLevel.alphabet()), lambda: byte_level(["2"]), space_before_the_first_word],
+    ids=["split", "dropped", "metaspace"],
+)
+def test_tokens_that_a_processor_adds_after_the_conversion_are_spliced_in(build, tmp_path):
+    theirs = build()
+    convert(theirs, tmp_path)
+    theirs.add_tokens(ADDED)
+    assert_spliced(theirs, tmp_path)
 
 
 def test_a_pipeline_whose_tokenizer_splits_the_image_token_still_equals_transformers(tmp_path):

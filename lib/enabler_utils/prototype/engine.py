@@ -19,7 +19,7 @@ from enabler_utils.progress import announce
 from enabler_utils.prototype.config import GenerationConfig
 from enabler_utils.prototype.decoding import Embed, Steps
 from enabler_utils.prototype.inputs import NamedInputs
-from enabler_utils.prototype.inputs_embedder import Prompt
+from enabler_utils.prototype.inputs_embedder import InputsEmbedder, Prompt
 from enabler_utils.prototype.stateful import family_inputs
 from enabler_utils.prototype.submodel import Runtime
 
@@ -29,9 +29,13 @@ _LINKED = ("language_model", "text_embeddings_model", "tokenizer", "detokenizer"
 _STOP_CRITERIA = {True: "EARLY", False: "HEURISTIC", "never": "NEVER"}
 
 
-def fits_engine(model: ov.Model) -> bool:
-    """The engine takes embeddings and counts positions along one axis. It passes nothing else."""
-    return set(family_inputs(model)) == set(_INPUTS) and len(model.input("position_ids").get_partial_shape()) == 2
+def fits_engine(model: ov.Model, family: type[InputsEmbedder]) -> bool:
+    """The engine takes a prompt's embeddings and nothing else. It counts positions and embeds new tokens itself."""
+    return (
+        set(family_inputs(model)) == set(_INPUTS)
+        and len(model.input("position_ids").get_partial_shape()) == 2
+        and family.embed_tokens is InputsEmbedder.embed_tokens
+    )
 
 
 def _present_as_llava(runtime: Runtime, folder: Path) -> None:

@@ -74,7 +74,7 @@ class VLMPipeline:
         self.backend: Backend
         if backend == "stateful":
             self.backend = StatefulBackend(runtime, language)
-        elif fits_engine(language):
+        elif fits_engine(language, family):
             self.backend = EngineBackend(runtime, engine_hook)
         else:
             self.backend = PagedBackend(runtime, language)

@@ -23,6 +23,8 @@ class Tokenizer:
         self._pattern = re.compile("|".join(map(re.escape, longest_first)) or "(?!)")
 
     def encode(self, text: str, add_special_tokens: bool = True) -> list[int]:
+        if broken := re.search(r"[\ud800-\udfff]", text):
+            raise BadInput(f"The prompt holds {broken.group()!a}, which is no character. Check the text's encoding.")
         ids = self._encode(text, add_special_tokens)
         found = Counter(ids)
         written = Counter(self._pattern.findall(text))

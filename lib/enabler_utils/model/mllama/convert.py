@@ -3,7 +3,7 @@
 import gc
 import math
 import shutil
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -29,7 +29,7 @@ _INT4_GROUP = 128
 class _Part:
     name: str
     build: Callable[[Any], nn.Module]
-    inputs: Mapping[str, tuple[Tensor, tuple[int, ...]]]  # an example to trace with, and its dynamic axes
+    inputs: dict[str, tuple[Tensor, list[int]]]  # an example to trace with, and the shape in the IR
     outputs: list[str]
     plain_arguments: int  # the inputs after these reach `forward` as one list
 
@@ -62,23 +62,25 @@ def _describe_parts(config: Any) -> list[_Part]:
     def ones(*shape: int) -> Tensor:
         return torch.ones(shape, dtype=torch.int64)
 
+    tile = (tiles, vision.num_channels, vision.image_size, vision.image_size)
+    side = min(2 * vision.patch_size, vision.image_size)  # tracing real tiles takes minutes and gigabytes
     vision_inputs = {
-        "pixel_values": (torch.zeros(1, 1, tiles, vision.num_channels, vision.image_size, vision.image_size), (0, 1)),
-        "aspect_ratio_ids": (ones(1, 1), (0, 1)),
-        "aspect_ratio_mask": (ones(1, 1, tiles), (0, 1)),
+        "pixel_values": (torch.zeros(1, 1, *tile[:2], side, side), [-1, -1, *tile]),
+        "aspect_ratio_ids": (ones(1, 1), [-1, -1]),
+        "aspect_ratio_mask": (ones(1, 1, tiles), [-1, -1, tiles]),
     }
     language_inputs = {  # 2 rows, 3 new and 4 cached tokens, 2 images of 5 patches a tile
-        "inputs_embeds": (torch.zeros(2, 3, text.hidden_size), (0, 1)),
-        "attention_mask": (ones(2, 7), (0, 1)),
-        "position_ids": (ones(2, 3), (0, 1)),
-        "cross_attention_mask": (ones(2, 3, 2, tiles), (0, 1, 2, 3)),
-        "image_mask": (ones(2, 2), (0, 1)),
-        **{name: (torch.zeros(2, heads, 2 * tiles * 5, size), (0, 2)) for name in cross},
-        **{f"past_key_values.{name}": (torch.zeros(2, heads, 4, size), (0, 2)) for name in cached},
+        "inputs_embeds": (torch.zeros(2, 3, text.hidden_size), [-1, -1, text.hidden_size]),
+        "attention_mask": (ones(2, 7), [-1, -1]),
+        "position_ids": (ones(2, 3), [-1, -1]),
+        "cross_attention_mask": (ones(2, 3, 2, tiles), [-1, -1, -1, -1]),
+        "image_mask": (ones(2, 2), [-1, -1]),
+        **{name: (torch.zeros(2, heads, 2 * tiles * 5, size), [-1, heads, -1, size]) for name in cross},
+        **{f"past_key_values.{name}": (torch.zeros(2, heads, 4, size), [-1, heads, -1, size]) for name in cached},
     }
     return [
         _Part("vision_embeddings", VisionPart, vision_inputs, cross, 3),
-        _Part("text_embeddings", TextEmbeddingsPart, {"input": (ones(2, 3), (0, 1))}, ["inputs_embeds"], 1),
+        _Part("text_embeddings", TextEmbeddingsPart, {"input": (ones(2, 3), [-1, -1])}, ["inputs_embeds"], 1),
         _Part("language", LanguagePart, language_inputs, ["logits", *(f"present.{name}" for name in cached)], 5),
     ]
 
@@ -90,9 +92,9 @@ def _trace(module: nn.Module, part: _Part) -> ov.Model:
     plain, listed = examples[: part.plain_arguments], examples[part.plain_arguments :]
     with torch.no_grad():
         model = ov.convert_model(module, example_input=(*plain, listed) if listed else tuple(plain))
-    for port, (name, (example, dynamic)) in zip(model.inputs, part.inputs.items(), strict=True):
+    for port, (name, (example, shape)) in zip(model.inputs, part.inputs.items(), strict=True):
         parameter = port.get_node()
-        parameter.set_partial_shape(ov.PartialShape([-1 if i in dynamic else n for i, n in enumerate(example.shape)]))
+        parameter.set_partial_shape(ov.PartialShape(shape))
         parameter.set_element_type(ov.Type(example.numpy().dtype))
         parameter.set_friendly_name(name)
         port.get_tensor().set_names({name})

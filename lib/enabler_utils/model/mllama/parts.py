@@ -12,6 +12,18 @@ def _split_heads(states: Tensor, heads: int, head_size: int) -> Tensor:
     return states.view(states.shape[0], -1, heads, head_size).transpose(1, 2)  # [rows, heads, positions, head size]
 
 
+class _AnySizePositions(nn.Module):
+    """Position embeddings that also fit a tile of a few patches, so that tracing need not run a real one."""
+
+    def __init__(self, table: Any) -> None:
+        super().__init__()
+        self.table = table
+
+    def forward(self, hidden: Tensor, aspect_ratio_ids: Tensor) -> Tensor:
+        positions = self.table(torch.zeros(aspect_ratio_ids.shape[0], 1, 1, 1), aspect_ratio_ids)
+        return hidden + positions[:, :, : hidden.shape[2]]  # [images, tiles, patches, hidden]
+
+
 class VisionPart(nn.Module):
     """Pixels to the keys and values of every cross-attention layer, which are thus computed once for an image."""
 
@@ -20,6 +32,7 @@ class VisionPart(nn.Module):
         text = model.config.text_config
         attentions = [model.model.language_model.layers[layer].cross_attn for layer in text.cross_attention_layers]
         self.encoder = model.model.vision_model
+        self.encoder.gated_positional_embedding = _AnySizePositions(self.encoder.gated_positional_embedding)
         self.projector = model.model.multi_modal_projector
         self.projections = nn.ModuleList(nn.ModuleList([a.k_proj, a.k_norm, a.v_proj]) for a in attentions)
         self.heads = text.num_key_value_heads, text.hidden_size // text.num_attention_heads
