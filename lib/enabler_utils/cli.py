@@ -177,9 +177,7 @@ def traces(output_dir: Path, prune: bool, unused_for: float) -> None:
 
     chosen = [trace for trace in list_traces(output_dir) if trace.idle_days >= unused_for]
     for trace in chosen:
-        click.echo(
-            f"{trace.size / 1e6:9.1f} MB {trace.idle_days:5.0f} d  {trace.folder.relative_to(output_dir)}  {trace.probe}"
-        )
+        click.echo(f"{trace.size / 1e6:9.1f} MB {trace.idle_days:5.0f} d  {trace.folder}  {trace.probe}")
         if prune:
             remove_trace(trace)
     click.echo(f"{sum(trace.size for trace in chosen) / 1e6:9.1f} MB in {len(chosen)} traces" + " removed" * prune)

@@ -20,7 +20,10 @@ class AuditedToken:
         return self.hugging_face == self.openvino
 
     def __str__(self) -> str:
-        return f"{self.token!r} (id {self.declared}) becomes {self.openvino} in OpenVINO's tokenizer, and {self.hugging_face} in Hugging Face's"
+        return (
+            f"{self.token!r} (id {self.declared}) becomes {self.openvino} in OpenVINO's tokenizer, "
+            f"and {self.hugging_face} in Hugging Face's"
+        )
 
 
 def audit_tokens(bench: Bench, hugging_face: Runner, genai: Runner) -> list[AuditedToken]:

@@ -21,7 +21,7 @@ _DELIVERABLES = {
 def notices(session: Session) -> list[str]:
     """What every report of this run must say."""
     said = {
-        "This ran on a twin: a tiny copy with random weights. It says nothing of the real weights.": session.parameters.twin,
+        "This ran on a twin, a tiny copy with random weights, not on the real ones.": session.parameters.twin,
         "ignore_gates is on: a step runs even if an earlier one has failed.": session.parameters.ignore_gates,
     }
     return [text for text, applies in said.items() if applies]

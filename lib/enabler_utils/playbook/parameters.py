@@ -141,7 +141,8 @@ def _explain(error: Any) -> str:
     shown.maxstring, shown.maxlevel = 200, 2
     start = f"The parameter {name} cannot be {shown.repr(error['input'])}"
     if error["type"] == "literal_error":
-        return f"{start}. {suggestion(shown.repr(error['input']).strip(chr(39)).lower(), get_args(Parameters.model_fields[name].annotation))}"
+        choices = get_args(Parameters.model_fields[name].annotation)
+        return f"{start}. {suggestion(shown.repr(error['input']).lower(), choices)}"
     hints = {
         "bool_parsing": "it must be true or false",
         "string_pattern_mismatch": "give a device such as CPU or GPU.1" if name == "device" else "give a reason",
