@@ -1,3 +1,4 @@
+import openvino_genai
 import pytest
 
 from enabler_utils.errors import BadInput
@@ -58,6 +59,21 @@ def test_beams_within_a_chat(family):
         reference(family).generate(history[:3], [A], num_beams=3)[0]
     ]
     ours.assert_matches(ours.go_on(history), reference(family).generate(history, [A]))
+
+
+@FAMILIES
+def test_a_new_chat_with_the_same_words_does_not_see_the_last_chats_image(family):
+    ours, history = candidate(family), [{"role": "system", "content": "Be brief."}, *chat(f"{tag(0)}Hi")]
+    for image in (A, picture(50, 200, seed=1)):
+        ours.pipeline.start_chat("Be brief.")
+        ours.assert_matches(ours.go_on("Hi", [image]), reference(family).generate(history, [image]))
+
+
+def test_genais_history_is_taken_and_its_config_refused():
+    ours, history = candidate("idefics3"), chat("Hi", "Hello", "Why?")
+    assert ours.generate(openvino_genai.ChatHistory(history)).token_ids == ours.generate(history).token_ids
+    with pytest.raises(BadInput, match="generation_config"):
+        ours.generate("Hi", generation_config=openvino_genai.GenerationConfig())
 
 
 def test_a_trimmed_cache_is_sound_at_the_default_8_bits():

@@ -98,11 +98,10 @@ def test_each_row_of_a_batch_equals_transformers_on_it_alone():
         assert error([step[row] for step in ours.seen["language.out.logits"]], logits) < TOLERANCE
 
 
-def test_a_batch_equals_transformers_padded_batch_when_image_counts_are_equal():
-    ours, theirs = candidate("mllama"), reference("mllama")
-    prompts, images = [f"{tag(0)}{tag(1)}Hi", f"A longer text {tag(0)} between {tag(1)}."], [[A, B], [C, A]]
+def padded_batch(prompts, images):
+    theirs = reference("mllama")
     theirs.processor.tokenizer.padding_side = "left"
-    inputs = theirs.processor(
+    return theirs.processor(
         text=[theirs.template(prompt) for prompt in prompts],
         images=[[Image.fromarray(image) for image in row] for row in images],
         padding=True,
@@ -110,10 +109,24 @@ def test_a_batch_equals_transformers_padded_batch_when_image_counts_are_equal():
         return_token_type_ids=False,
         return_tensors="pt",
     )
+
+
+def test_a_batch_equals_transformers_padded_batch_when_image_counts_are_equal():
+    ours, theirs = candidate("mllama"), reference("mllama")
+    prompts, images = [f"{tag(0)}{tag(1)}Hi", f"A longer text {tag(0)} between {tag(1)}."], [[A, B], [C, A]]
+    inputs = padded_batch(prompts, images)
     ours.generate(prompts, images, ignore_eos=True)
     _, logits = theirs.generate_from(inputs, eos_token_id=None)
     np.testing.assert_array_equal(ours.seen["language.in.cross_attention_mask"][0], inputs["cross_attention_mask"])
     assert error(np.array(ours.seen["language.out.logits"])[:, :, 0], logits) < TOLERANCE
+
+
+def test_transformers_lets_padding_images_reach_the_text_before_the_first_image():
+    """Why a batch with unequal image counts is compared row by row."""
+    theirs, prompts = reference("mllama"), [f"So {tag(0)}", f"So {tag(0)}{tag(1)}"]
+    inputs = padded_batch(prompts, [[A], [A, B]])
+    batched, alone = theirs.generate_from(inputs)[1][0, 0], theirs.generate(prompts[0], [A])[1][0, 0]
+    assert error(batched, alone) > TOLERANCE
 
 
 def beam_case():

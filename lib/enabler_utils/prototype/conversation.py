@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import openvino as ov
+from openvino_genai import ChatHistory
 
 from enabler_utils.errors import BadInput
 from enabler_utils.prototype.vision_encoder import EncodedImage
@@ -35,6 +36,8 @@ class Message:
 def read_history(prompt: str | History) -> list[Message]:
     if isinstance(prompt, str):
         return [Message("user", prompt)]
+    if isinstance(prompt, ChatHistory):
+        prompt = prompt.get_messages()
     if not isinstance(prompt, Sequence) or not prompt:
         raise BadInput(f"A prompt is a string or a list of at least one message, not {prompt!r:.80}.")
     return [_read_message(message) for message in prompt]

@@ -88,6 +88,7 @@ class VLMPipeline:
 
     def start_chat(self, system_message: str = "") -> None:
         """From now on, each string prompt continues one conversation."""
+        self.finish_chat()
         self._in_chat = True
         self._messages = [Message("system", system_message)] if system_message else []
 
@@ -95,6 +96,7 @@ class VLMPipeline:
         """Forget the conversation and its images, whether `start_chat` or a history began it."""
         self._in_chat = False
         self._messages = []
+        self._cached_images: list[EncodedImage] | None = None  # those behind the language model's cache
 
     def generate(
         self,
@@ -110,6 +112,8 @@ class VLMPipeline:
         conversation. Without tags, images go before the text of the last message.
         """
         started = time.perf_counter()
+        if not isinstance(generation_config, GenerationConfig | None):
+            raise BadInput(f"generation_config must be this package's GenerationConfig, not {type(generation_config)}.")
         config = (generation_config or self._config).resolved(self.files, config_overrides)
         is_batch = isinstance(prompt, list | tuple) and bool(prompt) and not isinstance(prompt[0], Mapping)
         if streamer and (config.num_beams > 1 or (is_batch and len(prompt) > 1)):
@@ -118,6 +122,7 @@ class VLMPipeline:
         with blaming(self._family_file):
             prompts, messages = (self._batch(prompt, images), []) if is_batch else self._turn(prompt, images)
             inputs = [self._language_inputs(row) for row in prompts]
+            self._cached_images = prompts[0].images
             answers, clock = self._decode(prompts, inputs, config, streamer)
         texts = [self.tokenizer.decode(answer) for answer in answers]
         self._messages = [*messages, Message("assistant", texts[0])] if messages else []
@@ -147,7 +152,8 @@ class VLMPipeline:
 
     def _cache_fits(self, images: list[EncodedImage]) -> bool:
         """Equal ids are not enough to reuse the cache, since all images have the same placeholders."""
-        before = placed_images(self._messages)
+        if (before := self._cached_images) is None:
+            return False
         return before == (images if self.inputs_embedder.images_affect_earlier_tokens else images[: len(before)])
 
     def _prompt(self, messages: list[Message]) -> Prompt:
