@@ -65,8 +65,22 @@ def _working_model(config: Any, source: str, processor: Any, trust_remote_code: 
     if size > _MOST_PARAMETERS:
         raise Blocked(f"it would still have {size:,} parameters")
     model = random_model(config, getattr(processor, "tokenizer", processor), trust_remote_code)
+    _vary_answers(model)
     check_twin(model, processor)
     return model
+
+
+@torch.no_grad()
+def _vary_answers(model: Any) -> None:
+    """Averaged over the hundreds of image tokens of a real geometry, each step looks alike and repeats one word."""
+    embeddings = model.get_input_embeddings().weight
+    if embeddings is not getattr(model.get_output_embeddings(), "weight", None):  # tied, a token would predict itself
+        embeddings.mul_(2)
+    for attention in (module for module in model.modules() if getattr(module, "is_causal", False)):
+        if isinstance(scale := getattr(getattr(attention, "q_norm", None), "weight", None), torch.Tensor):
+            scale.add_(2)  # a normalised query ignores the scale of its projection
+        elif hasattr(attention, "q_proj"):
+            attention.q_proj.weight.mul_(3)
 
 
 if __name__ == "__main__":
