@@ -18,7 +18,7 @@ FP16_LIMIT = 65504.0
 _NEAR_LIMIT = FP16_LIMIT / 4  # only tensors between sub-models are seen, and those inside are often larger
 _HALF_TYPES = ("f16", "bf16")
 _ACTIVATION_TYPES = ("f32", "f64", "i32", "i64")  # no decompression of weights starts from these
-_NOT_ACTIVATIONS = ("mask", "logits/values")  # a mask holds the type's minimum by design; the other is a sketch
+_NOT_ACTIVATIONS = ("mask", "logits/values", "logits/top_ids")  # masks hold huge values by design; then a sketch, ids
 
 
 @dataclass(frozen=True)
@@ -176,10 +176,9 @@ def _seen(runner: str, traces: list[Trace]) -> Iterator[StagePrecision]:
                 dtype = turn.origins[key].dtype if key in turn.origins else ""
                 dtypes.add(dtype)
                 if "float" in dtype and not any(word in key for word in _NOT_ACTIVATIONS):
-                    if (values := turn.tensors[key]).dtype.kind == "f":
-                        usable = np.isfinite(values)
-                        finite &= bool(usable.all())
-                        peaks[key] = max(peaks[key], float(np.abs(values).max(initial=0, where=usable)))
+                    usable = np.isfinite(values := turn.tensors[key])
+                    finite &= bool(usable.all())
+                    peaks[key] = max(peaks[key], float(np.abs(values).max(initial=0, where=usable)))
         if dtypes := dtypes - {""}:
             tensor = max(peaks, key=peaks.__getitem__, default="")
             yield StagePrecision(runner, stage.value, tuple(sorted(dtypes)), peaks.get(tensor), tensor, finite)
@@ -193,5 +192,5 @@ def _range_warnings(stages: list[StagePrecision]) -> Iterator[str]:
             yield (
                 f"{seen.peak_tensor} reaches {seen.peak:,.0f} in {seen.runner}, "
                 f"{'beyond' if seen.peak > FP16_LIMIT else 'near'} fp16's limit of {FP16_LIMIT:,.0f}. "
-                "Where inference runs in f16, as on a GPU, set ACTIVATIONS_SCALE_FACTOR or INFERENCE_PRECISION_HINT=f32."
+                "In f16, as on a GPU, set ACTIVATIONS_SCALE_FACTOR or INFERENCE_PRECISION_HINT=f32."
             )

@@ -1,9 +1,11 @@
 """What transformers and optimum-intel share: the processor and `generate`."""
 
 import hashlib
+import inspect
 from abc import abstractmethod
 from collections.abc import Callable
-from functools import cached_property
+from contextlib import AbstractContextManager, nullcontext
+from functools import cached_property, partial
 from typing import Any
 from unittest import mock
 
@@ -61,6 +63,10 @@ class HuggingFaceAdapter(Adapter):
     def tokenizer(self) -> Any:
         return getattr(self.processor, "tokenizer", self.processor)
 
+    @property
+    def _image_processor(self) -> Any:
+        return getattr(self.processor, "image_processor", self.processor)
+
     def begin_probe(self) -> None:
         _ = self.model
 
@@ -68,7 +74,7 @@ class HuggingFaceAdapter(Adapter):
         return [self.tokenizer.encode(text, add_special_tokens=False) for text in texts]
 
     def observe_geometry(self, request: Request) -> None:
-        settings = vars(getattr(self.processor, "image_processor", self.processor))
+        settings = vars(self._image_processor)
         with mock.patch.dict(settings, {name: value for name, value in _GEOMETRY_ONLY.items() if name in settings}):
             inputs = self._prepare(request)
         self.recorder.see("text_embeddings.in.input", inputs["input_ids"].numpy())
@@ -97,15 +103,25 @@ class HuggingFaceAdapter(Adapter):
 
     def _prepare(self, request: Request) -> Any:
         images = [Image.fromarray(pixels) for pixels in request.pictures()]
-        try:
-            return self._process(request, images)
-        except Exception:
-            if images and hasattr(self.processor, "image_processor"):
-                try:
-                    self.processor.image_processor(images)
-                except ValueError as error:
-                    raise Refused(str(error)) from error
-            raise
+        with self._channels_last(images):
+            try:
+                return self._process(request, images)
+            except Exception:
+                if images and hasattr(self.processor, "image_processor"):
+                    try:
+                        self.processor.image_processor(images)
+                    except ValueError as error:
+                        raise Refused(str(error)) from error
+                raise
+
+    def _channels_last(self, images: list[Image.Image]) -> AbstractContextManager[Any]:
+        """Unless told, the NumPy processors take the rows of a picture 1 or 3 pixels high for its channels."""
+        preprocess = getattr(self._image_processor, "preprocess", None)
+        guesses = preprocess and "input_data_format" in inspect.signature(preprocess).parameters
+        if not preprocess or not guesses or all(image.height not in (1, 3) for image in images):
+            return nullcontext()
+        told = partial(preprocess, input_data_format="channels_last")
+        return mock.patch.dict(vars(self._image_processor), preprocess=told)
 
     def _process(self, request: Request, images: list[Image.Image]) -> Any:
         if not (getattr(self.processor, "chat_template", None) and hasattr(self.processor, "image_processor")):

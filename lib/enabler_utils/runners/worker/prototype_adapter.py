@@ -1,15 +1,41 @@
 """The `prototype` and `prototype-paged` runners."""
 
+from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
+import numpy as np
 import openvino as ov
+from PIL import Image
 
 from enabler_utils.prototype import VLMPipeline
+from enabler_utils.prototype.submodel import SubModel
 from enabler_utils.runners.worker.adapter import Adapter, Answer, Request
 from enabler_utils.runners.worker.tap import Tap
 from enabler_utils.runners.worker.tapped_ir import write_tapped_view
+
+_REMEMBERED_SHAPES = 32
+
+
+class _OncePerShape(SubModel):
+    """For geometry alone: the values of pixels do not change the shapes that a vision model gives."""
+
+    def __init__(self, original: SubModel) -> None:
+        vars(self).update(vars(original))
+        self._known: dict[tuple[Any, ...], dict[str, np.ndarray]] = {}
+
+    def __call__(self, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        arrays = {name: np.asarray(value) for name, value in inputs.items()}
+        key = tuple((name, a.shape, a.dtype.kind == "f" or a.tobytes()) for name, a in arrays.items())
+        if outputs := self._known.pop(key, None):
+            for name, value in arrays.items():
+                self._tapped("in", name, value)
+        self._known[key] = outputs = outputs or super().__call__(inputs)
+        if len(self._known) > _REMEMBERED_SHAPES:
+            del self._known[next(iter(self._known))]
+        return {name: value.copy() for name, value in outputs.items()}
 
 
 class PrototypeAdapter(Adapter):
@@ -33,6 +59,19 @@ class PrototypeAdapter(Adapter):
 
     def begin_probe(self) -> None:
         self.pipeline.finish_chat()
+
+    @cached_property
+    def _quick_vision(self) -> dict[str, SubModel]:
+        parts = self.pipeline.inputs_embedder.parts
+        return {name: _OncePerShape(part) for name, part in parts.items() if name.startswith("vision")}
+
+    def observe_geometry(self, request: Request) -> None:
+        embedder = self.pipeline.inputs_embedder
+        with (
+            mock.patch.dict(embedder.parts, self._quick_vision),
+            mock.patch.dict(embedder.vision_encoder.settings, resample=Image.Resampling.NEAREST),
+        ):
+            self.generate(request)
 
     def generate(self, request: Request) -> Answer:
         history = request.tagged_history()
