@@ -66,6 +66,19 @@ def read_record(path: Path) -> dict[str, Any]:
     return record
 
 
+def write_sealed(path: Path, record: dict[str, Any]) -> None:
+    """A record with a checksum, for those that a verdict rests on."""
+    plain = json.loads(json.dumps(record, default=str))
+    write_record(path, {**plain, "checksum": digest(plain)})
+
+
+def read_sealed(path: Path) -> dict[str, Any]:
+    record = read_record(path)
+    if record.pop("checksum", None) != digest(record):
+        raise Corrupt(f"{path} does not have its recorded checksum")
+    return record
+
+
 @contextmanager
 def staged_folder(final: Path) -> Iterator[Path]:
     """Yield an empty folder that becomes `final` only if the block finishes. Callers hold a lock on `final`."""

@@ -99,20 +99,23 @@ class TurnPair:
         return np.arange(len(order)), np.array(order, int)
 
     def is_per_token(self, key: str) -> bool:
-        sides = (self.reference, self.candidate)
-        return all(turn.prefill_rows and len(turn.tensors[key]) >= turn.prefill_rows for turn in sides) and all(
-            len(turn.tensors[key]) == turn.prefill_rows + sum(turn.rows_per_step) or trace.failure
-            for turn, trace in zip(sides, (self.reference_trace, self.candidate_trace), strict=True)
-        )
+        def follows_tokens(trace: Trace) -> bool:
+            turn = trace.turns[self.index]
+            decode_rows = len(turn.tensors[key]) - turn.prefill_rows
+            return decode_rows in (0, sum(turn.rows_per_step)) or (decode_rows > 0 and trace.failure is not None)
+
+        return follows_tokens(self.reference_trace) and follows_tokens(self.candidate_trace)
 
     def by_position(self, key: str) -> tuple[np.ndarray, np.ndarray]:
-        """A tensor with a row per token: the prompt from `first_position` on, then the decode steps."""
+        """A tensor with a row per token: the prompt from `first_position` on, then the decode steps if both feed it."""
+        sides = list(zip((self.reference, self.candidate), self.get(key), self.decode_rows, strict=True))
+        in_decoding = all(len(rows) >= turn.prefill_rows + len(decode) for turn, rows, decode in sides)
 
-        def rows(turn: TurnTrace, decode: np.ndarray) -> np.ndarray:
+        def chosen(turn: TurnTrace, rows: np.ndarray, decode: np.ndarray) -> np.ndarray:
             prompt = np.arange(self.first_position - turn.offset, turn.prefill_rows)
-            return turn.tensors[key][np.concatenate([prompt, turn.prefill_rows + decode])]
+            return rows[np.concatenate([prompt, turn.prefill_rows + decode]) if in_decoding else prompt]
 
-        return rows(self.reference, self.decode_rows[0]), rows(self.candidate, self.decode_rows[1])
+        return chosen(*sides[0]), chosen(*sides[1])
 
     def by_step(self, key: str) -> tuple[np.ndarray, np.ndarray]:
         """A tensor with a row per sampled token."""

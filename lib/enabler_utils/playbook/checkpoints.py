@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from pydantic import TypeAdapter, ValidationError
 
-from enabler_utils.storage import Corrupt, digest, read_record, write_record
+from enabler_utils.storage import Corrupt, read_sealed, write_sealed
 
 STEPS = {
     1: ("01_design", "Design"),
@@ -35,8 +35,7 @@ class Checkpoint:
         return [name for name in {**self.inputs, **current} if self.inputs.get(name) != current.get(name)]
 
     def save(self, folder: Path) -> None:
-        content = _ADAPTER.dump_python(self, mode="json")
-        write_record(checkpoint_path(folder, self.step), {**content, "checksum": digest(content)})
+        write_sealed(checkpoint_path(folder, self.step), _ADAPTER.dump_python(self, mode="json"))
 
 
 _ADAPTER = TypeAdapter(Checkpoint)
@@ -49,7 +48,6 @@ def checkpoint_path(folder: Path, step: int) -> Path:
 def load_checkpoint(folder: Path, step: int) -> Checkpoint | None:
     """None for one that is missing, damaged or edited."""
     try:
-        record = read_record(checkpoint_path(folder, step))
-        return _ADAPTER.validate_python(record) if record.pop("checksum", None) == digest(record) else None
+        return _ADAPTER.validate_python(read_sealed(checkpoint_path(folder, step)))
     except (Corrupt, ValidationError):
         return None

@@ -1,6 +1,7 @@
 """The short lists of probes that run on the real weights."""
 
 from collections.abc import Sequence
+from itertools import cycle, islice
 from pathlib import Path
 
 from enabler_utils.errors import BadInput
@@ -19,17 +20,15 @@ def text_probes(prompts: Sequence[str], max_new_tokens: int) -> list[Probe]:
 
 
 def image_probes(images: Sequence[Path], prompts: Sequence[str], max_new_tokens: int) -> list[Probe]:
-    """Images and prompts in pairs. A single one on either side goes with all on the other."""
+    """Images and prompts in pairs, filled up with our prompts to three. A single one goes with all of the other."""
     pictures = [load_picture(path) for path in images]
-    if not pictures:
-        # The photograph comes twice in a row, so that a reference encodes it once.
-        photo, wide_card = load_picture(PHOTO), card(1003, 241)
-        pictures = [photo] * max(len(prompts) - 1, 2) + [wide_card]
-    count = max(len(pictures), len(prompts) or len(IMAGE_PROMPTS))
-    asked = prompts or IMAGE_PROMPTS
+    asked = list(prompts) * (len(pictures) if len(prompts) == 1 and pictures else 1)
+    asked += islice(cycle(IMAGE_PROMPTS), max(max(len(pictures), len(IMAGE_PROMPTS)) - len(asked), 0))
+    # The photograph comes several times in a row, so that a reference encodes it once.
+    pictures = pictures or [*[load_picture(PHOTO)] * (len(asked) - 1), card(1003, 241)]
     return [
-        Probe.ask(f"image-{n + 1}", pictures[n % len(pictures)], asked[n % len(asked)], max_new_tokens=max_new_tokens)
-        for n in range(count)
+        Probe.ask(f"image-{n}", picture, prompt, max_new_tokens=max_new_tokens)
+        for n, (picture, prompt) in enumerate(zip(cycle(pictures), asked), 1)
     ]
 
 

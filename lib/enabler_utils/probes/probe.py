@@ -8,6 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from enabler_utils.errors import BadInput
+
+
+def _identify(pixels: np.ndarray) -> tuple[int, int, str]:
+    return pixels.shape[1], pixels.shape[0], hashlib.sha256(np.ascontiguousarray(pixels).data).hexdigest()[:20]
+
 
 @dataclass(frozen=True, eq=False)
 class Picture:
@@ -18,8 +24,14 @@ class Picture:
 
     @cached_property
     def _identity(self) -> tuple[int, int, str]:
-        pixels = np.ascontiguousarray(self.decode())
-        return pixels.shape[1], pixels.shape[0], hashlib.sha256(pixels.data).hexdigest()[:20]
+        return _identify(self.decode())
+
+    def pixels(self) -> np.ndarray:
+        """Those that `digest` stands for."""
+        pixels = self.decode()
+        if _identify(pixels) != self._identity:
+            raise BadInput(f"The image {self.name} has changed since it was loaded. Run again.")
+        return pixels
 
     @property
     def size(self) -> tuple[int, int]:

@@ -15,7 +15,7 @@ from enabler_utils.processes import redact
 from enabler_utils.progress import announce
 from enabler_utils.runners.connection import Connection, WorkerFailed
 from enabler_utils.runners.runner import Runner
-from enabler_utils.storage import Corrupt, digest, locked, read_record, write_record
+from enabler_utils.storage import Corrupt, digest, locked, read_sealed, write_sealed
 from enabler_utils.traces.assembly import assemble_turn
 from enabler_utils.traces.recorder import Event
 from enabler_utils.traces.rows import rule_for
@@ -89,12 +89,10 @@ class Bench:
         """A worker's stored or fresh answer to `refusal`, `tokenize` or `geometry`. Raises `WorkerFailed`."""
         fingerprint = runner.fingerprint()
         path = self.folder / "traces" / f"{runner.name}-{operation}-{digest([fingerprint, arguments])}.json"
-        with contextlib.suppress(Corrupt, KeyError):
-            record = read_record(path)
-            if record["checksum"] == digest(record["result"]):
-                return record["result"]
+        with contextlib.suppress(Corrupt):
+            return read_sealed(path)["result"]
         result = self._call(runner, fingerprint, operation, lambda _: arguments)
-        write_record(path, {"result": result, "checksum": digest(result)})
+        write_sealed(path, {"result": result})
         return result
 
     def _call(self, runner: Runner, fingerprint: str, operation: str, prepare: Callable[[Path], dict[str, Any]]) -> Any:
@@ -117,7 +115,7 @@ class Bench:
         substitution: Substitution | None,
     ) -> Trace:
         def prepare(scratch: Path) -> dict[str, Any]:
-            arrays: dict[str, Any] = {picture.digest: picture.decode() for picture in probe.pictures}
+            arrays: dict[str, Any] = {picture.digest: picture.pixels() for picture in probe.pictures}
             np.savez(scratch / "in.npz", **arrays, **(substitution.arrays() if substitution else {}))
             return arguments
 

@@ -126,7 +126,7 @@ def _keep_vision(turn: _Turn, earlier: TurnTrace | None, new_pictures: bool) -> 
         if earlier and label in inherited:
             # A chat's tensors cover all its images, whether the runner encoded the earlier ones again or kept them.
             kept = earlier.tensors[key]
-            encoded_again = len(fresh) >= len(kept) + new_pictures and _starts_with(fresh, kept)
+            encoded_again = len(fresh) > len(kept) and _starts_with(fresh, kept) if new_pictures else len(fresh) > 0
             rows = fresh if encoded_again else _join([kept, fresh]) if len(fresh) else kept
         turn.keep(key, label, rows, len(fresh))
 

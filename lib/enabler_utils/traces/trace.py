@@ -11,7 +11,7 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from enabler_utils.storage import Corrupt, file_digest, read_record, staged_folder, write_record
+from enabler_utils.storage import Corrupt, file_digest, read_sealed, staged_folder, write_sealed
 
 _RECORD, _TENSORS = "trace.json", "tensors.safetensors"
 
@@ -124,13 +124,13 @@ class Trace:
                 "turns": turns,
                 "tensors_sha256": file_digest(staging / _TENSORS),
             }
-            write_record(staging / _RECORD, content)
+            write_sealed(staging / _RECORD, content)
         return Trace.load(folder)
 
     @classmethod
     def load(cls, folder: Path) -> "Trace":
         """Raises `Corrupt` unless the trace is there and whole."""
-        record = read_record(folder / _RECORD)
+        record = read_sealed(folder / _RECORD)
         try:
             if file_digest(folder / _TENSORS) != record["tensors_sha256"]:
                 raise Corrupt(f"{folder / _TENSORS} does not have its recorded checksum")

@@ -1,5 +1,6 @@
 """The `optimum` runner: optimum-intel on the IR, observed where it calls each compiled sub-model."""
 
+from functools import wraps
 from importlib.metadata import version
 from typing import Any
 
@@ -21,7 +22,7 @@ class _Observed:
 
     def __init__(self, part: str, compiled: ov.CompiledModel, recorder: Recorder) -> None:
         self._part, self._compiled, self._recorder = part, compiled, recorder
-        self._infer = compiled if part.startswith("text_") else remembering_last(compiled)
+        self._infer = remembering_last(compiled)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._compiled, name)
@@ -65,10 +66,10 @@ class OptimumAdapter(HuggingFaceAdapter):
         has_hidden = _expose_head_input(language.model)
         model.compile()
         compiled = {"language": language.request.get_compiled_model(), "text_embeddings": language.text_emb_request}
-        language.text_emb_request = _Observed("text_embeddings", language.text_emb_request, self.recorder)
         for name, part in model.components.items():
             if isinstance(getattr(part, "request", None), ov.CompiledModel):
                 compiled[name], part.request = part.request, _Observed(name, part.request, self.recorder)
+        self._hook_ids(model)
         self._hook_language(language, has_hidden)
         self.info |= {
             "optimum-intel": version("optimum-intel"),
@@ -78,6 +79,17 @@ class OptimumAdapter(HuggingFaceAdapter):
             "settings": {name: _settings_in_force(part) for name, part in compiled.items()},
         }
         return model
+
+    def _hook_ids(self, model: Any) -> None:
+        """Not at the text embeddings: for some families optimum-intel blanks the placeholders before it embeds."""
+        forward = model.forward
+
+        @wraps(forward)  # `generate` reads its signature
+        def observed(*, input_ids: torch.Tensor, **kwargs: Any) -> Any:
+            ids = self.recorder.see("text_embeddings.in.input", input_ids.numpy())
+            return forward(input_ids=torch.from_numpy(ids), **kwargs)
+
+        model.forward = observed
 
     def _hook_language(self, language: Any, has_hidden: bool) -> None:
         prepare_inputs, forward = language.prepare_inputs, language.forward

@@ -1,0 +1,89 @@
+"""Faults planted in the real GenAI and in the prototype: each is found at its own stage, and only there."""
+
+import json
+import shutil
+
+import pytest
+
+from enabler_utils.comparison.runners import compare_runners
+from enabler_utils.probes.images import card
+from enabler_utils.probes.probe import Probe
+from support import tiny
+from support.bench import runner, shared_bench
+from support.command import write_family
+
+PROBE = Probe.ask("image", card(200, 130), "what is it", max_new_tokens=5)
+
+
+def compared(reference, candidate, probe=PROBE):
+    with shared_bench() as bench:
+        return compare_runners(bench, reference, candidate, [probe]).probes[0]
+
+
+def origins(result):
+    return {stage.stage.value: stage.origin for stage in result.stages[:-1] if stage.verdict == "diverged"}
+
+
+@pytest.mark.parametrize("name", ["genai", "genai-sdpa"])
+def test_a_wrong_mean_in_genai_is_inherited_by_all_later_stages(tmp_path, name):
+    folder = shutil.copytree(tiny.export("llava"), tmp_path / "é wrong")
+    config = json.loads((folder / "preprocessor_config.json").read_bytes())
+    (folder / "preprocessor_config.json").write_text(json.dumps(config | {"image_mean": [2, -1, 1.5]}))
+    before = {path.name: path.stat().st_mtime_ns for path in folder.iterdir()}
+    result = compared(runner("optimum", "llava"), runner(name, "llava", folder=folder))
+    assert origins(result) == {
+        "processor": "own",
+        "vision": "inherited",
+        "lm_inputs": "inherited",
+        "logits": "inherited",
+    }
+    assert before == {path.name: path.stat().st_mtime_ns for path in folder.iterdir()}
+
+    # The answers part, so the logits come from a pass that was forced through GenAI's own loop.
+    wanted, forced = result.reference.turns[0].ids, result["logits"].trace.turns[0]
+    assert result.candidate.turns[0].ids != wanted
+    assert (forced.ids, len(forced.tensors["logits/values"])) == (wanted, len(wanted))
+
+
+def test_two_independent_faults_are_found_in_one_run(tmp_path):
+    family = write_family(tmp_path / "f.py", vision="pixels = pixels + 0.1", text="embeds = embeds * 1.01")
+    result = compared(runner("optimum", "idefics3"), runner("prototype", "idefics3", family_file=family))
+    assert origins(result) == {"processor": "own", "vision": "inherited", "lm_inputs": "own", "logits": "inherited"}
+
+
+ONE_LEVEL = "pixels[..., ::3, ::2] += self.settings['rescale_factor'] / self.settings['image_std'][0]"
+
+
+def test_rounding_is_close_but_hides_no_smaller_fault_behind_it(tmp_path):
+    reference = runner("optimum", "idefics3")
+    honest = write_family(tmp_path / "a" / "f.py", vision=ONE_LEVEL)
+    result = compared(reference, runner("prototype", "idefics3", family_file=honest))
+    assert (result.verdict, result["logits"].harmless) == ("close", "resize_rounding")
+
+    hidden = write_family(tmp_path / "b" / "f.py", vision=ONE_LEVEL, text="embeds = embeds * 1.0003")
+    assert result["lm_inputs"].decisive.error > 3e-4
+    result = compared(reference, runner("prototype", "idefics3", family_file=hidden))
+    assert result.first_divergence.stage == "lm_inputs"
+
+
+def test_a_fault_in_decoding_alone_is_found(tmp_path):
+    family = write_family(tmp_path / "f.py", text="embeds = embeds * (1.01 if ids.shape[1] == 1 else 1)")
+    result = compared(runner("optimum", "idefics3"), runner("prototype", "idefics3", family_file=family))
+    assert result.first_divergence.stage == "lm_inputs"
+
+
+def test_a_placeholder_count_that_differs_from_the_rows_gives_both_numbers(tmp_path):
+    family = write_family(tmp_path / "f.py")
+    with family.open("a") as file:
+        file.write("\n    def tokens_per_tile(self):\n        return super().tokens_per_tile() + 1\n")
+    result = compared(runner("optimum", "idefics3"), runner("prototype", "idefics3", family_file=family))
+    tensors = result.reference.turns[0].tensors
+    rows, tiles = len(tensors["vision/embeds"]), len(tensors["processor/pixels"])
+    assert result.first_divergence.stage == "placement"
+    assert result.first_divergence.summary == f"{rows + tiles} placeholders for {rows} rows of vision embeddings"
+
+
+def test_equal_answers_alone_are_no_match():
+    result = compared(runner("optimum", "llava"), runner("genai", "llava", taps=False))
+    assert [stage.verdict for stage in result.stages] == ["not_observed"] * 6 + ["match"]
+    assert result.verdict == "blocked"

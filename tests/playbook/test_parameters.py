@@ -1,0 +1,135 @@
+import json
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import nbformat
+import pytest
+
+from enabler_utils.errors import BadInput
+from enabler_utils.playbook.notebook_parameters import notebook_parameters
+from enabler_utils.playbook.parameter_file import read_parameter_file
+from enabler_utils.playbook.parameters import Parameters, parse_parameters
+from support.command import ROOT, enabler
+
+PLAIN = "model_id: a/b\ntwin: true\nmax_new_tokens: 8\nimages: [pics/é 1.png]\ntext_prompts: [no, 010, 1:30, 你好]\n"
+NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
+
+
+def load(tmp_path, content, name="p.yaml"):
+    (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    return parse_parameters(read_parameter_file(tmp_path / name))
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        PLAIN,
+        PLAIN.encode("utf-8-sig"),
+        PLAIN.encode("utf-16"),
+        PLAIN.encode("utf-16-le"),
+        PLAIN.replace("\n", "\r\n"),
+        PLAIN.replace("true", '"True"').replace(": 8", ": '8'"),
+        PLAIN.replace("pics/", "pics\\"),
+        PLAIN + "family_file:\ncandidate_model: None\n",
+    ],
+    ids=["plain", "bom", "utf-16", "utf-16-no-bom", "crlf", "quoted", "backslash", "empty"],
+)
+def test_a_file_means_the_same_however_it_was_saved(tmp_path, content):
+    parameters = load(tmp_path, content)
+    assert (parameters.twin, parameters.max_new_tokens, parameters.family_file) == (True, 8, None)
+    assert parameters.images == [tmp_path / "pics" / "é 1.png"]
+    assert parameters.text_prompts == ["no", "010", "1:30", "你好"]
+
+
+def test_a_model_folder_beside_the_file_is_found_from_anywhere(tmp_path):
+    (tmp_path / "model").mkdir()
+    assert load(tmp_path, '{\n\t"model_id": "model"}', "p.json").model_id == str(tmp_path / "model")
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("model_id: a\nmodel_id: b", "'model_id' stands twice"),
+        ("model_id: a\nmax_new_token: 3", "Did you mean 'max_new_tokens'"),
+        ("model_id: a\ncandidate: gen-ai", "Did you mean 'genai'"),
+        ("model_id: a\ntwin: maybe", "true or false"),
+        ("model_id: a\nmax_new_tokens: 0", "max_new_tokens cannot be '0'"),
+        ("model_id: a\nimages: ['C:\\pics\\a.png']", "Windows path"),
+        ('model_id: a\nimages: ["pics\\new.png"]', "control character"),
+        ('model_id: "C:\\Users\\me"', "backslash must be doubled"),
+        ("model_id: café".encode("cp1252"), "Save it as UTF-8"),
+        ("model_id: a\ntext_prompts:\n- Answer: yes", "quote a text"),
+        ("model_id: " + "[" * 500 + "]" * 500, "nested deeper"),
+        ("#" * (5 << 20), "over the limit"),
+        ("model_id: a\ntext_prompts: [" + "a," * 1001 + "]", "at most 1000"),
+        ("model_id: a\naccepted_differences: {image-1: ' '}", "give a reason"),
+        ("model_id: a\nimages: [a, b]\nimage_prompts: [a, b, c]", "as many of each"),
+        ("model_id: a\napply_patch: yes", "genai_checkout"),
+        ("- a", "name: value"),
+        ("twin: true", "No model"),
+    ],
+    ids=lambda value: repr(value)[:30],
+)
+def test_a_bad_file_gets_a_message_that_names_the_cause(tmp_path, content, message):
+    with pytest.raises(BadInput, match=re.escape(message)):
+        load(tmp_path, content)
+
+
+def test_a_yaml_tag_builds_no_object(tmp_path):
+    with pytest.raises(BadInput, match="model_id"):
+        load(tmp_path, f"model_id: !!python/object/apply:os.mkdir ['{tmp_path}/made']")
+    assert not (tmp_path / "made").exists()
+
+
+def test_papermill_strings_become_their_types():
+    given = {"model_id": 7, "twin": "false", "images": '["a.png", "b.png"]', "text_prompts": "[INST] hi"}
+    parameters = parse_parameters(given)
+    assert (parameters.model_id, parameters.twin, parameters.text_prompts) == ("7", False, ["[INST] hi"])
+    assert parameters.images == [Path.cwd() / "a.png", Path.cwd() / "b.png"]
+
+
+def test_a_mistyped_name_in_a_parameters_cell_counts_until_it_is_corrected():
+    wrong, right = "# Parameters: ours\nmodel_id = 'a'\ntwn = True", "# Parameters: ours\nmodel_id = 'a'"
+    with pytest.raises(BadInput, match="Did you mean 'twin'"):
+        notebook_parameters({"In": [wrong], "model_id": "a", "twn": True})
+    assert notebook_parameters({"In": [wrong, right], "model_id": "a", "twn": True}).model_id == "a"
+
+
+@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+def test_each_notebook_declares_every_parameter_with_its_default(path):
+    cells = nbformat.read(path, 4).cells
+    (source,) = [cell.source for cell in cells if "parameters" in cell.metadata.get("tags", [])]
+    declared = {}
+    exec(source, {}, declared)
+    assert set(declared) == set(Parameters.model_fields)
+    assert parse_parameters(declared) == parse_parameters({"model_id": declared["model_id"]})
+    assert not any(cell.get("outputs") for cell in cells)
+
+
+def test_every_parameter_is_documented():
+    page = (ROOT / "docs" / "parameters.md").read_text(encoding="utf-8")
+    assert [name for name in Parameters.model_fields if f"| `{name}` |" not in page] == []
+
+
+@pytest.mark.parametrize("path", sorted((ROOT / "params").glob("*.yaml")), ids=lambda path: path.name)
+def test_the_shipped_files_are_valid(path):
+    assert all(image.is_file() for image in parse_parameters(read_parameter_file(path)).images)
+
+
+@pytest.mark.parametrize(
+    "arguments", [["--help"], ["run", "m", "-p", "twn", "1"], ["compare", "m", "--candidate", "x"]]
+)
+def test_help_and_parameter_errors_load_no_heavy_library(arguments):
+    script = "import sys, json\nfrom enabler_utils.cli import main\ntry: main()\nfinally: print(json.dumps(list(sys.modules)))"
+    done = subprocess.run([sys.executable, "-c", script, *arguments], capture_output=True, text=True)
+    loaded = set(json.loads(done.stdout.splitlines()[-1]))
+    assert done.returncode == (0 if arguments == ["--help"] else 2)
+    assert not loaded & {"numpy", "torch", "transformers", "openvino", "matplotlib", "papermill", "IPython"}
+
+
+@pytest.mark.parametrize("steps", ["0", "3-1", "1-9", "all"])
+def test_bad_steps_are_refused(steps):
+    done = enabler("run", "m", "--steps", steps)
+    assert (done.returncode, "--steps cannot be" in done.stderr) == (2, True)

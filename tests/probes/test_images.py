@@ -1,0 +1,73 @@
+import numpy as np
+import pytest
+from PIL import Image
+
+from enabler_utils.errors import BadInput
+from enabler_utils.probes import images
+from enabler_utils.probes.defaults import image_probes, text_probes
+from enabler_utils.probes.images import PHOTO, card, load_picture
+
+PIXELS = card(48, 32).decode()
+
+
+def saved(tmp_path, image, name, **options):
+    image.save(tmp_path / name, **options)
+    return load_picture(tmp_path / name).decode().astype(int)
+
+
+def test_a_phone_photo_is_turned_upright(tmp_path):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    sideways = Image.fromarray(np.rot90(PIXELS))
+    assert np.abs(saved(tmp_path, sideways, "é 1.jpg", exif=exif, quality=100, subsampling=0) - PIXELS).max() < 6
+
+
+@pytest.mark.parametrize(("mode", "name"), [("CMYK", "a.tiff"), ("RGBA", "a.png"), ("RGB", "a.webp")])
+def test_colour_modes_give_the_same_picture(tmp_path, mode, name):
+    assert (saved(tmp_path, Image.fromarray(PIXELS).convert(mode), name, lossless=True) == PIXELS).all()
+
+
+def test_grey_palette_and_sixteen_bits(tmp_path):
+    grey, palette = PIXELS[..., 0], Image.fromarray(PIXELS).quantize()
+    assert (saved(tmp_path, Image.fromarray(grey), "8.png") == grey[..., None]).all()
+    assert (saved(tmp_path, Image.fromarray(grey.astype(np.uint16) * 257), "16.png") == grey[..., None]).all()
+    assert (saved(tmp_path, palette, "p.png") == np.array(palette.convert("RGB"))).all()
+
+
+def test_what_is_transparent_becomes_white(tmp_path):
+    assert (saved(tmp_path, Image.new("RGBA", (4, 4), (9, 9, 9, 0)), "a.png") == 255).all()
+
+
+@pytest.mark.parametrize("content", [b"", b"not an image", PHOTO.read_bytes()[:3000]], ids=["empty", "text", "cut"])
+def test_an_unreadable_file_is_named(tmp_path, content):
+    (tmp_path / "a.jpg").write_bytes(content)
+    with pytest.raises(BadInput, match=r"a\.jpg cannot be read"):
+        load_picture(tmp_path / "a.jpg")
+
+
+def test_too_many_pixels_are_refused_before_decoding(tmp_path):
+    (tmp_path / "huge.ppm").write_bytes(b"P6 20000 20000 255\n")
+    with pytest.raises(BadInput, match=f"20000x20000, over the limit of {images.MAX_PIXELS:,}"):
+        load_picture(tmp_path / "huge.ppm")
+
+
+def test_an_image_that_changes_after_it_was_loaded_is_not_traced_under_its_old_digest(tmp_path):
+    Image.fromarray(PIXELS).save(tmp_path / "a.png")
+    picture = load_picture(tmp_path / "a.png")
+    Image.fromarray(PIXELS[::-1]).save(tmp_path / "a.png")
+    with pytest.raises(BadInput, match="has changed"):
+        picture.pixels()
+
+
+@pytest.mark.parametrize(
+    ("files", "prompts", "count"), [(0, 0, 3), (0, 1, 3), (1, 0, 3), (1, 1, 3), (5, 1, 5), (1, 4, 4)]
+)
+def test_there_are_at_least_three_distinct_probes_and_all_that_the_user_gave(tmp_path, files, prompts, count):
+    paths, asked = [tmp_path / f"{n}.png" for n in range(files)], [f"prompt {n}" for n in range(prompts)]
+    for seed, path in enumerate(paths):
+        Image.fromarray(card(20, 20, seed).decode()).save(path)
+    probes = image_probes(paths, asked, 4)
+    assert len({str(probe.content()) for probe in probes}) == count
+    assert set(asked) <= {probe.turns[0].parts[-1] for probe in probes}
+    assert {path.name for path in paths} <= {probe.pictures[0].name for probe in probes}
+    assert len(text_probes(asked, 4)) == max(prompts, 3)
