@@ -85,8 +85,11 @@ def test_scaffold_describes_the_model_and_refuses_images(checkout, idefics3, out
     assert "num_axes" not in diff
 
 
-@pytest.mark.parametrize(("family", "code"), [("qwen2_vl", "num_axes = 3"), ("gemma3", "has_token_type_ids")])
-def test_scaffold_feeds_the_language_models_own_inputs(family, code, checkout, out):
+@pytest.mark.parametrize(
+    ("family", "code"),
+    [("qwen2_vl", "num_axes = 3"), ("gemma3", "has_token_type_ids"), ("mistral3", "reads patch_size as one number")],
+)
+def test_scaffold_adapts_its_text_path_to_the_model(family, code, checkout, out):
     assert code in port_patch(checkout, ModelFiles(tiny.export(family)), out).diff
 
 

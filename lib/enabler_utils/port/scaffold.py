@@ -111,13 +111,23 @@ def _scaffold_sources(draft: Draft, family: Family, files: ModelFiles) -> dict[s
             if re.search(rf"\|\s*{name}\b", files.chat_template or "")
         ),
         "facts": _facts(files, parts, unfed),
-        "has_vision_embeddings": "vision_embeddings" in parts,
+        "base_class_obstacle": _base_class_obstacle(files, parts),
         "has_token_types": "token_type_ids" in inputs,
         "position_axes": declared_axes if len(positions) == 3 else 0,
     }
     return {
         path: render(Path(path).name, STAMP, values, cpp_string=cpp_string, comment=_comment) for path in family.paths
     }
+
+
+def _base_class_obstacle(files: ModelFiles, parts: dict[str, SubModel]) -> str | None:
+    """Why the constructors of GenAI's VisionEncoder would throw on this model, and take text prompts with them."""
+    if "vision_embeddings" not in parts:
+        return "The base class compiles openvino_vision_embeddings_model.xml, which this model lacks."
+    for key in ("patch_size", "image_size"):
+        if isinstance(files.preprocessor_config.get(key), dict):
+            return f"The base class reads {key} as one number, and this model gives a height and a width."
+    return None
 
 
 def _comment(text: str) -> str:

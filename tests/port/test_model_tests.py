@@ -1,0 +1,40 @@
+import ast
+from pathlib import Path
+
+import pytest
+
+from enabler_utils.port.model_tests import IMAGE_TEST, TEXT_TEST, write_model_tests
+from enabler_utils.port.pytest_run import run_pytest
+
+
+@pytest.mark.slow
+def test_written_tests_pass_on_a_right_candidate(idefics3, out):
+    run = run_pytest(write_model_tests(idefics3.folder, out, candidate="prototype"), out)
+    assert (run.passed, run.summary) == (True, "4 passed"), run.problems
+
+
+def test_written_tests_fail_on_a_wrong_candidate(idefics3, variant, out):
+    wrong = variant(idefics3).folder
+    (wrong / "chat_template.jinja").write_text(idefics3.chat_template.replace("Assistant:", "Assistant: "))
+    text, image = write_model_tests(idefics3.folder, out, candidate="prototype", candidate_model=wrong)
+    cases = [
+        Path(f"{text}::test_text_agrees_with_the_reference[question]"),
+        Path(f"{image}::test_image_and_text_agree_with_the_reference[one_image]"),
+    ]
+    run = run_pytest(cases, out)
+    assert (run.passed, run.summary) == (False, "2 failed")
+    assert run.log.read_text(encoding="utf-8").count("assert 'diverged' in") == 2
+
+
+def test_values_stay_values_and_edits_are_kept(out):
+    text = "'\"\\\n{{ é }}"
+    write_model_tests(out / "twin", out, device=text, family_file=None)
+    source = (out / TEXT_TEST).read_text(encoding="utf-8")
+    assert text in [node.value for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Constant)]
+    assert "MODEL = HERE / 'twin'" in source
+    assert "family_file" not in source
+
+    (out / TEXT_TEST).write_text(edited := source.replace("France", "Peru"), encoding="utf-8")
+    write_model_tests(out / "twin", out, device="GPU")
+    assert (out / TEXT_TEST).read_text(encoding="utf-8") == edited
+    assert "'GPU'" in (out / IMAGE_TEST).read_text(encoding="utf-8")
