@@ -1,0 +1,1 @@
+"""Everything that people look at: notebook displays, plots, HTML pages and terminal text."""

@@ -1,0 +1,110 @@
+"""An executed notebook as a page that opens offline, with its code hidden."""
+
+import base64
+import re
+from pathlib import Path
+
+import mistune
+import nbformat
+from markupsafe import Markup, escape
+from nbconvert.exporters.templateexporter import TemplateExporter
+from nbconvert.filters import strip_ansi
+from nbformat import NotebookNode
+
+from enabler_utils.processes import redact
+from enabler_utils.report import markup
+from enabler_utils.report.markup import Fragment, tag
+from enabler_utils.report.wording import plain
+from enabler_utils.storage import write_atomically
+
+MAX_OUTPUT_BYTES = 9_000_000  # of all outputs together, which keeps a page under 10 MB
+_SHOWN = ["text/html", "text/markdown", "image/png", "image/jpeg", "text/plain"]
+
+
+def render_notebook(ipynb: Path, html: Path, title: str, banner: str | None = None) -> None:
+    """`banner` is a warning for the top of the page, such as that gates were ignored."""
+    notebook = nbformat.reads(ipynb.read_text(encoding="utf-8"), as_version=4)
+    cells = [cell for cell in notebook.cells if "papermill-error-cell-tag" not in cell.metadata.get("tags", [])]
+    errors = [(at, o) for at, cell in enumerate(cells) for o in cell.get("outputs", []) if o.output_type == "error"]
+    # What follows the last cell that ran would describe results that are not there.
+    if errors and not any(cell.get("outputs") for cell in cells[errors[-1][0] + 1 :]):
+        cells = cells[: errors[-1][0] + 1]
+    for cell in (cell for cell in cells if cell.cell_type == "code"):
+        cell.outputs = _tidy(cell.outputs)
+    _keep_within_budget([output for cell in cells for output in cell.get("outputs", [])])
+    notebook.cells = cells
+    body = _exporter().from_notebook_node(notebook)[0].replace(str(markup.fragment_style()), "")
+    own_title = re.match(r"\s*<h1>.*?</h1>", body)
+    top = [
+        tag("nav", tag("a", "← Overview", href="index.html"), _CODE_SWITCH),
+        tag("h1", title),
+        markup.notice(banner, "warning").html if banner else None,
+        *(_as_error(output) for _, output in errors[:1]),
+    ]
+    content = markup.join([*top, Markup(body[own_title.end() if own_title else 0 :])])
+    write_atomically(html, redact(markup.page(title, content)))
+
+
+_CODE_SWITCH = Markup('<label><input type="checkbox" id="show-code"> Show code</label>')
+
+
+def _tidy(outputs: list[NotebookNode]) -> list[NotebookNode]:
+    """All of standard error as one output, without the states that a progress bar has overwritten."""
+    progress = "".join(output.text for output in outputs if output.get("name") == "stderr")
+    lines = [line.rstrip("\r").rsplit("\r", 1)[-1] for line in progress.split("\n")]
+    kept = [output for output in outputs if output.get("name") != "stderr"]
+    if text := "\n".join(line for line in lines if line.strip()):
+        kept.append(nbformat.v4.new_output("stream", name="stderr", text=text))
+    return kept
+
+
+def _keep_within_budget(outputs: list[NotebookNode]) -> None:
+    """Leave out the largest outputs first: verdicts are small."""
+    total = 0
+    for size, output in sorted(
+        ((len(str(output).encode("utf-8", "replace")), output) for output in outputs), key=_first
+    ):
+        if (total := total + size) > MAX_OUTPUT_BYTES and output.output_type != "error":
+            left_out = markup.notice("This output is left out to keep the page small. The notebook has it.")
+            output.clear()
+            output.update(nbformat.v4.new_output("display_data", {"text/html": str(left_out.html)}))
+
+
+def _first(item: tuple[int, NotebookNode]) -> int:
+    return item[0]
+
+
+class _TextOnly(mistune.HTMLRenderer):
+    """HTML in Markdown is shown as text, and no image is fetched."""
+
+    def inline_html(self, html: str) -> str:
+        return html if html in ("<code>", "</code>") else str(escape(html))  # tables need these around a bar
+
+    def block_html(self, html: str) -> str:
+        return f"<p>{escape(html)}</p>\n"
+
+    def image(self, text: str, url: str, title: str | None = None) -> str:
+        return text
+
+
+def _as_error(output: NotebookNode) -> Markup:
+    return Fragment(markup.box("failed", tag("b", f"{output.ename}: "), plain(strip_ansi(output.evalue), 8000))).html
+
+
+def _as_image(output: NotebookNode, media_type: str) -> Markup:
+    return markup.image(base64.b64decode(output.data[media_type]), media_type, output.data.get("text/plain", ""))
+
+
+def _exporter() -> TemplateExporter:
+    exporter = TemplateExporter(
+        raw_template=Path(__file__).with_name("notebook.html.j2").read_text(encoding="utf-8"),
+        template_name="base",
+        config={"NbConvertBase": {"display_data_priority": _SHOWN}},
+    )
+    exporter.register_filter("as_text", lambda text: str(escape(plain(text, 50_000))))
+    exporter.register_filter(
+        "as_markdown", mistune.create_markdown(renderer=_TextOnly(escape=False), plugins=["table"])
+    )
+    exporter.register_filter("as_error", _as_error)
+    exporter.register_filter("as_image", _as_image)
+    return exporter

@@ -1,0 +1,131 @@
+"""Turns what a vision model was fed back into pictures. Layouts are told by shape and configuration, not by family."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from matplotlib.axes import Axes
+from PIL import Image
+
+from enabler_utils.comparison.pair import TurnPair
+from enabler_utils.comparison.stages.processor import level_size
+from enabler_utils.model.files import ModelFiles
+from enabler_utils.report.plots.selection import placeholder_runs
+from enabler_utils.traces.assembly import PIXELS
+from enabler_utils.traces.trace import Stage, TurnTrace
+
+MAX_PANES = 48
+_SHEET_PIXELS = 640
+
+
+def nearest_grid(count: int, aspect: float) -> tuple[int, int]:
+    """Rows and columns of `count` cells, as near as can be to that width over height."""
+    grids = [(rows, count // rows) for rows in range(1, count + 1) if count % rows == 0]
+    return min(grids, key=lambda grid: abs(math.log(grid[1] / grid[0] / aspect)))
+
+
+def panes_of(pair: TurnPair, turn: TurnTrace) -> list[np.ndarray]:
+    """Each tile or picture as [height, width, 3], still normalised. Empty when the layout is unknown."""
+    pixels, config = turn.tensors[PIXELS], pair.files.preprocessor_config
+    if pixels.ndim == 4 and 3 in (pixels.shape[1], pixels.shape[3]):
+        return list(pixels.transpose(0, 2, 3, 1) if pixels.shape[1] == 3 else pixels)
+    patch = config.get("patch_size") or pair.files.vision_config.get("patch_size")
+    if pixels.ndim != 2 or not isinstance(patch, int) or not pixels.size or pixels.shape[1] % (3 * patch**2):
+        return []
+    if merge := config.get("merge_size"):
+        return _from_merged_order(pair, turn, pixels, patch, merge)
+    return _from_positions(turn, pixels, patch) if pixels.shape[1] == 3 * patch**2 else []
+
+
+def _from_merged_order(pair: TurnPair, turn: TurnTrace, pixels: np.ndarray, patch: int, merge: int) -> list[np.ndarray]:
+    """Rows are [3, frames, patch, patch], and the patches of one image token follow each other."""
+    pictures = pair.probe.pictures_in_context(pair.index)
+    counts = [length for _, length in placeholder_runs(turn, pair.files.image_token_id)]
+    if len(pictures) == 1:
+        counts = [len(pixels) // merge**2]
+    if len(counts) != len(pictures) or sum(counts) * merge**2 != len(pixels):
+        return []
+    panes = []
+    for rows, picture in zip(np.split(pixels, np.cumsum(counts)[:-1] * merge**2), pictures, strict=True):
+        tall, wide = nearest_grid(len(rows) // merge**2, picture.size[0] / picture.size[1])
+        first_frame = rows.reshape(tall, wide, merge, merge, 3, -1, patch, patch)[:, :, :, :, :, 0]
+        panes.append(first_frame.transpose(0, 2, 5, 1, 3, 6, 4).reshape(tall * merge * patch, -1, 3))
+    return panes
+
+
+def _from_positions(turn: TurnTrace, pixels: np.ndarray, patch: int) -> list[np.ndarray]:
+    """Rows are [patch, patch, 3], and another input gives the column and row of each. Padding has -1."""
+    inputs = (turn.tensors[key] for key in turn.names(Stage.VISION) if "position" in key)
+    places = next((array.reshape(-1, 2) for array in inputs if array.size == 2 * len(pixels)), None)
+    if places is None or places.dtype.kind == "f" or places.max() >= len(pixels):
+        return []
+    real = np.flatnonzero((places >= 0).all(axis=1))
+    panes = []
+    for rows in filter(len, np.split(real, np.flatnonzero(~places[real].any(axis=1)))):
+        x, y = places[rows].T
+        cells = np.zeros((y.max() + 1, x.max() + 1, patch, patch, 3), np.float32)
+        cells[y, x] = pixels[rows].reshape(-1, patch, patch, 3)
+        panes.append(cells.transpose(0, 2, 1, 3, 4).reshape(len(cells) * patch, -1, 3))
+    return panes
+
+
+def as_colours(pane: np.ndarray, files: ModelFiles, longest: int) -> np.ndarray:
+    """Normalisation undone by the reference's constants, so that other constants show as a tint."""
+    config, level = files.preprocessor_config, level_size(files).astype(np.float32)
+    mean, deviation = (np.asarray(config.get(key) or unset) for key, unset in (("image_mean", 0), ("image_std", 1)))
+    black = np.float32(0) if config.get("do_normalize") is False else (-mean / deviation).astype(np.float32)
+    picture = Image.fromarray(np.nan_to_num((pane - black) / level + 0.5).clip(0, 255).astype(np.uint8))
+    picture.thumbnail((longest, longest))
+    return np.asarray(picture)
+
+
+@dataclass(frozen=True)
+class Sheet:
+    """Where panes lie on one axes."""
+
+    shown: list[int]
+    columns: int
+    cell: tuple[int, int]  # height and width of the largest pane
+
+    @classmethod
+    def of(cls, pair: TurnPair, panes: list[np.ndarray], errors: list[float] | None = None) -> "Sheet":
+        """Of too many panes, those with the largest errors are kept."""
+        shown = sorted(np.argsort(np.negative(errors or [0] * len(panes)), kind="stable")[:MAX_PANES].tolist())
+        tall, wide = (max(pane.shape[axis] for pane in panes) for axis in (0, 1))
+        columns = math.ceil(math.sqrt(len(shown) * tall / wide))
+        if len(pictures := pair.probe.pictures_in_context(pair.index)) == 1 and len(panes) == len(shown) > 2:
+            # Tiles in reading order, with or without a view of the whole, then look like the picture again.
+            aspect = pictures[0].size[0] / pictures[0].size[1]
+            grids = [nearest_grid(count, aspect) for count in (len(panes), len(panes) - 1)]
+            rows, across = min(grids, key=lambda grid: abs(math.log(grid[1] / grid[0] / aspect)))
+            columns = across if max(rows, across) <= 8 else columns
+        return cls(shown, min(columns, len(shown)), (tall, wide))
+
+    @property
+    def rows(self) -> int:
+        return math.ceil(len(self.shown) / self.columns)
+
+    @property
+    def aspect(self) -> float:
+        """Height over width."""
+        return self.rows * self.cell[0] / (self.columns * self.cell[1])
+
+    @property
+    def resolution(self) -> int:
+        return _SHEET_PIXELS // max(self.columns, self.rows)
+
+    def extent(self, index: int, pane: np.ndarray) -> tuple[float, float, float, float]:
+        row, column = divmod(self.shown.index(index), self.columns)
+        left, top = column * self.cell[1] * 1.04, row * self.cell[0] * 1.04
+        return left, left + pane.shape[1], top + pane.shape[0], top
+
+    def finish(self, axes: Axes, title: str, panes: list[np.ndarray]) -> None:
+        for index in self.shown if len(panes) > 1 else []:
+            left, _, _, top = self.extent(index, panes[index])
+            backing = {"facecolor": "white", "alpha": 0.75, "pad": 1, "linewidth": 0}
+            axes.annotate(str(index), (left, top), (1, -1), textcoords="offset points", va="top", size=7, bbox=backing)
+        axes.set_xlim(0, (self.columns * 1.04 - 0.04) * self.cell[1])
+        axes.set_ylim((self.rows * 1.04 - 0.04) * self.cell[0], 0)
+        axes.set_title(title + (f"\n{len(self.shown)} of {len(panes)} shown" if len(self.shown) < len(panes) else ""))
+        axes.set_anchor("N")
+        axes.set_axis_off()

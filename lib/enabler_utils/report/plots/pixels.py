@@ -1,0 +1,100 @@
+"""What each side's vision model was fed, as pictures."""
+
+import math
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import LinearSegmentedColormap, Normalize
+
+from enabler_utils.comparison.measures import row_errors
+from enabler_utils.comparison.results import Comparison
+from enabler_utils.comparison.stages.processor import level_size
+from enabler_utils.report.palette import CANDIDATE, INK, ORANGE, REFERENCE, VERMILION
+from enabler_utils.report.plots.canvas import NothingToDraw, Plot, plot
+from enabler_utils.report.plots.error_scale import draw_errors
+from enabler_utils.report.plots.panes import Sheet, as_colours, panes_of
+from enabler_utils.report.plots.selection import Subject, choose, placeholder_runs
+from enabler_utils.traces.assembly import PIXELS
+from enabler_utils.traces.trace import Stage
+
+_TITLE = "Pixels fed to the vision model"
+_DIFFERENCE = LinearSegmentedColormap.from_list("difference", ["#eef1f4", ORANGE, VERMILION, "#4a1c00"])
+
+
+@plot
+def pixels(comparison: Comparison, probe: str | None = None, turn: int | None = None) -> Plot:
+    """Reference, candidate and difference, tile by tile."""
+    subject = choose(comparison, [Stage.PROCESSOR], probe, turn, lambda pair: pair.has(PIXELS))
+    pair = subject.pair
+    theirs, ours = panes_of(pair, pair.reference), panes_of(pair, pair.candidate)
+    reference, candidate = pair.get(PIXELS)
+    if reference.shape != candidate.shape:
+        return _unequal(subject, theirs, ours)
+    if theirs and [pane.shape for pane in theirs] == [pane.shape for pane in ours]:
+        figure, below = _with_difference(subject, theirs, ours)
+    else:
+        figure = subject.plot(_TITLE, 2.4)
+        below = figure.subplots()
+    draw_errors(below, subject, row_errors(reference, candidate), "tile" if reference.ndim == 4 else "patch")
+    return figure
+
+
+def _draw_side(axes: Axes, subject: Subject, side: str, sheet: Sheet, panes: list[np.ndarray]) -> None:
+    for index in sheet.shown:
+        colours = as_colours(panes[index], subject.pair.files, sheet.resolution)
+        axes.imshow(colours, extent=sheet.extent(index, panes[index]))
+    sizes = ", ".join(list(dict.fromkeys(f"{pane.shape[1]}x{pane.shape[0]}" for pane in panes))[:3])
+    sheet.finish(axes, f"{side}\n{f'{len(panes)} of ' if len(panes) > 1 else ''}{sizes} pixels", panes)
+
+
+def _with_difference(subject: Subject, theirs: list[np.ndarray], ours: list[np.ndarray]) -> tuple[Plot, Axes]:
+    level = level_size(subject.pair.files).astype(np.float32)
+    resolution = Sheet.of(subject.pair, theirs).resolution
+    levels = [_largest_per_block((b - a) / level, resolution // 2) for a, b in zip(theirs, ours, strict=True)]
+    worst = [float(pane.max()) for pane in levels]
+    sheet = Sheet.of(subject.pair, theirs, worst)
+    height = float(np.clip(3.1 * sheet.aspect, 0.9, 4.2))
+    figure = subject.plot(_TITLE, height + 2.3)
+    layout = figure.add_gridspec(2, 3, height_ratios=(height, 1.2))
+    left, middle, right = (figure.add_subplot(layout[0, column]) for column in range(3))
+    _draw_side(left, subject, subject.sides[0], sheet, theirs)
+    _draw_side(middle, subject, subject.sides[1], sheet, ours)
+    scale = Normalize(0, float(np.clip(max(worst), 4, 255)))  # rounding, at a level or two, stays pale
+    for index in sheet.shown:
+        extent = sheet.extent(index, theirs[index])
+        drawn = right.imshow(levels[index].clip(0, 255), _DIFFERENCE, scale, extent=extent, interpolation="nearest")
+    largest = "Inf or NaN" if math.isinf(max(worst)) else f"at most {max(worst):.3g} of 255 levels"
+    sheet.finish(right, f"difference\n{largest if max(worst) else 'none: every value is equal'}", theirs)
+    figure.colorbar(drawn, cax=right.inset_axes((1.03, 0, 0.04, 1)), label="8-bit levels")
+    return figure, figure.add_subplot(layout[1, :])
+
+
+def _largest_per_block(difference: np.ndarray, longest: int) -> np.ndarray:
+    """Scaled down by the maximum, so that a single wrong pixel stays visible."""
+    sizes = np.nan_to_num(np.abs(difference).max(axis=-1), nan=np.inf, posinf=np.inf)
+    block = math.ceil(max(sizes.shape) / longest)
+    for axis in (0, 1):
+        sizes = np.maximum.reduceat(sizes, np.arange(0, sizes.shape[axis], block), axis=axis)
+    return sizes
+
+
+def _unequal(subject: Subject, theirs: list[np.ndarray], ours: list[np.ndarray]) -> Plot:
+    """Nothing is resized to fit: both are shown, beside the numbers of image tokens that they make."""
+    pair = subject.pair
+    if not (theirs and ours):
+        raise NothingToDraw(f"The shapes differ, in a layout that cannot be drawn. {subject.name}, {subject.finding}")
+    sheets = [Sheet.of(pair, panes) for panes in (theirs, ours)]
+    figure = subject.plot(_TITLE, float(np.clip(3.1 * max(sheet.aspect for sheet in sheets), 1.4, 4.2)) + 0.4)
+    left, middle, right = figure.subplots(1, 3)
+    for axes, side, sheet, panes in zip((left, middle), subject.sides, sheets, (theirs, ours), strict=True):
+        _draw_side(axes, subject, side, sheet, panes)
+    width, height = max(left.get_xlim()[1], middle.get_xlim()[1]), max(left.get_ylim()[0], middle.get_ylim()[0])
+    for axes in (left, middle):  # on one scale, so that the larger looks larger
+        axes.set(xlim=(0, width), ylim=(height, 0))
+    runs = [placeholder_runs(turn, pair.files.image_token_id) for turn in (pair.reference, pair.candidate)]
+    counts = [sum(length for _, length in side) for side in runs]
+    bars = right.bar(subject.sides, counts, 0.55, color=(REFERENCE, CANDIDATE))
+    right.bar_label(bars, [str(count or "not seen") for count in counts], size=15, weight="bold", color=INK)
+    right.set(title="image tokens in the prompt", yticks=[], ylim=(0, max(*counts, 1) * 1.2))
+    right.spines["left"].set_visible(False)
+    return figure

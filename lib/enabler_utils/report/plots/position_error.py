@@ -1,0 +1,82 @@
+"""A heat map of the language model's error, by tensor and token position."""
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
+
+from enabler_utils.comparison.measures import row_errors
+from enabler_utils.comparison.pair import TurnPair
+from enabler_utils.comparison.results import Comparison
+from enabler_utils.comparison.stages.lm_inputs import ATTENTION_MASK, POSITION_SHIFT, POSITIONS, comparable_positions
+from enabler_utils.comparison.stages.logits import HIDDEN_STATES, VALUES
+from enabler_utils.report.palette import BLUE, GREY
+from enabler_utils.report.plots.canvas import NothingToDraw, Plot, label, lighter, plot
+from enabler_utils.report.plots.error_scale import add_colour_bar, decades, error_colours, worst_per_bin
+from enabler_utils.report.plots.selection import Subject, choose, placeholder_runs
+from enabler_utils.traces.assembly import INPUTS_EMBEDS
+from enabler_utils.traces.trace import Stage
+
+
+@plot
+def position_error(comparison: Comparison, probe: str | None = None, turn: int | None = None) -> Plot:
+    """The language model's inputs, last hidden state and logits, over the prompt and then the decode steps."""
+    subject = choose(comparison, [Stage.LM_INPUTS, Stage.LOGITS], probe, turn, lambda pair: pair.has(INPUTS_EMBEDS))
+    pair = subject.pair
+    if not (errors := _errors(pair)):
+        raise NothingToDraw(f"The positions cannot be lined up. {subject.name}, {subject.finding}")
+    if any(check.harmless == POSITION_SHIFT for check in subject.compared[Stage.LM_INPUTS].checks):
+        errors.pop("position_ids", None)
+    for name, alone in _errors(subject.isolated).items() if subject.isolated else ():
+        if name in ("inputs_embeds", "hidden state", "logits") and len(alone) == len(errors.get(name, ())):
+            errors[f"{name}, isolated"] = alone
+    heat = decades(np.stack(list(errors.values())))  # [tensors, positions]
+    end = pair.reference.offset + pair.reference.prefill_rows
+    prompt, decode = np.split(heat, [end - pair.first_position], axis=1)
+    figure = subject.plot("Error by token position", max(1.25 + 0.3 * len(errors), 2.2))
+    widths = [3, 1] if decode.size else [1]
+    axes = list(figure.subplots(1, len(widths), sharey=True, width_ratios=widths, squeeze=False)[0])
+    _draw(axes[0], subject, prompt, pair.first_position, "prompt position")
+    axes[0].broken_barh([(pair.first_position - 0.5, prompt.shape[1])], (-1.1, 0.4), color=lighter(GREY, 0.3), lw=0)
+    if runs := placeholder_runs(pair.reference, pair.files.image_token_id):
+        axes[0].broken_barh([(start - 0.5, length) for start, length in runs], (-1.1, 0.4), color=BLUE, lw=0)
+    if decode.size:
+        _draw(axes[1], subject, decode, 1, "decode step" if pair.probe.num_beams == 1 else "decode row, all beams")
+    names = ["image tokens (blue)" if runs else "text", *(label(name, 32) for name in errors)]
+    axes[0].set_yticks([-0.9, *range(len(errors))], names)
+    axes[0].set_ylim(len(errors) - 0.5, -1.2)
+    add_colour_bar(figure, axes, subject)
+    return figure
+
+
+def _errors(pair: TurnPair) -> dict[str, np.ndarray]:
+    """By tensor, a value per position: infinite for unequal integers, NaN where there is none."""
+    if not (pair.has(INPUTS_EMBEDS) and pair.same_length):
+        return {}
+    keys = sorted(pair.shared(Stage.LM_INPUTS), key=lambda key: key != INPUTS_EMBEDS)
+    errors = {}
+    for key in (*keys, HIDDEN_STATES):
+        if key == ATTENTION_MASK or not (pair.has(key) and pair.is_per_token(key)):
+            continue
+        theirs, ours = comparable_positions(pair) if key == POSITIONS else pair.by_position(key)
+        name = "hidden state" if key == HIDDEN_STATES else key.split("/")[1]
+        if theirs.shape != ours.shape:
+            errors[name] = np.full(len(theirs), np.inf)
+        elif theirs.dtype.kind == "f":
+            errors[name] = row_errors(theirs, ours)
+        else:
+            errors[name] = np.where((theirs != ours).reshape(len(theirs), -1).any(axis=1), np.inf, 0)
+    if errors and pair.has(VALUES) and pair.reference.vocabulary == pair.candidate.vocabulary:
+        steps, positions = row_errors(*pair.by_step(VALUES)), len(next(iter(errors.values())))
+        errors["logits"] = np.concatenate([np.full(positions - len(steps), np.nan), steps])
+    return errors
+
+
+def _draw(axes: Axes, subject: Subject, heat: np.ndarray, first: int, name: str) -> None:
+    scale, span = error_colours(subject), (first - 0.5, first + heat.shape[1] - 0.5)
+    binned, extent = worst_per_bin(heat, 200)[1], (*span, len(heat) - 0.5, -0.5)
+    axes.imshow(binned, scale.cmap, scale.norm, aspect="auto", interpolation="nearest", extent=extent)
+    axes.hlines(np.arange(len(heat)) + 0.5, *span, color="white", linewidth=2)
+    axes.set(xlim=span, xlabel=name)
+    axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1))
+    axes.tick_params(axis="y", length=0)
+    axes.spines["left"].set_visible(False)

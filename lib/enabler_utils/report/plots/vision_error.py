@@ -1,0 +1,86 @@
+"""The error of each image token that the language model gets."""
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from enabler_utils.comparison.measures import row_errors
+from enabler_utils.comparison.pair import TurnPair
+from enabler_utils.comparison.results import Comparison
+from enabler_utils.comparison.stages.vision import is_final
+from enabler_utils.report.plots.canvas import NothingToDraw, Plot, label, plot
+from enabler_utils.report.plots.error_scale import add_colour_bar, decades, draw_errors, error_colours
+from enabler_utils.report.plots.panes import Sheet, as_colours, nearest_grid, panes_of
+from enabler_utils.report.plots.selection import Subject, choose
+from enabler_utils.traces.assembly import PIXELS
+from enabler_utils.traces.trace import Stage
+
+_TITLE = "Vision error per image token"
+
+
+@plot
+def vision_error(comparison: Comparison, probe: str | None = None, turn: int | None = None) -> Plot:
+    """Laid over the image where the grid is known. Of several tensors, such as cross-attention states, the worst."""
+    subject = choose(comparison, [Stage.VISION], probe, turn, lambda pair: bool(_keys(pair)))
+    if (errors := _errors(subject.pair)) is None:
+        raise NothingToDraw(f"The vision outputs cannot be set row against row. {subject.name}, {subject.finding}")
+    pair, keys = subject.pair, _keys(subject.pair)
+    # A resampler's rows are learned queries, which belong to no place in the image.
+    spatial = PIXELS in pair.reference.tensors and "resampler" not in pair.reference.origins[keys[0]].label
+    panes = panes_of(pair, pair.reference) if spatial else []
+    if grids := _on_grids(errors, panes):
+        sheet = Sheet.of(pair, panes, [float(grid.max()) for grid in grids])
+        height = float(np.clip(4.3 * sheet.aspect, 1.6, 3.6))
+        figure = subject.plot(_TITLE, height + 2.2)
+        layout = figure.add_gridspec(2, 1, height_ratios=(height, 1.3))
+        _overlay(figure, list(layout[0].subgridspec(1, 2).subplots()), subject, sheet, panes, grids)
+        below = figure.add_subplot(layout[1])
+    else:
+        figure = subject.plot(_TITLE, 2.5)
+        below = figure.subplots()
+    names = label(", ".join(key.split("/")[1] for key in keys), 90)
+    alone = _errors(subject.isolated) if subject.isolated else None
+    draw_errors(below, subject, errors, f"row of {names}", alone)
+    return figure
+
+
+def _keys(pair: TurnPair) -> list[str]:
+    return [key for key in pair.shared(Stage.VISION) if is_final(key)]
+
+
+def _errors(pair: TurnPair) -> np.ndarray | None:
+    errors = []
+    for theirs, ours in map(pair.get, _keys(pair)):
+        if theirs.shape != ours.shape or not len(theirs):
+            return None
+        errors.append(row_errors(theirs, ours))
+    return np.max([rows for rows in errors if len(rows) == len(errors[0])], axis=0) if errors else None
+
+
+def _on_grids(errors: np.ndarray, panes: list[np.ndarray]) -> list[np.ndarray]:
+    """Each pane's errors as [rows, columns]. Empty unless square cells of one size cover every pane exactly."""
+    areas = np.array([pane.shape[0] * pane.shape[1] for pane in panes], np.int64)
+    for leading in (0, 1) if panes else ():  # a class token may come before the patches of each tile
+        counts, remainders = np.divmod(areas * (len(errors) - leading * len(panes)), areas.sum())
+        if remainders.any() or counts.min() < 1:
+            continue
+        sizes = [pane.shape[:2] for pane in panes]
+        shapes = [nearest_grid(int(count), wide / tall) for count, (tall, wide) in zip(counts, sizes, strict=True)]
+        if all(rows * wide == columns * tall for (rows, columns), (tall, wide) in zip(shapes, sizes, strict=True)):
+            parts = np.split(errors, np.cumsum(counts + leading)[:-1])
+            return [part[leading:].reshape(shape) for part, shape in zip(parts, shapes, strict=True)]
+    return []
+
+
+def _overlay(
+    figure: Plot, axes: list[Axes], subject: Subject, sheet: Sheet, panes: list[np.ndarray], grids: list[np.ndarray]
+) -> None:
+    scale = error_colours(subject)
+    for index in sheet.shown:
+        colours = as_colours(panes[index], subject.pair.files, sheet.resolution)
+        extent = sheet.extent(index, panes[index])
+        axes[0].imshow(colours, extent=extent)
+        axes[1].imshow(colours.mean(axis=-1), "gray", vmin=0, vmax=255, extent=extent)
+        axes[1].imshow(decades(grids[index]), scale.cmap, scale.norm, alpha=0.8, extent=extent, interpolation="nearest")
+    sheet.finish(axes[0], f"what {subject.sides[0]} saw", panes)
+    sheet.finish(axes[1], "error of the image token at each place", panes)
+    add_colour_bar(figure, axes, subject)

@@ -1,0 +1,113 @@
+"""The parts of a comparison's report. They read `Comparison.as_dict()`, so stored results can be shown too."""
+
+from markupsafe import Markup
+
+from enabler_utils.report import wording
+from enabler_utils.report.markup import badge, banner, box, facts, grid, heading, join, note, tag, tint
+from enabler_utils.report.wording import Record
+
+_MAX_PROBES, _MAX_ANSWERED, _MAX_WARNINGS = 120, 30, 20
+
+
+def verdict(result: Record) -> Markup:
+    """The verdict, the warnings, and what to change."""
+    first, warnings = result["first_divergence"], result["warnings"]
+    parts = [banner(result["verdict"], wording.headline(result), wording.scope(result), result["blocker"])]
+    parts += [box("warning", tag("b", "Warning: "), text) for text in warnings[:_MAX_WARNINGS]]
+    if len(warnings) > _MAX_WARNINGS:
+        parts.append(box("warning", f"There are {len(warnings) - _MAX_WARNINGS} more warnings."))
+    if first:
+        parts.append(facts(wording.divergence_facts(first)))
+    if further := wording.further_faults(result):
+        rows = [(s["stage"], probe, s["cause"] or "unknown", s["detail"]) for probe, s in further]
+        parts += [heading("Further faults"), grid(("stage", "probe", "cause", "observed"), rows)]
+    if accepted := [(probe["name"], probe["accepted"]) for probe in result["probes"] if probe["accepted"]]:
+        parts += [heading("Accepted differences"), grid(("probe", "reason"), accepted)]
+    return join(parts)
+
+
+def _stage_cell(stage: Record, probe: Record) -> Markup:
+    word, first = wording.verdict_word(stage), (probe["first_divergence"] or {}).get("stage") == stage["stage"]
+    own = ", own" if word == "diverged" and stage["origin"] == "own" and not first else ""
+    return tag(
+        "td",
+        word + own,
+        tag("small", " ", wording.number(stage["error"])) if stage["error"] is not None else None,
+        class_="ve-first" if first else "",
+        style=tint(stage["verdict"], {"diverged": 0.45, "inherited": 0.14, "n/a": 0.06}.get(word, 0.22)),
+        title=wording.plain(stage["detail"], 300),
+    )
+
+
+def matrix(result: Record) -> Markup:
+    """Stages by probes."""
+    probes = wording.gravest_probes(result["probes"], _MAX_PROBES)
+    header = tag("tr", tag("th", "probe"), *(tag("th", stage["stage"]) for stage in result["stages"]))
+    rows = [
+        tag(
+            "tr",
+            tag("th", probe["name"], " (accepted)" if probe["accepted"] else "", title=" / ".join(probe["prompts"])),
+            *(_stage_cell(stage, probe) for stage in probe["stages"]),
+        )
+        for probe in probes
+    ]
+    legend = "Numbers are the relative error of the worst row. "
+    if any(probe["first_divergence"] for probe in probes):
+        legend += "A frame marks a probe's first divergence. An inherited difference comes from an earlier stage. "
+    return tag("table", header, *rows, class_="ve-matrix") + note(
+        legend, wording.left_out(len(probes), len(result["probes"]))
+    )
+
+
+def stages(results: list[Record]) -> Markup:
+    rows = [
+        (s["stage"], badge(s["verdict"]), s["origin"], s["cause"], wording.plain(s["detail"], 600)) for s in results
+    ]
+    return grid(("stage", "verdict", "origin", "cause", "observed"), rows)
+
+
+def answers(result: Record, probes: list[Record]) -> Markup:
+    shown = wording.gravest_probes(probes, _MAX_ANSWERED)
+    rows = []
+    for probe in shown:
+        for turn, prompt in enumerate(probe["prompts"]):
+            theirs, ours = (_answer(probe, side, turn) for side in ("reference", "candidate"))
+            name = probe["name"] + (f", turn {turn + 1}" if len(probe["prompts"]) > 1 else "")
+            rows.append((tag("b", name) + note(wording.plain(prompt, 300)), *_side_by_side(theirs, ours)))
+    header = ("probe", f"{result['reference']} (reference)", f"{result['candidate']} (candidate)")
+    return tag("div", grid(header, rows), class_="ve-answers") + note(wording.left_out(len(shown), len(probes)))
+
+
+def _answer(probe: Record, side: str, turn: int) -> str | None:
+    texts = probe["answers"][side]
+    return texts[turn] if turn < len(texts) else None
+
+
+def _side_by_side(theirs: str | None, ours: str | None) -> list[Markup]:
+    """Each is marked from where they part."""
+    if theirs is None or ours is None:
+        return [note("no answer") if text is None else join([text]) for text in (theirs, ours)]
+    texts = [wording.plain(text.strip(), 1500) for text in (theirs, ours)]
+    same = next((i for i, (a, b) in enumerate(zip(*texts, strict=False)) if a != b), min(map(len, texts)))
+    return [join([text[:same], tag("span", text[same:], style=tint("warning"))]) for text in texts]
+
+
+def provenance(result: Record) -> Markup:
+    """What really ran on each side, and for how long."""
+    sides = {side: _flat(result["provenance"][side]) for side in ("reference", "candidate")}
+    for side, found in sides.items():
+        found["time on the probes"] = wording.duration(sum(p["seconds"][side] or 0 for p in result["probes"]))
+    names = dict.fromkeys([*sides["reference"], *sides["candidate"]])
+    rows = [(name, *(found.get(name) for found in sides.values())) for name in names]
+    return grid(("", result["reference"], result["candidate"]), rows)
+
+
+def _flat(info: Record) -> Record:
+    merged = info.get("identity", {}).get("libraries", {}) | info.get("identity", {}) | info
+    return {name: _listed(value) for name, value in merged.items() if name not in ("identity", "libraries", "runner")}
+
+
+def _listed(value: object) -> str:
+    if not isinstance(value, dict):
+        return str(value)
+    return "\n".join(f"{name}: {_listed(item)}".replace("\n", ", ") for name, item in value.items())

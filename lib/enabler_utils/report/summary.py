@@ -1,0 +1,69 @@
+"""The Markdown summary for a pull request. It names no path of the machine that wrote it."""
+
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from enabler_utils.model.analysis import markdown
+from enabler_utils.report import wording
+from enabler_utils.report.wording import Record
+
+_MAX_PROBES = 12  # GitHub takes 65,536 characters
+_NAME = r"[^\s/\\]+"
+# A folder's name may hold spaces, so words count as part of the path for as long as a separator follows them.
+_ABSOLUTE = re.compile(
+    rf"(?:file://|(?<![\w<>/\\.~)\]-]))(?:[A-Za-z]:[/\\]+|\\\\|/)(?:{_NAME}(?: [\w.-]+){{0,2}}[/\\]+)*({_NAME})"
+)
+
+
+def summary_markdown(folder: Path, overview: Record) -> str:
+    def text(value: object) -> str:
+        local = wording.plain(value, 1000).replace(str(folder.absolute()), ".")
+        return markdown.text(_ABSOLUTE.sub(r"…/\1", local))
+
+    def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+        return markdown.table([*map(text, header)], ([*map(text, row)] for row in rows))
+
+    steps = overview["steps"]
+    step_rows = [
+        (f"{s['number']}. {s['title']}", s["state"], wording.duration(s["seconds"]), " ".join(s["reasons"]))
+        for s in steps
+    ]
+    blocks = [
+        f"## {text(overview['model'])} ({text(overview['model_type'])}): {text(overview['status'])}",
+        text(overview["reason"]),
+        *(f"> **Note:** {text(notice)}" for notice in overview["notices"]),
+        table(("Step", "State", "Time", "Why"), step_rows),
+    ]
+    for step in steps:
+        if step["comparisons"] or step["facts"] or step["warnings"]:
+            blocks.append(f"### {text(step['number'])}. {text(step['title'])}: {text(step['state'])}")
+        warnings = [*step["warnings"], *(warning for result in step["comparisons"] for warning in result["warnings"])]
+        blocks += [f"> **Warning:** {text(warning)}" for warning in list(dict.fromkeys(warnings))[:_MAX_PROBES]]
+        for result in step["comparisons"]:
+            blocks.append(
+                f"**{text(result['label'])}**: {text(wording.scope(result))}. {text(wording.headline(result))}."
+            )
+            blocks.append("\n".join(f"- {text(name)}: {text(fact)}" for name, fact in _findings(result)))
+            probes = wording.gravest_probes(result["probes"], _MAX_PROBES)
+            rows = [(probe["name"], *map(_stage_cell, probe["stages"])) for probe in probes]
+            blocks.append(table(("Probe", *(stage["stage"] for stage in result["stages"])), rows))
+            blocks.append(wording.left_out(len(probes), len(result["probes"])))
+        blocks += [table((title, ""), named.items()) for title, named in step["facts"].items() if named]
+    if versions := overview["versions"]:
+        blocks.append("Versions: " + ", ".join(text(f"{name} {version}") for name, version in versions.items()) + ".")
+    return "\n\n".join(filter(None, blocks)) + "\n"
+
+
+def _findings(result: Record) -> list[tuple[str, str]]:
+    first = result["first_divergence"]
+    return [
+        *([("Blocked by", result["blocker"])] if result["blocker"] else []),
+        *(wording.divergence_facts(first).items() if first else []),
+        *((f"Also at {s['stage']}", s["cause"] or s["detail"]) for _, s in wording.further_faults(result)),
+        *((f"Accepted on {probe['name']}", probe["accepted"]) for probe in result["probes"] if probe["accepted"]),
+    ]
+
+
+def _stage_cell(stage: Record) -> str:
+    return f"{wording.verdict_word(stage)} {wording.number(stage['error'])}"

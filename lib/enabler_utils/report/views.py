@@ -1,0 +1,145 @@
+"""How each live object of a comparison shows itself."""
+
+import io
+import math
+
+from markupsafe import Markup
+from PIL import Image
+
+from enabler_utils.comparison.results import Check, Comparison, ProbeComparison, StageResult, Verdict
+from enabler_utils.probes.probe import Picture, Probe
+from enabler_utils.report import sections, wording
+from enabler_utils.report.markup import Fragment, badge, box, facts, folded, grid, heading, image, join, note, tag
+
+_MAX_DETAILED, _MAX_THUMBNAILS, _THUMBNAIL = 12, 8, (200, 120)
+
+
+def comparison_view(comparison: Comparison) -> Fragment:
+    return Fragment(verdict_view(comparison).content + evidence_view(comparison).content, comparison.title)
+
+
+def verdict_view(comparison: Comparison) -> Fragment:
+    result = comparison.as_dict()
+    return Fragment(sections.verdict(result) + sections.matrix(result) + _failures(comparison.probes))
+
+
+def evidence_view(comparison: Comparison) -> Fragment:
+    result = comparison.as_dict()
+    detailed = [comparison[probe["name"]] for probe in wording.gravest_probes(result["probes"], _MAX_DETAILED)]
+    by_probe = [folded(join([badge(c.verdict), " ", c.probe.name]), _findings(c)) for c in detailed]
+    parts = [
+        folded("Answers", sections.answers(result, result["probes"]), shown=len(result["probes"]) <= 6),
+        folded("Every stage, probe by probe", *by_probe, note(wording.left_out(len(detailed), len(result["probes"])))),
+        folded("What ran", sections.provenance(result)),
+    ]
+    return Fragment(join(parts))
+
+
+def probe_comparison_view(compared: ProbeComparison) -> Fragment:
+    runners = {"reference": compared.reference.runner, "candidate": compared.candidate.runner}
+    parts = [
+        box(compared.verdict, tag("b", f"{compared.probe.name}: {compared.verdict}"), note(compared.blocker)),
+        box("info", f"Accepted: {compared.accepted}") if compared.accepted else None,
+        *(box("warning", tag("b", "Warning: "), warning) for warning in compared.warnings),
+        _conversation(compared.probe),
+        _findings(compared),
+        sections.answers(runners, [compared.as_dict()]),
+        _failures([compared]),
+    ]
+    return Fragment(join(parts), f"{compared.probe.name}: {compared.verdict}")
+
+
+def _findings(compared: ProbeComparison) -> Markup:
+    return sections.stages([result.as_dict() for result in compared.stages]) + join(map(_diagnosis, compared.stages))
+
+
+def _diagnosis(result: StageResult) -> Markup:
+    if not (found := result.diagnosis):
+        return Markup()
+    named = {
+        f"Cause at {result.stage}": found.cause,
+        "Evidence": found.evidence,
+        "Error left once undone": wording.number(found.residual),
+        "Where to fix it": found.fix,
+    }
+    return facts({name: text for name, text in named.items() if text})
+
+
+def _failures(probes: list[ProbeComparison]) -> Markup:
+    """Each distinct failure once: a model that cannot be loaded fails every probe alike."""
+    found: dict[tuple[str, str], Markup] = {}
+    for compared in probes:
+        for trace in (compared.reference, compared.candidate, *(result.trace for result in compared.stages)):
+            if trace and (failure := trace.failure) and (trace.runner, failure.message) not in found:
+                title = f"{trace.runner} failed on {compared.probe.name} ({failure.kind}): message and log"
+                logs = [tag("pre", text) for text in (failure.message, failure.log[-2000:]) if text]
+                found[trace.runner, failure.message] = folded(title, *logs, shown=not found)
+    return join(list(found.values())[:_MAX_DETAILED])
+
+
+def stage_view(result: StageResult) -> Fragment:
+    origin = {"own": ", by an error of its own", "inherited": ", inherited from an earlier stage"}
+    title = f"{result.stage}: {result.verdict.replace('_', ' ')}{origin.get(result.origin or '', '')}"
+    context = [f"Probe {result.trace.probe}" if result.trace else "", result.harmless]
+    parts = [box(result.verdict, tag("b", title), note(", ".join(filter(None, context)))), _diagnosis(result)]
+    parts.append(_checks(result.checks))
+    if result.isolated:
+        parts += [heading("With the reference's tensors fed at earlier stages"), _checks(result.isolated.checks)]
+    return Fragment(join(parts), title)
+
+
+def _checks(checks: list[Check]) -> Markup:
+    columns = {
+        "turn": [check.turn + 1 for check in checks] if any(check.turn for check in checks) else [],
+        "check": [check.name.split("/", 1)[-1] for check in checks],
+        "verdict": [badge(check.verdict) for check in checks],
+        "error": [wording.number(check.error) for check in checks],
+        "tolerance": [wording.number(check.tolerance) for check in checks],
+        "would pass at": [wording.number(_passing_tolerance(check)) for check in checks],
+        "observed": [check.detail for check in checks],
+    }
+    filled: dict[str, list] = {name: cells for name, cells in columns.items() if isinstance(cells, list) and any(cells)}
+    return grid(list(filled), zip(*filled.values(), strict=True))
+
+
+def _passing_tolerance(check: Check) -> float | None:
+    """The error, rounded up to two digits."""
+    if check.verdict is not Verdict.DIVERGED or not (check.tolerance or 0) < (error := check.error or 0) < math.inf:
+        return None
+    unit = 10.0 ** (math.floor(math.log10(error)) - 1)
+    return math.ceil(error / unit) * unit
+
+
+def probe_view(probe: Probe) -> Fragment:
+    return Fragment(heading(probe.name) + _conversation(probe), probe.name)
+
+
+def _conversation(probe: Probe) -> Markup:
+    drawn = probe.pictures[:_MAX_THUMBNAILS]
+    turns = [
+        tag(
+            "div",
+            *(_thumbnail(p) if p in drawn and isinstance(p, Picture) else _words(p) for p in turn.parts),
+            tag("small", f"(up to {wording.counted(turn.max_new_tokens, 'token')})"),
+        )
+        for turn in probe.turns
+    ]
+    settings = [
+        ("one chat" if probe.chat else "separate requests") if len(turns) > 1 else "",
+        f"{probe.num_beams} beams" if probe.num_beams > 1 else "",
+        f"repetition penalty {probe.repetition_penalty}" if probe.repetition_penalty else "",
+        f"stop ids {list(probe.stop_ids)}" if probe.stop_ids else "",
+    ]
+    return join([*turns, note(", ".join(filter(None, settings)))])
+
+
+def _words(part: str | Picture) -> str:
+    return f"“{wording.plain(part, 600)}” " if isinstance(part, str) else f"[{part.name}] "
+
+
+def _thumbnail(picture: Picture) -> Markup:
+    small, encoded = Image.fromarray(picture.decode()), io.BytesIO()
+    description = f"{picture.name}, {small.width}x{small.height}"
+    small.thumbnail(_THUMBNAIL)
+    small.save(encoded, "JPEG", quality=80)
+    return tag("span", image(encoded.getvalue(), "image/jpeg", description), title=description)
