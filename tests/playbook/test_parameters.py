@@ -122,7 +122,7 @@ def test_the_shipped_files_are_valid(path):
     "arguments", [["--help"], ["run", "m", "-p", "twn", "1"], ["compare", "m", "--candidate", "x"]]
 )
 def test_help_and_parameter_errors_load_no_heavy_library(arguments):
-    script = "import sys, json\nfrom enabler_utils.cli import main\ntry: main()\nfinally: print(json.dumps(list(sys.modules)))"
+    script = "import sys, json, enabler_utils.cli as c\ntry: c.main()\nfinally: print(json.dumps(list(sys.modules)))"
     done = subprocess.run([sys.executable, "-c", script, *arguments], capture_output=True, text=True)
     loaded = set(json.loads(done.stdout.splitlines()[-1]))
     assert done.returncode == (0 if arguments == ["--help"] else 2)

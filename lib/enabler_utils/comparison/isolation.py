@@ -1,5 +1,6 @@
 """Tells a stage's own error from one that it inherits, by feeding the reference's tensors at the earlier stages."""
 
+import math
 from collections.abc import Callable
 
 from enabler_utils.comparison.results import StageResult, Verdict
@@ -8,7 +9,8 @@ from enabler_utils.comparison.stages.lm_inputs import POSITION_SHIFT
 from enabler_utils.traces.assembly import INPUTS_EMBEDS
 from enabler_utils.traces.trace import Stage
 
-NEAR_TIE = "near_tie"
+NEAR_TIE, FLOAT_NOISE = "near_tie", "float_noise"
+_MAX_AMPLIFICATION = 100
 Rerun = Callable[[tuple[str, ...]], list[StageResult]]  # given the keys to substitute
 
 
@@ -28,6 +30,9 @@ def isolate(results: list[StageResult], rerun: Rerun | None, free_running: bool)
             result.isolated = again
         if again.verdict.passes and result.verdict is Verdict.DIVERGED:
             _inherit(result, [r for r in roots if r.stage is not Stage.TOKENS or result.stage is not Stage.VISION])
+        may_be_noise = result.stage is Stage.LM_INPUTS and _may_be_amplified(again, logits=current[index + 1])
+        if may_be_noise and again.verdict is Verdict.MATCH and rerun and not entangled:
+            current = rerun((*keys, *_keys_to_feed(again)))
         if again.verdict not in (Verdict.DIVERGED, Verdict.CLOSE):
             continue
         if again.verdict is Verdict.DIVERGED:
@@ -39,13 +44,20 @@ def isolate(results: list[StageResult], rerun: Rerun | None, free_running: bool)
             attempt = rerun(tuple(wider)) if rerun and all(check.same_shape for check in again.checks) else None
             if attempt and _took_effect(attempt[index]):
                 current, keys = attempt, wider
-                _suspect_shift(again, result, attempt)
+                if not may_be_noise:
+                    _suspect_shift(again, result, attempt)
             elif result.stage is Stage.TOKENS:
                 tokens_differ = True
             else:
                 entangled = True
     if not free_running:
         _judge_answer(results[-1], logits=results[-2])
+
+
+def _may_be_amplified(inputs: StageResult, logits: StageResult) -> bool:
+    """Whether logits just over the tolerance may come from inputs that are within it. A rerun then decides."""
+    noise, error = max(check.error or 0 for check in inputs.checks), logits.decisive.error or math.inf
+    return inputs.verdict.passes and logits.verdict is Verdict.DIVERGED and error <= _MAX_AMPLIFICATION * noise
 
 
 def _keys_to_feed(result: StageResult) -> list[str]:
@@ -69,8 +81,8 @@ def _suspect_shift(again: StageResult, result: StageResult, attempt: list[StageR
 
 def _inherit(result: StageResult, roots: list[StageResult]) -> None:
     result.origin = "inherited"
-    if roots and all(root.verdict is Verdict.CLOSE for root in roots):
-        result.verdict, result.harmless = Verdict.CLOSE, roots[0].harmless
+    if all(root.verdict is Verdict.CLOSE for root in roots):
+        result.verdict, result.harmless = Verdict.CLOSE, roots[0].harmless if roots else FLOAT_NOISE
 
 
 def _judge_answer(answer: StageResult, logits: StageResult) -> None:

@@ -43,11 +43,24 @@ class _Graph:
         return layer
 
     def tap(self, label: str, source: Port, consumers: list[ET.Element]) -> Port:
-        layer = self.add("Tap", "extension", f"tap/{label}", source)
-        ET.SubElement(layer, "data", label=label)
-        ET.SubElement(layer, "output").append(self._port_like(source, "1"))
+        # The CPU plugin narrows all integers to 32 bits, and fails at some consumers of a 64-bit extension.
+        is_wide = self.port(source).get("precision") == "I64"
+        end = self._convert(label, source, "i32") if is_wide else source
+        end = self._pass_through("Tap", "extension", f"tap/{label}", end, label=label)
+        end = self._convert(label, end, "i64") if is_wide else end
         for edge in consumers:
-            edge.attrib |= {"from-layer": layer.attrib["id"], "from-port": "1"}
+            edge.attrib |= {"from-layer": end[0], "from-port": end[1]}
+        return end
+
+    def _convert(self, label: str, source: Port, to: str) -> Port:
+        end = self._pass_through("Convert", "opset1", f"tap/{label}/{to}", source, destination_type=to)
+        self.port(end).set("precision", to.upper())
+        return end
+
+    def _pass_through(self, kind: str, version: str, name: str, source: Port, **attributes: str) -> Port:
+        layer = self.add(kind, version, name, source)
+        ET.SubElement(layer, "data", attributes)
+        ET.SubElement(layer, "output").append(self._port_like(source, "1"))
         return layer.attrib["id"], "1"
 
     def _port_like(self, source: Port, port_id: str) -> ET.Element:
