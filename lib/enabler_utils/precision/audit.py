@@ -14,6 +14,7 @@ from enabler_utils.precision.tables import paragraphs, table
 from enabler_utils.runners.runner import Runner
 from enabler_utils.traces.trace import Stage, Trace
 
+FIX_CAST = "Find the cast in the model's code, and export with the model loaded in float32."
 FP16_LIMIT = 65504.0
 _NEAR_LIMIT = FP16_LIMIT / 4  # only tensors between sub-models are seen, and those inside are often larger
 _HALF_TYPES = ("f16", "bf16")
@@ -32,11 +33,6 @@ class SubModelPrecision:
     runtime_options: dict[str, str]  # that the IR itself asks for
     requested: dict[str, str]  # by the runner
     in_force: dict[str, str]  # read back from the compiled model; empty where the runner hides that
-
-    @property
-    def narrowing_casts(self) -> dict[str, int]:
-        kinds = (f"{source}->{target}" for source in _ACTIVATION_TYPES for target in _HALF_TYPES)
-        return {kind: self.conversions[kind] for kind in kinds if kind in self.conversions}
 
 
 @dataclass(frozen=True)
@@ -120,6 +116,11 @@ def audit_precision(comparison: Comparison, declared: ModelFiles, requested_form
     return PrecisionAudit(dtypes, tuple(sub_models), tuple(stages), tuple(dict.fromkeys(problems)), tuple(warnings))
 
 
+def narrowing_casts(conversions: Mapping[str, int]) -> dict[str, int]:
+    kinds = (f"{source}->{target}" for source in _ACTIVATION_TYPES for target in _HALF_TYPES)
+    return {kind: conversions[kind] for kind in kinds if kind in conversions}
+
+
 def _listed(mapping: Mapping[str, object]) -> str:
     return ", ".join(f"{key}: {value}" for key, value in mapping.items())
 
@@ -152,11 +153,8 @@ def _problems(sub: SubModelPrecision, requested_format: str | None) -> Iterator[
             f"the {sub.part} model was asked for as fp32, but holds {holds}. "
             "Export again with the model loaded in float32 and compression turned off."
         )
-    if casts := sub.narrowing_casts:
-        yield (
-            f"the {sub.part} model casts values to 16 bits inside its graph ({_listed(casts)}), which no runtime "
-            "setting undoes. Find the cast in the model's code, and export with the model loaded in float32."
-        )
+    if casts := narrowing_casts(sub.conversions):
+        yield f"the {sub.part} model casts activations to 16 bits inside its graph ({_listed(casts)}). {FIX_CAST}"
 
 
 def _ignored_settings(parts: list[SubModelPrecision]) -> Iterator[str]:

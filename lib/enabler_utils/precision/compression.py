@@ -11,14 +11,15 @@ from enabler_utils.comparison.results import Check, Comparison, Diagnosis, Probe
 from enabler_utils.comparison.runners import compare_runners
 from enabler_utils.comparison.traces import RAISED
 from enabler_utils.errors import EnablerError
-from enabler_utils.model.ir import weight_format_of
+from enabler_utils.model.ir import inspect_ir, weight_format_of
+from enabler_utils.precision.audit import FIX_CAST, narrowing_casts
 from enabler_utils.precision.restoration import Doubt, Restoration, Unproven, restore_from_checkpoint, restore_weights
 from enabler_utils.runners.bench import Bench
 from enabler_utils.runners.runner import Runner
 from enabler_utils.storage import files_digest
 from enabler_utils.traces.trace import Stage
 
-COMPRESSION, UNPROVEN, WEIGHTS = "compression", "compression_unproven", "weights"
+COMPRESSION, UNPROVEN, WEIGHTS, CAST = "compression", "compression_unproven", "weights", "hidden_cast"
 _FIX_WEIGHTS = "Compress the model again from the same checkpoint, and check that no tool changed the weights after."
 _FIX_UNPROVEN = (
     "Give the checkpoint or its fp32 export as the model, and verify the pipeline on an export that is fp32 or "
@@ -53,9 +54,10 @@ def grade_compression(bench: Bench, comparison: Comparison, checkpoint: Path | N
         again = compare_runners(bench, reference, candidate, [compared.probe for compared in diverged]).probes
     formats = " and ".join(dict.fromkeys(weight_format_of(side.files) for side in compressed))
     unproven = [weight for restoration in restorations.values() for weight in restoration.unproven]
+    casts = _one_sided_casts(*sides)
     for compared, restored in zip(diverged, again, strict=True):
         if restored is not compared:
-            _take_verdicts(compared, restored, formats)
+            _take_verdicts(compared, restored, formats, casts)
         _weigh_unproven(compared, unproven)
         if compared.verdict is Verdict.DIVERGED:
             compared.reference = restored.reference  # which the diagnosis holds the restored run against
@@ -64,7 +66,8 @@ def grade_compression(bench: Bench, comparison: Comparison, checkpoint: Path | N
 def _restore(bench: Bench, runner: Runner, other: Runner | None, checkpoint: Path | None) -> Restoration:
     try:
         if other and other.name != "transformers":
-            return restore_weights(runner.folder, other.folder, bench.folder)
+            # The checkpoint too, since an fp32 export may have folded two constants that the other keeps apart.
+            return restore_weights(runner.folder, [other.folder, *filter(None, [checkpoint])], bench.folder)
         if checkpoint := other.folder if other else checkpoint:
             bench.close()  # an export may follow, which needs the memory
             return restore_from_checkpoint(runner.folder, checkpoint, bench.folder, runner.trust_remote_code)
@@ -84,14 +87,32 @@ def _could_be_noise(result: StageResult) -> bool:
     return is_float_error and result.stage in (Stage.VISION, Stage.LM_INPUTS, Stage.LOGITS)
 
 
-def _take_verdicts(compared: ProbeComparison, restored: ProbeComparison, formats: str) -> None:
+def _one_sided_casts(reference: Runner, candidate: Runner) -> dict[Stage | None, str]:
+    """A CPU drops some casts to 16 bits that other devices keep, so a rerun cannot clear them."""
+    theirs, ours = (
+        {part: casts for part, ir in inspect_ir(side.files).items() if (casts := narrowing_casts(ir.conversions))}
+        for side in (reference, candidate)
+    )
+    return {
+        _stage_of(part): f"the {part} model casts activations to 16 bits ({', '.join(casts)}) on one side only"
+        for part, casts in (theirs | ours).items()
+        if theirs.get(part) != ours.get(part)
+    }
+
+
+def _take_verdicts(
+    compared: ProbeComparison, restored: ProbeComparison, formats: str, casts: dict[Stage | None, str]
+) -> None:
     compared.doubt = compared.doubt or restored.doubt
     for result, proof in zip(compared.stages, restored.stages, strict=True):
         if proof.verdict is Verdict.DIVERGED:
             result.verdict, result.harmless, result.origin = Verdict.DIVERGED, None, proof.origin
             result.isolated = proof.isolated or (None if proof.origin == "inherited" else proof)
         elif result.verdict is Verdict.DIVERGED and _could_be_noise(result):
-            if proof.verdict.passes:
+            if proof.verdict.passes and result.stage in casts:
+                evidence = f"Compressed weights explain the error on this device, but {casts[result.stage]}."
+                result.origin, result.diagnosis = "own", Diagnosis(CAST, evidence, fix=FIX_CAST)
+            elif proof.verdict.passes:
                 _excuse(result, f"from {formats} weights", proof)
             else:
                 _block(result, f"With the original weights put back, nothing was learnt: {proof.summary}")

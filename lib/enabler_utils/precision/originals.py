@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -28,12 +29,12 @@ def users_of(node: ov.Node) -> frozenset[str]:
     return frozenset(port.get_node().get_friendly_name() for port in node.output(0).get_target_inputs())
 
 
-def originals_by_size(folder: Path | None) -> dict[int, list[Original]]:
+@cache
+def originals_by_size(folder: Path) -> dict[int, list[Original]]:
     """From an fp32 IR folder or a checkpoint."""
     found = defaultdict(list)
-    if folder:
-        for original in _in_ir(folder) if ModelFiles(folder).ir_parts else _in_checkpoint(folder):
-            found[len(original.flat)].append(original)
+    for original in _in_ir(folder) if ModelFiles(folder).ir_parts else _in_checkpoint(folder):
+        found[len(original.flat)].append(original)
     return found
 
 

@@ -3,6 +3,7 @@
 A weight without such a proof stays as it is, so the copy keeps every fault of the export and loses only its noise.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
@@ -41,14 +42,14 @@ class Restoration:
     unproven: tuple[Unproven, ...] = ()
 
 
-def restore_weights(export: Path, originals: Path | None, work: Path) -> Restoration:
-    """`originals` is an fp32 IR folder or a checkpoint. The copy is kept under `work` until either changes."""
+def restore_weights(export: Path, originals: Sequence[Path], work: Path) -> Restoration:
+    """`originals` are fp32 IR folders or checkpoints. The copy is kept under `work` until any folder changes."""
     key = {
         "export": folder_digest(export),
-        "originals": originals and folder_digest(originals),
+        "originals": [folder_digest(folder) for folder in originals],
         "code": storage.files_digest(Path(__file__).with_name(name) for name in _CODE),
     }
-    arguments = {"export": export.absolute(), "originals": originals and originals.absolute()}
+    arguments = {"export": export.absolute(), "originals": [folder.absolute() for folder in originals]}
     target = work.absolute() / "restored" / f"{storage.safe_name(export.name)[:40]}-{storage.digest(arguments)[:8]}"
     label = f"Holding the compressed weights of {export.name} against their originals"
     own = Environment(python_path=(), transformers_version="")  # the child needs no transformers
@@ -61,7 +62,7 @@ def restore_weights(export: Path, originals: Path | None, work: Path) -> Restora
 
 def restore_from_checkpoint(export: Path, checkpoint: Path, work: Path, trust_remote_code: bool) -> Restoration:
     """Exports the checkpoint in fp32 if need be: an exporter fuses some weights and computes some constants."""
-    restoration = restore_weights(export, checkpoint, work)
+    restoration = restore_weights(export, [checkpoint], work)
     if all(weight.doubt in (Doubt.ALTERED, Doubt.METHOD) for weight in restoration.unproven):
         return restoration
     source = resolve_model(str(checkpoint), trust_remote_code=trust_remote_code)
@@ -72,4 +73,4 @@ def restore_from_checkpoint(export: Path, checkpoint: Path, work: Path, trust_re
         trust_remote_code=trust_remote_code,
         log=work / "logs" / "restore-export.log",
     )
-    return restore_weights(export, uncompressed, work)
+    return restore_weights(export, [uncompressed, checkpoint], work)

@@ -20,9 +20,8 @@ _SMALLEST_WEIGHT = 256  # elements
 _RESEMBLES = 0.7  # relative error; unrelated weights are 1.4 apart
 
 
-def restore(export: str, originals: str | None, target: str) -> None:
-    source, folder = Path(export), Path(target)
-    by_size = originals_by_size(Path(originals) if originals else None)
+def restore(export: str, originals: list[str], target: str) -> None:
+    source, folder, places = Path(export), Path(target), [Path(place) for place in originals]
     restored, unproven = 0, []
     for part, path in ModelFiles(source).ir_parts.items():
         model = ov.Core().read_model(path)
@@ -31,11 +30,11 @@ def restore(export: str, originals: str | None, target: str) -> None:
             for stored in compressed_constants(model):
                 if not isinstance(stored, Stored):
                     unproven += _not_understood(part, stored)
-                elif original := _original_of(stored, by_size[stored.size]):
+                elif original := _original_of(stored, places):
                     _put_back(stored, original)
                     restored += 1
                 else:
-                    unproven.append(_explain(part, stored, by_size[stored.size], methods))
+                    unproven.append(_explain(part, stored, places, methods))
         if restored > before:
             ov.save_model(model, folder / path.name, compress_to_fp16=False)
     for path in source.iterdir():
@@ -53,11 +52,13 @@ def _namesakes(stored: Stored, candidates: list[Original]) -> list[Original]:
     return [original for original in candidates if original.users & stored.users]
 
 
-def _original_of(stored: Stored, candidates: list[Original]) -> Original | None:
+def _original_of(stored: Stored, places: list[Path]) -> Original | None:
     """Values decide. Names only choose among small constants that round to the same."""
-    for group in (_namesakes(stored, candidates), candidates):
-        if fitting := [original for original in group if stored.rounds(original)]:
-            return min(fitting, key=stored.distance) if len(fitting) > 1 else fitting[0]
+    for place in places:
+        candidates = originals_by_size(place)[stored.size]
+        for group in (_namesakes(stored, candidates), candidates):
+            if fitting := [original for original in group if stored.rounds(original)]:
+                return min(fitting, key=stored.distance) if len(fitting) > 1 else fitting[0]
     return None
 
 
@@ -76,10 +77,11 @@ def _not_understood(part: str, constant: ov.Node) -> list[Unproven]:
     return [Unproven(part, constant.get_friendly_name(), Doubt.METHOD, detail)]
 
 
-def _explain(part: str, stored: Stored, candidates: list[Original], methods: list[str]) -> Unproven:
+def _explain(part: str, stored: Stored, places: list[Path], methods: list[str]) -> Unproven:
     def because(doubt: Doubt, detail: str) -> Unproven:
         return Unproven(part, stored.name, doubt, detail)
 
+    candidates = [original for place in places for original in originals_by_size(place)[stored.size]]
     if methods:
         return because(Doubt.METHOD, f"was fitted to data ({', '.join(methods)}), and not just rounded")
     if stored.size < _SMALLEST_WEIGHT and not _namesakes(stored, candidates):

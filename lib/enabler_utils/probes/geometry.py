@@ -68,7 +68,7 @@ def geometry_of(files: ModelFiles) -> Geometry:
         fixed = _size(size) or _size(find("force_image_size", "image_size"))
     limit = math.isqrt(max_pixels) if max_pixels else longest or _USUAL_GRID * unit
     side = max(min(_USUAL_GRID, limit // unit), math.ceil(math.sqrt(min_pixels or 1) / unit)) * unit
-    native = fixed or (side, side)
+    native = (min(fixed[0], _LONGEST_SIDE // 2), min(fixed[1], _LONGEST_SIDE // 2)) if fixed else (side, side)
 
     tiles = _positive(find(*_TILE_COUNTS)) or (_USUAL_TILES if find(*_TILING_SWITCHES) else 1)
     if canvases := [canvas for entry in find("image_grid_pinpoints") or () if (canvas := _size(entry))]:

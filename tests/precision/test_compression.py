@@ -1,0 +1,113 @@
+import json
+
+import pytest
+
+from enabler_utils.comparison.measures import FLOAT_TOLERANCE
+from enabler_utils.comparison.runners import compare_runners
+from enabler_utils.diagnosis.diagnose import diagnose
+from enabler_utils.precision.compression import grade_compression
+from enabler_utils.probes.images import card
+from enabler_utils.probes.probe import Probe, Turn
+from support import altered_export as altered
+from support import tiny
+from support.bench import runner
+
+PICTURE = card(200, 45)
+
+
+def verdicts(comparison):
+    return {result.stage.value: result.verdict.value for result in comparison.probes[0].stages}
+
+
+def test_an_honest_int4_export_is_close_and_keeps_its_size_per_stage(compare, int4):
+    probes = [
+        Probe.ask("image", PICTURE, "what is it", max_new_tokens=4),
+        Probe.ask("text", "hello there", max_new_tokens=4),
+        Probe.ask("beams", PICTURE, "what is it", max_new_tokens=4, num_beams=2),
+        Probe("chat", (Turn((PICTURE, "hi"), 3), Turn(("more",), 3)), chat=True),
+    ]
+    ungraded, comparison = compare(int4, probes, graded=False), compare(int4, probes)
+
+    assert {compared.verdict for compared in ungraded.probes} == {"diverged"}
+    assert {compared.verdict for compared in comparison.probes} == {"close"}
+    for stage in ("vision", "lm_inputs", "logits"):
+        result, before = comparison["image"][stage], ungraded["image"][stage]
+        assert (result.verdict, result.harmless) == ("close", "compression")
+        assert [check.error for check in result.checks] == [check.error for check in before.checks]
+        assert result.decisive.error > 10 * FLOAT_TOLERANCE
+    flipped = [compared for compared in comparison.probes if compared["generation"].harmless == "compression"]
+    assert flipped and all(compared.reference.turns[0].text for compared in flipped)
+    assert json.loads(json.dumps(comparison.as_dict()))["first_divergence"] is None
+
+
+def test_the_compressed_side_may_be_the_reference(compare, int4):
+    assert compare(tiny.export("idefics3"), reference=int4).verdict == "close"
+
+
+def test_our_own_int8_export_is_proven_against_the_checkpoint(bench):
+    candidate = runner("prototype", "mllama", folder=tiny.export("mllama", "int8"))
+    probe = Probe.ask("image", PICTURE, "what is it", max_new_tokens=4)
+    comparison = compare_runners(bench, runner("transformers", "mllama"), candidate, [probe])
+    assert comparison.verdict == "diverged"
+    grade_compression(bench, comparison, tiny.checkpoint("mllama"))
+    assert (comparison.verdict, comparison.stage("vision").harmless) == ("close", "compression")
+
+
+def test_a_wrong_mean_is_still_caught_and_named(bench, compare, int4, tmp_path):
+    comparison = compare(altered.with_settings(int4, tmp_path / "mean", image_mean=[0.48, 0.46, 0.41]))
+    diagnose(bench, comparison)
+    first = comparison.as_dict()["first_divergence"]
+    assert (first["stage"], first["cause"]) == ("processor", "normalization")
+    assert [result.stage for result in comparison.probes[0].stages if result.origin == "own"] == ["processor"]
+
+
+def test_a_scaled_vision_output_is_seen_without_the_noise(compare, int4, tmp_path):
+    comparison = compare(altered.with_graph(int4, tmp_path / "x", "vision_embeddings", altered.scaled_output(1.05)))
+    first = comparison.probes[0].first_divergence
+    assert (first.stage, first.origin, first.diagnosis) == ("vision", "own", None)
+    assert first.isolated.decisive.error == pytest.approx(0.05, rel=1e-3)
+
+
+def test_a_wrong_mask_in_the_graph_diverges_at_the_logits(compare, int4, tmp_path):
+    comparison = compare(altered.with_graph(int4, tmp_path / "x", "language", altered.without_causal_mask))
+    assert verdicts(comparison).items() >= {"vision": "close", "lm_inputs": "close", "logits": "diverged"}.items()
+    assert comparison.probes[0].first_divergence.stage == "logits"
+
+
+@pytest.mark.parametrize(
+    ("part", "change", "layer", "stage"),
+    [
+        ("language", altered.one_changed_code("down_proj"), "down_proj", "logits"),
+        ("language", altered.scaled_steps("v_proj", 1.05), "v_proj", "logits"),
+        ("vision_embeddings", altered.scaled_steps("fc1", 1.01), "fc1", "vision"),
+    ],
+)
+def test_a_tampered_weight_is_named(compare, int4, tmp_path, part, change, layer, stage):
+    first = compare(altered.with_graph(int4, tmp_path / "x", part, change)).as_dict()["first_divergence"]
+    assert (first["stage"], first["cause"]) == (stage, "weights")
+    assert layer in first["evidence"]
+
+
+@pytest.mark.parametrize("dtype", ["f16", "bf16"])
+def test_a_cast_of_activations_is_no_compression(compare, int4, tmp_path, dtype):
+    comparison = compare(altered.with_graph(int4, tmp_path / "x", "vision_embeddings", altered.output_through(dtype)))
+    assert comparison.as_dict()["first_divergence"]["stage"] == "vision"
+
+
+def test_two_compressed_exports_without_originals_are_blocked(compare, int4, tmp_path):
+    other = altered.with_graph(int4, tmp_path / "x", "language", altered.scaled_steps("v_proj", 1.05))
+    comparison = compare(other, reference=int4)
+    assert comparison.verdict == "blocked"
+    assert "neither a checkpoint nor an fp32 export" in comparison.blocker
+    assert comparison.stage("logits").diagnosis.cause == "compression_unproven"
+
+    first = compare(other, reference=int4, checkpoint=tiny.checkpoint("idefics3")).as_dict()["first_divergence"]
+    assert (first["stage"], first["cause"]) == ("logits", "weights")
+
+
+def test_equal_weights_start_no_work(compare, int4, tmp_path):
+    comparison = compare(altered.with_settings(int4, tmp_path / "x", image_std=[0.4] * 3), reference=int4, graded=False)
+    before = comparison.as_dict()
+    grade_compression(None, comparison, None)  # any work would need the bench
+    assert comparison.as_dict() == before
+    assert before["verdict"] == "diverged"
