@@ -19,6 +19,7 @@ from enabler_utils.storage import write_atomically
 
 MAX_OUTPUT_BYTES = 9_000_000  # of all outputs together, which keeps a page under 10 MB
 _SHOWN = ["text/html", "text/markdown", "image/png", "image/jpeg", "text/plain"]
+_CODE_SWITCH = Markup('<label><input type="checkbox" id="show-code"> Show code</label>')
 
 
 def render_notebook(ipynb: Path, html: Path, title: str, banner: str | None = None) -> None:
@@ -33,19 +34,24 @@ def render_notebook(ipynb: Path, html: Path, title: str, banner: str | None = No
         cell.outputs = _tidy(cell.outputs)
     _keep_within_budget([output for cell in cells for output in cell.get("outputs", [])])
     notebook.cells = cells
-    body = _exporter().from_notebook_node(notebook)[0].replace(str(markup.fragment_style()), "")
-    own_title = re.match(r"\s*<h1>.*?</h1>", body)
+    body = _exporter().from_notebook_node(notebook)[0]
     top = [
         tag("nav", tag("a", "← Overview", href="index.html"), _CODE_SWITCH),
         tag("h1", title),
+        _as_error(errors[0][1]) if errors else _conclusion(cells),
         markup.notice(banner, "warning").html if banner else None,
-        *(_as_error(output) for _, output in errors[:1]),
     ]
-    content = markup.join([*top, Markup(body[own_title.end() if own_title else 0 :])])
-    write_atomically(html, redact(markup.page(title, content)))
+    # The page has its own title, and holds the style sheet of our outputs once.
+    content = str(markup.join(top)) + re.sub(r"\A\s*<h1>.*?</h1>", "", body)
+    content = content.replace(str(markup.fragment_style()), "")
+    write_atomically(html, redact(markup.page(title, Markup(content))))
 
 
-_CODE_SWITCH = Markup('<label><input type="checkbox" id="show-code"> Show code</label>')
+def _conclusion(cells: list[NotebookNode]) -> Markup | None:
+    """A step ends on its verdict, and its page leads with it."""
+    outputs = cells[-1].get("outputs", []) if cells else []
+    result: dict[str, str] = next((output.data for output in outputs if output.output_type == "execute_result"), {})
+    return Markup(result["text/html"]) if len(cells) > 1 and 0 < len(result.get("text/html", "")) < 20_000 else None
 
 
 def _tidy(outputs: list[NotebookNode]) -> list[NotebookNode]:
@@ -60,18 +66,13 @@ def _tidy(outputs: list[NotebookNode]) -> list[NotebookNode]:
 
 def _keep_within_budget(outputs: list[NotebookNode]) -> None:
     """Leave out the largest outputs first: verdicts are small."""
+    sizes = [len(str(output).encode("utf-8", "replace")) for output in outputs]
     total = 0
-    for size, output in sorted(
-        ((len(str(output).encode("utf-8", "replace")), output) for output in outputs), key=_first
-    ):
+    for size, output in sorted(zip(sizes, outputs, strict=True), key=lambda item: item[0]):
         if (total := total + size) > MAX_OUTPUT_BYTES and output.output_type != "error":
             left_out = markup.notice("This output is left out to keep the page small. The notebook has it.")
             output.clear()
             output.update(nbformat.v4.new_output("display_data", {"text/html": str(left_out.html)}))
-
-
-def _first(item: tuple[int, NotebookNode]) -> int:
-    return item[0]
 
 
 class _TextOnly(mistune.HTMLRenderer):

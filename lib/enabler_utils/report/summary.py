@@ -10,9 +10,9 @@ from enabler_utils.report.wording import Record
 
 _MAX_PROBES = 12  # GitHub takes 65,536 characters
 _NAME = r"[^\s/\\]+"
-# A folder's name may hold spaces, so words count as part of the path for as long as a separator follows them.
+_SPACED_NAME = r"[\w-]+(?: [\w()-]+){1,3}"  # such as "Program Files (x86)", where a separator follows
 _ABSOLUTE = re.compile(
-    rf"(?:file://|(?<![\w<>/\\.~)\]-]))(?:[A-Za-z]:[/\\]+|\\\\|/)(?:{_NAME}(?: [\w.-]+){{0,2}}[/\\]+)*({_NAME})"
+    rf"(?:file://|(?<![\w<>/\\.~)\]-]))(?:[A-Za-z]:[/\\]+|\\\\|/)(?:(?:{_SPACED_NAME}|{_NAME})[/\\]+)*({_NAME})"
 )
 
 

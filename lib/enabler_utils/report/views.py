@@ -89,17 +89,21 @@ def stage_view(result: StageResult) -> Fragment:
 
 
 def _checks(checks: list[Check]) -> Markup:
-    columns = {
+    columns: dict[str, list[object]] = {
         "turn": [check.turn + 1 for check in checks] if any(check.turn for check in checks) else [],
         "check": [check.name.split("/", 1)[-1] for check in checks],
         "verdict": [badge(check.verdict) for check in checks],
-        "error": [wording.number(check.error) for check in checks],
-        "tolerance": [wording.number(check.tolerance) for check in checks],
-        "would pass at": [wording.number(_passing_tolerance(check)) for check in checks],
+        "error": [_figure(check.error) for check in checks],
+        "tolerance": [_figure(check.tolerance) for check in checks],
+        "would pass at": [_figure(_passing_tolerance(check)) for check in checks],
         "observed": [check.detail for check in checks],
     }
-    filled: dict[str, list] = {name: cells for name, cells in columns.items() if isinstance(cells, list) and any(cells)}
+    filled = {name: cells for name, cells in columns.items() if any(cells)}
     return grid(list(filled), zip(*filled.values(), strict=True))
+
+
+def _figure(value: float | None) -> Markup | None:
+    return None if value is None else tag("span", wording.number(value), class_="ve-unbroken")
 
 
 def _passing_tolerance(check: Check) -> float | None:

@@ -5,11 +5,11 @@ import math
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
-from matplotlib.colors import BoundaryNorm, ListedColormap
+from matplotlib.colors import Colormap, LinearSegmentedColormap, Normalize
 from matplotlib.ticker import MaxNLocator
 
 from enabler_utils.comparison.results import Verdict
-from enabler_utils.report.palette import BLUE, GREEN, INK, SKY, VERMILION
+from enabler_utils.report.palette import BLUE, BROWN, GREEN, INK, SKY, VERMILION
 from enabler_utils.report.plots.canvas import Plot, lighter
 from enabler_utils.report.plots.selection import Subject
 from enabler_utils.report.wording import number
@@ -44,8 +44,13 @@ def draw_errors(axes: Axes, subject: Subject, errors: np.ndarray, unit: str, alo
     limit, size = math.log10(subject.tolerance), 26 if len(places) < 80 else 7
     axes.axhspan(_ZERO - 0.6, limit, color=lighter(GREEN, 0.07), linewidth=0)
     axes.axhline(limit, color=INK, linestyle="--", linewidth=1, label=f"tolerance {number(subject.tolerance)}")
-    colours = [GREEN if error <= subject.tolerance else _over_colour(subject) for error in worst]
-    axes.scatter(places, decades(worst), size, colours, linewidths=0, label=f"error, at most {number(worst.max())}")
+    for colour, chosen, name in (
+        (GREEN, worst <= subject.tolerance, "within it"),
+        (_over_colour(subject), worst > subject.tolerance, "past it"),
+    ):
+        if chosen.any():
+            named = f"{name}, at most {number(worst[chosen].max())}"
+            axes.scatter(places[chosen], decades(worst[chosen]), size, colour, linewidths=0, label=named)
     if alone is not None and len(alone):
         places, worst = worst_per_bin(alone)
         named = f"with the reference's tensors fed earlier, at most {number(worst.max())}"
@@ -56,27 +61,31 @@ def draw_errors(axes: Axes, subject: Subject, errors: np.ndarray, unit: str, alo
     axes.set(ylim=(_ZERO - 0.6, top + 0.6), xlabel=unit, ylabel="relative error")
     axes.set_xlim(-0.5 - len(errors) / 100, len(errors) * 1.01 - 0.5)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=3, borderaxespad=0.1, columnspacing=1.2)
+    axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=4, borderaxespad=0.1, columnspacing=1.2)
 
 
-def error_colours(subject: Subject) -> ScalarMappable:
-    """For `decades`: green up to the tolerance and another hue past it, each darker as the error grows."""
+def error_colours(subject: Subject) -> tuple[Colormap, Normalize]:
+    """For `decades`: pale green up to the tolerance, then a step to another hue that darkens as the error grows."""
     limit = float(np.clip(math.log10(subject.tolerance), _SMALLEST + 1, _LARGEST - 1))
-    within, past = np.linspace(_SMALLEST, limit, 5), np.linspace(limit, _LARGEST + 0.01, 6)
-    colours = [
-        *(lighter(GREEN, strength) for strength in (0.1, 0.22, 0.34, 0.46, 0.58)),
-        *(lighter(_over_colour(subject), strength) for strength in (0.45, 0.6, 0.74, 0.87, 1)),
-        lighter(INK, 1),
-    ]
-    bounds = [_ZERO, *within, *past[1:], _BROKEN + 0.01]
-    return ScalarMappable(BoundaryNorm(bounds, len(colours)), ListedColormap(colours))
+    over, scale = _over_colour(subject), Normalize(_ZERO, _BROKEN)
+    stops = {
+        _ZERO: lighter(GREEN, 0.08),
+        limit: lighter(GREEN, 0.6),
+        limit + 0.001: lighter(over, 0.35),
+        (limit + _LARGEST) / 2: lighter(over, 1),
+        _LARGEST: lighter(BLUE if over == SKY else BROWN, 1),
+        _BROKEN: lighter(INK, 1),
+    }
+    placed = [(float(scale(power)), colour) for power, colour in stops.items()]
+    return LinearSegmentedColormap.from_list("error", placed, 1024), scale
 
 
 def add_colour_bar(figure: Plot, axes: list[Axes], subject: Subject) -> None:
-    bar = figure.colorbar(error_colours(subject), ax=axes, pad=0.015, aspect=16, spacing="proportional")
+    colours, scale = error_colours(subject)
+    bar = figure.colorbar(ScalarMappable(scale, colours), ax=axes, pad=0.015, aspect=16)
     limit = math.log10(subject.tolerance)
     ticks = [power for power in (-7, -4, -2, 0) if abs(power - limit) > 0.9]
     names = ["0", *map(_tick, ticks), f"{number(subject.tolerance)} tolerance", "NaN, unequal"]
-    bar.set_ticks([_ZERO + 0.5, *ticks, limit, _BROKEN - 0.5], labels=names, size=8)
+    bar.set_ticks([_ZERO, *ticks, limit, _BROKEN], labels=names, size=8)
     bar.minorticks_off()
     bar.ax.axhline(limit, color=INK, linewidth=1.2)

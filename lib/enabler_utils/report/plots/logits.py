@@ -51,11 +51,11 @@ def _draw_best(axes: Axes, subject: Subject, errors: np.ndarray, unit: str) -> N
             axes.add_patch(Rectangle((column - 0.485, row - 0.46), 0.97, 0.92, color=colour, linewidth=0))
             piece = label(subject.pair.vocabulary.piece(ids[side][step, rank]), 12)
             axes.text(column - 0.46, row, piece, va="center", size=7.5, weight=weight)
-            axes.text(column + 0.46, row, f"{values[side][step, rank]:.3g}", va="center", ha="right", size=7.5)
+            axes.text(column + 0.46, row, f"{values[side][step, rank]:.2f}", va="center", ha="right", size=7.5)
     axes.set_xticks(range(len(steps)), [f"{unit} {step}" for step in steps])
     middle = (_TOP - 1) / 2
     axes.set_yticks((middle, middle + _TOP + 0.5), [side.replace(" ", "\n") for side in subject.sides])
-    axes.set(xlim=(-0.5, _STEPS - 0.5), ylim=(2 * _TOP, -0.5))
+    axes.set(xlim=(-0.5, len(steps) - 0.5), ylim=(2 * _TOP, -0.5))
     axes.set_xlabel(f"The best {_TOP} tokens and their logits. A rank at which the sides differ is tinted.")
     axes.tick_params(length=0, labeltop=True, labelbottom=False)
     axes.spines[:].set_visible(False)

@@ -34,8 +34,8 @@ def overview(comparison: Comparison) -> Plot:
             frame = INK if first else "none"
             axes.add_patch(Rectangle((column - 0.48, row - 0.44), 0.96, 0.88, fc=colour, ec=frame, linewidth=2))
             own = word == "diverged" and stage["origin"] == "own" and not first
-            text = f"{'own fault' if own else word} {wording.number(stage['error'])}".strip()
-            axes.text(column, row, text, ha="center", va="center", size=8, weight="bold" if first else "normal")
+            text = f"{'diverged, own' if own else word} {wording.number(stage['error'])}".strip()
+            axes.text(column, row, text, ha="center", va="center", size=7.5, weight="bold" if first else "normal")
             legend[word] = Patch(facecolor=colour, label=_MEANING.get(word, word))
             if first:
                 legend["first"] = Patch(facecolor="none", edgecolor=INK, linewidth=2, label="first divergence")

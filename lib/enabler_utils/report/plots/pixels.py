@@ -9,7 +9,7 @@ from matplotlib.colors import LinearSegmentedColormap, Normalize
 from enabler_utils.comparison.measures import row_errors
 from enabler_utils.comparison.results import Comparison
 from enabler_utils.comparison.stages.processor import level_size
-from enabler_utils.report.palette import CANDIDATE, INK, ORANGE, REFERENCE, VERMILION
+from enabler_utils.report.palette import BROWN, CANDIDATE, INK, ORANGE, REFERENCE, VERMILION
 from enabler_utils.report.plots.canvas import NothingToDraw, Plot, plot
 from enabler_utils.report.plots.error_scale import draw_errors
 from enabler_utils.report.plots.panes import Sheet, as_colours, panes_of
@@ -18,7 +18,7 @@ from enabler_utils.traces.assembly import PIXELS
 from enabler_utils.traces.trace import Stage
 
 _TITLE = "Pixels fed to the vision model"
-_DIFFERENCE = LinearSegmentedColormap.from_list("difference", ["#eef1f4", ORANGE, VERMILION, "#4a1c00"])
+_DIFFERENCE = LinearSegmentedColormap.from_list("difference", ["#eef1f4", ORANGE, VERMILION, BROWN])
 
 
 @plot
@@ -44,7 +44,8 @@ def _draw_side(axes: Axes, subject: Subject, side: str, sheet: Sheet, panes: lis
         colours = as_colours(panes[index], subject.pair.files, sheet.resolution)
         axes.imshow(colours, extent=sheet.extent(index, panes[index]))
     sizes = ", ".join(list(dict.fromkeys(f"{pane.shape[1]}x{pane.shape[0]}" for pane in panes))[:3])
-    sheet.finish(axes, f"{side}\n{f'{len(panes)} of ' if len(panes) > 1 else ''}{sizes} pixels", panes)
+    tiles = f"{len(panes)} tiles of " if len(panes) > 1 and "," not in sizes else ""
+    sheet.finish(axes, f"{side}\n{tiles}{sizes} pixels", panes)
 
 
 def _with_difference(subject: Subject, theirs: list[np.ndarray], ours: list[np.ndarray]) -> tuple[Plot, Axes]:
@@ -55,7 +56,7 @@ def _with_difference(subject: Subject, theirs: list[np.ndarray], ours: list[np.n
     sheet = Sheet.of(subject.pair, theirs, worst)
     height = float(np.clip(3.1 * sheet.aspect, 0.9, 4.2))
     figure = subject.plot(_TITLE, height + 2.3)
-    layout = figure.add_gridspec(2, 3, height_ratios=(height, 1.2))
+    layout = figure.add_gridspec(2, 3, height_ratios=(height, 1.2), wspace=0.05)
     left, middle, right = (figure.add_subplot(layout[0, column]) for column in range(3))
     _draw_side(left, subject, subject.sides[0], sheet, theirs)
     _draw_side(middle, subject, subject.sides[1], sheet, ours)

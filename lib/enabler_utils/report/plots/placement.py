@@ -25,6 +25,8 @@ def placement(comparison: Comparison, probe: str | None = None, turn: int | None
         styles = zip(held, subject.sides, (REFERENCE, CANDIDATE), (34, 7), strict=True)
         for (positions, rows), side, colour, size in styles:
             below.scatter(positions, rows, size, colour, linewidths=0, label=side)
+        if cached := subject.pair.first_position:
+            below.axvspan(-0.5, cached - 0.5, color=lighter(GREY, 0.15), zorder=0, label="cached, so not fed again")
         below.set_ylabel("vision row held")
         below.legend(loc="upper left")
     else:

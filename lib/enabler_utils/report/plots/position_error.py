@@ -16,6 +16,8 @@ from enabler_utils.report.plots.selection import Subject, choose, placeholder_ru
 from enabler_utils.traces.assembly import INPUTS_EMBEDS
 from enabler_utils.traces.trace import Stage
 
+_MAX_COLUMNS = 200  # so that each is at least a pixel wide
+
 
 @plot
 def position_error(comparison: Comparison, probe: str | None = None, turn: int | None = None) -> Plot:
@@ -29,7 +31,9 @@ def position_error(comparison: Comparison, probe: str | None = None, turn: int |
     for name, alone in _errors(subject.isolated).items() if subject.isolated else ():
         if name in ("inputs_embeds", "hidden state", "logits") and len(alone) == len(errors.get(name, ())):
             errors[f"{name}, isolated"] = alone
-    heat = decades(np.stack(list(errors.values())))  # [tensors, positions]
+    longest = max(map(len, errors.values()))  # some inputs are fed with the prompt only
+    padded = [np.pad(row.astype(float), (0, longest - len(row)), constant_values=np.nan) for row in errors.values()]
+    heat = decades(np.stack(padded))  # [tensors, positions]
     end = pair.reference.offset + pair.reference.prefill_rows
     prompt, decode = np.split(heat, [end - pair.first_position], axis=1)
     figure = subject.plot("Error by token position", max(1.25 + 0.3 * len(errors), 2.2))
@@ -73,8 +77,10 @@ def _errors(pair: TurnPair) -> dict[str, np.ndarray]:
 
 def _draw(axes: Axes, subject: Subject, heat: np.ndarray, first: int, name: str) -> None:
     scale, span = error_colours(subject), (first - 0.5, first + heat.shape[1] - 0.5)
-    binned, extent = worst_per_bin(heat, 200)[1], (*span, len(heat) - 0.5, -0.5)
-    axes.imshow(binned, scale.cmap, scale.norm, aspect="auto", interpolation="nearest", extent=extent)
+    starts, binned = worst_per_bin(heat, _MAX_COLUMNS)
+    covered = len(starts) * (starts[1] if len(starts) > 1 else 1)  # the last bin may be short
+    extent = (span[0], span[0] + covered, len(heat) - 0.5, -0.5)
+    axes.imshow(binned, *scale, aspect="auto", interpolation="nearest", extent=extent)
     axes.hlines(np.arange(len(heat)) + 0.5, *span, color="white", linewidth=2)
     axes.set(xlim=span, xlabel=name)
     axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1))

@@ -77,7 +77,9 @@ def _align(theirs: list[Run], ours: list[Run]) -> Iterator[Column | int]:
     for equal, group in groupby(columns, key=_is_equal):
         stretch = list(group)
         if equal and len(stretch) > 2 * _CONTEXT + 10:
-            yield from (*stretch[:_CONTEXT], len(stretch) - 2 * _CONTEXT, *stretch[-_CONTEXT:])
+            yield from stretch[:_CONTEXT]
+            yield len(stretch) - 2 * _CONTEXT
+            yield from stretch[-_CONTEXT:]
         else:
             yield from stretch
 

@@ -15,6 +15,7 @@ from enabler_utils.traces.assembly import PIXELS
 from enabler_utils.traces.trace import Stage
 
 _TITLE = "Vision error per image token"
+_MAX_RULED = 48  # tokens across; lines between more would hide them
 
 
 @plot
@@ -31,9 +32,11 @@ def vision_error(comparison: Comparison, probe: str | None = None, turn: int | N
         sheet = Sheet.of(pair, panes, [float(grid.max()) for grid in grids])
         height = float(np.clip(4.3 * sheet.aspect, 1.6, 3.6))
         figure = subject.plot(_TITLE, height + 2.2)
-        layout = figure.add_gridspec(2, 1, height_ratios=(height, 1.3))
-        _overlay(figure, list(layout[0].subgridspec(1, 2).subplots()), subject, sheet, panes, grids)
-        below = figure.add_subplot(layout[1])
+        layout = figure.add_gridspec(2, 2, height_ratios=(height, 1.3))
+        _overlay(
+            figure, [figure.add_subplot(layout[0, 0]), figure.add_subplot(layout[0, 1])], subject, sheet, panes, grids
+        )
+        below = figure.add_subplot(layout[1, :])
     else:
         figure = subject.plot(_TITLE, 2.5)
         below = figure.subplots()
@@ -79,8 +82,13 @@ def _overlay(
         colours = as_colours(panes[index], subject.pair.files, sheet.resolution)
         extent = sheet.extent(index, panes[index])
         axes[0].imshow(colours, extent=extent)
-        axes[1].imshow(colours.mean(axis=-1), "gray", vmin=0, vmax=255, extent=extent)
-        axes[1].imshow(decades(grids[index]), scale.cmap, scale.norm, alpha=0.8, extent=extent, interpolation="nearest")
+        axes[1].imshow(colours.mean(axis=-1), "gray", vmin=-100, vmax=160, extent=extent)
+        axes[1].imshow(decades(grids[index]), *scale, alpha=0.8, extent=extent, interpolation="nearest")
+        if max(grids[index].shape) * max(sheet.rows, sheet.columns) <= _MAX_RULED:
+            left, right, bottom, top = extent
+            rows, columns = grids[index].shape
+            axes[1].hlines(np.linspace(top, bottom, rows + 1), left, right, color="white", linewidth=0.3)
+            axes[1].vlines(np.linspace(left, right, columns + 1), top, bottom, color="white", linewidth=0.3)
     sheet.finish(axes[0], f"what {subject.sides[0]} saw", panes)
     sheet.finish(axes[1], "error of the image token at each place", panes)
     add_colour_bar(figure, axes, subject)

@@ -1,0 +1,69 @@
+from dataclasses import replace
+
+import pytest
+
+from enabler_utils.comparison.results import Comparison, Diagnosis
+from enabler_utils.comparison.runners import compare_runners
+from enabler_utils.probes.images import card
+from enabler_utils.probes.probe import Probe, Turn
+from enabler_utils.traces.trace import Failure
+from support.bench import runner, shared_bench
+from support.reports import HOSTILE
+
+WIDE, TALL = card(200, 130), card(90, 160, 1)
+IMAGE = Probe.ask("image", WIDE, "what is it", max_new_tokens=4)
+
+
+def compared(family, reference, candidate, probes, **changes):
+    with shared_bench() as bench:
+        return compare_runners(bench, runner(reference, family), runner(candidate, family, **changes), probes)
+
+
+@pytest.fixture(scope="session")
+def qwen():
+    """GenAI rounds the side of this card up, and transformers to even."""
+    probes = [
+        Probe.ask("text", "hello there", max_new_tokens=3),
+        Probe.ask("tie", card(350, 350), "what is it", max_new_tokens=3),
+        Probe.ask("two", WIDE, "and", TALL, "what", max_new_tokens=3),
+    ]
+    return compared("qwen2_vl", "optimum", "genai", probes)
+
+
+@pytest.fixture(scope="session")
+def tiled():
+    """A comparison that passes. No reference is needed for that, and each costs ten seconds."""
+    probes = [
+        IMAGE,
+        Probe("chat", (Turn((WIDE, "hi"), 3), Turn((TALL, "and this"), 3)), chat=True),
+        Probe.ask("beams", WIDE, "what is it", max_new_tokens=3, num_beams=2),
+    ]
+    return compared("idefics3", "prototype", "prototype", probes)
+
+
+@pytest.fixture(scope="session")
+def cross_attending():
+    return compared("mllama", "prototype", "prototype-paged", [IMAGE])
+
+
+@pytest.fixture(scope="session")
+def crashed(tmp_path_factory):
+    family = tmp_path_factory.mktemp("family") / "crash.py"
+    family.write_text("import os, sys\nprint('last words', file=sys.stderr, flush=True)\nos._exit(9)\n")
+    return compared("idefics3", "prototype", "prototype", [IMAGE], family_file=family)
+
+
+@pytest.fixture(scope="session")
+def hostile(qwen):
+    """With markup wherever a user or a model can put text."""
+    tie = qwen["tie"]
+    turns = [replace(turn, text=HOSTILE) for turn in tie.candidate.turns]
+    found = Diagnosis(HOSTILE, HOSTILE + " evidence", 2e-7, HOSTILE)
+    changed = replace(
+        tie,
+        probe=Probe.ask(HOSTILE, replace(tie.probe.pictures[0], name=HOSTILE), HOSTILE, max_new_tokens=3),
+        candidate=replace(tie.candidate, turns=turns, failure=Failure("raised", HOSTILE, HOSTILE)),
+        stages=[replace(result, diagnosis=found) for result in tie.stages],
+        warnings=[HOSTILE],
+    )
+    return Comparison(qwen.reference, qwen.candidate, [changed])

@@ -1,0 +1,60 @@
+import json
+
+import mistune
+import pytest
+
+from enabler_utils.report.index import write_index
+from support.reports import HOSTILE, assert_inert, parsed
+
+
+def written(folder, comparison, text="plain", fact="plain"):
+    step = {
+        "number": 3,
+        "title": "Image and text",
+        "state": "failed",
+        "reasons": [text],
+        "warnings": [text],
+        "seconds": 75.0,
+        "report": "03 image.html",
+        "comparisons": [{"label": text, **json.loads(json.dumps(comparison.as_dict()))}],
+        "facts": {text: {"fact": fact}},
+    }
+    named = {"model": text, "model_type": text, "reason": text, "notices": [text], "versions": {text: text}}
+    write_index(folder, named | {"status": "diverged", "steps": [step], "links": {text: "javascript:x"}})
+    return [(folder / name).read_text(encoding="utf-8") for name in ("index.html", "summary.md")]
+
+
+def test_both_lead_with_the_status_and_give_the_first_divergence(tmp_path, qwen):
+    html, markdown = written(tmp_path, qwen)
+    assert parsed(html).select_one(".ve-headline").text == "Diverged" and markdown.splitlines()[0].endswith("diverged")
+    assert parsed(html).select_one("a")["href"] == "03%20image.html"
+    for content in (html, markdown):
+        assert "169 image tokens against 144" in content and "1 min 15 s" in content
+
+
+def test_text_stays_text(tmp_path, hostile):
+    html, markdown = written(tmp_path, hostile, HOSTILE, HOSTILE)
+    assert_inert(html)
+    rendered = mistune.create_markdown(escape=False, plugins=["table", "math"])(markdown)
+    assert_inert(rendered)
+    page = parsed(rendered)
+    assert not page.select("a, .math") and "bold" not in [strong.text for strong in page.select("strong")]
+    assert len(page.select("table")) == 3 and "<script>x</script>" in page.select("td")[-1].text
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        "/home/secret/a.log",
+        "--log=/home/my secret/é/a.log",
+        "'/home/secret/a.log'",
+        "PATH=x:/home/secret/a.log",
+        "C:\\Users\\a secret name\\a.log",
+        "\\\\secret\\share\\a.log",
+        "file:///home/secret/a.log",
+    ],
+)
+def test_the_summary_names_no_local_path(tmp_path, qwen, path):
+    markdown = written(tmp_path, qwen, fact=f"see {path} and {tmp_path / 'b.log'}, of org/model at 1/255")[1]
+    assert "secret" not in markdown and tmp_path.name not in markdown
+    assert "a.log" in markdown and "b.log, of org/model at 1/255" in markdown
