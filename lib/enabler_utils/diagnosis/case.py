@@ -5,13 +5,16 @@ from dataclasses import dataclass, field
 from functools import cached_property, wraps
 from typing import Any, TypeVar
 
+from enabler_utils.comparison.measures import FLOAT_TOLERANCE
 from enabler_utils.comparison.pair import TurnPair
 from enabler_utils.comparison.results import Check, ProbeComparison, StageResult, Verdict
 from enabler_utils.model.files import ModelFiles
+from enabler_utils.model.ir import weight_format_of
 from enabler_utils.runners.bench import Bench
 from enabler_utils.runners.runner import Runner
 
 T = TypeVar("T")
+_CLEAR_DROP = 5
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,19 @@ class Case:
 
     def fails(self, prefix: str) -> bool:
         return any(check.name.startswith(prefix) for check in self.failed)
+
+    def fails_only(self, *prefixes: str) -> bool:
+        return all(check.name.startswith(prefixes) for check in self.failed)
+
+    @cached_property
+    def is_compressed(self) -> bool:
+        """Whether the candidate's weights bring noise that no hypothesis can undo."""
+        formats = (weight_format_of(files) for files in (self.reference_files, self.candidate_files))
+        return len(set(formats)) > 1
+
+    def removes(self, before: float, after: float) -> bool:
+        """Whether an error went down to the noise that this candidate has anyway."""
+        return after < before / _CLEAR_DROP and (after <= FLOAT_TOLERANCE or self.is_compressed)
 
 
 def once_per_case(analysis: Callable[[Case], T]) -> Callable[[Case], T]:

@@ -26,7 +26,9 @@ def explain(case: Case) -> Diagnosis:
     tested = [one for one in all_hypotheses() if case.result.stage in one.stages]
     held: dict[str, tuple[Hypothesis, Finding]] = {}
     broken: dict[str, str] = {}
-    for one in tested:
+    for one in sorted(tested, key=lambda one: one.costly):
+        if one.costly and any(not earlier.costly for earlier, _ in held.values()):
+            break
         try:
             with np.errstate(all="ignore"):
                 if one.cause not in held and (finding := one.test(case)):

@@ -16,7 +16,7 @@ class Finding:
     """A hypothesis holds: undoing its cause removes the error."""
 
     evidence: str
-    residual: float = 0.0  # what is left, as a relative error; 0 where ids or counts become equal
+    residual: float | None = 0.0  # the relative error left: 0 where ids or counts become equal, None if not measured
 
 
 Test = Callable[[Case], Finding | None]
@@ -30,12 +30,13 @@ class Hypothesis:
     prototype: str  # the likely place to fix it in a family file
     genai: str  # and in GenAI, under src/cpp/src
     refines: tuple[str, ...]  # broader causes that hold whenever this one does, and give way to it
+    costly: bool  # reruns or replays, and so is tried only when no other holds
 
 
 def hypothesis(
-    cause: str, *stages: Stage, prototype: str, genai: str, refines: tuple[str, ...] = ()
+    cause: str, *stages: Stage, prototype: str, genai: str, refines: tuple[str, ...] = (), costly: bool = False
 ) -> Callable[[Test], Hypothesis]:
-    return lambda test: Hypothesis(cause, stages, test, prototype, genai, refines)
+    return lambda test: Hypothesis(cause, stages, test, prototype, genai, refines, costly)
 
 
 @cache

@@ -41,7 +41,7 @@ class _Turn:
 
     def rows(self, label: str, prefill: bool | None = None) -> np.ndarray:
         chosen = [e.rows for e in self.calls.get(label, []) if prefill in (None, e.step == 0)]
-        return _join(chosen) if chosen else np.zeros(0, np.int64)
+        return join_padded(chosen) if chosen else np.zeros(0, np.int64)
 
     def rows_per_step(self, label: str) -> dict[int, int]:
         counts: dict[int, int] = defaultdict(int)
@@ -84,7 +84,7 @@ def assemble_turn(
     )
 
 
-def _join(pieces: list[np.ndarray]) -> np.ndarray:
+def join_padded(pieces: list[np.ndarray]) -> np.ndarray:
     """Images of unequal size are padded with zeros, as transformers pads them into one batch."""
     shape = np.max([piece.shape for piece in pieces], axis=0)[1:]
     return np.concatenate(
@@ -127,7 +127,7 @@ def _keep_vision(turn: _Turn, earlier: TurnTrace | None, new_pictures: bool) -> 
             # A chat's tensors cover all its images, whether the runner encoded the earlier ones again or kept them.
             kept = earlier.tensors[key]
             encoded_again = len(fresh) > len(kept) and _starts_with(fresh, kept) if new_pictures else len(fresh) > 0
-            rows = fresh if encoded_again else _join([kept, fresh]) if len(fresh) else kept
+            rows = fresh if encoded_again else join_padded([kept, fresh]) if len(fresh) else kept
         turn.keep(key, label, rows, len(fresh))
 
 
@@ -150,7 +150,7 @@ def _embeddings_label(turn: _Turn, keys: dict[str, str]) -> str | None:
 
 
 def _starts_with(rows: np.ndarray, start: np.ndarray) -> bool:
-    head, start = np.split(_join([rows[: len(start)], start]).astype(np.float32), 2)
+    head, start = np.split(join_padded([rows[: len(start)], start]).astype(np.float32), 2)
     return bool(np.linalg.norm(head - start) <= 1e-2 * np.linalg.norm(start))
 
 

@@ -1,0 +1,109 @@
+"""The logits agree, and the answer does not."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from enabler_utils.comparison.stages.generation import TEXT, find_flip, penalty_of
+from enabler_utils.diagnosis.case import Case
+from enabler_utils.diagnosis.hypothesis import Finding, hypothesis
+from enabler_utils.diagnosis.reruns import if_restoring_files_helps
+from enabler_utils.diagnosis.settings import Changes, changed_settings, describe_changes
+from enabler_utils.traces.assembly import PROMPT_IDS
+from enabler_utils.traces.trace import Stage, TurnTrace
+
+_FILE = "generation_config.json"
+_PLACES = {
+    "prototype": f"the export's {_FILE}, which `GenerationConfig.of_model` reads",
+    "genai": f"the export's {_FILE}, which generation_config.cpp reads",
+}
+_PENALTIES = np.round(np.arange(0.3, 5, 0.01), 2)
+
+
+def _changes(case: Case) -> Changes:
+    return changed_settings(case.reference_files.generation_config, case.candidate_files.generation_config)
+
+
+@hypothesis("stop_token", Stage.GENERATION, **_PLACES)
+def stop_token(case: Case) -> Finding | None:
+    pair = case.pair
+    theirs, ours = pair.reference.ids, pair.candidate.ids
+    if not theirs or ours is None or theirs == ours or find_flip(pair):
+        return None
+    their_stops, our_stops = case.reference_files.stop_ids, case.candidate_files.stop_ids
+    if len(theirs) < len(ours):
+        stops, last, who = [*their_stops, *pair.probe.stop_ids], theirs[-1:], "reference"
+    else:  # a runner may or may not show the id that it stopped on
+        stops, last, who = (
+            [i for i in our_stops if i not in their_stops],
+            theirs[max(len(ours) - 1, 0) :][:2],
+            "candidate",
+        )
+    if (token := next((token for token in last if token in stops), None)) is None:
+        return None
+    return Finding(
+        f"the answers are equal until {pair.vocabulary.piece(token)} (id {token}), on which only the {who} stops "
+        f"({len(ours)} tokens against {len(theirs)}); the stop ids in the candidate's files are {our_stops}, "
+        f"and in the reference's {their_stops}"
+    )
+
+
+def _misses(turn: TurnTrace, penalties: np.ndarray, earlier: Sequence[int]) -> np.ndarray:
+    """For each penalty, at how many steps the turn did not take its best token."""
+    best_ids, best_values = turn.tensors["logits/top_ids"], turn.tensors["logits/top_values"]
+    chosen, misses, penalties = turn.ids or [], np.zeros(len(penalties), int), penalties[:, None]
+    for step, (token, ids, values) in enumerate(zip(chosen, best_ids, best_values, strict=False)):
+        penalized = np.where(values > 0, values / penalties, values * penalties)
+        scores = np.where(np.isin(ids, [*earlier, *chosen[:step]]), penalized, values)
+        misses += ids[scores.argmax(axis=1)] != token
+    return misses
+
+
+@hypothesis(
+    "repetition_penalty",
+    Stage.GENERATION,
+    prototype=_PLACES["prototype"],
+    genai=f"{_PLACES['genai']}, and the prompt ids that the sampler is given",
+)
+def repetition_penalty(case: Case) -> Finding | None:
+    pair, changes = case.pair, _changes(case)
+    turn, expected = pair.candidate, penalty_of(pair)
+    if pair.probe.num_beams > 1 or not find_flip(pair) or not {"logits/top_ids", PROMPT_IDS} <= set(turn.tensors):
+        return None
+    prompt, steps = turn.tensors[PROMPT_IDS].tolist(), len(turn.ids or [])
+    if not (missed := _misses(turn, np.array([expected]), prompt)[0]):
+        return None
+    configured = pair.probe.repetition_penalty or case.candidate_files.generation_config.get("repetition_penalty") or 1
+    guesses = [np.array([configured]), np.array([1.0])]
+    if not changes and missed > 1:  # some penalty or other explains any single choice
+        guesses.append(_PENALTIES)
+    for penalties in guesses:
+        for scope, earlier in (("the prompt and the answer", prompt), ("the answer alone", [])):
+            if len(fitting := penalties[_misses(turn, penalties, earlier) == 0]):
+                size = f"{fitting[0]:g}" + (f" to {fitting[-1]:g}" if len(fitting) > 1 else "")
+                source = f"; {describe_changes(_FILE, changes)}" if changes else ""
+                return Finding(
+                    f"a repetition penalty of {size} on {scope} gives all {steps} of the candidate's choices from its "
+                    f"logits, while the reference's {expected:g} on prompt and answer misses {missed}{source}"
+                )
+    return None
+
+
+@hypothesis("generation_setting", Stage.GENERATION, costly=True, **_PLACES)
+def generation_setting(case: Case) -> Finding | None:
+    changes = _changes(case)
+    same_ids = case.pair.candidate.ids is not None and case.pair.reference.ids == case.pair.candidate.ids
+    return if_restoring_files_helps(case, describe_changes(_FILE, changes)) if changes and not same_ids else None
+
+
+@hypothesis(
+    "detokenizer",
+    Stage.GENERATION,
+    prototype="the export's openvino_detokenizer.xml",
+    genai="the export's openvino_detokenizer.xml; convert the tokenizer again",
+)
+def detokenizer(case: Case) -> Finding | None:
+    theirs, ours = case.pair.reference.ids, case.pair.candidate.ids
+    if not case.fails_only(TEXT) or not ours or theirs != ours:
+        return None
+    return Finding(f"all {len(ours)} ids are equal, and {case.failed[0].detail}")

@@ -1,0 +1,115 @@
+"""A sub-model gets the right inputs, and computes something else."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from enabler_utils.comparison.measures import FLOAT_TOLERANCE, row_errors
+from enabler_utils.comparison.stages.logits import HIDDEN_STATES
+from enabler_utils.comparison.stages.tokens import first_difference
+from enabler_utils.diagnosis.case import Case
+from enabler_utils.diagnosis.graphs import ATTENTION, Graph, GraphChange, graph_changes
+from enabler_utils.diagnosis.hypothesis import Finding, hypothesis
+from enabler_utils.diagnosis.reruns import if_restoring_files_helps
+from enabler_utils.diagnosis.rows import rows_of
+from enabler_utils.probes.probe import Turn
+from enabler_utils.traces.assembly import PROMPT_IDS
+from enabler_utils.traces.trace import Stage
+
+_MASK_PORT = 3
+_MASK = "the attention mask in the export patch of the language model"
+_LAYER = "the export: vision_feature_layer in the checkpoint's config.json"
+_ROTARY = "the export: rope_theta and rope_scaling in the checkpoint's config.json"
+_WEIGHTS = "the export: make it again, from the same checkpoint as the reference"
+_GENAI_MASK = f"{_MASK}; if genai-sdpa agrees, the conversion to paged attention"
+
+
+def _only_change(case: Case) -> GraphChange | None:
+    changes = graph_changes(case)
+    return changes[0] if len(changes) == 1 else None
+
+
+def _depth(graph: Graph) -> int:
+    return sum(node.kind in (ATTENTION, "SoftMax", "Softmax") for node in graph.operations)
+
+
+@hypothesis("feature_layer", Stage.VISION, prototype=_LAYER, genai=_LAYER, costly=True)
+def feature_layer(case: Case) -> Finding | None:
+    change = _only_change(case)
+    if change is None or (theirs := _depth(change.reference)) == (ours := _depth(change.candidate)):
+        return None
+    layer = case.reference_files.config.get("vision_feature_layer")
+    configured = "" if layer is None else f" (vision_feature_layer is {layer})"
+    return if_restoring_files_helps(
+        case, f"the output of {change.file} is taken after {ours} encoder layers, against {theirs}{configured}"
+    )
+
+
+@hypothesis("weights", Stage.VISION, Stage.LM_INPUTS, Stage.LOGITS, prototype=_WEIGHTS, genai=_WEIGHTS, costly=True)
+def weights(case: Case) -> Finding | None:
+    changes = graph_changes(case)
+    if not changes or not all(change.constants for change in changes):
+        return None
+    return if_restoring_files_helps(case, "; ".join(map(str, changes)))
+
+
+@hypothesis("rotary_embedding", Stage.LOGITS, prototype=_ROTARY, genai=_ROTARY, refines=("weights",), costly=True)
+def rotary_embedding(case: Case) -> Finding | None:
+    change = _only_change(case)
+    if change is None or {kind for kind, _ in change.landmarks} != {"Sin", "Cos"}:
+        return None
+    return if_restoring_files_helps(case, f"{change}, and all of that feeds only the sines and cosines of positions")
+
+
+def _sharp_onset(case: Case) -> int | None:
+    """The position before which the hidden states hold only noise, and at which they jump."""
+    if (rows := rows_of(case, HIDDEN_STATES)) is None:
+        return None
+    at = int(np.argmax(rows.errors > FLOAT_TOLERANCE))
+    return case.pair.first_position + at if at > 1 and rows.errors[at] > 30 * rows.errors[:at].max() else None
+
+
+@hypothesis("graph_mask", Stage.LOGITS, prototype=_MASK, genai=_GENAI_MASK, refines=("weights",), costly=True)
+def graph_mask(case: Case) -> Finding | None:
+    onset, change = _sharp_onset(case), _only_change(case)
+    begins = "" if onset is None else f"the inputs are equal, and the error begins at position {onset}"
+    if change and change.landmarks == {(ATTENTION, _MASK_PORT)}:
+        evidence = f"{change}, and all of that feeds only the mask of attention"
+        return if_restoring_files_helps(case, f"{begins}; {evidence}" if begins else evidence)
+    if onset is None or change or onset == case.pair.reference.offset + case.pair.reference.prefill_rows:
+        return _sees_later_tokens(case)
+    window = case.reference_files.text_config.get("sliding_window")
+    if window and abs(onset - window) <= 1:
+        return Finding(f"{begins}, where the sliding window of {window} first hides a token", None)
+    types = rows_of(case, "lm_inputs/token_type_ids")
+    if types and types.reference.any() and onset == case.pair.first_position + types.reference.any(axis=1).argmax():
+        return Finding(f"{begins}, the first that token_type_ids lets attend to later tokens", None)
+    return _sees_later_tokens(case)
+
+
+def _sees_later_tokens(case: Case) -> Finding | None:
+    """Under a causal mask, no state changes when the prompt gets another ending."""
+    probe, before = case.pair.probe, case.compared.candidate.turns[0]
+    if case.pair.index or not case.fails(HIDDEN_STATES):
+        return None
+    longer = Turn((*probe.turns[0].parts, " And what else?"), 1)
+    trace = case.bench.trace(case.candidate, replace(probe, name="other ending", turns=(longer,), num_beams=1))
+    if trace.failure or not all({PROMPT_IDS, HIDDEN_STATES} <= set(turn.tensors) for turn in (before, trace.turns[0])):
+        return None
+    after = trace.turns[0].tensors
+    shared = first_difference(before.tensors[PROMPT_IDS], after[PROMPT_IDS])
+    inputs, states = (
+        row_errors(before.tensors[key][:shared], after[key][:shared])
+        for key in ("lm_inputs/inputs_embeds", HIDDEN_STATES)
+    )
+    if (
+        not shared
+        or inputs.max() > FLOAT_TOLERANCE
+        or not max(case.failed[-1].error or 0, 1e-2) / 10 < states.max() < np.inf
+    ):
+        return None
+    return Finding(
+        f"with another ending of the prompt, the candidate's states of the {shared} tokens before it change by "
+        f"{states.max():.1e}, so its mask is not causal",
+        None,
+    )

@@ -1,0 +1,155 @@
+"""Positions, masks and the other named inputs of the language model."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from enabler_utils.comparison.stages.lm_inputs import ATTENTION_MASK, POSITIONS, comparable_positions
+from enabler_utils.diagnosis.case import Case, once_per_case
+from enabler_utils.diagnosis.hypothesis import Finding, hypothesis
+from enabler_utils.diagnosis.rows import rows_of
+from enabler_utils.traces.assembly import INPUTS_EMBEDS
+from enabler_utils.traces.trace import Stage
+
+_INPUTS = "`get_language_model_inputs`, and the rule that the input is wrapped in"
+_EXTRA = "the extra inputs in visual_language/<family>/classes.cpp, and their update at each step in lm_encoding.cpp"
+_GET_POSITIONS = "`get_position_ids` in visual_language/<family>/classes.cpp"
+_TOKEN_TYPES, _CROSS_MASK = "lm_inputs/token_type_ids", "lm_inputs/cross_attention_mask"
+
+
+@once_per_case
+def _positions(case: Case) -> tuple[np.ndarray, np.ndarray, int] | None:
+    """Each side's [tokens, axes], and how many of the rows are the prompt."""
+    pair = case.pair
+    if not case.fails_only(POSITIONS) or not pair.has(POSITIONS) or not pair.is_per_token(POSITIONS):
+        return None
+    theirs, ours = comparable_positions(pair)
+    prompt = len(theirs) - len(pair.decode_rows[0])
+    return (theirs, ours, prompt) if theirs.shape == ours.shape else None
+
+
+@hypothesis(
+    "position_counter",
+    Stage.LM_INPUTS,
+    prototype=_INPUTS,
+    genai=f"{_GET_POSITIONS}, which must give multi-axis positions with a history too",
+)
+def position_counter(case: Case) -> Finding | None:
+    if (found := _positions(case)) is None:
+        return None
+    theirs, ours, prompt = found
+    spatial = np.ptp(theirs[:prompt], axis=1) > 0
+    if not spatial.any() or np.ptp(ours[:prompt], axis=1).any() or (np.diff(ours[:prompt, 0]) != 1).any():
+        return None
+    at = int(spatial.argmax())
+    cached = f" after {case.pair.first_position} cached tokens" if case.pair.first_position else ""
+    return Finding(
+        f"the candidate counts plainly from {ours[0, 0]} on all {ours.shape[1]} axes{cached}, where the reference "
+        f"gives {spatial.sum()} image tokens their row and column: {ours[at].tolist()} against {theirs[at].tolist()}"
+    )
+
+
+@hypothesis("position_axes", Stage.LM_INPUTS, prototype=_INPUTS, genai=_GET_POSITIONS)
+def position_axes(case: Case) -> Finding | None:
+    if (found := _positions(case)) is None:
+        return None
+    theirs, ours = (side.T.tolist() for side in found[:2])
+    if theirs == ours or sorted(theirs) != sorted(ours):
+        return None
+    return Finding(f"the candidate's position axes are the reference's {[theirs.index(axis) for axis in ours]}")
+
+
+@hypothesis(
+    "position_offset",
+    Stage.LM_INPUTS,
+    prototype=_INPUTS,
+    genai=f"{_GET_POSITIONS}, against `update_position_ids` in lm_encoding.cpp, which starts again from the length "
+    "of the attention mask",
+)
+def position_offset(case: Case) -> Finding | None:
+    if (found := _positions(case)) is None:
+        return None
+    theirs, ours, prompt = found
+    shift = ours - theirs
+    if np.ptp(shift[:prompt]) or (len(shift) > prompt and np.ptp(shift[prompt:])):
+        return None
+    if shift[0, 0] == shift[-1, 0]:
+        return Finding(
+            f"the positions of turn {case.pair.index + 1} start at {ours[0, 0]} against {theirs[0, 0]}, and stay "
+            f"{shift[0, 0]:+d} off for all {len(shift)} tokens"
+        )
+    return Finding(
+        f"the prompt ends at position {ours[prompt - 1].max()} and decoding starts at {ours[prompt, 0]}, against "
+        f"{theirs[prompt - 1].max()} and {theirs[prompt, 0]}; with {shift[0, 0] - shift[-1, 0]:+d} on every decode "
+        "step, all distances are equal"
+    )
+
+
+def _describe(case: Case, key: str) -> str:
+    name = key.split("/")[1]
+    if (rows := rows_of(case, key)) is None:
+        return case.failed[0].detail
+    if not rows.candidate.any():
+        return f"{name} is all zero, where the reference sets {np.count_nonzero(rows.reference)} values"
+    wrong = np.flatnonzero((rows.reference != rows.candidate).any(axis=1))
+    prompt = len(rows.reference) - len(case.pair.decode_rows[0])
+    if wrong[0] >= prompt:
+        beams = f" with {case.pair.probe.num_beams} beams" if case.pair.probe.num_beams > 1 else ""
+        return f"{name} is right in the prompt, and wrong in {len(wrong)} decode rows{beams}"
+    return case.failed[0].detail
+
+
+def _only_input(key: str) -> Callable[[Case], Finding | None]:
+    def test(case: Case) -> Finding | None:
+        if not case.fails_only(key):
+            return None
+        detail = case.failed[0].detail if key == ATTENTION_MASK else _describe(case, key)
+        return Finding(f"{detail}; every other input of the language model agrees")
+
+    return test
+
+
+token_types = hypothesis("token_types", Stage.LM_INPUTS, prototype=_INPUTS, genai=_EXTRA)(_only_input(_TOKEN_TYPES))
+cross_mask = hypothesis("cross_attention_mask", Stage.LM_INPUTS, prototype=_INPUTS, genai=_EXTRA)(
+    _only_input(_CROSS_MASK)
+)
+attention_mask = hypothesis(
+    "attention_mask", Stage.LM_INPUTS, prototype=_INPUTS, genai="the mask in visual_language/pipeline.cpp"
+)(_only_input(ATTENTION_MASK))
+
+
+@hypothesis("missing_input", Stage.LM_INPUTS, prototype=_INPUTS, genai=_EXTRA)
+def missing_input(case: Case) -> Finding | None:
+    named, pair = (INPUTS_EMBEDS, POSITIONS, ATTENTION_MASK, _TOKEN_TYPES, _CROSS_MASK), case.pair
+    for key in (check.name for check in case.failed):
+        if key.startswith(named) or key not in pair.reference.tensors or not pair.reference.tensors[key].any():
+            return None
+        if key in pair.candidate.tensors and pair.candidate.tensors[key].any():
+            return None
+    return Finding(
+        f"{_describe(case, case.failed[0].name)}; of {len(case.failed)} wrong inputs, all are zero or absent"
+    )
+
+
+@hypothesis(
+    "input_shape",
+    Stage.LM_INPUTS,
+    Stage.LOGITS,
+    prototype=_INPUTS,
+    genai="the shapes of the extra inputs in visual_language/<family>/classes.cpp, also for a prompt without images",
+    refines=("token_types", "cross_attention_mask", "missing_input"),
+)
+def input_shape(case: Case) -> Finding | None:
+    pair, failure = case.pair, case.pair.candidate_trace.failure
+    if not failure or pair.index != len(pair.candidate_trace.turns) - 1 or pair.candidate.rows_per_step:
+        return None
+    theirs, ours = pair.reference, pair.candidate
+    for key in pair.shared(Stage.LM_INPUTS):
+        per_token = len(theirs.tensors[key]) == theirs.prefill_rows + sum(theirs.rows_per_step)
+        if per_token and ours.prefill_rows and len(ours.tensors[key]) != ours.prefill_rows:
+            return Finding(
+                f"{key.split('/')[1]} has the shape {ours.origins[key].shape} for {ours.prefill_rows} tokens, against "
+                f"{theirs.origins[key].shape} in the reference, and the language model raises {failure.message[-200:]}",
+                None,
+            )
+    return None

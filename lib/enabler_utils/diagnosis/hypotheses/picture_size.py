@@ -1,0 +1,179 @@
+"""The picture is scaled to another size, or not taken at all."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from enabler_utils.comparison.traces import RAISED
+from enabler_utils.diagnosis.case import Case
+from enabler_utils.diagnosis.hypothesis import Finding, hypothesis
+from enabler_utils.diagnosis.pixels.measure import likeness
+from enabler_utils.diagnosis.pixels.replay import Replay, if_replay_fits, reference_replay
+from enabler_utils.diagnosis.reruns import on_reference_files
+from enabler_utils.diagnosis.settings import changed_settings, describe_changes, flatten
+from enabler_utils.probes.images import card
+from enabler_utils.probes.probe import Probe
+from enabler_utils.prototype.vision_encoder import VisionEncoder
+from enabler_utils.traces.assembly import PIXELS, PROMPT_IDS
+from enabler_utils.traces.trace import Stage
+
+_SIZE_WORDS = ("size", "pixels", "tiles", "pinpoints", "splitting", "crops", "patches", "tokens", "slice")
+_LIMITS = ("max_pixels", "min_pixels", "size.longest_edge", "size.shortest_edge")
+_ROUNDINGS: dict[str, Callable[[float], int]] = {
+    "half up": lambda x: math.floor(x + 0.5),
+    "down": math.floor,
+    "up": math.ceil,
+}
+_ORDINARY_SIDE, _ORDINARY_RATIO = 64, 8
+_LIMIT = {
+    "prototype": "`target_size`, which must read `self.settings`",
+    "genai": "the export's preprocessor_config.json, and the keys that visual_language/processor_config.cpp reads",
+}
+
+
+def _outcome(case: Case, reference: Replay, candidate: Replay) -> str:
+    def sizes(sides: list[Any]) -> str:
+        return ", ".join(f"{size[1]}x{size[0]}" for size in sides)
+
+    pair = case.pair
+    text = f"{sizes([p.shape for p in reference.pictures])} becomes {sizes(candidate.sizes)} against {sizes(reference.sizes)}"
+    if pair.has(PROMPT_IDS):
+        theirs, ours = (int((ids == pair.files.image_token_id).sum()) for ids in pair.get(PROMPT_IDS))
+        text += f", so {ours} image tokens against {theirs}" if ours != theirs else ""
+    return text
+
+
+def _rounded(encoder: VisionEncoder, rounding: Callable[[float], int], height: int, width: int) -> tuple[int, int]:
+    """The reference's size before it was rounded, rounded in another way."""
+    unit, wanted = getattr(encoder, "token_side", 1), encoder.target_size(height, width)
+    by_area = [math.sqrt(limit / (height * width)) for limit in getattr(encoder, "area_limits", ())]
+    by_side = sorted((wanted[0] / height, wanted[1] / width), reverse=unit == 1)
+    for scale in (1, *by_area, *by_side):
+        exact = [round(side * scale / unit, 9) for side in (height, width)]
+        if all(abs(count - size / unit) < 1 for count, size in zip(exact, wanted, strict=True)):
+            return max(rounding(exact[0]), 1) * unit, max(rounding(exact[1]), 1) * unit
+    return wanted
+
+
+def _size_changes(case: Case) -> dict[str, tuple[Any, Any]]:
+    changes = changed_settings(case.reference_files.preprocessor_config, case.candidate_files.preprocessor_config)
+    return {key: values for key, values in changes.items() if any(word in key for word in _SIZE_WORDS)}
+
+
+@hypothesis(
+    "size_rounding",
+    Stage.PROCESSOR,
+    prototype="`target_size`",
+    genai="the target size in visual_language/<family>/classes.cpp: std::round takes a tie up, and std::nearbyint "
+    "to the even side, as Python does",
+    refines=("size_limit", "resize_mode"),  # some other limit gives any size
+    costly=True,
+)
+def size_rounding(case: Case) -> Finding | None:
+    if (found := reference_replay(case)) is None or _size_changes(case):
+        return None
+    pixels, replay = found
+    unit = getattr(replay.encoder, "token_side", 1)
+    for name, rounding in _ROUNDINGS.items():
+        other = replace(replay, target_size=partial(_rounded, replay.encoder, rounding))
+        ties = [side for picture in replay.pictures for side in picture.shape[:2] if side % (2 * unit) == unit / 2]
+        tie = (
+            f" ({ties[0]} / {unit} = {ties[0] / unit:g} is a tie, which the reference takes to the even side)"
+            if ties
+            else ""
+        )
+        evidence = f"{_outcome(case, replay, other)}: the candidate rounds {name} to a multiple of {unit}{tie}"
+        if other.sizes != replay.sizes and (finding := if_replay_fits(pixels, other, evidence)):
+            return finding
+    return None
+
+
+@hypothesis("size_limit", Stage.PROCESSOR, **_LIMIT)
+def size_limit_in_the_files(case: Case) -> Finding | None:
+    if not (changes := _size_changes(case)) or not case.fails(PIXELS):
+        return None
+    source = describe_changes("preprocessor_config.json", changes)
+    if found := reference_replay(case):
+        pixels, replay = found
+        settings = case.candidate_files.preprocessor_config
+        names = {key.split(".")[0] for key in changes}
+        other = replace(replay, settings={name: settings[name] for name in names if settings.get(name) is not None})
+        if finding := if_replay_fits(pixels, other, f"{source}: {_outcome(case, replay, other)}"):
+            return finding
+    again = None if case.failed[0].same_shape else on_reference_files(case)
+    if again and all(check.same_shape for check in again.checks):
+        evidence = f"{source}: {case.failed[0].detail}; on the reference's files the shapes are equal"
+        return Finding(evidence, again.decisive.error)
+    return None
+
+
+def _other_limits(replay: Replay) -> Iterator[tuple[str, int, int, Replay]]:
+    """Each limit at other values, the nearest first, once for each size that results."""
+    settings, seen = replay.encoder.settings, {tuple(replay.sizes)}
+    limits = {key: value for key, value in flatten(settings).items() if key in _LIMITS and isinstance(value, int)}
+    factors = sorted(np.geomspace(1 / 1024, 1024, 2800), key=lambda factor: abs(math.log(factor)))
+    for key, configured in limits.items():
+        outer, _, inner = key.partition(".")
+        for value in dict.fromkeys(max(round(configured * factor), 1) for factor in factors):
+            other = replace(replay, settings={outer: {**settings[outer], inner: value} if inner else value})
+            if (sizes := tuple(other.sizes)) not in seen:
+                seen.add(sizes)
+                yield key, configured, value, other
+
+
+def _could_fill(sizes: list[tuple[int, int]], candidate: np.ndarray, values_per_pixel: float) -> bool:
+    if candidate.ndim == 2:
+        return math.isclose(sum(map(math.prod, sizes)) * values_per_pixel, candidate.size)
+    return tuple(np.max(sizes, axis=0)) == candidate.shape[-2:]
+
+
+@hypothesis("size_limit", Stage.PROCESSOR, costly=True, **_LIMIT)
+def size_limit_ignored(case: Case) -> Finding | None:
+    if (found := reference_replay(case)) is None or found[0].same_shape:
+        return None
+    pixels, replay = found
+    if hasattr(replay.encoder, "token_side"):
+        per_pixel = pixels.reference.size / sum(map(math.prod, replay.sizes))
+        guesses = [g for g in _other_limits(replay) if _could_fill(g[3].sizes, pixels.candidate, per_pixel)]
+    else:
+        guesses = list(_in_whole_tiles(replay, pixels.reference.shape[-1]))
+    if not guesses:
+        return None
+    key, configured, value, other = max(guesses, key=lambda guess: likeness(guess[3].run(), pixels.candidate))
+    evidence = (
+        f"{_outcome(case, replay, other)}: the candidate acts as if {key} were about {value}, "
+        f"while preprocessor_config.json says {configured}"
+    )
+    return if_replay_fits(pixels, other, evidence)
+
+
+def _in_whole_tiles(replay: Replay, tile: int) -> Iterator[tuple[str, int, int, Replay]]:
+    """Limits on a tiled picture are whole tiles."""
+    settings = replay.encoder.settings
+    if configured := settings["size"].get("longest_edge"):
+        for value in sorted({tile * count for count in range(1, 7)} - {configured}):
+            yield "size.longest_edge", configured, value, replace(replay, settings={"size": {"longest_edge": value}})
+
+
+@hypothesis(
+    "image_refused",
+    Stage.PROCESSOR,
+    prototype="`target_size`, which must keep each side at one unit or more",
+    genai="the size checks in visual_language/<family>/classes.cpp",
+)
+def image_refused(case: Case) -> Finding | None:
+    if not case.fails(RAISED):
+        return None
+    sizes = [picture.size for picture in case.pair.probe.pictures]
+    listed = ", ".join(f"{width}x{height}" for width, height in sizes)
+    if case.compared.reference.failure:
+        return Finding(f"{case.failed[0].detail} ({listed})")
+    if all(min(size) >= _ORDINARY_SIDE and max(size) <= _ORDINARY_RATIO * min(size) for size in sizes):
+        return None
+    if case.bench.trace(case.candidate, Probe.ask("ordinary size", card(320, 240), "?", max_new_tokens=1)).failure:
+        return None
+    return Finding(f"on {listed}, which the reference takes, {case.failed[-1].detail}; on 320x240 it does not")

@@ -1,0 +1,176 @@
+"""The right pixels in other places."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from enabler_utils.diagnosis.case import Case
+from enabler_utils.diagnosis.hypothesis import Finding, hypothesis
+from enabler_utils.diagnosis.pixels.measure import comparable_pixels, likeness, planes
+from enabler_utils.diagnosis.pixels.replay import if_replay_fits, other_filter, reference_replay
+from enabler_utils.diagnosis.pixels.schemes import SCHEMES
+from enabler_utils.diagnosis.rows import matching_order, show_order
+from enabler_utils.traces.assembly import PIXELS
+from enabler_utils.traces.trace import Stage
+
+_GENAI = "the preprocessing in visual_language/<family>/classes.cpp"
+_IN_PLACE = 0.98  # a correlation this high leaves no room for a turned or scrambled picture
+Transforms = dict[str, Callable[[np.ndarray], np.ndarray]]  # of [height, width, 3]
+_TURNS: Transforms = {
+    "mirrored left to right": lambda image: image[:, ::-1],
+    "flipped upside down": lambda image: image[::-1],
+    "turned by 180 degrees": lambda image: image[::-1, ::-1],
+    "turned 90 degrees to the left": np.rot90,
+    "turned 90 degrees to the right": lambda image: np.rot90(image, -1),
+    "transposed": lambda image: image.swapaxes(0, 1),
+    "transposed along the other diagonal": lambda image: image[::-1, ::-1].swapaxes(0, 1),
+}
+_MISREADINGS: Transforms = {
+    "interleaved values read as planes": lambda image: np.moveaxis(image.reshape(3, *image.shape[:2]), 0, -1),
+    "planes read as interleaved values": lambda image: np.moveaxis(image, -1, 0).reshape(image.shape),
+    "rows read with width and height exchanged": lambda image: image.reshape(image.shape[1], image.shape[0], 3),
+}
+
+
+def _in_each_tile(case: Case, transforms: Transforms) -> Finding | None:
+    if (pixels := comparable_pixels(case)) is None or pixels.reference.ndim != 4:
+        return None
+    levels = (planes(pixels.reference) - pixels.black) / pixels.level
+
+    def apply(transform: Callable[[np.ndarray], np.ndarray], before_normalizing: bool, count: int | None) -> np.ndarray:
+        source = (levels.reshape(pixels.reference.shape) if before_normalizing else pixels.reference)[:count]
+        moved = np.stack([np.moveaxis(transform(np.moveaxis(tile, 0, -1)), -1, 0) for tile in source])
+        return (planes(moved) * pixels.level + pixels.black).reshape(moved.shape) if before_normalizing else moved
+
+    for name, transform in transforms.items():
+        for before in (False, True):
+            if pixels.agree(apply(transform, before, 1), pixels.candidate[:1]):
+                evidence = f"each of the candidate's {len(levels)} tiles is the reference's, {name}"
+                if finding := pixels.finding(evidence, apply(transform, before, None), pixels.candidate):
+                    return finding
+    return None
+
+
+def _in_the_picture(case: Case, transforms: Transforms) -> Finding | None:
+    if (found := reference_replay(case)) is None or likeness(found[0].reference, found[0].candidate) > _IN_PLACE:
+        return None
+    pixels, replay = found
+    replays = {
+        name: replace(replay, pictures=[np.ascontiguousarray(transform(picture)) for picture in replay.pictures])
+        for name, transform in transforms.items()
+    }
+    name = max(replays, key=lambda name: likeness(replays[name].run(), pixels.candidate))
+    return if_replay_fits(pixels, replays[name], f"the candidate starts from the picture {name}")
+
+
+@hypothesis("orientation", Stage.PROCESSOR, prototype="`preprocess`", genai=_GENAI)
+def turned_tiles(case: Case) -> Finding | None:
+    return _in_each_tile(case, _TURNS)
+
+
+@hypothesis("orientation", Stage.PROCESSOR, prototype="`preprocess`", genai=_GENAI, costly=True)
+def turned_picture(case: Case) -> Finding | None:
+    return _in_the_picture(case, _TURNS)
+
+
+@hypothesis("pixel_layout", Stage.PROCESSOR, prototype="`normalize`, which puts channels first", genai=_GENAI)
+def misread_tiles(case: Case) -> Finding | None:
+    return _in_each_tile(case, _MISREADINGS)
+
+
+@hypothesis("pixel_layout", Stage.PROCESSOR, prototype="`preprocess`", genai=_GENAI, costly=True)
+def misread_picture(case: Case) -> Finding | None:
+    pixels = comparable_pixels(case)
+    if pixels and pixels.reference.ndim == 2:
+        order = matching_order(pixels.reference.T, pixels.candidate.T)
+        evidence = f"the values within each patch are in another order: {show_order(order)}"
+        if finding := pixels.finding(evidence, pixels.reference, pixels.candidate[:, order]):
+            return finding
+    return _in_the_picture(case, _MISREADINGS)
+
+
+@hypothesis("tile_order", Stage.PROCESSOR, prototype="`preprocess`, where it splits the picture", genai=_GENAI)
+def tile_order(case: Case) -> Finding | None:
+    if (pixels := comparable_pixels(case)) is None:
+        return None
+    order = matching_order(pixels.reference, pixels.candidate)
+    pieces = "tiles" if pixels.reference.ndim == 4 else "patches"
+    evidence = f"the {len(order)} {pieces} are in another order: {show_order(order)}"
+    return pixels.finding(evidence, pixels.reference, pixels.candidate[order])
+
+
+def _likely_shifts(reference: np.ndarray, candidate: np.ndarray) -> list[tuple[int, int]]:
+    """The peaks of the phase correlation of two planes, as (down, right)."""
+    shape = (2 * reference.shape[0], 2 * reference.shape[1])
+    theirs, ours = (np.fft.rfft2(plane - plane.mean(), shape) for plane in (reference, candidate))
+    product = ours * theirs.conj()
+    peaks = np.fft.irfft2(product / (np.abs(product) + 1e-9), shape).ravel()
+    downs, rights = np.unravel_index(sorted(np.argpartition(-peaks, 8)[:8], key=lambda at: -peaks[at]), shape)
+    height, width = reference.shape
+    return [
+        ((int(y) + height) % shape[0] - height, (int(x) + width) % shape[1] - width)
+        for y, x in zip(downs, rights, strict=True)
+    ]
+
+
+def _overlap(tile: np.ndarray, down: int, right: int) -> np.ndarray:
+    height, width = tile.shape[-2:]
+    return tile[None, :, max(down, 0) : height + min(down, 0), max(right, 0) : width + min(right, 0)]
+
+
+@hypothesis("crop_shift", Stage.PROCESSOR, prototype="`preprocess`, where it crops or pads", genai=_GENAI, costly=True)
+def crop_shift(case: Case) -> Finding | None:
+    if (pixels := comparable_pixels(case)) is None or pixels.reference.ndim != 4:
+        return None
+    shifts: list[tuple[int, int]] = []
+    wanted, found = [], []
+    for theirs, ours in zip(pixels.reference, pixels.candidate, strict=True):
+        if pixels.agree(theirs[None], ours[None]):
+            continue
+        for down, right in [*shifts, *_likely_shifts(theirs[1], ours[1])]:
+            first, second = _overlap(theirs, -down, -right), _overlap(ours, down, right)
+            # A sliver, or a plain colour, would agree under many shifts.
+            telling = first.size > theirs.size / 8 and (
+                shifts or (planes(first).std(axis=2).T / pixels.level).max() > 5
+            )
+            if telling and pixels.agree(first, second):
+                shifts = list(dict.fromkeys([*shifts, (down, right)]))
+                wanted.append(planes(first))
+                found.append(planes(second))
+                break
+        else:
+            return None
+    if not shifts:
+        return None
+    listed = ", ".join(f"{right} pixels right and {down} down" for down, right in shifts[:3])
+    evidence = f"in {len(wanted)} of {len(pixels.reference)} tiles the picture lies {listed}"
+    return pixels.finding(evidence, np.concatenate(wanted, axis=2), np.concatenate(found, axis=2))
+
+
+@hypothesis("resize_mode", Stage.PROCESSOR, prototype="`preprocess` and `target_size`", genai=_GENAI, costly=True)
+def resize_mode(case: Case) -> Finding | None:
+    if (found := reference_replay(case)) is None:
+        return None
+    pixels, replay = found
+    if (other := other_filter(case)) and pixels.agree(other[1], pixels.candidate):
+        return None
+    for scheme in SCHEMES:
+        evidence = f"the candidate's picture is {scheme}, where the reference's is {replay.scheme}"
+        if scheme != replay.scheme and (finding := if_replay_fits(pixels, replace(replay, scheme=scheme), evidence)):
+            return finding
+    return None
+
+
+@hypothesis(
+    "tile_metadata",
+    Stage.PROCESSOR,
+    prototype="the inputs that `preprocess` returns beside the pixels",
+    genai="the inputs that `encode` sets in visual_language/<family>/classes.cpp",
+)
+def tile_metadata(case: Case) -> Finding | None:
+    if case.fails(PIXELS) or not case.fails_only("processor/"):
+        return None
+    return Finding(
+        "the pixels agree, and only what describes them differs: " + "; ".join(c.detail for c in case.failed)
+    )

@@ -1,0 +1,98 @@
+"""Numbers that passed through 16 bits in a model that should have none."""
+
+import numpy as np
+
+from enabler_utils.diagnosis.case import Case
+from enabler_utils.diagnosis.graphs import graph_changes, stage_of_part
+from enabler_utils.diagnosis.hypothesis import Finding, hypothesis
+from enabler_utils.diagnosis.reruns import if_restoring_files_helps
+from enabler_utils.diagnosis.rows import Rows, undo_in_all, which_rows, wrong_rows
+from enabler_utils.model.ir import inspect_ir
+from enabler_utils.traces.trace import Stage
+
+_STAGES = (Stage.VISION, Stage.LM_INPUTS, Stage.LOGITS)
+_FP16_MAX = float(np.finfo(np.float16).max)
+_EXPORT = "the export: load the checkpoint in float32, and look for a cast in the model's code or export patch"
+_CAST = {"prototype": f"a cast in `embed` or `merge`, or {_EXPORT}", "genai": _EXPORT}
+_RANGE = "keep that sub-model in f32 or bf16, or set ACTIVATIONS_SCALE_FACTOR in its runtime options"
+
+
+def _through_bf16(values: np.ndarray) -> np.ndarray:
+    bits = values.astype(np.float32).view(np.uint32)
+    return ((bits + 0x7FFF + (bits >> 16 & 1)) & 0xFFFF0000).view(np.float32)
+
+
+_ROUNDINGS = {
+    "bf16": (_through_bf16, 2**-7),
+    "f16": (lambda values: values.astype(np.float16).astype(np.float32), 2**-10),
+}
+
+
+def _rounded_to(wanted: np.ndarray, found: np.ndarray) -> str | None:
+    """The type that holds every found value exactly, each within a step of the wanted one."""
+    for name, (rounding, step) in _ROUNDINGS.items():
+        near = np.abs(found - wanted) <= step * np.abs(wanted) + 1e-5 * np.abs(wanted).max()
+        if near.all() and np.array_equal(rounding(found), found):
+            return name
+    return None
+
+
+def _narrowing_casts(case: Case, target: str) -> list[str]:
+    models = inspect_ir(case.candidate_files)
+    return [
+        f"{model.path.name} converts f32 to {target} in {count} places"
+        for part, model in models.items()
+        if stage_of_part(part) is case.result.stage and (count := model.conversions.get(f"f32->{target}"))
+    ]
+
+
+@hypothesis("hidden_cast", *_STAGES, **_CAST)
+def rounded_values(case: Case) -> Finding | None:
+    def undo(rows: Rows) -> tuple[np.ndarray, str] | None:
+        name = _rounded_to(rows.reference[rows.wrong], rows.candidate[rows.wrong])
+        evidence = f"{which_rows(case, rows)} are the reference's, rounded to {name}"
+        return (np.where(rows.wrong[:, None], rows.reference, rows.candidate), evidence) if name else None
+
+    return undo_in_all(case, undo)
+
+
+@hypothesis("hidden_cast", *_STAGES, refines=("weights",), costly=True, **_CAST)
+def cast_in_the_graph(case: Case) -> Finding | None:
+    casts = [cast for target in _ROUNDINGS for cast in _narrowing_casts(case, target)]
+    if not case.reference_files.ir_parts:  # no other export to go back to, so the size of the error must fit
+        error = max(check.error or np.inf for check in case.failed)
+        fits = casts and error < 8 * _ROUNDINGS["bf16"][1] and not case.is_compressed
+        return (
+            Finding(f"{casts[0]}, and the error of {error:.1e} has the size of that rounding", None) if fits else None
+        )
+    for change in (changes := graph_changes(case)):
+        pairs = [(change.reference.values(a), change.candidate.values(b)) for a, b in change.constants]
+        names = {
+            _rounded_to(a, b) if a is not None and b is not None and a.shape == b.shape else None for a, b in pairs
+        }
+        if names and None not in names:
+            casts.append(
+                f"{len(pairs)} constants of {change.file} are stored as f32, but were rounded to {names.pop()}"
+            )
+        elif change.removed or any(node.kind != "Convert" for node in change.added):
+            return None
+    return if_restoring_files_helps(case, casts[0]) if changes and casts else None
+
+
+@hypothesis("fp16_overflow", *_STAGES, prototype=_RANGE, genai=_RANGE, refines=("hidden_cast",))
+def fp16_overflow(case: Case) -> Finding | None:
+    if not (failed := wrong_rows(case)):
+        return None
+    rows = failed[0]
+    peak, broken = float(np.abs(rows.reference).max()), ~np.isfinite(rows.candidate)
+    past = np.abs(rows.reference) > _FP16_MAX
+    if past.any() and np.array_equal(past, broken | (np.abs(rows.candidate) == _FP16_MAX)):
+        return Finding(f"{rows.name} reaches {peak:.3g}, and exactly its {past.sum()} values past 65504 are lost", None)
+    if not broken.any():
+        return None
+    seen = f"{rows.name} has {broken.sum()} values that are Inf or NaN, where the reference's reach {peak:.3g}"
+    if not (casts := _narrowing_casts(case, "f16")):
+        return None
+    if case.reference_files.ir_parts:
+        return if_restoring_files_helps(case, f"{seen}, and {casts[0]}")
+    return Finding(f"{seen}, and {casts[0]}", None)

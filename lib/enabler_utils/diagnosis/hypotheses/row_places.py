@@ -1,0 +1,128 @@
+"""The right rows of embeddings in other places, or in another number."""
+
+import numpy as np
+
+from enabler_utils.comparison.measures import relative_error
+from enabler_utils.comparison.stages.placement import vision_row_at
+from enabler_utils.diagnosis.case import Case, once_per_case
+from enabler_utils.diagnosis.hypothesis import Finding, hypothesis
+from enabler_utils.diagnosis.rows import Rows, matching_order, show_order, undo_in_all
+from enabler_utils.traces.assembly import IMAGE_EMBEDS, INPUTS_EMBEDS, PIXELS, PROMPT_IDS
+from enabler_utils.traces.trace import Stage
+
+_MERGE = "the merge of text and image embeddings in visual_language/<family>/classes.cpp"
+
+
+@hypothesis(
+    "row_order",
+    Stage.VISION,
+    prototype="`embed`",
+    genai="`encode` in visual_language/<family>/classes.cpp, or the vision IR",
+)
+def vision_row_order(case: Case) -> Finding | None:
+    def undo(rows: Rows) -> tuple[np.ndarray, str]:
+        order = matching_order(rows.reference, rows.candidate)
+        return rows.candidate[order], f"the {len(order)} rows of {rows.name} are in another order: {show_order(order)}"
+
+    return undo_in_all(case, undo)
+
+
+@hypothesis(
+    "class_token",
+    Stage.VISION,
+    prototype="the export: vision_feature_select_strategy",
+    genai="the export: vision_feature_select_strategy",
+)
+def class_token(case: Case) -> Finding | None:
+    pair = case.pair
+    if not case.fails_only(IMAGE_EMBEDS) or not pair.has(PIXELS) or pair.reference.tensors[PIXELS].ndim != 4:
+        return None
+    tiles = len(pair.reference.tensors[PIXELS])
+    if any(len(rows) % tiles for rows in pair.get(IMAGE_EMBEDS)):
+        return None
+    theirs, ours = (rows.reshape(tiles, -1, rows.shape[1]) for rows in pair.get(IMAGE_EMBEDS))
+    guesses = {
+        "keeps a first row that the reference drops": (theirs, ours[:, 1:]),
+        "drops a first row that the reference keeps": (theirs[:, 1:], ours),
+        "drops the last row in place of the first": (theirs[:, :-1], ours[:, 1:]),
+    }
+    for what, (wanted, found) in guesses.items():
+        after = relative_error(np.concatenate(wanted), np.concatenate(found))
+        if case.removes(case.failed[0].error or 1, after):
+            counts = f"{ours.shape[1]} rows against {theirs.shape[1]}"
+            return Finding(f"in each tile the candidate {what} ({counts}); the others agree to {after:.1e}", after)
+    return None
+
+
+@hypothesis(
+    "placeholder_count",
+    Stage.PLACEMENT,
+    prototype="`expand_image`",
+    genai="`normalize_prompt` in visual_language/<family>/classes.cpp",
+)
+def placeholder_count(case: Case) -> Finding | None:
+    pair = case.pair
+    if not pair.has(PROMPT_IDS):
+        return None
+    theirs, ours = (int((ids == pair.files.image_token_id).sum()) for ids in pair.get(PROMPT_IDS))
+    if theirs == ours or not ours:
+        return None
+    rows = ""
+    if pair.has(IMAGE_EMBEDS):
+        wanted, found = map(len, pair.get(IMAGE_EMBEDS))
+        if wanted != found:
+            return None
+        rows = f", for {found} rows of vision embeddings on both sides"
+    return Finding(f"the prompt has {ours} image placeholders against {theirs}{rows}")
+
+
+@once_per_case
+def _rows_held(case: Case) -> tuple[np.ndarray, np.ndarray] | None:
+    """For each position of either side, the vision row that it holds, or -1."""
+    pair = case.pair
+    if not case.fails_only("placement/rows"):
+        return None
+    sides = zip(pair.by_position(INPUTS_EMBEDS), pair.get(IMAGE_EMBEDS), strict=True)
+    wanted, found = (vision_row_at(tokens, rows) for tokens, rows in sides)
+    return wanted, found
+
+
+@hypothesis("row_order", Stage.PLACEMENT, prototype="`embed` or `merge`", genai=_MERGE)
+def merged_row_order(case: Case) -> Finding | None:
+    if (held := _rows_held(case)) is None:
+        return None
+    wanted, found = held
+    if not np.array_equal(wanted >= 0, found >= 0) or sorted(wanted) != sorted(found):
+        return None
+    first = int(np.argmax(wanted != found))
+    return Finding(
+        f"the placeholders hold the right {(found >= 0).sum()} vision rows in another order: from position "
+        f"{case.pair.first_position + first}, rows {found[first:][:8].tolist()} against {wanted[first:][:8].tolist()}"
+    )
+
+
+@hypothesis("image_offset", Stage.PLACEMENT, prototype="`merge`", genai=_MERGE)
+def image_offset(case: Case) -> Finding | None:
+    if (held := _rows_held(case)) is None:
+        return None
+    wanted, found = held
+    theirs, ours = np.flatnonzero(wanted >= 0), np.flatnonzero(found >= 0)
+    if not np.array_equal(wanted[theirs], found[ours]) or np.ptp(shift := ours - theirs):
+        return None
+    return Finding(
+        f"all {len(ours)} vision rows lie {shift[0]:+d} positions from their placeholders, in the right order"
+    )
+
+
+@hypothesis("image_not_merged", Stage.PLACEMENT, prototype="`merge`", genai=_MERGE)
+def image_not_merged(case: Case) -> Finding | None:
+    if (held := _rows_held(case)) is None:
+        return None
+    wanted, found = held
+    lacking = wanted != found
+    if (found[lacking] >= 0).any() or np.ptp(case.pair.by_position(INPUTS_EMBEDS)[1][lacking], axis=0).any():
+        return None
+    return Finding(
+        f"{lacking.sum()} of {(wanted >= 0).sum()} placeholders hold one and the same vector in place of their "
+        f"vision rows, from position {case.pair.first_position + lacking.argmax()}"
+    )

@@ -1,0 +1,56 @@
+"""Right alone, wrong in sequence."""
+
+from dataclasses import replace
+
+from enabler_utils.comparison.measures import relative_error
+from enabler_utils.comparison.runners import compare_probe
+from enabler_utils.diagnosis.case import Case
+from enabler_utils.diagnosis.hypothesis import Finding, hypothesis
+from enabler_utils.probes.probe import Probe
+from enabler_utils.traces.trace import Stage
+
+_PLACES = {
+    "prototype": "whatever the encoder or embedder keeps on `self` between calls",
+    "genai": "members, and tensors that alias an infer request's output, in visual_language/<family>/classes.cpp",
+}
+
+
+@hypothesis("state_leak", *Stage, costly=True, **_PLACES)
+def between_requests(case: Case) -> Finding | None:
+    pair = case.pair
+    if pair.probe.chat or not pair.index:
+        return None
+    alone = replace(pair.probe, name=f"{pair.probe.name} alone", turns=(pair.probe.turns[pair.index],))
+    case.bench.close()  # a new process has no state at all
+    wanted = replace(
+        pair.reference_trace, turns=[pair.reference], checksum=f"{pair.reference_trace.checksum}/{pair.index}"
+    )
+    again = compare_probe(case.bench, case.reference, case.candidate, alone, wanted)[case.result.stage]
+    if not again.verdict.passes:
+        return None
+    left = again.decisive.error or 0.0
+    return Finding(
+        f"request {pair.index + 1} is wrong after the earlier ones ({case.failed[0].detail}), and has an error of "
+        f"{left:.1e} on a new pipeline",
+        left,
+    )
+
+
+@hypothesis("state_leak", Stage.PROCESSOR, Stage.VISION, costly=True, **_PLACES)
+def between_images(case: Case) -> Finding | None:
+    pair, key = case.pair, case.failed[0].name
+    pictures = pair.probe.pictures_in_context(pair.index)
+    if len(pictures) < 2 or not pair.has(key) or not case.failed[0].same_shape:
+        return None
+    case.bench.close()
+    trace = case.bench.trace(case.candidate, Probe.ask("last image alone", pictures[-1], "?", max_new_tokens=1))
+    if trace.failure or key not in trace.turns[0].tensors:
+        return None
+    alone = trace.turns[0].tensors[key]
+    wanted, in_sequence = (rows[-len(alone) :] for rows in pair.get(key))
+    before, after = relative_error(wanted, in_sequence), relative_error(wanted, alone)
+    if not case.removes(before, after) or before <= (case.failed[0].tolerance or 0):
+        return None
+    return Finding(
+        f"image {len(pictures)} has an error of {before:.1e} after the others, and of {after:.1e} alone", after
+    )

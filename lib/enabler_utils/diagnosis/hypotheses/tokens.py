@@ -1,0 +1,178 @@
+"""The prompt has other ids."""
+
+import itertools
+import re
+
+from enabler_utils.diagnosis.case import Case
+from enabler_utils.diagnosis.hypothesis import Finding, hypothesis
+from enabler_utils.diagnosis.prompts import Prompts, wrong_prompts
+from enabler_utils.prototype.chat_template import special_tokens
+from enabler_utils.storage import file_digest
+from enabler_utils.traces.trace import Stage
+
+_TEMPLATE = "chat_template"
+_TOKENIZER_FILES = ("openvino_tokenizer.xml", "openvino_tokenizer.bin")
+_NORMALIZE_PROMPT = "`normalize_prompt` in visual_language/<family>/classes.cpp"
+_CONVERSION = "the export's openvino_tokenizer.xml; convert the tokenizer again"
+
+
+def _squeezed(text: str) -> str:
+    return re.sub(r"\s+", "", text)
+
+
+def _leading(ids: list[int], token: int | None) -> int:
+    return len(list(itertools.takewhile(lambda found: found == token, ids)))
+
+
+def _is_marker(prompts: Prompts, token: int) -> bool:
+    return token in prompts.pair.files.added_tokens.values() or not prompts.pair.vocabulary.text([token]).strip()
+
+
+@hypothesis(
+    "bos_token",
+    Stage.TOKENS,
+    prototype="`tokenize`",
+    genai="bos_token in the chat template, and `add_special_tokens` in `apply_chat_template_tokenize` "
+    "(visual_language/inputs_embedder.cpp), which is on for a ChatHistory under paged attention",
+    refines=(_TEMPLATE, "image_markers"),
+)
+def bos_token(case: Case) -> Finding | None:
+    if (prompts := wrong_prompts(case)) is None:
+        return None
+    files = case.reference_files
+    named = files.added_tokens.get(special_tokens(files).get("bos_token", ""))
+    for bos in (named, files.generation_config.get("bos_token_id"), files.text_config.get("bos_token_id")):
+        theirs, ours = _leading(prompts.reference, bos), _leading(prompts.candidate, bos)
+        if theirs != ours and prompts.reference[theirs:] == prompts.candidate[ours:]:
+            return Finding(
+                f"the prompt starts with {ours} BOS tokens {case.pair.vocabulary.piece(bos or 0)} (id {bos}), against "
+                f"{theirs} in the reference; the other {len(prompts.reference) - theirs} ids are equal"
+            )
+    return None
+
+
+@hypothesis(
+    "whitespace",
+    Stage.TOKENS,
+    prototype="`apply_chat_template`, `normalize_prompt` or `expand_image`",
+    genai=f"the chat template, or {_NORMALIZE_PROMPT}",
+    refines=(_TEMPLATE, "image_markers", "image_position"),
+)
+def whitespace(case: Case) -> Finding | None:
+    if (prompts := wrong_prompts(case)) is None:
+        return None
+    theirs, ours = prompts.texts
+    if theirs == ours or _squeezed(theirs) != _squeezed(ours):
+        return None
+    return Finding(f"the prompts are equal but for whitespace: {prompts}")
+
+
+@hypothesis("tokenizer", Stage.TOKENS, prototype="`tokenize`", genai=_CONVERSION, refines=("image_markers",))
+def tokenizer(case: Case) -> Finding | None:
+    prompts = wrong_prompts(case)
+    if prompts is None or prompts.texts[0] != prompts.texts[1]:
+        return None
+    return Finding(f"the text is the same, and is cut into other tokens: {prompts}")
+
+
+@hypothesis("added_token_split", Stage.TOKENS, prototype="`tokenize`", genai=_CONVERSION, refines=("tokenizer",))
+def added_token_split(case: Case) -> Finding | None:
+    prompts = wrong_prompts(case)
+    if prompts is None or prompts.texts[0] != prompts.texts[1]:
+        return None
+    for text, token in case.reference_files.added_tokens.items():
+        if (ours := prompts.candidate.count(token)) < (theirs := prompts.reference.count(token)):
+            return Finding(
+                f"the text is the same, but the added token {text} (id {token}) is kept whole {ours} times "
+                f"against {theirs}: {prompts}"
+            )
+    return None
+
+
+@hypothesis(
+    "history_token_lost",
+    Stage.TOKENS,
+    prototype="`prompt.cached`: the last token of an answer is sampled and never fed",
+    genai="the cache's state after an answer that hit the length limit, in lm_encoding.cpp and "
+    "visual_language/inputs_embedder.cpp",
+    refines=(_TEMPLATE, "whitespace", "image_markers"),
+)
+def history_token_lost(case: Case) -> Finding | None:
+    prompts, pair = wrong_prompts(case), case.pair
+    if prompts is None or not pair.probe.chat or not pair.index:
+        return None
+    before = pair.reference_trace.turns[pair.index - 1]
+    answer = (before.text or "").strip()
+    for at, token in enumerate(prompts.reference):
+        is_lost = prompts.reference[:at] + prompts.reference[at + 1 :] == prompts.candidate
+        if is_lost and answer and pair.vocabulary.text(prompts.reference[: at + 1]).endswith(answer):
+            return Finding(
+                f"the history lacks {pair.vocabulary.piece(token)} (id {token}) at position {at}, the last token of "
+                f"answer {pair.index}; the other {len(prompts.candidate)} ids are equal"
+            )
+    return None
+
+
+def _without_images(prompts: Prompts, ids: list[int]) -> list[int]:
+    """Without the placeholders, and the markers and whitespace that touch them."""
+    runs = (list(run) for _, run in itertools.groupby(ids, lambda token: _is_marker(prompts, token)))
+    return [token for run in runs if prompts.pair.files.image_token_id not in run for token in run]
+
+
+@hypothesis("image_markers", Stage.TOKENS, prototype="`expand_image`", genai=_NORMALIZE_PROMPT, refines=(_TEMPLATE,))
+def image_markers(case: Case) -> Finding | None:
+    prompts, placeholder = wrong_prompts(case), case.reference_files.image_token_id
+    if prompts is None or placeholder not in prompts.candidate:
+        return None
+    changed = {token for edit in prompts.edits for token in edit.wanted + edit.found}
+    if not all(_is_marker(prompts, token) for token in changed):
+        return None
+    if _without_images(prompts, prompts.reference) != _without_images(prompts, prompts.candidate):
+        return None
+    return Finding(f"only the markers around the image differ: {prompts}")
+
+
+@hypothesis(
+    "image_position",
+    Stage.TOKENS,
+    prototype="`apply_chat_template` or `normalize_prompt`",
+    genai=_NORMALIZE_PROMPT,
+    refines=(_TEMPLATE,),
+)
+def image_position(case: Case) -> Finding | None:
+    prompts, token = wrong_prompts(case), case.reference_files.image_token
+    if prompts is None or not token or sorted(_squeezed(prompts.texts[0])) != sorted(_squeezed(prompts.texts[1])):
+        return None
+    markers = "|".join(map(re.escape, sorted(case.reference_files.added_tokens, key=len, reverse=True)))
+    theirs, ours = ([re.sub(markers, "", piece) for piece in _squeezed(text).split(token)] for text in prompts.texts)
+    if theirs == ours or "".join(theirs) != "".join(ours):
+        return None
+    return Finding(f"the same text and images are in another order: {prompts}")
+
+
+def _tokenizers_differ(case: Case) -> bool:
+    pairs = [(case.reference.folder / name, case.candidate.folder / name) for name in _TOKENIZER_FILES]
+    return any(a.is_file() and b.is_file() and file_digest(a) != file_digest(b) for a, b in pairs)
+
+
+@hypothesis(
+    _TEMPLATE,
+    Stage.TOKENS,
+    prototype="`apply_chat_template`",
+    genai="the chat template; the one in the rt_info of openvino_tokenizer.xml wins over chat_template.jinja",
+)
+def chat_template(case: Case) -> Finding | None:
+    prompts, pair = wrong_prompts(case), case.pair
+    if prompts is None or prompts.texts[0] == prompts.texts[1]:
+        return None
+    templates_differ = case.reference_files.chat_template != case.candidate_files.chat_template
+    if _tokenizers_differ(case) and not templates_differ:
+        return None
+    turns = range(0 if pair.probe.chat else pair.index, pair.index + 1)
+    said = [part for index in turns for part in pair.probe.turns[index].parts if isinstance(part, str)]
+    said += [pair.reference_trace.turns[index].text or "" for index in turns[:-1]]
+    images = [text.count(pair.files.image_token or "\0") for text in prompts.texts]
+    if images[0] != images[1] or not all(_squeezed(text) in _squeezed(prompts.texts[1]) for text in said):
+        return None
+    source = "the two folders have different chat templates, and " if templates_differ else ""
+    return Finding(f"{source}the messages are intact, while the text around them differs: {prompts}")

@@ -1,0 +1,117 @@
+"""Pixel errors in 8-bit levels, where the rounding of a resize may lie on top of any fault."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from enabler_utils.comparison.measures import relative_error
+from enabler_utils.comparison.stages.processor import level_size
+from enabler_utils.diagnosis.case import Case, once_per_case
+from enabler_utils.diagnosis.hypothesis import Finding
+from enabler_utils.model.files import ModelFiles
+from enabler_utils.traces.assembly import PIXELS
+
+# Slightly over the comparison's own bound for rounding, since a fitted constant is not exact.
+ROUNDING_PEAK, _ROUNDING_RMS = 2.5, 0.75
+_EXACT = 0.02
+_SAMPLE = 50_000
+
+
+class Gap(NamedTuple):
+    """In levels."""
+
+    peak: float
+    rms: float
+
+    @property
+    def is_exact(self) -> bool:
+        return self.peak < _EXACT
+
+    @property
+    def is_rounding(self) -> bool:
+        return self.peak <= ROUNDING_PEAK and self.rms <= _ROUNDING_RMS
+
+
+def planes(pixels: np.ndarray) -> np.ndarray:
+    """A view [rows, 3, values], for tiles and for flattened patches alike."""
+    return pixels.reshape(len(pixels), 3, -1)
+
+
+def sample(pixels: np.ndarray) -> np.ndarray:
+    """[1, 3, values] from all over the tensor, at places that depend on its shape alone."""
+    view = planes(pixels)
+    if view.size <= 3 * _SAMPLE:
+        return np.moveaxis(view, 1, 0).reshape(1, 3, -1)
+    random = np.random.RandomState(0)
+    return view[random.randint(len(view), size=_SAMPLE), :, random.randint(view.shape[2], size=_SAMPLE)].T[None]
+
+
+def likeness(first: np.ndarray, second: np.ndarray) -> float:
+    """The correlation of the green channels, which neither a wrong constant nor a swap of red and blue changes."""
+    if first.shape != second.shape:
+        return 0.0
+    return float(np.nan_to_num(np.corrcoef(sample(first)[0, 1], sample(second)[0, 1])[0, 1]))
+
+
+def normalization_of(files: ModelFiles) -> tuple[np.ndarray, np.ndarray]:
+    """[3, 1] each: the size of a level and the value of black, as the files configure them."""
+    config = files.preprocessor_config
+    black = np.zeros(3)
+    if config.get("do_normalize") is not False:
+        black -= np.asarray(config.get("image_mean") or 0) / np.asarray(config.get("image_std") or 1)
+    return level_size(files)[:, None].astype(np.float32), black[:, None].astype(np.float32)
+
+
+@dataclass(frozen=True)
+class Pixels:
+    reference: np.ndarray
+    candidate: np.ndarray
+    level: np.ndarray  # [3, 1]
+    black: np.ndarray  # [3, 1]
+
+    @property
+    def same_shape(self) -> bool:
+        return self.reference.shape == self.candidate.shape
+
+    def gap(self, first: np.ndarray, second: np.ndarray) -> Gap:
+        if first.shape != second.shape or not first.size:
+            return Gap(np.inf, np.inf)
+        levels = np.abs(planes(first - second))
+        levels /= self.level
+        return Gap(float(levels.max()), float(np.sqrt(np.square(levels).mean())))
+
+    @cached_property
+    def error(self) -> Gap:
+        return self.gap(self.reference, self.candidate)
+
+    def agree(self, first: np.ndarray, second: np.ndarray) -> bool:
+        """But for rounding. A sample rejects most guesses early."""
+        if first.shape != second.shape:
+            return False
+        return self.gap(sample(first), sample(second)).is_rounding and self.gap(first, second).is_rounding
+
+    def finding(self, evidence: str, first: np.ndarray, second: np.ndarray) -> Finding | None:
+        """Holds if two tensors, one of them changed as the evidence says, agree far better than the traces do."""
+        if not self.agree(first, second) or (left := self.gap(first, second)).rms > 0.7 * self.error.rms:
+            return None
+        residual = relative_error(first, second)
+        rounding = "" if left.is_exact else f", which is 8-bit rounding of at most {left.peak:.1f} levels"
+        before = f" of an error of up to {self.error.peak:.3g} levels" if self.same_shape else ""
+        return Finding(f"{evidence}; undoing that leaves {residual:.1e}{before}{rounding}", residual)
+
+
+@once_per_case
+def wrong_pixels(case: Case) -> Pixels | None:
+    if not case.fails(PIXELS) or not case.pair.has(PIXELS):
+        return None
+    reference, candidate = case.pair.get(PIXELS)
+    if reference[0].size % 3 or candidate[0].size % 3:
+        return None
+    return Pixels(reference, candidate, *normalization_of(case.reference_files))
+
+
+def comparable_pixels(case: Case) -> Pixels | None:
+    pixels = wrong_pixels(case)
+    return pixels if pixels and pixels.same_shape else None

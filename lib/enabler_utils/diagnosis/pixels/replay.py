@@ -1,0 +1,117 @@
+"""Preprocessing done again with one thing changed, to see whether that gives the candidate's pixels."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from enabler_utils.diagnosis.case import Case, once_per_case
+from enabler_utils.diagnosis.hypothesis import Finding
+from enabler_utils.diagnosis.pixels.filters import FILTERS, pillow_name
+from enabler_utils.diagnosis.pixels.measure import Pixels, likeness, wrong_pixels
+from enabler_utils.diagnosis.pixels.schemes import SCHEMES
+from enabler_utils.model.files import ModelFiles
+from enabler_utils.prototype.vision_encoder import VisionEncoder
+from enabler_utils.traces.assembly import join_padded
+
+_SAME_SCENE = 0.6  # the least correlation between two filters on the finest texture
+_SAME_PIXELS = 1 - 1e-9
+
+
+@dataclass(frozen=True)
+class Replay:
+    files: ModelFiles
+    pictures: list[np.ndarray]
+    scheme: str
+    filter: str | None = None  # None is the configured one
+    settings: dict[str, Any] = field(default_factory=dict)  # in place of the configured ones
+    target_size: Callable[[int, int], tuple[int, int]] | None = None
+
+    @property
+    def encoder(self) -> VisionEncoder:
+        encoder = SCHEMES[self.scheme](self.files, {})
+        encoder.settings |= self.settings
+
+        def resize(image: np.ndarray, height: int, width: int) -> np.ndarray:
+            resized = FILTERS[self.filter or ""](image, height, width)
+            if resized.dtype == np.uint8 or getattr(encoder, "takes_fractions", False):
+                return resized
+            return (resized + 0.5).astype(np.uint8)
+
+        if self.filter:
+            vars(encoder)["resize"] = resize
+        if self.target_size:
+            vars(encoder)["target_size"] = self.target_size
+        return encoder
+
+    @property
+    def filter_name(self) -> str:
+        return self.filter or pillow_name(self.encoder.settings["resample"])
+
+    @property
+    def sizes(self) -> list[tuple[int, int]]:
+        """The height and width to which each picture is scaled first."""
+        encoder = self.encoder
+        return [encoder.target_size(*picture.shape[:2]) for picture in self.pictures]
+
+    def run(self) -> np.ndarray:
+        """In the layout of a trace. Empty where the scheme does not fit the model's settings."""
+        try:
+            encoder = self.encoder
+            results = [encoder.preprocess(picture).inputs["pixel_values"] for picture in self.pictures]
+        except (KeyError, TypeError, ValueError, ZeroDivisionError):
+            return np.zeros(0)
+        return join_padded(
+            [pixels.reshape(-1, *pixels.shape[-3:]) if pixels.ndim > 2 else pixels for pixels in results]
+        )
+
+    def with_best_filter(self, wanted: np.ndarray) -> tuple["Replay", np.ndarray]:
+        """The filter whose result is most like `wanted`, whatever the constants of normalisation."""
+        best, best_pixels = self, self.run()
+        best_likeness = likeness(best_pixels, wanted)
+        for name in FILTERS if best_likeness > _SAME_SCENE else ():
+            if best_likeness > _SAME_PIXELS:
+                break
+            if name != self.filter_name:
+                pixels = (other := replace(self, filter=name)).run()
+                if (found := likeness(pixels, wanted)) > best_likeness:
+                    best, best_pixels, best_likeness = other, pixels, found
+        return best, best_pixels
+
+
+@once_per_case
+def reference_replay(case: Case) -> tuple[Pixels, Replay] | None:
+    """The replay that gives the reference's pixels, if there is one."""
+    if (pixels := wrong_pixels(case)) is None:
+        return None
+    pictures = [picture.decode() for picture in case.pair.probe.pictures_in_context(case.pair.index)]
+    replays = (Replay(case.reference_files, pictures, scheme) for scheme in SCHEMES)
+    return next(((pixels, replay) for replay in replays if pixels.agree(replay.run(), pixels.reference)), None)
+
+
+@once_per_case
+def other_filter(case: Case) -> tuple[str, np.ndarray] | None:
+    """If the candidate is nearest to a filter that is not the configured one: a sentence, and that filter's pixels."""
+    if (found := reference_replay(case)) is None or not found[0].same_shape:
+        return None
+    pixels, replay = found
+    best, replayed = replay.with_best_filter(pixels.candidate)
+    if best.filter is None:
+        return None
+    resample = replay.encoder.settings["resample"]
+    return (
+        f"the candidate resizes with {best.filter}, and the reference with {replay.filter_name} (resample {resample:d})",
+        replayed,
+    )
+
+
+def if_replay_fits(pixels: Pixels, replay: Replay, evidence: str) -> Finding | None:
+    """Holds if the replay gives the candidate's pixels, be it with another filter, and the reference's does not."""
+    replayed = replay.run()
+    if finding := pixels.finding(evidence, replayed, pixels.candidate):
+        return finding
+    if likeness(replayed, pixels.candidate) <= likeness(pixels.reference, pixels.candidate):
+        return None
+    best, replayed = replay.with_best_filter(pixels.candidate)
+    return pixels.finding(f"{evidence}, and also resizes with {best.filter_name}", replayed, pixels.candidate)

@@ -1,0 +1,51 @@
+"""The two prompts of a divergence in tokens, as ids, as text and as a list of edits."""
+
+import re
+from dataclasses import dataclass
+from difflib import SequenceMatcher
+from functools import cached_property
+
+from enabler_utils.comparison.pair import TurnPair
+from enabler_utils.comparison.stages.tokens import comparable_ids
+from enabler_utils.diagnosis.case import Case, once_per_case
+from enabler_utils.traces.assembly import PROMPT_IDS
+
+
+@dataclass(frozen=True)
+class Edit:
+    start: int  # in the reference
+    wanted: list[int]
+    found: list[int]
+
+
+@dataclass(frozen=True)
+class Prompts:
+    pair: TurnPair
+    reference: list[int]
+    candidate: list[int]
+
+    @cached_property
+    def texts(self) -> tuple[str, str]:
+        """With each run of placeholders collapsed, even where a tokenizer has split them."""
+        theirs, ours = (self.pair.vocabulary.text(ids) for ids in (self.reference, self.candidate))
+        if token := self.pair.files.image_token:
+            theirs, ours = (re.sub(f"({re.escape(token)})+", r"\1", text) for text in (theirs, ours))
+        return theirs, ours
+
+    @cached_property
+    def edits(self) -> list[Edit]:
+        opcodes = SequenceMatcher(None, self.reference, self.candidate, autojunk=False).get_opcodes()
+        return [Edit(a, self.reference[a:b], self.candidate[c:d]) for tag, a, b, c, d in opcodes if tag != "equal"]
+
+    def __str__(self) -> str:
+        pieces = self.pair.vocabulary.pieces
+        listed = [f"at position {e.start}, {pieces(e.found[:12])} against {pieces(e.wanted[:12])}" for e in self.edits]
+        return "; ".join(listed[:3]) + (f"; and {len(listed) - 3} more" if listed[3:] else "")
+
+
+@once_per_case
+def wrong_prompts(case: Case) -> Prompts | None:
+    if not case.fails(PROMPT_IDS):
+        return None
+    reference, candidate = comparable_ids(case.pair)
+    return Prompts(case.pair, reference.tolist(), candidate.tolist())

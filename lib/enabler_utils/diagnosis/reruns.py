@@ -1,0 +1,39 @@
+"""Undoing a suspected cause by running the candidate again."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from enabler_utils.comparison.results import StageResult
+from enabler_utils.comparison.runners import compare_probe
+from enabler_utils.comparison.traces import compare_traces
+from enabler_utils.diagnosis.case import Case, once_per_case
+from enabler_utils.diagnosis.hypothesis import Finding
+from enabler_utils.runners.bench import Substitution
+
+
+@once_per_case
+def on_reference_files(case: Case) -> StageResult | None:
+    """The stage again, with the candidate on the reference's folder. None where that is no other export."""
+    if case.candidate.folder == case.reference.folder or not case.reference_files.ir_parts:
+        return None
+    restored = replace(case.candidate, folder=case.reference.folder)
+    again = compare_probe(case.bench, case.reference, restored, case.compared.probe, case.compared.reference)
+    result = again[case.result.stage]
+    return result.isolated or result
+
+
+def if_restoring_files_helps(case: Case, evidence: str) -> Finding | None:
+    again = on_reference_files(case)
+    if again is None or not again.verdict.passes:
+        return None
+    error = again.decisive.error or 0.0
+    return Finding(f"{evidence}; on the reference's files, the candidate's error is {error:.1e}", error)
+
+
+def with_reference_tensors(case: Case, keys: Iterable[str]) -> StageResult:
+    """The stage again, with the reference's tensors fed at these keys."""
+    probe, wanted = case.compared.probe, case.compared.reference
+    substitution = Substitution(wanted, case.pair.candidate_trace, tuple(keys))
+    trace = case.bench.trace(case.candidate, probe, wanted, substitution=substitution)
+    results = compare_traces(probe, case.reference_files, wanted, trace, trace)
+    return next(result for result in results if result.stage is case.result.stage)

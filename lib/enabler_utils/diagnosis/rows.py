@@ -1,0 +1,111 @@
+"""The float tensors that a stage failed on, as rows, and the ways in which rows are fitted to each other."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from enabler_utils.comparison.measures import FLOAT_TOLERANCE, relative_error, row_errors
+from enabler_utils.comparison.stages.logits import HIDDEN_STATES, VALUES
+from enabler_utils.diagnosis.case import Case, once_per_case
+from enabler_utils.diagnosis.hypothesis import Finding
+from enabler_utils.traces.assembly import INPUTS_EMBEDS, PROMPT_IDS
+from enabler_utils.traces.trace import Stage
+
+
+@dataclass(frozen=True)
+class Rows:
+    key: str
+    reference: np.ndarray
+    candidate: np.ndarray
+
+    @property
+    def name(self) -> str:
+        return {VALUES: "logits", HIDDEN_STATES: "hidden states"}.get(self.key, self.key.split("/", 1)[1])
+
+    @cached_property
+    def errors(self) -> np.ndarray:
+        return row_errors(self.reference, self.candidate)
+
+    @cached_property
+    def wrong(self) -> np.ndarray:
+        """Rows past the tolerance, without those that hold only noise beside a far larger error."""
+        return self.errors > max(FLOAT_TOLERANCE, np.nan_to_num(self.errors, posinf=0).max() / 20)
+
+
+def rows_of(case: Case, key: str) -> Rows | None:
+    """None unless both sides have the tensor in one shape."""
+    pair = case.pair
+    if not pair.has(key):
+        return None
+    if key == VALUES:
+        reference, candidate = pair.by_step(key)
+    elif key.startswith((Stage.LM_INPUTS, Stage.LOGITS)) and pair.same_length and pair.is_per_token(key):
+        reference, candidate = pair.by_position(key)
+    else:
+        reference, candidate = pair.get(key)
+    return Rows(key, reference, candidate) if reference.shape == candidate.shape else None
+
+
+@once_per_case
+def wrong_rows(case: Case) -> list[Rows]:
+    """The float tensors at which the error begins. Empty if a check of any other kind failed too."""
+    renamed = {"logits/logits": VALUES, f"{HIDDEN_STATES} state": HIDDEN_STATES}
+    keys = [renamed.get(check.name, check.name) for check in case.failed]
+    if case.result.stage is Stage.VISION:  # a second vision model inherits from the first
+        order = list(case.pair.reference.tensors)
+        first = min(keys, key=lambda key: order.index(key) if key in order else -1)
+        keys = [first] if ".out." in first else keys
+    found = [rows_of(case, key) for key in keys]
+    floats = [rows for rows in found if rows and rows.reference.dtype.kind == "f" and rows.reference.ndim == 2]
+    return floats if len(floats) == len(found) else []
+
+
+def undo_in_all(case: Case, undo: Callable[[Rows], tuple[np.ndarray, str] | None]) -> Finding | None:
+    """`undo` gives a tensor's repaired rows and says what it did. Each failed tensor must be repaired."""
+    accounts, residual = [], 0.0
+    for rows in wrong_rows(case):
+        if (undone := undo(rows)) is None:
+            return None
+        after = relative_error(rows.reference, undone[0])
+        if not case.removes(rows.errors.max(), after):
+            return None
+        accounts.append(undone[1])
+        residual = max(residual, after)
+    return Finding(f"{'; '.join(accounts[:2])}; undoing that leaves {residual:.1e}", residual) if accounts else None
+
+
+def which_rows(case: Case, rows: Rows) -> str:
+    """Such as "the 64 image rows of inputs_embeds"."""
+    count, pair = int(rows.wrong.sum()), case.pair
+    if rows.wrong.all():
+        return f"all {count} rows of {rows.name}"
+    if rows.key in (INPUTS_EMBEDS, HIDDEN_STATES) and pair.has(PROMPT_IDS):
+        ids = pair.reference.tensors[PROMPT_IDS][pair.first_position :]
+        in_prompt = np.arange(len(rows.wrong)) < len(ids)
+        is_image = np.isin(np.arange(len(rows.wrong)), np.flatnonzero(ids == pair.files.image_token_id))
+        groups = {"image": is_image, "text": ~is_image, "prompt": in_prompt, "generated": ~in_prompt}
+        for name, group in (groups | {"prompt text": in_prompt & ~is_image}).items():
+            if np.array_equal(group, rows.wrong):
+                return f"the {count} {name} rows of {rows.name}"
+    first, last = np.flatnonzero(rows.wrong)[[0, -1]]
+    return f"{count} of {len(rows.wrong)} rows of {rows.name} (between rows {first} and {last})"
+
+
+def matching_order(reference: np.ndarray, candidate: np.ndarray) -> np.ndarray:
+    """For each row of the reference, the nearest row of the candidate that no earlier one took."""
+    theirs, ours = (rows.reshape(len(rows), -1) for rows in (reference, candidate))
+    columns = np.random.RandomState(0).randint(theirs.shape[1], size=512) if theirs.shape[1] > 512 else slice(None)
+    theirs, ours = theirs[:, columns].astype(np.float64), ours[:, columns].astype(np.float64)
+    cost, order = np.square(ours).sum(axis=1), []
+    for chunk in np.array_split(theirs, len(theirs) // 256 + 1):
+        for products in chunk @ ours.T:
+            order.append(int(np.argmin(cost - 2 * products)))
+            cost[order[-1]] = np.inf
+    return np.array(order)
+
+
+def show_order(order: np.ndarray) -> str:
+    first = int(np.argmax(order != np.arange(len(order))))
+    return f"the reference's {first}, {first + 1}, ... are the candidate's {', '.join(map(str, order[first:][:8]))}"
