@@ -4,7 +4,6 @@ import pytest
 
 from enabler_utils.comparison.measures import FLOAT_TOLERANCE
 from enabler_utils.comparison.runners import compare_runners
-from enabler_utils.diagnosis.diagnose import diagnose
 from enabler_utils.precision.compression import grade_compression
 from enabler_utils.probes.images import card
 from enabler_utils.probes.probe import Probe, Turn
@@ -53,9 +52,8 @@ def test_our_own_int8_export_is_proven_against_the_checkpoint(bench):
     assert (comparison.verdict, comparison.stage("vision").harmless) == ("close", "compression")
 
 
-def test_a_wrong_mean_is_still_caught_and_named(bench, compare, int4, tmp_path):
+def test_a_wrong_mean_is_still_caught_and_named(compare, int4, tmp_path):
     comparison = compare(altered.with_settings(int4, tmp_path / "mean", image_mean=[0.48, 0.46, 0.41]))
-    diagnose(bench, comparison)
     first = comparison.as_dict()["first_divergence"]
     assert (first["stage"], first["cause"]) == ("processor", "normalization")
     assert [result.stage for result in comparison.probes[0].stages if result.origin == "own"] == ["processor"]
@@ -64,14 +62,15 @@ def test_a_wrong_mean_is_still_caught_and_named(bench, compare, int4, tmp_path):
 def test_a_scaled_vision_output_is_seen_without_the_noise(compare, int4, tmp_path):
     comparison = compare(altered.with_graph(int4, tmp_path / "x", "vision_embeddings", altered.scaled_output(1.05)))
     first = comparison.probes[0].first_divergence
-    assert (first.stage, first.origin, first.diagnosis) == ("vision", "own", None)
+    assert (first.stage, first.origin) == ("vision", "own")
+    assert first.diagnosis.cause not in ("weights", "compression", "unknown")
     assert first.isolated.decisive.error == pytest.approx(0.05, rel=1e-3)
 
 
 def test_a_wrong_mask_in_the_graph_diverges_at_the_logits(compare, int4, tmp_path):
     comparison = compare(altered.with_graph(int4, tmp_path / "x", "language", altered.without_causal_mask))
     assert verdicts(comparison).items() >= {"vision": "close", "lm_inputs": "close", "logits": "diverged"}.items()
-    assert comparison.probes[0].first_divergence.stage == "logits"
+    assert comparison.probes[0].first_divergence.diagnosis.cause == "graph_mask"
 
 
 @pytest.mark.parametrize(
@@ -91,7 +90,8 @@ def test_a_tampered_weight_is_named(compare, int4, tmp_path, part, change, layer
 @pytest.mark.parametrize("dtype", ["f16", "bf16"])
 def test_a_cast_of_activations_is_no_compression(compare, int4, tmp_path, dtype):
     comparison = compare(altered.with_graph(int4, tmp_path / "x", "vision_embeddings", altered.output_through(dtype)))
-    assert comparison.as_dict()["first_divergence"]["stage"] == "vision"
+    first = comparison.as_dict()["first_divergence"]
+    assert (first["stage"], first["cause"]) == ("vision", "hidden_cast")
 
 
 def test_two_compressed_exports_without_originals_are_blocked(compare, int4, tmp_path):

@@ -140,7 +140,8 @@ def _sub_model(
     sections = ("text_config.", "llm_config.", "language_config.") if tower in ("language", "text") else (tower,)
     nested = [dtype for path, dtype in dtypes.items() if path.startswith(sections)]
     declared = next(iter(nested), dtypes.get("dtype") or dtypes.get("torch_dtype", ""))
-    in_force = next((trace.info["settings"].get(part, {}) for trace in traces if "settings" in trace.info), {})
+    read_back = [trace.info["settings"][part] for trace in traces if part in trace.info.get("settings", ())]
+    in_force = read_back[0] if read_back else {}
     stored = (ir.weight_format, ir.constant_bytes, ir.conversions, ir.runtime_options)
     return SubModelPrecision(name, part, declared, *stored, dict(runner.properties), in_force)
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from enabler_utils.comparison.results import Check, Comparison, Diagnosis, ProbeComparison, StageResult, Verdict
 from enabler_utils.comparison.runners import compare_runners
 from enabler_utils.comparison.traces import RAISED
+from enabler_utils.diagnosis.diagnose import diagnose
 from enabler_utils.errors import EnablerError
 from enabler_utils.model.ir import inspect_ir, weight_format_of
 from enabler_utils.precision.audit import FIX_CAST, narrowing_casts
@@ -59,8 +60,18 @@ def grade_compression(bench: Bench, comparison: Comparison, checkpoint: Path | N
         if restored is not compared:
             _take_verdicts(compared, restored, formats, casts)
         _weigh_unproven(compared, unproven)
-        if compared.verdict is Verdict.DIVERGED:
-            compared.reference = restored.reference  # which the diagnosis holds the restored run against
+        if restored is not compared and compared.verdict is Verdict.DIVERGED:
+            _diagnose_restored(bench, compared, Comparison(reference, candidate, [restored]))
+
+
+def _diagnose_restored(bench: Bench, compared: ProbeComparison, restored: Comparison) -> None:
+    """Hypotheses read graphs and rerun the candidate, and only the restored copies let them do so without noise."""
+    pairs = list(zip(compared.stages, restored.probes[0].stages, strict=True))
+    for result, proof in pairs:
+        proof.diagnosis = result.diagnosis
+    diagnose(bench, restored)
+    for result, proof in pairs:
+        result.diagnosis = proof.diagnosis
 
 
 def _restore(bench: Bench, runner: Runner, other: Runner | None, checkpoint: Path | None) -> Restoration:

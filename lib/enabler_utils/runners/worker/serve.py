@@ -88,6 +88,7 @@ class Worker:
                 results.append(_geometry_of(self.recorder.events, image_token_id))
             except Exception as error:
                 results.append({"error": _describe(error), "refused": isinstance(error, Refused)})
+                self.adapter.begin_probe()  # a request that broke off may have left its tokens in a cache
         return results
 
 
