@@ -1,28 +1,34 @@
 """One comparison as a page of its own, plots included."""
 
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
-from enabler_utils.comparison.results import Comparison
+from enabler_utils.comparison.results import Comparison, Verdict
 from enabler_utils.report import plots, views
-from enabler_utils.report.markup import page, tag
+from enabler_utils.report.markup import Fragment, join, page, tag
+from enabler_utils.report.plots.canvas import Plot
 from enabler_utils.storage import write_atomically
+from enabler_utils.traces.trace import Stage
+
+_PLOTS: dict[Stage, Callable[[Comparison], Plot | Fragment]] = {
+    Stage.TOKENS: plots.token_diff,
+    Stage.PROCESSOR: plots.pixels,
+    Stage.VISION: plots.vision_error,
+    Stage.PLACEMENT: plots.placement,
+    Stage.LM_INPUTS: plots.position_error,
+    Stage.LOGITS: plots.logits,
+    Stage.GENERATION: partial(plots.token_diff, stage="generation"),
+}
 
 
 def write_comparison_page(comparison: Comparison, path: Path) -> None:
-    drawn = {"Tokens": plots.token_diff(comparison)} | {
-        title: plot(comparison)
-        for title, plot in (
-            ("Processor", plots.pixels),
-            ("Vision", plots.vision_error),
-            ("Placement", plots.placement),
-            ("Language model", plots.position_error),
-            ("Logits", plots.logits),
-        )
-        if title in ("Language model", "Logits") or any(compared.probe.pictures for compared in comparison.probes)
-    }
-    drawn["Generation"] = plots.token_diff(comparison, stage="generation")
+    """The plot of the first divergence comes right after the verdict, and the other stages follow in order."""
+    first = comparison.first_diverged and comparison.first_diverged.first_divergence
+    stages = [stage for stage in Stage if comparison.stage(stage).verdict is not Verdict.NOT_APPLICABLE]
+    stages.sort(key=lambda stage: not first or stage is not first.stage)
     title = f"{comparison.reference.files.model_type}: {comparison.title}"
     parts = [tag("h1", title), views.verdict_view(comparison).html]
-    parts += [tag("section", tag("h2", name), plot.html) for name, plot in drawn.items()]
+    parts += [tag("section", tag("h2", "Stage ", tag("code", s)), _PLOTS[s](comparison).html) for s in stages]
     parts += [tag("h2", "Details"), views.evidence_view(comparison).html]
-    write_atomically(path, page(title, tag("article", *parts)))
+    write_atomically(path, page(title, join(parts)))

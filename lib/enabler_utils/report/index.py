@@ -56,7 +56,7 @@ def _step_section(step: Record) -> Markup | None:
         parts.append(box("warning", "These results are out of date, and prove nothing about the present files."))
     for result in step["comparisons"]:
         parts += [
-            heading(result["label"]),
+            heading(wording.own_label(result)),
             sections.verdict(result),
             sections.matrix(result),
             folded("Answers", sections.answers(result, result["probes"])),

@@ -4,6 +4,7 @@ from markupsafe import Markup
 
 from enabler_utils.report import wording
 from enabler_utils.report.markup import badge, banner, box, facts, grid, heading, join, note, tag, tint
+from enabler_utils.report.stage_cell import StageCell
 from enabler_utils.report.wording import Record
 
 _MAX_PROBES, _MAX_ANSWERED, _MAX_WARNINGS = 120, 30, 20
@@ -27,14 +28,13 @@ def verdict(result: Record) -> Markup:
 
 
 def _stage_cell(stage: Record, probe: Record) -> Markup:
-    word, first = wording.verdict_word(stage), (probe["first_divergence"] or {}).get("stage") == stage["stage"]
-    own = ", own" if word == "diverged" and stage["origin"] == "own" and not first else ""
+    shown = StageCell.of(stage, probe)
     return tag(
         "td",
-        word + own,
-        tag("small", " ", wording.number(stage["error"])) if stage["error"] is not None else None,
-        class_="ve-first" if first else "",
-        style=tint(stage["verdict"], {"diverged": 0.45, "inherited": 0.14, "n/a": 0.06}.get(word, 0.22)),
+        shown.word,
+        tag("small", " ", shown.error) if shown.error else None,
+        class_="ve-first" if shown.first else "",
+        style=tint(stage["verdict"], round(shown.strength * 0.7, 2)),
         title=wording.plain(stage["detail"], 300),
     )
 
@@ -51,9 +51,10 @@ def matrix(result: Record) -> Markup:
         )
         for probe in probes
     ]
+    cells = [StageCell.of(stage, probe) for probe in probes for stage in probe["stages"]]
     legend = "Numbers are the relative error of the worst row. "
-    if any(probe["first_divergence"] for probe in probes):
-        legend += "A frame marks a probe's first divergence. An inherited difference comes from an earlier stage. "
+    legend += "A frame marks a probe's first divergence. " * any(cell.first for cell in cells)
+    legend += "".join(dict.fromkeys(f"“{cell.word}”: {cell.meaning}. " for cell in cells if cell.meaning))
     return tag("table", header, *rows, class_="ve-matrix") + note(
         legend, wording.left_out(len(probes), len(result["probes"]))
     )

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from enabler_utils.model.analysis import markdown
 from enabler_utils.report import wording
+from enabler_utils.report.stage_cell import StageCell
 from enabler_utils.report.wording import Record
 
 _MAX_PROBES = 12  # GitHub takes 65,536 characters
@@ -41,13 +42,14 @@ def summary_markdown(folder: Path, overview: Record) -> str:
         warnings = [*step["warnings"], *(warning for result in step["comparisons"] for warning in result["warnings"])]
         blocks += [f"> **Warning:** {text(warning)}" for warning in list(dict.fromkeys(warnings))[:_MAX_PROBES]]
         for result in step["comparisons"]:
-            blocks.append(
-                f"**{text(result['label'])}**: {text(wording.scope(result))}. {text(wording.headline(result))}."
-            )
+            scope = ": ".join(filter(None, (wording.own_label(result), wording.scope(result))))
+            blocks.append(f"**{text(wording.headline(result))}.** {text(scope)}.")
             blocks.append("\n".join(f"- {text(name)}: {text(fact)}" for name, fact in _findings(result)))
             probes = wording.gravest_probes(result["probes"], _MAX_PROBES)
-            rows = [(probe["name"], *map(_stage_cell, probe["stages"])) for probe in probes]
+            rows = [(probe["name"], *(StageCell.of(s, probe) for s in probe["stages"])) for probe in probes]
             blocks.append(table(("Probe", *(stage["stage"] for stage in result["stages"])), rows))
+            cells = (cell for row in rows for cell in row if isinstance(cell, StageCell) and cell.meaning)
+            blocks.append(text(" ".join(dict.fromkeys(f"“{cell.word}”: {cell.meaning}." for cell in cells))))
             blocks.append(wording.left_out(len(probes), len(result["probes"])))
         blocks += [table((title, ""), named.items()) for title, named in step["facts"].items() if named]
     if versions := overview["versions"]:
@@ -63,7 +65,3 @@ def _findings(result: Record) -> list[tuple[str, str]]:
         *((f"Also at {s['stage']}", s["cause"] or s["detail"]) for _, s in wording.further_faults(result)),
         *((f"Accepted on {probe['name']}", probe["accepted"]) for probe in result["probes"] if probe["accepted"]),
     ]
-
-
-def _stage_cell(stage: Record) -> str:
-    return f"{wording.verdict_word(stage)} {wording.number(stage['error'])}"

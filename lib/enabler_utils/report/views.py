@@ -115,7 +115,7 @@ def _passing_tolerance(check: Check) -> float | None:
 
 
 def probe_view(probe: Probe) -> Fragment:
-    return Fragment(heading(probe.name) + _conversation(probe), probe.name)
+    return Fragment(tag("div", heading(probe.name), _conversation(probe), class_="ve-probe"), probe.name)
 
 
 def _conversation(probe: Probe) -> Markup:

@@ -41,6 +41,11 @@ def verdict_word(stage: Record) -> str:
     return {"not_applicable": "n/a"}.get(stage["verdict"], stage["verdict"].replace("_", " "))
 
 
+def own_label(result: Record) -> str:
+    """A comparison's label, unless it only names the two runners."""
+    return "" if result["label"] == f"{result['reference']} against {result['candidate']}" else result["label"]
+
+
 def runner_name(result: Record, side: str) -> str:
     """With the back end that really ran."""
     backend = result.get("provenance", {}).get(side, {}).get("backend")
@@ -69,7 +74,7 @@ def divergence_facts(first: Record) -> dict[str, str]:
         "First divergence": f"{first['stage']}, on the probe {first['probe']}",
         "Observed": first["observed"],
         "Cause": first["cause"],
-        "Evidence": first["evidence"] if first["evidence"] != first["observed"] else "",
+        "Evidence": first["evidence"] if first["evidence"].rstrip(".") != first["observed"].rstrip(".") else "",
         "Error left once undone": number(first["residual"]),
         "Where to fix it": first["fix"],
     }

@@ -69,7 +69,7 @@ def error_colours(subject: Subject) -> tuple[Colormap, Normalize]:
     limit = float(np.clip(math.log10(subject.tolerance), _SMALLEST + 1, _LARGEST - 1))
     over, scale = _over_colour(subject), Normalize(_ZERO, _BROKEN)
     stops = {
-        _ZERO: lighter(GREEN, 0.08),
+        _ZERO: lighter(GREEN, 0.13),
         limit: lighter(GREEN, 0.6),
         limit + 0.001: lighter(over, 0.35),
         (limit + _LARGEST) / 2: lighter(over, 1),
@@ -82,7 +82,7 @@ def error_colours(subject: Subject) -> tuple[Colormap, Normalize]:
 
 def add_colour_bar(figure: Plot, axes: list[Axes], subject: Subject) -> None:
     colours, scale = error_colours(subject)
-    bar = figure.colorbar(ScalarMappable(scale, colours), ax=axes, pad=0.015, aspect=16)
+    bar = figure.colorbar(ScalarMappable(scale, colours), ax=axes, pad=0.015, panchor=False, aspect=16)
     limit = math.log10(subject.tolerance)
     ticks = [power for power in (-7, -4, -2, 0) if abs(power - limit) > 0.9]
     names = ["0", *map(_tick, ticks), f"{number(subject.tolerance)} tolerance", "NaN, unequal"]

@@ -99,6 +99,8 @@ class Sheet:
             grids = [nearest_grid(count, aspect) for count in (len(panes), len(panes) - 1)]
             rows, across = min(grids, key=lambda grid: abs(math.log(grid[1] / grid[0] / aspect)))
             columns = across if max(rows, across) <= 8 else columns
+            if "image_grid_pinpoints" in pair.files.preprocessor_config:  # the view of the whole is fed first
+                shown = [*shown[1:], 0]
         return cls(shown, min(columns, len(shown)), (tall, wide))
 
     @property

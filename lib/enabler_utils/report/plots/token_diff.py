@@ -94,7 +94,7 @@ def _draw(subject: Subject, column: Column | int) -> Markup:
         cells = [tag("div", f"… {column:,} equal …"), tag("div", "\u00a0")]
     else:
         cells = [_cell(subject, run, column) for run in column]
-    return tag("div", *cells, class_="ve-pair", style="display:inline-block")
+    return tag("div", *cells, class_="ve-pair", style="display:inline-block;margin:0 2px 8px 0")
 
 
 def _cell(subject: Subject, run: Run | None, column: Column) -> Markup:

@@ -28,7 +28,7 @@ def vision_error(comparison: Comparison, probe: str | None = None, turn: int | N
     # A resampler's rows are learned queries, which belong to no place in the image.
     spatial = PIXELS in pair.reference.tensors and "resampler" not in pair.reference.origins[keys[0]].label
     panes = panes_of(pair, pair.reference) if spatial else []
-    if grids := _on_grids(errors, panes):
+    if not _padded_to_one_size(pair, panes) and (grids := _on_grids(errors, panes)):
         sheet = Sheet.of(pair, panes, [float(grid.max()) for grid in grids])
         height = float(np.clip(4.3 * sheet.aspect, 1.6, 3.6))
         figure = subject.plot(_TITLE, height + 2.2)
@@ -59,6 +59,12 @@ def _errors(pair: TurnPair) -> np.ndarray | None:
     return np.max([rows for rows in errors if len(rows) == len(errors[0])], axis=0) if errors else None
 
 
+def _padded_to_one_size(pair: TurnPair, panes: list[np.ndarray]) -> bool:
+    """Whole pictures of unequal size are stored padded with zeros, and the padding has no tokens."""
+    whole = 1 < len(panes) == len(pair.probe.pictures_in_context(pair.index))
+    return whole and not all(pane[-1].any() and pane[:, -1].any() for pane in panes)
+
+
 def _on_grids(errors: np.ndarray, panes: list[np.ndarray]) -> list[np.ndarray]:
     """Each pane's errors as [rows, columns]. Empty unless square cells of one size cover every pane exactly."""
     areas = np.array([pane.shape[0] * pane.shape[1] for pane in panes], np.int64)
@@ -83,7 +89,7 @@ def _overlay(
         extent = sheet.extent(index, panes[index])
         axes[0].imshow(colours, extent=extent)
         axes[1].imshow(colours.mean(axis=-1), "gray", vmin=-100, vmax=160, extent=extent)
-        axes[1].imshow(decades(grids[index]), *scale, alpha=0.8, extent=extent, interpolation="nearest")
+        axes[1].imshow(decades(grids[index]), *scale, alpha=0.85, extent=extent, interpolation="nearest")
         if max(grids[index].shape) * max(sheet.rows, sheet.columns) <= _MAX_RULED:
             left, right, bottom, top = extent
             rows, columns = grids[index].shape
