@@ -33,7 +33,7 @@ def test_a_clean_export_shows_what_is_declared_stored_set_and_seen(bench, tmp_pa
     logits = next(seen for seen in found.stages if (seen.runner, seen.stage) == ("prototype", "logits"))
     assert logits.dtypes == ("float32",)
     assert 0 < logits.peak < 100
-    assert "<b>bfloat16" not in found._repr_html_()
+    assert found._repr_html_().count("&lt;b&gt;bfloat16") == 1  # escaped, and once for both runners of the folder
     assert json.loads(json.dumps(found.as_dict(), allow_nan=False))["passed"]
 
 

@@ -108,7 +108,7 @@ def test_a_clean_pair_raises_no_alarm_and_each_case_does_what_it_says():
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("family", "candidate"),
-    [("idefics3", "optimum"), ("qwen2_vl", "optimum"), ("mistral3", "prototype"), ("mllama", "prototype-paged")],
+    [("idefics3", "optimum"), ("qwen2_vl", "optimum"), ("smolvlm", "prototype"), ("mllama", "prototype-paged")],
 )
 def test_no_false_alarm_against_transformers(family, candidate):
     with shared_bench() as bench:

@@ -38,7 +38,7 @@ class SizeResult:
     candidate: Numbers
 
     def __str__(self) -> str:
-        return f"{self.width}x{self.height}: {self.detail}"
+        return f"{self.width}x{self.height}: {' '.join(self.detail.split()).rstrip('.')}"
 
 
 @dataclass(frozen=True)
@@ -154,7 +154,7 @@ def judge_size(theirs: Numbers, ours: Numbers, reference: str, candidate: str) -
             return Verdict.BLOCKED, f"{reference} raised {error}"
         if "error" in ours:
             return Verdict.NOT_APPLICABLE, f"both refuse it: {error}"
-        return Verdict.DIVERGED, f"{candidate} accepts a size that {reference} refuses: {error}"
+        return Verdict.DIVERGED, f"{candidate} accepts a size that {reference} refuses ({error})"
     if error := ours.get("error"):
         return Verdict.DIVERGED, f"{candidate} raised {error}"
     # A runner may merge without placeholders, or take its pixels where no tap sees them.

@@ -1,7 +1,7 @@
 """Which number types a model declares, stores, is asked to run in, and was seen to use."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -61,27 +61,32 @@ class PrecisionAudit:
         return {"passed": self.passed, **asdict(self)}
 
     def _repr_html_(self) -> str:
-        parts = [
+        stored = _merged(
             (
-                f"{sub.runner}: {sub.part}",
+                sub.runner,
+                sub.part,
                 sub.declared,
                 sub.weight_format,
                 _listed({dtype: f"{size:,}" for dtype, size in sub.constant_bytes.items()}),
-                _listed(sub.conversions),
+                _listed({kind: count for kind, count in sub.conversions.items() if "16" in kind}),
                 _listed(sub.runtime_options),
-                _listed(sub.in_force) or f"asked for {_listed(sub.requested) or 'the defaults'}",
             )
             for sub in self.sub_models
-        ]
-        header = ("sub-model", "declared", "weights", "bytes of constants", "casts", "IR's options", "settings")
-        seen = [
-            (s.runner, s.stage, ", ".join(s.dtypes), "" if s.peak is None else f"{s.peak:.4g}") for s in self.stages
-        ]
+        )
+        settings = _merged(
+            (sub.part, sub.runner, _listed(sub.in_force or sub.requested), "read back" if sub.in_force else "asked for")
+            for sub in self.sub_models
+        )
+        seen = _merged(
+            (s.runner, s.stage, ", ".join(s.dtypes), "" if s.peak is None else f"{s.peak:.3g}") for s in self.stages
+        )
+        header = ("runners", "sub-model", "declared", "weights", "bytes of constants", "16-bit casts", "IR's options")
         return (
             paragraphs("Problem:", self.problems)
             + paragraphs("Warning:", self.warnings)
-            + table(header, parts)
-            + table(("runner", "stage", "types seen", "largest value"), seen)
+            + table(header, stored)
+            + table(("sub-models", "runner", "settings", "source"), settings)
+            + table(("runners", "stage", "types seen", "largest value"), seen)
         )
 
 
@@ -112,6 +117,7 @@ def audit_precision(comparison: Comparison, declared: ModelFiles, requested_form
         warnings += _ignored_settings(parts)
         if asked not in (None, "fp32") and asked != (stored := weight_format_of(runner.files)):
             warnings.append(f"{runner.folder.name} was asked for as {asked}, but its weights are {stored}.")
+    stages.sort(key=lambda seen: list(Stage).index(Stage(seen.stage)))
     warnings += _range_warnings(stages)
     return PrecisionAudit(dtypes, tuple(sub_models), tuple(stages), tuple(dict.fromkeys(problems)), tuple(warnings))
 
@@ -119,6 +125,14 @@ def audit_precision(comparison: Comparison, declared: ModelFiles, requested_form
 def narrowing_casts(conversions: Mapping[str, int]) -> dict[str, int]:
     kinds = (f"{source}->{target}" for source in _ACTIVATION_TYPES for target in _HALF_TYPES)
     return {kind: conversions[kind] for kind in kinds if kind in conversions}
+
+
+def _merged(rows: Iterable[tuple[str, ...]]) -> list[tuple[str, ...]]:
+    """Rows that differ only in their first cell, as one."""
+    firsts = defaultdict(list)
+    for first, *rest in rows:
+        firsts[tuple(rest)].append(first)
+    return [(", ".join(names), *rest) for rest, names in firsts.items()]
 
 
 def _listed(mapping: Mapping[str, object]) -> str:
