@@ -49,10 +49,8 @@ def playbook(scratch):
     alone = run_module("benchmarks.plain_script", *folders, "--candidate-only")
     show("Rerun after the candidate changed", again.seconds, alone.seconds, "s")
     rest = enabler(*arguments, "4-5")
-    runs = (first, cold, rest)
-    print(
-        f"Step 1, steps 2-3, steps 4-5: {[round(run.seconds) for run in runs]} s; peak {max(r.peak for r in runs) / GB:.1f} GB"
-    )
+    for name, run in {"Step 1": first, "Steps 2 and 3": cold, "Steps 4 and 5": rest}.items():
+        print(f"{name}: {run.seconds:.0f} s, peak {run.peak / GB:.1f} GB")
     print(f"Largest report: {_largest_report(scratch):.1f} MB")
 
 
@@ -121,7 +119,8 @@ def scaling(scratch):
         results[name] = (run.seconds, work, run.peak)
         time, work, memory = (ours / base for ours, base in zip(results[name], results["usual"], strict=True))
         print(
-            f"{name}: time {time:.2f}x, the runners' own work {work:.2f}x, memory {memory:.2f}x, largest report {_largest_report(folder):.1f} MB"
+            f"{name}: time {time:.2f}x, the runners' own work {work:.2f}x, memory {memory:.2f}x, "
+            f"largest report {_largest_report(folder):.1f} MB"
         )
 
 

@@ -6,6 +6,7 @@ import re
 import shutil
 import signal
 import sys
+import traceback
 from pathlib import Path
 from typing import Any
 
@@ -198,6 +199,11 @@ def main() -> None:
     except OSError as error:
         advice = " Free some space, for example with `enabler traces --prune`." if error.errno == errno.ENOSPC else ""
         message, status = f"{error}.{advice}", Blocked.exit_status
+    except Exception:  # Python's own status would be 1, which a script takes for "diverged"
+        message, status = (
+            f"{traceback.format_exc()}This is a fault in vlm-enabler. Please report it.",
+            Blocked.exit_status,
+        )
     if message:
         from enabler_utils.processes import redact
 

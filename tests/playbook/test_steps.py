@@ -133,7 +133,7 @@ def test_ignored_gates_let_a_step_run_and_its_report_says_so(tmp_path):
     assert done.returncode == 1
     third = checkpoint(out, 3)
     assert "Ignored gate: Step 2" in page(out, "03_image_text.html") and "ignore_gates" in page(out, "index.html")
-    assert [("image-3" in reason) for reason in third["reasons"]] == [True]
+    assert ["on image-3:" in reason for reason in third["reasons"]] == [True]
     assert any("'gone' no longer occurs" in warning for warning in third["warnings"])
     assert any("transformers against optimum was not run" in warning for warning in third["warnings"])
 

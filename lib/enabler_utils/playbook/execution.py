@@ -29,6 +29,7 @@ def execute_step(session: Session, step: int) -> Checkpoint:
             "notebook": str(bundled("notebooks") / f"{name}.ipynb"),
             "executed": str(session.folder / f"{name}.ipynb"),
             "title": f"Step {step}: {title}, {session.original.name}",
+            "banner": " ".join(notices(session)) or None,
             "parameters": session.parameters.model_dump(mode="json"),
         }
         (scratch / "job.json").write_text(json.dumps(job), encoding="utf-8")

@@ -30,7 +30,7 @@ def pass_gates(session: Session, step: int, already_run: Sequence[int] = ()) -> 
             found = Standing(earlier, execute_step(session, earlier), [])
         if found.state != "passed":
             if not session.parameters.ignore_gates:
-                raise refusal(found, f" That blocks step {step}: fix it, or set ignore_gates.")
+                raise refusal(found, f"\nThat blocks step {step}: fix it, or set ignore_gates.")
             ignored.append(found)
     return ignored
 

@@ -60,7 +60,7 @@ def compare(
     probe = Probe.ask("prompt", *pictures, text, max_new_tokens=checked.max_new_tokens, num_beams=num_beams)
     session = Session(checked)
     refuse_literal_placeholders([probe], session.original.files)
-    extra: dict[str, Any] = {"twin": checked.twin}
+    extra: dict[str, Any] = {"twin": session.is_twin}
     with session.bench:
         comparison = session.compare(session.reference, session.candidate, [probe])
         if checked.deployment_defaults:

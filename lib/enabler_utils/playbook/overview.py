@@ -1,5 +1,6 @@
 """The status of a model's enablement, from its checkpoints as they stand."""
 
+from importlib.metadata import version
 from typing import Any
 
 from enabler_utils.playbook.checkpoints import STEPS
@@ -21,7 +22,7 @@ _DELIVERABLES = {
 def notices(session: Session) -> list[str]:
     """What every report of this run must say."""
     said = {
-        "This ran on a twin, a tiny copy with random weights, not on the real ones.": session.parameters.twin,
+        "This ran on a twin, a tiny copy with random weights, not on the real ones.": session.is_twin,
         "ignore_gates is on: a step runs even if an earlier one has failed.": session.parameters.ignore_gates,
     }
     return [text for text, applies in said.items() if applies]
@@ -71,7 +72,7 @@ def write_overview(session: Session) -> dict[str, Any]:
         "reason": reason,
         "notices": notices(session),
         "steps": [_describe(step) for step in steps],
-        "versions": session.environment.versions(),
+        "versions": session.environment.versions() | {"openvino-genai": version("openvino-genai")},
         "links": {label: name for label, name in _DELIVERABLES.items() if (session.folder / name).is_file()},
     }
     write_index(session.folder, overview)

@@ -48,7 +48,7 @@ def main(scratch: Path) -> None:
     notebook = json.loads(redact(running.read_text(encoding="utf-8")))
     notebook["metadata"]["kernelspec"]["name"] = "python3"  # so that it opens in JupyterLab
     write_atomically(executed, json.dumps(notebook, indent=1))
-    render_notebook(executed, executed.with_suffix(".html"), job["title"])
+    render_notebook(executed, executed.with_suffix(".html"), job["title"], job["banner"])
     write_atomically(scratch / "outcome.json", json.dumps(error))
 
 

@@ -10,10 +10,11 @@ from enabler_utils.comparison.runners import compare_runners
 from enabler_utils.diagnosis.diagnose import diagnose
 from enabler_utils.errors import BadInput, Blocked
 from enabler_utils.model.environment import Environment, environment_for
+from enabler_utils.model.example import EXAMPLE_PREFIX
 from enabler_utils.model.export import export_model, exported_by_optimum
 from enabler_utils.model.files import ModelFiles
 from enabler_utils.model.source import ModelSource, resolve_model
-from enabler_utils.model.twin import build_twin
+from enabler_utils.model.twin import build_twin, twin_origin
 from enabler_utils.playbook.parameters import Parameters
 from enabler_utils.playbook.workspace import claim_workspace
 from enabler_utils.precision.compression import grade_compression
@@ -71,6 +72,14 @@ class Session:
     @property
     def has_checkpoint(self) -> bool:
         return self.parameters.twin or self.original.kind == "checkpoint"
+
+    @property
+    def is_twin(self) -> bool:
+        return self.parameters.twin or twin_origin(self.original.folder) is not None
+
+    @property
+    def has_random_weights(self) -> bool:
+        return self.is_twin or self.original.given.startswith(EXAMPLE_PREFIX)
 
     @property
     def checkpoint_folder(self) -> Path:

@@ -45,7 +45,8 @@ class Standing:
 
     def __str__(self) -> str:
         state = {"failed": "failed", "not run": "has not run", "passed": "passed"}.get(self.state, f"is {self.state}")
-        return " ".join([f"Step {self.step} ({STEPS[self.step][1]}) {state}.", *self.reasons[:3]])
+        more = [f"(And {len(self.reasons) - 1} more.)"] if len(self.reasons) > 1 else []
+        return " ".join([f"Step {self.step} ({STEPS[self.step][1]}) {state}.", *self.reasons[:1], *more])
 
 
 def standing(session: Session, step: int) -> Standing:

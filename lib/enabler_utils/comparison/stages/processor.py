@@ -62,7 +62,9 @@ def _check_pixels(pair: TurnPair) -> Check:
         return replace(check, detail=check.detail + counts)
     if check.verdict is Verdict.BLOCKED or not check.same_shape:
         return check
-    levels = float(np.abs(candidate - reference).max() / level_size(pair.files).max())
+    difference = np.abs(candidate - reference)
+    largest = by_channel(difference).max(axis=1) if reference[0].size % 3 == 0 else difference.max()
+    levels = float((largest / level_size(pair.files)).max())
     if check.verdict is Verdict.MATCH and levels < 0.01:  # a row is a whole tile, in which one pixel would vanish
         return check
     if is_rounding(reference, candidate, pair.files):

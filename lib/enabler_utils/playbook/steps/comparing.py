@@ -1,6 +1,7 @@
 """What steps 2 and 3 share: comparisons as findings."""
 
 import os
+from collections import defaultdict
 from collections.abc import Sequence
 
 from enabler_utils.comparison.results import Comparison, Verdict
@@ -26,6 +27,27 @@ def other_back_end(session: Session) -> Runner | None:
     return session.runner(name, session.parameters.candidate_model) if name and name != session.reference_name else None
 
 
+def _divergences(comparison: Comparison) -> list[str]:
+    """One sentence for each stage and cause, however many probes show it."""
+    alike = defaultdict(list)
+    for compared in comparison.probes:
+        if not compared.accepted and (first := compared.describe_divergence()):
+            alike[first["stage"], first["cause"]].append(first)
+    return [
+        f"diverges at {stage} ({cause}) on {', '.join(first['probe'] for first in found)}: {found[0]['evidence']}"
+        for (stage, cause), found in alike.items()
+    ]
+
+
+def _blockers(comparison: Comparison) -> list[str]:
+    alike = defaultdict(list)
+    for compared in comparison.probes:
+        if not compared.accepted and compared.blocker:
+            alike[compared.blocker].append(compared.probe.name)
+    reasons = [f"{', '.join(names)}: {blocker}" for blocker, names in alike.items()]
+    return reasons or list(filter(None, [comparison.blocker]))
+
+
 class ComparingStep(Step):
     main_comparison: Comparison | None = None
 
@@ -49,18 +71,12 @@ class ComparingStep(Step):
         )
         finding = Finding(warnings=comparison.warnings, inputs=inputs)
         for compared in comparison.probes:
-            name, divergence = compared.probe.name, compared.describe_divergence()
+            name = compared.probe.name
             if compared.verdict in (Verdict.DIVERGED, Verdict.BLOCKED) and name in self.parameters.accepted_differences:
                 compared.accepted = self.parameters.accepted_differences[name]
                 finding.warnings.append(f"Accepted: {name} is {compared.verdict} in {label}. {compared.accepted}")
-            elif divergence:
-                finding.problems.append(
-                    "{label}: {probe} diverges at {stage} ({cause}): {evidence}".format(label=label, **divergence)
-                )
-            elif compared.blocker:
-                finding.blockers.append(f"{label}: {name}: {compared.blocker}")
-        if comparison.blocker and not finding.blockers:
-            finding.blockers.append(f"{label}: {comparison.blocker}")
+        finding.problems = [f"{label}: {reason}" for reason in _divergences(comparison)]
+        finding.blockers = [f"{label}: {reason}" for reason in _blockers(comparison)]
         finding.comparisons.append({"label": label, "role": role, **comparison.as_dict()})
         self.findings[label] = finding
         return comparison, finding

@@ -147,8 +147,8 @@ class ImageStep(ComparingStep):
         ]
         if not answers:
             return self._skip("Answers", "No answers differ, so none needs a semantic score.")
-        if self.parameters.twin:
-            return self._skip("Answers", "A twin's answers have no meaning to score.")
+        if self.session.has_random_weights:
+            return self._skip("Answers", "The weights are random, so the answers have no meaning to score.")
         try:
             scores = semantic.similarities(self.session.bench, [answer[2:] for answer in answers])
         except Blocked as error:
@@ -167,7 +167,10 @@ class ImageStep(ComparingStep):
 
     def audit_precision(self) -> PrecisionAudit:
         session = self.session
-        is_ours = session.has_checkpoint and not self.parameters.candidate_model
+        # The format that was asked for concerns our own export, which the first IR runner of the pair runs.
+        is_ours = session.has_checkpoint and (
+            session.reference_name != "transformers" or not self.parameters.candidate_model
+        )
         audit = audit_precision(
             self.port_comparisons[0], session.source.files, self.parameters.weight_format if is_ours else None
         )

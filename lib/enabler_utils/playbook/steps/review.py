@@ -31,7 +31,3 @@ class ReviewStep(Step):
         if not self.parameters.genai_checkout:
             return self._skip("Diff", "No genai_checkout was given, so there is no diff to check.")
         return self._record("Diff", check_diff(Checkout.open(self.parameters.genai_checkout), self.session.folder))
-
-    def summary(self) -> Any:
-        """After `finish`: the Markdown to paste into a pull request."""
-        return table({"summary.md": (self.session.folder / "summary.md").read_text(encoding="utf-8")})

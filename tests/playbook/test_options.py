@@ -1,0 +1,73 @@
+"""The steps with a checkout, a twin, the full suite, a damaged tokenizer and a cross-attention model."""
+
+import json
+import shutil
+
+import pytest
+
+from enabler_utils.comparison.token_audit import audit_tokens
+from support import tiny
+from support.bench import runner, shared_bench
+from support.command import checkpoint, enabler, idefics3, workspace, write_family
+from support.mini_genai import make_checkout, snapshot
+
+
+def test_a_checkout_gets_a_patch_and_only_its_own_fresh_build_can_pass(tmp_path):
+    checkout, out = make_checkout(tmp_path / "génai"), tmp_path / "out"
+    arguments = ["run", idefics3(), "--output-dir", out, "--steps", 2, "-p", "genai_checkout", checkout.root]
+    arguments += ["-p", "max_new_tokens", 2, "-p", "port", "scaffold"]
+    before = snapshot(checkout)
+    assert enabler(*arguments).returncode == 0  # on the prototype
+    assert "idefics3/classes.cpp" in (workspace(out) / "genai-port.patch").read_text(encoding="utf-8")
+    assert snapshot(checkout) == before
+
+    # The build succeeds, but the module that gets imported is still the wheel's.
+    done = enabler(*arguments, "-p", "apply_patch", "true", "-p", "build_command", "echo built")
+    assert (done.returncode, checkpoint(out, 2)["status"]) == (1, "failed")
+    assert "install" in " ".join(checkpoint(out, 2)["reasons"])
+    assert list(checkout.root.glob("src/**/idefics3/classes.cpp"))
+
+
+def test_the_audit_finds_a_token_that_the_converted_tokenizer_lacks(tmp_path):
+    folder = shutil.copytree(tiny.export("llava"), tmp_path / "model")
+    for converted in tiny.export("qwen2_vl").glob("openvino_*tokenizer.*"):
+        shutil.copy(converted, folder)
+    with shared_bench() as bench:
+        honest = audit_tokens(bench, runner("optimum", "llava"), runner("genai", "llava"))
+        damaged = audit_tokens(bench, runner("optimum", "llava"), runner("genai", "llava", folder=folder))
+    assert honest and all(token.agrees for token in honest)
+    (image,) = [token for token in damaged if token.token == "<image>"]
+    assert image.hugging_face == [image.declared] and len(image.openvino) > 1
+
+
+@pytest.mark.slow
+def test_the_full_suite_runs_on_the_twin_and_finds_what_three_prompts_miss(tmp_path):
+    family = write_family(tmp_path / "family" / "f.py", text="embeds = embeds * (1.01 if len(ids) > 1 else 1)")  # beams
+    options = ["-p", "probes", "full", "-p", "family_file", family, "-p", "max_new_tokens", 4]
+    done = enabler("run", idefics3(), "--steps", 3, "--output-dir", tmp_path / "out", *options)
+    (path,) = tmp_path.glob("out/*/*/checkpoints/03_*.json")
+    third = json.loads(path.read_bytes())
+    verdicts = {(one["role"], one["candidate"]): one["verdict"] for one in third["comparisons"]}
+    assert done.returncode == 1
+    assert verdicts == {
+        ("port", "prototype"): "match",
+        ("suite", "optimum"): "match",
+        ("suite", "prototype"): "diverged",
+        ("suite", "prototype-paged"): "diverged",
+    }
+    assert "sizes agree" in third["facts"]["Size sweep"]["Size sweep"]
+
+
+@pytest.mark.slow
+def test_mllama_goes_through_every_notebook_on_its_twin(tmp_path):
+    done = enabler(
+        "run", tiny.checkpoint("mllama"), "--output-dir", tmp_path, "-p", "twin", "true", "-p", "max_new_tokens", 4
+    )
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.startswith("incomplete: The twin passed")
+    (comparison,) = checkpoint(tmp_path, 3)["comparisons"]
+    assert (comparison["reference"], comparison["candidate"]) == ("transformers", "prototype")
+    assert [stage["verdict"] for stage in comparison["stages"]] == ["match"] * 7
+    for report in workspace(tmp_path).glob("*.html"):
+        assert "ran on a twin" in report.read_text(encoding="utf-8")
+    assert "transformers is the reference" in (workspace(tmp_path) / "03_image_text.html").read_text(encoding="utf-8")
