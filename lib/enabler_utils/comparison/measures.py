@@ -17,7 +17,7 @@ def row_errors(reference: np.ndarray, candidate: np.ndarray) -> np.ndarray:
     )
     with np.errstate(all="ignore"):
         size = _norms(reference)
-        scale = np.maximum(size, max(_ROW_FLOOR * float(np.median(size)), np.finfo(np.float32).tiny))
+        scale = np.maximum(size, max(_ROW_FLOOR * float(np.median(size)), float(np.finfo(np.float32).tiny)))
         return np.nan_to_num(_norms(candidate - reference) / scale, nan=np.inf, posinf=np.inf)
 
 

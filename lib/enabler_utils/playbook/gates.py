@@ -42,7 +42,8 @@ def refusal(step: Standing, advice: str = "") -> Exception:
 def run_steps(session: Session, steps: Sequence[int]) -> dict[str, Any]:
     """Run the steps that are not up to date, and return the overview. Raises for the first that does not pass."""
     check_probes(session)
-    failures, done = [], []
+    failures: list[Standing] = []
+    done: list[int] = []
     with locked(session.folder / "run"):
         write_overview(session)  # an earlier index must not outlive the results that it shows
         for step in steps:

@@ -116,7 +116,8 @@ class Bench:
     ) -> Trace:
         def prepare(scratch: Path) -> dict[str, Any]:
             arrays: dict[str, Any] = {picture.digest: picture.pixels() for picture in probe.pictures}
-            np.savez(scratch / "in.npz", **arrays, **(substitution.arrays() if substitution else {}))
+            arrays |= substitution.arrays() if substitution else {}
+            np.savez(scratch / "in.npz", **arrays)
             return arguments
 
         if fingerprint in self._load_failures:

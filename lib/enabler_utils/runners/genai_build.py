@@ -35,7 +35,8 @@ class GenAIBuild:
     @classmethod
     def locate(cls, genai_build: Path | None) -> "GenAIBuild":
         """`genai_build` is an interpreter, a folder that holds `openvino_genai/`, or None for the installed one."""
-        python, search_path = sys.executable, ()
+        python = sys.executable
+        search_path: tuple[Path, ...] = ()
         if genai_build is None or genai_build.is_dir():
             origins = {name: spec.origin for name in _PACKAGES if (spec := importlib.util.find_spec(name))}
         else:
@@ -44,7 +45,7 @@ class GenAIBuild:
         folders = {name: Path(origin).parent for name, origin in origins.items() if origin}
         if genai_build is not None and genai_build.is_dir():
             folders["openvino_genai"] = _module_in(genai_build.absolute())
-            search_path = (folders["openvino_genai"].parent,)  # type: ignore[assignment]
+            search_path = (folders["openvino_genai"].parent,)
         if "openvino_genai" not in folders:
             raise BadInput(f"{python} has no openvino_genai. Install it there, or set genai_build to a build folder.")
         return cls(

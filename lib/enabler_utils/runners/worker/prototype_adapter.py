@@ -79,7 +79,8 @@ class PrototypeAdapter(Adapter):
         if request.repetition_penalty is not None:
             settings["repetition_penalty"] = request.repetition_penalty
         if request.stop_ids:
-            settings["stop_token_ids"] = {*self.pipeline.get_generation_config().stop_token_ids, *request.stop_ids}
+            own = self.pipeline.get_generation_config().stop_token_ids or ()
+            settings["stop_token_ids"] = {*own, *request.stop_ids}
         result = self.pipeline.generate(
             history if request.chat else history[0]["content"],
             images=request.pictures(slice(-1, None)),
