@@ -25,7 +25,8 @@ _PLOTS: dict[Stage, Callable[[Comparison], Plot | Fragment]] = {
 def write_comparison_page(comparison: Comparison, path: Path) -> None:
     """The plot of the first divergence comes right after the verdict, and the other stages follow in order."""
     first = comparison.first_diverged and comparison.first_diverged.first_divergence
-    stages = [stage for stage in Stage if comparison.stage(stage).verdict is not Verdict.NOT_APPLICABLE]
+    results = map(comparison.stage, Stage)
+    stages = [result.stage for result in results if result.trace and result.verdict is not Verdict.NOT_APPLICABLE]
     stages.sort(key=lambda stage: not first or stage is not first.stage)
     title = f"{comparison.reference.files.model_type}: {comparison.title}"
     parts = [tag("h1", title), views.verdict_view(comparison).html]

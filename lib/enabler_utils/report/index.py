@@ -45,7 +45,8 @@ def _first_divergence(steps: list[Record]) -> Markup | None:
 def _step_row(step: Record) -> tuple[object, ...]:
     why = [*step["reasons"], *(f"Warning: {warning}" for warning in step["warnings"])]
     name = _link(f"{step['number']}. {step['title']}", step["report"])
-    return tag("b", name, class_="ve-unbroken"), badge(step["state"]), wording.duration(step["seconds"]), "\n".join(why)
+    time = tag("span", wording.duration(step["seconds"]), class_="ve-unbroken")
+    return tag("b", name, class_="ve-unbroken"), badge(step["state"]), time, "\n".join(why)
 
 
 def _step_section(step: Record) -> Markup | None:

@@ -52,7 +52,7 @@ def matrix(result: Record) -> Markup:
         for probe in probes
     ]
     cells = [StageCell.of(stage, probe) for probe in probes for stage in probe["stages"]]
-    legend = "Numbers are the relative error of the worst row. "
+    legend = "Numbers are the relative error of the worst row. " * any(cell.error for cell in cells)
     legend += "A frame marks a probe's first divergence. " * any(cell.first for cell in cells)
     legend += "".join(dict.fromkeys(f"“{cell.word}”: {cell.meaning}. " for cell in cells if cell.meaning))
     return tag("table", header, *rows, class_="ve-matrix") + note(

@@ -54,7 +54,7 @@ def runner_name(result: Record, side: str) -> str:
 
 def headline(result: Record) -> str:
     if first := result["first_divergence"]:
-        return f"Diverged at {first['stage']}: {first['cause']}"
+        return f"Diverged at {first['stage']}: {'cause unknown' if first['cause'] == 'unknown' else first['cause']}"
     if result["verdict"] == "blocked":
         return "Blocked: nothing is known either way"
     if result["verdict"] == "match":

@@ -26,17 +26,22 @@ def pixels(comparison: Comparison, probe: str | None = None, turn: int | None = 
     """Reference, candidate and difference, tile by tile."""
     subject = choose(comparison, [Stage.PROCESSOR], probe, turn, lambda pair: pair.has(PIXELS))
     pair = subject.pair
+    errors, unit = _errors(*pair.get(PIXELS))  # first, so that only one copy of the pixels is held at a time
     theirs, ours = panes_of(pair, pair.reference), panes_of(pair, pair.candidate)
-    reference, candidate = pair.get(PIXELS)
-    if reference.shape != candidate.shape:
+    if errors is None:
         return _unequal(subject, theirs, ours)
     if theirs and [pane.shape for pane in theirs] == [pane.shape for pane in ours]:
         figure, below = _with_difference(subject, theirs, ours)
     else:
         figure = subject.plot(_TITLE, 2.4)
         below = figure.subplots()
-    draw_errors(below, subject, row_errors(reference, candidate), "tile" if reference.ndim == 4 else "patch")
+    draw_errors(below, subject, errors, unit)
     return figure
+
+
+def _errors(reference: np.ndarray, candidate: np.ndarray) -> tuple[np.ndarray | None, str]:
+    errors = row_errors(reference, candidate) if reference.shape == candidate.shape else None
+    return errors, "tile" if reference.ndim == 4 else "patch"
 
 
 def _draw_side(axes: Axes, subject: Subject, side: str, sheet: Sheet, panes: list[np.ndarray]) -> None:
