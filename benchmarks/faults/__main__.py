@@ -1,0 +1,55 @@
+"""`python -m benchmarks.faults`, from the repository's root. The exit status is 1 if a target is missed."""
+
+import argparse
+import os
+import sys
+import time
+from pathlib import Path
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.faults", description=__doc__)
+    parser.add_argument("--quick", action="store_true", help="the subset that CI runs, without the text comparison")
+    parser.add_argument("--seed", type=int, default=0, help="draws the size of each fault")
+    parser.add_argument(
+        "--only", nargs="+", default=[""], metavar="TEXT", help="cases with one of these in their title"
+    )
+    parser.add_argument("--no-text", action="store_true", help="skip the comparison of text on three prompts")
+    parser.add_argument("--evidence", action="store_true", help="print the evidence for right answers too")
+    options = parser.parse_args()
+
+    os.environ.setdefault("OPENVINO_TELEMETRY_OPTOUT", "1")
+    sys.path.insert(0, str(Path(__file__).parents[2] / "tests"))  # the tiny models are built there
+    from support.bench import shared_bench
+
+    from benchmarks.faults import catalogue, score
+    from benchmarks.faults.run import run_trials
+
+    trials = [trial for trial in catalogue.TRIALS if trial.quick or not options.quick]
+    if not (trials := [trial for trial in trials if any(text in str(trial) for text in options.only)]):
+        parser.error(f"no case has any of {options.only} in its title")
+    started, outcomes = time.monotonic(), []
+    with shared_bench() as bench:
+        for outcome in run_trials(bench, trials, options.seed, with_text=not (options.quick or options.no_text)):
+            outcomes.append(outcome)
+            explained = outcome.evidence and (options.evidence or not outcome.is_right)
+            print(outcome, *[outcome.evidence] * bool(explained), sep="\n        ", flush=True)
+        scores = score.semantic_scores(bench, outcomes)
+    groups = {
+        "Planted faults": catalogue.PLANTED,
+        "Faults of the installed GenAI": catalogue.FOUND_IN_GENAI,
+        "Clean or harmless cases": catalogue.SOUND,
+    }
+    for title, members in groups.items():
+        if group := [outcome for outcome in outcomes if outcome.trial in members]:
+            counts = score.fault_counts(group, scores) if members[0].stage else score.sound_counts(group)
+            print(f"\n{title}: {len(group)}", *(f"  {name:<46}{count:>3}" for name, count in counts.items()), sep="\n")
+    passed = score.meets_targets(outcomes)
+    print(
+        f"\nTargets {'met' if passed else 'MISSED'}, with seed {options.seed}, in {time.monotonic() - started:.0f} s."
+    )
+    return 0 if passed else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,118 @@
+"""Faults planted in a copy of an export, which the real GenAI runs, and those that GenAI has of its own."""
+
+from typing import Any
+
+import numpy as np
+import openvino.opset13 as ops
+
+from benchmarks.faults.tampering import after_output, constant, graph, node, replacing, setting, splice
+from benchmarks.faults.trial import CHAT, LONG_ANSWER, PHOTOGRAPH, TEXT, TIE, UNSCALED, Site, Trial
+
+_PREPROCESSOR, _GENERATION = "preprocessor_config.json", "generation_config.json"
+_TEMPLATES = ("chat_template.jinja", "openvino_tokenizer.xml")
+_VISION = "vision_embeddings"
+
+
+def _size(site: Site) -> np.float32:
+    return np.float32(site.random.choice((-1, 1)) * site.random.uniform(0.03, 0.2))
+
+
+def _shifted(values: list[float], site: Site) -> list[float]:
+    return [value + float(_size(site)) for value in values]
+
+
+def _scaled(output: Any, site: Site) -> Any:
+    return ops.multiply(output, 1 + _size(site))
+
+
+def _skip_last_layer(model: Any, _: Site) -> None:
+    splice(node(model, "layers.1/aten::add/Add_1").output(0), lambda _: node(model, "layers.0/aten::add/Add_1"))
+
+
+def _through(dtype: str, output: Any) -> Any:
+    return ops.convert(ops.convert(output, dtype), "f32")
+
+
+def _overflowing(output: Any, site: Site) -> Any:
+    scale = np.float32(site.random.uniform(1e5, 1e6))
+    return ops.divide(_through("f16", ops.multiply(output, scale)), scale)
+
+
+def _drop_token_types(model: Any, _: Site) -> None:
+    splice(model.input("token_type_ids"), lambda types: ops.multiply(types, np.int64(0)))
+
+
+def _frequencies(model: Any) -> Any:
+    constants = (op for op in model.get_ordered_ops() if op.get_type_name() == "Constant")
+    return next(op for op in constants if op.get_data().size == 8 and op.get_element_type().is_real())
+
+
+def _noisy(weights: np.ndarray, site: Site) -> np.ndarray:
+    return weights * np.random.RandomState(site.random.randrange(2**31)).normal(1, abs(_size(site)), weights.shape)
+
+
+def _capped(logits: Any, site: Site) -> Any:
+    cap = np.float32(site.random.uniform(3, 30))
+    return ops.multiply(ops.tanh(ops.divide(logits, cap)), cap)
+
+
+_L, _G, _Q = "llava", "gemma3", "qwen2_vl"
+# fmt: off
+FAULTS = [
+    Trial("another role name", _L, "genai", "tokens", "chat_template", replacing("ASSISTANT:", "BOT:", *_TEMPLATES)),
+    Trial("added token split", _G, "genai", "tokens", "added_token_split",
+          replacing("end_of_turn", "end_of_tvrn", "openvino_tokenizer.bin")),
+    Trial("wrong mean", _L, "genai", "processor", "normalization",
+          setting(_PREPROCESSOR, "image_mean", _shifted), PHOTOGRAPH, quick=True),
+    Trial("wrong deviation, under GenAI's own resize", _Q, "genai", "processor", "normalization",
+          setting(_PREPROCESSOR, "image_std", _shifted)),
+    Trial("another shortest edge", _L, "genai", "processor", "size_limit",
+          setting(_PREPROCESSOR, "size", lambda _, site: {"shortest_edge": site.random.choice((128, 140, 168))})),
+    Trial("a lower max_pixels", _Q, "genai", "processor", "size_limit",
+          setting(_PREPROCESSOR, "max_pixels", lambda _, site: site.random.randint(10_000, 30_000))),
+    Trial("vision output scaled", _G, "genai", "vision", "embedding_scale", after_output(_VISION, _scaled)),
+    Trial("features one layer early", _L, "genai", "vision", "feature_layer", graph(_VISION, _skip_last_layer)),
+    Trial("a cast to bf16", _L, "genai", "vision", "hidden_cast",
+          after_output(_VISION, lambda output, _: _through("bf16", output))),
+    Trial("an overflow in fp16", _G, "genai", "vision", "fp16_overflow", after_output(_VISION, _overflowing)),
+    Trial("a bias after the merger", _Q, "genai", "vision", "embedding_offset",
+          after_output(f"{_VISION}_merger", lambda output, site: ops.add(output, _size(site))), UNSCALED),
+    Trial("another window size", "qwen2_5_vl", "genai", "vision", "window_mask",
+          setting("config.json", "vision_config", lambda old, _: old | {"window_size": old["window_size"] // 2}),
+          UNSCALED),
+    Trial("an extra activation", _L, "genai", "vision", "unknown", after_output(_VISION, lambda out, _: ops.tanh(out))),
+    Trial("text embeddings scaled", _L, "genai-sdpa", "lm_inputs", "embedding_scale",
+          after_output("text_embeddings", _scaled)),
+    Trial("token types dropped in the graph", _G, "genai", "logits", "graph_mask", graph("language", _drop_token_types)),
+    Trial("another rope base", _L, "genai", "logits", "rotary_embedding",
+          constant("language", _frequencies, lambda values, site: values ** (1 + _size(site)))),
+    Trial("other weights in one layer", _L, "genai-sdpa", "logits", "weights",
+          constant("language", lambda model: node(model, "layers.1.mlp.up_proj.weight"), _noisy)),
+    Trial("logits scaled", _L, "genai", "logits", "logit_scale", after_output("language", _scaled), quick=True),
+    Trial("logits capped", _G, "genai", "logits", "logit_softcap", after_output("language", _capped)),
+    Trial("one more stop id", _L, "genai", "generation", "stop_token",
+          setting(_GENERATION, "eos_token_id", lambda old, site: [*old, site.random.choice(site.reference.turns[0].ids[1:9])]),
+          LONG_ANSWER),
+    Trial("a repetition penalty", _G, "genai", "generation", "repetition_penalty",
+          setting(_GENERATION, "repetition_penalty", lambda _, site: round(site.random.uniform(1.4, 2), 2)), LONG_ANSWER),
+    Trial("a presence penalty", _L, "genai", "generation", "generation_setting",
+          setting(_GENERATION, "presence_penalty", lambda _, site: -round(site.random.uniform(1.5, 2), 2)), LONG_ANSWER),
+]
+# Nothing is planted. A GenAI release that fixes one of these makes it count as missed.
+FOUND_IN_GENAI = [
+    Trial("a tie rounded up", _Q, "genai", "processor", "size_rounding", probe=TIE),
+    Trial("no antialiasing", _Q, "genai", "processor", "resize_filter"),
+    Trial("BOS doubled in a chat", _L, "genai", "tokens", "bos_token", probe=CHAT),
+    Trial("BOS doubled in a chat", _G, "genai", "tokens", "bos_token", probe=CHAT),
+    Trial("first decode position one low", _G, "genai-sdpa", "lm_inputs", "position_offset"),
+    Trial("plain positions for a later image", _Q, "genai-sdpa", "lm_inputs", "position_counter", probe=CHAT),
+    Trial("raises without an image", "qwen3_vl", "genai-sdpa", "lm_inputs", "input_shape", probe=TEXT),
+]
+HARMLESS = [
+    Trial("a mean with fewer digits", _L, "genai",
+          plant=setting(_PREPROCESSOR, "image_mean", lambda old, _: [round(value, 6) for value in old])),
+    Trial("an operation that changes nothing", _G, "genai",
+          plant=after_output(_VISION, lambda output, _: ops.negative(ops.negative(output)))),
+    Trial("a sampling temperature, unused", _L, "genai", plant=setting(_GENERATION, "temperature", lambda *_: 0.7)),
+]
+# fmt: on

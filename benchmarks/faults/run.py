@@ -1,0 +1,73 @@
+"""Runs cases through the comparison and the diagnosis, as `enabler compare` does."""
+
+import tempfile
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from random import Random
+
+from support.bench import runner
+
+from benchmarks.faults.trial import THREE_PROMPTS, Site, Trial
+from enabler_utils.comparison.results import Comparison
+from enabler_utils.comparison.runners import compare_runners
+from enabler_utils.diagnosis.diagnose import diagnose
+from enabler_utils.runners.bench import Bench
+from enabler_utils.runners.runner import Runner
+
+
+@dataclass(frozen=True)
+class Outcome:
+    trial: Trial
+    verdict: str
+    stage: str | None
+    cause: str | None
+    evidence: str
+    answers: list[tuple[str, str | None]]  # on the three prompts: the reference's, and the candidate's unless it raised
+
+    @property
+    def is_right(self) -> bool:
+        if self.trial.stage is None:
+            return self.verdict in ("match", "close")
+        return (self.stage, self.cause) == (self.trial.stage, self.trial.cause)
+
+    def __str__(self) -> str:
+        found = f"{self.stage}, {self.cause}" if self.stage else self.verdict
+        expected = f"{self.trial.stage}, {self.trial.cause}" if self.trial.stage else "no alarm"
+        return f"ok    {self.trial} -> {found}" if self.is_right else f"WRONG {self.trial} -> {found}, not {expected}"
+
+
+def run_trials(bench: Bench, trials: Sequence[Trial], seed: int, with_text: bool) -> Iterator[Outcome]:
+    for family in dict.fromkeys(trial.family for trial in trials):
+        group = [trial for trial in trials if trial.family == family]
+        reference = runner(group[0].reference, family)
+        # A reference takes ten seconds to start, so it does all its probes at once.
+        for probe in [*(trial.probe for trial in group), *(THREE_PROMPTS if with_text else ())]:
+            bench.trace(reference, probe)
+        sound = {name: runner(name, family) for name in {trial.runner for trial in group}}
+        for trial in group:
+            with tempfile.TemporaryDirectory() as folder:
+                random = Random(f"{seed} {trial}")
+                site = Site(sound[trial.runner], Path(folder), random, bench.trace(reference, trial.probe))
+                candidate = trial.plant(site)
+                comparison = compare_runners(bench, reference, candidate, [trial.probe])
+                answers = _answers(bench, reference, candidate) if with_text and trial.stage else []
+                diagnose(bench, comparison)
+                if candidate is not site.sound:
+                    bench.close()  # it holds files that are about to go
+            yield _outcome(trial, comparison, answers)
+
+
+def _answers(bench: Bench, reference: Runner, candidate: Runner) -> list[tuple[str, str | None]]:
+    plain = replace(candidate, taps=False) if candidate.is_genai else candidate
+    traces = [(bench.trace(reference, probe), bench.trace(plain, probe)) for probe in THREE_PROMPTS]
+    return [
+        ((theirs.turns[0].text or "").strip(), None if ours.failure else (ours.turns[0].text or "").strip())
+        for theirs, ours in traces
+    ]
+
+
+def _outcome(trial: Trial, comparison: Comparison, answers: list[tuple[str, str | None]]) -> Outcome:
+    first = comparison.probes[0].describe_divergence() or {}
+    evidence = first.get("evidence") or comparison.blocker or ""
+    return Outcome(trial, comparison.verdict.value, first.get("stage"), first.get("cause"), evidence, answers)
