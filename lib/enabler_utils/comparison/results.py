@@ -79,7 +79,7 @@ class StageResult:
         """The check that says most: the first failure, or else the largest error."""
         worst = gravest(check.verdict for check in self.checks)
         alike = [check for check in self.checks if check.verdict is worst]
-        return max(alike, key=lambda check: check.error or 0) if worst.passes else alike[0]
+        return max(alike, key=lambda c: -1 if c.error is None else c.error) if worst.passes else alike[0]
 
     @property
     def summary(self) -> str:

@@ -20,7 +20,7 @@ _ABSOLUTE = re.compile(
 def summary_markdown(folder: Path, overview: Record) -> str:
     def text(value: object) -> str:
         local = wording.plain(value, 1000).replace(str(folder.absolute()), ".")
-        return markdown.text(_ABSOLUTE.sub(r"…/\1", local))
+        return markdown.text(_ABSOLUTE.sub(lambda path: path[0] if path[0] == "/dev/null" else f"…/{path[1]}", local))
 
     def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
         return markdown.table([*map(text, header)], ([*map(text, row)] for row in rows))
