@@ -1,0 +1,170 @@
+"""Traces of the real tiny models with one tensor changed, which costs no run."""
+
+import re
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from benchmarks.faults.trial import IMAGE
+from enabler_utils.comparison.results import Comparison, Diagnosis, ProbeComparison, Verdict
+from enabler_utils.comparison.traces import compare_traces
+from enabler_utils.diagnosis import diagnose as module
+from enabler_utils.diagnosis.hypothesis import Finding, all_hypotheses, hypothesis
+from enabler_utils.diagnosis.pixels.measure import normalization_of, planes
+from enabler_utils.diagnosis.pixels.replay import Replay
+from enabler_utils.traces.assembly import IMAGE_EMBEDS, PIXELS
+from enabler_utils.traces.trace import Stage
+from support.bench import runner, shared_bench
+
+POSITIONS = "lm_inputs/position_ids"
+
+
+@pytest.fixture(scope="module")
+def bench():
+    with shared_bench() as bench:
+        yield bench
+
+
+def compared_with(bench, family, changes):
+    reference = runner("optimum", family)
+    wanted = bench.trace(reference, IMAGE)
+    tensors = dict(wanted.turns[0].tensors)
+    tensors |= {key: change(tensors[key]).astype(tensors[key].dtype) for key, change in changes.items()}
+    found = replace(wanted, runner="genai", turns=[replace(wanted.turns[0], tensors=tensors)])
+    stages = compare_traces(IMAGE, reference.files, wanted, found, found)
+    return Comparison(reference, replace(reference, name="genai"), [ProbeComparison(IMAGE, wanted, found, stages)])
+
+
+def diagnosed(bench, family, key, change):
+    comparison = compared_with(bench, family, {key: change})
+    module.diagnose(bench, comparison)
+    assert comparison.verdict is Verdict.DIVERGED
+    diagnosis = comparison.probes[0].first_divergence.diagnosis
+    assert "broke" not in diagnosis.evidence
+    assert "could not be located" not in diagnosis.evidence
+    return diagnosis
+
+
+def in_levels(family, change):
+    """A change of the 8-bit values [rows, 3, values], with the rounding of another resize on top."""
+    level, black = normalization_of(runner("genai", family).files)
+
+    def changed(pixels):
+        levels = np.rint((planes(pixels) - black) / level)
+        levels += np.random.RandomState(0).choice([-1, 0, 1], levels.shape, p=[0.1, 0.8, 0.1])
+        return (change(levels) * level + black).reshape(pixels.shape)
+
+    return changed
+
+
+@pytest.mark.parametrize("family", ["llava", "qwen2_vl"])
+@pytest.mark.parametrize(
+    ("cause", "change"),
+    [
+        ("normalization", lambda levels: levels + 3.3),
+        ("normalization", lambda levels: levels * np.array([[1.0], [1.04], [1.0]])),
+        ("channel_order", lambda levels: levels[:, ::-1]),
+        ("unknown", lambda levels: 255 - levels),
+        ("unknown", lambda levels: levels.clip(0, 180)),
+        ("unknown", lambda levels: levels // 16 * 16),
+        ("unknown", lambda levels: levels.mean(axis=1, keepdims=True).repeat(3, axis=1)),
+        ("unknown", lambda levels: levels * np.nan),
+        ("unknown", lambda levels: levels * 0),
+    ],
+)
+def test_pixel_values_under_rounding(bench, family, cause, change):
+    assert diagnosed(bench, family, PIXELS, in_levels(family, change)).cause == cause
+
+
+def test_normalization_gives_the_constants(bench):
+    config = runner("genai", "llava").files.preprocessor_config
+    mean, deviation = (np.reshape(config[key], (3, 1, 1)) for key in ("image_mean", "image_std"))
+    diagnosis = diagnosed(bench, "llava", PIXELS, lambda pixels: (pixels * deviation + mean - 0.5) / 0.25)
+    assert "mean (0.5, 0.5, 0.5) and deviation (0.25, 0.25, 0.25)" in diagnosis.evidence
+    assert "(0.4815, 0.4578, 0.4082)" in diagnosis.evidence
+    assert diagnosis.residual < 1e-5
+    assert "preprocessor_config.json" in diagnosis.fix
+
+
+def replayed(family, scheme, picture=lambda picture: picture, **changes):
+    files = runner("genai", family).files
+    return lambda _: Replay(files, [picture(IMAGE.pictures[0].decode())], scheme, **changes).run()
+
+
+@pytest.mark.parametrize(
+    ("family", "key", "cause", "change"),
+    [
+        ("llava", PIXELS, "orientation", lambda pixels: pixels[..., ::-1]),
+        ("llava", PIXELS, "crop_shift", lambda pixels: np.roll(pixels, (2, -5), axis=(2, 3))),
+        ("qwen2_vl", PIXELS, "tile_order", lambda pixels: np.roll(pixels, 4, axis=0)),
+        ("qwen2_vl", PIXELS, "pixel_layout", lambda pixels: planes(pixels).swapaxes(1, 2).reshape(pixels.shape)),
+        ("llava", IMAGE_EMBEDS, "row_order", lambda rows: rows[::-1]),
+        ("llava", IMAGE_EMBEDS, "class_token", lambda rows: np.concatenate([-rows[:1], rows])),
+        ("llava", IMAGE_EMBEDS, "class_token", lambda rows: np.concatenate([-rows[:1], rows[:-1]])),
+        ("llava", IMAGE_EMBEDS, "embedding_scale", lambda rows: rows * 1.002),
+        ("llava", IMAGE_EMBEDS, "embedding_offset", lambda rows: rows + rows[0]),
+        ("llava", IMAGE_EMBEDS, "hidden_cast", lambda rows: rows.astype(np.float16)),
+        ("llava", IMAGE_EMBEDS, "unknown", lambda rows: rows * np.nan),
+        ("llava", IMAGE_EMBEDS, "unknown", lambda rows: rows * 0),
+        ("llava", IMAGE_EMBEDS, "unknown", lambda rows: rows * np.linspace(1, 2, rows.shape[1])),
+        ("qwen2_vl", POSITIONS, "position_axes", lambda positions: positions[:, [0, 2, 1]]),
+        ("qwen2_vl", POSITIONS, "position_counter", lambda positions: np.indices(positions.shape)[0]),
+        ("llava", "logits/values", "logit_bias", lambda logits: logits + 5 * (np.arange(logits.shape[1]) == 7)),
+        ("llava", "tokens/ids", "bos_token", lambda ids: ids[1:]),
+    ],
+)
+def test_cause(bench, family, key, cause, change):
+    assert diagnosed(bench, family, key, change).cause == cause
+
+
+@pytest.mark.parametrize(
+    ("family", "cause", "replay"),
+    [
+        ("llava", "resize_mode", {"scheme": "stretched"}),
+        ("llava", "resize_filter", {"scheme": "scaled and cropped at the centre", "filter": "Pillow's bilinear"}),
+        ("qwen2_vl", "size_limit", {"scheme": "cut into patches", "settings": {"max_pixels": 20_000}}),
+        ("qwen2_vl", "orientation", {"scheme": "cut into patches", "picture": lambda picture: picture[::-1].copy()}),
+    ],
+)
+def test_other_preprocessing(bench, family, cause, replay):
+    assert diagnosed(bench, family, PIXELS, replayed(family, **replay)).cause == cause
+
+
+def with_hypotheses(bench, monkeypatch, **tests):
+    made = [hypothesis(cause, Stage.VISION, prototype="", genai="")(test) for cause, test in tests.items()]
+    monkeypatch.setattr(module, "all_hypotheses", lambda: made)
+    comparison = compared_with(bench, "llava", {IMAGE_EMBEDS: np.tanh})
+    module.diagnose(bench, comparison)
+    return comparison.probes[0]["vision"].diagnosis
+
+
+def test_a_hypothesis_that_raises_loses_nothing(bench, monkeypatch):
+    assert with_hypotheses(bench, monkeypatch, bad=lambda _: 1 / 0, good=lambda _: Finding("fits")).cause == "good"
+    alone = with_hypotheses(bench, monkeypatch, bad=lambda _: 1 / 0, other=lambda _: None)
+    assert alone.cause == "unknown"
+    assert "not the explanation: other. The test for bad broke (ZeroDivisionError" in alone.evidence
+
+
+def test_conflicting_causes_are_unknown(bench, monkeypatch):
+    diagnosis = with_hypotheses(bench, monkeypatch, one=lambda _: Finding("this"), two=lambda _: Finding("that"))
+    assert diagnosis.cause == "unknown"
+    assert "one: this. two: that" in diagnosis.evidence
+
+
+def test_only_errors_of_a_stage_s_own_are_diagnosed(bench):
+    changes = {PIXELS: lambda pixels: pixels + 1, IMAGE_EMBEDS: np.tanh, "logits/values": lambda logits: logits * 2}
+    comparison = compared_with(bench, "llava", changes)
+    stages, given = comparison.probes[0], Diagnosis("weights", "set earlier")
+    stages["processor"].diagnosis, stages["vision"].origin, stages["logits"].origin = given, "inherited", "own"
+    module.diagnose(bench, comparison)
+    assert stages["processor"].diagnosis is given
+    assert stages["vision"].diagnosis is None
+    assert stages["logits"].diagnosis.cause == "logit_scale"
+
+
+def test_every_cause_is_documented():
+    page = (Path(__file__).parents[2] / "docs" / "troubleshooting.md").read_text(encoding="utf-8")
+    others = {"unknown", "compression", "runtime_setting", "resize_rounding", "near_tie", "position_shift"}
+    assert ({one.cause for one in all_hypotheses()} | others) - set(re.findall(r"`(\w+)`", page)) == set()
