@@ -47,15 +47,15 @@ def port_patch(
     draft = Draft(checkout)
     present = {path: text for path in family.paths if (text := draft.get(path)) is not None}
     untouched = bool(present) and all(is_untouched(text, STAMP) for text in present.values())
-    registered = registered_enum(checkout, files.model_type)
+    registered, upstream = registered_enum(checkout, files.model_type), is_upstream(checkout, files.model_type)
     # Deleting the sources is how a user asks for fresh ones.
     deleted = not present and f"/{family.name}/classes.hpp" in (draft.get(FACTORIES["InputsEmbedder"]) or "")
 
     if registered and not deleted and not (untouched and port == "full"):
-        kept = f"The checkout already has {files.model_type!r} as VLMModelType::{registered}, and is left alone."
-        draft.notes.append(kept)
-        if port == "full" and has_shipped_port(files.model_type) and present != _shipped_sources(family):
-            draft.notes.append("Its sources differ from the shipped port, and are kept. To replace them, delete them.")
+        if upstream:
+            draft.notes.append(f"GenAI already has {files.model_type!r} as VLMModelType::{registered}: left alone.")
+        elif port == "full" and has_shipped_port(files.model_type) and present != _shipped_sources(family):
+            draft.notes.append("Your sources differ from the shipped port, and are kept. To replace them, delete them.")
     elif present and not untouched:
         _check_own_sources(family, present)
         draft.notes.append(f"Your sources in {family.name}/ are kept, and are only wired into GenAI.")
@@ -70,7 +70,7 @@ def port_patch(
         for path, text in sources.items():
             draft[path] = text
         wire(draft, family)
-    wiring = () if is_upstream(checkout, files.model_type) else SHARED_FILES
+    wiring = () if upstream else SHARED_FILES
     return draft.finish(folder / "genai-port.patch", [*wiring, *family.paths], apply=apply)
 
 
