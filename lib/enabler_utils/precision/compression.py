@@ -124,7 +124,7 @@ def _take_verdicts(
                 evidence = f"Compressed weights explain the error on this device, but {casts[result.stage]}."
                 result.origin, result.diagnosis = "own", Diagnosis(CAST, evidence, fix=FIX_CAST)
             elif proof.verdict.passes:
-                _excuse(result, f"from {formats} weights", proof)
+                _excuse(result, f"from the rounded weights of the {formats} export", proof)
             else:
                 _block(result, f"With the original weights put back, nothing was learnt: {proof.summary}")
 
