@@ -20,10 +20,10 @@ def main() -> int:
 
     os.environ.setdefault("OPENVINO_TELEMETRY_OPTOUT", "1")
     sys.path.insert(0, str(Path(__file__).parents[2] / "tests"))  # the tiny models are built there
-    from support.bench import shared_bench
-
     from benchmarks.faults import catalogue, score
     from benchmarks.faults.run import run_trials
+
+    from support.bench import shared_bench
 
     trials = [trial for trial in catalogue.TRIALS if trial.quick or not options.quick]
     if not (trials := [trial for trial in trials if any(text in str(trial) for text in options.only)]):

@@ -6,7 +6,7 @@ from benchmarks.faults.trial import BEAMS, CHAT, IMAGE, PHOTOGRAPH, REQUESTS, TE
 _CLEAN = {
     ("idefics3", "prototype"): (TEXT, IMAGE, PHOTOGRAPH, TWO, CHAT, REQUESTS),
     ("idefics3", "prototype-paged"): (IMAGE, CHAT),
-    ("mistral3", "prototype"): (TEXT, IMAGE, PHOTOGRAPH, TWO),
+    ("mistral3", "prototype"): (TEXT, IMAGE, PHOTOGRAPH, REQUESTS),  # optimum-intel raises on two images
     ("mllama", "prototype"): (TEXT, IMAGE, TWO, BEAMS),
     ("llava", "genai"): (TEXT, IMAGE, PHOTOGRAPH, TWO),
     ("llava", "genai-sdpa"): (IMAGE, CHAT),

@@ -4,8 +4,7 @@ from typing import Any
 
 import numpy as np
 import openvino.opset13 as ops
-
-from benchmarks.faults.tampering import after_output, constant, graph, node, replacing, setting, splice
+from benchmarks.faults.tampering import Edit, after_output, constant, graph, node, replacing, setting, splice
 from benchmarks.faults.trial import CHAT, LONG_ANSWER, PHOTOGRAPH, TEXT, TIE, UNSCALED, Site, Trial
 
 _PREPROCESSOR, _GENERATION = "preprocessor_config.json", "generation_config.json"
@@ -35,11 +34,23 @@ def _through(dtype: str, output: Any) -> Any:
 
 def _overflowing(output: Any, site: Site) -> Any:
     scale = np.float32(site.random.uniform(1e5, 1e6))
-    return ops.divide(_through("f16", ops.multiply(output, scale)), scale)
+    large = ops.multiply(output, scale)
+    # In f32 the CPU plugin drops a cast to f16, so what the cast does on other devices is spelled out.
+    cast = ops.select(ops.greater(ops.abs(large), np.float32(65504)), np.float32("inf"), _through("f16", large))
+    return ops.divide(cast, scale)
 
 
-def _drop_token_types(model: Any, _: Site) -> None:
-    splice(model.input("token_type_ids"), lambda types: ops.multiply(types, np.int64(0)))
+def _drop_causal_mask(model: Any, _: Site) -> None:
+    mask = node(model, "ScaledDotProductAttention").input_value(3)
+    splice(mask, lambda values: ops.maximum(values, np.float32(0)))
+
+
+def _with_a_stop_id(stop_ids: list[int], site: Site) -> list[int]:
+    return [*stop_ids, site.random.choice((site.reference.turns[0].ids or [])[1:9])]
+
+
+def _between(low: float, high: float) -> Edit:
+    return lambda _, site: round(site.random.uniform(low, high), 2)
 
 
 def _frequencies(model: Any) -> Any:
@@ -74,7 +85,8 @@ FAULTS = [
     Trial("features one layer early", _L, "genai", "vision", "feature_layer", graph(_VISION, _skip_last_layer)),
     Trial("a cast to bf16", _L, "genai", "vision", "hidden_cast",
           after_output(_VISION, lambda output, _: _through("bf16", output))),
-    Trial("an overflow in fp16", _G, "genai", "vision", "fp16_overflow", after_output(_VISION, _overflowing)),
+    Trial("an emulated fp16 overflow", _G, "genai", "vision", "fp16_overflow",
+          after_output(_VISION, _overflowing)),
     Trial("a bias after the merger", _Q, "genai", "vision", "embedding_offset",
           after_output(f"{_VISION}_merger", lambda output, site: ops.add(output, _size(site))), UNSCALED),
     Trial("another window size", "qwen2_5_vl", "genai", "vision", "window_mask",
@@ -83,7 +95,8 @@ FAULTS = [
     Trial("an extra activation", _L, "genai", "vision", "unknown", after_output(_VISION, lambda out, _: ops.tanh(out))),
     Trial("text embeddings scaled", _L, "genai-sdpa", "lm_inputs", "embedding_scale",
           after_output("text_embeddings", _scaled)),
-    Trial("token types dropped in the graph", _G, "genai", "logits", "graph_mask", graph("language", _drop_token_types)),
+    # Paged attention throws the graph's mask away, and with it this fault.
+    Trial("no causal mask", _L, "genai-sdpa", "logits", "graph_mask", graph("language", _drop_causal_mask)),
     Trial("another rope base", _L, "genai", "logits", "rotary_embedding",
           constant("language", _frequencies, lambda values, site: values ** (1 + _size(site)))),
     Trial("other weights in one layer", _L, "genai-sdpa", "logits", "weights",
@@ -91,12 +104,11 @@ FAULTS = [
     Trial("logits scaled", _L, "genai", "logits", "logit_scale", after_output("language", _scaled), quick=True),
     Trial("logits capped", _G, "genai", "logits", "logit_softcap", after_output("language", _capped)),
     Trial("one more stop id", _L, "genai", "generation", "stop_token",
-          setting(_GENERATION, "eos_token_id", lambda old, site: [*old, site.random.choice(site.reference.turns[0].ids[1:9])]),
-          LONG_ANSWER),
+          setting(_GENERATION, "eos_token_id", _with_a_stop_id), LONG_ANSWER),
     Trial("a repetition penalty", _G, "genai", "generation", "repetition_penalty",
-          setting(_GENERATION, "repetition_penalty", lambda _, site: round(site.random.uniform(1.4, 2), 2)), LONG_ANSWER),
+          setting(_GENERATION, "repetition_penalty", _between(1.4, 2)), LONG_ANSWER),
     Trial("a presence penalty", _L, "genai", "generation", "generation_setting",
-          setting(_GENERATION, "presence_penalty", lambda _, site: -round(site.random.uniform(1.5, 2), 2)), LONG_ANSWER),
+          setting(_GENERATION, "presence_penalty", _between(-2, -1.5)), LONG_ANSWER),
 ]
 # Nothing is planted. A GenAI release that fixes one of these makes it count as missed.
 FOUND_IN_GENAI = [

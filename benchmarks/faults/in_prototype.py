@@ -16,6 +16,7 @@ from benchmarks.faults.trial import (
     Site,
     Trial,
 )
+
 from enabler_utils.probes.probe import Probe
 from enabler_utils.runners.runner import Runner
 
@@ -103,6 +104,12 @@ def _with_pixels(value: str) -> tuple[str, ...]:
     )
 
 
+_IN_FLOATS = (
+    "resize",
+    "planes = [Image.fromarray(image[..., channel].astype(np.float32)) for channel in range(3)]",
+    "planes = [plane.resize((width, height), self.settings['resample']) for plane in planes]",
+    "return np.stack(planes, axis=-1).round().clip(0, 255).astype(np.uint8)",
+)
 _I, _M, _L = "idefics3", "mistral3", "mllama"
 # fmt: off
 FAULTS = [
@@ -124,6 +131,8 @@ FAULTS = [
 
     overriding("another resize filter", _I, "processor", "resize_filter", "resize",
                "self.settings['resample'] = (0, 2, 3)[COUNT - 1]", "return sound(image, height, width)", quick=True),
+    # Unlike bilinear, bicubic overshoots at edges, and 8-bit passes clip that: more than rounding.
+    overriding("bicubic in floats", _M, "processor", "resize_filter", *_IN_FLOATS, probe=PHOTOGRAPH),
     overriding("deviation too large", _L, "processor", "normalization", "normalize",
                "self.settings['image_std'] = 0.3 + SIZE", "return sound(image)"),
     overriding("rescaled twice", _I, "processor", "normalization", "normalize",
@@ -131,7 +140,8 @@ FAULTS = [
     overriding("BGR", _M, "processor", "channel_order", "preprocess", "return sound(image[..., ::-1].copy())"),
     overriding("interleaved read as planar", _I, "processor", "pixel_layout",
                *_with_pixels("np.moveaxis(pixels, 1, -1).reshape(pixels.shape)")),
-    overriding("thumbnail first", _I, "processor", "tile_order", *_with_pixels("np.roll(pixels, 1, axis=0)"), quick=True),
+    overriding("thumbnail first", _I, "processor", "tile_order",
+               *_with_pixels("np.roll(pixels, 1, axis=0)"), quick=True),
     overriding("picture turned", _I, "processor", "orientation",
                "preprocess", "return sound(np.rot90(image, COUNT).copy())", probe=PHOTOGRAPH),
     overriding("crop shifted", _M, "processor", "crop_shift", *_with_pixels("np.roll(pixels, COUNT, axis=-1)")),
@@ -181,7 +191,8 @@ FAULTS = [
     overriding("earlier request left in the embeddings", _I, "lm_inputs", "state_leak", "merge",
                "merged, kept = sound(text, prompt), vars(self).get('kept', 0)", "self.kept = merged[:, -9:].copy()",
                "merged[:, :9] += SIZE * kept", "return merged", probe=REQUESTS),
-    overriding("positions doubled", _M, "lm_inputs", "unknown", *_with_input("position_ids", "Increment(old.value * 2)")),
+    overriding("positions doubled", _M, "lm_inputs", "unknown",
+               *_with_input("position_ids", "Increment(old.value * 2)")),
     overriding("embeddings clipped", _I, "lm_inputs", "unknown", "merge", "merged = sound(text, prompt)",
                "return merged.clip(None, merged.max() * SIZE)"),
 
@@ -194,9 +205,7 @@ FAULTS = [
 HARMLESS = [
     overriding("all positions shifted", _I, None, None,
                *_with_input("position_ids", "Increment(old.value + COUNT)"), quick=True),
-    overriding("resized in floats", _M, None, None, "resize",
-               "planes = [Image.fromarray(image[..., c].astype(np.float32)).resize((width, height), 3) for c in range(3)]",
-               "return np.stack(planes, axis=-1).round().clip(0, 255).astype(np.uint8)", probe=PHOTOGRAPH),
+    overriding("bilinear in floats", _L, None, None, *_IN_FLOATS),
     overriding("normalised in another order", _L, None, None, "normalize",
                "mean, std = (np.float32(self.settings[name]) * 255 for name in ('image_mean', 'image_std'))",
                "return np.moveaxis((image - mean) * (1 / std), -1, -3)"),

@@ -6,14 +6,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from random import Random
 
-from support.bench import runner
-
 from benchmarks.faults.trial import THREE_PROMPTS, Site, Trial
+
 from enabler_utils.comparison.results import Comparison
 from enabler_utils.comparison.runners import compare_runners
 from enabler_utils.diagnosis.diagnose import diagnose
 from enabler_utils.runners.bench import Bench
 from enabler_utils.runners.runner import Runner
+from support.bench import runner
 
 
 @dataclass(frozen=True)

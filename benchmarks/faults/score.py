@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from statistics import mean
 
 from benchmarks.faults.run import Outcome
+
 from enabler_utils.comparison.semantic import THRESHOLD, similarities
 from enabler_utils.diagnosis.diagnose import UNKNOWN
 from enabler_utils.runners.bench import Bench

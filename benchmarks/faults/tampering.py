@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 import openvino as ov
 import openvino.opset13 as ops
-
 from benchmarks.faults.trial import Plant, Site
+
 from enabler_utils.runners.runner import Runner
 
 Edit = Callable[[Any, Site], Any]

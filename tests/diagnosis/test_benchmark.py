@@ -1,9 +1,9 @@
 from dataclasses import replace
 
 import pytest
-
 from benchmarks.faults import catalogue, score
 from benchmarks.faults.run import Outcome, run_trials
+
 from enabler_utils.traces.trace import Stage
 from support.bench import shared_bench
 

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-
 from benchmarks.faults.trial import IMAGE
+
 from enabler_utils.comparison.results import Comparison, Diagnosis, ProbeComparison, Verdict
 from enabler_utils.comparison.traces import compare_traces
 from enabler_utils.diagnosis import diagnose as module

@@ -5,6 +5,7 @@ import pkgutil
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
+from typing import TypedDict
 
 from enabler_utils.diagnosis import hypotheses
 from enabler_utils.diagnosis.case import Case
@@ -17,6 +18,13 @@ class Finding:
 
     evidence: str
     residual: float | None = 0.0  # the relative error left: 0 where ids or counts become equal, None if not measured
+
+
+class Places(TypedDict):
+    """Where to fix a cause, for hypotheses that share it."""
+
+    prototype: str
+    genai: str
 
 
 Test = Callable[[Case], Finding | None]

@@ -6,14 +6,14 @@ import numpy as np
 
 from enabler_utils.comparison.stages.generation import TEXT, find_flip, penalty_of
 from enabler_utils.diagnosis.case import Case
-from enabler_utils.diagnosis.hypothesis import Finding, hypothesis
+from enabler_utils.diagnosis.hypothesis import Finding, Places, hypothesis
 from enabler_utils.diagnosis.reruns import if_restoring_files_helps
 from enabler_utils.diagnosis.settings import Changes, changed_settings, describe_changes
 from enabler_utils.traces.assembly import PROMPT_IDS
 from enabler_utils.traces.trace import Stage, TurnTrace
 
 _FILE = "generation_config.json"
-_PLACES = {
+_PLACES: Places = {
     "prototype": f"the export's {_FILE}, which `GenerationConfig.of_model` reads",
     "genai": f"the export's {_FILE}, which generation_config.cpp reads",
 }

@@ -10,7 +10,7 @@ import numpy as np
 
 from enabler_utils.comparison.traces import RAISED
 from enabler_utils.diagnosis.case import Case
-from enabler_utils.diagnosis.hypothesis import Finding, hypothesis
+from enabler_utils.diagnosis.hypothesis import Finding, Places, hypothesis
 from enabler_utils.diagnosis.pixels.measure import likeness
 from enabler_utils.diagnosis.pixels.replay import Replay, if_replay_fits, reference_replay
 from enabler_utils.diagnosis.reruns import on_reference_files
@@ -29,7 +29,7 @@ _ROUNDINGS: dict[str, Callable[[float], int]] = {
     "up": math.ceil,
 }
 _ORDINARY_SIDE, _ORDINARY_RATIO = 64, 8
-_LIMIT = {
+_LIMIT: Places = {
     "prototype": "`target_size`, which must read `self.settings`",
     "genai": "the export's preprocessor_config.json, and the keys that visual_language/processor_config.cpp reads",
 }
@@ -40,7 +40,8 @@ def _outcome(case: Case, reference: Replay, candidate: Replay) -> str:
         return ", ".join(f"{size[1]}x{size[0]}" for size in sides)
 
     pair = case.pair
-    text = f"{sizes([p.shape for p in reference.pictures])} becomes {sizes(candidate.sizes)} against {sizes(reference.sizes)}"
+    given = sizes([picture.shape for picture in reference.pictures])
+    text = f"{given} becomes {sizes(candidate.sizes)} against {sizes(reference.sizes)}"
     if pair.has(PROMPT_IDS):
         theirs, ours = (int((ids == pair.files.image_token_id).sum()) for ids in pair.get(PROMPT_IDS))
         text += f", so {ours} image tokens against {theirs}" if ours != theirs else ""

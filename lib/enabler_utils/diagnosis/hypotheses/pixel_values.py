@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from enabler_utils.diagnosis.case import Case
-from enabler_utils.diagnosis.hypothesis import Finding, hypothesis
+from enabler_utils.diagnosis.hypothesis import Finding, Places, hypothesis
 from enabler_utils.diagnosis.pixels.measure import (
     ROUNDING_PEAK,
     Pixels,
@@ -23,12 +23,15 @@ from enabler_utils.traces.trace import Stage
 
 _CONSTANTS = {"image_mean", "image_std", "rescale_factor", "do_normalize", "do_rescale"}
 _LEAST_SPREAD = 3  # levels; through a plain colour, any line fits
-_NORMALIZE = {
+_NORMALIZE: Places = {
     "prototype": "`normalize`",
     "genai": "image_mean and image_std in the export's preprocessor_config.json, and their use in "
     "visual_language/<family>/classes.cpp",
 }
-_CHANNELS = {"prototype": "`preprocess`", "genai": "the copy into planes in visual_language/<family>/classes.cpp"}
+_CHANNELS: Places = {
+    "prototype": "`preprocess`",
+    "genai": "the copy into planes in visual_language/<family>/classes.cpp",
+}
 
 
 def _triple(values: np.ndarray) -> str:
@@ -100,13 +103,15 @@ def _under_another_filter(case: Case, test: Callable[[Case, Pixels], Finding | N
     if not pixels or not other or pixels.agree(other[1], pixels.candidate):
         return None
     finding = test(case, replace(pixels, reference=other[1]))
-    return finding and replace(finding, evidence=f"{finding.evidence}, once a second difference is undone: {other[0]}")
+    if finding is None:
+        return None
+    return replace(finding, evidence=f"{finding.evidence}, once a second difference is undone: {other[0]}")
 
 
 @hypothesis("normalization", Stage.PROCESSOR, **_NORMALIZE)
 def normalization(case: Case) -> Finding | None:
     pixels = comparable_pixels(case)
-    return pixels and _other_constants(case, pixels)
+    return _other_constants(case, pixels) if pixels else None
 
 
 @hypothesis("normalization", Stage.PROCESSOR, costly=True, **_NORMALIZE)
@@ -122,7 +127,7 @@ def normalization_in_any_layout(case: Case) -> Finding | None:
 @hypothesis("channel_order", Stage.PROCESSOR, **_CHANNELS)
 def channel_order(case: Case) -> Finding | None:
     pixels = comparable_pixels(case)
-    return pixels and _other_channels(case, pixels)
+    return _other_channels(case, pixels) if pixels else None
 
 
 @hypothesis("channel_order", Stage.PROCESSOR, costly=True, **_CHANNELS)

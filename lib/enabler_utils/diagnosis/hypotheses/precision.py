@@ -4,7 +4,7 @@ import numpy as np
 
 from enabler_utils.diagnosis.case import Case
 from enabler_utils.diagnosis.graphs import graph_changes, stage_of_part
-from enabler_utils.diagnosis.hypothesis import Finding, hypothesis
+from enabler_utils.diagnosis.hypothesis import Finding, Places, hypothesis
 from enabler_utils.diagnosis.reruns import if_restoring_files_helps
 from enabler_utils.diagnosis.rows import Rows, undo_in_all, which_rows, wrong_rows
 from enabler_utils.model.ir import inspect_ir
@@ -13,7 +13,7 @@ from enabler_utils.traces.trace import Stage
 _STAGES = (Stage.VISION, Stage.LM_INPUTS, Stage.LOGITS)
 _FP16_MAX = float(np.finfo(np.float16).max)
 _EXPORT = "the export: load the checkpoint in float32, and look for a cast in the model's code or export patch"
-_CAST = {"prototype": f"a cast in `embed` or `merge`, or {_EXPORT}", "genai": _EXPORT}
+_CAST: Places = {"prototype": f"a cast in `embed` or `merge`, or {_EXPORT}", "genai": _EXPORT}
 _RANGE = "keep that sub-model in f32 or bf16, or set ACTIVATIONS_SCALE_FACTOR in its runtime options"
 
 

@@ -5,11 +5,11 @@ from dataclasses import replace
 from enabler_utils.comparison.measures import relative_error
 from enabler_utils.comparison.runners import compare_probe
 from enabler_utils.diagnosis.case import Case
-from enabler_utils.diagnosis.hypothesis import Finding, hypothesis
+from enabler_utils.diagnosis.hypothesis import Finding, Places, hypothesis
 from enabler_utils.probes.probe import Probe
 from enabler_utils.traces.trace import Stage
 
-_PLACES = {
+_PLACES: Places = {
     "prototype": "whatever the encoder or embedder keeps on `self` between calls",
     "genai": "members, and tensors that alias an infer request's output, in visual_language/<family>/classes.cpp",
 }

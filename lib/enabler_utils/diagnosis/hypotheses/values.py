@@ -5,17 +5,17 @@ import numpy as np
 from enabler_utils.comparison.measures import relative_error
 from enabler_utils.comparison.stages.logits import VALUES
 from enabler_utils.diagnosis.case import Case
-from enabler_utils.diagnosis.hypothesis import Finding, hypothesis
+from enabler_utils.diagnosis.hypothesis import Finding, Places, hypothesis
 from enabler_utils.diagnosis.rows import Rows, undo_in_all, which_rows
 from enabler_utils.traces.trace import Stage
 
-_VISION = {"prototype": "the vision IR, which `embed` runs", "genai": "the export's vision IR"}
-_MERGE = {
+_VISION: Places = {"prototype": "the vision IR, which `embed` runs", "genai": "the export's vision IR"}
+_MERGE: Places = {
     "prototype": "`embed`, `embed_tokens` or `merge`",
     "genai": "`get_inputs_embeds` in visual_language/<family>/classes.cpp, scale_emb in config.json, or the "
     "export's text embeddings IR",
 }
-_HEAD = {"prototype": "the end of the language IR", "genai": "the end of the export's language IR"}
+_HEAD: Places = {"prototype": "the end of the language IR", "genai": "the end of the export's language IR"}
 
 
 def _scaled(case: Case) -> Finding | None:

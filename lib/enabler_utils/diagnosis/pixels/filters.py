@@ -19,6 +19,12 @@ def _width_first(resample: Image.Resampling, image: np.ndarray, height: int, wid
     return _pillow(resample, _pillow(resample, image, len(image), width), height, width)
 
 
+def _in_floats(resample: Image.Resampling, image: np.ndarray, height: int, width: int) -> np.ndarray:
+    """What overshoots at a sharp edge is not clipped between the passes."""
+    planes = [_pillow(resample, image[..., channel].astype(np.float32), height, width) for channel in range(3)]
+    return np.stack(planes, axis=-1).clip(0, 255)
+
+
 def _linear(distance: np.ndarray) -> np.ndarray:
     return np.maximum(1 - distance, 0)
 
@@ -75,6 +81,7 @@ FILTERS: dict[str, Resize] = {
     **{
         f"{pillow_name(resample)}, always with the width first": partial(_width_first, resample) for resample in _SMOOTH
     },
+    **{f"{pillow_name(resample)}, in floats": partial(_in_floats, resample) for resample in _SMOOTH[1:]},
     "bicubic (a = -0.5) without antialiasing": partial(_interpolate, partial(_cubic, -0.5), 2, _centres),
     "bilinear with aligned corners": partial(_interpolate, _linear, 1, _corners),
     "bilinear without the half-pixel offset": partial(_interpolate, _linear, 1, _origins),

@@ -99,9 +99,9 @@ def other_filter(case: Case) -> tuple[str, np.ndarray] | None:
     best, replayed = replay.with_best_filter(pixels.candidate)
     if best.filter is None:
         return None
-    resample = replay.encoder.settings["resample"]
+    configured = f"{replay.filter_name} (resample {replay.encoder.settings['resample']:d})"
     return (
-        f"the candidate resizes with {best.filter}, and the reference with {replay.filter_name} (resample {resample:d})",
+        f"the candidate resizes with {best.filter}, and the reference with {configured}",
         replayed,
     )
 

@@ -1,4 +1,4 @@
-"""The ways in which processors cut a picture to size. One counts for a model only if it gives the reference's pixels."""
+"""How processors cut a picture to size. One counts for a model only if it gives the reference's pixels."""
 
 import math
 
