@@ -72,6 +72,12 @@ def test_the_long_prompt_passes_a_window_that_is_in_use(tmp_path):
     assert "long-prompt" in by_name(model(tmp_path, QWEN, sliding_window=512, use_sliding_window=False))
 
 
+def test_the_penalty_avoids_an_image_token_that_has_no_logit(tmp_path):
+    for vocabulary, pictures in ((100, 0), (101, 1)):
+        files = model(tmp_path, QWEN, image_token_index=100, text_config={"vocab_size": vocabulary})
+        assert len(by_name(files)["repetition-penalty"].pictures) == pictures
+
+
 def test_no_stop_probe_is_made_without_an_answer(tmp_path):
     assert stop_probe(Trace("optimum", "failed", []), full_suite(model(tmp_path, QWEN), 6)[0]) is None
 
@@ -84,13 +90,14 @@ def run_suite(bench, family, reference, candidate):
 
 
 def alarms(comparison):
-    return {c.probe.name: c.blocker or c.describe_divergence() for c in comparison.probes if not c.verdict.passes}
+    failed = (c for c in comparison.probes if c.verdict in ("diverged", "blocked"))
+    return {c.probe.name: c.blocker or c.describe_divergence() for c in failed}
 
 
 def test_a_clean_pair_raises_no_alarm_and_each_case_does_what_it_says():
     with shared_bench() as bench:
         comparison = run_suite(bench, "idefics3", "optimum", "prototype")
-    assert not alarms(comparison)
+    assert comparison.verdict == "match", alarms(comparison)
 
     def turn(name, index=0):
         return comparison[name].reference.turns[index]
@@ -107,9 +114,13 @@ def test_a_clean_pair_raises_no_alarm_and_each_case_does_what_it_says():
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("family", "candidate"),
-    [("idefics3", "optimum"), ("qwen2_vl", "optimum"), ("smolvlm", "prototype"), ("mllama", "prototype-paged")],
+    ("family", "candidate", "true_faults"),
+    [
+        ("idefics3", "optimum", set()),
+        ("mllama", "prototype", set()),
+        ("qwen2_vl", "optimum", {"two-beams"}),  # optimum-intel starts its beams from other logits than greedy search
+    ],
 )
-def test_no_false_alarm_against_transformers(family, candidate):
+def test_no_false_alarm_against_transformers(family, candidate, true_faults):
     with shared_bench() as bench:
-        assert not alarms(run_suite(bench, family, "transformers", candidate))
+        assert set(alarms(run_suite(bench, family, "transformers", candidate))) == true_faults

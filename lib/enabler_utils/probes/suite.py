@@ -121,6 +121,9 @@ def _conversations(files: ModelFiles, geometry: Geometry, tokens: int) -> list[P
         Turn(("Which colours did you see?",), tokens),
         Turn((tall, "How does this one differ?"), tokens),
     )
+    # transformers looks up each prompt token among the logits to penalise it, and fails on one that lies beyond them.
+    has_logit = (files.image_token_id or 0) < (files.text_config.get("vocab_size") or math.inf)
+    penalised = Turn((request if has_logit else text).parts, max(tokens, _PENALTY_TOKENS))
     window = sliding_window(files)
     words = np.random.RandomState(0).choice(_WORDS, window + 16 if window else _LONG_PROMPT_WORDS)
     return [
@@ -133,7 +136,7 @@ def _conversations(files: ModelFiles, geometry: Geometry, tokens: int) -> list[P
         Probe("repeated-request", (request, request)),
         Probe.ask("past-sliding-window" if window else "long-prompt", wide, " ".join(words), max_new_tokens=tokens),
         Probe("two-beams", (request,), num_beams=2),
-        Probe("repetition-penalty", (Turn(request.parts, max(tokens, _PENALTY_TOKENS)),), repetition_penalty=_PENALTY),
+        Probe("repetition-penalty", (penalised,), repetition_penalty=_PENALTY),
     ]
 
 
