@@ -1,6 +1,5 @@
 """The steps with a checkout, a twin, the full suite, a damaged tokenizer and a cross-attention model."""
 
-import json
 import shutil
 
 import pytest
@@ -45,8 +44,7 @@ def test_the_full_suite_runs_on_the_twin_and_finds_what_three_prompts_miss(tmp_p
     family = write_family(tmp_path / "family" / "f.py", text="embeds = embeds * (1.01 if len(ids) > 1 else 1)")  # beams
     options = ["-p", "probes", "full", "-p", "family_file", family, "-p", "max_new_tokens", 4]
     done = enabler("run", idefics3(), "--steps", 3, "--output-dir", tmp_path / "out", *options)
-    (path,) = tmp_path.glob("out/*/*/checkpoints/03_*.json")
-    third = json.loads(path.read_bytes())
+    third = checkpoint(tmp_path / "out", 3)
     verdicts = {(one["role"], one["candidate"]): one["verdict"] for one in third["comparisons"]}
     assert done.returncode == 1
     assert verdicts == {

@@ -74,7 +74,9 @@ def test_a_crash_or_hang_costs_one_probe(tmp_path, mark, fault, kind):
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL], ids=["ctrl-c", "kill"])
 def test_stopping_the_command_stops_a_hung_worker(tmp_path, mark, how):
     family, hanging = hanging_family(tmp_path)
-    process = start("compare", idefics3(), *QUICK, "-p", "family_file", family, "--output-dir", tmp_path / "out")
+    arguments = ["compare", idefics3(), *QUICK, "-p", "family_file", family, "--output-dir", tmp_path / "out"]
+    # A shell starts its background jobs with Ctrl-C ignored, and their children would inherit that.
+    process = start(*arguments, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
     wait_until(hanging.exists)
     assert len(marked_processes(mark)) > 1
     process.send_signal(how)

@@ -56,8 +56,8 @@ def idefics3():
 
 
 def workspace(output_dir):
-    (found,) = Path(output_dir).glob("*/*/workspace.json")
-    return found.parent
+    """The model's folder. That of its twin, if there is one too, has a longer name."""
+    return min((path.parent for path in Path(output_dir).glob("*/*/workspace.json")), key=lambda path: len(path.name))
 
 
 def checkpoint(output_dir, step):

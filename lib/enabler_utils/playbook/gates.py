@@ -26,7 +26,8 @@ def pass_gates(session: Session, step: int, already_run: Sequence[int] = ()) -> 
     ignored = []
     for earlier in range(1, step):
         found = standing(session, earlier)
-        if found.state not in ("passed", "failed") and earlier not in already_run:  # a blocker may have passed by now
+        may_have_cleared = found.state == "blocked" and earlier not in already_run
+        if found.state in ("not run", "stale") or may_have_cleared:
             found = Standing(earlier, execute_step(session, earlier), [])
         if found.state != "passed":
             if not session.parameters.ignore_gates:

@@ -19,7 +19,7 @@ _ABSOLUTE = re.compile(
 
 def summary_markdown(folder: Path, overview: Record) -> str:
     def text(value: object) -> str:
-        local = wording.plain(value, 1000).replace(str(folder.absolute()), ".")
+        local = re.sub(re.escape(str(folder.absolute())) + r"(?![\w-])", ".", wording.plain(value, 1000))
         return markdown.text(_ABSOLUTE.sub(lambda path: path[0] if path[0] == "/dev/null" else f"…/{path[1]}", local))
 
     def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:

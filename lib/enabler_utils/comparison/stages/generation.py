@@ -22,7 +22,7 @@ class Flip:
     step: int
     reference_token: int
     candidate_token: int
-    gap: float | None  # by how much the reference prefers its token; None when the other is not among its best
+    gap: str  # by how much the reference prefers its token: a lower bound if the other is not among its best
     follows_logits: bool
 
 
@@ -48,11 +48,12 @@ def find_flip(pair: TurnPair) -> Flip | None:
     if step == min(len(theirs), len(ours)):
         return None
     if pair.probe.num_beams > 1 or not pair.has("logits/top_ids") or step >= min(map(len, pair.get("logits/top_ids"))):
-        return Flip(step, theirs[step], ours[step], None, False)
+        return Flip(step, theirs[step], ours[step], "", False)
     their_scores, our_scores = (scores_at(turn, step, penalty_of(pair)) for turn in (pair.reference, pair.candidate))
-    both = {theirs[step], ours[step]} <= set(their_scores)
     follows = all(s.get(t) == max(s.values()) for s, t in ((their_scores, theirs[step]), (our_scores, ours[step])))
-    gap = their_scores[theirs[step]] - their_scores[ours[step]] if both else None
+    last = min(their_scores.values())
+    lead = their_scores.get(theirs[step], last) - their_scores.get(ours[step], last)
+    gap = f"{lead:.3g}" if ours[step] in their_scores else f"over {lead:.3g}"
     return Flip(step, theirs[step], ours[step], gap, follows)
 
 
@@ -68,7 +69,7 @@ def _check_ids(pair: TurnPair, theirs: list[int], ours: list[int]) -> Check:
         last = pair.vocabulary.piece(min(theirs, ours, key=len)[-1]) if theirs and ours else "nothing"
         return Check(IDS, Verdict.DIVERGED, f"{len(ours)} tokens against {len(theirs)}; the shorter ends on {last}")
     chosen, wanted = (pair.vocabulary.piece(token) for token in (flip.candidate_token, flip.reference_token))
-    gap = "" if flip.gap is None else f", with a logit gap of {flip.gap:.3g} in the reference"
+    gap = flip.gap and f", with a logit gap of {flip.gap} in the reference"
     detail = f"step {flip.step} gives {chosen} ({flip.candidate_token}) against {wanted} ({flip.reference_token}){gap}"
     return Check(FLIP if flip.follows_logits else IDS, Verdict.DIVERGED, detail)
 
