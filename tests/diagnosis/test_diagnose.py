@@ -113,6 +113,7 @@ def replayed(family, scheme, picture=lambda picture: picture, **changes):
         ("qwen2_vl", POSITIONS, "position_counter", lambda positions: np.indices(positions.shape)[0]),
         ("llava", "logits/values", "logit_bias", lambda logits: logits + 5 * (np.arange(logits.shape[1]) == 7)),
         ("llava", "tokens/ids", "bos_token", lambda ids: ids[1:]),
+        ("llava", "tokens/ids", "unknown", lambda ids: np.append(ids, ids[0] + 1)),
     ],
 )
 def test_cause(bench, family, key, cause, change):
@@ -168,3 +169,12 @@ def test_every_cause_is_documented():
     page = (Path(__file__).parents[2] / "docs" / "troubleshooting.md").read_text(encoding="utf-8")
     others = {"unknown", "compression", "runtime_setting", "resize_rounding", "near_tie", "position_shift"}
     assert ({one.cause for one in all_hypotheses()} | others) - set(re.findall(r"`(\w+)`", page)) == set()
+
+
+def test_tiles_on_a_listed_canvas_are_replayed():
+    from transformers import AutoImageProcessor
+
+    files, picture = runner("genai", "llava_next").files, IMAGE.pictures[0].decode()
+    wanted = AutoImageProcessor.from_pretrained(files.folder, use_fast=False)(picture, return_tensors="np")
+    found = Replay(files, [picture], "padded to a listed canvas").run()
+    np.testing.assert_allclose(found, wanted["pixel_values"][0], atol=1e-5)

@@ -12,7 +12,7 @@ from enabler_utils.comparison.traces import RAISED
 from enabler_utils.diagnosis.case import Case
 from enabler_utils.diagnosis.hypothesis import Finding, Places, hypothesis
 from enabler_utils.diagnosis.pixels.measure import likeness
-from enabler_utils.diagnosis.pixels.replay import Replay, if_replay_fits, reference_replay
+from enabler_utils.diagnosis.pixels.replay import Replay, if_replay_fits, reference_replay, replay_to_vary
 from enabler_utils.diagnosis.reruns import on_reference_files
 from enabler_utils.diagnosis.settings import changed_settings, describe_changes, flatten
 from enabler_utils.probes.images import card
@@ -75,7 +75,7 @@ def _size_changes(case: Case) -> dict[str, tuple[Any, Any]]:
     costly=True,
 )
 def size_rounding(case: Case) -> Finding | None:
-    if (found := reference_replay(case)) is None or _size_changes(case):
+    if (found := replay_to_vary(case)) is None or _size_changes(case):
         return None
     pixels, replay = found
     unit = getattr(replay.encoder, "token_side", 1)

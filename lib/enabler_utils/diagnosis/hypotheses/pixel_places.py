@@ -8,7 +8,7 @@ import numpy as np
 from enabler_utils.diagnosis.case import Case
 from enabler_utils.diagnosis.hypothesis import Finding, hypothesis
 from enabler_utils.diagnosis.pixels.measure import comparable_pixels, likeness, planes
-from enabler_utils.diagnosis.pixels.replay import if_replay_fits, other_filter, reference_replay
+from enabler_utils.diagnosis.pixels.replay import if_replay_fits, replay_to_vary
 from enabler_utils.diagnosis.pixels.schemes import SCHEMES
 from enabler_utils.diagnosis.rows import matching_order, show_order
 from enabler_utils.traces.assembly import PIXELS
@@ -53,7 +53,7 @@ def _in_each_tile(case: Case, transforms: Transforms) -> Finding | None:
 
 
 def _in_the_picture(case: Case, transforms: Transforms) -> Finding | None:
-    if (found := reference_replay(case)) is None or likeness(found[0].reference, found[0].candidate) > _IN_PLACE:
+    if (found := replay_to_vary(case)) is None or likeness(found[0].reference, found[0].candidate) > _IN_PLACE:
         return None
     pixels, replay = found
     replays = {
@@ -150,11 +150,9 @@ def crop_shift(case: Case) -> Finding | None:
 
 @hypothesis("resize_mode", Stage.PROCESSOR, prototype="`preprocess` and `target_size`", genai=_GENAI, costly=True)
 def resize_mode(case: Case) -> Finding | None:
-    if (found := reference_replay(case)) is None:
+    if (found := replay_to_vary(case)) is None:
         return None
     pixels, replay = found
-    if (other := other_filter(case)) and pixels.agree(other[1], pixels.candidate):
-        return None
     for scheme in SCHEMES:
         evidence = f"the candidate's picture is {scheme}, where the reference's is {replay.scheme}"
         if scheme != replay.scheme and (finding := if_replay_fits(pixels, replace(replay, scheme=scheme), evidence)):

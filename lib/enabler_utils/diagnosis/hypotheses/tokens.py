@@ -168,6 +168,8 @@ def chat_template(case: Case) -> Finding | None:
     templates_differ = case.reference_files.chat_template != case.candidate_files.chat_template
     if _tokenizers_differ(case) and not templates_differ:
         return None
+    if not templates_differ and prompts.candidate[:-1] == prompts.reference:
+        return None  # a tokenizer may append one token, too
     turns = range(0 if pair.probe.chat else pair.index, pair.index + 1)
     said = [part for index in turns for part in pair.probe.turns[index].parts if isinstance(part, str)]
     said += [pair.reference_trace.turns[index].text or "" for index in turns[:-1]]

@@ -106,9 +106,17 @@ def other_filter(case: Case) -> tuple[str, np.ndarray] | None:
     )
 
 
+@once_per_case
+def replay_to_vary(case: Case) -> tuple[Pixels, Replay] | None:
+    """The reference's replay, unless another filter alone explains the pixels. That spares a search of geometries."""
+    found, other = reference_replay(case), other_filter(case)
+    return None if found and other and found[0].finding("", other[1], found[0].candidate) else found
+
+
 def if_replay_fits(pixels: Pixels, replay: Replay, evidence: str) -> Finding | None:
     """Holds if the replay gives the candidate's pixels, be it with another filter, and the reference's does not."""
-    replayed = replay.run()
+    if pixels.agree(replayed := replay.run(), pixels.reference):
+        return None
     if finding := pixels.finding(evidence, replayed, pixels.candidate):
         return finding
     if likeness(replayed, pixels.candidate) <= likeness(pixels.reference, pixels.candidate):
