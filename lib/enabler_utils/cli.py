@@ -1,6 +1,7 @@
 """The `enabler` command. Each subcommand imports what it needs, so that help and errors are instant."""
 
 import errno
+import io
 import json
 import re
 import shutil
@@ -186,6 +187,8 @@ def traces(output_dir: Path, prune: bool, unused_for: float) -> None:
 
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that children are stopped, as after Ctrl-C
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a model's answer may not fit the terminal's encoding
     message = None
     try:
         status = enabler(standalone_mode=False) or 0

@@ -59,7 +59,8 @@ def read_parameter_file(path: Path) -> dict[str, Any]:
     except RecursionError:
         raise BadInput(f"{path} is nested deeper than the limit of {MAX_NESTING} levels.") from None
     except (yaml.YAMLError, ValueError) as error:
-        raise BadInput(f"{path} is not a valid parameter file: {_reason(error)}") from None
+        advice = " It holds a no-break space, which is no separator." if "\xa0".encode() in content else ""
+        raise BadInput(f"{path} is not a valid parameter file: {_reason(error)}{advice}") from None
     if not isinstance(values := values or {}, dict):
         raise BadInput(f"{path} must hold `name: value` lines, or a JSON object.")
     check_names(values, f" in {path}")

@@ -137,9 +137,10 @@ def parse_parameters(values: Mapping[str, Any]) -> Parameters:
 
 
 def _explain(error: Any) -> str:
-    name, shown = error["loc"][0], reprlib.Repr()
+    (name, *entry), shown = error["loc"], reprlib.Repr()
     shown.maxstring, shown.maxlevel = 200, 2
-    start = f"The parameter {name} cannot be {shown.repr(error['input'])}"
+    place = f"{name}[{entry[0]!r}]" if entry else name
+    start = f"The parameter {place} cannot be {'empty' if error['input'] is None else shown.repr(error['input'])}"
     if error["type"] == "literal_error":
         choices = get_args(Parameters.model_fields[name].annotation)
         return f"{start}. {suggestion(shown.repr(error['input']).lower(), choices)}"

@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from enabler_utils.errors import BadInput
 from enabler_utils.prototype.inputs_embedder import InputsEmbedder
 from enabler_utils.prototype.vision_encoder import EncodedImage, Preprocessed, VisionEncoder
 
@@ -22,7 +23,9 @@ class Mistral3VisionEncoder(VisionEncoder):
         size = self.settings["size"]
         limits = (size["longest_edge"],) * 2 if "longest_edge" in size else (size["height"], size["width"])
         shrink = max(height / limits[0], width / limits[1], 1)
-        rows, columns = (max(math.ceil(int(side / shrink) / self.token_side), 1) for side in (height, width))
+        rows, columns = (math.ceil(int(side / shrink) / self.token_side) for side in (height, width))
+        if not (rows and columns):  # transformers refuses these too
+            raise BadInput(f"A {width}x{height} picture is too thin: it shrinks to nothing. Pad its shorter side.")
         return rows * self.token_side, columns * self.token_side
 
     def preprocess(self, image: np.ndarray) -> Preprocessed:
