@@ -4,6 +4,7 @@ import contextlib
 import json
 import sys
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 
 from enabler_utils.errors import Blocked
@@ -42,6 +43,7 @@ def _score_in_child(path: Path) -> None:
 
     tokenizer, model = AutoTokenizer.from_pretrained(MODEL), AutoModel.from_pretrained(MODEL, use_safetensors=True)
 
+    @cache  # one answer is often in several pairs
     def embed(text: str) -> torch.Tensor:
         inputs = tokenizer(text, truncation=True, max_length=_MAX_TOKENS, return_tensors="pt")
         return model(**inputs).last_hidden_state.mean(dim=1)
