@@ -23,7 +23,8 @@ BACK_ENDS = ("genai", "genai-sdpa")
 
 def probes_for(family):
     """Only `resized` needs a resize, so that the filter's difference does not hide others."""
-    native = geometry_of(runner("genai", family).files).native
+    geometry = geometry_of(runner("genai", family).files)
+    native = [side * (2 if geometry.most_tiles > 1 else 1) for side in geometry.native]  # a full grid of tiles
     first, second = card(*native), card(*native, seed=1)
     return [
         Probe.ask("image", first, "what is it", max_new_tokens=4),
@@ -59,7 +60,8 @@ def main():
     for family in arguments.families:
         export, *ports = compare_family(family)
         if not export.verdict.passes:
-            print(f"{family}: the export is {export.verdict}: {differences(export) or export.blocker}", file=sys.stderr)
+            found = "; ".join(f"{name}: {first['observed']}" for name, first in differences(export).items())
+            print(f"{family}: {export.title} is {export.verdict}: {found or export.blocker}", file=sys.stderr)
         for comparison in ports:
             image, found = comparison["image"], differences(comparison)
             cells = [f"`{family}`", image.candidate.info.get("backend", "none"), *(r.verdict for r in image.stages)]

@@ -23,7 +23,7 @@ def test_its_checkpoints_open_whole():
     for checkpoint, path in zip(checkpoints, sorted(STORED.glob("checkpoints/*.json")), strict=True):
         record = json.loads(path.read_bytes())
         assert all(getattr(checkpoint, key) == record[key] for key in record.keys() - {"format_version", "checksum"})
-    assert checkpoints[2].comparisons[0]["first_divergence"]["cause"] == "normalization"
+    assert checkpoints[2].comparisons[1]["first_divergence"]["cause"] == "normalization"
 
 
 def test_its_traces_open_whole():

@@ -77,7 +77,6 @@ RULES = (
     Rule(r"language\.(in\.inputs_embeds|out\.hidden)", _last_axis),
     Rule(r"language\.in\..*", _per_token),
     Rule(r"vision_embeddings\.in\.(pixel_values|hidden_states|images)", _tiles),
-    Rule(r"vision_embeddings_pos\..*", _tokens_on(1)),
     Rule(r"vision_embeddings_merger\.in\..*attention_mask", _attended_span, reversible=False),
     Rule(r".*\.in\.window_index", _relative_index, reversible=False),
     Rule(r".*", _last_axis),
@@ -86,6 +85,8 @@ _UNUSED = (
     r"language\.in\.(beam_idx|past_lens|subsequence_begins|block_indices.*|max_context_len|sampled_tokens_indices)",
     r"language\.out\.(?!(logits|hidden)$).*",
     r"text_embeddings(\.out\.|_).*",  # what comes of these is seen among the language model's inputs
+    # Corners of an interpolation: at 7.0 or 6.99999 they differ, and their sum, which the merger gets, does not.
+    r"vision_embeddings_pos\..*",
     r"audio.*",
 )
 
