@@ -48,6 +48,9 @@ def playbook(scratch):
         sys.exit(f"More than the candidate ran again:\n{again.log}")
     alone = run_module("benchmarks.plain_script", *folders, "--candidate-only")
     show("Rerun after the candidate changed", again.seconds, alone.seconds, "s")
+    newest = sorted(scratch.glob("*/*/traces/prototype-*/trace.json"), key=lambda path: path.stat().st_mtime)[-6:]
+    inside = [json.loads(path.read_bytes())["info"] for path in newest]
+    show("  against its worker's own time", again.seconds, sum(i["seconds"] + i["load_seconds"] for i in inside), "s")
     rest = enabler(*arguments, "4-5")
     for name, run in {"Step 1": first, "Steps 2 and 3": cold, "Steps 4 and 5": rest}.items():
         print(f"{name}: {run.seconds:.0f} s, peak {run.peak / GB:.1f} GB")

@@ -5,6 +5,9 @@ import os
 import sys
 from pathlib import Path
 
+# jsonschema would spend two seconds building this optional parser, for a format that notebooks never use.
+sys.modules["rfc3987_syntax"] = None  # type: ignore[assignment]
+
 import papermill
 
 from enabler_utils import errors

@@ -56,6 +56,9 @@ class SubModel:
         for name, value in inputs.items():
             dtype = self._dtypes[name]
             fed[name] = np.require(self._tapped("in", name, np.asarray(value, dtype)), dtype, ["C", "W"])
+        return {name: self._tapped("out", name, value) for name, value in self.infer(fed).items()}
+
+    def infer(self, fed: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         try:
             for name, value in fed.items():
                 self.request.set_tensor(self.inputs[name], ov.Tensor(value, shared_memory=True))
@@ -63,10 +66,7 @@ class SubModel:
         except RuntimeError as error:
             shapes = ", ".join(f"{name} {list(value.shape)}" for name, value in fed.items())
             raise Blocked(f"The {self.part} IR failed on {shapes}: {str(error).strip()}") from error
-        return {
-            name: self._tapped("out", name, self.request.get_tensor(port).data.copy())
-            for name, port in self._outputs.items()
-        }
+        return {name: self.request.get_tensor(port).data.copy() for name, port in self._outputs.items()}
 
     def first_output(self, *values: np.ndarray) -> np.ndarray:
         """Call with the inputs in the IR's order, for the many parts that have one input and one output."""

@@ -1,6 +1,8 @@
 """The `prototype` and `prototype-paged` runners."""
 
-from collections.abc import Mapping
+import hashlib
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -11,29 +13,28 @@ import openvino as ov
 from PIL import Image
 
 from enabler_utils.prototype import VLMPipeline
-from enabler_utils.prototype.submodel import SubModel
 from enabler_utils.runners.worker.adapter import Adapter, Answer, Request
 from enabler_utils.runners.worker.tap import Tap
 from enabler_utils.runners.worker.tapped_ir import write_tapped_view
 
-_REMEMBERED_SHAPES = 32
+_REMEMBERED_BYTES = 64 << 20
 
 
-class _OncePerShape(SubModel):
-    """For geometry alone: the values of pixels do not change the shapes that a vision model gives."""
+class _Remembering:
+    """A vision IR has no state, so a call that it has seen is not computed again. All code around it still runs."""
 
-    def __init__(self, original: SubModel) -> None:
-        vars(self).update(vars(original))
+    def __init__(self, infer: Callable[[Mapping[str, np.ndarray]], dict[str, np.ndarray]]) -> None:
+        self._infer = infer
         self._known: dict[tuple[Any, ...], dict[str, np.ndarray]] = {}
+        self.shapes_only = False  # for geometry, to which the values of pixels do not matter
 
-    def __call__(self, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-        arrays = {name: np.asarray(value) for name, value in inputs.items()}
-        key = tuple((name, a.shape, a.dtype.kind == "f" or a.tobytes()) for name, a in arrays.items())
-        if outputs := self._known.pop(key, None):
-            for name, value in arrays.items():
-                self._tapped("in", name, value)
-        self._known[key] = outputs = outputs or super().__call__(inputs)
-        if len(self._known) > _REMEMBERED_SHAPES:
+    def __call__(self, fed: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        key = tuple(
+            (name, a.shape, None if self.shapes_only and a.dtype.kind == "f" else hashlib.sha256(a.data).digest())
+            for name, a in fed.items()
+        )
+        self._known[key] = outputs = self._known.pop(key, None) or self._infer(fed)
+        while sum(a.nbytes for known in self._known.values() for a in known.values()) > _REMEMBERED_BYTES:
             del self._known[next(iter(self._known))]
         return {name: value.copy() for name, value in outputs.items()}
 
@@ -43,7 +44,7 @@ class PrototypeAdapter(Adapter):
     def pipeline(self) -> VLMPipeline:
         paged = self.job.runner == "prototype-paged"
         self.info |= {"openvino": ov.get_version(), "backend": "paged" if paged else "stateful"}
-        return VLMPipeline(
+        pipeline = VLMPipeline(
             self.job.folder,
             self.job.device,
             backend="paged" if paged else "stateful",
@@ -52,6 +53,12 @@ class PrototypeAdapter(Adapter):
             engine_hook=self._tap_engine,
             **self.job.properties,
         )
+        self._vision = []
+        for name, part in pipeline.inputs_embedder.parts.items():
+            if name.startswith("vision"):
+                part.infer = remembering = _Remembering(part.infer)  # type: ignore[method-assign, assignment]
+                self._vision.append(remembering)
+        return pipeline
 
     def _tap_engine(self, folder: Path) -> tuple[Path, dict[str, Any]]:
         Tap.recorder = self.recorder
@@ -60,17 +67,12 @@ class PrototypeAdapter(Adapter):
     def begin_probe(self) -> None:
         self.pipeline.finish_chat()
 
-    @cached_property
-    def _quick_vision(self) -> dict[str, SubModel]:
-        parts = self.pipeline.inputs_embedder.parts
-        return {name: _OncePerShape(part) for name, part in parts.items() if name.startswith("vision")}
-
     def observe_geometry(self, request: Request) -> None:
-        embedder = self.pipeline.inputs_embedder
-        with (
-            mock.patch.dict(embedder.parts, self._quick_vision),
-            mock.patch.dict(embedder.vision_encoder.settings, resample=Image.Resampling.NEAREST),
-        ):
+        settings = self.pipeline.inputs_embedder.vision_encoder.settings
+        with ExitStack() as shortcuts:
+            shortcuts.enter_context(mock.patch.dict(settings, resample=Image.Resampling.NEAREST))
+            for part in self._vision:
+                shortcuts.enter_context(mock.patch.object(part, "shapes_only", True))
             self.generate(request)
 
     def generate(self, request: Request) -> Answer:
