@@ -59,7 +59,7 @@ def _clues_if_possible(case: Case) -> list[str]:
 
 def _place_to_fix(one: Hypothesis, case: Case) -> str:
     if case.candidate.is_genai:
-        return f"In GenAI: {one.genai}".replace("<family>", f"<folder of {case.candidate_files.model_type}>")
+        return f"In GenAI: {one.genai}"
     if case.candidate.name.startswith("prototype"):
         return f"In the family file: {one.prototype}"
     return "In the export, or in optimum-intel's export patch and runtime class for this model"
