@@ -44,6 +44,14 @@ def test_without_an_image_the_image_stages_do_not_apply(tmp_path):
     assert [stage["verdict"] for stage in found["stages"][1:4]] == ["not_applicable"] * 3
 
 
+@pytest.mark.slow
+def test_transformers_stands_in_where_optimum_itself_fails(tmp_path):
+    options = {"images": [CARD], "num_beams": 2, "max_new_tokens": 3, "output_dir": tmp_path}
+    found = compare(tiny.checkpoint("qwen2_vl"), **options).as_dict()
+    assert (found["reference"], found["first_divergence"]["cause"]) == ("transformers", "size_rounding")
+    assert any("since optimum raised" in warning for warning in found["warnings"])
+
+
 def test_a_model_that_genai_refuses_is_blocked(tmp_path):
     runners = ["--reference", "prototype", "--candidate", "genai"]
     done = enabler("compare", idefics3(), *runners, "--output-dir", tmp_path, "--json")

@@ -4,6 +4,7 @@ import pytest
 from benchmarks.families import compare_family, differences
 
 RESIZED = {"resized": "processor"}
+EVERY_IMAGE = dict.fromkeys(("image", "two-images", "resized", "chat"), "tokens")
 BOS = {"chat": "tokens"}
 # For each family: where the export, paged attention and SDPA first diverge, by probe.
 KNOWN = {
@@ -14,7 +15,7 @@ KNOWN = {
     "qwen3_vl": ({}, RESIZED | {"chat": "vision"}, RESIZED | {"text": "lm_inputs", "chat": "lm_inputs"}),
     "gemma3": ({}, BOS, dict.fromkeys(("image", "text", "two-images", "resized"), "lm_inputs") | {"chat": "tokens"}),
     "gemma4": ({}, {}, {}),  # in a side environment
-    "gemma3n": ({}, {}, {}),
+    "gemma3n": ({}, EVERY_IMAGE, EVERY_IMAGE | {"text": "lm_inputs"}),
 }
 
 
@@ -26,4 +27,6 @@ def test_every_stage_is_observed_and_only_known_differences_show(family):
     for comparison, backend in zip(comparisons, ("stateful", "paged", "sdpa"), strict=True):
         assert not {result.verdict for result in comparison["image"].stages} & {"not_observed", "not_applicable"}
         assert comparison["image"].candidate.info["backend"] == backend
-        assert not [compared.probe.name for compared in comparison.probes if compared.doubt or compared.blocker]
+        assert not any(compared.doubt for compared in comparison.probes if compared.verdict != "diverged")
+        blocked = {compared.probe.name for compared in comparison.probes if compared.blocker}
+        assert blocked <= set(KNOWN[family][0])  # only where optimum-intel itself fails

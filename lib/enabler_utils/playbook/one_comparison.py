@@ -9,6 +9,7 @@ from enabler_utils.comparison.results import Comparison
 from enabler_utils.errors import BadInput
 from enabler_utils.playbook.parameters import parse_parameters
 from enabler_utils.playbook.session import Session
+from enabler_utils.precision.deployment import explain_deployment
 from enabler_utils.probes.defaults import IMAGE_PROMPTS, TEXT_PROMPTS, refuse_literal_placeholders
 from enabler_utils.probes.images import load_picture
 from enabler_utils.probes.probe import Probe
@@ -41,6 +42,12 @@ class Result:
         return path
 
 
+def _has_second_reference(session: Session) -> bool:
+    chosen = session.parameters
+    by_default = chosen.reference == "auto" and session.reference_name == "optimum"
+    return by_default and session.has_checkpoint and chosen.candidate != "transformers"
+
+
 def compare(
     model: str | Path,
     *,
@@ -63,8 +70,12 @@ def compare(
     extra: dict[str, Any] = {"twin": session.is_twin}
     with session.bench:
         comparison = session.compare(session.reference, session.candidate, [probe])
+        failure = comparison.probes[0].reference.failure
+        if failure and failure.kind == "raised" and _has_second_reference(session):
+            comparison = session.compare(session.runner("transformers"), session.candidate, [probe])
+            comparison.probes[0].warnings.append(
+                f"transformers is the reference, since optimum raised {failure.message}"
+            )
         if checked.deployment_defaults:
-            from enabler_utils.precision.deployment import explain_deployment
-
             extra["deployment"] = explain_deployment(session.bench, comparison).as_dict()
     return Result(comparison, session.folder, extra)
