@@ -75,10 +75,9 @@ def run(model: str | None, file: Path | None, pairs: Any, steps: str, output_dir
         _parse_steps(steps),
         parse_parameters(_gather(file, pairs, model_id=model, output_dir=output_dir)),
     )
-    from enabler_utils.playbook.gates import run_steps
-    from enabler_utils.playbook.session import Session
+    from enabler_utils.playbook.gates import open_session, run_steps
 
-    session = Session(parameters)
+    session = open_session(parameters)
     overview = run_steps(session, numbers)
     click.echo(f"{overview['status']}: {overview['reason']}\nReport: {session.folder / 'index.html'}")
 

@@ -7,6 +7,7 @@ from enabler_utils.errors import Blocked, StepFailed
 from enabler_utils.playbook.checkpoints import checkpoint_path
 from enabler_utils.playbook.execution import execute_step
 from enabler_utils.playbook.overview import write_overview
+from enabler_utils.playbook.parameters import Parameters
 from enabler_utils.playbook.session import Session
 from enabler_utils.playbook.staleness import Standing, standing
 from enabler_utils.probes.defaults import image_probes, refuse_literal_placeholders, text_probes
@@ -14,11 +15,12 @@ from enabler_utils.progress import announce
 from enabler_utils.storage import locked
 
 
-def check_probes(session: Session) -> None:
-    """An unreadable image is reported now, not after the export."""
-    parameters = session.parameters
+def open_session(parameters: Parameters) -> Session:
+    """The images are read first, so that a bad one is reported before any download or export."""
     probes = [*text_probes(parameters.text_prompts, 1), *image_probes(parameters.images, parameters.image_prompts, 1)]
+    session = Session(parameters)
     refuse_literal_placeholders(probes, session.original.files)
+    return session
 
 
 def pass_gates(session: Session, step: int, already_run: Sequence[int] = ()) -> list[Standing]:
@@ -42,7 +44,6 @@ def refusal(step: Standing, advice: str = "") -> Exception:
 
 def run_steps(session: Session, steps: Sequence[int]) -> dict[str, Any]:
     """Run the steps that are not up to date, and return the overview. Raises for the first that does not pass."""
-    check_probes(session)
     failures: list[Standing] = []
     done: list[int] = []
     with locked(session.folder / "run"):

@@ -10,11 +10,10 @@ from typing import Any, ClassVar, Self, TypeVar
 from enabler_utils.errors import Blocked
 from enabler_utils.playbook.checkpoints import STEPS, Checkpoint
 from enabler_utils.playbook.execution import RENDERED_VARIABLE
-from enabler_utils.playbook.gates import check_probes, pass_gates, refusal
+from enabler_utils.playbook.gates import open_session, pass_gates, refusal
 from enabler_utils.playbook.notebook_parameters import notebook_parameters
 from enabler_utils.playbook.overview import notices, write_overview
 from enabler_utils.playbook.parameters import Parameters
-from enabler_utils.playbook.session import Session
 from enabler_utils.playbook.staleness import Standing, inputs_of
 from enabler_utils.port.outcome import Outcome
 from enabler_utils.report.display import enable_display, notice
@@ -39,8 +38,7 @@ class Step:
     def __init__(self, parameters: Parameters) -> None:
         """Runs the earlier steps that are missing or stale, and raises if one of them has failed."""
         self.parameters = parameters
-        self.session = Session(parameters)
-        check_probes(self.session)
+        self.session = open_session(parameters)
         ignored = pass_gates(self.session, self.number)
         self.notices = [*notices(self.session), *(f"Ignored gate: {gate}" for gate in ignored)]
         self.findings: dict[str, Finding] = {}
