@@ -66,7 +66,9 @@ def main():
             image, found = comparison["image"], differences(comparison)
             cells = [f"`{family}`", image.candidate.info.get("backend", "none"), *(r.verdict for r in image.stages)]
             listed = "; ".join(f"{name}: `{first['cause']}`" for name, first in found.items())
-            print("| " + " | ".join([*cells, listed or comparison.blocker or "none"]) + " |", flush=True)
+            print("| " + " | ".join([*cells, listed or "none"]) + " |", flush=True)
+            if comparison.blocker:
+                print(f"{family}: {comparison.title} is blocked: {comparison.blocker}", file=sys.stderr)
             for name, first in found.items() if arguments.why else ():
                 print(f"    {name}, at {first['stage']}: {first['evidence']}")
 
