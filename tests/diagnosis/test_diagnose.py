@@ -10,6 +10,7 @@ from benchmarks.faults.trial import IMAGE
 
 from enabler_utils.comparison.results import Comparison, Diagnosis, ProbeComparison, Verdict
 from enabler_utils.comparison.traces import compare_traces
+from enabler_utils.comparison.vocabulary import Vocabulary
 from enabler_utils.diagnosis import diagnose as module
 from enabler_utils.diagnosis.hypothesis import Finding, all_hypotheses, hypothesis
 from enabler_utils.diagnosis.pixels.measure import normalization_of, planes
@@ -178,3 +179,34 @@ def test_tiles_on_a_listed_canvas_are_replayed():
     wanted = AutoImageProcessor.from_pretrained(files.folder, use_fast=False)(picture, return_tensors="np")
     found = Replay(files, [picture], "padded to a listed canvas").run()
     np.testing.assert_allclose(found, wanted["pixel_values"][0], atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("family", "key", "cause"),
+    [
+        ("gemma3", "lm_inputs/token_type_ids", "token_types"),
+        ("qwen3_vl", "lm_inputs/deepstack_visual_embeds", "missing_input"),
+    ],
+)
+def test_an_input_that_is_left_at_zero_is_named(bench, family, key, cause):
+    assert diagnosed(bench, family, key, np.zeros_like).cause == cause
+
+
+def test_a_word_cut_into_letters_is_the_tokenizers_fault(bench):
+    vocabulary = Vocabulary(runner("genai", "llava").files)
+
+    def spell_last_word(ids):
+        at = max(index for index, token in enumerate(ids) if re.fullmatch(r" ?[a-z]{2,}", vocabulary.text([token])))
+        return np.concatenate([ids[:at], list(vocabulary.text(ids[at : at + 1]).encode()), ids[at + 1 :]])
+
+    assert diagnosed(bench, "llava", "tokens/ids", spell_last_word).cause == "tokenizer"
+
+
+def test_equal_ids_with_other_text_are_the_detokenizers_fault(bench):
+    comparison = compared_with(bench, "llava", {})
+    (compared,) = comparison.probes
+    compared.candidate.turns[0].text = compared.reference.turns[0].text.replace(" ", "_")
+    files = comparison.reference.files
+    compared.stages = compare_traces(IMAGE, files, compared.reference, compared.candidate, compared.candidate)
+    module.diagnose(bench, comparison)
+    assert compared.describe_divergence()["cause"] == "detokenizer"

@@ -56,7 +56,7 @@ class PrototypeAdapter(Adapter):
         self._vision = []
         for name, part in pipeline.inputs_embedder.parts.items():
             if name.startswith("vision"):
-                part.infer = remembering = _Remembering(part.infer)  # type: ignore[method-assign, assignment]
+                part.infer = remembering = _Remembering(part.infer)  # type: ignore[method-assign]
                 self._vision.append(remembering)
         return pipeline
 
