@@ -5,9 +5,10 @@ import shutil
 
 import pytest
 
-from enabler_utils.comparison.runners import compare_runners
+from enabler_utils.comparison.runners import compare_probe, compare_runners
 from enabler_utils.probes.images import card
 from enabler_utils.probes.probe import Probe
+from enabler_utils.runners.bench import Bench
 from support import tiny
 from support.bench import runner, shared_bench
 from support.command import write_family
@@ -70,6 +71,18 @@ def test_a_fault_in_decoding_alone_is_found(tmp_path):
     family = write_family(tmp_path / "f.py", text="embeds = embeds * (1.01 if ids.shape[1] == 1 else 1)")
     result = compared(runner("optimum", "idefics3"), runner("prototype", "idefics3", family_file=family))
     assert result.first_divergence.stage == "lm_inputs"
+
+
+def test_a_fault_of_the_first_request_alone_is_no_near_tie(tmp_path):
+    once = "embeds = embeds if hasattr(self, 'warm') else embeds[..., ::-1].copy(); self.warm = True"
+    candidate = runner("prototype", "idefics3", family_file=write_family(tmp_path / "f.py", text=once))
+    with shared_bench() as bench:
+        wanted = bench.trace(runner("optimum", "idefics3"), PROBE)
+    with Bench(tmp_path / "bench") as bench:  # a new worker, so that its first request is the free pass
+        result = compare_probe(bench, runner("optimum", "idefics3"), candidate, PROBE, wanted)
+    assert result.candidate.turns[0].ids != wanted.turns[0].ids
+    assert (result.verdict, result.first_divergence.stage) == ("diverged", "lm_inputs")
+    assert "keeps some state" in result.warnings[-1]
 
 
 def test_a_placeholder_count_that_differs_from_the_rows_gives_both_numbers(tmp_path):

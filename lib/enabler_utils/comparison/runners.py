@@ -3,8 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from enabler_utils.comparison.isolation import isolate
+from enabler_utils.comparison.measures import FLOAT_TOLERANCE, relative_error
+from enabler_utils.comparison.pair import TurnPair
 from enabler_utils.comparison.results import Comparison, ProbeComparison, StageResult, Verdict
+from enabler_utils.comparison.stages.logits import VALUES
 from enabler_utils.comparison.traces import compare_traces
 from enabler_utils.probes.probe import Probe
 from enabler_utils.runners.bench import Bench, Substitution
@@ -37,13 +42,30 @@ def compare_probe(bench: Bench, reference: Runner, candidate: Runner, probe: Pro
         return compare_traces(probe, reference.files, wanted, trace, trace)
 
     stages = compare_traces(probe, reference.files, wanted, forced, free)
+    repeatable = forced is free or _is_repeated(probe, reference, free, forced)
+    if not repeatable and stages[-2].verdict.passes:  # the fault showed in the free pass alone
+        forced, stages = free, compare_traces(probe, reference.files, wanted, free, free)
     isolate(stages, rerun if observed and candidate.name != "transformers" else None, free_running=probe.num_beams > 1)
     compared = ProbeComparison(probe, wanted, free, stages, [*_warnings(wanted), *_warnings(free)])
     if unseen := [result.stage.value for result in stages if result.verdict is Verdict.NOT_OBSERVED]:
         compared.warnings.append(f"Not observed, and so not verified: {', '.join(unseen)}.")
     if Stage.LOGITS in unseen:
         compared.doubt = "The logits could not be observed, and equal answers alone prove no match. Compare on CPU."
+    if not repeatable:
+        compared.doubt = f"{candidate.name} gave other logits when {probe.name} ran again: it keeps some state."
+        compared.warnings.append(compared.doubt)
     return compared
+
+
+def _is_repeated(probe: Probe, reference: Runner, free: Trace, forced: Trace) -> bool:
+    """The forced pass speaks for the free one only if their logits agree for as long as their tokens do."""
+    for index in range(min(len(free.turns), len(forced.turns))):
+        pair = TurnPair(probe, reference.files, free, forced, index)
+        if pair.has(VALUES) and relative_error(*map(np.nan_to_num, pair.by_step(VALUES))) > FLOAT_TOLERANCE:
+            return False
+        if pair.reference.ids != pair.candidate.ids:
+            break
+    return True
 
 
 def _disturbance(bench: Bench, runner: Runner, probe: Probe, tapped: Trace, after: Trace | None) -> str | None:
