@@ -121,15 +121,16 @@ def digest(value: Any) -> str:
 def file_digest(path: Path) -> str:
     """SHA-256 of the content. That of a large file is remembered until its size, inode or either time changes."""
     status = path.stat()
+    if status.st_size < _HASH_AGAIN_BELOW_BYTES:
+        return hashlib.sha256(path.read_bytes()).hexdigest()
     identity = (path.resolve(), status.st_size, status.st_ino, status.st_mtime_ns, status.st_ctime_ns)
     memo = cache_dir() / "digests" / digest(identity)
-    large = status.st_size >= _HASH_AGAIN_BELOW_BYTES
-    if large and memo.exists() and len(known := memo.read_text()) == 64:
+    if memo.exists() and len(known := memo.read_text()) == 64:
         return known
     settled = time.time() - max(status.st_mtime, status.st_ctime) > _SETTLED_SECONDS
     with path.open("rb") as file:
         content = hashlib.file_digest(file, "sha256").hexdigest()
-    if large and settled:
+    if settled:
         write_atomically(memo, content)
     return content
 

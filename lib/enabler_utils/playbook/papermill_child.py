@@ -44,6 +44,7 @@ def main(scratch: Path) -> None:
             progress_bar=False,
             request_save_on_cell_execute=False,
             start_timeout=300,
+            shutdown_kernel="immediate",  # a step has stored all that it found
         )
     except papermill.PapermillExecutionError as failure:
         prefix = "" if hasattr(errors, failure.ename) else f"{failure.ename}: "

@@ -101,6 +101,8 @@ def audit_precision(comparison: Comparison, declared: ModelFiles, requested_form
         (comparison.candidate, [compared.candidate for compared in comparison.probes]),
     ]
     same_name = comparison.reference.name == comparison.candidate.name
+    exports = {runner.folder: runner.files for runner, _ in sides if runner.name != "transformers"}
+    irs = {folder: inspect_ir(files) for folder, files in exports.items()}  # both sides usually run the same one
     sub_models: list[SubModelPrecision] = []
     stages: list[StagePrecision] = []
     problems: list[str] = []
@@ -110,7 +112,7 @@ def audit_precision(comparison: Comparison, declared: ModelFiles, requested_form
         stages += _seen(name, traces)
         if runner.name == "transformers":
             continue
-        parts = [_sub_model(name, runner, traces, part, ir, dtypes) for part, ir in inspect_ir(runner.files).items()]
+        parts = [_sub_model(name, runner, traces, part, ir, dtypes) for part, ir in irs[runner.folder].items()]
         asked = None if sub_models else requested_format
         sub_models += parts
         problems += [f"{runner.folder.name}: {problem}" for part in parts for problem in _problems(part, asked)]

@@ -60,7 +60,7 @@ def _check_pixels(pair: TurnPair) -> Check:
         theirs, ours = (int((ids == pair.files.image_token_id).sum()) for ids in pair.get(PROMPT_IDS))
         counts = f", which makes {ours} image tokens against {theirs}" if ours != theirs else ""
         return replace(check, detail=check.detail + counts)
-    if check.verdict is Verdict.BLOCKED or not check.same_shape:
+    if check.verdict is Verdict.BLOCKED or not check.same_shape or np.array_equal(reference, candidate):
         return check
     difference = np.abs(candidate - reference)
     largest = by_channel(difference).max(axis=1) if reference[0].size % 3 == 0 else difference.max()

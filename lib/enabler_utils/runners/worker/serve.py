@@ -1,6 +1,7 @@
 """The worker's loop: one JSON request a line, one reply a line. Arrays travel in files."""
 
 import faulthandler
+import gc
 import importlib
 import json
 import os
@@ -9,6 +10,7 @@ import time
 import traceback
 import zlib
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -17,15 +19,23 @@ from enabler_utils.runners.worker.adapter import Adapter, Job, Message, Refused,
 from enabler_utils.traces.recorder import Event, Recorder
 
 
+def _import_for_good(module: str) -> ModuleType:
+    """A sixth of the time to import torch and optimum-intel goes on looking for garbage among what stays."""
+    gc.disable()
+    try:
+        return importlib.import_module(module)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 class Worker:
     def __init__(self, adapter: str, job: dict[str, Any]) -> None:
         paths = {key: Path(job[key]) for key in ("folder", "scratch", "family_file") if job[key]}
         self.job = Job(**{**job, **paths})
         self.recorder = Recorder()
         module, name = adapter.split(":")
-        self.adapter: Adapter = getattr(importlib.import_module(f"{__package__}.{module}"), name)(
-            self.job, self.recorder
-        )
+        self.adapter: Adapter = getattr(_import_for_good(f"{__package__}.{module}"), name)(self.job, self.recorder)
 
     def refusal(self) -> str | None:
         """Why the implementation does not support this model, if it does not. Other errors may not last."""
