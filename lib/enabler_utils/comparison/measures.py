@@ -54,7 +54,8 @@ def check_tensors(key: str, reference: np.ndarray, candidate: np.ndarray) -> Che
     errors = row_errors(reference, candidate)
     error = float(errors.max(initial=0))
     if error <= FLOAT_TOLERANCE:
-        return Check(key, Verdict.MATCH, f"{name} has an error of {error:.1e}", error, FLOAT_TOLERANCE)
+        detail = f"{name} has an error of {error:.1e}" if error else f"{name} is equal"
+        return Check(key, Verdict.MATCH, detail, error, FLOAT_TOLERANCE)
     over = np.flatnonzero(errors > FLOAT_TOLERANCE)
     detail = (
         f"{name} has an error of {error:.1e}, over the tolerance of {FLOAT_TOLERANCE:.0e} in {len(over)} of "
