@@ -32,6 +32,12 @@ def _through(dtype: str, output: Any) -> Any:
     return ops.convert(ops.convert(output, dtype), "f32")
 
 
+def _rounded_to_bf16(output: Any, _: Site) -> Any:
+    # A CPU without bf16 drops the cast. A sum with 2**16 times the value loses the same 16 bits on any device.
+    shifted = ops.multiply(output, np.float32(2**16))
+    return _through("bf16", ops.subtract(ops.add(shifted, output), shifted))
+
+
 def _overflowing(output: Any, site: Site) -> Any:
     scale = np.float32(site.random.uniform(1e5, 1e6))
     large = ops.multiply(output, scale)
@@ -83,8 +89,7 @@ FAULTS = [
           setting(_PREPROCESSOR, "max_pixels", lambda _, site: site.random.randint(10_000, 30_000))),
     Trial("vision output scaled", _G, "genai", "vision", "embedding_scale", after_output(_VISION, _scaled)),
     Trial("features one layer early", _L, "genai", "vision", "feature_layer", graph(_VISION, _skip_last_layer)),
-    Trial("a cast to bf16", _L, "genai", "vision", "hidden_cast",
-          after_output(_VISION, lambda output, _: _through("bf16", output))),
+    Trial("a cast to bf16", _L, "genai", "vision", "hidden_cast", after_output(_VISION, _rounded_to_bf16)),
     Trial("an emulated fp16 overflow", _G, "genai", "vision", "fp16_overflow",
           after_output(_VISION, _overflowing)),
     Trial("a bias after the merger", _Q, "genai", "vision", "embedding_offset",

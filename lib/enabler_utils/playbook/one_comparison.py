@@ -9,6 +9,7 @@ from enabler_utils.comparison.results import Comparison
 from enabler_utils.errors import BadInput
 from enabler_utils.playbook.parameters import parse_parameters
 from enabler_utils.playbook.session import Session
+from enabler_utils.precision.audit import cast_warnings
 from enabler_utils.precision.deployment import explain_deployment
 from enabler_utils.probes.defaults import IMAGE_PROMPTS, TEXT_PROMPTS, refuse_literal_placeholders
 from enabler_utils.probes.images import load_picture
@@ -76,6 +77,8 @@ def compare(
             comparison.probes[0].warnings.append(
                 f"transformers is the reference, since optimum raised {failure.message}"
             )
+        if comparison.verdict.passes:
+            comparison.probes[0].warnings += cast_warnings(comparison)
         if checked.deployment_defaults:
             extra["deployment"] = explain_deployment(session.bench, comparison).as_dict()
     return Result(comparison, session.folder, extra)

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -101,8 +102,7 @@ def audit_precision(comparison: Comparison, declared: ModelFiles, requested_form
         (comparison.candidate, [compared.candidate for compared in comparison.probes]),
     ]
     same_name = comparison.reference.name == comparison.candidate.name
-    exports = {runner.folder: runner.files for runner, _ in sides if runner.name != "transformers"}
-    irs = {folder: inspect_ir(files) for folder, files in exports.items()}  # both sides usually run the same one
+    irs = _inspect_exports(comparison)
     sub_models: list[SubModelPrecision] = []
     stages: list[StagePrecision] = []
     problems: list[str] = []
@@ -127,6 +127,25 @@ def audit_precision(comparison: Comparison, declared: ModelFiles, requested_form
 def narrowing_casts(conversions: Mapping[str, int]) -> dict[str, int]:
     kinds = (f"{source}->{target}" for source in _ACTIVATION_TYPES for target in _HALF_TYPES)
     return {kind: conversions[kind] for kind in kinds if kind in conversions}
+
+
+def cast_warnings(comparison: Comparison) -> list[str]:
+    """For a comparison without the audit, whose numbers need not show a cast."""
+    return [
+        f"{ir.path.name} in {folder.name} casts activations to 16 bits ({_listed(casts)}). A CPU may drop such a cast "
+        f"where another device keeps it, so a match here need not hold there. {FIX_CAST}"
+        for folder, irs in _inspect_exports(comparison).items()
+        for ir in irs.values()
+        if (casts := narrowing_casts(ir.conversions))
+    ]
+
+
+def _inspect_exports(comparison: Comparison) -> dict[Path, dict[str, SubModel]]:
+    """Each folder once: both sides usually run the same."""
+    folders = [
+        runner.folder for runner in (comparison.reference, comparison.candidate) if runner.name != "transformers"
+    ]
+    return {folder: inspect_ir(ModelFiles(folder)) for folder in dict.fromkeys(folders)}
 
 
 def _merged(rows: Iterable[tuple[str, ...]]) -> list[tuple[str, ...]]:
