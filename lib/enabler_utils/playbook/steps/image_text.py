@@ -133,7 +133,7 @@ class ImageStep(ComparingStep):
             text = f"transformers and {name} agree, and optimum differs: the fault lies in optimum-intel."
         else:
             text = f"No two of transformers, optimum and {name} agree. Start with the export."
-        self.findings["Agreement"] = Finding(facts={"Agreement": text})
+        self.findings["Agreement"] = Finding(facts={"On the image prompts": text})
         return notice(text, "passed" if all(one.verdict.passes for one in self._all()) else "failed")
 
     def score_answers(self) -> Any:
