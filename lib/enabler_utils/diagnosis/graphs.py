@@ -148,6 +148,8 @@ class GraphChange:
 
 def _list(nodes: list[Node]) -> str:
     kinds = Counter(node.kind for node in nodes).most_common(4)
+    if len(nodes) == 1:
+        return f"one {nodes[0].kind} operation ({nodes[0].name})"
     return f"{len(nodes)} operations ({', '.join(f'{count} {kind}' for kind, count in kinds)}; first {nodes[0].name})"
 
 

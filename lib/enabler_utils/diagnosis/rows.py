@@ -90,7 +90,8 @@ def which_rows(case: Case, rows: Rows) -> str:
             if np.array_equal(group, rows.wrong):
                 return f"the {count} {name} rows of {rows.name}"
     first, last = np.flatnonzero(rows.wrong)[[0, -1]]
-    return f"{count} of {len(rows.wrong)} rows of {rows.name} (between rows {first} and {last})"
+    place = f"row {first}" if first == last else f"between rows {first} and {last}"
+    return f"{count} of {len(rows.wrong)} rows of {rows.name} ({place})"
 
 
 def matching_order(reference: np.ndarray, candidate: np.ndarray) -> np.ndarray:
