@@ -80,7 +80,7 @@ def exported(model: str) -> Path:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", nargs="?", default=MODEL)
-    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--repeats", type=int, default=6)  # each order of the three once
     parser.add_argument("--new-tokens", type=int, default=64)
     arguments = parser.parse_args()
 

@@ -87,13 +87,13 @@ def taps(scratch):
     """From starting the worker to a stored trace, for a prompt of about 400 tokens and 32 new ones."""
     export, runs = _large_random_export(), {True: [], False: []}
     probe = Probe.ask("taps", card(640, 480), "Describe it. " * 40, max_new_tokens=32)
-    for repeat in range(3):
-        for tapped, measurements in runs.items():
+    for repeat in range(6):
+        for tapped in sorted(runs, reverse=bool(repeat % 2)):  # neither always runs first
             with measuring() as measured, Bench(scratch / str(repeat), progress=lambda _: None) as bench:
                 trace = bench.trace(Runner("genai", export, taps=tapped), probe)
             if trace.failure or trace.info["tapped"] != tapped:
                 sys.exit(f"GenAI did not run as asked: {trace.failure or trace.info}")
-            measurements.append(measured)
+            runs[tapped].append(measured)
     show("Tapped GenAI, time", *(statistics.median(m.seconds for m in runs[tapped]) for tapped in runs), "s")
     show("Tapped GenAI, memory", *(statistics.median(m.peak / GB for m in runs[tapped]) for tapped in runs), "GB")
 
