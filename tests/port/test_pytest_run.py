@@ -26,3 +26,14 @@ def test_only_a_test_that_ran_is_a_pass(code, passed, summary, tmp_path, monkeyp
     run = run_pytest([path], path.parent)
     assert (run.passed, run.summary) == (passed, summary)
     assert "test_it.py" in run.command
+
+
+@pytest.mark.parametrize("variable", ["CI", "BUILD_NUMBER"])
+def test_every_failed_test_is_named_on_a_build_server(variable, tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
+    monkeypatch.setenv(variable, "1")
+    path = tmp_path / "test_it.py"
+    path.write_text("".join(f"def test_{name}(): assert False, 'a long message\\n' * 9\n" for name in "ab"))
+    (problem,) = run_pytest([path], tmp_path).problems
+    assert "FAILED test_it.py::test_a" in problem
+    assert "FAILED test_it.py::test_b" in problem

@@ -14,6 +14,8 @@ from enabler_utils.processes import child_environment, log_tail, run_logged
 
 _KINDS = ("passed", "failed", "error", "skipped", "deselected", "xfailed", "xpassed")
 _SUMMARY = re.compile(r"^=+ (.+) in \d[\d.]*s\b.*=$", re.MULTILINE)
+# Under CI or BUILD_NUMBER, pytest's summary repeats each message whole, and the log's end no longer names the tests.
+_PYTEST_SETTINGS = ("PYTEST_ADDOPTS", "CI", "BUILD_NUMBER")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,7 +51,7 @@ def run_pytest(paths: Sequence[Path], folder: Path) -> PytestRun:
 def run_counted(python: str, arguments: Sequence[str], log: Path, cwd: Path, env: Mapping[str, str]) -> PytestRun:
     """Passes only if at least one test passed and none failed. It leaves no cache or bytecode behind."""
     command = [python, "-B", "-m", "pytest", "-v", "-rfEs", "--color=no", "-p", "no:cacheprovider", *arguments]
-    own_options = {name: value for name, value in env.items() if name != "PYTEST_ADDOPTS"}
+    own_options = {name: value for name, value in env.items() if name not in _PYTEST_SETTINGS}
     status = run_logged(command, log, "Running pytest", own_options, cwd)
     summaries = _SUMMARY.findall(log.read_text(encoding="utf-8", errors="replace"))
     found = {kind: int(count) for count, kind in re.findall(r"(\d+) ([a-z]+?)s?\b", summaries[-1] if summaries else "")}
