@@ -207,7 +207,7 @@ def main() -> None:
             Blocked.exit_status,
         )
     if message:
-        from enabler_utils.processes import redact
+        from enabler_utils.jobs.processes import redact
 
         click.echo(re.sub(r"[^\S\n ]|[\x00-\x09\x0b-\x1f\x7f-\x9f]", " ", redact(message)), err=True)
     sys.exit(status)

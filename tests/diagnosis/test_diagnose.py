@@ -12,7 +12,7 @@ from enabler_utils.comparison.results import Comparison, Diagnosis, ProbeCompari
 from enabler_utils.comparison.traces import compare_traces
 from enabler_utils.comparison.vocabulary import Vocabulary
 from enabler_utils.diagnosis import diagnose as module
-from enabler_utils.diagnosis.hypothesis import Finding, all_hypotheses, hypothesis
+from enabler_utils.diagnosis.hypothesis import Explanation, all_hypotheses, hypothesis
 from enabler_utils.diagnosis.pixels.measure import normalization_of, planes
 from enabler_utils.diagnosis.pixels.replay import Replay
 from enabler_utils.traces.assembly import IMAGE_EMBEDS, PIXELS
@@ -143,14 +143,16 @@ def with_hypotheses(bench, monkeypatch, **tests):
 
 
 def test_a_hypothesis_that_raises_loses_nothing(bench, monkeypatch):
-    assert with_hypotheses(bench, monkeypatch, bad=lambda _: 1 / 0, good=lambda _: Finding("fits")).cause == "good"
+    assert with_hypotheses(bench, monkeypatch, bad=lambda _: 1 / 0, good=lambda _: Explanation("fits")).cause == "good"
     alone = with_hypotheses(bench, monkeypatch, bad=lambda _: 1 / 0, other=lambda _: None)
     assert alone.cause == "unknown"
     assert "not the explanation: other. The test for bad broke (ZeroDivisionError" in alone.evidence
 
 
 def test_conflicting_causes_are_unknown(bench, monkeypatch):
-    diagnosis = with_hypotheses(bench, monkeypatch, one=lambda _: Finding("this"), two=lambda _: Finding("that"))
+    diagnosis = with_hypotheses(
+        bench, monkeypatch, one=lambda _: Explanation("this"), two=lambda _: Explanation("that")
+    )
     assert diagnosis.cause == "unknown"
     assert "one: this. two: that" in diagnosis.evidence
 

@@ -6,11 +6,11 @@ from html.parser import HTMLParser
 import pytest
 from nbconvert.filters import markdown2html_mistune
 
+from enabler_utils.analysis import design_for, has_design_section, inspect_model, inspection, write_analysis
+from enabler_utils.analysis.genai_families import GENAI_FAMILIES
+from enabler_utils.analysis.markdown import code, table, text
+from enabler_utils.analysis.ranking import rank
 from enabler_utils.errors import BadInput
-from enabler_utils.model.analysis import design_for, has_design_section, inspect_model, inspection, write_analysis
-from enabler_utils.model.analysis.genai_families import GENAI_FAMILIES
-from enabler_utils.model.analysis.markdown import code, table, text
-from enabler_utils.model.analysis.ranking import rank
 from enabler_utils.model.environment import environment_for
 from enabler_utils.model.files import ModelFiles
 from enabler_utils.model.source import resolve_model
@@ -46,7 +46,7 @@ def idefics3(logs):
 @pytest.fixture
 def inspect_here(tmp_path, monkeypatch):
     """The same inspection in this process, so that its imports are paid once."""
-    from enabler_utils.model.analysis.child import inspect_sides
+    from enabler_utils.analysis.child import inspect_sides
 
     monkeypatch.setattr(inspection, "run_child", lambda module, calls, *_: inspect_sides(**calls[0]))
     return lambda name, folder=None: inspect(name, tmp_path / "inspect.log", folder)

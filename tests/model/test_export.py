@@ -7,11 +7,11 @@ import openvino
 import pytest
 
 from enabler_utils.errors import BadInput, Blocked
+from enabler_utils.ir.declarations import inspect_ir, weight_format_of
+from enabler_utils.jobs.folders import is_current
 from enabler_utils.model.environment import environment_for
 from enabler_utils.model.export import export_job, export_model
 from enabler_utils.model.files import ModelFiles
-from enabler_utils.model.ir import inspect_ir, weight_format_of
-from enabler_utils.model.jobs import is_current
 from enabler_utils.model.source import resolve_model
 from support import tiny
 from support.tiny.copies import copy_of, edit_json

@@ -7,8 +7,8 @@ import torch
 from transformers import AutoConfig, AutoProcessor, MllamaForConditionalGeneration
 
 from enabler_utils.errors import BadInput
+from enabler_utils.ir.declarations import inspect_ir, weight_format_of
 from enabler_utils.model.files import ModelFiles
-from enabler_utils.model.ir import inspect_ir, weight_format_of
 from enabler_utils.model.mllama.parts import TextEmbeddingsPart
 from enabler_utils.model.mllama.weights import load_part
 from support import tiny

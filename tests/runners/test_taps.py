@@ -10,10 +10,10 @@ import pytest
 from openvino.utils import replace_node
 
 from enabler_utils.comparison.runners import compare_runners
+from enabler_utils.ir.taps import write_tapped_view
 from enabler_utils.probes.probe import Probe
 from enabler_utils.runners import runner as runner_module
 from enabler_utils.runners.bench import Bench
-from enabler_utils.runners.worker.tapped_ir import write_tapped_view
 from support import tiny
 from support.bench import runner
 

@@ -8,7 +8,7 @@ from functools import cache
 from pathlib import Path
 
 from enabler_utils.errors import Blocked
-from enabler_utils.processes import log_tail, module_command, run_logged
+from enabler_utils.jobs.processes import log_tail, module_command, run_logged
 from enabler_utils.runners.bench import Bench
 from enabler_utils.storage import Corrupt, digest, locked, read_record, write_record
 

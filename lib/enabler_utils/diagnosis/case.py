@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 from enabler_utils.comparison.measures import FLOAT_TOLERANCE
 from enabler_utils.comparison.pair import TurnPair
 from enabler_utils.comparison.results import Check, ProbeComparison, StageResult, Verdict
+from enabler_utils.ir.declarations import weight_format_of
 from enabler_utils.model.files import ModelFiles
-from enabler_utils.model.ir import weight_format_of
 from enabler_utils.runners.bench import Bench
 from enabler_utils.runners.runner import Runner
 

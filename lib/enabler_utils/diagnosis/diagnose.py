@@ -5,7 +5,7 @@ import numpy as np
 from enabler_utils.comparison.results import Comparison, Diagnosis, Verdict
 from enabler_utils.diagnosis.case import Case
 from enabler_utils.diagnosis.clues import clues
-from enabler_utils.diagnosis.hypothesis import Finding, Hypothesis, all_hypotheses
+from enabler_utils.diagnosis.hypothesis import Explanation, Hypothesis, all_hypotheses
 from enabler_utils.runners.bench import Bench
 
 UNKNOWN = "unknown"
@@ -24,7 +24,7 @@ def diagnose(bench: Bench, comparison: Comparison) -> None:
 
 def explain(case: Case) -> Diagnosis:
     tested = [one for one in all_hypotheses() if case.result.stage in one.stages]
-    held: dict[str, tuple[Hypothesis, Finding]] = {}
+    held: dict[str, tuple[Hypothesis, Explanation]] = {}
     broken: dict[str, str] = {}
     for one in sorted(tested, key=lambda one: one.costly):
         if one.costly and any(not earlier.costly for earlier, _ in held.values()):

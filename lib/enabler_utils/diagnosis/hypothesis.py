@@ -13,7 +13,7 @@ from enabler_utils.traces.trace import Stage
 
 
 @dataclass(frozen=True)
-class Finding:
+class Explanation:
     """A hypothesis holds: undoing its cause removes the error."""
 
     evidence: str
@@ -27,7 +27,7 @@ class Places(TypedDict):
     genai: str
 
 
-Test = Callable[[Case], Finding | None]
+Test = Callable[[Case], Explanation | None]
 
 
 @dataclass(frozen=True)

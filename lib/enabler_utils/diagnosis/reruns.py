@@ -7,7 +7,7 @@ from enabler_utils.comparison.results import StageResult
 from enabler_utils.comparison.runners import compare_probe
 from enabler_utils.comparison.traces import compare_traces
 from enabler_utils.diagnosis.case import Case, once_per_case
-from enabler_utils.diagnosis.hypothesis import Finding
+from enabler_utils.diagnosis.hypothesis import Explanation
 from enabler_utils.runners.bench import Substitution
 
 
@@ -22,12 +22,12 @@ def on_reference_files(case: Case) -> StageResult | None:
     return result.isolated or result
 
 
-def if_restoring_files_helps(case: Case, evidence: str) -> Finding | None:
+def if_restoring_files_helps(case: Case, evidence: str) -> Explanation | None:
     again = on_reference_files(case)
     if again is None or not again.verdict.passes:
         return None
     error = again.decisive.error or 0.0
-    return Finding(f"{evidence}; on the reference's files, the candidate's error is {error:.1e}", error)
+    return Explanation(f"{evidence}; on the reference's files, the candidate's error is {error:.1e}", error)
 
 
 def with_reference_tensors(case: Case, keys: Iterable[str]) -> StageResult:

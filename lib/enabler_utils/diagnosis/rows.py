@@ -9,7 +9,7 @@ import numpy as np
 from enabler_utils.comparison.measures import FLOAT_TOLERANCE, relative_error, row_errors
 from enabler_utils.comparison.stages.logits import HIDDEN_STATES, VALUES
 from enabler_utils.diagnosis.case import Case, once_per_case
-from enabler_utils.diagnosis.hypothesis import Finding
+from enabler_utils.diagnosis.hypothesis import Explanation
 from enabler_utils.traces.assembly import INPUTS_EMBEDS, PROMPT_IDS
 from enabler_utils.traces.trace import Stage
 
@@ -62,7 +62,7 @@ def wrong_rows(case: Case) -> list[Rows]:
     return floats if len(floats) == len(found) else []
 
 
-def undo_in_all(case: Case, undo: Callable[[Rows], tuple[np.ndarray, str] | None]) -> Finding | None:
+def undo_in_all(case: Case, undo: Callable[[Rows], tuple[np.ndarray, str] | None]) -> Explanation | None:
     """`undo` gives a tensor's repaired rows and says what it did. Each failed tensor must be repaired."""
     accounts, residual = [], 0.0
     for rows in wrong_rows(case):
@@ -73,7 +73,7 @@ def undo_in_all(case: Case, undo: Callable[[Rows], tuple[np.ndarray, str] | None
             return None
         accounts.append(undone[1])
         residual = max(residual, after)
-    return Finding(f"{'; '.join(accounts[:2])}; undoing that leaves {residual:.1e}", residual) if accounts else None
+    return Explanation(f"{'; '.join(accounts[:2])}; undoing that leaves {residual:.1e}", residual) if accounts else None
 
 
 def which_rows(case: Case, rows: Rows) -> str:

@@ -1,1 +1,1 @@
-"""The model: its files, its export, its twin and its analysis."""
+"""The model: its source, its files, its export and its twin."""

@@ -16,9 +16,9 @@ from packaging.version import InvalidVersion, Version
 
 from enabler_utils import storage
 from enabler_utils.errors import Blocked
-from enabler_utils.model.families import optimum_families
+from enabler_utils.jobs.processes import log_tail, module_command, run_logged
 from enabler_utils.model.files import ModelFiles
-from enabler_utils.processes import log_tail, module_command, run_logged
+from enabler_utils.model.support import optimum_families
 
 _MARKER = "environment.json"
 _LIBRARIES = (

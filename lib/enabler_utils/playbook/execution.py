@@ -7,12 +7,12 @@ import tempfile
 from pathlib import Path
 
 from enabler_utils import errors
+from enabler_utils.jobs.processes import Child, child_environment, log_tail, module_command
 from enabler_utils.playbook.bundled import bundled
 from enabler_utils.playbook.checkpoints import STEPS, Checkpoint, load_checkpoint
 from enabler_utils.playbook.overview import notices, write_overview
 from enabler_utils.playbook.session import Session
 from enabler_utils.playbook.staleness import inputs_of
-from enabler_utils.processes import Child, child_environment, log_tail, module_command
 from enabler_utils.progress import RELAY_VARIABLE, announce
 
 RENDERED_VARIABLE = "ENABLER_RENDERS_NOTEBOOK"  # tells a step that its notebook will become its report

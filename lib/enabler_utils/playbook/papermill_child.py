@@ -11,7 +11,7 @@ sys.modules["rfc3987_syntax"] = None  # type: ignore[assignment]
 import papermill
 
 from enabler_utils import errors
-from enabler_utils.processes import redact
+from enabler_utils.jobs.processes import redact
 from enabler_utils.report.notebook_html import render_notebook
 from enabler_utils.storage import write_atomically
 

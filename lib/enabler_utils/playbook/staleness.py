@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from enabler_utils.analysis import has_design_section
 from enabler_utils.errors import BadInput
-from enabler_utils.model.analysis import has_design_section
 from enabler_utils.playbook.checkpoints import STEPS, Checkpoint, checkpoint_path, load_checkpoint
 from enabler_utils.playbook.session import Session
 from enabler_utils.port.checkout import Checkout

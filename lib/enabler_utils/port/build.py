@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from enabler_utils.errors import BadInput
+from enabler_utils.jobs.processes import log_tail, redact, run_logged
 from enabler_utils.port.checkout import Checkout
 from enabler_utils.port.outcome import Outcome
-from enabler_utils.processes import log_tail, redact, run_logged
 
 _MAX_ERRORS = 5
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")

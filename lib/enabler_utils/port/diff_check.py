@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
+from enabler_utils.jobs.processes import redact
 from enabler_utils.port.changes import Change, patch_bytes
 from enabler_utils.port.checkout import Checkout
 from enabler_utils.port.outcome import Outcome
 from enabler_utils.port.scaffold import STAMP
 from enabler_utils.port.workflows import WORKFLOWS
-from enabler_utils.processes import redact
 from enabler_utils.storage import write_atomically
 
 _CPP = (".cpp", ".hpp", ".h", ".c", ".inl")

@@ -9,9 +9,9 @@ from pathlib import Path
 from urllib.parse import urlparse
 from urllib.request import url2pathname
 
+from enabler_utils.jobs.processes import log_tail, run_logged
 from enabler_utils.port.checkout import Checkout
 from enabler_utils.port.outcome import Outcome
-from enabler_utils.processes import log_tail, run_logged
 from enabler_utils.runners.genai_build import GenAIBuild
 
 _SOURCE_SUFFIXES = {".c", ".cc", ".cpp", ".h", ".hpp", ".inl"}

@@ -9,8 +9,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from enabler_utils.jobs.processes import child_environment, log_tail, run_logged
 from enabler_utils.port.outcome import Outcome
-from enabler_utils.processes import child_environment, log_tail, run_logged
 
 _KINDS = ("passed", "failed", "error", "skipped", "deselected", "xfailed", "xpassed")
 _SUMMARY = re.compile(r"^=+ (.+) in \d[\d.]*s\b.*=$", re.MULTILINE)

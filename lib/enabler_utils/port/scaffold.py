@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from enabler_utils.errors import BadInput, suggestion
+from enabler_utils.ir.declarations import Declaration, inspect_ir
 from enabler_utils.model.files import ModelFiles
-from enabler_utils.model.ir import SubModel, inspect_ir
 from enabler_utils.port.checkout import Checkout
 from enabler_utils.port.family import (
     SHIPPED_PORTS,
@@ -120,7 +120,7 @@ def _scaffold_sources(draft: Draft, family: Family, files: ModelFiles) -> dict[s
     }
 
 
-def _base_class_obstacle(files: ModelFiles, parts: dict[str, SubModel]) -> str | None:
+def _base_class_obstacle(files: ModelFiles, parts: dict[str, Declaration]) -> str | None:
     """Why the constructors of GenAI's VisionEncoder would throw on this model, and take text prompts with them."""
     if "vision_embeddings" not in parts:
         return "The base class compiles openvino_vision_embeddings_model.xml, which this model lacks."
@@ -138,7 +138,7 @@ def _comment(text: str) -> str:
     return printable.rstrip() + ("." if printable.rstrip().endswith(("\\", "??/")) else "")
 
 
-def _facts(files: ModelFiles, parts: dict[str, SubModel], unfed: list[str]) -> dict[str, list[str]]:
+def _facts(files: ModelFiles, parts: dict[str, Declaration], unfed: list[str]) -> dict[str, list[str]]:
     """What the author of the image path needs at hand, by heading."""
     ports = [
         f"{name} {direction} {port.name}: {port.dtype} {_shape(port.shape)}"

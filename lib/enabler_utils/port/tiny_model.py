@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from enabler_utils.errors import BadInput, Blocked
+from enabler_utils.jobs.processes import child_environment, log_tail, module_command, redact, run_logged
 from enabler_utils.model.files import ModelFiles
 from enabler_utils.port.outcome import Outcome
-from enabler_utils.processes import child_environment, log_tail, module_command, redact, run_logged
 from enabler_utils.storage import locked, read_record, safe_name, staged_folder
 
 HOSTED_PREFIX = "optimum-intel-internal-testing/tiny-random-"

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from enabler_utils.comparison.results import Comparison
+from enabler_utils.ir.declarations import Declaration, inspect_ir, weight_format_of
 from enabler_utils.model.files import ModelFiles
-from enabler_utils.model.ir import SubModel, inspect_ir, weight_format_of
 from enabler_utils.precision.tables import paragraphs, table
 from enabler_utils.runners.runner import Runner
 from enabler_utils.traces.trace import Stage, Trace
@@ -140,7 +140,7 @@ def cast_warnings(comparison: Comparison) -> list[str]:
     ]
 
 
-def _inspect_exports(comparison: Comparison) -> dict[Path, dict[str, SubModel]]:
+def _inspect_exports(comparison: Comparison) -> dict[Path, dict[str, Declaration]]:
     """Each folder once: both sides usually run the same."""
     folders = [
         runner.folder for runner in (comparison.reference, comparison.candidate) if runner.name != "transformers"
@@ -169,7 +169,7 @@ def _declared_dtypes(config: Mapping[str, Any], prefix: str = "") -> Iterator[tu
 
 
 def _sub_model(
-    name: str, runner: Runner, traces: list[Trace], part: str, ir: SubModel, dtypes: dict[str, str]
+    name: str, runner: Runner, traces: list[Trace], part: str, ir: Declaration, dtypes: dict[str, str]
 ) -> SubModelPrecision:
     tower = part.split("_")[0]
     sections = ("text_config.", "llm_config.", "language_config.") if tower in ("language", "text") else (tower,)

@@ -12,7 +12,7 @@ from enabler_utils.comparison.runners import compare_runners
 from enabler_utils.comparison.traces import RAISED
 from enabler_utils.diagnosis.diagnose import diagnose
 from enabler_utils.errors import EnablerError
-from enabler_utils.model.ir import inspect_ir, weight_format_of
+from enabler_utils.ir.declarations import inspect_ir, weight_format_of
 from enabler_utils.precision.audit import FIX_CAST, narrowing_casts
 from enabler_utils.precision.restoration import Doubt, Restoration, Unproven, restore_from_checkpoint, restore_weights
 from enabler_utils.runners.bench import Bench

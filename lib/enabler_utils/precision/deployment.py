@@ -8,7 +8,7 @@ from typing import Any
 from enabler_utils.comparison.measures import FLOAT_TOLERANCE
 from enabler_utils.comparison.results import Comparison, ProbeComparison, StageResult, Verdict
 from enabler_utils.comparison.traces import compare_traces
-from enabler_utils.model.ir import weight_format_of
+from enabler_utils.ir.declarations import weight_format_of
 from enabler_utils.precision.compression import COMPRESSION, is_compressed, share_weights
 from enabler_utils.precision.tables import paragraphs, table
 from enabler_utils.runners.bench import Bench

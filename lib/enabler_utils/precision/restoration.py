@@ -9,9 +9,9 @@ from enum import StrEnum
 from pathlib import Path
 
 from enabler_utils import storage
+from enabler_utils.jobs.folders import Job, make_folders
 from enabler_utils.model.environment import Environment, environment_for
 from enabler_utils.model.export import export_model
-from enabler_utils.model.jobs import Job, make_folders
 from enabler_utils.model.source import resolve_model
 from enabler_utils.runners.runner import folder_digest
 

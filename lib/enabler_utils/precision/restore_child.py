@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 import openvino as ov
 
+from enabler_utils.jobs.folders import serve
 from enabler_utils.links import link
 from enabler_utils.model.files import ModelFiles
-from enabler_utils.model.jobs import serve
 from enabler_utils.precision.originals import Original, originals_by_size
 from enabler_utils.precision.restoration import MARKER, PROOF, Doubt, Unproven
 from enabler_utils.precision.stored import Stored, compressed_constants

@@ -11,7 +11,7 @@ from nbconvert.exporters.templateexporter import TemplateExporter
 from nbconvert.filters import strip_ansi
 from nbformat import NotebookNode
 
-from enabler_utils.processes import redact
+from enabler_utils.jobs.processes import redact
 from enabler_utils.report import markup
 from enabler_utils.report.markup import Fragment, tag
 from enabler_utils.report.wording import plain

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from enabler_utils.model.analysis import markdown
+from enabler_utils.analysis import markdown
 from enabler_utils.report import wording
 from enabler_utils.report.stage_cell import StageCell
 from enabler_utils.report.wording import Record

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from enabler_utils.processes import redact
+from enabler_utils.jobs.processes import redact
 
 Record = dict[str, Any]  # the `as_dict()` of a result
 _GRAVITY = ("diverged", "blocked", "close")

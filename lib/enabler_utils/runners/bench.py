@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from enabler_utils.errors import Blocked
+from enabler_utils.jobs.processes import redact
 from enabler_utils.probes.probe import Probe
-from enabler_utils.processes import redact
 from enabler_utils.progress import announce
 from enabler_utils.runners.connection import Connection, WorkerFailed
 from enabler_utils.runners.runner import Runner

@@ -12,7 +12,7 @@ from typing import IO, Any, cast
 
 import filelock
 
-from enabler_utils.processes import Child, log_tail, redact
+from enabler_utils.jobs.processes import Child, log_tail, redact
 from enabler_utils.progress import announce
 from enabler_utils.runners.runner import KINDS, Runner
 from enabler_utils.traces.trace import Failure

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from enabler_utils.errors import BadInput
-from enabler_utils.processes import child_environment
+from enabler_utils.jobs.processes import child_environment
 from enabler_utils.storage import files_digest
 
 _PACKAGES = ("openvino_genai", "openvino", "openvino_tokenizers")

@@ -10,8 +10,8 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from enabler_utils.jobs.processes import child_environment
 from enabler_utils.model.files import ModelFiles
-from enabler_utils.processes import child_environment
 from enabler_utils.runners.genai_build import GenAIBuild
 from enabler_utils.storage import digest, file_digest, files_digest
 

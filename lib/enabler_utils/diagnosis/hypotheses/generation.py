@@ -6,7 +6,7 @@ import numpy as np
 
 from enabler_utils.comparison.stages.generation import TEXT, find_flip, penalty_of
 from enabler_utils.diagnosis.case import Case
-from enabler_utils.diagnosis.hypothesis import Finding, Places, hypothesis
+from enabler_utils.diagnosis.hypothesis import Explanation, Places, hypothesis
 from enabler_utils.diagnosis.reruns import if_restoring_files_helps
 from enabler_utils.diagnosis.settings import Changes, changed_settings, describe_changes
 from enabler_utils.traces.assembly import PROMPT_IDS
@@ -25,7 +25,7 @@ def _changes(case: Case) -> Changes:
 
 
 @hypothesis("stop_token", Stage.GENERATION, **_PLACES)
-def stop_token(case: Case) -> Finding | None:
+def stop_token(case: Case) -> Explanation | None:
     pair = case.pair
     theirs, ours = pair.reference.ids, pair.candidate.ids
     if not theirs or ours is None or theirs == ours or find_flip(pair):
@@ -41,7 +41,7 @@ def stop_token(case: Case) -> Finding | None:
         )
     if (token := next((token for token in last if token in stops), None)) is None:
         return None
-    return Finding(
+    return Explanation(
         f"the answers are equal until {pair.vocabulary.piece(token)} (id {token}), on which only the {who} stops "
         f"({len(ours)} tokens against {len(theirs)}); the stop ids in the candidate's files are {our_stops}, "
         f"and in the reference's {their_stops}"
@@ -65,7 +65,7 @@ def _misses(turn: TurnTrace, penalties: np.ndarray, earlier: Sequence[int]) -> n
     prototype=_PLACES["prototype"],
     genai=f"{_PLACES['genai']}, and the prompt ids that the sampler is given",
 )
-def repetition_penalty(case: Case) -> Finding | None:
+def repetition_penalty(case: Case) -> Explanation | None:
     pair, changes = case.pair, _changes(case)
     turn, expected = pair.candidate, penalty_of(pair)
     if pair.probe.num_beams > 1 or not find_flip(pair) or not {"logits/top_ids", PROMPT_IDS} <= set(turn.tensors):
@@ -82,7 +82,7 @@ def repetition_penalty(case: Case) -> Finding | None:
             if len(fitting := penalties[_misses(turn, penalties, earlier) == 0]):
                 size = f"{fitting[0]:g}" + (f" to {fitting[-1]:g}" if len(fitting) > 1 else "")
                 source = f"; {describe_changes(_FILE, changes)}" if changes else ""
-                return Finding(
+                return Explanation(
                     f"a repetition penalty of {size} on {scope} gives all {steps} of the candidate's choices from its "
                     f"logits, while the reference's {expected:g} on prompt and answer misses {missed}{source}"
                 )
@@ -90,7 +90,7 @@ def repetition_penalty(case: Case) -> Finding | None:
 
 
 @hypothesis("generation_setting", Stage.GENERATION, costly=True, **_PLACES)
-def generation_setting(case: Case) -> Finding | None:
+def generation_setting(case: Case) -> Explanation | None:
     changes = _changes(case)
     same_ids = case.pair.candidate.ids is not None and case.pair.reference.ids == case.pair.candidate.ids
     return if_restoring_files_helps(case, describe_changes(_FILE, changes)) if changes and not same_ids else None
@@ -102,8 +102,8 @@ def generation_setting(case: Case) -> Finding | None:
     prototype="the export's openvino_detokenizer.xml",
     genai="the export's openvino_detokenizer.xml; convert the tokenizer again",
 )
-def detokenizer(case: Case) -> Finding | None:
+def detokenizer(case: Case) -> Explanation | None:
     theirs, ours = case.pair.reference.ids, case.pair.candidate.ids
     if not case.fails_only(TEXT) or not ours or theirs != ours:
         return None
-    return Finding(f"all {len(ours)} ids are equal, and {case.failed[0].detail}")
+    return Explanation(f"all {len(ours)} ids are equal, and {case.failed[0].detail}")

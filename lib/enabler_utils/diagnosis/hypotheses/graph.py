@@ -9,7 +9,7 @@ from enabler_utils.comparison.stages.logits import HIDDEN_STATES
 from enabler_utils.comparison.stages.tokens import first_difference
 from enabler_utils.diagnosis.case import Case
 from enabler_utils.diagnosis.graphs import ATTENTION, Graph, GraphChange, graph_changes
-from enabler_utils.diagnosis.hypothesis import Finding, hypothesis
+from enabler_utils.diagnosis.hypothesis import Explanation, hypothesis
 from enabler_utils.diagnosis.reruns import if_restoring_files_helps
 from enabler_utils.diagnosis.rows import rows_of
 from enabler_utils.probes.probe import Turn
@@ -34,7 +34,7 @@ def _depth(graph: Graph) -> int:
 
 
 @hypothesis("feature_layer", Stage.VISION, prototype=_LAYER, genai=_LAYER, costly=True)
-def feature_layer(case: Case) -> Finding | None:
+def feature_layer(case: Case) -> Explanation | None:
     change = _only_change(case)
     if change is None or (theirs := _depth(change.reference)) == (ours := _depth(change.candidate)):
         return None
@@ -46,7 +46,7 @@ def feature_layer(case: Case) -> Finding | None:
 
 
 @hypothesis("weights", Stage.VISION, Stage.LM_INPUTS, Stage.LOGITS, prototype=_WEIGHTS, genai=_WEIGHTS, costly=True)
-def weights(case: Case) -> Finding | None:
+def weights(case: Case) -> Explanation | None:
     changes = graph_changes(case)
     if not changes or not all(change.constants for change in changes):
         return None
@@ -54,7 +54,7 @@ def weights(case: Case) -> Finding | None:
 
 
 @hypothesis("rotary_embedding", Stage.LOGITS, prototype=_ROTARY, genai=_ROTARY, refines=("weights",), costly=True)
-def rotary_embedding(case: Case) -> Finding | None:
+def rotary_embedding(case: Case) -> Explanation | None:
     change = _only_change(case)
     if change is None or {kind for kind, _ in change.landmarks} != {"Sin", "Cos"}:
         return None
@@ -70,7 +70,7 @@ def _sharp_onset(case: Case) -> int | None:
 
 
 @hypothesis("graph_mask", Stage.LOGITS, prototype=_MASK, genai=_GENAI_MASK, refines=("weights",), costly=True)
-def graph_mask(case: Case) -> Finding | None:
+def graph_mask(case: Case) -> Explanation | None:
     onset, change = _sharp_onset(case), _only_change(case)
     begins = "" if onset is None else f"the inputs are equal, and the error begins at position {onset}"
     if change and change.landmarks == {(ATTENTION, _MASK_PORT)}:
@@ -80,14 +80,14 @@ def graph_mask(case: Case) -> Finding | None:
         return _sees_later_tokens(case)
     window = case.reference_files.text_config.get("sliding_window")
     if window and abs(onset - window) <= 1:
-        return Finding(f"{begins}, where the sliding window of {window} first hides a token", None)
+        return Explanation(f"{begins}, where the sliding window of {window} first hides a token", None)
     types = rows_of(case, "lm_inputs/token_type_ids")
     if types and types.reference.any() and onset == case.pair.first_position + types.reference.any(axis=1).argmax():
-        return Finding(f"{begins}, the first that token_type_ids lets attend to later tokens", None)
+        return Explanation(f"{begins}, the first that token_type_ids lets attend to later tokens", None)
     return _sees_later_tokens(case)
 
 
-def _sees_later_tokens(case: Case) -> Finding | None:
+def _sees_later_tokens(case: Case) -> Explanation | None:
     """Under a causal mask, no state changes when the prompt gets another ending."""
     probe, before = case.pair.probe, case.compared.candidate.turns[0]
     if case.pair.index or not case.fails(HIDDEN_STATES):
@@ -108,7 +108,7 @@ def _sees_later_tokens(case: Case) -> Finding | None:
         or not max(case.failed[-1].error or 0, 1e-2) / 10 < states.max() < np.inf
     ):
         return None
-    return Finding(
+    return Explanation(
         f"with another ending of the prompt, the candidate's states of the {shared} tokens before it change by "
         f"{states.max():.1e}, so its mask is not causal",
         None,

@@ -6,7 +6,7 @@ import numpy as np
 
 from enabler_utils.comparison.stages.lm_inputs import ATTENTION_MASK, POSITIONS, comparable_positions
 from enabler_utils.diagnosis.case import Case, once_per_case
-from enabler_utils.diagnosis.hypothesis import Finding, hypothesis
+from enabler_utils.diagnosis.hypothesis import Explanation, hypothesis
 from enabler_utils.diagnosis.rows import rows_of
 from enabler_utils.traces.assembly import INPUTS_EMBEDS
 from enabler_utils.traces.trace import Stage
@@ -34,7 +34,7 @@ def _positions(case: Case) -> tuple[np.ndarray, np.ndarray, int] | None:
     prototype=_INPUTS,
     genai=f"{_GET_POSITIONS}, which must give multi-axis positions with a history too",
 )
-def position_counter(case: Case) -> Finding | None:
+def position_counter(case: Case) -> Explanation | None:
     if (found := _positions(case)) is None:
         return None
     theirs, ours, prompt = found
@@ -43,20 +43,20 @@ def position_counter(case: Case) -> Finding | None:
         return None
     at = int(spatial.argmax())
     cached = f" after {case.pair.first_position} cached tokens" if case.pair.first_position else ""
-    return Finding(
+    return Explanation(
         f"the candidate counts plainly from {ours[0, 0]} on all {ours.shape[1]} axes{cached}, where the reference "
         f"gives {spatial.sum()} image tokens their row and column: {ours[at].tolist()} against {theirs[at].tolist()}"
     )
 
 
 @hypothesis("position_axes", Stage.LM_INPUTS, prototype=_INPUTS, genai=_GET_POSITIONS)
-def position_axes(case: Case) -> Finding | None:
+def position_axes(case: Case) -> Explanation | None:
     if (found := _positions(case)) is None:
         return None
     theirs, ours = (side.T.tolist() for side in found[:2])
     if theirs == ours or sorted(theirs) != sorted(ours):
         return None
-    return Finding(f"the candidate's position axes are the reference's {[theirs.index(axis) for axis in ours]}")
+    return Explanation(f"the candidate's position axes are the reference's {[theirs.index(axis) for axis in ours]}")
 
 
 @hypothesis(
@@ -66,7 +66,7 @@ def position_axes(case: Case) -> Finding | None:
     genai=f"{_GET_POSITIONS}, against `update_position_ids` in lm_encoding.cpp, which starts again from the length "
     "of the attention mask",
 )
-def position_offset(case: Case) -> Finding | None:
+def position_offset(case: Case) -> Explanation | None:
     if (found := _positions(case)) is None:
         return None
     theirs, ours, prompt = found
@@ -74,11 +74,11 @@ def position_offset(case: Case) -> Finding | None:
     if np.ptp(shift[:prompt]) or (len(shift) > prompt and np.ptp(shift[prompt:])):
         return None
     if shift[0, 0] == shift[-1, 0]:
-        return Finding(
+        return Explanation(
             f"the positions of turn {case.pair.index + 1} start at {ours[0, 0]} against {theirs[0, 0]}, and stay "
             f"{shift[0, 0]:+d} off for all {len(shift)} tokens"
         )
-    return Finding(
+    return Explanation(
         f"the prompt ends at position {ours[prompt - 1].max()} and decoding starts at {ours[prompt, 0]}, against "
         f"{theirs[prompt - 1].max()} and {theirs[prompt, 0]}; with {shift[0, 0] - shift[-1, 0]:+d} on every decode "
         "step, all distances are equal"
@@ -99,12 +99,12 @@ def _describe(case: Case, key: str) -> str:
     return case.failed[0].detail
 
 
-def _only_input(key: str) -> Callable[[Case], Finding | None]:
-    def test(case: Case) -> Finding | None:
+def _only_input(key: str) -> Callable[[Case], Explanation | None]:
+    def test(case: Case) -> Explanation | None:
         if not case.fails_only(key):
             return None
         detail = case.failed[0].detail if key == ATTENTION_MASK else _describe(case, key)
-        return Finding(f"{detail}; every other input of the language model agrees")
+        return Explanation(f"{detail}; every other input of the language model agrees")
 
     return test
 
@@ -119,14 +119,14 @@ attention_mask = hypothesis(
 
 
 @hypothesis("missing_input", Stage.LM_INPUTS, prototype=_INPUTS, genai=_EXTRA)
-def missing_input(case: Case) -> Finding | None:
+def missing_input(case: Case) -> Explanation | None:
     named, pair = (INPUTS_EMBEDS, POSITIONS, ATTENTION_MASK, _TOKEN_TYPES, _CROSS_MASK), case.pair
     for key in (check.name for check in case.failed):
         if key.startswith(named) or key not in pair.reference.tensors or not pair.reference.tensors[key].any():
             return None
         if key in pair.candidate.tensors and pair.candidate.tensors[key].any():
             return None
-    return Finding(
+    return Explanation(
         f"{_describe(case, case.failed[0].name)}; of {len(case.failed)} wrong inputs, all are zero or absent"
     )
 
@@ -139,7 +139,7 @@ def missing_input(case: Case) -> Finding | None:
     genai="the shapes of the extra inputs in visual_language/<family>/classes.cpp, also for a prompt without images",
     refines=("token_types", "cross_attention_mask", "missing_input"),
 )
-def input_shape(case: Case) -> Finding | None:
+def input_shape(case: Case) -> Explanation | None:
     pair, failure = case.pair, case.pair.candidate_trace.failure
     if not failure or pair.index != len(pair.candidate_trace.turns) - 1 or pair.candidate.rows_per_step:
         return None
@@ -147,7 +147,7 @@ def input_shape(case: Case) -> Finding | None:
     for key in pair.shared(Stage.LM_INPUTS):
         per_token = len(theirs.tensors[key]) == theirs.prefill_rows + sum(theirs.rows_per_step)
         if per_token and ours.prefill_rows and len(ours.tensors[key]) != ours.prefill_rows:
-            return Finding(
+            return Explanation(
                 f"{key.split('/')[1]} has the shape {ours.origins[key].shape} for {ours.prefill_rows} tokens, against "
                 f"{theirs.origins[key].shape} in the reference, and the language model raises {failure.message[-200:]}",
                 None,

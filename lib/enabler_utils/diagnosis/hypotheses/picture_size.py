@@ -10,7 +10,7 @@ import numpy as np
 
 from enabler_utils.comparison.traces import RAISED
 from enabler_utils.diagnosis.case import Case
-from enabler_utils.diagnosis.hypothesis import Finding, Places, hypothesis
+from enabler_utils.diagnosis.hypothesis import Explanation, Places, hypothesis
 from enabler_utils.diagnosis.pixels.measure import likeness
 from enabler_utils.diagnosis.pixels.replay import Replay, if_replay_fits, reference_replay, replay_to_vary
 from enabler_utils.diagnosis.reruns import on_reference_files
@@ -74,7 +74,7 @@ def _size_changes(case: Case) -> dict[str, tuple[Any, Any]]:
     refines=("size_limit", "resize_mode"),  # some other limit gives any size
     costly=True,
 )
-def size_rounding(case: Case) -> Finding | None:
+def size_rounding(case: Case) -> Explanation | None:
     if (found := replay_to_vary(case)) is None or _size_changes(case):
         return None
     pixels, replay = found
@@ -94,7 +94,7 @@ def size_rounding(case: Case) -> Finding | None:
 
 
 @hypothesis("size_limit", Stage.PROCESSOR, **_LIMIT)
-def size_limit_in_the_files(case: Case) -> Finding | None:
+def size_limit_in_the_files(case: Case) -> Explanation | None:
     if not (changes := _size_changes(case)) or not case.fails(PIXELS):
         return None
     source = describe_changes("preprocessor_config.json", changes)
@@ -108,7 +108,7 @@ def size_limit_in_the_files(case: Case) -> Finding | None:
     again = None if case.failed[0].same_shape else on_reference_files(case)
     if again and all(check.same_shape for check in again.checks):
         evidence = f"{source}: {case.failed[0].detail}; on the reference's files the shapes are equal"
-        return Finding(evidence, again.decisive.error)
+        return Explanation(evidence, again.decisive.error)
     return None
 
 
@@ -133,7 +133,7 @@ def _could_fill(sizes: list[tuple[int, int]], candidate: np.ndarray, values_per_
 
 
 @hypothesis("size_limit", Stage.PROCESSOR, costly=True, **_LIMIT)
-def size_limit_ignored(case: Case) -> Finding | None:
+def size_limit_ignored(case: Case) -> Explanation | None:
     if (found := reference_replay(case)) is None or found[0].same_shape:
         return None
     pixels, replay = found
@@ -166,15 +166,15 @@ def _in_whole_tiles(replay: Replay, tile: int) -> Iterator[tuple[str, int, int, 
     prototype="`target_size`, which must keep each side at one unit or more",
     genai="the size checks in visual_language/<family>/classes.cpp",
 )
-def image_refused(case: Case) -> Finding | None:
+def image_refused(case: Case) -> Explanation | None:
     if not case.fails(RAISED):
         return None
     sizes = [picture.size for picture in case.pair.probe.pictures]
     listed = ", ".join(f"{width}x{height}" for width, height in sizes)
     if case.compared.reference.failure:
-        return Finding(f"{case.failed[0].detail} ({listed})")
+        return Explanation(f"{case.failed[0].detail} ({listed})")
     if all(min(size) >= _ORDINARY_SIDE and max(size) <= _ORDINARY_RATIO * min(size) for size in sizes):
         return None
     if case.bench.trace(case.candidate, Probe.ask("ordinary size", card(320, 240), "?", max_new_tokens=1)).failure:
         return None
-    return Finding(f"on {listed}, which the reference takes, {case.failed[-1].detail}; on 320x240 it does not")
+    return Explanation(f"on {listed}, which the reference takes, {case.failed[-1].detail}; on 320x240 it does not")

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from enabler_utils.diagnosis.case import Case
-from enabler_utils.diagnosis.hypothesis import Finding, hypothesis
+from enabler_utils.diagnosis.hypothesis import Explanation, hypothesis
 from enabler_utils.diagnosis.pixels.measure import comparable_pixels, likeness, planes
 from enabler_utils.diagnosis.pixels.replay import if_replay_fits, replay_to_vary
 from enabler_utils.diagnosis.pixels.schemes import SCHEMES
@@ -33,7 +33,7 @@ _MISREADINGS: Transforms = {
 }
 
 
-def _in_each_tile(case: Case, transforms: Transforms) -> Finding | None:
+def _in_each_tile(case: Case, transforms: Transforms) -> Explanation | None:
     if (pixels := comparable_pixels(case)) is None or pixels.reference.ndim != 4:
         return None
     levels = (planes(pixels.reference) - pixels.black) / pixels.level
@@ -52,7 +52,7 @@ def _in_each_tile(case: Case, transforms: Transforms) -> Finding | None:
     return None
 
 
-def _in_the_picture(case: Case, transforms: Transforms) -> Finding | None:
+def _in_the_picture(case: Case, transforms: Transforms) -> Explanation | None:
     if (found := replay_to_vary(case)) is None or likeness(found[0].reference, found[0].candidate) > _IN_PLACE:
         return None
     pixels, replay = found
@@ -65,22 +65,22 @@ def _in_the_picture(case: Case, transforms: Transforms) -> Finding | None:
 
 
 @hypothesis("orientation", Stage.PROCESSOR, prototype="`preprocess`", genai=_GENAI)
-def turned_tiles(case: Case) -> Finding | None:
+def turned_tiles(case: Case) -> Explanation | None:
     return _in_each_tile(case, _TURNS)
 
 
 @hypothesis("orientation", Stage.PROCESSOR, prototype="`preprocess`", genai=_GENAI, costly=True)
-def turned_picture(case: Case) -> Finding | None:
+def turned_picture(case: Case) -> Explanation | None:
     return _in_the_picture(case, _TURNS)
 
 
 @hypothesis("pixel_layout", Stage.PROCESSOR, prototype="`normalize`, which puts channels first", genai=_GENAI)
-def misread_tiles(case: Case) -> Finding | None:
+def misread_tiles(case: Case) -> Explanation | None:
     return _in_each_tile(case, _MISREADINGS)
 
 
 @hypothesis("pixel_layout", Stage.PROCESSOR, prototype="`preprocess`", genai=_GENAI, costly=True)
-def misread_picture(case: Case) -> Finding | None:
+def misread_picture(case: Case) -> Explanation | None:
     pixels = comparable_pixels(case)
     if pixels and pixels.reference.ndim == 2:
         order = matching_order(pixels.reference.T, pixels.candidate.T)
@@ -91,7 +91,7 @@ def misread_picture(case: Case) -> Finding | None:
 
 
 @hypothesis("tile_order", Stage.PROCESSOR, prototype="`preprocess`, where it splits the picture", genai=_GENAI)
-def tile_order(case: Case) -> Finding | None:
+def tile_order(case: Case) -> Explanation | None:
     if (pixels := comparable_pixels(case)) is None:
         return None
     order = matching_order(pixels.reference, pixels.candidate)
@@ -120,7 +120,7 @@ def _overlap(tile: np.ndarray, down: int, right: int) -> np.ndarray:
 
 
 @hypothesis("crop_shift", Stage.PROCESSOR, prototype="`preprocess`, where it crops or pads", genai=_GENAI, costly=True)
-def crop_shift(case: Case) -> Finding | None:
+def crop_shift(case: Case) -> Explanation | None:
     if (pixels := comparable_pixels(case)) is None or pixels.reference.ndim != 4:
         return None
     shifts: list[tuple[int, int]] = []
@@ -149,7 +149,7 @@ def crop_shift(case: Case) -> Finding | None:
 
 
 @hypothesis("resize_mode", Stage.PROCESSOR, prototype="`preprocess` and `target_size`", genai=_GENAI, costly=True)
-def resize_mode(case: Case) -> Finding | None:
+def resize_mode(case: Case) -> Explanation | None:
     if (found := replay_to_vary(case)) is None:
         return None
     pixels, replay = found
@@ -166,9 +166,9 @@ def resize_mode(case: Case) -> Finding | None:
     prototype="the inputs that `preprocess` returns beside the pixels",
     genai="the inputs that `encode` sets in visual_language/<family>/classes.cpp",
 )
-def tile_metadata(case: Case) -> Finding | None:
+def tile_metadata(case: Case) -> Explanation | None:
     if case.fails(PIXELS) or not case.fails_only("processor/"):
         return None
-    return Finding(
+    return Explanation(
         "the pixels agree, and only what describes them differs: " + "; ".join(c.detail for c in case.failed)
     )

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from enabler_utils.diagnosis.case import Case
-from enabler_utils.diagnosis.hypothesis import Finding, Places, hypothesis
+from enabler_utils.diagnosis.hypothesis import Explanation, Places, hypothesis
 from enabler_utils.diagnosis.pixels.measure import (
     ROUNDING_PEAK,
     Pixels,
@@ -56,7 +56,7 @@ def _renormalized(pixels: Pixels, level: np.ndarray, black: np.ndarray) -> np.nd
     return undone.reshape(pixels.candidate.shape)
 
 
-def _other_constants(case: Case, pixels: Pixels) -> Finding | None:
+def _other_constants(case: Case, pixels: Pixels) -> Explanation | None:
     def constants(level: np.ndarray, black: np.ndarray) -> str:
         return f"mean {_triple(-black / level / 255)} and deviation {_triple(1 / level / 255)}"
 
@@ -80,7 +80,7 @@ def _other_constants(case: Case, pixels: Pixels) -> Finding | None:
     return None
 
 
-def _other_channels(_: Case, pixels: Pixels) -> Finding | None:
+def _other_channels(_: Case, pixels: Pixels) -> Explanation | None:
     def reorder(values: np.ndarray, order: list[int], before: bool) -> np.ndarray:
         moved = planes(values)[:, order]
         if before:
@@ -97,7 +97,7 @@ def _other_channels(_: Case, pixels: Pixels) -> Finding | None:
     return None
 
 
-def _under_another_filter(case: Case, test: Callable[[Case, Pixels], Finding | None]) -> Finding | None:
+def _under_another_filter(case: Case, test: Callable[[Case, Pixels], Explanation | None]) -> Explanation | None:
     """Some pipelines always resize in their own way, which must not hide a second and larger fault."""
     pixels, other = comparable_pixels(case), other_filter(case)
     if not pixels or not other or pixels.agree(other[1], pixels.candidate):
@@ -109,13 +109,13 @@ def _under_another_filter(case: Case, test: Callable[[Case, Pixels], Finding | N
 
 
 @hypothesis("normalization", Stage.PROCESSOR, **_NORMALIZE)
-def normalization(case: Case) -> Finding | None:
+def normalization(case: Case) -> Explanation | None:
     pixels = comparable_pixels(case)
     return _other_constants(case, pixels) if pixels else None
 
 
 @hypothesis("normalization", Stage.PROCESSOR, costly=True, **_NORMALIZE)
-def normalization_in_any_layout(case: Case) -> Finding | None:
+def normalization_in_any_layout(case: Case) -> Explanation | None:
     if finding := _under_another_filter(case, _other_constants):
         return finding
     changes = changed_settings(case.reference_files.preprocessor_config, case.candidate_files.preprocessor_config)
@@ -125,13 +125,13 @@ def normalization_in_any_layout(case: Case) -> Finding | None:
 
 
 @hypothesis("channel_order", Stage.PROCESSOR, **_CHANNELS)
-def channel_order(case: Case) -> Finding | None:
+def channel_order(case: Case) -> Explanation | None:
     pixels = comparable_pixels(case)
     return _other_channels(case, pixels) if pixels else None
 
 
 @hypothesis("channel_order", Stage.PROCESSOR, costly=True, **_CHANNELS)
-def channel_order_under_another_filter(case: Case) -> Finding | None:
+def channel_order_under_another_filter(case: Case) -> Explanation | None:
     return _under_another_filter(case, _other_channels)
 
 
@@ -143,7 +143,7 @@ def channel_order_under_another_filter(case: Case) -> Finding | None:
     "resizes inside the graph, VISION_PREPROCESS=CPP selects those",
     costly=True,
 )
-def resize_filter(case: Case) -> Finding | None:
+def resize_filter(case: Case) -> Explanation | None:
     pixels, other = comparable_pixels(case), other_filter(case)
     return pixels.finding(other[0], other[1], pixels.candidate) if pixels and other else None
 
@@ -151,7 +151,7 @@ def resize_filter(case: Case) -> Finding | None:
 @hypothesis(
     "pad_value", Stage.PROCESSOR, prototype="`preprocess`", genai="the padding in visual_language/<family>/classes.cpp"
 )
-def pad_value(case: Case) -> Finding | None:
+def pad_value(case: Case) -> Explanation | None:
     if (pixels := comparable_pixels(case)) is None or pixels.reference.ndim != 4:
         return None
     theirs, ours = (np.moveaxis(side, 1, -1) for side in (pixels.reference, pixels.candidate))  # [tiles, h, w, 3]

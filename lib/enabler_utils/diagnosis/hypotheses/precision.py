@@ -4,10 +4,10 @@ import numpy as np
 
 from enabler_utils.diagnosis.case import Case
 from enabler_utils.diagnosis.graphs import graph_changes, stage_of_part
-from enabler_utils.diagnosis.hypothesis import Finding, Places, hypothesis
+from enabler_utils.diagnosis.hypothesis import Explanation, Places, hypothesis
 from enabler_utils.diagnosis.reruns import if_restoring_files_helps
 from enabler_utils.diagnosis.rows import Rows, undo_in_all, which_rows, wrong_rows
-from enabler_utils.model.ir import inspect_ir
+from enabler_utils.ir.declarations import inspect_ir
 from enabler_utils.traces.trace import Stage
 
 _STAGES = (Stage.VISION, Stage.LM_INPUTS, Stage.LOGITS)
@@ -47,7 +47,7 @@ def _narrowing_casts(case: Case, target: str) -> list[str]:
 
 
 @hypothesis("hidden_cast", *_STAGES, **_CAST)
-def rounded_values(case: Case) -> Finding | None:
+def rounded_values(case: Case) -> Explanation | None:
     def undo(rows: Rows) -> tuple[np.ndarray, str] | None:
         name = _rounded_to(rows.reference[rows.wrong], rows.candidate[rows.wrong])
         evidence = f"{which_rows(case, rows)} are the reference's, rounded to {name}"
@@ -57,13 +57,15 @@ def rounded_values(case: Case) -> Finding | None:
 
 
 @hypothesis("hidden_cast", *_STAGES, refines=("weights",), costly=True, **_CAST)
-def cast_in_the_graph(case: Case) -> Finding | None:
+def cast_in_the_graph(case: Case) -> Explanation | None:
     casts = [cast for target in _ROUNDINGS for cast in _narrowing_casts(case, target)]
     if not case.reference_files.ir_parts:  # no other export to go back to, so the size of the error must fit
         error = max(check.error or np.inf for check in case.failed)
         fits = casts and error < 8 * _ROUNDINGS["bf16"][1] and not case.is_compressed
         return (
-            Finding(f"{casts[0]}, and the error of {error:.1e} has the size of that rounding", None) if fits else None
+            Explanation(f"{casts[0]}, and the error of {error:.1e} has the size of that rounding", None)
+            if fits
+            else None
         )
     for change in (changes := graph_changes(case)):
         pairs = [(change.reference.values(a), change.candidate.values(b)) for a, b in change.constants]
@@ -80,14 +82,16 @@ def cast_in_the_graph(case: Case) -> Finding | None:
 
 
 @hypothesis("fp16_overflow", *_STAGES, prototype=_RANGE, genai=_RANGE, refines=("hidden_cast",))
-def fp16_overflow(case: Case) -> Finding | None:
+def fp16_overflow(case: Case) -> Explanation | None:
     if not (failed := wrong_rows(case)):
         return None
     rows = failed[0]
     peak, broken = float(np.abs(rows.reference).max()), ~np.isfinite(rows.candidate)
     past = np.abs(rows.reference) > _FP16_MAX
     if past.any() and np.array_equal(past, broken | (np.abs(rows.candidate) == _FP16_MAX)):
-        return Finding(f"{rows.name} reaches {peak:.3g}, and exactly its {past.sum()} values past 65504 are lost", None)
+        return Explanation(
+            f"{rows.name} reaches {peak:.3g}, and exactly its {past.sum()} values past 65504 are lost", None
+        )
     if not broken.any():
         return None
     seen = f"{rows.name} has {broken.sum()} values that are Inf or NaN, where the reference's reach {peak:.3g}"
@@ -95,4 +99,4 @@ def fp16_overflow(case: Case) -> Finding | None:
         return None
     if case.reference_files.ir_parts:
         return if_restoring_files_helps(case, f"{seen}, and {casts[0]}")
-    return Finding(f"{seen}, and {casts[0]}", None)
+    return Explanation(f"{seen}, and {casts[0]}", None)

@@ -5,7 +5,7 @@ import numpy as np
 from enabler_utils.comparison.measures import relative_error
 from enabler_utils.comparison.stages.placement import vision_row_at
 from enabler_utils.diagnosis.case import Case, once_per_case
-from enabler_utils.diagnosis.hypothesis import Finding, hypothesis
+from enabler_utils.diagnosis.hypothesis import Explanation, hypothesis
 from enabler_utils.diagnosis.rows import Rows, matching_order, show_order, undo_in_all
 from enabler_utils.traces.assembly import IMAGE_EMBEDS, INPUTS_EMBEDS, PIXELS, PROMPT_IDS
 from enabler_utils.traces.trace import Stage
@@ -19,7 +19,7 @@ _MERGE = "the merge of text and image embeddings in visual_language/<family>/cla
     prototype="`embed`",
     genai="`encode` in visual_language/<family>/classes.cpp, or the vision IR",
 )
-def vision_row_order(case: Case) -> Finding | None:
+def vision_row_order(case: Case) -> Explanation | None:
     def undo(rows: Rows) -> tuple[np.ndarray, str]:
         order = matching_order(rows.reference, rows.candidate)
         return rows.candidate[order], f"the {len(order)} rows of {rows.name} are in another order: {show_order(order)}"
@@ -33,7 +33,7 @@ def vision_row_order(case: Case) -> Finding | None:
     prototype="the export: vision_feature_select_strategy",
     genai="the export: vision_feature_select_strategy",
 )
-def class_token(case: Case) -> Finding | None:
+def class_token(case: Case) -> Explanation | None:
     pair = case.pair
     if not case.fails_only(IMAGE_EMBEDS) or not pair.has(PIXELS) or pair.reference.tensors[PIXELS].ndim != 4:
         return None
@@ -50,7 +50,7 @@ def class_token(case: Case) -> Finding | None:
         after = relative_error(np.concatenate(wanted), np.concatenate(found))
         if case.removes(case.failed[0].error or 1, after):
             counts = f"{ours.shape[1]} rows against {theirs.shape[1]}"
-            return Finding(f"in each tile the candidate {what} ({counts}); the others agree to {after:.1e}", after)
+            return Explanation(f"in each tile the candidate {what} ({counts}); the others agree to {after:.1e}", after)
     return None
 
 
@@ -60,7 +60,7 @@ def class_token(case: Case) -> Finding | None:
     prototype="`expand_image`",
     genai="`normalize_prompt` in visual_language/<family>/classes.cpp",
 )
-def placeholder_count(case: Case) -> Finding | None:
+def placeholder_count(case: Case) -> Explanation | None:
     pair = case.pair
     if not pair.has(PROMPT_IDS):
         return None
@@ -73,7 +73,7 @@ def placeholder_count(case: Case) -> Finding | None:
         if wanted != found:
             return None
         rows = f", for {found} rows of vision embeddings on both sides"
-    return Finding(f"the prompt has {ours} image placeholders against {theirs}{rows}")
+    return Explanation(f"the prompt has {ours} image placeholders against {theirs}{rows}")
 
 
 @once_per_case
@@ -88,41 +88,41 @@ def _rows_held(case: Case) -> tuple[np.ndarray, np.ndarray] | None:
 
 
 @hypothesis("row_order", Stage.PLACEMENT, prototype="`embed` or `merge`", genai=_MERGE)
-def merged_row_order(case: Case) -> Finding | None:
+def merged_row_order(case: Case) -> Explanation | None:
     if (held := _rows_held(case)) is None:
         return None
     wanted, found = held
     if not np.array_equal(wanted >= 0, found >= 0) or sorted(wanted) != sorted(found):
         return None
     first = int(np.argmax(wanted != found))
-    return Finding(
+    return Explanation(
         f"the placeholders hold the right {(found >= 0).sum()} vision rows in another order: from position "
         f"{case.pair.first_position + first}, rows {found[first:][:8].tolist()} against {wanted[first:][:8].tolist()}"
     )
 
 
 @hypothesis("image_offset", Stage.PLACEMENT, prototype="`merge`", genai=_MERGE)
-def image_offset(case: Case) -> Finding | None:
+def image_offset(case: Case) -> Explanation | None:
     if (held := _rows_held(case)) is None:
         return None
     wanted, found = held
     theirs, ours = np.flatnonzero(wanted >= 0), np.flatnonzero(found >= 0)
     if not np.array_equal(wanted[theirs], found[ours]) or np.ptp(shift := ours - theirs):
         return None
-    return Finding(
+    return Explanation(
         f"all {len(ours)} vision rows lie {shift[0]:+d} positions from their placeholders, in the right order"
     )
 
 
 @hypothesis("image_not_merged", Stage.PLACEMENT, prototype="`merge`", genai=_MERGE)
-def image_not_merged(case: Case) -> Finding | None:
+def image_not_merged(case: Case) -> Explanation | None:
     if (held := _rows_held(case)) is None:
         return None
     wanted, found = held
     lacking = wanted != found
     if (found[lacking] >= 0).any() or np.ptp(case.pair.by_position(INPUTS_EMBEDS)[1][lacking], axis=0).any():
         return None
-    return Finding(
+    return Explanation(
         f"{lacking.sum()} of {(wanted >= 0).sum()} placeholders hold one and the same vector in place of their "
         f"vision rows, from position {case.pair.first_position + lacking.argmax()}"
     )

@@ -5,7 +5,7 @@ from dataclasses import replace
 from enabler_utils.comparison.measures import relative_error
 from enabler_utils.comparison.runners import compare_probe
 from enabler_utils.diagnosis.case import Case
-from enabler_utils.diagnosis.hypothesis import Finding, Places, hypothesis
+from enabler_utils.diagnosis.hypothesis import Explanation, Places, hypothesis
 from enabler_utils.probes.probe import Probe
 from enabler_utils.traces.trace import Stage
 
@@ -16,7 +16,7 @@ _PLACES: Places = {
 
 
 @hypothesis("state_leak", *Stage, costly=True, **_PLACES)
-def between_requests(case: Case) -> Finding | None:
+def between_requests(case: Case) -> Explanation | None:
     pair = case.pair
     if pair.probe.chat or not pair.index:
         return None
@@ -29,7 +29,7 @@ def between_requests(case: Case) -> Finding | None:
     if not again.verdict.passes:
         return None
     left = again.decisive.error or 0.0
-    return Finding(
+    return Explanation(
         f"request {pair.index + 1} is wrong after the earlier ones ({case.failed[0].detail}), and has an error of "
         f"{left:.1e} on a new pipeline",
         left,
@@ -37,7 +37,7 @@ def between_requests(case: Case) -> Finding | None:
 
 
 @hypothesis("state_leak", Stage.PROCESSOR, Stage.VISION, costly=True, **_PLACES)
-def between_images(case: Case) -> Finding | None:
+def between_images(case: Case) -> Explanation | None:
     pair, key = case.pair, case.failed[0].name
     pictures = pair.probe.pictures_in_context(pair.index)
     if len(pictures) < 2 or not pair.has(key) or not case.failed[0].same_shape:
@@ -51,6 +51,6 @@ def between_images(case: Case) -> Finding | None:
     before, after = relative_error(wanted, in_sequence), relative_error(wanted, alone)
     if not case.removes(before, after) or before <= (case.failed[0].tolerance or 0):
         return None
-    return Finding(
+    return Explanation(
         f"image {len(pictures)} has an error of {before:.1e} after the others, and of {after:.1e} alone", after
     )

@@ -4,7 +4,7 @@ import itertools
 import re
 
 from enabler_utils.diagnosis.case import Case
-from enabler_utils.diagnosis.hypothesis import Finding, hypothesis
+from enabler_utils.diagnosis.hypothesis import Explanation, hypothesis
 from enabler_utils.diagnosis.prompts import Prompts, wrong_prompts
 from enabler_utils.prototype.chat_template import special_tokens
 from enabler_utils.storage import file_digest
@@ -36,7 +36,7 @@ def _is_marker(prompts: Prompts, token: int) -> bool:
     "(visual_language/inputs_embedder.cpp), which is on for a ChatHistory under paged attention",
     refines=(_TEMPLATE, "image_markers"),
 )
-def bos_token(case: Case) -> Finding | None:
+def bos_token(case: Case) -> Explanation | None:
     if (prompts := wrong_prompts(case)) is None:
         return None
     files = case.reference_files
@@ -44,7 +44,7 @@ def bos_token(case: Case) -> Finding | None:
     for bos in (named, files.generation_config.get("bos_token_id"), files.text_config.get("bos_token_id")):
         theirs, ours = _leading(prompts.reference, bos), _leading(prompts.candidate, bos)
         if theirs != ours and prompts.reference[theirs:] == prompts.candidate[ours:]:
-            return Finding(
+            return Explanation(
                 f"the prompt starts with {ours} BOS tokens {case.pair.vocabulary.piece(bos or 0)} (id {bos}), against "
                 f"{theirs} in the reference; the other {len(prompts.reference) - theirs} ids are equal"
             )
@@ -58,31 +58,31 @@ def bos_token(case: Case) -> Finding | None:
     genai=f"the chat template, or {_NORMALIZE_PROMPT}",
     refines=(_TEMPLATE, "image_markers", "image_position"),
 )
-def whitespace(case: Case) -> Finding | None:
+def whitespace(case: Case) -> Explanation | None:
     if (prompts := wrong_prompts(case)) is None:
         return None
     theirs, ours = prompts.texts
     if theirs == ours or _squeezed(theirs) != _squeezed(ours):
         return None
-    return Finding(f"the prompts are equal but for whitespace: {prompts}")
+    return Explanation(f"the prompts are equal but for whitespace: {prompts}")
 
 
 @hypothesis("tokenizer", Stage.TOKENS, prototype="`tokenize`", genai=_CONVERSION, refines=("image_markers",))
-def tokenizer(case: Case) -> Finding | None:
+def tokenizer(case: Case) -> Explanation | None:
     prompts = wrong_prompts(case)
     if prompts is None or prompts.texts[0] != prompts.texts[1]:
         return None
-    return Finding(f"the text is the same, and is cut into other tokens: {prompts}")
+    return Explanation(f"the text is the same, and is cut into other tokens: {prompts}")
 
 
 @hypothesis("added_token_split", Stage.TOKENS, prototype="`tokenize`", genai=_CONVERSION, refines=("tokenizer",))
-def added_token_split(case: Case) -> Finding | None:
+def added_token_split(case: Case) -> Explanation | None:
     prompts = wrong_prompts(case)
     if prompts is None or prompts.texts[0] != prompts.texts[1]:
         return None
     for text, token in case.reference_files.added_tokens.items():
         if (ours := prompts.candidate.count(token)) < (theirs := prompts.reference.count(token)):
-            return Finding(
+            return Explanation(
                 f"the text is the same, but the added token {text} (id {token}) is kept whole {ours} times "
                 f"against {theirs}: {prompts}"
             )
@@ -97,7 +97,7 @@ def added_token_split(case: Case) -> Finding | None:
     "visual_language/inputs_embedder.cpp",
     refines=(_TEMPLATE, "whitespace", "image_markers"),
 )
-def history_token_lost(case: Case) -> Finding | None:
+def history_token_lost(case: Case) -> Explanation | None:
     prompts, pair = wrong_prompts(case), case.pair
     if prompts is None or not pair.probe.chat or not pair.index:
         return None
@@ -106,7 +106,7 @@ def history_token_lost(case: Case) -> Finding | None:
     for at, token in enumerate(prompts.reference):
         is_lost = prompts.reference[:at] + prompts.reference[at + 1 :] == prompts.candidate
         if is_lost and answer and pair.vocabulary.text(prompts.reference[: at + 1]).endswith(answer):
-            return Finding(
+            return Explanation(
                 f"the history lacks {pair.vocabulary.piece(token)} (id {token}) at position {at}, the last token of "
                 f"answer {pair.index}; the other {len(prompts.candidate)} ids are equal"
             )
@@ -120,7 +120,7 @@ def _without_images(prompts: Prompts, ids: list[int]) -> list[int]:
 
 
 @hypothesis("image_markers", Stage.TOKENS, prototype="`expand_image`", genai=_NORMALIZE_PROMPT, refines=(_TEMPLATE,))
-def image_markers(case: Case) -> Finding | None:
+def image_markers(case: Case) -> Explanation | None:
     prompts, placeholder = wrong_prompts(case), case.reference_files.image_token_id
     if prompts is None or placeholder not in prompts.candidate:
         return None
@@ -129,7 +129,7 @@ def image_markers(case: Case) -> Finding | None:
         return None
     if _without_images(prompts, prompts.reference) != _without_images(prompts, prompts.candidate):
         return None
-    return Finding(f"only the markers around the image differ: {prompts}")
+    return Explanation(f"only the markers around the image differ: {prompts}")
 
 
 @hypothesis(
@@ -139,7 +139,7 @@ def image_markers(case: Case) -> Finding | None:
     genai=_NORMALIZE_PROMPT,
     refines=(_TEMPLATE,),
 )
-def image_position(case: Case) -> Finding | None:
+def image_position(case: Case) -> Explanation | None:
     prompts, token = wrong_prompts(case), case.reference_files.image_token
     if prompts is None or not token or sorted(_squeezed(prompts.texts[0])) != sorted(_squeezed(prompts.texts[1])):
         return None
@@ -147,7 +147,7 @@ def image_position(case: Case) -> Finding | None:
     theirs, ours = ([re.sub(markers, "", piece) for piece in _squeezed(text).split(token)] for text in prompts.texts)
     if theirs == ours or "".join(theirs) != "".join(ours):
         return None
-    return Finding(f"the same text and images are in another order: {prompts}")
+    return Explanation(f"the same text and images are in another order: {prompts}")
 
 
 def _tokenizers_differ(case: Case) -> bool:
@@ -161,7 +161,7 @@ def _tokenizers_differ(case: Case) -> bool:
     prototype="`apply_chat_template`",
     genai="the chat template; the one in the rt_info of openvino_tokenizer.xml wins over chat_template.jinja",
 )
-def chat_template(case: Case) -> Finding | None:
+def chat_template(case: Case) -> Explanation | None:
     prompts, pair = wrong_prompts(case), case.pair
     if prompts is None or prompts.texts[0] == prompts.texts[1]:
         return None
@@ -177,4 +177,4 @@ def chat_template(case: Case) -> Finding | None:
     if images[0] != images[1] or not all(_squeezed(text) in _squeezed(prompts.texts[1]) for text in said):
         return None
     source = "the two folders have different chat templates, and " if templates_differ else ""
-    return Finding(f"{source}the messages are intact, while the text around them differs: {prompts}")
+    return Explanation(f"{source}the messages are intact, while the text around them differs: {prompts}")

@@ -5,7 +5,7 @@ import numpy as np
 from enabler_utils.comparison.measures import relative_error
 from enabler_utils.comparison.stages.logits import VALUES
 from enabler_utils.diagnosis.case import Case
-from enabler_utils.diagnosis.hypothesis import Finding, Places, hypothesis
+from enabler_utils.diagnosis.hypothesis import Explanation, Places, hypothesis
 from enabler_utils.diagnosis.rows import Rows, undo_in_all, which_rows
 from enabler_utils.traces.trace import Stage
 
@@ -18,7 +18,7 @@ _MERGE: Places = {
 _HEAD: Places = {"prototype": "the end of the language IR", "genai": "the end of the export's language IR"}
 
 
-def _scaled(case: Case) -> Finding | None:
+def _scaled(case: Case) -> Explanation | None:
     def undo(rows: Rows) -> tuple[np.ndarray, str] | None:
         theirs, ours = (side[rows.wrong].astype(np.float64) for side in (rows.reference, rows.candidate))
         factor = float(np.vdot(theirs, ours) / np.vdot(theirs, theirs))
@@ -36,7 +36,7 @@ def _scaled(case: Case) -> Finding | None:
     return undo_in_all(case, undo)
 
 
-def _offset(case: Case) -> Finding | None:
+def _offset(case: Case) -> Explanation | None:
     def undo(rows: Rows) -> tuple[np.ndarray, str] | None:
         theirs = rows.reference[rows.wrong]
         if relative_error(theirs, np.broadcast_to(theirs[0], theirs.shape)) < 0.01:
@@ -68,7 +68,7 @@ def _best_cap(uncapped: np.ndarray, capped: np.ndarray) -> float:
 
 
 @hypothesis("logit_softcap", Stage.LOGITS, **_HEAD)
-def logit_softcap(case: Case) -> Finding | None:
+def logit_softcap(case: Case) -> Explanation | None:
     if not case.fails_only("logits/logits") or not case.pair.has(VALUES):
         return None
     theirs, ours = case.pair.by_step("logits/top_values")
@@ -79,7 +79,7 @@ def logit_softcap(case: Case) -> Finding | None:
             after = relative_error(capped, cap * np.tanh(uncapped / cap))
             if case.removes(relative_error(theirs, ours), after):
                 configured = case.reference_files.text_config.get("final_logit_softcapping")
-                return Finding(
+                return Explanation(
                     f"only the {side} caps its logits, as {cap:.4g} * tanh(x / {cap:.4g}), and final_logit_softcapping "
                     f"is {configured}; undoing that leaves {after:.1e} in the best logits",
                     after,

@@ -2,7 +2,7 @@
 
 from enabler_utils.comparison.results import Check, Verdict
 from enabler_utils.diagnosis.case import Case
-from enabler_utils.diagnosis.hypothesis import Finding, hypothesis
+from enabler_utils.diagnosis.hypothesis import Explanation, hypothesis
 from enabler_utils.diagnosis.reruns import with_reference_tensors
 from enabler_utils.traces.trace import Stage
 
@@ -21,7 +21,7 @@ def _wrong_inputs(case: Case, words: tuple[str, ...]) -> list[Check]:
     prototype="the patch positions that `preprocess` returns",
     genai="the patch positions or rotary embeddings in visual_language/<family>/classes.cpp",
 )
-def patch_positions(case: Case) -> Finding | None:
+def patch_positions(case: Case) -> Explanation | None:
     wrong = _wrong_inputs(case, _POSITION_WORDS)
     if not wrong or not all(check.same_shape for check in wrong):
         return None
@@ -30,7 +30,7 @@ def patch_positions(case: Case) -> Finding | None:
     if not again.verdict.passes:
         return None
     left = again.decisive.error or 0.0
-    return Finding(f"{wrong[0].detail}; with the reference's positions fed, the error is {left:.1e}", left)
+    return Explanation(f"{wrong[0].detail}; with the reference's positions fed, the error is {left:.1e}", left)
 
 
 @hypothesis(
@@ -39,7 +39,7 @@ def patch_positions(case: Case) -> Finding | None:
     prototype="the mask that `embed` feeds",
     genai="the window index and masks in visual_language/<family>/classes.cpp, and window_size in config.json",
 )
-def window_mask(case: Case) -> Finding | None:
+def window_mask(case: Case) -> Explanation | None:
     wrong = _wrong_inputs(case, _WINDOW_WORDS)
     if not wrong:
         return None
@@ -48,4 +48,4 @@ def window_mask(case: Case) -> Finding | None:
     others = [c for c in case.result.checks if c.name.startswith(f"{part}.in.") and c.turn == wrong[0].turn]
     if any(check.verdict is Verdict.DIVERGED and check not in wrong for check in others):
         return None
-    return Finding(f"of the {len(others)} inputs of that model, only the masks differ: {wrong[0].detail}", None)
+    return Explanation(f"of the {len(others)} inputs of that model, only the masks differ: {wrong[0].detail}", None)

@@ -9,7 +9,7 @@ import numpy as np
 from enabler_utils.comparison.measures import relative_error
 from enabler_utils.comparison.stages.processor import level_size
 from enabler_utils.diagnosis.case import Case, once_per_case
-from enabler_utils.diagnosis.hypothesis import Finding
+from enabler_utils.diagnosis.hypothesis import Explanation
 from enabler_utils.model.files import ModelFiles
 from enabler_utils.traces.assembly import PIXELS
 
@@ -92,14 +92,14 @@ class Pixels:
             return False
         return self.gap(sample(first), sample(second)).is_rounding and self.gap(first, second).is_rounding
 
-    def finding(self, evidence: str, first: np.ndarray, second: np.ndarray) -> Finding | None:
+    def finding(self, evidence: str, first: np.ndarray, second: np.ndarray) -> Explanation | None:
         """Holds if two tensors, one of them changed as the evidence says, agree far better than the traces do."""
         if not self.agree(first, second) or (left := self.gap(first, second)).rms > 0.7 * self.error.rms:
             return None
         residual = relative_error(first, second)
         rounding = "" if left.is_exact else f", which is 8-bit rounding of at most {left.peak:.1f} levels"
         before = f" of an error of up to {self.error.peak:.3g} levels" if self.same_shape else ""
-        return Finding(f"{evidence}; undoing that leaves {residual:.1e}{before}{rounding}", residual)
+        return Explanation(f"{evidence}; undoing that leaves {residual:.1e}{before}{rounding}", residual)
 
 
 @once_per_case

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from enabler_utils.diagnosis.case import Case, once_per_case
-from enabler_utils.diagnosis.hypothesis import Finding
+from enabler_utils.diagnosis.hypothesis import Explanation
 from enabler_utils.diagnosis.pixels.filters import FILTERS, pillow_name
 from enabler_utils.diagnosis.pixels.measure import Pixels, likeness, wrong_pixels
 from enabler_utils.diagnosis.pixels.schemes import SCHEMES
@@ -113,7 +113,7 @@ def replay_to_vary(case: Case) -> tuple[Pixels, Replay] | None:
     return None if found and other and found[0].finding("", other[1], found[0].candidate) else found
 
 
-def if_replay_fits(pixels: Pixels, replay: Replay, evidence: str) -> Finding | None:
+def if_replay_fits(pixels: Pixels, replay: Replay, evidence: str) -> Explanation | None:
     """Holds if the replay gives the candidate's pixels, be it with another filter, and the reference's does not."""
     if pixels.agree(replayed := replay.run(), pixels.reference):
         return None

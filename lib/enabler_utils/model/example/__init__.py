@@ -6,10 +6,10 @@ from pathlib import Path
 
 from enabler_utils import storage
 from enabler_utils.errors import BadInput, suggestion
+from enabler_utils.jobs.folders import Job, make_folders
 from enabler_utils.model.environment import Environment, environment_for_family
 from enabler_utils.model.example.qwen2_vl import qwen2_vl
 from enabler_utils.model.example.recipe import Recipe
-from enabler_utils.model.jobs import Job, make_folders
 
 EXAMPLE_PREFIX = "example:"
 _EXAMPLES = {"qwen2_vl": qwen2_vl}

@@ -6,9 +6,9 @@ import tokenizers
 import torch
 import transformers
 
+from enabler_utils.jobs.folders import serve
 from enabler_utils.model.example.recipe import Recipe
 from enabler_utils.model.example.vocabulary import MERGES, VOCABULARY
-from enabler_utils.model.jobs import serve
 from enabler_utils.model.random_weights import random_model
 
 

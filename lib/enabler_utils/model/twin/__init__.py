@@ -5,10 +5,10 @@ from pathlib import Path
 
 from enabler_utils import storage
 from enabler_utils.errors import BadInput
+from enabler_utils.jobs.folders import Job, check_apart, make_folders
 from enabler_utils.model.environment import Environment
-from enabler_utils.model.jobs import Job, check_apart, make_folders
 from enabler_utils.model.source import ModelSource
-from enabler_utils.model.validation import WEIGHTS, describes_model
+from enabler_utils.model.source.validation import WEIGHTS, describes_model
 
 MARKER = "twin.json"
 # These describe the original's weights or export, not the model.

@@ -11,7 +11,7 @@ import torch
 import transformers
 
 from enabler_utils.errors import Blocked
-from enabler_utils.model.jobs import serve
+from enabler_utils.jobs.folders import serve
 from enabler_utils.model.random_weights import construct, random_model
 from enabler_utils.model.twin.check import check_twin
 from enabler_utils.model.twin.depth import fewer_layers

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from enabler_utils.model.analysis import Analysis, Design, design_for, has_design_section, inspect_model, write_analysis
-from enabler_utils.model.ir import weight_format_of
+from enabler_utils.analysis import Analysis, Design, design_for, has_design_section, inspect_model, write_analysis
+from enabler_utils.ir.declarations import weight_format_of
 from enabler_utils.playbook.steps.step import Finding, Step
 from enabler_utils.port.checkout import Checkout
 from enabler_utils.report.display import table

@@ -7,9 +7,9 @@ from typing import Any
 import openvino as ov
 import openvino_genai as genai
 
+from enabler_utils.ir.taps import write_tapped_view
 from enabler_utils.runners.worker.adapter import Adapter, Answer, Job, Request
 from enabler_utils.runners.worker.tap import Tap
-from enabler_utils.runners.worker.tapped_ir import write_tapped_view
 from enabler_utils.traces.recorder import Recorder
 from enabler_utils.traces.rows import EMBEDS
 

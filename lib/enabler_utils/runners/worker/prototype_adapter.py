@@ -12,10 +12,10 @@ import numpy as np
 import openvino as ov
 from PIL import Image
 
+from enabler_utils.ir.taps import write_tapped_view
 from enabler_utils.prototype import VLMPipeline
 from enabler_utils.runners.worker.adapter import Adapter, Answer, Request
 from enabler_utils.runners.worker.tap import Tap
-from enabler_utils.runners.worker.tapped_ir import write_tapped_view
 
 _REMEMBERED_BYTES = 64 << 20
 

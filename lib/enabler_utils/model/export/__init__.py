@@ -5,12 +5,12 @@ from pathlib import Path
 
 from enabler_utils import storage
 from enabler_utils.errors import BadInput, Blocked, suggestion
+from enabler_utils.jobs.folders import Job, check_apart, make_folders
 from enabler_utils.model.environment import Environment
-from enabler_utils.model.families import optimum_families
 from enabler_utils.model.files import ModelFiles
-from enabler_utils.model.jobs import Job, check_apart, make_folders
 from enabler_utils.model.source import ModelSource
-from enabler_utils.model.validation import check_ir
+from enabler_utils.model.source.validation import check_ir
+from enabler_utils.model.support import optimum_families
 
 WEIGHT_FORMATS = ("fp32", "fp16", "int8", "int4")
 TASKS = ("image-text-to-text",)
@@ -58,9 +58,9 @@ def export_job(
         "task": task,
         "versions": environment.versions(),
     }
-    exporter = None if exported_by_optimum(source.files) else f"{__package__}.{model_type}"
+    exporter = None if exported_by_optimum(source.files) else f"enabler_utils.model.{model_type}"
     if exporter:
-        key["exporter"] = storage.files_digest(Path(__file__).with_name(model_type).glob("*.py"))
+        key["exporter"] = storage.files_digest((Path(__file__).parents[1] / model_type).glob("*.py"))
     elif model_type not in optimum_families():
         raise Blocked(
             f"optimum-intel {environment.versions()['optimum-intel']} cannot export the model type {model_type!r}. "
@@ -80,4 +80,4 @@ def run_exports(jobs: Sequence[Job], environment: Environment, log: Path, label:
         except BadInput as error:
             raise Blocked(f"{label} left out files that are needed; see {log}. {error}") from error
 
-    make_folders(f"{__package__}.export_child", jobs, "export.json", environment, log, label, check)
+    make_folders(f"{__name__}.child", jobs, "export.json", environment, log, label, check)

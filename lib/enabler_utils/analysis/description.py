@@ -2,11 +2,11 @@
 
 from typing import TYPE_CHECKING
 
-from enabler_utils.model.analysis.markdown import bullets, code, codes, quoted, table, text
-from enabler_utils.model.ir import Port
+from enabler_utils.analysis.markdown import bullets, code, codes, quoted, table, text
+from enabler_utils.ir.declarations import Port
 
 if TYPE_CHECKING:
-    from enabler_utils.model.analysis.inspection import Analysis
+    from enabler_utils.analysis.inspection import Analysis
 
 # By a word of the part's name; the first that fits.
 _ROLES = {

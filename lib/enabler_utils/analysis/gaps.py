@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterator
 
-from enabler_utils.model.analysis.genai_families import FIXED, STANDARD_PARTS, GenAIFamily
-from enabler_utils.model.analysis.inspection import Analysis
+from enabler_utils.analysis.genai_families import FIXED, STANDARD_PARTS, GenAIFamily
+from enabler_utils.analysis.inspection import Analysis
 from enabler_utils.model.export import exported_by_optimum
 
 

@@ -7,9 +7,9 @@ import huggingface_hub
 from huggingface_hub import errors
 
 from enabler_utils.errors import BadInput, Blocked
-from enabler_utils.model import validation
+from enabler_utils.jobs.processes import redact
 from enabler_utils.model.files import ModelFiles
-from enabler_utils.processes import redact
+from enabler_utils.model.source import validation
 from enabler_utils.progress import announce, track
 
 _ANSWER_SECONDS = 15

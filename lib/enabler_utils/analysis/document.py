@@ -5,10 +5,10 @@ import re
 from pathlib import Path
 
 from enabler_utils import storage
+from enabler_utils.analysis.description import describe
+from enabler_utils.analysis.design import HEADING, Design
+from enabler_utils.analysis.inspection import Analysis
 from enabler_utils.errors import BadInput
-from enabler_utils.model.analysis.description import describe
-from enabler_utils.model.analysis.design import HEADING, Design
-from enabler_utils.model.analysis.inspection import Analysis
 
 _STAMP = re.compile(r"<!-- Generated text (\w+)\. .*? -->")
 _FENCE_OR_HEADING = re.compile(r"^ {0,3}(?:(?P<fence>`{3,}|~{3,}).*|(?P<heading>#{1,2}[ \t].*))$", re.MULTILINE)

@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 
 from enabler_utils import storage
-from enabler_utils.model.analysis.gaps import find_gaps
-from enabler_utils.model.analysis.genai_families import GENAI_FAMILIES, GenAIFamily
-from enabler_utils.model.analysis.inspection import Analysis
-from enabler_utils.model.analysis.markdown import bullets, code, table, text
-from enabler_utils.model.analysis.ranking import Match, rank
+from enabler_utils.analysis.gaps import find_gaps
+from enabler_utils.analysis.genai_families import GENAI_FAMILIES, GenAIFamily
+from enabler_utils.analysis.inspection import Analysis
+from enabler_utils.analysis.markdown import bullets, code, table, text
+from enabler_utils.analysis.ranking import Match, rank
 
 HEADING = "## GenAI Enablement Design"
 _SOURCES = "src/cpp/src/visual_language"

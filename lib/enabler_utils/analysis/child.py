@@ -13,8 +13,8 @@ import transformers
 from PIL import Image
 
 from enabler_utils import storage
+from enabler_utils.jobs.folders import serve
 from enabler_utils.model.files import ModelFiles
-from enabler_utils.model.jobs import serve
 from enabler_utils.model.prompts import PROMPT, image_prompts
 from enabler_utils.model.random_weights import construct
 

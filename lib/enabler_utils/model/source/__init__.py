@@ -9,9 +9,9 @@ from typing import Literal
 
 from enabler_utils import storage
 from enabler_utils.errors import BadInput
-from enabler_utils.model import validation
 from enabler_utils.model.example import EXAMPLE_PREFIX, example_checkpoint
 from enabler_utils.model.files import ModelFiles
+from enabler_utils.model.source import validation
 
 _HUB_ID = re.compile(r"(?!.*(--|\.\.))\w[\w.-]{0,95}/\w([\w.-]{0,94}\w)?", re.ASCII)
 
@@ -47,7 +47,7 @@ def resolve_model(model: str, *, trust_remote_code: bool = False, weights: bool 
     elif local := _local_folder(given):
         folder = local
     elif _HUB_ID.fullmatch(given):
-        from enabler_utils.model import hub  # a local model need not wait for this import
+        from enabler_utils.model.source import hub  # a local model need not wait for this import
 
         folder = hub.fetch(given, weights=weights, code=trust_remote_code, check_config=check_config, hint=_near(given))
     else:

@@ -11,8 +11,8 @@ from typing import Any
 
 from enabler_utils import storage
 from enabler_utils.errors import BadInput, Blocked
+from enabler_utils.jobs.processes import child_environment, log_tail, module_command, redact, run_logged
 from enabler_utils.model.environment import Environment
-from enabler_utils.processes import child_environment, log_tail, module_command, redact, run_logged
 
 
 @dataclass(frozen=True)

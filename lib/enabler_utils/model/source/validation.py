@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from enabler_utils.errors import BadInput
-from enabler_utils.model.families import optimum_families, transformers_knows
+from enabler_utils.ir.declarations import read_declaration
 from enabler_utils.model.files import ModelFiles
-from enabler_utils.model.ir import read_sub_model
+from enabler_utils.model.support import optimum_families, transformers_knows
 
 WEIGHTS, WEIGHTS_INDEX = "model.safetensors", "model.safetensors.index.json"
 _DESCRIPTION_SUFFIXES = (".json", ".jinja", ".txt", ".model", ".tiktoken", ".py")
@@ -150,7 +150,7 @@ def check_ir(files: ModelFiles) -> None:
         )
     check_pulled(paths)
     for xml, weights in zip(paths[::2], paths[1::2], strict=True):
-        if (size := weights.stat().st_size) < (needed := read_sub_model(xml).bin_bytes):
+        if (size := weights.stat().st_size) < (needed := read_declaration(xml).bin_bytes):
             raise BadInput(
                 f"{weights} is truncated: it has {size:,} bytes, and {xml.name} needs {needed:,}. "
                 "Export or copy the model again."

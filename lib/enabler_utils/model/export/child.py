@@ -8,8 +8,8 @@ from openvino import save_model
 from openvino_tokenizers import convert_tokenizer
 from transformers import AutoTokenizer
 
+from enabler_utils.jobs.folders import serve
 from enabler_utils.model.files import ModelFiles
-from enabler_utils.model.jobs import serve
 
 _SETTINGS = ("config.json", "generation_config.json", "preprocessor_config.json", "processor_config.json")
 _COMPRESSION: dict[str, dict[str, object]] = {

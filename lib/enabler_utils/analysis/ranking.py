@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from statistics import mean
 
-from enabler_utils.model.analysis.genai_families import STANDARD_INPUTS, STANDARD_PARTS, GenAIFamily
-from enabler_utils.model.analysis.inspection import Analysis
+from enabler_utils.analysis.genai_families import STANDARD_INPUTS, STANDARD_PARTS, GenAIFamily
+from enabler_utils.analysis.inspection import Analysis
 
 
 @dataclass(frozen=True)

@@ -36,7 +36,7 @@ class Port:
 
 
 @dataclass(frozen=True)
-class SubModel:
+class Declaration:
     path: Path
     inputs: tuple[Port, ...]
     outputs: tuple[Port, ...]
@@ -53,8 +53,8 @@ class SubModel:
         return _format_of(self.weight_elements)
 
 
-def inspect_ir(files: ModelFiles) -> dict[str, SubModel]:
-    return {part: read_sub_model(path) for part, path in files.ir_parts.items()}
+def inspect_ir(files: ModelFiles) -> dict[str, Declaration]:
+    return {part: read_declaration(path) for part, path in files.ir_parts.items()}
 
 
 def weight_format_of(files: ModelFiles) -> str:
@@ -69,14 +69,14 @@ def _format_of(weight_elements: dict[str, int]) -> str:
     return next((_WEIGHT_FORMATS[dtype] for dtype, n in weights.items() if n > sum(weights.values()) / 100), "fp32")
 
 
-def read_sub_model(path: Path) -> SubModel:
+def read_declaration(path: Path) -> Declaration:
     try:
         return _read(path, ElementTree.parse(path).getroot())
     except (ElementTree.ParseError, OSError, KeyError, ValueError, IndexError) as error:
         raise BadInput(f"{path} is not a readable OpenVINO IR ({error}). Export or copy the model again.") from error
 
 
-def _read(path: Path, net: ElementTree.Element) -> SubModel:
+def _read(path: Path, net: ElementTree.Element) -> Declaration:
     layers = {layer.attrib["id"]: layer for layer in net.findall("layers/layer")}
     if not layers:
         raise ValueError("it has no layers")
@@ -102,7 +102,7 @@ def _read(path: Path, net: ElementTree.Element) -> SubModel:
         f"{_dtype(layer.findall('input/port')[0])}->{_dtype(layer.findall('output/port')[0])}"
         for layer in net.findall(".//layer[@type='Convert']")
     )
-    return SubModel(
+    return Declaration(
         path=path,
         inputs=tuple(_parameter_port(layer) for layer in of_type("Parameter")),
         outputs=tuple(result_port(layer) for layer in of_type("Result")),

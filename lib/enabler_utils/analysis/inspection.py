@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from enabler_utils import storage
-from enabler_utils.model.analysis.description import describe
-from enabler_utils.model.analysis.genai_families import FIXED, PATCHES, STANDARD_INPUTS, TILES, VARIABLE
+from enabler_utils.analysis.description import describe
+from enabler_utils.analysis.genai_families import FIXED, PATCHES, STANDARD_INPUTS, TILES, VARIABLE
+from enabler_utils.ir.declarations import Declaration, inspect_ir, weight_format_of
+from enabler_utils.jobs.folders import run_child
 from enabler_utils.model.environment import Environment, transformers_window
 from enabler_utils.model.files import ModelFiles
-from enabler_utils.model.ir import SubModel, inspect_ir, weight_format_of
-from enabler_utils.model.jobs import run_child
 from enabler_utils.model.source import ModelSource
 from enabler_utils.model.twin import twin_origin
 
@@ -24,7 +24,7 @@ class Analysis:
     versions: dict[str, str]
     transformers_window: str
     weight_format: str
-    sub_models: dict[str, SubModel]
+    sub_models: dict[str, Declaration]
     # What the child saw of each side; empty where it could not look, and `notes` says why.
     model: dict[str, Any]
     processor: dict[str, Any]
