@@ -9,6 +9,7 @@ import pytest
 from enabler_utils.port.build import run_build
 from enabler_utils.port.provenance import check_provenance, explain_loading_error
 from enabler_utils.port.pytest_run import shell_text
+from enabler_utils.report.display import view
 from enabler_utils.runners.genai_build import GenAIBuild
 from support.mini_genai import VLM
 
@@ -37,7 +38,7 @@ def test_failed_build_shows_the_first_errors(checkout, out):
     build = run_build(checkout, python(f"print(*{lines}, sep=chr(10)); raise SystemExit(2)"), out)
     assert (build.passed, build.exit_status, len(build.errors)) == (False, 2, 5)
     assert build.errors[:2] == ("a.cpp:3:1: error: no <T>\n  3 | oops", "b.cpp(7): error C2065: unknown")
-    assert "no &lt;T&gt;" in build._repr_html_()
+    assert "no &lt;T&gt;" in view(build).html
     assert json.loads(json.dumps(build.as_dict()))["passed"] is False
 
 

@@ -10,6 +10,7 @@ from enabler_utils.model.files import ModelFiles
 from enabler_utils.port.checkout import Checkout
 from enabler_utils.port.family import SHIPPED_PORTS, cpp_string, family_for
 from enabler_utils.port.scaffold import port_patch
+from enabler_utils.report.display import view
 from support import tiny
 from support.mini_genai import VLM, commit, edit, git, make_checkout, snapshot
 
@@ -214,7 +215,7 @@ def test_model_text_stays_in_comments_and_strings(checkout, idefics3, variant, o
     for line in (line for line in patch.diff.splitlines() if "exit(1)" in line):
         assert line.startswith("+//") or cpp_string(HOSTILE) in line
     assert not re.search(r"^\+.*(\\|\?\?/)$", patch.diff, re.MULTILINE)
-    assert "<image>" not in patch._repr_html_()
+    assert "<image>" not in view(patch).html
     before = snapshot(checkout)
     port_patch(checkout, files, out, apply=True)
     assert snapshot(checkout) == before

@@ -8,6 +8,7 @@ from enabler_utils.model.files import ModelFiles
 from enabler_utils.precision.audit import audit_precision
 from enabler_utils.probes.images import card
 from enabler_utils.probes.probe import Probe
+from enabler_utils.report.display import view
 from enabler_utils.runners.runner import STRICT
 from support import altered_export as altered
 from support import tiny
@@ -33,7 +34,7 @@ def test_a_clean_export_shows_what_is_declared_stored_set_and_seen(bench, tmp_pa
     logits = next(seen for seen in found.stages if (seen.runner, seen.stage) == ("prototype", "logits"))
     assert logits.dtypes == ("float32",)
     assert 0 < logits.peak < 100
-    assert found._repr_html_().count("&lt;b&gt;bfloat16") == 1  # escaped, and once for both runners of the folder
+    assert view(found).html.count("&lt;b&gt;bfloat16") == 1  # escaped, and once for both runners of the folder
     assert json.loads(json.dumps(found.as_dict(), allow_nan=False))["passed"]
 
 

@@ -2,6 +2,7 @@ import json
 
 from enabler_utils.comparison.measures import FLOAT_TOLERANCE
 from enabler_utils.precision.deployment import explain_deployment
+from enabler_utils.report.display import view
 from enabler_utils.runners.runner import STRICT
 from support import altered_export as altered
 from support import tiny
@@ -25,7 +26,7 @@ def test_compression_is_told_from_the_settings_that_it_drowns(bench, compare, in
     found = explain_deployment(bench, compare(int4))
     assert found.causes == ("compression", "runtime_setting")
     assert "at vision" in found.answer
-    assert "KV_CACHE_PRECISION" in found._repr_html_()
+    assert "KV_CACHE_PRECISION" in view(found).html
 
 
 def test_a_fault_that_strict_settings_keep_is_a_bug(bench, compare, tmp_path):

@@ -4,6 +4,7 @@ import pytest
 
 from enabler_utils.comparison.sweep import Sweep, judge_size, sweep_sides, sweep_sizes
 from enabler_utils.probes.geometry import geometry_of
+from enabler_utils.report.display import view
 from support.bench import runner
 
 FAMILY = """
@@ -85,4 +86,4 @@ def test_only_numbers_seen_on_both_sides_can_pass(theirs, ours, verdict):
 def test_a_sweep_of_nothing_is_blocked():
     sweep = Sweep("<a>", "b", (), (), ())
     assert sweep.verdict == "blocked"
-    assert "<a>" not in sweep._repr_html_()
+    assert "<a>" not in view(sweep).html

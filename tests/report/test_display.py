@@ -7,6 +7,9 @@ import pytest
 from IPython.core.interactiveshell import InteractiveShell
 
 from enabler_utils.comparison.results import Check, Comparison, StageResult, Verdict
+from enabler_utils.playbook.steps.full_suite import FullSuite
+from enabler_utils.port.build import Build
+from enabler_utils.port.patch import Patch
 from enabler_utils.report import plots
 from enabler_utils.report.comparison_page import write_comparison_page
 from enabler_utils.report.display import enable_display, notice, table
@@ -85,3 +88,11 @@ def test_the_terminal_and_the_index_load_no_plotting_library():
     code = "import sys, enabler_utils.report.terminal, enabler_utils.report.index; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert not {"matplotlib", "nbconvert", "IPython"} & set(loaded)
+
+
+def test_results_of_other_packages_display_themselves(bundle, tiled, tmp_path):
+    (patch := tmp_path / "port.patch").write_text("+line\n" * 1000 + "+<image>", encoding="utf-8")
+    assert "+<image>" in words(bundle(Patch(state="pending", path=patch, problems=("no <T>",))))
+    assert "no <T>" in words(bundle(Build(command="make", log=patch, exit_status=2, problems=("no <T>",))))
+    assert "processor/pixels" in words(bundle(tiled["image"].reference))
+    assert "prototype against prototype: match." in words(bundle(FullSuite([tiled])))

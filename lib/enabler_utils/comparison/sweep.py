@@ -1,6 +1,5 @@
 """A few hundred image sizes, compared by geometry alone: how many pixels, tiles and tokens each becomes."""
 
-import html
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
@@ -89,10 +88,6 @@ class Sweep:
             "smallest_failure": smallest and asdict(smallest),
             **asdict(self),
         }
-
-    def _repr_html_(self) -> str:
-        lines = (f"{self.reference} against {self.candidate}: {self.verdict}. {self.summary}", *self.notes)
-        return "".join(f"<p>{html.escape(line)}</p>" for line in lines)
 
 
 def sweep_sizes(bench: Bench, reference: Runner, candidate: Runner, sides: Sequence[int] = ()) -> Sweep:

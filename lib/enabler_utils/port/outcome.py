@@ -2,7 +2,6 @@
 
 import json
 from dataclasses import asdict, dataclass
-from html import escape
 from typing import Any, ClassVar
 
 
@@ -25,13 +24,3 @@ class Outcome:
     def as_dict(self) -> dict[str, Any]:
         fields = json.loads(json.dumps(asdict(self), default=str))
         return {"title": self.title, "passed": self.passed, "facts": self.facts(), **fields}
-
-    def _repr_html_(self) -> str:
-        rows = [
-            *self.facts().items(),
-            *(("Problem", problem) for problem in self.problems),
-            *(("Note", note) for note in self.notes),
-        ]
-        cell = 'style="text-align:left;vertical-align:top;white-space:pre-wrap"'
-        body = "".join(f"<tr><th {cell}>{escape(name)}</th><td {cell}>{escape(text)}</td></tr>" for name, text in rows)
-        return f"<p><b>{escape(self.title)}{'' if self.passed else ': failed'}</b></p><table>{body}</table>"

@@ -4,7 +4,6 @@ import contextlib
 import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
-from html import escape
 from pathlib import Path
 from typing import Literal
 
@@ -36,10 +35,6 @@ class Patch(Outcome):
         }
         located = {"Patch": str(self.path), "Files": "\n".join(self.files)} if self.path else {}
         return {"State": meaning[self.state], **located}
-
-    def _repr_html_(self) -> str:
-        diff = f"<details><summary>The patch</summary><pre>{escape(self.diff)}</pre></details>" if self.path else ""
-        return super()._repr_html_() + diff
 
 
 class Draft:

@@ -1,7 +1,7 @@
 """Which number types a model declares, stores, is asked to run in, and was seen to use."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,6 @@ import numpy as np
 from enabler_utils.comparison.results import Comparison
 from enabler_utils.ir.declarations import Declaration, inspect_ir, weight_format_of
 from enabler_utils.model.files import ModelFiles
-from enabler_utils.precision.tables import paragraphs, table
 from enabler_utils.runners.runner import Runner
 from enabler_utils.traces.trace import Stage, Trace
 
@@ -61,35 +60,6 @@ class PrecisionAudit:
     def as_dict(self) -> dict[str, Any]:
         return {"passed": self.passed, **asdict(self)}
 
-    def _repr_html_(self) -> str:
-        stored = _merged(
-            (
-                sub.runner,
-                sub.part,
-                sub.declared,
-                sub.weight_format,
-                _listed({dtype: f"{size:,}" for dtype, size in sub.constant_bytes.items()}),
-                _listed({kind: count for kind, count in sub.conversions.items() if "16" in kind}),
-                _listed(sub.runtime_options),
-            )
-            for sub in self.sub_models
-        )
-        settings = _merged(
-            (sub.part, sub.runner, _listed(sub.in_force or sub.requested), "read back" if sub.in_force else "asked for")
-            for sub in self.sub_models
-        )
-        seen = _merged(
-            (s.runner, s.stage, ", ".join(s.dtypes), "" if s.peak is None else f"{s.peak:.3g}") for s in self.stages
-        )
-        header = ("runners", "sub-model", "declared", "weights", "bytes of constants", "16-bit casts", "IR's options")
-        return (
-            paragraphs("Problem:", self.problems)
-            + paragraphs("Warning:", self.warnings)
-            + table(header, stored)
-            + table(("sub-models", "runner", "settings", "source"), settings)
-            + table(("runners", "stage", "types seen", "largest value"), seen)
-        )
-
 
 def audit_precision(comparison: Comparison, declared: ModelFiles, requested_format: str | None) -> PrecisionAudit:
     """`declared` is the checkpoint where there is one, since an export rewrites the types in its configuration.
@@ -132,7 +102,7 @@ def narrowing_casts(conversions: Mapping[str, int]) -> dict[str, int]:
 def cast_warnings(comparison: Comparison) -> list[str]:
     """For a comparison without the audit, whose numbers need not show a cast."""
     return [
-        f"{ir.path.name} in {folder.name} casts activations to 16 bits ({_listed(casts)}). A CPU may drop such a cast "
+        f"{ir.path.name} in {folder.name} casts activations to 16 bits ({listed(casts)}). A CPU may drop such a cast "
         f"where another device keeps it, so a match here need not hold there. {FIX_CAST}"
         for folder, irs in _inspect_exports(comparison).items()
         for ir in irs.values()
@@ -148,15 +118,7 @@ def _inspect_exports(comparison: Comparison) -> dict[Path, dict[str, Declaration
     return {folder: inspect_ir(ModelFiles(folder)) for folder in dict.fromkeys(folders)}
 
 
-def _merged(rows: Iterable[tuple[str, ...]]) -> list[tuple[str, ...]]:
-    """Rows that differ only in their first cell, as one."""
-    firsts = defaultdict(list)
-    for first, *rest in rows:
-        firsts[tuple(rest)].append(first)
-    return [(", ".join(names), *rest) for rest, names in firsts.items()]
-
-
-def _listed(mapping: Mapping[str, object]) -> str:
+def listed(mapping: Mapping[str, object]) -> str:
     return ", ".join(f"{key}: {value}" for key, value in mapping.items())
 
 
@@ -184,13 +146,13 @@ def _sub_model(
 def _problems(sub: SubModelPrecision, requested_format: str | None) -> Iterator[str]:
     halves = {dtype: f"{sub.constant_bytes[dtype]:,} bytes" for dtype in _HALF_TYPES if dtype in sub.constant_bytes}
     if requested_format == "fp32" and (halves or sub.weight_format != "fp32"):
-        holds = f"{sub.weight_format} weights" if sub.weight_format != "fp32" else f"constants in {_listed(halves)}"
+        holds = f"{sub.weight_format} weights" if sub.weight_format != "fp32" else f"constants in {listed(halves)}"
         yield (
             f"the {sub.part} model was asked for as fp32, but holds {holds}. "
             "Export again with the model loaded in float32 and compression turned off."
         )
     if casts := narrowing_casts(sub.conversions):
-        yield f"the {sub.part} model casts activations to 16 bits inside its graph ({_listed(casts)}). {FIX_CAST}"
+        yield f"the {sub.part} model casts activations to 16 bits inside its graph ({listed(casts)}). {FIX_CAST}"
 
 
 def _ignored_settings(parts: list[SubModelPrecision]) -> Iterator[str]:

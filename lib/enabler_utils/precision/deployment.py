@@ -10,13 +10,11 @@ from enabler_utils.comparison.results import Comparison, ProbeComparison, StageR
 from enabler_utils.comparison.traces import compare_traces
 from enabler_utils.ir.declarations import weight_format_of
 from enabler_utils.precision.compression import COMPRESSION, is_compressed, share_weights
-from enabler_utils.precision.tables import paragraphs, table
 from enabler_utils.runners.bench import Bench
 from enabler_utils.runners.runner import STRICT, Runner
 from enabler_utils.traces.trace import Stage, Trace
 
 RUNTIME_SETTING, BUG = "runtime_setting", "bug"
-_FLOAT_STAGES = (Stage.PROCESSOR, Stage.VISION, Stage.LM_INPUTS, Stage.LOGITS)
 
 
 @dataclass(frozen=True)
@@ -46,17 +44,6 @@ class DeploymentFindings:
             for t in self.trials
         ]
         return {**asdict(self), "trials": trials}
-
-    def _repr_html_(self) -> str:
-        def shown(error: float | None) -> str:
-            return "" if error is None else f"{error:.1e}"
-
-        rows = [
-            (t.label, *(shown(t.errors.get(s)) for s in _FLOAT_STAGES), shown(t.effect), t.failure or t.answers_changed)
-            for t in self.trials
-        ]
-        header = ("run", *_FLOAT_STAGES, "effect of this setting", "answers changed")
-        return paragraphs("Compression, runtime setting or bug?", [self.answer]) + table(header, rows)
 
 
 @dataclass(frozen=True)

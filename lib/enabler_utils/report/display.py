@@ -1,34 +1,50 @@
 """Makes results display themselves in a notebook."""
 
-from collections.abc import Callable
-from typing import Any
+from functools import singledispatch
 
 from IPython.core.getipython import get_ipython
 
 from enabler_utils.comparison.results import Comparison, ProbeComparison, StageResult
+from enabler_utils.comparison.sweep import Sweep
+from enabler_utils.port.outcome import Outcome
+from enabler_utils.port.patch import Patch
+from enabler_utils.precision.audit import PrecisionAudit
+from enabler_utils.precision.deployment import DeploymentFindings
 from enabler_utils.probes.probe import Probe
-from enabler_utils.report import views
+from enabler_utils.report import port_views, precision_views, views
 from enabler_utils.report.markup import Fragment, notice, table
 from enabler_utils.report.wording import plain
+from enabler_utils.traces.trace import Trace
 
-__all__ = ["enable_display", "notice", "table"]
+__all__ = ["enable_display", "notice", "table", "view"]
 
-_VIEWS: dict[type, Callable[[Any], Fragment]] = {
-    Comparison: views.comparison_view,
-    ProbeComparison: views.probe_comparison_view,
-    StageResult: views.stage_view,
-    Probe: views.probe_view,
-}
+
+@singledispatch
+def view(result: object) -> Fragment:
+    """How a result looks. A package above this one adds its own with `@view.register`."""
+    raise TypeError(f"{type(result).__name__} has no view")
+
+
+view.register(Comparison, views.comparison_view)
+view.register(ProbeComparison, views.probe_comparison_view)
+view.register(StageResult, views.stage_view)
+view.register(Probe, views.probe_view)
+view.register(Trace, views.trace_view)
+view.register(Sweep, views.sweep_view)
+view.register(PrecisionAudit, precision_views.audit_view)
+view.register(DeploymentFindings, precision_views.deployment_view)
+view.register(Outcome, port_views.outcome_view)
+view.register(Patch, port_views.patch_view)
 
 
 def enable_display() -> None:
     """Does nothing outside IPython. Plots need no registration: they display themselves."""
     if (shell := get_ipython()) is None or shell.display_formatter is None:
         return
-    for kind in _VIEWS:
+    for kind in view.registry.keys() - {object}:
         shell.display_formatter.mimebundle_formatter.for_type(kind, _bundle)
 
 
 def _bundle(result: object) -> dict[str, str]:
-    fragment = next(view for kind, view in _VIEWS.items() if isinstance(result, kind))(result)
+    fragment = view(result)
     return {"text/html": fragment._repr_html_(), "text/plain": plain(fragment.summary)}

@@ -41,6 +41,10 @@ def box(state: str, *children: object) -> Markup:
     return tag("div", *children, class_="ve-box", style=f"{tint(state, 0.13)};border-left-color:{colour_of(state)}")
 
 
+def labelled(state: str, label: str, texts: Iterable[str]) -> Markup:
+    return join(box(state, tag("b", f"{label}: "), text) for text in texts)
+
+
 def banner(state: str, headline: str, *lines: object) -> Markup:
     return box(state, tag("div", headline, class_="ve-headline"), *(tag("div", line) for line in lines if line))
 
@@ -55,6 +59,11 @@ def note(*children: object) -> Markup:
 
 def folded(summary: object, *children: object, shown: bool = False) -> Markup:
     return tag("details", tag("summary", summary), *children, open=shown)
+
+
+def verbatim(text: str) -> Markup:
+    """All of a file, however long."""
+    return tag("pre", escape(plain(text.replace("\r\n", "\n"), len(text))))
 
 
 def grid(header: Sequence[object], rows: Iterable[Sequence[object]]) -> Markup:

@@ -3,7 +3,7 @@
 from markupsafe import Markup
 
 from enabler_utils.report import wording
-from enabler_utils.report.markup import badge, banner, box, facts, grid, heading, join, note, tag, tint
+from enabler_utils.report.markup import badge, banner, box, facts, grid, heading, join, labelled, note, tag, tint
 from enabler_utils.report.stage_cell import StageCell
 from enabler_utils.report.wording import Record
 
@@ -14,7 +14,7 @@ def verdict(result: Record) -> Markup:
     """The verdict, the warnings, and what to change."""
     first, warnings = result["first_divergence"], result["warnings"]
     parts = [banner(result["verdict"], wording.headline(result), wording.scope(result), result["blocker"])]
-    parts += [box("warning", tag("b", "Warning: "), text) for text in warnings[:_MAX_WARNINGS]]
+    parts.append(labelled("warning", "Warning", warnings[:_MAX_WARNINGS]))
     if len(warnings) > _MAX_WARNINGS:
         parts.append(box("warning", f"There are {len(warnings) - _MAX_WARNINGS} more warnings."))
     if first:

@@ -7,9 +7,24 @@ from markupsafe import Markup
 from PIL import Image
 
 from enabler_utils.comparison.results import Check, Comparison, ProbeComparison, StageResult, Verdict
+from enabler_utils.comparison.sweep import Sweep
 from enabler_utils.probes.probe import Picture, Probe
 from enabler_utils.report import sections, wording
-from enabler_utils.report.markup import Fragment, badge, box, facts, folded, grid, heading, image, join, note, tag
+from enabler_utils.report.markup import (
+    Fragment,
+    badge,
+    box,
+    facts,
+    folded,
+    grid,
+    heading,
+    image,
+    join,
+    labelled,
+    note,
+    tag,
+)
+from enabler_utils.traces.trace import Trace
 
 _MAX_DETAILED, _MAX_THUMBNAILS, _THUMBNAIL = 12, 8, (200, 120)
 
@@ -40,7 +55,7 @@ def probe_comparison_view(compared: ProbeComparison) -> Fragment:
     parts = [
         box(compared.verdict, tag("b", f"{compared.probe.name}: {compared.verdict}"), note(compared.blocker)),
         box("info", f"Accepted: {compared.accepted}") if compared.accepted else None,
-        *(box("warning", tag("b", "Warning: "), warning) for warning in compared.warnings),
+        labelled("warning", "Warning", compared.warnings),
         _conversation(compared.probe),
         _findings(compared),
         sections.answers(runners, [compared.as_dict()]),
@@ -112,6 +127,21 @@ def _passing_tolerance(check: Check) -> float | None:
         return None
     unit = 10.0 ** (math.floor(math.log10(error)) - 1)
     return math.ceil(error / unit) * unit
+
+
+def trace_view(trace: Trace) -> Fragment:
+    rows = [
+        (index + 1, name, array.shape, turn.origins[name].dtype if name in turn.origins else "")
+        for index, turn in enumerate(trace.turns)
+        for name, array in turn.tensors.items()
+    ]
+    title = f"{trace.runner} on {trace.probe}" + (f": {trace.failure.message}" if trace.failure else "")
+    return Fragment(heading(title) + grid(("turn", "tensor", "shape", "seen as"), rows), title)
+
+
+def sweep_view(sweep: Sweep) -> Fragment:
+    title = f"{sweep.reference} against {sweep.candidate}: {sweep.verdict}."
+    return Fragment(box(sweep.verdict, tag("b", title), " ", sweep.summary, *map(note, sweep.notes)), title)
 
 
 def probe_view(probe: Probe) -> Fragment:

@@ -1,6 +1,5 @@
 """A saved trace: one runner's pass over one probe."""
 
-import html
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, field
 from enum import StrEnum
@@ -148,13 +147,3 @@ class Trace:
         ]
         failure = Failure(**record["failure"]) if record["failure"] else None
         return cls(record["runner"], record["probe"], turns, record["info"], failure, folder, record["tensors_sha256"])
-
-    def _repr_html_(self) -> str:
-        rows = [
-            (str(index + 1), name, str(array.shape), turn.origins[name].dtype if name in turn.origins else "")
-            for index, turn in enumerate(self.turns)
-            for name, array in turn.tensors.items()
-        ]
-        cells = "".join("<tr>" + "".join(f"<td>{html.escape(cell)}</td>" for cell in row) + "</tr>" for row in rows)
-        title = f"{self.runner} on {self.probe}" + (f": {self.failure.message}" if self.failure else "")
-        return f"<b>{html.escape(title)}</b><table><tr><th>turn<th>tensor<th>shape<th>seen as</tr>{cells}</table>"

@@ -8,7 +8,8 @@ from enabler_utils.playbook.session import Session
 from enabler_utils.playbook.steps.comparing import other_back_end
 from enabler_utils.probes.probe import Probe
 from enabler_utils.probes.suite import full_suite, stop_probe
-from enabler_utils.report.display import notice
+from enabler_utils.report.display import notice, view
+from enabler_utils.report.markup import Fragment
 from enabler_utils.runners.runner import Runner
 
 _MAX_NEW_TOKENS = 8  # the suite looks for faults of structure, which show within a few tokens
@@ -19,9 +20,11 @@ class FullSuite:
     comparisons: list[Comparison] = field(default_factory=list)
     sweep: Sweep | None = None
 
-    def _repr_html_(self) -> str:
-        verdicts = [f"{comparison.title}: {comparison.verdict}." for comparison in self.comparisons]
-        return notice(" ".join(verdicts) or "The full suite was not asked for.")._repr_html_()
+
+@view.register
+def _suite_view(suite: FullSuite) -> Fragment:
+    verdicts = [f"{comparison.title}: {comparison.verdict}." for comparison in suite.comparisons]
+    return notice(" ".join(verdicts) or "The full suite was not asked for.")
 
 
 def suite_probes(session: Session) -> list[Probe]:
