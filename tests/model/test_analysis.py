@@ -7,6 +7,7 @@ import pytest
 from nbconvert.filters import markdown2html_mistune
 
 from enabler_utils.analysis import design_for, has_design_section, inspect_model, inspection, write_analysis
+from enabler_utils.analysis.description import describe
 from enabler_utils.analysis.genai_families import GENAI_FAMILIES
 from enabler_utils.analysis.markdown import code, table, text
 from enabler_utils.analysis.ranking import rank
@@ -79,7 +80,7 @@ def test_a_side_that_cannot_be_inspected_is_said_to_be(inspect_here, tmp_path):
     folder = copy_of(tiny.checkpoint("llava"), tmp_path / "model")
     edit_json(folder / "preprocessor_config.json", image_mean=[0.5, 0.5])
     analysis = inspect_here("llava", folder)
-    assert "The processor side could not be inspected" in analysis._repr_markdown_()
+    assert "The processor side could not be inspected" in describe(analysis)
     assert "Preprocessing could not be inspected" in " ".join(design_for(analysis, False, "", None).gaps)
 
 
@@ -188,7 +189,7 @@ def test_model_text_cannot_shape_the_document(idefics3):
     def tags(value):
         processor = idefics3.processor | {"settings": {value: value}, "image_tokens": {value: 1}, "prompt": value}
         analysis = replace(idefics3, processor=processor, notes=[value], source=replace(idefics3.source, given=value))
-        markdown = analysis._repr_markdown_() + design_for(analysis, False, value, None)._repr_markdown_()
+        markdown = describe(analysis) + design_for(analysis, False, value, None)._repr_markdown_()
         return [tag for tag in Rendered(markdown).tags if tag != "code"]
 
     assert tags(" ".join(HOSTILE) + "\n```\n") == tags("plain")

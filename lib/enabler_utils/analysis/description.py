@@ -1,12 +1,8 @@
 """An analysis as Markdown."""
 
-from typing import TYPE_CHECKING
-
+from enabler_utils.analysis.inspection import Analysis
 from enabler_utils.analysis.markdown import bullets, code, codes, quoted, table, text
 from enabler_utils.ir.declarations import Port
-
-if TYPE_CHECKING:
-    from enabler_utils.analysis.inspection import Analysis
 
 # By a word of the part's name; the first that fits.
 _ROLES = {
@@ -23,7 +19,7 @@ _ROLES = {
 _NOT_INSPECTED = "Not inspected; see the notes."
 
 
-def describe(analysis: "Analysis") -> str:
+def describe(analysis: Analysis) -> str:
     sections = {
         "Identity": _identity(analysis),
         "OpenVINO IR": _sub_models(analysis),
@@ -35,7 +31,7 @@ def describe(analysis: "Analysis") -> str:
     return f"# Analysis of {text(analysis.source.name)}\n\n{body}\n"
 
 
-def _identity(analysis: "Analysis") -> str:
+def _identity(analysis: Analysis) -> str:
     parameters = analysis.model.get("parameters")
     rows = {
         "Model": f"{code(analysis.source.given)} ({'IR folder' if analysis.source.kind == 'ir' else 'checkpoint'})",
@@ -49,7 +45,7 @@ def _identity(analysis: "Analysis") -> str:
     return table(["Property", "Value"], rows.items())
 
 
-def _sub_models(analysis: "Analysis") -> str:
+def _sub_models(analysis: Analysis) -> str:
     rows = [
         [
             code(sub_model.path.name),
@@ -68,7 +64,7 @@ def _port(port: Port) -> str:
     return f"{port.name}: {port.dtype} {list(port.shape)}"
 
 
-def _transformers(analysis: "Analysis") -> dict[str, str]:
+def _transformers(analysis: Analysis) -> dict[str, str]:
     model, processor = analysis.model, analysis.processor
     signatures = [[code(name), codes(parameters)] for name, parameters in model.get("signatures", {}).items()]
     layers = {**model.get("layers", {}), **model.get("layer_types", {})}
@@ -81,7 +77,7 @@ def _transformers(analysis: "Analysis") -> dict[str, str]:
     }
 
 
-def _preprocessing(analysis: "Analysis") -> str:
+def _preprocessing(analysis: Analysis) -> str:
     processor = analysis.processor
     samples = [
         [
@@ -102,7 +98,7 @@ def _preprocessing(analysis: "Analysis") -> str:
     )
 
 
-def _special_tokens(analysis: "Analysis") -> str:
+def _special_tokens(analysis: Analysis) -> str:
     processor, names = analysis.processor, {index: token for token, index in analysis.ir.added_tokens.items()}
     uses = {
         "chat": processor["chat_tokens"].items(),
@@ -114,7 +110,7 @@ def _special_tokens(analysis: "Analysis") -> str:
     return "\n\n".join([table(["Use", "Token", "Id"], rows), heading, quoted(processor["prompt"])])
 
 
-def _positions(analysis: "Analysis") -> str:
+def _positions(analysis: Analysis) -> str:
     schemes = {0: "The language model takes no positions.", 1: "Each token has one position."}
     several = "Each token has a position on several axes, which for an image follow its grid."
     sentences = [schemes.get(analysis.position_axes, several)]
@@ -124,7 +120,7 @@ def _positions(analysis: "Analysis") -> str:
     return bullets(sentences)
 
 
-def _optimum(analysis: "Analysis") -> str:
+def _optimum(analysis: Analysis) -> str:
     optimum = analysis.optimum
     if not optimum:
         return f"No class of optimum-intel was found that runs {code(analysis.model_type)}."

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 from enabler_utils import storage
-from enabler_utils.analysis.description import describe
 from enabler_utils.analysis.genai_families import FIXED, PATCHES, STANDARD_INPUTS, TILES, VARIABLE
 from enabler_utils.ir.declarations import Declaration, inspect_ir, weight_format_of
 from enabler_utils.jobs.folders import run_child
@@ -67,9 +66,6 @@ class Analysis:
         if len({tuple(shape[-2:]) for shape in shapes}) > 1:
             return VARIABLE
         return TILES if any(math.prod(shape[:-3]) > 1 for shape in shapes) else FIXED
-
-    def _repr_markdown_(self) -> str:
-        return describe(self)
 
 
 def inspect_model(

@@ -4,6 +4,8 @@ from functools import singledispatch
 
 from IPython.core.getipython import get_ipython
 
+from enabler_utils.analysis.description import describe
+from enabler_utils.analysis.inspection import Analysis
 from enabler_utils.comparison.results import Comparison, ProbeComparison, StageResult
 from enabler_utils.comparison.sweep import Sweep
 from enabler_utils.port.outcome import Outcome
@@ -43,6 +45,7 @@ def enable_display() -> None:
         return
     for kind in view.registry.keys() - {object}:
         shell.display_formatter.mimebundle_formatter.for_type(kind, _bundle)
+    shell.display_formatter.formatters["text/markdown"].for_type(Analysis, describe)
 
 
 def _bundle(result: object) -> dict[str, str]:
