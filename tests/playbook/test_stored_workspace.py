@@ -1,32 +1,65 @@
-"""`tests/stored/v1` was written by the first release. Never regenerate it: every later release must open it whole."""
+"""The workspaces that the first release stored. Every later release must open them whole."""
 
 import json
 import shutil
 
+import numpy as np
 import pytest
+import safetensors.numpy
 
 from enabler_utils.errors import BadInput
 from enabler_utils.playbook.checkpoints import load_checkpoint
 from enabler_utils.playbook.disk import list_traces
+from enabler_utils.playbook.overview import write_overview
 from enabler_utils.playbook.parameter_file import read_parameter_file
 from enabler_utils.playbook.parameters import parse_parameters
+from enabler_utils.playbook.session import Session
 from enabler_utils.storage import FORMAT_VERSION
 from enabler_utils.traces.trace import Trace
-from support.command import ROOT
+from support.command import ROOT, idefics3
+from support.released import RELEASE
 
 STORED = ROOT / "tests" / "stored" / "v1"
+PASSED = RELEASE / "outputs" / "idefics3" / "model"
 
 
-def test_its_checkpoints_open_whole():
-    checkpoints = [load_checkpoint(STORED, step) for step in (1, 2, 3)]
-    assert [checkpoint.status for checkpoint in checkpoints] == ["passed", "passed", "failed"]
-    for checkpoint, path in zip(checkpoints, sorted(STORED.glob("checkpoints/*.json")), strict=True):
+@pytest.mark.parametrize(("folder", "statuses"), [(STORED, ["passed", "passed", "failed"]), (PASSED, ["passed"] * 5)])
+def test_its_checkpoints_open_whole(folder, statuses):
+    checkpoints = [load_checkpoint(folder, step) for step in range(1, len(statuses) + 1)]
+    assert [checkpoint.status for checkpoint in checkpoints] == statuses
+    for checkpoint, path in zip(checkpoints, sorted(folder.glob("checkpoints/*.json")), strict=True):
         record = json.loads(path.read_bytes())
         assert all(getattr(checkpoint, key) == record[key] for key in record.keys() - {"format_version", "checksum"})
-    assert checkpoints[2].comparisons[1]["first_divergence"]["cause"] == "normalization"
 
 
-def test_its_traces_open_whole():
+@pytest.mark.parametrize(("folder", "count"), [(STORED, 2), (PASSED, 4)])
+def test_every_field_and_tensor_of_its_traces_is_read(folder, count):
+    listed = list_traces(folder)
+    assert len(listed) == count
+    for stored in listed:
+        trace, record = Trace.load(stored.folder), json.loads((stored.folder / "trace.json").read_bytes())
+        assert (trace.runner, trace.probe, trace.info) == (record["runner"], record["probe"], record["info"])
+        assert all(getattr(trace.failure, key) == value for key, value in (record["failure"] or {}).items())
+        for turn, fields in zip(trace.turns, record["turns"], strict=True):
+            assert all(getattr(turn, key) == fields[key] for key in fields.keys() - {"tensors", "origins"})
+            for name, origin in fields["origins"].items():
+                assert all(np.array_equal(getattr(turn.origins[name], key), value) for key, value in origin.items())
+        read = {f"{n}/{name}": turn.tensors[name] for n, turn in enumerate(trace.turns) for name in turn.tensors}
+        np.testing.assert_equal(read, safetensors.numpy.load_file(stored.folder / "tensors.safetensors"))
+
+
+def test_a_model_takes_its_old_workspace_over_and_nothing_in_it_is_lost(tmp_path):
+    out, model = shutil.copytree(RELEASE / "outputs", tmp_path / "out"), shutil.copytree(idefics3(), tmp_path / "model")
+    folder = out / "idefics3" / "model"
+    before = {path: path.read_bytes() for path in folder.rglob("*.*") if path.name != "workspace.json"}
+    session = Session(parse_parameters({"model_id": model, "output_dir": out, "max_new_tokens": 2}))
+    assert session.folder == folder
+    assert [step["state"] for step in write_overview(session)["steps"]] == ["stale"] * 5
+    assert {path: path.read_bytes() for path in before} == before
+
+
+def test_the_fault_that_it_found_is_still_there():
+    assert load_checkpoint(STORED, 3).comparisons[1]["first_divergence"]["cause"] == "normalization"
     traces = {trace.runner: trace for trace in (Trace.load(stored.folder) for stored in list_traces(STORED))}
     reference, candidate = traces["optimum"].turns[0], traces["prototype"].turns[0]
     assert all(turn.tensors[name].size for turn in (reference, candidate) for name in turn.tensors)

@@ -1,0 +1,27 @@
+"""A family for the prototype, started as a copy of `got_ocr2`.
+
+Pass this file as `family_file`, then change what the first diverging stage points to:
+  tokens     apply_chat_template, expand_image, tokenize
+  processor  preprocess, target_size, resize, normalize
+  vision     embed
+  placement  expand_image
+  lm_inputs  merge, get_language_model_inputs
+"""
+
+from enabler_utils.prototype.inputs_embedder import InputsEmbedder
+from enabler_utils.prototype.vision_encoder import EncodedImage
+
+
+class GotOcr2InputsEmbedder(InputsEmbedder):
+    traits = frozenset({"size", "image_seq_length"})
+    default_chat_template = (
+        "{% if messages[0].role != 'system' %}<|im_start|>system\n"
+        "You should follow the instructions carefully and explain your answers in detail.<|im_end|>{% endif %}"
+        "{% for message in messages %}<|im_start|>{{ message.role + '\n' }}"
+        "{% for part in message.content %}{{ '<img><imgpad></img>\n' if part.type == 'image' else part.text }}"
+        "{% endfor %}<|im_end|>{% endfor %}<|im_start|>{{ 'assistant\n' }}"
+    )
+
+    def normalize_prompt(self, prompt: str, images: list[EncodedImage]) -> str:
+        # Adjacent images are the pages of one document, and share one pair of tags.
+        return super().normalize_prompt(prompt.replace("</img>\n<img>", ""), images)
