@@ -71,3 +71,40 @@ def test_there_are_at_least_three_distinct_probes_and_all_that_the_user_gave(tmp
     assert set(asked) <= {probe.turns[0].parts[-1] for probe in probes}
     assert {path.name for path in paths} <= {probe.pictures[0].name for probe in probes}
     assert len(text_probes(asked, 4)) == max(prompts, 3)
+
+
+@pytest.mark.parametrize(
+    ("white", "stray"), [(1, 1.02), (1, -0.3), (1, 300), (1, np.nan), (1, np.inf), (255, 255.5), (65535, 70000)]
+)
+def test_a_stray_value_does_not_change_the_scale_of_a_float_image(tmp_path, white, stray):
+    grey = PIXELS[..., 0]
+    values = (grey / 255 * white).astype(np.float32)
+    values[0, 0] = stray
+    assert (saved(tmp_path, Image.fromarray(values), "a.tiff")[1:] == grey[1:, :, None]).all()
+    (note,) = load_picture(tmp_path / "a.tiff").notes
+    assert f"{white} as white" in note and "clipped: 1 of" in note
+
+
+def test_a_float_image_of_unknown_scale_is_refused(tmp_path):
+    with pytest.raises(BadInput, match="black and white are unknown"):
+        saved(tmp_path, Image.fromarray((PIXELS[..., 0] / 127.5 - 1).astype(np.float32)), "a.tiff")
+
+
+def test_twelve_bits_in_a_sixteen_bit_file_are_pointed_out(tmp_path):
+    saved(tmp_path, Image.fromarray(PIXELS[..., 0].astype(np.uint16) * 16), "a.png")
+    assert "65535 as white" in load_picture(tmp_path / "a.png").notes[0]
+
+
+@pytest.mark.parametrize("name", ["a.gif", "a.webp", "a.png", "a.tiff"])
+def test_frames_that_are_left_out_are_named(tmp_path, name):
+    first, *others = (Image.new("RGB", (8, 8), colour) for colour in ("red", "blue", "white"))
+    assert (saved(tmp_path, first, name, save_all=True, append_images=others, lossless=True) == (255, 0, 0)).all()
+    (note,) = load_picture(tmp_path / name).notes
+    assert f"{name} has 3 frames, and only the first" in note
+
+
+def test_an_ordinary_file_has_no_notes(tmp_path):
+    image = Image.fromarray(PIXELS)
+    saved(tmp_path, image, "phone.jpg", format="MPO", save_all=True, append_images=[image])
+    saved(tmp_path, image.convert("RGBA"), "opaque.png")
+    assert [load_picture(path).notes for path in (PHOTO, *tmp_path.iterdir())] == [()] * 3

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps
 
-from enabler_utils.errors import BadInput
+from enabler_utils.errors import BadInput, Blocked
 from enabler_utils.probes.probe import Picture
 
 PHOTO = Path(__file__).parent / "data" / "rocket.jpg"
@@ -15,16 +15,20 @@ PHOTO_CREDIT = "Photograph: the launch of DSCOVR on a Falcon 9, by SpaceX, publi
 MAX_PIXELS = 250_000_000  # the largest phone sensors give 200 million
 MAX_FILE_BYTES = 500 * 2**20
 _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "AVIF")  # not EPS, which Pillow hands to Ghostscript
+_WHITES = (1, 255, 65535)  # what 32-bit files use for white; they do not say which
+_OVERSHOOT = 1.5  # sharpening and resampling push values past white
 
 
 def load_picture(path: Path) -> Picture:
     """Raises `BadInput` at once for a file that cannot be decoded."""
-    picture = Picture(path.name, partial(_decode, path))
+    pixels, notes = _decode(path)
+    first = [pixels]  # its digest is taken from these, and then they are let go
+    picture = Picture(path.name, lambda: first.pop() if first else _decode(path)[0], notes)
     _ = picture.digest
     return picture
 
 
-def _decode(path: Path) -> np.ndarray:
+def _decode(path: Path) -> tuple[np.ndarray, tuple[str, ...]]:
     if not path.is_file():
         raise BadInput(f"The image {path} is not a file. Give the path of a JPEG, PNG or WebP file.")
     if (size := path.stat().st_size) > MAX_FILE_BYTES:
@@ -40,7 +44,14 @@ def _decode(path: Path) -> np.ndarray:
                     f"The image {path} is {image.width}x{image.height}, over the limit of {MAX_PIXELS:,} pixels. "
                     "Scale it down."
                 )
-            return _as_rgb(ImageOps.exif_transpose(image))
+            try:
+                pixels, notes = _as_rgb(image)
+            except MemoryError:
+                raise Blocked(
+                    f"There is not enough memory to read the image {path}: its {image.width}x{image.height} pixels "
+                    f"need about {image.width * image.height / 1e8:.1f} GB. Scale it down, or allow more memory."
+                ) from None
+            return pixels, tuple(f"The image {path.name} {note}" for note in notes)
     except (OSError, SyntaxError, ValueError) as error:
         raise BadInput(f"The image {path} cannot be read ({error}). Save it again as JPEG, PNG or WebP.") from error
     finally:
@@ -51,16 +62,43 @@ def _known_formats() -> list[str]:
     return [name for name in _FORMATS if name in Image.OPEN]
 
 
-def _as_rgb(image: Image.Image) -> np.ndarray:
-    if image.mode.startswith("I") or image.mode == "F":
-        # Pillow would clip these at 255, and not scale them.
-        values = np.asarray(image, dtype=np.float64)
-        peak = values.max()
-        white = 65535 if image.mode.startswith("I;16") or peak > 255 else 1 if image.mode == "F" and peak <= 1 else 255
-        image = Image.fromarray(np.clip(np.rint(values * 255 / white), 0, 255).astype(np.uint8))
+def _as_rgb(image: Image.Image) -> tuple[np.ndarray, list[str]]:
+    notes = []
+    # A phone's JPEG (MPO) holds a preview or a depth map as its second frame.
+    if image.format != "MPO" and (frames := getattr(image, "n_frames", 1)) > 1:
+        notes.append(f"has {frames} frames, and only the first is used. To use another, save it as its own file.")
+    ImageOps.exif_transpose(image, in_place=True)
+    if image.mode.startswith("I") or image.mode == "F":  # Pillow would clip these at 255, and not scale them
+        image, assumed = _as_eight_bits(image)
+        notes += assumed
     if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return np.array(image.convert("RGB"))
+        image = image.convert("RGBA")
+        if image.getchannel("A").getextrema() != (255, 255):
+            notes.append("has transparent pixels, which are laid on white.")
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image)
+    return np.array(image if image.mode == "RGB" else image.convert("RGB")), notes
+
+
+def _as_eight_bits(image: Image.Image) -> tuple[Image.Image, list[str]]:
+    values = np.asarray(image, dtype=np.float64)
+    lit = values[np.isfinite(values) & (values != 0)]
+    # The scale follows the bulk of the values, so that a few stray pixels cannot change it.
+    low, high = np.percentile(lit, (1, 99), method="nearest") if lit.size else (0, 0)
+    declared = image.mode.startswith("I;16") or (image.mode, image.format) == ("I", "PPM")
+    whites = _WHITES[2 if declared else 0 if image.mode == "F" else 1 :]
+    white = next((white for white in whites if high <= white * _OVERSHOOT), None)
+    if white is None or low < white * (1 - _OVERSHOOT):
+        raise ValueError(f"its values run from {low:g} to {high:g}, so black and white are unknown")
+    notes = []
+    if not declared or 0 < high <= white / 16:
+        outside = values.size - np.count_nonzero((values >= 0) & (values <= white))
+        notes.append(
+            f"has values up to about {high:g}, and is read with 0 as black and {white} as white."
+            + (f" Pixels outside that range are clipped: {outside:,} of {values.size:,}." if outside else "")
+            + " If that is not its scale, save it with 8 bits."
+        )
+    levels = np.rint(np.clip(np.nan_to_num(values), 0, white) * 255 / white)
+    return Image.fromarray(levels.astype(np.uint8)), notes
 
 
 def card(width: int, height: int, seed: int = 0) -> Picture:

@@ -21,6 +21,7 @@ class Picture:
 
     name: str
     decode: Callable[[], np.ndarray] = field(repr=False)  # [height, width, 3] uint8
+    notes: tuple[str, ...] = ()  # what was assumed on reading its file, as sentences for the user
 
     @cached_property
     def _identity(self) -> tuple[int, int, str]:
