@@ -1,7 +1,9 @@
 """Export a checkpoint to OpenVINO IR, once for each content, weight format and set of library versions."""
 
+import contextlib
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from enabler_utils import storage
 from enabler_utils.errors import BadInput, Blocked, suggestion
@@ -13,12 +15,32 @@ from enabler_utils.model.source.validation import check_ir
 from enabler_utils.model.support import optimum_families
 
 WEIGHT_FORMATS = ("fp32", "fp16", "int8", "int4")
+_MARKER = "export.json"
 TASKS = ("image-text-to-text",)
 _OWN_EXPORTERS = ("mllama",)  # each is a package beside this file, with a function `export`
 
 
 def exported_by_optimum(files: ModelFiles) -> bool:
     return files.model_type not in _OWN_EXPORTERS
+
+
+def export_findings(folder: Path) -> tuple[str, ...]:
+    """Where this export is not what optimum-cli alone gives, as sentences for the user."""
+    return tuple(_marker(folder).get("findings", ()))
+
+
+def export_command(folder: Path) -> str | None:
+    """The shell command that gives the same export."""
+    return _marker(folder).get("command")
+
+
+def _marker(folder: Path) -> dict[str, Any]:
+    """Empty for a folder that is not our export, or that has been edited since."""
+    with contextlib.suppress(storage.Corrupt, OSError, KeyError, AttributeError):
+        record = storage.read_record(folder / _MARKER)
+        if all(storage.file_digest(folder / name) == expected for name, expected in record["files"].items()):
+            return record
+    return {}
 
 
 def export_model(
@@ -80,4 +102,4 @@ def run_exports(jobs: Sequence[Job], environment: Environment, log: Path, label:
         except BadInput as error:
             raise Blocked(f"{label} left out files that are needed; see {log}. {error}") from error
 
-    make_folders(f"{__name__}.child", jobs, "export.json", environment, log, label, check)
+    make_folders(f"{__name__}.child", jobs, _MARKER, environment, log, label, check)

@@ -4,6 +4,7 @@ from typing import Any
 
 from enabler_utils.analysis import Analysis, Design, design_for, has_design_section, inspect_model, write_analysis
 from enabler_utils.ir.declarations import weight_format_of
+from enabler_utils.model.export import export_command, export_findings
 from enabler_utils.playbook.steps.step import Finding, Step
 from enabler_utils.port.checkout import Checkout
 from enabler_utils.report.display import table
@@ -24,8 +25,11 @@ class DesignStep(Step):
             "transformers": environment.transformers_version
             + (" (side environment)" if environment.python_path else ""),
         }
-        self.findings["Export"] = Finding(facts=facts)
-        return table(facts)
+        if command := export_command(export.folder):
+            facts["To export it yourself"] = command
+        found = export_findings(export.folder)
+        self.findings["Export"] = Finding(warnings=list(found), facts=facts)
+        return table(facts | {f"Finding {number}": text for number, text in enumerate(found, 1)})
 
     def analyse(self) -> Analysis:
         session = self.session
