@@ -132,3 +132,45 @@ def test_the_example_is_the_tested_qwen2_vl():
     example = resolve_model("example:qwen2_vl")
     assert example.name == "example-qwen2_vl"
     assert example.fingerprint() == resolve_model(str(tiny.checkpoint("qwen2_vl"))).fingerprint()
+
+
+@pytest.mark.parametrize("with_config", [False, True])
+def test_an_adapter_folder_gets_the_advice_to_merge_it(tmp_path, with_config):
+    folder = copy_of(tiny.checkpoint("llava"), tmp_path / "lora")
+    (folder / "model.safetensors").rename(folder / "adapter_model.safetensors")
+    (folder / "adapter_config.json").write_text('{"peft_type": "LORA"}')
+    if not with_config:
+        (folder / "config.json").unlink()
+    with pytest.raises(BadInput, match=r"LoRA.*merge_and_unload"):
+        resolve_model(str(folder))
+
+
+@pytest.mark.parametrize(
+    ("given", "ending"),
+    [
+        ("https://huggingface.co/owner/vlm?library=x", "is a URL. Give its Hub id instead: owner/vlm"),
+        ("hf.co/owner/vlm/tree/main/ov/int4", ": owner/vlm -p subfolder ov/int4"),
+        ("https://huggingface.co/owner/vlm/blob/refs%2Fpr%2F3/config.json", ": owner/vlm -p revision refs/pr/3"),
+        ("s3://bucket/vlm", "a Hub id such as owner/name."),
+        ("owner/vlm@v2", ": owner/vlm -p revision v2"),
+        ("owner/vlm/int4", ": owner/vlm -p subfolder int4"),
+    ],
+)
+def test_another_way_to_name_a_hub_model_gets_the_way_that_works(given, ending):
+    with pytest.raises(BadInput) as refusal:
+        resolve_model(given)
+    assert given in str(refusal.value) and str(refusal.value).endswith(ending)
+
+
+def test_a_local_model_has_sub_folders_but_no_revisions(tmp_path):
+    folder = copy_of(tiny.export("llava"), tmp_path / "vlm" / "int4")
+    source = resolve_model(str(folder.parent), subfolder="int4")
+    assert (source.folder, source.name, source.hub_id) == (folder, "vlm-int4", "")
+    for options, message in (
+        ({}, "Set subfolder to int4"),
+        ({"subfolder": "int8"}, "no sub-folder 'int8'"),
+        ({"subfolder": "../vlm/int4"}, "must lie inside"),
+        ({"revision": "v2"}, "revision is for Hub models"),
+    ):
+        with pytest.raises(BadInput, match=message):
+            resolve_model(str(folder.parent), **options)

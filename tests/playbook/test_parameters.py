@@ -58,8 +58,8 @@ def test_a_model_folder_beside_the_file_is_found_from_anywhere(tmp_path):
         ("model_id: a\nmax_new_tokens: 0", "max_new_tokens cannot be '0'"),
         ("model_id: a\nimages: ['C:\\pics\\a.png']", "Windows path"),
         ('model_id: a\nimages: ["pics\\new.png"]', "control character"),
-        ('model_id: "C:\\Users\\me"', "backslash must be doubled"),
-        ("model_id: café".encode("cp1252"), "Save it as UTF-8"),
+        ('model_id: "C:\\Users\\me"', "escape sequence"),
+        ("model_id: café".encode("cp1252"), "'utf-8' codec can't decode"),
         ("model_id: a\ntext_prompts:\n- Answer: yes", "quote a text"),
         ("model_id: " + "[" * 500 + "]" * 500, "nested deeper"),
         ("#" * (5 << 20), "over the limit"),
@@ -67,6 +67,7 @@ def test_a_model_folder_beside_the_file_is_found_from_anywhere(tmp_path):
         ("model_id: a\naccepted_differences: {image-1: ' '}", "give a reason"),
         ("model_id: a\nimages: [a, b]\nimage_prompts: [a, b, c]", "as many of each"),
         ("model_id: a\napply_patch: yes", "genai_checkout"),
+        ("model_id: a\nimages: https://example.com/a.png", "'https://example.com/a.png': it is a URL"),
         ("- a", "name: value"),
         ("twin: true", "No model"),
     ],
@@ -88,6 +89,24 @@ def test_papermill_strings_become_their_types():
     parameters = parse_parameters(given)
     assert (parameters.model_id, parameters.twin, parameters.text_prompts) == ("7", False, ["[INST] hi"])
     assert parameters.images == [Path.cwd() / "a.png", Path.cwd() / "b.png"]
+
+
+@pytest.mark.parametrize("prompt", ["[10, 20, 300, 400]", "[[1, 2], [3, 4]]", '["cat", "dog"]', '[{"a": 1}]'])
+@pytest.mark.parametrize("name", ["p.yaml", "p.json"])
+def test_a_quoted_prompt_in_a_file_is_one_prompt(tmp_path, prompt, name):
+    parameters = load(tmp_path, json.dumps({"model_id": "a", "image_prompts": prompt, "text_prompts": prompt}), name)
+    assert parameters.image_prompts == parameters.text_prompts == [prompt]
+
+
+def test_a_box_on_a_command_line_is_one_prompt():
+    assert parse_parameters({"model_id": "a", "image_prompts": "[10, 20]"}).image_prompts == ["[10, 20]"]
+
+
+def test_a_revision_keeps_its_spelling(tmp_path):
+    assert load(tmp_path, "model_id: a\nrevision: 1.10").revision == "1.10"
+    assert parse_parameters({"model_id": "a", "revision": 1234567}).revision == "1234567"
+    with pytest.raises(BadInput, match="read as a number"):
+        parse_parameters({"model_id": "a", "revision": 1.10})
 
 
 def test_a_mistyped_name_in_a_parameters_cell_counts_until_it_is_corrected():

@@ -5,8 +5,11 @@ import json
 import threading
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import unquote
 
-COMMIT = "c0ffee" + "0" * 34
+
+def _commit(revision):
+    return hashlib.sha1(revision.encode()).hexdigest()
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -17,19 +20,26 @@ class _Handler(BaseHTTPRequestHandler):
         path = self.path.partition("?")[0].strip("/")
         owner, name, *rest = path.removeprefix("api/models/").split("/")
         repo = f"{owner}/{name}"
-        folder = self.server.repos.get(repo)
-        if folder is None:
+        branches = {"main": self.server.repos.get(repo), **self.server.revisions}
+        asked = unquote(rest[1]) if rest else "main"  # after revision/ or resolve/
+        revision = next((name for name in branches if asked in (name, _commit(name))), "")
+        folder, commit = branches.get(revision), _commit(revision)
+        if self.server.failure:
+            self._reply(self.server.failure, b"", {})
+        elif repo not in self.server.repos:
             self._reply(401, b"", {"X-Error-Code": "RepoNotFound"})
+        elif folder is None:
+            self._reply(404, b"", {"X-Error-Code": "RevisionNotFound"})
         elif path.startswith("api/"):
             files = [{"rfilename": file.relative_to(folder).as_posix()} for file in folder.rglob("*") if file.is_file()]
-            self._reply(200, json.dumps({"id": repo, "sha": COMMIT, "siblings": files}).encode(), {})
+            self._reply(200, json.dumps({"id": repo, "sha": commit, "siblings": files}).encode(), {})
         elif repo in self.server.gated:
             self._reply(401, b"", {"X-Error-Code": "GatedRepo"})
         else:
             file = "/".join(rest[2:])  # after resolve/REVISION
             content = (folder / file).read_bytes()
             self.server.downloaded.add(file)
-            self._reply(200, content, {"X-Repo-Commit": COMMIT, "ETag": hashlib.sha256(content).hexdigest()})
+            self._reply(200, content, {"X-Repo-Commit": commit, "ETag": hashlib.sha256(content).hexdigest()})
 
     def _reply(self, status, content, headers):
         self.send_response(status)
@@ -45,9 +55,11 @@ class _Handler(BaseHTTPRequestHandler):
 
 @contextmanager
 def local_hub():
-    """Yields the server: fill `.repos` (id to folder) and `.gated`; read `.url` and `.downloaded`."""
+    """Yields the server: fill `.repos` (id to folder), `.revisions` (name to folder) and `.gated`, or set `.failure`
+    to a status; read `.url` and `.downloaded`."""
     with ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as server:
         server.repos, server.gated, server.downloaded = {}, set(), set()
+        server.revisions, server.failure = {}, None
         server.url = f"http://127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
         try:

@@ -1,6 +1,6 @@
 """The file `analysis.md`. What a user wrote in it is kept; only the design section is always ours."""
 
-import codecs
+import json
 import re
 from pathlib import Path
 
@@ -46,15 +46,9 @@ def _digest(body: str) -> str:
 def _read(path: Path) -> str:
     try:
         content = path.read_bytes()
-        return content.decode(
-            "utf-16" if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
-        )
-    except OSError as error:
-        raise BadInput(
-            f"The analysis {path} cannot be read ({error.strerror}). Give the path of a Markdown file."
-        ) from error
-    except UnicodeDecodeError as error:
-        raise BadInput(f"The analysis {path} is not UTF-8 text ({error.reason}). Save it as UTF-8.") from error
+        return content.decode(json.detect_encoding(content))
+    except (OSError, UnicodeDecodeError) as error:
+        raise BadInput(f"The analysis {path} cannot be read: {error}") from error
 
 
 def _split(content: str) -> tuple[str, str, str]:

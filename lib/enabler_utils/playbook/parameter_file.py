@@ -7,7 +7,7 @@ from typing import Any
 import yaml
 
 from enabler_utils.errors import BadInput
-from enabler_utils.playbook.parameters import PATHS, as_list, as_path, check_names, is_unset
+from enabler_utils.playbook.parameters import PATHS, PROMPTS, as_list, as_path, check_names, is_unset
 
 MAX_FILE_BYTES = 4 * 2**20
 MAX_NESTING = 20
@@ -54,41 +54,27 @@ def read_parameter_file(path: Path) -> dict[str, Any]:
         values = _parse(content.decode(json.detect_encoding(content)), path.suffix.lower() == ".json")
     except OSError as error:
         raise BadInput(f"The parameter file {path} cannot be read: {error.strerror}.") from None
-    except UnicodeDecodeError as error:
-        raise BadInput(f"{path} is neither UTF-8 nor UTF-16 (see byte {error.start}). Save it as UTF-8.") from None
     except RecursionError:
         raise BadInput(f"{path} is nested deeper than the limit of {MAX_NESTING} levels.") from None
     except (yaml.YAMLError, ValueError) as error:
-        advice = " It holds a no-break space, which is no separator." if "\xa0".encode() in content else ""
-        raise BadInput(f"{path} is not a valid parameter file: {_reason(error)}{advice}") from None
+        raise BadInput(f"{path} is not a valid parameter file: {error}") from None
     if not isinstance(values := values or {}, dict):
         raise BadInput(f"{path} must hold `name: value` lines, or a JSON object.")
     check_names(values, f" in {path}")
-    return {name: _anchored(name, value, path.absolute().parent) for name, value in values.items()}
+    return {name: _as_meant(name, value, path.absolute().parent) for name, value in values.items()}
 
 
-def _reason(error: Exception) -> str:
-    reason = str(error)
-    if isinstance(error, yaml.MarkedYAMLError) and error.problem_mark:
-        reason = f"line {error.problem_mark.line + 1}: {error.problem}"
-    if "escape" in reason:
-        reason += ". In double quotes a backslash must be doubled; or write paths with /"
-    return reason + (". Indent with spaces, not tabs." if "\\t" in reason else ".")
-
-
-def _anchored(name: str, value: Any, base: Path) -> Any:
+def _as_meant(name: str, value: Any, base: Path) -> Any:
+    if name in PROMPTS and isinstance(value, str) and value not in ("", "[]"):
+        return [value]  # a file has real lists, so a text that looks like one is one prompt
     try:
         if name == "images" and isinstance(images := as_list(value), list):
             return [as_path(image, base) for image in images]
         if name in PATHS and not is_unset(value):
             return as_path(value, base)
-        if (
-            name == "model_id"
-            and isinstance(value, str)
-            and value.strip()
-            and (folder := as_path(value, base)).is_dir()
-        ):
+        is_path = name == "model_id" and isinstance(value, str) and value.strip() and "://" not in value
+        if is_path and (folder := as_path(value, base)).is_dir():
             return str(folder)
     except (ValueError, OSError) as error:
-        raise BadInput(f"The parameter {name} cannot be used: {error}.") from None
+        raise BadInput(f"The parameter {name} cannot be {str(value)[:200]!r}: {error}.") from None
     return value

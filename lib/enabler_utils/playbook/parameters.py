@@ -1,5 +1,6 @@
 """Every parameter of the notebooks and the command line, checked before any work starts."""
 
+import contextlib
 import json
 import os
 import re
@@ -8,7 +9,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StringConstraints, ValidationError
 
 from enabler_utils.errors import BadInput, suggestion
 
@@ -25,6 +26,8 @@ def as_path(value: Any, base: Path | None = None) -> Path:
     text = str(value).strip()
     if re.search(r"[\x00-\x1f]", text):
         raise ValueError("a backslash in double quotes became a control character: use single quotes, or / for \\")
+    if re.match(r"(?i)(https?|ftp|file|s3|gs|hf):/|data:\w+/", text):
+        raise ValueError("it is a URL, and only files on this machine are read: download it, and give its path")
     base = base or Path.cwd()
     if os.name != "nt" and not os.path.lexists(base / text):
         if re.match(r"[A-Za-z]:[\\/]|\\\\", text):
@@ -38,12 +41,11 @@ def is_unset(value: Any) -> bool:
 
 
 def as_list(value: Any) -> Any:
-    """A command line gives a list as JSON, or a single item as it is."""
+    """A command line gives a list as JSON with texts in it, or a single item as it is."""
     if isinstance(value, str) and value.lstrip().startswith("["):
-        try:
-            return json.loads(value)
-        except (ValueError, RecursionError):
-            return [value]  # a prompt that starts with a bracket
+        with contextlib.suppress(ValueError, RecursionError):
+            if all(isinstance(item, str) for item in json.loads(value)):  # [10, 20, 300, 400] is a box in a prompt
+                return json.loads(value)
     return [] if value in (None, "") else value if isinstance(value, list | tuple | dict) else [value]
 
 
@@ -63,6 +65,13 @@ def _as_text(value: Any) -> Any:
     return str(value) if isinstance(value, Path) else value
 
 
+def _as_name(value: Any) -> Any:
+    if isinstance(value, float):
+        raise ValueError("it was read as a number, which drops zeros: quote it, or give it to papermill with -r")
+    return "" if is_unset(value) else _as_text(value)
+
+
+_Name = Annotated[str, StringConstraints(strip_whitespace=True), BeforeValidator(_as_name)]
 _Text = Annotated[str, BeforeValidator(_as_text)]
 _Path = Annotated[Path, BeforeValidator(as_path)]
 _OptionalPath = Annotated[Path | None, BeforeValidator(lambda value: None if is_unset(value) else as_path(value))]
@@ -77,6 +86,8 @@ class Parameters(BaseModel):
     model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True, validate_default=True, protected_namespaces=())
 
     model_id: Annotated[_Text, Field(min_length=1)]
+    revision: _Name = ""
+    subfolder: _Name = ""
     output_dir: _Path = Path("outputs")
     task: Literal["image-text-to-text"] = "image-text-to-text"
     weight_format: Literal["fp32", "fp16", "int8", "int4"] = "fp32"
@@ -111,7 +122,8 @@ class Parameters(BaseModel):
     require_hosted_tiny_model: bool = False
 
 
-LISTS = ("text_prompts", "images", "image_prompts")
+PROMPTS = ("text_prompts", "image_prompts")
+LISTS = (*PROMPTS, "images")
 PATHS = ("output_dir", "analysis_file", "candidate_model", "family_file", "genai_build", "genai_checkout", "images")
 _ALIASES = {"model": "model_id", "prompts": "image_prompts", "prompt": "image_prompts"}
 

@@ -19,9 +19,9 @@ _FIRST_USED_BY = {
     **dict.fromkeys(("task", "weight_format", "trust_remote_code", "twin", "ignore_gates", "device"), 1),
     **dict.fromkeys(("images", "image_prompts", "probes", "full_suite_on", "deployment_defaults"), 3),
     **dict.fromkeys(("tiny_model_id", "require_hosted_tiny_model"), 4),
-    **dict.fromkeys(
-        ("model_id", "output_dir", "probe_timeout", "side_environment", "analysis_file"), 6
-    ),  # by content, or not at all
+    # These count by the content that they lead to, or not at all.
+    **dict.fromkeys(("model_id", "revision", "subfolder", "analysis_file"), 6),
+    **dict.fromkeys(("output_dir", "probe_timeout", "side_environment"), 6),
 }  # every other parameter counts from step 2 on
 
 

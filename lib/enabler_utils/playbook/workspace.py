@@ -14,22 +14,23 @@ def claim_workspace(output_dir: Path, source: ModelSource, twin: bool = False) -
         raise BadInput(
             f"output_dir lies inside the model's folder {source.folder}, which is never written to. Move it."
         )
-    in_hub_cache = source.folder.parent.name == "snapshots"
-    origin = source.folder.parents[1] if in_hub_cache else source.folder  # a new revision is the same model
+    origin, variant = source.origin, [source.revision, source.subfolder]
     parent, ending = output_dir / safe_name(source.files.model_type), "-twin" * twin
     try:
         with locked(parent / "claim"):
             folder = parent / f"{source.name}{ending}"
-            if _belongs_to_another(folder, origin) or folder.resolve() == source.folder.resolve():
-                folder = parent / f"{source.name}-{digest(origin)[:6]}{ending}"
-            write_record(folder / "workspace.json", {"model": source.given, "origin": origin})
+            if _belongs_to_another(folder, origin, variant) or folder.resolve() == source.folder.resolve():
+                folder = parent / f"{source.name}-{digest([origin, variant] if any(variant) else origin)[:6]}{ending}"
+            write_record(folder / "workspace.json", {"model": source.given, "origin": origin, "variant": variant})
     except (PermissionError, NotADirectoryError, FileExistsError) as error:
         raise BadInput(f"output_dir {output_dir} cannot be written to ({error.strerror}). Choose another.") from error
     return folder
 
 
-def _belongs_to_another(folder: Path, origin: Path) -> bool:
+def _belongs_to_another(folder: Path, origin: Path, variant: list[str]) -> bool:
     with contextlib.suppress(Corrupt, KeyError):
-        owner = Path(read_record(folder / "workspace.json")["origin"])
-        return owner != origin and owner.exists()  # if it is gone, the model has moved
+        record = read_record(folder / "workspace.json")
+        owner = Path(record["origin"])
+        # If the owner is gone, the model has moved.
+        return record.get("variant", ["", ""]) != variant or (owner != origin and owner.exists())
     return False

@@ -3,9 +3,9 @@
 import difflib
 import re
 from dataclasses import dataclass
-from functools import partial
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Literal
+from urllib.parse import unquote
 
 from enabler_utils import storage
 from enabler_utils.errors import BadInput
@@ -14,6 +14,10 @@ from enabler_utils.model.files import ModelFiles
 from enabler_utils.model.source import validation
 
 _HUB_ID = re.compile(r"(?!.*(--|\.\.))\w[\w.-]{0,95}/\w([\w.-]{0,94}\w)?", re.ASCII)
+_HUB_URL = re.compile(
+    r"(https?://)?(www\.)?(huggingface|hf)\.co/(?P<model_id>[^/?#]+/[^/?#]+)"
+    r"(/(tree|blob|resolve|commit)/(?P<revision>(refs/\w+/)?[^/?#]+)(/(?P<subfolder>[^?#]+))?)?"
+)
 
 
 @dataclass(frozen=True)
@@ -23,6 +27,10 @@ class ModelSource:
     folder: Path
     kind: Literal["checkpoint", "ir"]
     files: ModelFiles
+    origin: Path  # what stays the same when the model is updated: its folder, or its repository in the Hub cache
+    hub_id: str = ""  # empty for a local model
+    revision: str = ""  # empty for the main branch
+    subfolder: str = ""
 
     def description(self) -> list[Path]:
         """Its configuration, processor, tokenizer and code files."""
@@ -38,32 +46,75 @@ class ModelSource:
         return storage.files_digest([*self.description(), *weights])
 
 
-def resolve_model(model: str, *, trust_remote_code: bool = False, weights: bool = True) -> ModelSource:
+def resolve_model(
+    model: str, *, trust_remote_code: bool = False, weights: bool = True, revision: str = "", subfolder: str = ""
+) -> ModelSource:
     """Find and check a model. With `weights=False` none are downloaded or required."""
-    given = str(model).strip()
-    check_config = partial(validation.check_config, given=given, trust_remote_code=trust_remote_code)
-    if given.startswith(EXAMPLE_PREFIX):
-        folder = example_checkpoint(given.removeprefix(EXAMPLE_PREFIX))
-    elif local := _local_folder(given):
-        folder = local
-    elif _HUB_ID.fullmatch(given):
+    given, hub_id = str(model).strip(), ""
+    revision, subfolder = "" if revision == "main" else revision or "", _inner_path(subfolder or "")
+
+    def check_config(folder: Path) -> None:
+        validation.check_config(ModelFiles(folder), f"{given}/{subfolder}".rstrip("/"), trust_remote_code)
+
+    def check(folder: Path) -> None:
+        check_config(folder)
+        if weights and validation.holds_ir(folder):
+            validation.check_ir(ModelFiles(folder))
+        elif weights:
+            validation.check_checkpoint(ModelFiles(folder), given)
+        validation.check_description(ModelFiles(folder))
+
+    is_example = given.startswith(EXAMPLE_PREFIX)
+    root = example_checkpoint(given.removeprefix(EXAMPLE_PREFIX)) if is_example else _local_folder(given)
+    if root and revision:
+        raise BadInput(f"revision is for Hub models, and {given} is on this machine. Drop it, or give the Hub id.")
+    if root is None:
+        if not _HUB_ID.fullmatch(given):
+            raise _no_such_model(given)
         from enabler_utils.model.source import hub  # a local model need not wait for this import
 
-        folder = hub.fetch(given, weights=weights, code=trust_remote_code, check_config=check_config, hint=_near(given))
-    else:
-        raise BadInput(
-            f"The model folder {given!r} does not exist. "
-            + (_near(given) or "Give a checkpoint folder, an exported IR folder, or a Hub id such as owner/name.")
-        )
-    files = ModelFiles(folder)
-    check_config(files)
-    is_ir = any(validation.is_ir_file(path.name) and "tokenizer" not in path.name for path in folder.iterdir())
-    if weights and is_ir:
-        validation.check_ir(files)
-    elif weights:
-        validation.check_checkpoint(files, given)
-    validation.check_description(files)
-    return ModelSource(given, _name_of(folder), folder, "ir" if is_ir else "checkpoint", files)
+        hub_id, wanted = given, hub.Wanted(given, revision, subfolder, weights, code=trust_remote_code)
+        root = hub.fetch(wanted, check_config, check, hint=_near(given))
+    if not (folder := root / subfolder).is_dir():
+        raise BadInput(f"{given} has no sub-folder {subfolder!r}. {_near(str(folder))}".strip())
+    check(folder)
+    in_hub_cache = root.parent.name == "snapshots" and root.parents[1].name.startswith("models--")
+    name = root.parents[1].name.rpartition("--")[2] if in_hub_cache else root.name
+    return ModelSource(
+        given,
+        storage.safe_name("-".join(filter(None, (name, revision, subfolder)))),
+        folder,
+        "ir" if validation.holds_ir(folder) else "checkpoint",
+        ModelFiles(folder),
+        root.parents[1] if in_hub_cache else root,
+        hub_id,
+        revision,
+        subfolder,
+    )
+
+
+def _inner_path(subfolder: str) -> str:
+    parts = PurePosixPath(subfolder.strip().replace("\\", "/").strip("/")).parts
+    if ".." in parts or ":" in subfolder:
+        raise BadInput(f"subfolder cannot be {subfolder!r}: it must lie inside the model, such as openvino/int4.")
+    return "/".join(parts)
+
+
+def _no_such_model(given: str) -> BadInput:
+    advice = "Give a checkpoint folder, an exported IR folder, or a Hub id such as owner/name."
+    if link := _HUB_URL.match(given):
+        found = {name: unquote(value) for name, value in link.groupdict().items() if value and value != "main"}
+        if re.search("/(blob|resolve)/", given):  # a link to one file
+            found["subfolder"] = found.get("subfolder", "").rpartition("/")[0]
+        options = "".join(f" -p {name} {found[name]}" for name in ("revision", "subfolder") if found.get(name))
+        return BadInput(f"The model {given!r} is a URL. Give its Hub id instead: {found['model_id']}{options}")
+    if "://" in given:
+        return BadInput(f"The model {given!r} is a URL, and models are fetched only by their Hub id. {advice}")
+    if (pinned := re.fullmatch(r"(.+)[@:](.+)", given)) and _HUB_ID.fullmatch(pinned[1]):
+        advice = f"For a revision of a Hub model, give: {pinned[1]} -p revision {pinned[2]}"
+    elif (inner := re.fullmatch(r"([^/]+/[^/]+)/(.+)", given)) and _HUB_ID.fullmatch(inner[1]):
+        advice += f" For a sub-folder of a Hub model, give: {inner[1]} -p subfolder {inner[2]}"
+    return BadInput(f"The model folder {given!r} does not exist. {_near(given) or advice}")
 
 
 def _local_folder(given: str) -> Path | None:
@@ -88,9 +139,3 @@ def _near(given: str) -> str:
     path = Path(given).expanduser()
     nearest = difflib.get_close_matches(path.name, [found.name for found in path.parent.glob("*/")], n=1)
     return f"Did you mean the folder {path.parent / nearest[0]}?" if nearest else ""
-
-
-def _name_of(folder: Path) -> str:
-    repository = folder.parent.parent.name
-    in_hub_cache = folder.parent.name == "snapshots" and repository.startswith("models--")
-    return storage.safe_name(repository.rpartition("--")[2] if in_hub_cache else folder.name)

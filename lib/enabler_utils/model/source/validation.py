@@ -11,6 +11,7 @@ from enabler_utils.model.files import ModelFiles
 from enabler_utils.model.support import optimum_families, transformers_knows
 
 WEIGHTS, WEIGHTS_INDEX = "model.safetensors", "model.safetensors.index.json"
+ADAPTER_CONFIG = "adapter_config.json"
 _DESCRIPTION_SUFFIXES = (".json", ".jinja", ".txt", ".model", ".tiktoken", ".py")
 _TOKENIZER_FILES = ("tokenizer.json", "vocab.json", "vocab.txt", "tekken.json", "*.model", "*.tiktoken")
 _VISION_WORDS = {"vision", "visual", "image", "img", "vit", "vq"}
@@ -28,12 +29,38 @@ def is_ir_file(name: str) -> bool:
     return name.startswith("openvino_") and name.endswith((".xml", ".bin"))
 
 
+def holds_ir(folder: Path) -> bool:
+    return any(is_ir_file(path.name) and "tokenizer" not in path.name for path in folder.iterdir())
+
+
+def missing_config(given: str, names: list[str], root: str) -> BadInput:
+    """The error for a model without config.json. `names` are its files, and those in the sub-folders of `root`."""
+    if ADAPTER_CONFIG in names:
+        return _unmerged_adapter(given)
+    inner = sorted(name.removesuffix("/config.json") for name in names if name.endswith("/config.json"))
+    return BadInput(
+        f"{given} has no config.json, so it is not a model. "
+        + (
+            f"Did you mean {root}/{inner[0]}? Set subfolder to {' or '.join(inner[:5])}."
+            if inner
+            else "Give a transformers checkpoint or an exported IR folder."
+        )
+    )
+
+
+def _unmerged_adapter(given: str) -> BadInput:
+    return BadInput(
+        f"{given} is a LoRA or other PEFT adapter, not a whole model. Merge it into the base model that its "
+        f"{ADAPTER_CONFIG} names: PeftModel.from_pretrained(base, adapter).merge_and_unload().save_pretrained(folder). "
+        "Save the base model's processor there too, and give that folder."
+    )
+
+
 def check_config(files: ModelFiles, given: str, trust_remote_code: bool) -> None:
     path = files.folder / "config.json"
     if not path.is_file():
-        inner = sorted(found.parent for found in files.folder.glob("*/config.json"))
-        hint = f"Did you mean {inner[0]}?" if inner else "Give a transformers checkpoint or an exported IR folder."
-        raise BadInput(f"{given} has no config.json, so it is not a model. {hint}")
+        found = [*files.folder.glob("*.json"), *files.folder.glob("*/config.json")]
+        raise missing_config(given, [file.relative_to(files.folder).as_posix() for file in found], str(files.folder))
     check_pulled([path])
     if not files.model_type:
         raise BadInput(f"{path} has no model_type, so the architecture is unknown. Restore it from the model's source.")
@@ -95,6 +122,8 @@ def weight_names(files: ModelFiles) -> list[str]:
 
 def missing_weights(given: str, names: list[str]) -> BadInput:
     """The error for a model whose files, `names`, hold no safetensors weights."""
+    if ADAPTER_CONFIG in names:
+        return _unmerged_adapter(given)
     if pickled := [name for name in names if re.search(r"(model.*\.bin|\.pth?|\.ckpt)$", name)]:
         return BadInput(
             f"{given} has only pickled weights ({pickled[0]}), and loading a pickle can run any code. If you trust "
