@@ -18,12 +18,13 @@ from enabler_utils.model.source import resolve_model
 from .gemma import gemma3, gemma3n, gemma4
 from .got_ocr2 import got_ocr2
 from .idefics import idefics3, smolvlm
+from .llama4 import llama4
 from .llava import llava, llava_next, mistral3
 from .mllama import mllama
 from .qwen import qwen2_5_vl, qwen3_vl
 
 _FAMILIES = (llava, idefics3, qwen2_vl, mllama, gemma3, qwen2_5_vl, qwen3_vl, llava_next, smolvlm, mistral3, got_ocr2)
-RECIPES = {recipe.__name__: recipe for recipe in (*_FAMILIES, gemma3n, gemma4)}
+RECIPES = {recipe.__name__: recipe for recipe in (*_FAMILIES, gemma3n, gemma4, llama4)}
 SLOW = ("gemma3n",)  # its vision tower has a fixed, large number of blocks
 ROOT = storage.cache_dir() / "tiny"
 
