@@ -41,8 +41,8 @@ def compare_family(family):
     comparisons, probes = [], probes_for(family)
     with shared_bench() as bench:
         for reference, candidate in pairs:
-            comparisons.append(compare_runners(bench, runner(reference, family), runner(candidate, family), probes))
-            diagnose(bench, comparisons[-1])
+            comparison = compare_runners(bench, runner(reference, family), runner(candidate, family), probes)
+            comparisons.append(diagnose(bench, comparison))
     return comparisons
 
 

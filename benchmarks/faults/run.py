@@ -52,7 +52,7 @@ def run_trials(bench: Bench, trials: Sequence[Trial], seed: int, with_text: bool
                 candidate = trial.plant(site)
                 comparison = compare_runners(bench, reference, candidate, [trial.probe])
                 answers = _answers(bench, reference, candidate) if with_text and trial.stage else []
-                diagnose(bench, comparison)
+                comparison = diagnose(bench, comparison)
                 if candidate is not site.sound:
                     bench.close()  # it holds files that are about to go
             yield _outcome(trial, comparison, answers)

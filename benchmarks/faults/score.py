@@ -5,8 +5,8 @@ from statistics import mean
 
 from benchmarks.faults.run import Outcome
 
+from enabler_utils.comparison.cause import UNKNOWN
 from enabler_utils.comparison.semantic import THRESHOLD, similarities
-from enabler_utils.diagnosis.diagnose import UNKNOWN
 from enabler_utils.runners.bench import Bench
 
 _RIGHT_CAUSE_SHARE = 0.9

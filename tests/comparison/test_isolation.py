@@ -82,7 +82,7 @@ def test_a_fault_of_the_first_request_alone_is_no_near_tie(tmp_path):
         result = compare_probe(bench, runner("optimum", "idefics3"), candidate, PROBE, wanted)
     assert result.candidate.turns[0].ids != wanted.turns[0].ids
     assert (result.verdict, result.first_divergence.stage) == ("diverged", "lm_inputs")
-    assert "keeps some state" in result.warnings[-1]
+    assert "keeps some state" in result.warnings[0]
 
 
 def test_a_placeholder_count_that_differs_from_the_rows_gives_both_numbers(tmp_path):

@@ -2,13 +2,19 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from enabler_utils.comparison.measures import check_tensors
+from enabler_utils.comparison.measures import Distance, measure_tensors
 from enabler_utils.comparison.stages.processor import is_rounding, level_size
+from enabler_utils.comparison.tolerance import DEFAULT
 from enabler_utils.model.files import ModelFiles
 from enabler_utils.probes.images import card
 from support import tiny
 
 ROWS = np.random.RandomState(0).randn(2000, 64).astype(np.float32)
+
+
+def check_tensors(*arguments):
+    found = measure_tensors(*arguments)
+    return DEFAULT.check(found) if isinstance(found, Distance) else found
 
 
 def changed(row, value):

@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 from benchmarks.faults.trial import IMAGE
 
-from enabler_utils.comparison.results import Comparison, Diagnosis, ProbeComparison, Verdict
-from enabler_utils.comparison.traces import compare_traces
+from enabler_utils.comparison.cause import Diagnosis
+from enabler_utils.comparison.checks import Verdict
+from enabler_utils.comparison.results import Comparison
 from enabler_utils.comparison.vocabulary import Vocabulary
 from enabler_utils.diagnosis import diagnose as module
 from enabler_utils.diagnosis.hypothesis import Explanation, all_hypotheses, hypothesis
@@ -18,6 +19,7 @@ from enabler_utils.diagnosis.pixels.replay import Replay
 from enabler_utils.traces.assembly import IMAGE_EMBEDS, PIXELS
 from enabler_utils.traces.trace import Stage
 from support.bench import runner, shared_bench
+from support.reports import at_face_value
 
 POSITIONS = "lm_inputs/position_ids"
 
@@ -34,13 +36,14 @@ def compared_with(bench, family, changes):
     tensors = dict(wanted.turns[0].tensors)
     tensors |= {key: change(tensors[key]).astype(tensors[key].dtype) for key, change in changes.items()}
     found = replace(wanted, runner="genai", turns=[replace(wanted.turns[0], tensors=tensors)])
-    stages = compare_traces(IMAGE, reference.files, wanted, found, found)
-    return Comparison(reference, replace(reference, name="genai"), [ProbeComparison(IMAGE, wanted, found, stages)])
+    return Comparison(
+        reference, replace(reference, name="genai"), [at_face_value(IMAGE, reference.files, wanted, found)]
+    )
 
 
 def diagnosed(bench, family, key, change):
     comparison = compared_with(bench, family, {key: change})
-    module.diagnose(bench, comparison)
+    comparison = module.diagnose(bench, comparison)
     assert comparison.verdict is Verdict.DIVERGED
     diagnosis = comparison.probes[0].first_divergence.diagnosis
     assert "broke" not in diagnosis.evidence
@@ -138,7 +141,7 @@ def with_hypotheses(bench, monkeypatch, **tests):
     made = [hypothesis(cause, Stage.VISION, prototype="", genai="")(test) for cause, test in tests.items()]
     monkeypatch.setattr(module, "all_hypotheses", lambda: made)
     comparison = compared_with(bench, "llava", {IMAGE_EMBEDS: np.tanh})
-    module.diagnose(bench, comparison)
+    comparison = module.diagnose(bench, comparison)
     return comparison.probes[0]["vision"].diagnosis
 
 
@@ -160,16 +163,17 @@ def test_conflicting_causes_are_unknown(bench, monkeypatch):
 def test_only_errors_of_a_stage_s_own_are_diagnosed(bench):
     changes = {PIXELS: lambda pixels: pixels + 1, IMAGE_EMBEDS: np.tanh, "logits/values": lambda logits: logits * 2}
     comparison = compared_with(bench, "llava", changes)
-    stages, given = comparison.probes[0], Diagnosis("weights", "set earlier")
-    stages["processor"].diagnosis, stages["vision"].origin, stages["logits"].origin = given, "inherited", "own"
-    module.diagnose(bench, comparison)
+    (compared,), given = comparison.probes, Diagnosis("weights", "set earlier")
+    known = {"processor": {"diagnosis": given}, "vision": {"origin": "inherited"}, "logits": {"origin": "own"}}
+    compared = replace(compared, stages=[replace(result, **known.get(result.stage, {})) for result in compared.stages])
+    (stages,) = module.diagnose(bench, replace(comparison, probes=[compared])).probes
     assert stages["processor"].diagnosis is given
     assert stages["vision"].diagnosis is None
     assert stages["logits"].diagnosis.cause == "logit_scale"
 
 
 def test_every_cause_is_documented():
-    page = (Path(__file__).parents[2] / "docs" / "troubleshooting.md").read_text(encoding="utf-8")
+    page = "".join(path.read_text(encoding="utf-8") for path in (Path(__file__).parents[2] / "docs").glob("*.md"))
     others = {"unknown", "compression", "runtime_setting", "resize_rounding", "near_tie", "position_shift"}
     assert ({one.cause for one in all_hypotheses()} | others) - set(re.findall(r"`(\w+)`", page)) == set()
 
@@ -209,6 +213,6 @@ def test_equal_ids_with_other_text_are_the_detokenizers_fault(bench):
     (compared,) = comparison.probes
     compared.candidate.turns[0].text = compared.reference.turns[0].text.replace(" ", "_")
     files = comparison.reference.files
-    compared.stages = compare_traces(IMAGE, files, compared.reference, compared.candidate, compared.candidate)
-    module.diagnose(bench, comparison)
+    compared = at_face_value(IMAGE, files, compared.reference, compared.candidate)
+    (compared,) = module.diagnose(bench, replace(comparison, probes=[compared])).probes
     assert compared.describe_divergence()["cause"] == "detokenizer"

@@ -28,8 +28,6 @@ def compare(bench):
     def run(folder, probes=(PROBE,), reference=None, checkpoint=None, graded=True):
         reference = runner("prototype", "idefics3", **({"folder": reference} if reference else {}))
         comparison = compare_runners(bench, reference, runner("prototype", "idefics3", folder=folder), probes)
-        if graded:
-            grade_compression(bench, comparison, checkpoint)
-        return comparison
+        return grade_compression(bench, comparison, checkpoint) if graded else comparison
 
     return run

@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from enabler_utils.comparison.measures import FLOAT_TOLERANCE
 from enabler_utils.comparison.runners import compare_runners
+from enabler_utils.comparison.tolerance import DEFAULT
 from enabler_utils.precision.compression import grade_compression
 from enabler_utils.probes.images import card
 from enabler_utils.probes.probe import Probe, Turn
@@ -33,7 +33,7 @@ def test_an_honest_int4_export_is_close_and_keeps_its_size_per_stage(compare, in
         result, before = comparison["image"][stage], ungraded["image"][stage]
         assert (result.verdict, result.harmless) == ("close", "compression")
         assert [check.error for check in result.checks] == [check.error for check in before.checks]
-        assert result.decisive.error > 10 * FLOAT_TOLERANCE
+        assert result.decisive.error > 10 * DEFAULT.limit
     flipped = [compared for compared in comparison.probes if compared["generation"].harmless == "compression"]
     assert flipped and all(compared.reference.turns[0].text for compared in flipped)
     assert json.loads(json.dumps(comparison.as_dict()))["first_divergence"] is None
@@ -48,7 +48,7 @@ def test_our_own_int8_export_is_proven_against_the_checkpoint(bench):
     probe = Probe.ask("image", PICTURE, "what is it", max_new_tokens=4)
     comparison = compare_runners(bench, runner("transformers", "mllama"), candidate, [probe])
     assert comparison.verdict == "diverged"
-    grade_compression(bench, comparison, tiny.checkpoint("mllama"))
+    comparison = grade_compression(bench, comparison, tiny.checkpoint("mllama"))
     assert (comparison.verdict, comparison.stage("vision").harmless) == ("close", "compression")
 
 
@@ -108,6 +108,5 @@ def test_two_compressed_exports_without_originals_are_blocked(compare, int4, tmp
 def test_equal_weights_start_no_work(compare, int4, tmp_path):
     comparison = compare(altered.with_settings(int4, tmp_path / "x", image_std=[0.4] * 3), reference=int4, graded=False)
     before = comparison.as_dict()
-    grade_compression(None, comparison, None)  # any work would need the bench
-    assert comparison.as_dict() == before
+    assert grade_compression(None, comparison, None).as_dict() == before  # any work would need the bench
     assert before["verdict"] == "diverged"

@@ -1,6 +1,6 @@
 import json
 
-from enabler_utils.comparison.measures import FLOAT_TOLERANCE
+from enabler_utils.comparison.tolerance import DEFAULT
 from enabler_utils.precision.deployment import explain_deployment
 from enabler_utils.report.display import view
 from enabler_utils.runners.runner import STRICT
@@ -17,7 +17,7 @@ def test_the_cache_precision_is_blamed_on_a_clean_fp32_export(bench, compare):
     assert "DYNAMIC_QUANTIZATION_GROUP_SIZE" not in found.settings  # which needs compressed weights
     defaults, *_, strict = found.trials
     assert (defaults.properties, strict.properties) == ({}, STRICT)
-    assert strict.errors["logits"] <= FLOAT_TOLERANCE < defaults.errors["logits"]
+    assert strict.errors["logits"] <= DEFAULT.limit < defaults.errors["logits"]
     assert comparison.verdict == "match"
     assert json.loads(json.dumps(found.as_dict(), allow_nan=False))["answer"] == found.answer
 

@@ -34,7 +34,7 @@ def test_smolvlm_is_graded_as_compression_unless_its_mean_is_wrong(tmp_path, wei
         small = altered.with_settings(small, tmp_path / "mean", image_mean=[0.481, 0.458, 0.408])
     with Bench(FOLDER / "bench") as bench:
         comparison = compare_runners(bench, Runner("optimum", full), Runner("prototype", small), [PROBE])
-        grade_compression(bench, comparison, source.folder)
+        comparison = grade_compression(bench, comparison, source.folder)
 
     (compared,) = comparison.probes
     print(*(f"{result.stage} {result.verdict}: {result.summary}" for result in compared.stages), sep="\n")

@@ -2,7 +2,8 @@ from dataclasses import replace
 
 import pytest
 
-from enabler_utils.comparison.results import Comparison, Diagnosis
+from enabler_utils.comparison.cause import Diagnosis
+from enabler_utils.comparison.results import Comparison
 from enabler_utils.comparison.runners import compare_runners
 from enabler_utils.probes.images import card
 from enabler_utils.probes.probe import Probe, Turn
@@ -59,10 +60,14 @@ def hostile(qwen):
     tie = qwen["tie"]
     turns = [replace(turn, text=HOSTILE) for turn in tie.candidate.turns]
     found = Diagnosis(HOSTILE, HOSTILE + " evidence", 2e-7, HOSTILE)
-    changed = replace(
-        tie,
+    evidence = replace(
+        tie.evidence,
         probe=Probe.ask(HOSTILE, replace(tie.probe.pictures[0], name=HOSTILE), HOSTILE, max_new_tokens=3),
         candidate=replace(tie.candidate, turns=turns, failure=Failure("raised", HOSTILE, HOSTILE)),
+    )
+    changed = replace(
+        tie,
+        evidence=evidence,
         stages=[replace(result, diagnosis=found) for result in tie.stages],
         warnings=[HOSTILE],
     )

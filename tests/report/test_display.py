@@ -6,7 +6,8 @@ from dataclasses import replace
 import pytest
 from IPython.core.interactiveshell import InteractiveShell
 
-from enabler_utils.comparison.results import Check, Comparison, StageResult, Verdict
+from enabler_utils.comparison.checks import Check, StageResult, Verdict
+from enabler_utils.comparison.results import Comparison
 from enabler_utils.playbook.steps.full_suite import FullSuite
 from enabler_utils.port.build import Build
 from enabler_utils.port.patch import Patch
@@ -15,7 +16,7 @@ from enabler_utils.report.comparison_page import write_comparison_page
 from enabler_utils.report.display import enable_display, notice, table
 from enabler_utils.report.terminal import describe
 from enabler_utils.traces.trace import Stage
-from support.reports import HOSTILE, assert_inert, parsed
+from support.reports import HOSTILE, assert_inert, parsed, with_probe
 
 
 @pytest.fixture(scope="module")
@@ -66,7 +67,7 @@ def test_text_stays_text(bundle, hostile):
 
 
 def test_a_thousand_probes_stay_small_and_keep_the_one_that_fails(bundle, qwen):
-    many = [replace(qwen["text"], probe=replace(qwen["text"].probe, name=f"text-{n}")) for n in range(999)]
+    many = [with_probe(qwen["text"], replace(qwen["text"].probe, name=f"text-{n}")) for n in range(999)]
     html = bundle(Comparison(qwen.reference, qwen.candidate, [*many, qwen["tie"]]))["text/html"]
     assert len(html) < 500_000 and "of 1000 probes" in html and len(parsed(html).select(".ve-first")) == 1
 

@@ -13,7 +13,7 @@ from enabler_utils.report import plots
 from enabler_utils.report.plots.error_scale import worst_per_bin
 from enabler_utils.report.plots.panes import as_colours, panes_of
 from support.bench import shared_bench
-from support.reports import assert_inert, parsed, tampered, text_of
+from support.reports import assert_inert, parsed, tampered, text_of, with_probe
 
 pytestmark = pytest.mark.filterwarnings("error")  # a missing glyph is only a warning
 OF_TENSORS = (plots.pixels, plots.vision_error, plots.placement, plots.position_error, plots.logits)
@@ -111,7 +111,7 @@ def test_a_mistyped_probe_or_turn_is_refused(tiled):
 
 def test_foreign_text_is_neither_mathtext_nor_a_missing_glyph(hostile):
     named = replace(hostile.probes[0].probe, name="$\\frac{$ 你好 नमस्ते")
-    comparison = Comparison(hostile.reference, hostile.candidate, [replace(hostile.probes[0], probe=named)])
+    comparison = Comparison(hostile.reference, hostile.candidate, [with_probe(hostile.probes[0], named)])
     for plot in (plots.overview, plots.placement):
         assert "$\\frac{$" in drawn(plot(comparison))
     assert_inert(plots.token_diff(hostile).html)

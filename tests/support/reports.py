@@ -4,8 +4,9 @@ from dataclasses import replace
 
 from bs4 import BeautifulSoup
 
+from enabler_utils.comparison.evidence import Evidence
 from enabler_utils.comparison.results import Comparison, ProbeComparison
-from enabler_utils.comparison.traces import compare_traces
+from enabler_utils.comparison.runners import compare_traces
 
 HOSTILE = "<script>x</script><img src=x onerror=y> $\\frac{ **bold** [a](b.html) | \x1b[2J \u202e 你好 नमस्ते 🙂"
 
@@ -30,6 +31,16 @@ def assert_inert(html):
     assert "\x1b" not in html and "\u202e" not in html
 
 
+def at_face_value(probe, files, reference, trace):
+    """Two traces compared with no reruns."""
+    stages = compare_traces(probe, files, reference, trace, trace)
+    return ProbeComparison(Evidence(probe, reference, trace, {}), tuple(stages.values()))
+
+
+def with_probe(compared, probe):
+    return replace(compared, evidence=replace(compared.evidence, probe=probe))
+
+
 def tampered(comparison, probe, changes):
     """That probe compared again, after functions by key have changed the candidate's tensors. None removes one."""
     compared = comparison[probe]
@@ -37,7 +48,6 @@ def tampered(comparison, probe, changes):
     tensors = {key: changes.get(key, lambda same: same)(turn.tensors[key].copy()) for key in turn.tensors}
     kept = {key: tensor for key, tensor in tensors.items() if tensor is not None}
     trace = replace(compared.candidate, turns=[replace(turn, tensors=kept)])
-    stages = compare_traces(compared.probe, comparison.reference.files, compared.reference, trace, trace)
-    changed = ProbeComparison(compared.probe, compared.reference, trace, stages)
+    changed = at_face_value(compared.probe, comparison.reference.files, compared.reference, trace)
     probes = [changed if each is compared else each for each in comparison.probes]
     return Comparison(comparison.reference, comparison.candidate, probes)

@@ -3,7 +3,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from enabler_utils.comparison.measures import FLOAT_TOLERANCE, relative_error
+from enabler_utils.comparison.measures import relative_error
+from enabler_utils.comparison.tolerance import DEFAULT
 from enabler_utils.traces.logits import BUCKETS, sketch
 from enabler_utils.traces.recorder import Recorder
 from enabler_utils.traces.rows import LOGITS, from_rows, rule_for
@@ -24,7 +25,7 @@ def test_one_wrong_logit_shows_in_the_sketch(token):
     logits = np.random.RandomState(1).randn(1, VOCABULARY).astype(np.float32)
     wrong = logits.copy()
     wrong[0, token] += 0.2
-    assert relative_error(sketch(logits), sketch(wrong)) > FLOAT_TOLERANCE
+    assert relative_error(sketch(logits), sketch(wrong)) > DEFAULT.limit
 
 
 def test_the_sketch_keeps_the_size_of_a_diffuse_error():

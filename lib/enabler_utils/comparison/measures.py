@@ -1,11 +1,42 @@
-"""How tensors are judged. docs/tolerances.md gives the measurements behind each number."""
+"""Measurements: how far two tensors are apart, before any tolerance is applied."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
 
 import numpy as np
 
-from enabler_utils.comparison.results import Check, Verdict
+from enabler_utils.comparison.checks import Check, Verdict
+from enabler_utils.traces.trace import Stage, Trace
 
-FLOAT_TOLERANCE = 1e-4  # relative L2 error of the worst row
 _ROW_FLOOR = 1e-2  # a row of almost nothing is judged against this share of a typical row
+
+
+@dataclass(frozen=True, eq=False)
+class Distance:
+    """Between two float tensors of one shape."""
+
+    name: str
+    errors: np.ndarray  # of each row
+    cosine: float
+    turn: int = 0
+
+    @property
+    def worst(self) -> float:
+        return float(self.errors.max(initial=0))
+
+
+Measurement = Distance | Check  # a check is the outcome of a rule that needs no tolerance
+
+
+@dataclass(frozen=True)
+class Measurements:
+    """Of one stage."""
+
+    all: tuple[Measurement, ...]
+    trace: Trace | None = None  # the candidate's trace that they read
+
+
+Pass = Mapping[Stage, Measurements]
 
 
 def row_errors(reference: np.ndarray, candidate: np.ndarray) -> np.ndarray:
@@ -31,12 +62,13 @@ def relative_error(reference: np.ndarray, candidate: np.ndarray) -> float:
 
 
 def cosine(reference: np.ndarray, candidate: np.ndarray) -> float:
-    a, b = reference.ravel().astype(np.float64), candidate.ravel().astype(np.float64)
-    return float(a @ b / max(np.linalg.norm(a) * np.linalg.norm(b), np.finfo(np.float64).tiny))
+    a, b = reference.reshape(1, -1), candidate.reshape(1, -1)
+    size = max(float(_norms(a)[0] * _norms(b)[0]), float(np.finfo(np.float64).tiny))
+    return float(np.einsum("ij,ij->", a, b, dtype=np.float64) / size)
 
 
-def check_tensors(key: str, reference: np.ndarray, candidate: np.ndarray) -> Check:
-    """Integers must be equal, floats within the tolerance, and shapes equal in any case."""
+def measure_tensors(key: str, reference: np.ndarray, candidate: np.ndarray) -> Measurement:
+    """Shapes and integers must be equal. Floats are at some distance."""
     name = key.split("/", 1)[-1]
     if reference.shape != candidate.shape:
         detail = f"{name} has shape {list(candidate.shape)}, against {list(reference.shape)} in the reference"
@@ -50,15 +82,5 @@ def check_tensors(key: str, reference: np.ndarray, candidate: np.ndarray) -> Che
     if not np.isfinite(reference).all():
         return Check(key, Verdict.BLOCKED, f"the reference's {name} is not finite, so nothing can be judged by it")
     if broken := int((~np.isfinite(candidate)).sum()):
-        return Check(key, Verdict.DIVERGED, f"{name} has {broken} values that are Inf or NaN", np.inf, FLOAT_TOLERANCE)
-    errors = row_errors(reference, candidate)
-    error = float(errors.max(initial=0))
-    if error <= FLOAT_TOLERANCE:
-        detail = f"{name} has an error of {error:.1e}" if error else f"{name} is equal"
-        return Check(key, Verdict.MATCH, detail, error, FLOAT_TOLERANCE)
-    over = np.flatnonzero(errors > FLOAT_TOLERANCE)
-    detail = (
-        f"{name} has an error of {error:.1e}, over the tolerance of {FLOAT_TOLERANCE:.0e} in {len(over)} of "
-        f"{len(errors)} rows, first in row {over[0]} (cosine {cosine(reference, candidate):.6f})"
-    )
-    return Check(key, Verdict.DIVERGED, detail, error, FLOAT_TOLERANCE)
+        return Check(key, Verdict.DIVERGED, f"{name} has {broken} values that are Inf or NaN", np.inf)
+    return Distance(key, row_errors(reference, candidate), cosine(reference, candidate))

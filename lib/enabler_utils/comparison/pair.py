@@ -5,8 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
-from enabler_utils.comparison.measures import check_tensors
-from enabler_utils.comparison.results import Check, Verdict
+from enabler_utils.comparison.checks import Check, Verdict
+from enabler_utils.comparison.measures import Measurement, measure_tensors
 from enabler_utils.comparison.vocabulary import Vocabulary
 from enabler_utils.model.files import ModelFiles
 from enabler_utils.probes.probe import Probe
@@ -60,8 +60,8 @@ class TurnPair:
     def shared(self, stage: Stage) -> list[str]:
         return [key for key in self.reference.names(stage) if key in self.candidate.tensors]
 
-    def check(self, key: str) -> Check:
-        return check_tensors(key, *self.get(key))
+    def measure(self, key: str) -> Measurement:
+        return measure_tensors(key, *self.get(key))
 
     def not_observed(self, key: str) -> Check:
         blind = [

@@ -1,115 +1,39 @@
-"""What a comparison finds, from one tensor up to a list of probes."""
+"""What a comparison finds, for one probe and for a list of them."""
 
-import math
-from collections.abc import Iterable
-from dataclasses import asdict, dataclass, field
-from enum import StrEnum
-from typing import Any
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
+from enabler_utils.comparison.cause import UNKNOWN, Diagnosis
+from enabler_utils.comparison.checks import StageResult, Verdict, gravest, json_number
+from enabler_utils.comparison.evidence import Evidence
+from enabler_utils.comparison.records import CauseRecord, ComparisonRecord, DivergenceRecord, ProbeRecord
+from enabler_utils.comparison.tolerance import DEFAULT, Tolerance
 from enabler_utils.probes.probe import Probe
 from enabler_utils.runners.runner import Runner
 from enabler_utils.traces.trace import Stage, Trace
 
 
-class Verdict(StrEnum):
-    """From the gravest down."""
-
-    DIVERGED = "diverged"
-    BLOCKED = "blocked"
-    CLOSE = "close"
-    MATCH = "match"
-    NOT_OBSERVED = "not_observed"
-    NOT_APPLICABLE = "not_applicable"
-
-    @property
-    def passes(self) -> bool:
-        return self in (Verdict.MATCH, Verdict.CLOSE)
-
-
-def gravest(verdicts: Iterable[Verdict]) -> Verdict:
-    present = set(verdicts)
-    return next((verdict for verdict in Verdict if verdict in present), Verdict.NOT_OBSERVED)
-
-
-def _number(value: float | None) -> float | None:
-    return value if value is not None and math.isfinite(value) else None  # JSON has no infinity
-
-
 @dataclass(frozen=True)
-class Check:
-    """One tensor or one rule, in one turn."""
-
-    name: str
-    verdict: Verdict
-    detail: str
-    error: float | None = None  # in the unit of `tolerance`; None for what must be equal
-    tolerance: float | None = None
-    harmless: str | None = None  # the known cause of a `close`
-    same_shape: bool = True
-    turn: int = 0
-
-
-@dataclass(frozen=True)
-class Diagnosis:
-    cause: str
-    evidence: str
-    residual: float | None = None  # the error left once the cause is undone
-    fix: str = ""
-
-
-@dataclass
-class StageResult:
-    stage: Stage
-    verdict: Verdict
-    checks: list[Check]
-    origin: str | None = None  # of a difference: "own", "inherited", or None where it could not be isolated
-    isolated: "StageResult | None" = None  # this stage again, with the reference's tensors fed at earlier ones
-    trace: Trace | None = None  # the candidate's trace that these checks read
-    harmless: str | None = None
-    diagnosis: Diagnosis | None = None
-
-    @classmethod
-    def of(cls, stage: Stage, checks: list[Check], trace: Trace | None = None) -> "StageResult":
-        verdict = gravest(check.verdict for check in checks)
-        harmless = next((check.harmless for check in checks if check.harmless), None)
-        return cls(stage, verdict, checks, trace=trace, harmless=harmless if verdict is Verdict.CLOSE else None)
-
-    @property
-    def decisive(self) -> Check:
-        """The check that says most: the first failure, or else the largest error."""
-        worst = gravest(check.verdict for check in self.checks)
-        alike = [check for check in self.checks if check.verdict is worst]
-        return max(alike, key=lambda c: -1 if c.error is None else c.error) if worst.passes else alike[0]
-
-    @property
-    def summary(self) -> str:
-        check = self.decisive
-        text = (f"turn {check.turn + 1}: " if check.turn else "") + check.detail
-        if self.origin == "inherited" and self.isolated:
-            return f"{text}. Inherited: with the reference's tensors fed earlier, {self.isolated.summary}"
-        return text
-
-    def as_dict(self) -> dict[str, Any]:
-        return {
-            "stage": self.stage.value,
-            "verdict": self.verdict.value,
-            "detail": self.summary,
-            "error": _number(self.decisive.error),
-            "tolerance": self.decisive.tolerance,
-            "origin": self.origin,
-            "cause": self.diagnosis.cause if self.diagnosis else self.harmless,
-        }
-
-
-@dataclass
 class ProbeComparison:
-    probe: Probe
-    reference: Trace
-    candidate: Trace  # running free
-    stages: list[StageResult]
-    warnings: list[str] = field(default_factory=list)
+    evidence: Evidence = field(repr=False)  # to be judged again once more is known
+    stages: tuple[StageResult, ...]
+    warnings: tuple[str, ...] = ()
     doubt: str | None = None  # why agreement would prove nothing
     accepted: str | None = None  # the user's reason to accept its divergence
+
+    @property
+    def probe(self) -> Probe:
+        return self.evidence.probe
+
+    @property
+    def reference(self) -> Trace:
+        return self.evidence.reference
+
+    @property
+    def candidate(self) -> Trace:
+        """Running free."""
+        return self.evidence.candidate
 
     def __getitem__(self, stage: str) -> StageResult:
         return next(result for result in self.stages if result.stage == stage)
@@ -130,14 +54,32 @@ class ProbeComparison:
         blocked = next((result.summary for result in self.stages if result.verdict is Verdict.BLOCKED), None)
         return blocked or self.doubt or "Nothing was observed."
 
-    def describe_divergence(self) -> dict[str, Any] | None:
+    @property
+    def faults(self) -> list[StageResult]:
+        """The first divergence, and each later one that has an error of its own."""
+        first = self.first_divergence
+        return [result for result in self.stages if result is first or (result.diverged and result.origin == "own")]
+
+    def with_diagnoses(self, found: Mapping[Stage, Diagnosis | None]) -> Self:
+        stages = (replace(result, diagnosis=found.get(result.stage, result.diagnosis)) for result in self.stages)
+        return replace(self, stages=tuple(stages))
+
+    def describe_divergence(self) -> DivergenceRecord | None:
         if (first := self.first_divergence) is None:
             return None
-        diagnosis = first.diagnosis or Diagnosis("unknown", first.summary)
-        found = {"stage": first.stage.value, **asdict(diagnosis), "residual": _number(diagnosis.residual)}
-        return found | {"observed": first.summary, "probe": self.probe.name}
+        diagnosis = first.diagnosis or Diagnosis(UNKNOWN, first.summary)
+        return {
+            "stage": first.stage.value,
+            **_cause_record(diagnosis),
+            "layer": diagnosis.layer,
+            "also": [_cause_record(further) for further in diagnosis.also],
+            "ruled_out": list(diagnosis.ruled_out),
+            "untested": dict(diagnosis.untested),
+            "observed": first.summary,
+            "probe": self.probe.name,
+        }
 
-    def as_dict(self) -> dict[str, Any]:
+    def as_dict(self) -> ProbeRecord:
         return {
             "name": self.probe.name,
             "prompts": [str(turn) for turn in self.probe.turns],
@@ -158,13 +100,37 @@ class ProbeComparison:
         }
 
 
-@dataclass
+def _cause_record(found: Diagnosis) -> CauseRecord:
+    return {"cause": found.cause, "evidence": found.evidence, "residual": json_number(found.residual), "fix": found.fix}
+
+
+@dataclass(frozen=True)
+class Coverage:
+    """What a verdict speaks for, and what it does not."""
+
+    covers: tuple[str, ...] = ()
+    not_covered: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
 class Comparison:
     """Two runners on a list of probes."""
 
     reference: Runner
     candidate: Runner
-    probes: list[ProbeComparison]
+    probes: tuple[ProbeComparison, ...]
+    tolerance: Tolerance = DEFAULT
+    coverage: Coverage = field(default_factory=Coverage)
+    remarks: tuple[str, ...] = ()  # warnings that concern no probe in particular
+
+    def with_warnings(self, *warnings: str) -> Self:
+        return replace(self, remarks=(*self.remarks, *warnings))
+
+    def accepting(self, reasons: Mapping[str, str]) -> Self:
+        """With the user's reason on each probe of these names that does not pass."""
+        failing = (Verdict.DIVERGED, Verdict.BLOCKED)
+        probes = (replace(c, accepted=reasons.get(c.probe.name)) if c.verdict in failing else c for c in self.probes)
+        return replace(self, probes=tuple(probes))
 
     def __getitem__(self, probe: str) -> ProbeComparison:
         return {compared.probe.name: compared for compared in self.probes}[probe]
@@ -199,7 +165,9 @@ class Comparison:
 
     @property
     def warnings(self) -> list[str]:
-        return list(dict.fromkeys(warning for compared in self.probes for warning in compared.warnings))
+        return list(
+            dict.fromkeys([*(warning for compared in self.probes for warning in compared.warnings), *self.remarks])
+        )
 
     def stage(self, stage: Stage) -> StageResult:
         """The gravest result of any probe at that stage."""
@@ -207,7 +175,7 @@ class Comparison:
         worst = gravest(result.verdict for result in results)
         return max((r for r in results if r.verdict is worst), key=lambda result: result.decisive.error or 0)
 
-    def as_dict(self) -> dict[str, Any]:
+    def as_dict(self) -> ComparisonRecord:
         first = self.first_diverged
         return {
             "verdict": self.verdict.value,
@@ -217,6 +185,8 @@ class Comparison:
             "stages": [self.stage(stage).as_dict() for stage in Stage],
             "blocker": self.blocker,
             "warnings": self.warnings,
+            "coverage": {"covers": list(self.coverage.covers), "not_covered": list(self.coverage.not_covered)},
+            "tolerance": self.tolerance.chosen,
             "probes": [compared.as_dict() for compared in self.probes],
             "provenance": {
                 "reference": _provenance(compared.reference for compared in self.probes),

@@ -1,35 +1,45 @@
-"""Runs two runners on probes and compares them, with the further passes that a trustworthy verdict needs."""
+"""Runs two runners on probes, with the further passes that a trustworthy verdict needs, and has them judged."""
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 
-from enabler_utils.comparison.isolation import isolate
-from enabler_utils.comparison.measures import FLOAT_TOLERANCE, relative_error
+from enabler_utils.comparison.checks import Results
+from enabler_utils.comparison.evidence import Evidence
+from enabler_utils.comparison.judge import at_face_value, judge
+from enabler_utils.comparison.measures import Pass, relative_error
 from enabler_utils.comparison.pair import TurnPair
-from enabler_utils.comparison.results import Comparison, ProbeComparison, StageResult, Verdict
+from enabler_utils.comparison.results import Comparison, ProbeComparison
 from enabler_utils.comparison.stages.logits import VALUES
-from enabler_utils.comparison.traces import compare_traces
+from enabler_utils.comparison.tolerance import DEFAULT, Tolerance
+from enabler_utils.comparison.traces import measure_traces
+from enabler_utils.model.files import ModelFiles
 from enabler_utils.probes.probe import Probe
 from enabler_utils.runners.bench import Bench, Substitution
 from enabler_utils.runners.runner import Runner
 from enabler_utils.traces.trace import Stage, Trace
 
 
-def compare_runners(bench: Bench, reference: Runner, candidate: Runner, probes: Sequence[Probe]) -> Comparison:
+def compare_runners(
+    bench: Bench, reference: Runner, candidate: Runner, probes: Sequence[Probe], tolerance: Tolerance = DEFAULT
+) -> Comparison:
     """One runner does all its probes before the next starts, since only one worker lives at a time."""
     traces = [bench.trace(reference, probe) for probe in probes]
-    reference_doubts = [_disturbance(bench, reference, probe, t, None) for probe, t in zip(probes, traces, strict=True)]
-    compared = [compare_probe(bench, reference, candidate, probe, t) for probe, t in zip(probes, traces, strict=True)]
-    for one, doubt in zip(compared, reference_doubts, strict=True):
+    doubts = [_disturbance(bench, reference, probe, t, None) for probe, t in zip(probes, traces, strict=True)]
+    first = [compare_probe(bench, reference, candidate, p, t, tolerance) for p, t in zip(probes, traces, strict=True)]
+    compared = []
+    for one, doubt in zip(first, doubts, strict=True):
         if doubt := doubt or _disturbance(bench, candidate, one.probe, one.candidate, one.reference):
-            one.doubt = doubt
-            one.warnings.insert(0, doubt)
-    return Comparison(reference, candidate, compared)
+            one = judge(one.evidence.doubting(doubt), tolerance)
+        compared.append(one)
+    return Comparison(reference, candidate, tuple(compared), tolerance)
 
 
-def compare_probe(bench: Bench, reference: Runner, candidate: Runner, probe: Probe, wanted: Trace) -> ProbeComparison:
+def compare_probe(
+    bench: Bench, reference: Runner, candidate: Runner, probe: Probe, wanted: Trace, tolerance: Tolerance = DEFAULT
+) -> ProbeComparison:
     """The candidate against the reference's trace `wanted`."""
     free = forced = bench.trace(candidate, probe, after=wanted)
     observed = any(turn.prefill_rows for turn in free.turns)
@@ -37,31 +47,34 @@ def compare_probe(bench: Bench, reference: Runner, candidate: Runner, probe: Pro
     if can_force and not free.failure and [turn.ids for turn in free.turns] != [turn.ids for turn in wanted.turns]:
         forced = bench.trace(candidate, probe, after=wanted, forced=True)
 
-    def rerun(keys: tuple[str, ...]) -> list[StageResult]:
+    @cache
+    def rerun(keys: tuple[str, ...]) -> Pass:
         trace = bench.trace(candidate, probe, wanted, can_force, Substitution(wanted, forced, keys))
-        return compare_traces(probe, reference.files, wanted, trace, trace)
+        return measure_traces(probe, reference.files, wanted, trace, trace)
 
-    stages = compare_traces(probe, reference.files, wanted, forced, free)
-    repeatable = forced is free or _is_repeated(probe, reference, free, forced)
-    if not repeatable and stages[-2].verdict.passes:  # the fault showed in the free pass alone
-        forced, stages = free, compare_traces(probe, reference.files, wanted, free, free)
-    isolate(stages, rerun if observed and candidate.name != "transformers" else None, free_running=probe.num_beams > 1)
-    compared = ProbeComparison(probe, wanted, free, stages, [*_warnings(wanted), *_warnings(free)])
-    if unseen := [result.stage.value for result in stages if result.verdict is Verdict.NOT_OBSERVED]:
-        compared.warnings.append(f"Not observed, and so not verified: {', '.join(unseen)}.")
-    if Stage.LOGITS in unseen:
-        compared.doubt = "The logits could not be observed, and equal answers alone prove no match. Compare on CPU."
-    if not repeatable:
-        compared.doubt = f"{candidate.name} gave other logits when {probe.name} ran again: it keeps some state."
-        compared.warnings.append(compared.doubt)
-    return compared
+    measured = measure_traces(probe, reference.files, wanted, forced, free)
+    evidence = Evidence(probe, wanted, free, measured, warnings=(*_warnings(wanted), *_warnings(free)))
+    if forced is not free and not _is_repeated(probe, reference, free, forced, tolerance):
+        if at_face_value(measured, tolerance)[Stage.LOGITS].verdict.passes:  # the fault showed in the free pass alone
+            forced, measured = free, measure_traces(probe, reference.files, wanted, free, free)
+        doubt = f"{candidate.name} gave other logits when {probe.name} ran again: it keeps some state."
+        evidence = replace(evidence, measured=measured).doubting(doubt)
+    can_isolate = observed and candidate.name != "transformers"
+    return judge(replace(evidence, rerun=rerun if can_isolate else None), tolerance)
 
 
-def _is_repeated(probe: Probe, reference: Runner, free: Trace, forced: Trace) -> bool:
+def compare_traces(
+    probe: Probe, files: ModelFiles, reference: Trace, forced: Trace, free: Trace, tolerance: Tolerance = DEFAULT
+) -> Results:
+    """Without reruns, for a look at one stage."""
+    return at_face_value(measure_traces(probe, files, reference, forced, free), tolerance)
+
+
+def _is_repeated(probe: Probe, reference: Runner, free: Trace, forced: Trace, tolerance: Tolerance) -> bool:
     """The forced pass speaks for the free one only if their logits agree for as long as their tokens do."""
     for index in range(min(len(free.turns), len(forced.turns))):
         pair = TurnPair(probe, reference.files, free, forced, index)
-        if pair.has(VALUES) and relative_error(*map(np.nan_to_num, pair.by_step(VALUES))) > FLOAT_TOLERANCE:
+        if pair.has(VALUES) and relative_error(*map(np.nan_to_num, pair.by_step(VALUES))) > tolerance.limit:
             return False
         if pair.reference.ids != pair.candidate.ids:
             break

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from enabler_utils.comparison.results import Verdict, gravest
+from enabler_utils.comparison.checks import Verdict, gravest
 from enabler_utils.probes.geometry import Geometry, Size, geometry_of
 from enabler_utils.progress import track
 from enabler_utils.runners.bench import Bench

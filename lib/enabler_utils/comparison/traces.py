@@ -1,27 +1,27 @@
-"""Two traces of one probe, judged at every stage. Nothing here runs a model."""
+"""Two traces of one probe, measured at every stage. Nothing here runs a model."""
 
 from dataclasses import replace
 
+from enabler_utils.comparison.checks import RAISED, Check, Verdict
+from enabler_utils.comparison.measures import Measurement, Measurements, Pass
 from enabler_utils.comparison.pair import TurnPair
-from enabler_utils.comparison.results import Check, StageResult, Verdict
 from enabler_utils.comparison.stages import generation, lm_inputs, logits, placement, processor, tokens, vision
 from enabler_utils.model.files import ModelFiles
 from enabler_utils.probes.probe import Probe
 from enabler_utils.traces.assembly import INPUTS_EMBEDS, PIXELS, PROMPT_IDS
 from enabler_utils.traces.trace import Stage, Trace
 
-RAISED = "raised"  # the name of the check that a one-sided exception fails
 _MODULES = dict(zip(Stage, (tokens, processor, vision, placement, lm_inputs, logits, generation), strict=True))
 
 
-def compare_traces(probe: Probe, files: ModelFiles, reference: Trace, forced: Trace, free: Trace) -> list[StageResult]:
+def measure_traces(probe: Probe, files: ModelFiles, reference: Trace, forced: Trace, free: Trace) -> Pass:
     """`forced` followed the reference's tokens, and may be `free` itself when that chose the same."""
     if unusable := _without_comparison(reference, forced, free):
         return unusable
-    results = []
+    measured = {}
     for stage, module in _MODULES.items():
         trace = free if stage is Stage.GENERATION else forced
-        checks = []
+        in_all_turns: list[Measurement] = []
         for index in range(len(trace.turns)):
             pair = TurnPair(probe, files, reference, trace, index)
             found = module.compare(pair)
@@ -29,19 +29,16 @@ def compare_traces(probe: Probe, files: ModelFiles, reference: Trace, forced: Tr
                 found.append(
                     Check(RAISED, Verdict.DIVERGED, f"{trace.runner} raised {trace.failure.message}", same_shape=False)
                 )
-            checks += [replace(check, turn=index) for check in found]
-        result = StageResult.of(stage, checks, trace)
-        if result.verdict.passes and any(c.verdict is Verdict.NOT_OBSERVED and c.same_shape for c in checks):
-            result.verdict = Verdict.NOT_OBSERVED  # a stage seen in some turns only has not passed
-        results.append(result)
-    return results
+            in_all_turns += [replace(one, turn=index) for one in found]
+        measured[stage] = Measurements(tuple(in_all_turns), trace)
+    return measured
 
 
-def _everywhere(verdict: Verdict, detail: str) -> list[StageResult]:
-    return [StageResult.of(stage, [Check(stage.value, verdict, detail)]) for stage in Stage]
+def _everywhere(verdict: Verdict, detail: str) -> Pass:
+    return {stage: Measurements((Check(stage.value, verdict, detail),)) for stage in Stage}
 
 
-def _without_comparison(reference: Trace, *candidates: Trace) -> list[StageResult] | None:
+def _without_comparison(reference: Trace, *candidates: Trace) -> Pass | None:
     for trace in candidates:
         if trace.failure and trace.failure.kind in ("load", "crash", "hang"):
             return _everywhere(Verdict.BLOCKED, _failure_of(trace))
@@ -53,10 +50,8 @@ def _without_comparison(reference: Trace, *candidates: Trace) -> list[StageResul
         return _everywhere(Verdict.NOT_APPLICABLE, f"both refuse this image: {reference.failure.message}")
     results = _everywhere(Verdict.NOT_OBSERVED, "the reference refused the image")
     detail = f"{candidates[0].runner} accepts an image that {reference.runner} refuses: {reference.failure.message}"
-    refusal = StageResult.of(
-        Stage.PROCESSOR, [Check(RAISED, Verdict.DIVERGED, detail, same_shape=False)], candidates[0]
-    )
-    return [refusal if result.stage is Stage.PROCESSOR else result for result in results]
+    refusal = Check(RAISED, Verdict.DIVERGED, detail, same_shape=False)
+    return {**results, Stage.PROCESSOR: Measurements((refusal,), candidates[0])}
 
 
 def _failure_of(trace: Trace) -> str:

@@ -5,9 +5,10 @@ from dataclasses import dataclass, field
 from functools import cached_property, wraps
 from typing import Any, TypeVar
 
-from enabler_utils.comparison.measures import FLOAT_TOLERANCE
+from enabler_utils.comparison.checks import Check, StageResult, Verdict
 from enabler_utils.comparison.pair import TurnPair
-from enabler_utils.comparison.results import Check, ProbeComparison, StageResult, Verdict
+from enabler_utils.comparison.results import ProbeComparison
+from enabler_utils.comparison.tolerance import Tolerance
 from enabler_utils.ir.declarations import weight_format_of
 from enabler_utils.model.files import ModelFiles
 from enabler_utils.runners.bench import Bench
@@ -24,6 +25,7 @@ class Case:
     candidate: Runner
     compared: ProbeComparison
     result: StageResult  # with the errors of earlier stages taken out, where that could be done
+    tolerance: Tolerance
     memo: dict[Callable[..., Any], Any] = field(default_factory=dict)
 
     @cached_property
@@ -46,6 +48,11 @@ class Case:
         trace = self.result.trace or self.compared.candidate
         return TurnPair(self.compared.probe, self.reference_files, self.compared.reference, trace, self.failed[0].turn)
 
+    @property
+    def limit(self) -> float:
+        """The largest error of a row that is no fault."""
+        return self.tolerance.limit
+
     def fails(self, prefix: str) -> bool:
         return any(check.name.startswith(prefix) for check in self.failed)
 
@@ -60,7 +67,7 @@ class Case:
 
     def removes(self, before: float, after: float) -> bool:
         """Whether an error went down to the noise that this candidate has anyway."""
-        return after < before / _CLEAR_DROP and (after <= FLOAT_TOLERANCE or self.is_compressed)
+        return after < before / _CLEAR_DROP and (after <= self.limit or self.is_compressed)
 
 
 def once_per_case(analysis: Callable[[Case], T]) -> Callable[[Case], T]:

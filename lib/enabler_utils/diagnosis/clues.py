@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from enabler_utils.comparison.measures import FLOAT_TOLERANCE
 from enabler_utils.comparison.stages.lm_inputs import POSITIONS, comparable_positions
 from enabler_utils.diagnosis.case import Case
 from enabler_utils.diagnosis.graphs import graph_changes
@@ -44,7 +43,7 @@ def _in_rows(case: Case) -> list[str]:
     for rows in wrong_rows(case)[:2]:
         theirs, ours = (np.linalg.norm(side[rows.wrong], axis=1) for side in (rows.reference, rows.candidate))
         found.append(
-            f"the error starts at row {np.argmax(rows.errors > FLOAT_TOLERANCE)} and lies mostly in "
+            f"the error starts at row {np.argmax(rows.errors > case.limit)} and lies mostly in "
             f"{which_rows(case, rows)}, whose norms are {np.min(ours / theirs):.3g} to {np.max(ours / theirs):.3g} "
             "times the reference's"
         )

@@ -1,25 +1,28 @@
 """Names the cause of each divergence, or says that it is unknown."""
 
+from dataclasses import replace
+
 import numpy as np
 
-from enabler_utils.comparison.results import Comparison, Diagnosis, Verdict
+from enabler_utils.comparison.cause import UNKNOWN, Diagnosis
+from enabler_utils.comparison.results import Comparison, ProbeComparison
 from enabler_utils.diagnosis.case import Case
 from enabler_utils.diagnosis.clues import clues
 from enabler_utils.diagnosis.hypothesis import Explanation, Hypothesis, all_hypotheses
 from enabler_utils.runners.bench import Bench
 
-UNKNOWN = "unknown"
 
+def diagnose(bench: Bench, comparison: Comparison) -> Comparison:
+    """With a diagnosis on each probe's first divergence, and on later stages that have an error of their own."""
 
-def diagnose(bench: Bench, comparison: Comparison) -> None:
-    """Set `diagnosis` on each probe's first divergence, and on later stages that have an error of their own."""
-    for compared in comparison.probes:
-        for result in compared.stages:
-            is_root = result is compared.first_divergence or result.origin == "own"
-            if result.verdict is Verdict.DIVERGED and is_root and result.diagnosis is None:
-                isolated = result.isolated
-                judged = isolated if isolated and isolated.verdict is Verdict.DIVERGED else result
-                result.diagnosis = explain(Case(bench, comparison.reference, comparison.candidate, compared, judged))
+    def diagnosed(compared: ProbeComparison) -> ProbeComparison:
+        sides = (comparison.reference, comparison.candidate)
+        cases = (
+            Case(bench, *sides, compared, r.alone, comparison.tolerance) for r in compared.faults if not r.diagnosis
+        )
+        return compared.with_diagnoses({case.result.stage: explain(case) for case in cases})
+
+    return replace(comparison, probes=tuple(map(diagnosed, comparison.probes)))
 
 
 def explain(case: Case) -> Diagnosis:

@@ -12,7 +12,7 @@ import numpy as np
 
 from enabler_utils.diagnosis.case import Case, once_per_case
 from enabler_utils.storage import file_digest
-from enabler_utils.traces.trace import Stage
+from enabler_utils.traces.trace import stage_of_part
 
 ATTENTION = "ScaledDotProductAttention"
 _LANDMARKS = (ATTENTION, "Sin", "Cos", "Result")
@@ -151,11 +151,6 @@ def _list(nodes: list[Node]) -> str:
     if len(nodes) == 1:
         return f"one {nodes[0].kind} operation ({nodes[0].name})"
     return f"{len(nodes)} operations ({', '.join(f'{count} {kind}' for kind, count in kinds)}; first {nodes[0].name})"
-
-
-def stage_of_part(part: str) -> Stage:
-    """The stage at which the output of a sub-model is judged."""
-    return Stage.LOGITS if part == "language" else Stage.LM_INPUTS if part.startswith("text_") else Stage.VISION
 
 
 @once_per_case

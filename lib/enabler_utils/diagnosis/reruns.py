@@ -3,9 +3,8 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
-from enabler_utils.comparison.results import StageResult
-from enabler_utils.comparison.runners import compare_probe
-from enabler_utils.comparison.traces import compare_traces
+from enabler_utils.comparison.checks import StageResult
+from enabler_utils.comparison.runners import compare_probe, compare_traces
 from enabler_utils.diagnosis.case import Case, once_per_case
 from enabler_utils.diagnosis.hypothesis import Explanation
 from enabler_utils.runners.bench import Substitution
@@ -17,7 +16,9 @@ def on_reference_files(case: Case) -> StageResult | None:
     if case.candidate.folder == case.reference.folder or not case.reference_files.ir_parts:
         return None
     restored = replace(case.candidate, folder=case.reference.folder)
-    again = compare_probe(case.bench, case.reference, restored, case.compared.probe, case.compared.reference)
+    again = compare_probe(
+        case.bench, case.reference, restored, case.compared.probe, case.compared.reference, case.tolerance
+    )
     result = again[case.result.stage]
     return result.isolated or result
 
@@ -35,5 +36,4 @@ def with_reference_tensors(case: Case, keys: Iterable[str]) -> StageResult:
     probe, wanted = case.compared.probe, case.compared.reference
     substitution = Substitution(wanted, case.pair.candidate_trace, tuple(keys))
     trace = case.bench.trace(case.candidate, probe, wanted, substitution=substitution)
-    results = compare_traces(probe, case.reference_files, wanted, trace, trace)
-    return next(result for result in results if result.stage is case.result.stage)
+    return compare_traces(probe, case.reference_files, wanted, trace, trace, case.tolerance)[case.result.stage]

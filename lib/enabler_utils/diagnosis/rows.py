@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from enabler_utils.comparison.measures import FLOAT_TOLERANCE, relative_error, row_errors
+from enabler_utils.comparison.measures import relative_error, row_errors
 from enabler_utils.comparison.stages.logits import HIDDEN_STATES, VALUES
 from enabler_utils.diagnosis.case import Case, once_per_case
 from enabler_utils.diagnosis.hypothesis import Explanation
@@ -19,6 +19,7 @@ class Rows:
     key: str
     reference: np.ndarray
     candidate: np.ndarray
+    limit: float
 
     @property
     def name(self) -> str:
@@ -31,7 +32,7 @@ class Rows:
     @cached_property
     def wrong(self) -> np.ndarray:
         """Rows past the tolerance, without those that hold only noise beside a far larger error."""
-        return self.errors > max(FLOAT_TOLERANCE, np.nan_to_num(self.errors, posinf=0).max() / 20)
+        return self.errors > max(self.limit, np.nan_to_num(self.errors, posinf=0).max() / 20)
 
 
 def rows_of(case: Case, key: str) -> Rows | None:
@@ -45,7 +46,7 @@ def rows_of(case: Case, key: str) -> Rows | None:
         reference, candidate = pair.by_position(key)
     else:
         reference, candidate = pair.get(key)
-    return Rows(key, reference, candidate) if reference.shape == candidate.shape else None
+    return Rows(key, reference, candidate, case.limit) if reference.shape == candidate.shape else None
 
 
 @once_per_case

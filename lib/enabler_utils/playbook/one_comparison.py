@@ -31,7 +31,7 @@ class Result:
 
     def as_dict(self) -> dict[str, Any]:
         """What `enabler compare --json` prints."""
-        return self.comparison.as_dict() | self.extra
+        return {**self.comparison.as_dict(), **self.extra}
 
     def write_report(self) -> Path:
         """An HTML page with the plots. One that shows these very results is not drawn again."""
@@ -74,11 +74,11 @@ def compare(
         failure = comparison.probes[0].reference.failure
         if failure and failure.kind == "raised" and _has_second_reference(session):
             comparison = session.compare(session.runner("transformers"), session.candidate, [probe])
-            comparison.probes[0].warnings.append(
+            comparison = comparison.with_warnings(
                 f"transformers is the reference, since optimum raised {failure.message}"
             )
         if comparison.verdict.passes:
-            comparison.probes[0].warnings += cast_warnings(comparison)
+            comparison = comparison.with_warnings(*cast_warnings(comparison))
         if checked.deployment_defaults:
             extra["deployment"] = explain_deployment(session.bench, comparison).as_dict()
     return Result(comparison, session.folder, extra)

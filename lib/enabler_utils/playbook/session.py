@@ -190,9 +190,10 @@ class Session:
             comparison = compare_runners(self.bench, reference, candidate, probes)
             # An export that was asked for as fp32 is never excused as compressed.
             if parameters.weight_format != "fp32" or parameters.candidate_model or not self.has_checkpoint:
-                grade_compression(self.bench, comparison, self.source.folder if self.has_checkpoint else None)
-            diagnose(self.bench, comparison)
+                comparison = grade_compression(
+                    self.bench, comparison, self.source.folder if self.has_checkpoint else None
+                )
+            return diagnose(self.bench, comparison)
         except BaseException:
             self.bench.close()
             raise
-        return comparison

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from enabler_utils.comparison.judge.compression import FIX_CAST
 from enabler_utils.comparison.results import Comparison
 from enabler_utils.ir.declarations import Declaration, inspect_ir, weight_format_of
 from enabler_utils.model.files import ModelFiles
 from enabler_utils.runners.runner import Runner
 from enabler_utils.traces.trace import Stage, Trace
 
-FIX_CAST = "Find the cast in the model's code, and export with the model loaded in float32."
 FP16_LIMIT = 65504.0
 _NEAR_LIMIT = FP16_LIMIT / 4  # only tensors between sub-models are seen, and those inside are often larger
 _HALF_TYPES = ("f16", "bf16")

@@ -5,11 +5,12 @@ from collections.abc import Iterable
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-from enabler_utils.comparison.measures import FLOAT_TOLERANCE
-from enabler_utils.comparison.results import Comparison, ProbeComparison, StageResult, Verdict
-from enabler_utils.comparison.traces import compare_traces
+from enabler_utils.comparison.checks import Results, StageResult
+from enabler_utils.comparison.judge.compression import COMPRESSION
+from enabler_utils.comparison.results import Comparison, ProbeComparison
+from enabler_utils.comparison.runners import compare_traces
 from enabler_utils.ir.declarations import weight_format_of
-from enabler_utils.precision.compression import COMPRESSION, is_compressed, share_weights
+from enabler_utils.precision.compression import is_compressed, share_weights
 from enabler_utils.runners.bench import Bench
 from enabler_utils.runners.runner import STRICT, Runner
 from enabler_utils.traces.trace import Stage, Trace
@@ -52,7 +53,7 @@ class _Run:
     free: Trace
     forced: Trace
 
-    def against(self, reference: Trace, runner: Runner) -> list[StageResult]:
+    def against(self, reference: Trace, runner: Runner) -> Results:
         return compare_traces(self.compared.probe, runner.files, reference, self.forced, self.free)
 
 
@@ -61,11 +62,12 @@ def explain_deployment(bench: Bench, comparison: Comparison) -> DeploymentFindin
     usable = [compared for compared in comparison.probes if not compared.reference.failure]
     has_settings = comparison.candidate.name != "transformers"
     trials = list(_trials(bench, comparison, usable)) if usable and has_settings else []
-    blamed = sorted((t for t in trials if (t.effect or 0) > FLOAT_TOLERANCE), key=lambda t: -(t.effect or 0))
+    limit = comparison.tolerance.limit
+    blamed = sorted((t for t in trials if (t.effect or 0) > limit), key=lambda t: -(t.effect or 0))
     causes, sentences = _under_strict_settings(comparison)
     if blamed:
         causes.append(RUNTIME_SETTING)
-    sentences.append(_about_settings(trials, blamed, comparison.candidate))
+    sentences.append(_about_settings(trials, blamed, comparison.candidate, limit))
     settings = tuple(trial.restored for trial in blamed if trial.restored)
     return DeploymentFindings(tuple(trials), tuple(causes), settings, " ".join(sentences))
 
@@ -79,10 +81,10 @@ def _trials(bench: Bench, comparison: Comparison, probes: list[ProbeComparison])
         runs = [_run(bench, runner, compared) for compared in probes]
         results = [run.against(run.compared.reference, comparison.reference) for run in runs]
         failure = next((run.free.failure.message for run in runs if run.free.failure), None)
-        changed = sum(stages[-1].verdict is Verdict.DIVERGED for stages in results)
+        changed = sum(stages[Stage.GENERATION].diverged for stages in results)
         label = f"+ {setting}={STRICT[setting]}" if setting else "deployment defaults"
         effect = max((_effect(before, now, runner) for before, now in zip(earlier, runs, strict=False)), default=None)
-        errors = _largest_errors(result for stages in results for result in stages)
+        errors = _largest_errors(result for stages in results for result in stages.values())
         yield Trial(label, properties, errors, changed, failure, setting, effect)
         earlier = runs
 
@@ -109,9 +111,9 @@ def _effect(before: _Run, now: _Run, runner: Runner) -> float:
     if before.free.failure or now.free.failure:
         return 0 if before.free.failure and now.free.failure else math.inf
     results = before.against(now.forced, runner)
-    if errors := _largest_errors(results):
+    if errors := _largest_errors(results.values()):
         return max(errors.values())
-    return math.inf if results[-1].verdict is Verdict.DIVERGED else 0  # only the answers were seen
+    return math.inf if results[Stage.GENERATION].diverged else 0  # only the answers were seen
 
 
 def _under_strict_settings(comparison: Comparison) -> tuple[list[str], list[str]]:
@@ -135,7 +137,7 @@ def _under_strict_settings(comparison: Comparison) -> tuple[list[str], list[str]
     return causes, sentences
 
 
-def _about_settings(trials: list[Trial], blamed: list[Trial], candidate: Runner) -> str:
+def _about_settings(trials: list[Trial], blamed: list[Trial], candidate: Runner, limit: float) -> str:
     if not trials:
         return "No runtime setting was tried, for want of an OpenVINO candidate with a reference to follow."
     if not blamed:
@@ -143,6 +145,6 @@ def _about_settings(trials: list[Trial], blamed: list[Trial], candidate: Runner)
             return f"The runtime settings could not be judged: {failure}"
         if Stage.LOGITS not in trials[0].errors:
             return "The deployment defaults changed no answer, but the logits could not be observed."
-        return f"On {candidate.device}, no deployment default moves any stage by more than {FLOAT_TOLERANCE:.0e}."
+        return f"On {candidate.device}, no deployment default moves any stage by more than {limit:.0e}."
     effects = ", ".join(f"{trial.label.removeprefix('+ ')} removes an error of {trial.effect:.1e}" for trial in blamed)
     return f"Runtime settings on {candidate.device}: {effects}."

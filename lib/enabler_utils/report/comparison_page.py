@@ -4,7 +4,8 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from enabler_utils.comparison.results import Comparison, Verdict
+from enabler_utils.comparison.checks import Verdict
+from enabler_utils.comparison.results import Comparison
 from enabler_utils.report import plots, views
 from enabler_utils.report.markup import Fragment, join, page, tag
 from enabler_utils.report.plots.canvas import Plot

@@ -6,7 +6,8 @@ from IPython.core.getipython import get_ipython
 
 from enabler_utils.analysis.description import describe
 from enabler_utils.analysis.inspection import Analysis
-from enabler_utils.comparison.results import Comparison, ProbeComparison, StageResult
+from enabler_utils.comparison.checks import StageResult
+from enabler_utils.comparison.results import Comparison, ProbeComparison
 from enabler_utils.comparison.sweep import Sweep
 from enabler_utils.port.outcome import Outcome
 from enabler_utils.port.patch import Patch

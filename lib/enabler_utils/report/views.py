@@ -6,7 +6,8 @@ import math
 from markupsafe import Markup
 from PIL import Image
 
-from enabler_utils.comparison.results import Check, Comparison, ProbeComparison, StageResult, Verdict
+from enabler_utils.comparison.checks import Check, StageResult, Verdict
+from enabler_utils.comparison.results import Comparison, ProbeComparison
 from enabler_utils.comparison.sweep import Sweep
 from enabler_utils.probes.probe import Picture, Probe
 from enabler_utils.report import sections, wording

@@ -10,6 +10,7 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
+from enabler_utils.ir.parts import Role, role_of
 from enabler_utils.storage import Corrupt, file_digest, read_sealed, staged_folder, write_sealed
 
 _RECORD, _TENSORS = "trace.json", "tensors.safetensors"
@@ -25,6 +26,12 @@ class Stage(StrEnum):
     LM_INPUTS = "lm_inputs"
     LOGITS = "logits"
     GENERATION = "generation"
+
+
+def stage_of_part(part: str) -> Stage | None:
+    """The stage at which the output of a sub-model is judged. None for one that no probe runs."""
+    stages = {Role.LANGUAGE: Stage.LOGITS, Role.TEXT: Stage.LM_INPUTS, Role.VISION: Stage.VISION}
+    return stages.get(role_of(part))
 
 
 @dataclass(frozen=True)

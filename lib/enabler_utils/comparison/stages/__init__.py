@@ -1,1 +1,1 @@
-"""One module per stage. Each has `compare(pair)`, which returns its checks of one turn."""
+"""One module per stage. Each has `compare(pair)`, which returns its measurements of one turn."""

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from enabler_utils.comparison.checks import Check, Verdict
 from enabler_utils.comparison.pair import TurnPair
-from enabler_utils.comparison.results import Check, Verdict
 from enabler_utils.comparison.stages.tokens import first_difference
 from enabler_utils.traces.assembly import PROMPT_IDS
 from enabler_utils.traces.trace import TurnTrace

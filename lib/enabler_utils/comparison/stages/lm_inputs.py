@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from enabler_utils.comparison.measures import check_tensors
+from enabler_utils.comparison.checks import Check, Verdict
+from enabler_utils.comparison.measures import Measurement, measure_tensors
 from enabler_utils.comparison.pair import TurnPair
-from enabler_utils.comparison.results import Check, Verdict
 from enabler_utils.traces.assembly import INPUTS_EMBEDS
 from enabler_utils.traces.trace import Stage
 
@@ -23,22 +23,23 @@ def comparable_positions(pair: TurnPair) -> tuple[np.ndarray, np.ndarray]:
     return reference, candidate
 
 
-def _check_positions(pair: TurnPair) -> Check:
+def _check_positions(pair: TurnPair) -> Measurement:
     reference, candidate = comparable_positions(pair)
-    check = check_tensors(POSITIONS, reference, candidate)
-    if check.verdict is Verdict.DIVERGED and check.same_shape and not np.ptp(shift := candidate - reference):
+    check = measure_tensors(POSITIONS, reference, candidate)
+    differs = isinstance(check, Check) and check.verdict is Verdict.DIVERGED and check.same_shape
+    if differs and not np.ptp(shift := candidate - reference):
         detail = f"all positions are shifted by {shift.flat[0]}, which rotary embeddings do not see"
         return Check(POSITIONS, Verdict.CLOSE, detail, harmless=POSITION_SHIFT)
     return check
 
 
-def _check(pair: TurnPair, key: str) -> Check:
+def _check(pair: TurnPair, key: str) -> Measurement:
     if key == ATTENTION_MASK:  # a row for each call
         calls = 1 + int(np.searchsorted(np.cumsum(pair.reference.rows_per_step), len(pair.decode_rows[0]), "right"))
-        return check_tensors(f"{key} (length, hidden positions)", *(rows[:calls] for rows in pair.get(key)))
+        return measure_tensors(f"{key} (length, hidden positions)", *(rows[:calls] for rows in pair.get(key)))
     if not pair.is_per_token(key):
-        return pair.check(key)
-    return _check_positions(pair) if key == POSITIONS else check_tensors(key, *pair.by_position(key))
+        return pair.measure(key)
+    return _check_positions(pair) if key == POSITIONS else measure_tensors(key, *pair.by_position(key))
 
 
 def _one_sided(pair: TurnPair) -> list[Check]:
@@ -57,7 +58,7 @@ def _one_sided(pair: TurnPair) -> list[Check]:
     return checks
 
 
-def compare(pair: TurnPair) -> list[Check]:
+def compare(pair: TurnPair) -> list[Measurement]:
     if not pair.has(INPUTS_EMBEDS):
         return [pair.not_observed(INPUTS_EMBEDS)]
     if not pair.same_length:
@@ -66,4 +67,4 @@ def compare(pair: TurnPair) -> list[Check]:
             Check(INPUTS_EMBEDS, Verdict.DIVERGED, f"the prompt has {ours} rows against {theirs}", same_shape=False)
         ]
     keys = sorted(pair.shared(Stage.LM_INPUTS), key=lambda key: key != INPUTS_EMBEDS)
-    return [_check(pair, key) for key in keys] + _one_sided(pair)
+    return [*(_check(pair, key) for key in keys), *_one_sided(pair)]

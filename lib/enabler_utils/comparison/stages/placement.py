@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from enabler_utils.comparison.checks import Check, Verdict
 from enabler_utils.comparison.pair import TurnPair
-from enabler_utils.comparison.results import Check, Verdict
 from enabler_utils.comparison.stages.tokens import first_difference
 from enabler_utils.traces.assembly import IMAGE_EMBEDS, INPUTS_EMBEDS, PROMPT_IDS
 

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from enabler_utils.comparison.measures import FLOAT_TOLERANCE, check_tensors
+from enabler_utils.comparison.checks import Check, Verdict
+from enabler_utils.comparison.measures import Measurement, measure_tensors
 from enabler_utils.comparison.pair import TurnPair
-from enabler_utils.comparison.results import Check, Verdict
 from enabler_utils.model.files import ModelFiles
 from enabler_utils.traces.assembly import PIXELS, PROMPT_IDS
 from enabler_utils.traces.trace import Stage
@@ -53,29 +53,32 @@ def _share_explained_by_a_line(values: np.ndarray, errors: np.ndarray) -> float:
     return (len(errors) * float(errors.mean()) ** 2 + slope_part) / float(np.square(errors, dtype=np.float64).sum())
 
 
-def _check_pixels(pair: TurnPair) -> Check:
+def _measure_pixels(pair: TurnPair) -> Measurement:
+    """Pixels have a unit of their own, the 8-bit level. Only what is far below one is left to the tolerance."""
     reference, candidate = pair.get(PIXELS)
-    check = check_tensors(PIXELS, reference, candidate)
-    if not check.same_shape and pair.has(PROMPT_IDS):
-        theirs, ours = (int((ids == pair.files.image_token_id).sum()) for ids in pair.get(PROMPT_IDS))
-        counts = f", which makes {ours} image tokens against {theirs}" if ours != theirs else ""
-        return replace(check, detail=check.detail + counts)
-    if check.verdict is Verdict.BLOCKED or not check.same_shape or np.array_equal(reference, candidate):
-        return check
+    found = measure_tensors(PIXELS, reference, candidate)
+    if isinstance(found, Check):
+        if not found.same_shape and pair.has(PROMPT_IDS):
+            theirs, ours = (int((ids == pair.files.image_token_id).sum()) for ids in pair.get(PROMPT_IDS))
+            counts = f", which makes {ours} image tokens against {theirs}" if ours != theirs else ""
+            return replace(found, detail=found.detail + counts)
+        return found
     difference = np.abs(candidate - reference)
     largest = by_channel(difference).max(axis=1) if reference[0].size % 3 == 0 else difference.max()
-    levels = float((largest / level_size(pair.files)).max())
-    if check.verdict is Verdict.MATCH and levels < 0.01:  # a row is a whole tile, in which one pixel would vanish
-        return check
+    if (levels := float((largest / level_size(pair.files)).max())) < 0.01:
+        return found
     if is_rounding(reference, candidate, pair.files):
         detail = f"pixels differ by at most {levels:.1f} of 255 levels, as 8-bit rounding in a resize does"
-        return Check(PIXELS, Verdict.CLOSE, detail, check.error, FLOAT_TOLERANCE, RESIZE_ROUNDING)
-    return replace(check, verdict=Verdict.DIVERGED, detail=f"{check.detail}; at most {levels:.3g} of 255 levels")
+        return Check(PIXELS, Verdict.CLOSE, detail, found.worst, harmless=RESIZE_ROUNDING)
+    rows = f"{(difference.reshape(len(difference), -1).max(axis=1) > 0.01 * level_size(pair.files).min()).sum()}"
+    pieces = f"{len(reference)} {'tiles' if reference.ndim == 4 else 'patches'}"
+    detail = f"pixels differ by up to {levels:.3g} of 255 levels, in {rows} of {pieces} (error {found.worst:.1e})"
+    return Check(PIXELS, Verdict.DIVERGED, detail, found.worst)
 
 
-def compare(pair: TurnPair) -> list[Check]:
+def compare(pair: TurnPair) -> list[Measurement]:
     if not pair.has_pictures:
         return [Check(PIXELS, Verdict.NOT_APPLICABLE, "no image")]
     if not pair.has(PIXELS):
         return [pair.not_observed(PIXELS)]
-    return [_check_pixels(pair), *(pair.check(key) for key in pair.shared(Stage.PROCESSOR) if key != PIXELS)]
+    return [_measure_pixels(pair), *(pair.measure(key) for key in pair.shared(Stage.PROCESSOR) if key != PIXELS)]

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from enabler_utils.comparison.checks import Check, Verdict
 from enabler_utils.comparison.pair import TurnPair
-from enabler_utils.comparison.results import Check, Verdict
 from enabler_utils.comparison.stages import processor
 from enabler_utils.traces.assembly import PROMPT_IDS
 
@@ -31,7 +31,7 @@ def comparable_ids(pair: TurnPair) -> tuple[np.ndarray, np.ndarray]:
         return reference, candidate
     if placeholder not in candidate and len(candidate) < pair.candidate.prefill_rows:
         return reference[reference != placeholder], candidate  # it embeds only the text between the images
-    if any(check.verdict is Verdict.DIVERGED for check in processor.compare(pair)):
+    if any(isinstance(found, Check) and found.verdict is Verdict.DIVERGED for found in processor.compare(pair)):
         # Another tile grid brings other row and column markers, which is no fault of the template.
         spanless = _without_image_span(reference, pair), _without_image_span(candidate, pair)
         if np.array_equal(*spanless):

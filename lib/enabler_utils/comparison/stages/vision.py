@@ -1,7 +1,8 @@
 """What the encoder, projector and merger give, and what they are fed besides pixels."""
 
+from enabler_utils.comparison.checks import Check, Verdict
+from enabler_utils.comparison.measures import Measurement
 from enabler_utils.comparison.pair import TurnPair
-from enabler_utils.comparison.results import Check, Verdict
 from enabler_utils.traces.assembly import IMAGE_EMBEDS
 from enabler_utils.traces.trace import Stage
 
@@ -11,11 +12,10 @@ def is_final(key: str) -> bool:
     return key.startswith((IMAGE_EMBEDS, "vision/cross_", "vision/deepstack"))
 
 
-def compare(pair: TurnPair) -> list[Check]:
+def compare(pair: TurnPair) -> list[Measurement]:
     if not pair.has_pictures:
         return [Check(IMAGE_EMBEDS, Verdict.NOT_APPLICABLE, "no image")]
     keys = pair.shared(Stage.VISION)
-    checks = [pair.check(key) for key in keys]
-    if not any(map(is_final, keys)):  # tensors on the way there can fail the stage, but not pass it
-        return [check for check in checks if not check.verdict.passes] or [pair.not_observed(IMAGE_EMBEDS)]
-    return checks
+    # Tensors on the way to the final ones can fail the stage, but not pass it.
+    unseen = [] if any(map(is_final, keys)) else [pair.not_observed(IMAGE_EMBEDS)]
+    return [*(pair.measure(key) for key in keys), *unseen]

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from enabler_utils.comparison.measures import FLOAT_TOLERANCE, row_errors
+from enabler_utils.comparison.measures import row_errors
 from enabler_utils.comparison.stages.logits import HIDDEN_STATES
 from enabler_utils.comparison.stages.tokens import first_difference
 from enabler_utils.diagnosis.case import Case
@@ -65,7 +65,7 @@ def _sharp_onset(case: Case) -> int | None:
     """The position before which the hidden states hold only noise, and at which they jump."""
     if (rows := rows_of(case, HIDDEN_STATES)) is None:
         return None
-    at = int(np.argmax(rows.errors > FLOAT_TOLERANCE))
+    at = int(np.argmax(rows.errors > case.limit))
     return case.pair.first_position + at if at > 1 and rows.errors[at] > 30 * rows.errors[:at].max() else None
 
 
@@ -104,7 +104,7 @@ def _sees_later_tokens(case: Case) -> Explanation | None:
     )
     if (
         not shared
-        or inputs.max() > FLOAT_TOLERANCE
+        or inputs.max() > case.limit
         or not max(case.failed[-1].error or 0, 1e-2) / 10 < states.max() < np.inf
     ):
         return None

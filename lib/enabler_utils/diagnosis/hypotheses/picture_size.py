@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from enabler_utils.comparison.traces import RAISED
+from enabler_utils.comparison.checks import RAISED
 from enabler_utils.diagnosis.case import Case
 from enabler_utils.diagnosis.hypothesis import Explanation, Places, hypothesis
 from enabler_utils.diagnosis.pixels.measure import likeness

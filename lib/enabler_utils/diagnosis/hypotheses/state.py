@@ -25,7 +25,7 @@ def between_requests(case: Case) -> Explanation | None:
     wanted = replace(
         pair.reference_trace, turns=[pair.reference], checksum=f"{pair.reference_trace.checksum}/{pair.index}"
     )
-    again = compare_probe(case.bench, case.reference, case.candidate, alone, wanted)[case.result.stage]
+    again = compare_probe(case.bench, case.reference, case.candidate, alone, wanted, case.tolerance)[case.result.stage]
     if not again.verdict.passes:
         return None
     left = again.decisive.error or 0.0
@@ -49,7 +49,7 @@ def between_images(case: Case) -> Explanation | None:
     alone = trace.turns[0].tensors[key]
     wanted, in_sequence = (rows[-len(alone) :] for rows in pair.get(key))
     before, after = relative_error(wanted, in_sequence), relative_error(wanted, alone)
-    if not case.removes(before, after) or before <= (case.failed[0].tolerance or 0):
+    if not case.removes(before, after) or before <= case.limit:
         return None
     return Explanation(
         f"image {len(pictures)} has an error of {before:.1e} after the others, and of {after:.1e} alone", after

@@ -1,6 +1,6 @@
 """The pixels agree, and the vision model is told something else about them."""
 
-from enabler_utils.comparison.results import Check, Verdict
+from enabler_utils.comparison.checks import Check, Verdict
 from enabler_utils.diagnosis.case import Case
 from enabler_utils.diagnosis.hypothesis import Explanation, hypothesis
 from enabler_utils.diagnosis.reruns import with_reference_tensors

@@ -4,7 +4,7 @@ import os
 from collections import defaultdict
 from collections.abc import Sequence
 
-from enabler_utils.comparison.results import Comparison, Verdict
+from enabler_utils.comparison.results import Comparison
 from enabler_utils.playbook.checkpoints import STEPS
 from enabler_utils.playbook.execution import RENDERED_VARIABLE
 from enabler_utils.playbook.session import Session
@@ -63,18 +63,15 @@ class ComparingStep(Step):
     ) -> tuple[Comparison, Finding]:
         """`role` says who owns a divergence: "export", "port", or "suite" for either."""
         inputs = inputs_of(self.session, self.number)
-        comparison = session.compare(reference, candidate, probes)
+        comparison = session.compare(reference, candidate, probes).accepting(self.parameters.accepted_differences)
         label = (
             comparison.title
             + (" (full suite)" if role == "suite" else "")
             + " on the twin" * (session is not self.session)
         )
         finding = Finding(warnings=comparison.warnings, inputs=inputs)
-        for compared in comparison.probes:
-            name = compared.probe.name
-            if compared.verdict in (Verdict.DIVERGED, Verdict.BLOCKED) and name in self.parameters.accepted_differences:
-                compared.accepted = self.parameters.accepted_differences[name]
-                finding.warnings.append(f"Accepted: {name} is {compared.verdict} in {label}. {compared.accepted}")
+        for one in (compared for compared in comparison.probes if compared.accepted):
+            finding.warnings.append(f"Accepted: {one.probe.name} is {one.verdict} in {label}. {one.accepted}")
         finding.problems = [f"{label}: {reason}" for reason in _divergences(comparison)]
         finding.blockers = [f"{label}: {reason}" for reason in _blockers(comparison)]
         finding.comparisons.append({"label": label, "role": role, **comparison.as_dict()})

@@ -6,7 +6,8 @@ from typing import Any
 from IPython.display import display
 
 from enabler_utils.comparison import semantic, sweep
-from enabler_utils.comparison.results import Comparison, Verdict
+from enabler_utils.comparison.checks import Verdict
+from enabler_utils.comparison.results import Comparison
 from enabler_utils.comparison.token_audit import audit_tokens
 from enabler_utils.comparison.vocabulary import visible
 from enabler_utils.errors import Blocked

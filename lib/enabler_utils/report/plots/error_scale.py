@@ -8,7 +8,7 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Colormap, LinearSegmentedColormap, Normalize
 from matplotlib.ticker import MaxNLocator
 
-from enabler_utils.comparison.results import Verdict
+from enabler_utils.comparison.checks import Verdict
 from enabler_utils.report.palette import BLUE, BROWN, GREEN, INK, SKY, VERMILION
 from enabler_utils.report.plots.canvas import Plot, lighter
 from enabler_utils.report.plots.selection import Subject

@@ -5,9 +5,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from enabler_utils.comparison.measures import FLOAT_TOLERANCE
+from enabler_utils.comparison.checks import StageResult, Verdict
 from enabler_utils.comparison.pair import TurnPair
-from enabler_utils.comparison.results import Comparison, ProbeComparison, StageResult, Verdict
+from enabler_utils.comparison.results import Comparison, ProbeComparison
+from enabler_utils.comparison.tolerance import DEFAULT
 from enabler_utils.errors import BadInput, suggestion
 from enabler_utils.report.plots.canvas import NothingToDraw, Plot
 from enabler_utils.traces.assembly import PROMPT_IDS
@@ -50,7 +51,7 @@ class Subject:
 
     @property
     def tolerance(self) -> float:
-        return self.of_turn.decisive.tolerance or FLOAT_TOLERANCE
+        return self.of_turn.decisive.tolerance or DEFAULT.limit
 
     @property
     def isolated(self) -> TurnPair | None:

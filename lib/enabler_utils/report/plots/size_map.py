@@ -2,7 +2,7 @@
 
 from matplotlib.patches import Patch, Rectangle
 
-from enabler_utils.comparison.results import Verdict
+from enabler_utils.comparison.checks import Verdict
 from enabler_utils.comparison.sweep import SizeResult, Sweep
 from enabler_utils.report.palette import INK, colour_of
 from enabler_utils.report.plots.canvas import NothingToDraw, Plot, lighter, plot

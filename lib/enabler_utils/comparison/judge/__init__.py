@@ -1,0 +1,41 @@
+"""The one place where measurements become verdicts."""
+
+from enabler_utils.comparison.checks import Results, StageResult, Verdict
+from enabler_utils.comparison.evidence import Evidence
+from enabler_utils.comparison.judge.compression import weigh_compression
+from enabler_utils.comparison.judge.isolation import isolate
+from enabler_utils.comparison.measures import Distance, Pass
+from enabler_utils.comparison.results import ProbeComparison
+from enabler_utils.comparison.tolerance import DEFAULT, Tolerance
+from enabler_utils.traces.trace import Stage
+
+_NO_LOGITS = "The logits could not be observed, and equal answers alone prove no match. Compare on CPU."
+
+
+def judge(evidence: Evidence, tolerance: Tolerance = DEFAULT) -> ProbeComparison:
+    """The same evidence and policy always give the same verdicts."""
+    rerun = evidence.rerun
+    results = isolate(
+        at_face_value(evidence.measured, tolerance),
+        (lambda keys: at_face_value(rerun(keys), tolerance)) if rerun else None,
+        free_running=evidence.probe.num_beams > 1,
+    )
+    unseen = [stage for stage, result in results.items() if result.verdict is Verdict.NOT_OBSERVED]
+    if evidence.restored:
+        results = weigh_compression(results, evidence.restored)
+    return ProbeComparison(
+        evidence,
+        tuple(results.values()),
+        (*evidence.warnings, *[f"Not observed, and so not verified: {', '.join(unseen)}."] * bool(unseen)),
+        next(iter(evidence.doubts), _NO_LOGITS if Stage.LOGITS in unseen else None),
+    )
+
+
+def at_face_value(measured: Pass, tolerance: Tolerance = DEFAULT) -> Results:
+    """Each stage by its own numbers, with no word on where a difference comes from."""
+    return {
+        stage: StageResult.of(
+            stage, (tolerance.check(one) if isinstance(one, Distance) else one for one in found.all), found.trace
+        )
+        for stage, found in measured.items()
+    }
