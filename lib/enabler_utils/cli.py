@@ -1,19 +1,23 @@
 """The `enabler` command. Each subcommand imports what it needs, so that help and errors are instant."""
 
+import contextlib
 import errno
 import io
 import json
 import re
-import shutil
 import signal
 import sys
 import traceback
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from enabler_utils.errors import BadInput, Blocked, EnablerError
+
+if TYPE_CHECKING:
+    from enabler_utils.model.source import ModelSource
+    from enabler_utils.playbook.parameters import Parameters
 
 _EXIT_STATUS = {"match": 0, "close": 0, "diverged": 1, "blocked": 3}
 _PATH = click.Path(path_type=Path)
@@ -39,6 +43,16 @@ def _gather(file: Path | None, pairs: tuple[tuple[str, str], ...], **options: An
     check_names(given)
     stored = read_parameter_file(file) if file else {}
     return stored | given | {name: value for name, value in options.items() if value not in (None, ())}
+
+
+def _without_weights(model: str, pairs: tuple[tuple[str, str], ...]) -> tuple["Parameters", "ModelSource"]:
+    from enabler_utils.playbook.parameters import parse_parameters
+
+    chosen = parse_parameters(_gather(None, pairs, model_id=model))
+    from enabler_utils.model.source import resolve_model
+
+    place = {"revision": chosen.revision, "subfolder": chosen.subfolder}
+    return chosen, resolve_model(model, trust_remote_code=chosen.trust_remote_code, weights=False, **place)
 
 
 def _parse_steps(text: str) -> list[int]:
@@ -87,7 +101,7 @@ def run(model: str | None, file: Path | None, pairs: Any, steps: str, output_dir
 @click.option("--reference", metavar="RUNNER", help="[default: optimum, or transformers where that cannot run]")
 @click.option("--candidate", metavar="RUNNER", help="[default: genai where it loads the model, else prototype]")
 @click.option("--candidate-model", type=_PATH, metavar="DIR", help="Another export of the model, for the candidate.")
-@click.option("--image", "images", type=_PATH, multiple=True, metavar="FILE", help="Repeat for several.")
+@click.option("--image", "images", multiple=True, metavar="FILE", help="Repeat for several.")
 @click.option("--prompt", help="The text, which follows the images.")
 @click.option("--max-new-tokens", type=int, metavar="N")
 @click.option("--num-beams", type=int, default=1, metavar="N")
@@ -102,22 +116,14 @@ def compare(model: str, prompt: str | None, num_beams: int, pairs: Any, as_json:
     from enabler_utils.playbook.parameters import parse_parameters
 
     values = _gather(None, pairs, **options)
+    click.get_current_context().ensure_object(dict).update(values)
     parse_parameters(values | {"model_id": model})
-    from enabler_utils.playbook.one_comparison import compare as compare_one
-    from enabler_utils.report.terminal import describe
+    with contextlib.redirect_stdout(sys.stderr):  # whatever a library prints is not the result
+        from enabler_utils.playbook.one_comparison import compare as compare_one
+        from enabler_utils.report.terminal import describe
 
-    try:
         result = compare_one(model, prompt=prompt, num_beams=num_beams, **values)
         found = result.as_dict() | {"report": str(result.write_report())}
-    except (Blocked, OSError) as error:
-        if as_json:
-            runners = {name: values.get(name, "auto") for name in ("reference", "candidate")}
-            click.echo(
-                json.dumps(
-                    {"verdict": "blocked", **runners, "first_divergence": None, "stages": [], "blocker": str(error)}
-                )
-            )
-        raise
     click.echo(json.dumps(found, indent=1) if as_json else f"{describe(found)}\nReport: {found['report']}")
     return _EXIT_STATUS[result.verdict]
 
@@ -128,17 +134,14 @@ def compare(model: str, prompt: str | None, num_beams: int, pairs: Any, as_json:
 @_parameter_option
 def twin(model: str, folder: Path, pairs: Any) -> None:
     """Build a tiny random-weight copy of MODEL in DIR. No weights are downloaded."""
-    from enabler_utils.playbook.parameters import parse_parameters
-
-    parameters = parse_parameters(_gather(None, pairs, model_id=model))
+    parameters, source = _without_weights(model, pairs)
     from enabler_utils.model.environment import environment_for
-    from enabler_utils.model.source import resolve_model
     from enabler_utils.model.twin import build_twin
-    from enabler_utils.storage import cache_dir, digest
+    from enabler_utils.storage import cache_dir, digest, write_atomically
 
-    source = resolve_model(model, trust_remote_code=parameters.trust_remote_code, weights=False)
     environment = environment_for(source.files, allow_side=parameters.side_environment)
     log = cache_dir() / "logs" / f"twin-{digest(folder.absolute())}.log"
+    write_atomically(log, "")  # which explains a cache that cannot be written to
     click.echo(
         build_twin(source, folder, environment=environment, trust_remote_code=parameters.trust_remote_code, log=log)
     )
@@ -147,12 +150,12 @@ def twin(model: str, folder: Path, pairs: Any) -> None:
 @enabler.command("new-family")
 @click.argument("model")
 @click.argument("file", type=_PATH)
-def new_family(model: str, file: Path) -> None:
+@_parameter_option
+def new_family(model: str, file: Path, pairs: Any) -> None:
     """Write a prototype family to edit, starting from the closest one. Pass it as family_file."""
-    from enabler_utils.model.source import resolve_model
     from enabler_utils.prototype.families import write_starter
 
-    click.echo(write_starter(resolve_model(model, weights=False).files, file))
+    click.echo(write_starter(_without_weights(model, pairs)[1].files, file))
 
 
 @enabler.command()
@@ -160,12 +163,23 @@ def new_family(model: str, file: Path) -> None:
 def init(folder: Path) -> None:
     """Copy the notebooks and parameter files to DIR for editing. Files that exist are kept."""
     from enabler_utils.playbook.bundled import bundled
+    from enabler_utils.storage import write_atomically
 
     for name in ("notebooks", "params"):
         for source in sorted(path for path in bundled(name).iterdir() if path.is_file()):
             target = folder / name / source.name
-            target.parent.mkdir(parents=True, exist_ok=True)
-            click.echo(f"kept {target}" if target.exists() else f"wrote {shutil.copyfile(source, target)}")
+            if not target.exists():
+                write_atomically(target, source.read_bytes())
+                click.echo(f"wrote {target}")
+            else:
+                click.echo(f"kept {target}" + ", which is damaged: delete it, and run this again" * _is_damaged(target))
+
+
+def _is_damaged(path: Path) -> bool:
+    try:
+        return not (json.loads(path.read_bytes()) if path.suffix == ".ipynb" else path.stat().st_size)
+    except ValueError:
+        return True
 
 
 @enabler.command()
@@ -184,30 +198,46 @@ def traces(output_dir: Path, prune: bool, unused_for: float) -> None:
     click.echo(f"{sum(trace.size for trace in chosen) / 1e6:9.1f} MB in {len(chosen)} traces" + " removed" * prune)
 
 
+def _explain(error: BaseException) -> tuple[str, int]:
+    """The message and the exit status."""
+    if isinstance(error, click.ClickException):
+        return error.format_message(), error.exit_code
+    if isinstance(error, click.Abort | KeyboardInterrupt):
+        return "Interrupted. Finished results are kept, and the next run goes on from them.", 130
+    if isinstance(error, EnablerError):
+        return str(error), error.exit_status
+    if isinstance(error, MemoryError):
+        return f"There is not enough memory. {error}".strip(), Blocked.exit_status
+    if isinstance(error, OSError):
+        advice = " Free some space, for example with `enabler traces --prune`." if error.errno == errno.ENOSPC else ""
+        return f"{error}.{advice}", Blocked.exit_status
+    # Python's own status would be 1, which a script takes for "diverged".
+    story = "".join(traceback.format_exception(error))
+    return f"{story}This is a fault in vlm-enabler. Please report it.", Blocked.exit_status
+
+
+def _nothing_compared(message: str, asked: dict[str, Any]) -> dict[str, Any]:
+    runners = {name: asked.get(name, "auto") for name in ("reference", "candidate")}
+    empty: dict[str, Any] = {"first_divergence": None, "stages": [], "warnings": [], "report": None}
+    return {"verdict": "blocked", **runners, **empty, "blocker": message}
+
+
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that children are stopped, as after Ctrl-C
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a model's answer may not fit the terminal's encoding
-    message = None
+    asked: dict[str, Any] = {}  # a command leaves its parameters here
     try:
-        status = enabler(standalone_mode=False) or 0
-    except click.ClickException as error:
-        error.show()
-        status = error.exit_code
-    except (click.Abort, KeyboardInterrupt):
-        message, status = "Interrupted. Finished results are kept, and the next run goes on from them.", 130
-    except EnablerError as error:
-        message, status = str(error), error.exit_status
-    except OSError as error:
-        advice = " Free some space, for example with `enabler traces --prune`." if error.errno == errno.ENOSPC else ""
-        message, status = f"{error}.{advice}", Blocked.exit_status
-    except Exception:  # Python's own status would be 1, which a script takes for "diverged"
-        message, status = (
-            f"{traceback.format_exc()}This is a fault in vlm-enabler. Please report it.",
-            Blocked.exit_status,
-        )
-    if message:
+        status = enabler(standalone_mode=False, obj=asked) or 0
+    except (Exception, KeyboardInterrupt) as error:
         from enabler_utils.jobs.processes import redact
 
-        click.echo(re.sub(r"[^\S\n ]|[\x00-\x09\x0b-\x1f\x7f-\x9f]", " ", redact(message)), err=True)
+        message, status = _explain(error)
+        message = re.sub(r"[^\S\n ]|[\x00-\x09\x0b-\x1f\x7f-\x9f]", " ", redact(message))
+        if "--json" in sys.argv:  # not from click, since parsing may be what failed
+            click.echo(json.dumps(_nothing_compared(message, asked)))
+        if isinstance(error, click.ClickException):
+            error.show()
+        else:
+            click.echo(message, err=True)
     sys.exit(status)

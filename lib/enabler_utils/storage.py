@@ -7,14 +7,14 @@ import re
 import shutil
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import filelock
 import platformdirs
 
-from enabler_utils.errors import BadInput
+from enabler_utils.errors import BadInput, Blocked
 from enabler_utils.progress import announce
 
 FORMAT_VERSION = 1
@@ -31,6 +31,20 @@ def cache_dir() -> Path:
     return Path(os.environ.get("ENABLER_CACHE") or platformdirs.user_cache_dir("vlm-enabler")).absolute()
 
 
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Explain a failure to write into the cache, which is a folder that the user has never named."""
+    try:
+        yield
+    except OSError as error:
+        if not path.absolute().is_relative_to(cache_dir()):
+            raise
+        raise Blocked(
+            f"The cache {cache_dir()} cannot be written to ({error.strerror}). "
+            "Set ENABLER_CACHE to a folder that you can write to and that has room."
+        ) from error
+
+
 def safe_name(text: str) -> str:
     """One path component made from untrusted text."""
     name = re.sub(r"[^\w.-]+", "_", text).strip(".")[:80] or "_"
@@ -38,13 +52,14 @@ def safe_name(text: str) -> str:
 
 
 def write_atomically(path: Path, content: str | bytes) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
-    try:
-        partial.write_bytes(content.encode("utf-8", "replace") if isinstance(content, str) else content)
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    with writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            partial.write_bytes(content.encode("utf-8", "replace") if isinstance(content, str) else content)
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
 
 
 def write_record(path: Path, record: dict[str, Any]) -> None:
@@ -84,7 +99,8 @@ def staged_folder(final: Path) -> Iterator[Path]:
     """Yield an empty folder that becomes `final` only if the block finishes. Callers hold a lock on `final`."""
     staging = final.with_name(f".{final.name}.partial")
     shutil.rmtree(staging, ignore_errors=True)
-    staging.mkdir(parents=True)
+    with writing(staging):
+        staging.mkdir(parents=True)
     try:
         yield staging
         if final.exists():
@@ -100,13 +116,14 @@ def staged_folder(final: Path) -> Iterator[Path]:
 @contextmanager
 def locked(path: Path) -> Iterator[None]:
     """Keep other processes away from `path`. The system frees the lock if its holder is killed."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    lock = filelock.FileLock(path.absolute().with_name(f".{path.name}.lock"), is_singleton=True)
-    try:
-        lock.acquire(timeout=0.2)
-    except filelock.Timeout:
-        announce(f"Waiting for another run that is using {path}")
-        lock.acquire()
+    with writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        lock = filelock.FileLock(path.absolute().with_name(f".{path.name}.lock"), is_singleton=True)
+        try:
+            lock.acquire(timeout=0.2)
+        except filelock.Timeout:
+            announce(f"Waiting for another run that is using {path}")
+            lock.acquire()
     try:
         yield
     finally:
@@ -125,13 +142,15 @@ def file_digest(path: Path) -> str:
         return hashlib.sha256(path.read_bytes()).hexdigest()
     identity = (path.resolve(), status.st_size, status.st_ino, status.st_mtime_ns, status.st_ctime_ns)
     memo = cache_dir() / "digests" / digest(identity)
-    if memo.exists() and len(known := memo.read_text()) == 64:
-        return known
+    with suppress(OSError):
+        if len(known := memo.read_text()) == 64:
+            return known
     settled = time.time() - max(status.st_mtime, status.st_ctime) > _SETTLED_SECONDS
     with path.open("rb") as file:
         content = hashlib.file_digest(file, "sha256").hexdigest()
     if settled:
-        write_atomically(memo, content)
+        with suppress(Blocked):  # without the cache it is only slower
+            write_atomically(memo, content)
     return content
 
 

@@ -6,7 +6,6 @@ import json
 import sys
 import sysconfig
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 
 from packaging.requirements import Requirement
@@ -18,6 +17,7 @@ from enabler_utils import storage
 from enabler_utils.errors import Blocked
 from enabler_utils.jobs.processes import log_tail, module_command, run_logged
 from enabler_utils.model.files import ModelFiles
+from enabler_utils.model.libraries import ABSENT, library_state
 from enabler_utils.model.support import optimum_families
 
 _MARKER = "environment.json"
@@ -40,9 +40,9 @@ class Environment:
 
     def versions(self) -> dict[str, str]:
         """The libraries that make and export models, as a child in this environment imports them."""
-        side = {canonicalize_name(found.name): found.version for found in _distributions(self.python_path)}
-        own = {name: side.get(canonicalize_name(name)) or _installed(name) for name in _LIBRARIES}
-        return {"transformers": self.transformers_version, **own}
+        states = {name: library_state(name, self.python_path) for name in ("transformers", *_LIBRARIES)}
+        edits = states["transformers"].partition("+")[1:]
+        return states | {"transformers": "".join([self.transformers_version, *edits])}
 
 
 def environment_for(files: ModelFiles, *, allow_side: bool = True) -> Environment:
@@ -136,13 +136,8 @@ def _fits(version: str, window: SpecifierSet) -> bool:
     return Version(version).base_version in window
 
 
-def _distributions(python_path: tuple[Path, ...]) -> list[importlib.metadata.Distribution]:
-    return list(importlib.metadata.distributions(path=[str(path) for path in python_path]))
-
-
-@cache
 def _installed(name: str) -> str:
     try:
         return importlib.metadata.version(name)
     except importlib.metadata.PackageNotFoundError:
-        return "not installed"
+        return ABSENT

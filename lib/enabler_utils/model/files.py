@@ -95,10 +95,13 @@ class ModelFiles:
     @property
     def chat_template(self) -> str | None:
         """The template that the transformers processor applies."""
-        path = self.folder / "chat_template.jinja"
-        if path.is_file():
-            return path.read_text(encoding="utf-8")
-        sources = (self.json("chat_template.json"), self.processor_config, self.tokenizer_config)
+        path, legacy = self.folder / "chat_template.jinja", self.json("chat_template.json")
+        if path.is_file() and not legacy:  # where both exist, the older form wins
+            try:
+                return path.read_text(encoding="utf-8")
+            except UnicodeDecodeError as error:
+                raise BadInput(f"{path} cannot be read: {error}") from error
+        sources = (legacy, self.processor_config, self.tokenizer_config)
         return next(
             (source["chat_template"] for source in sources if isinstance(source.get("chat_template"), str)), None
         )

@@ -29,15 +29,19 @@ class OptimumFamily:
     additional_parts: list[str]
 
 
-@cache
 def optimum_families() -> dict[str, OptimumFamily]:
     """The vision-language families that optimum-intel exports and runs, by `model_type`."""
-    paths = [_source_file("optimum", name) for name in (_BASE_CONFIG, _EXPORT_CONFIGS, _RUNTIME)]
-    memo = storage.cache_dir() / "families" / f"{storage.files_digest([*paths, Path(__file__)])}.json"
+    paths = tuple(_source_file("optimum", name) for name in (_BASE_CONFIG, _EXPORT_CONFIGS, _RUNTIME))
+    return _families_in(paths, storage.files_digest([*paths, Path(__file__)]))
+
+
+@cache
+def _families_in(paths: tuple[Path, ...], content: str) -> dict[str, OptimumFamily]:
+    memo = storage.cache_dir() / "families" / f"{content}.json"
     with contextlib.suppress(storage.Corrupt, KeyError, TypeError):
         return {name: OptimumFamily(**fields) for name, fields in storage.read_record(memo)["families"].items()}
     families = _read_families([node for path in paths for node in ast.parse(path.read_bytes()).body])
-    with contextlib.suppress(OSError):
+    with contextlib.suppress(Blocked):
         storage.write_record(memo, {"families": {name: asdict(family) for name, family in families.items()}})
     return families
 

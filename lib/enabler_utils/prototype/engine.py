@@ -1,9 +1,7 @@
 """Paged attention on GenAI's continuous-batching engine, fed with the embeddings that the family merged."""
 
 import itertools
-import shutil
 import tempfile
-import weakref
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -74,18 +72,18 @@ def _engine_config(config: GenerationConfig) -> genai.GenerationConfig:
 class EngineBackend:
     def __init__(self, runtime: Runtime, hook: EngineHook | None) -> None:
         self.input_names = list(_INPUTS)
-        folder = Path(tempfile.mkdtemp(prefix="enabler-engine-"))
-        weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
-        _present_as_llava(runtime, folder)
-        folder, extra = hook(folder) if hook else (folder, {})
         scheduler = genai.SchedulerConfig()
         scheduler.max_num_batched_tokens = 2**31 - 1  # a prompt is one step, as in GenAI's own VLMPipeline
-        try:
-            self._engine = genai.ContinuousBatchingPipeline(
-                folder, scheduler, runtime.device, {**runtime.properties, **extra}
-            )
-        except RuntimeError as error:
-            raise Blocked(f"GenAI's engine cannot load this model: {error} Use backend='stateful'.") from error
+        # Removed as soon as it is loaded: a worker is ended by a kill, which would leave it behind.
+        with tempfile.TemporaryDirectory(prefix="enabler-engine-", ignore_cleanup_errors=True) as links:
+            _present_as_llava(runtime, Path(links))
+            folder, extra = hook(Path(links)) if hook else (Path(links), {})
+            try:
+                self._engine = genai.ContinuousBatchingPipeline(
+                    folder, scheduler, runtime.device, {**runtime.properties, **extra}
+                )
+            except RuntimeError as error:
+                raise Blocked(f"GenAI's engine cannot load this model: {error} Use backend='stateful'.") from error
         self._request_ids = itertools.count()
 
     def reuse(self, ids: np.ndarray) -> int:
