@@ -14,7 +14,7 @@ from enabler_utils.diagnosis.diagnose import diagnose
 from enabler_utils.probes.geometry import geometry_of
 from enabler_utils.probes.images import card
 from enabler_utils.probes.probe import Probe, Turn
-from enabler_utils.traces.trace import Stage
+from enabler_utils.traces.turn import Stage
 from support.bench import runner, shared_bench
 
 FAMILIES = ("llava", "llava_next", "qwen2_vl", "qwen2_5_vl", "qwen3_vl", "gemma3", "gemma3n", "gemma4")

@@ -59,7 +59,7 @@ def run_trials(bench: Bench, trials: Sequence[Trial], seed: int, with_text: bool
 
 
 def _answers(bench: Bench, reference: Runner, candidate: Runner) -> list[tuple[str, str | None]]:
-    plain = replace(candidate, taps=False) if candidate.is_genai else candidate
+    plain = replace(candidate, taps=False) if candidate.kind.uses_genai_build else candidate
     traces = [(bench.trace(reference, probe), bench.trace(plain, probe)) for probe in THREE_PROMPTS]
     return [
         ((theirs.turns[0].text or "").strip(), None if ours.failure else (ours.turns[0].text or "").strip())

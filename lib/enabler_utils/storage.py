@@ -17,7 +17,7 @@ import platformdirs
 from enabler_utils.errors import BadInput, Blocked
 from enabler_utils.progress import announce
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _HASH_AGAIN_BELOW_BYTES = 1 << 20
 _SETTLED_SECONDS = 2  # a file younger than the coarsest file-system clock can change without its times changing
 

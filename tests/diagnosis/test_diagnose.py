@@ -17,7 +17,7 @@ from enabler_utils.diagnosis.hypothesis import Explanation, all_hypotheses, hypo
 from enabler_utils.diagnosis.pixels.measure import normalization_of, planes
 from enabler_utils.diagnosis.pixels.replay import Replay
 from enabler_utils.traces.assembly import IMAGE_EMBEDS, PIXELS
-from enabler_utils.traces.trace import Stage
+from enabler_utils.traces.turn import Stage
 from support.bench import runner, shared_bench
 from support.reports import at_face_value
 
@@ -211,8 +211,8 @@ def test_a_word_cut_into_letters_is_the_tokenizers_fault(bench):
 def test_equal_ids_with_other_text_are_the_detokenizers_fault(bench):
     comparison = compared_with(bench, "llava", {})
     (compared,) = comparison.probes
-    compared.candidate.turns[0].text = compared.reference.turns[0].text.replace(" ", "_")
+    turn = replace(compared.candidate.turns[0], text=compared.reference.turns[0].text.replace(" ", "_"))
     files = comparison.reference.files
-    compared = at_face_value(IMAGE, files, compared.reference, compared.candidate)
+    compared = at_face_value(IMAGE, files, compared.reference, replace(compared.candidate, turns=[turn]))
     (compared,) = module.diagnose(bench, replace(comparison, probes=[compared])).probes
     assert compared.describe_divergence()["cause"] == "detokenizer"

@@ -47,9 +47,7 @@ def idefics3(logs):
 @pytest.fixture
 def inspect_here(tmp_path, monkeypatch):
     """The same inspection in this process, so that its imports are paid once."""
-    from enabler_utils.analysis.child import inspect_sides
-
-    monkeypatch.setattr(inspection, "run_child", lambda module, calls, *_: inspect_sides(**calls[0]))
+    monkeypatch.setattr(inspection, "run_jobs", lambda requests, *_: [request.perform() for request in requests])
     return lambda name, folder=None: inspect(name, tmp_path / "inspect.log", folder)
 
 

@@ -87,7 +87,7 @@ def test_builds_of_other_sources_fail(checkout, tmp_path, out):
     [
         ("raise ImportError('lib.so: undefined symbol: _ZN2ov4CoreC1')", "ABI mismatch"),
         ("from .py_openvino_genai import VLMPipeline", "another version of Python"),
-        ("import os; os._exit(9)", "died with status 9"),
+        ("import os; os._exit(9)", "crashed with exit status 9"),
     ],
 )
 def test_loading_errors_are_explained(code, explanation, checkout, out):

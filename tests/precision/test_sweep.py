@@ -5,6 +5,7 @@ import pytest
 from enabler_utils.comparison.sweep import Sweep, judge_size, sweep_sides, sweep_sizes
 from enabler_utils.probes.geometry import geometry_of
 from enabler_utils.report.display import view
+from enabler_utils.runners.worker.messages import Exceptional, SizeReport
 from support.bench import runner
 
 FAMILY = """
@@ -34,7 +35,7 @@ def test_genai_rounds_qwen2_vl_ties_the_wrong_way(bench):
     sweep = sweep_sizes(bench, reference, runner("genai", "qwen2_vl"), [side for side in sides if 50 < side < 360])
 
     assert sweep.verdict == "diverged"
-    assert (sweep[350, 350].reference["image_tokens"], sweep[350, 350].candidate["image_tokens"]) == (144, 169)
+    assert (sweep[350, 350].reference.image_tokens, sweep[350, 350].candidate.image_tokens) == (144, 169)
     at_even_tie = {
         (r.width, r.height) for r in sweep.sizes if 2.5 in (r.width / 28, r.height / 28) or 350 in (r.width, r.height)
     }
@@ -45,13 +46,13 @@ def test_genai_rounds_qwen2_vl_ties_the_wrong_way(bench):
 def test_a_clean_pair_agrees_on_flat_pictures_and_tile_boundaries(bench):
     sweep = sweep_sizes(bench, runner("optimum", "idefics3"), runner("prototype", "idefics3"), (1, 3, 64, 65, 256))
     assert {result.verdict for result in sweep.sizes} == {sweep.verdict} == {"match"}
-    assert sweep[256, 64].candidate["image_tokens"] < sweep[256, 65].candidate["image_tokens"]
+    assert sweep[256, 64].candidate.image_tokens < sweep[256, 65].candidate.image_tokens
 
 
 def test_a_transposed_grid_differs_though_its_counts_agree(bench, tmp_path):
     sweep = sweep_with(bench, tmp_path, "image = image.swapaxes(0, 1)")
     assert [(result.width, result.height) for result in sweep.failures] == [(20, 100), (100, 20)]
-    assert sweep[20, 100].reference["image_tokens"] == sweep[20, 100].candidate["image_tokens"]
+    assert sweep[20, 100].reference.image_tokens == sweep[20, 100].candidate.image_tokens
 
 
 def test_a_crash_costs_one_size(bench, tmp_path):
@@ -66,7 +67,8 @@ def test_a_runner_that_cannot_load_blocks_the_sweep(bench):
     assert {result.verdict for result in sweep.sizes} == {sweep.verdict} == {"blocked"}
 
 
-SEEN, REFUSED, RAISED = {"image_tokens": 4}, {"error": "too flat", "refused": True}, {"error": "<oops>"}
+SEEN = SizeReport(image_tokens=4)
+REFUSED, RAISED = SizeReport(failure=Exceptional("too flat", True)), SizeReport(failure=Exceptional("<oops>", False))
 
 
 @pytest.mark.parametrize(
@@ -76,7 +78,7 @@ SEEN, REFUSED, RAISED = {"image_tokens": 4}, {"error": "too flat", "refused": Tr
         (REFUSED, SEEN, "diverged"),
         (SEEN, RAISED, "diverged"),
         (RAISED, RAISED, "blocked"),
-        (SEEN, {"image_tokens": 0, "pixel_values": 0}, "blocked"),
+        (SEEN, SizeReport(), "blocked"),
     ],
 )
 def test_only_numbers_seen_on_both_sides_can_pass(theirs, ours, verdict):

@@ -15,7 +15,7 @@ from enabler_utils.report import plots
 from enabler_utils.report.comparison_page import write_comparison_page
 from enabler_utils.report.display import enable_display, notice, table
 from enabler_utils.report.terminal import describe
-from enabler_utils.traces.trace import Stage
+from enabler_utils.traces.turn import Stage
 from support.reports import HOSTILE, assert_inert, parsed, with_probe
 
 

@@ -12,7 +12,7 @@ import pytest
 from enabler_utils.errors import BadInput
 from enabler_utils.probes.images import card
 from enabler_utils.probes.probe import Probe
-from enabler_utils.runners import runner as runner_module
+from enabler_utils.runners import identity
 from enabler_utils.runners.bench import Bench
 from enabler_utils.runners.genai_build import GenAIBuild
 from support import tiny
@@ -71,8 +71,8 @@ def edit_in_place(path):
 def test_each_thing_that_a_runner_depends_on_counts(tmp_path, monkeypatch):
     folder = shutil.copytree(tiny.export("idefics3"), tmp_path / "model")
     family = write_family(tmp_path / "family" / "f.py")
-    package = shutil.copytree(runner_module._PACKAGE, tmp_path / "package")
-    monkeypatch.setattr(runner_module, "_PACKAGE", package)
+    package = shutil.copytree(identity._PACKAGE, tmp_path / "package")
+    monkeypatch.setattr(identity, "_PACKAGE", package)
     base = runner("prototype", "idefics3", folder=folder, family_file=family)
     seen = [base.fingerprint()]
     assert base.fingerprint() in seen

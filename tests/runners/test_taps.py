@@ -11,8 +11,8 @@ from openvino.utils import replace_node
 
 from enabler_utils.comparison.runners import compare_runners
 from enabler_utils.ir.taps import write_tapped_view
+from enabler_utils.jobs import connection
 from enabler_utils.probes.probe import Probe
-from enabler_utils.runners import runner as runner_module
 from enabler_utils.runners.bench import Bench
 from support import tiny
 from support.bench import runner
@@ -28,7 +28,7 @@ def test_weights_are_never_copied(tmp_path, monkeypatch, symlinks):
     export = shutil.copytree(tiny.export("llava"), tmp_path / "export")
     if not symlinks:
         monkeypatch.setattr(Path, "symlink_to", refuse)
-    view = write_tapped_view(export, tmp_path / "view")
+    view = write_tapped_view(export, tmp_path / "view", paged=False)
     weights = list(export.glob("*.bin"))
     assert weights and all((view / path.name).samefile(path) for path in weights)
     assert [b'type="Tap"' in (folder / "openvino_language_model.xml").read_bytes() for folder in (export, view)] == [
@@ -39,11 +39,11 @@ def test_weights_are_never_copied(tmp_path, monkeypatch, symlinks):
 
 def with_edited_tap(tmp_path, monkeypatch, old, new):
     """Workers start from a copy of the package in which the tap is broken."""
-    package = shutil.copytree(runner_module._PACKAGE, tmp_path / "copy" / "enabler_utils")
+    package = shutil.copytree(connection._LAUNCHER.parents[1], tmp_path / "copy" / "enabler_utils")
     tap = package / "runners" / "worker" / "tap.py"
     assert old in tap.read_text()
     tap.write_text(tap.read_text().replace(old, new))
-    monkeypatch.setattr(runner_module, "_PACKAGE", package)
+    monkeypatch.setattr(connection, "_LAUNCHER", package / "jobs" / "launch.py")
     with Bench(tmp_path / "bench") as bench:
         return compare_runners(bench, runner("genai-sdpa", "llava"), runner("genai", "llava"), [PROBE])
 

@@ -16,7 +16,7 @@ VOCABULARY = 260_000
 def test_stored_logits_are_bounded_for_a_large_vocabulary_and_a_long_prompt():
     recorder = Recorder()
     recorder.see(LOGITS, np.broadcast_to(RANDOM.randn(VOCABULARY).astype(np.float32), (1, 4000, VOCABULARY)))
-    assert sum(event.rows.nbytes for event in recorder.events) < 4 * BUCKETS + 1000
+    assert sum(kept.nbytes for kept in recorder.calls[0].outputs.values()) < 4 * BUCKETS + 1000
 
 
 @settings(derandomize=True, max_examples=20, deadline=None)
@@ -39,7 +39,7 @@ def test_forcing_changes_the_choice_and_not_the_record():
     recorder.begin_turn(forced_ids=[2])
     passed = recorder.see(LOGITS, np.array([[[5.0, 1.0, -3.0]]], np.float32))
     assert passed.argmax() == 2
-    assert recorder.events[0].rows.tolist() == [[5, 1, -3]]
+    assert recorder.calls[0].outputs["logits.values"].tolist() == [[5, 1, -3]]
 
 
 @pytest.mark.parametrize(

@@ -12,8 +12,6 @@ import torch
 import transformers
 from PIL import Image
 
-from enabler_utils import storage
-from enabler_utils.jobs.folders import serve
 from enabler_utils.model.files import ModelFiles
 from enabler_utils.model.prompts import PROMPT, image_prompts
 from enabler_utils.model.random_weights import construct
@@ -22,8 +20,8 @@ _SAMPLE_SIZES = ((224, 224), (900, 300), (700, 1000))  # width, height
 _METHODS = ("forward", "get_image_features", "get_rope_index")
 
 
-def inspect_sides(folder: str, result: str, key: str, trust_remote_code: bool) -> None:
-    facts: dict[str, Any] = {"key": key, "failures": []}
+def inspect_sides(folder: str, trust_remote_code: bool) -> dict[str, Any]:
+    facts: dict[str, Any] = {"failures": []}
     for side, look in (("model", _model), ("processor", _processor), ("optimum", _optimum)):
         try:
             facts[side] = look(folder, trust_remote_code)
@@ -31,7 +29,7 @@ def inspect_sides(folder: str, result: str, key: str, trust_remote_code: bool) -
             traceback.print_exc()
             facts[side] = {}
             facts["failures"].append(f"The {side} side could not be inspected: {type(error).__name__}: {error}"[:300])
-    storage.write_record(Path(result), facts)
+    return json.loads(json.dumps(facts, default=str))  # the parent must not need the classes of transformers
 
 
 def _model(folder: str, trust_remote_code: bool) -> dict[str, Any]:
@@ -114,7 +112,3 @@ def _optimum(folder: str, trust_remote_code: bool) -> dict[str, Any]:
 
 def _is_method(owner: type, name: str) -> bool:
     return not name.startswith("__") and callable(getattr(owner, name))
-
-
-if __name__ == "__main__":
-    serve(inspect_sides)

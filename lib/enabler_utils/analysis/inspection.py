@@ -9,7 +9,8 @@ from typing import Any
 from enabler_utils import storage
 from enabler_utils.analysis.genai_families import FIXED, PATCHES, STANDARD_INPUTS, TILES, VARIABLE
 from enabler_utils.ir.declarations import Declaration, inspect_ir, weight_format_of
-from enabler_utils.jobs.folders import run_child
+from enabler_utils.jobs.connection import run_jobs
+from enabler_utils.jobs.protocol import Request
 from enabler_utils.model.environment import Environment, transformers_window
 from enabler_utils.model.files import ModelFiles
 from enabler_utils.model.source import ModelSource
@@ -68,6 +69,17 @@ class Analysis:
         return TILES if any(math.prod(shape[:-3]) > 1 for shape in shapes) else FIXED
 
 
+@dataclass(frozen=True)
+class InspectSides(Request[dict[str, Any]]):
+    folder: Path
+    trust_remote_code: bool
+
+    def perform(self) -> dict[str, Any]:
+        from enabler_utils.analysis.child import inspect_sides
+
+        return inspect_sides(str(self.folder), self.trust_remote_code)
+
+
 def inspect_model(
     source: ModelSource, ir: ModelFiles, environment: Environment, trust_remote_code: bool, log: Path
 ) -> Analysis:
@@ -97,9 +109,10 @@ def _child_facts(source: ModelSource, environment: Environment, trust_remote_cod
         # A failure may have come from a missing package that has since been installed.
         if stored.get("key") == key and stored.get("failures") == []:
             return stored
-    call = {"folder": source.folder, "result": result, "key": key, "trust_remote_code": trust_remote_code}
-    run_child(f"{__package__}.child", [call], environment, log, f"Inspecting {source.name}")
-    return storage.read_record(result)
+    request, label = InspectSides(source.folder, trust_remote_code), f"Inspecting {source.name}"
+    (facts,) = run_jobs([request], log, label, environment.variables(trust_remote_code))
+    storage.write_record(result, {"key": key, **facts})
+    return facts
 
 
 def _notes(source: ModelSource, ir: ModelFiles, environment: Environment) -> list[str]:

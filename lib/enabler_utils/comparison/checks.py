@@ -8,7 +8,8 @@ from typing import Literal
 
 from enabler_utils.comparison.cause import Diagnosis
 from enabler_utils.comparison.records import StageRecord
-from enabler_utils.traces.trace import Stage, Trace
+from enabler_utils.traces.trace import Trace
+from enabler_utils.traces.turn import Stage
 
 RAISED = "raised"  # the name of the check that a one-sided exception fails
 

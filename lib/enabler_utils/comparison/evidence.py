@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 from enabler_utils.comparison.checks import StageResult
 from enabler_utils.comparison.measures import Pass
 from enabler_utils.probes.probe import Probe
-from enabler_utils.traces.trace import Stage, Trace
+from enabler_utils.traces.trace import Trace
+from enabler_utils.traces.turn import Stage
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from enabler_utils.comparison.checks import Check, Verdict
-from enabler_utils.traces.trace import Stage, Trace
+from enabler_utils.traces.trace import Trace
+from enabler_utils.traces.turn import Stage
 
 _ROW_FLOOR = 1e-2  # a row of almost nothing is judged against this share of a typical row
 

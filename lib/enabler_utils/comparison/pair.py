@@ -10,8 +10,10 @@ from enabler_utils.comparison.measures import Measurement, measure_tensors
 from enabler_utils.comparison.vocabulary import Vocabulary
 from enabler_utils.model.files import ModelFiles
 from enabler_utils.probes.probe import Probe
+from enabler_utils.runners.kinds import KINDS
 from enabler_utils.traces.assembly import FED_IDS
-from enabler_utils.traces.trace import Stage, Trace, TurnTrace
+from enabler_utils.traces.trace import Trace
+from enabler_utils.traces.turn import Stage, TurnTrace
 
 
 def _fed_per_step(turn: TurnTrace) -> list[np.ndarray]:
@@ -49,7 +51,7 @@ class TurnPair:
 
     @property
     def both_run_the_ir(self) -> bool:
-        return "transformers" not in (self.reference_trace.runner, self.candidate_trace.runner)
+        return all(KINDS[trace.runner].runs_ir for trace in (self.reference_trace, self.candidate_trace))
 
     def has(self, key: str) -> bool:
         return key in self.reference.tensors and key in self.candidate.tensors

@@ -11,7 +11,8 @@ from enabler_utils.comparison.records import CauseRecord, ComparisonRecord, Dive
 from enabler_utils.comparison.tolerance import DEFAULT, Tolerance
 from enabler_utils.probes.probe import Probe
 from enabler_utils.runners.runner import Runner
-from enabler_utils.traces.trace import Stage, Trace
+from enabler_utils.traces.trace import Trace
+from enabler_utils.traces.turn import Stage
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,8 @@ from enabler_utils.model.files import ModelFiles
 from enabler_utils.probes.probe import Probe
 from enabler_utils.runners.bench import Bench, Substitution
 from enabler_utils.runners.runner import Runner
-from enabler_utils.traces.trace import Stage, Trace
+from enabler_utils.traces.trace import Trace
+from enabler_utils.traces.turn import Stage
 
 
 def compare_runners(
@@ -59,7 +60,7 @@ def compare_probe(
             forced, measured = free, measure_traces(probe, reference.files, wanted, free, free)
         doubt = f"{candidate.name} gave other logits when {probe.name} ran again: it keeps some state."
         evidence = replace(evidence, measured=measured).doubting(doubt)
-    can_isolate = observed and candidate.name != "transformers"
+    can_isolate = observed and candidate.kind.takes_substitutes
     return judge(replace(evidence, rerun=rerun if can_isolate else None), tolerance)
 
 
@@ -83,7 +84,7 @@ def _is_repeated(probe: Probe, reference: Runner, free: Trace, forced: Trace, to
 
 def _disturbance(bench: Bench, runner: Runner, probe: Probe, tapped: Trace, after: Trace | None) -> str | None:
     """Taps rewrite the graphs, so what they show counts only if the untouched pipeline gives the same answer."""
-    if not runner.is_genai or not tapped.info.get("tapped"):
+    if not runner.kind.uses_genai_build or not tapped.info.get("tapped"):
         return None
     untouched = bench.trace(replace(runner, taps=False), probe, after)
     answers = [[(turn.ids, turn.text) for turn in trace.turns] for trace in (tapped, untouched)]

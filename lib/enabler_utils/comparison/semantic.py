@@ -1,14 +1,13 @@
 """How alike two answers are in meaning, by the model and threshold of GenAI's own accuracy benchmark."""
 
 import contextlib
-import json
-import sys
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cache
-from pathlib import Path
 
 from enabler_utils.errors import Blocked
-from enabler_utils.jobs.processes import log_tail, module_command, run_logged
+from enabler_utils.jobs.connection import run_jobs
+from enabler_utils.jobs.protocol import Request
 from enabler_utils.runners.bench import Bench
 from enabler_utils.storage import Corrupt, digest, locked, read_record, write_record
 
@@ -30,30 +29,29 @@ def _score(bench: Bench, pairs: list[tuple[str, str]]) -> list[float]:
         with contextlib.suppress(Corrupt, KeyError):
             return read_record(path)["scores"]
         bench.close()
-        write_record(path, {"pairs": pairs})
         log = bench.folder / "logs" / "semantic.log"
-        if run_logged(module_command(__name__, path), log, "Scoring the answers that differ", timeout=bench.timeout):
-            raise Blocked(f"The answers differ, and {MODEL} could not score them: {log_tail(log, 1)} See {log}")
-        return read_record(path)["scores"]
+        try:
+            (scores,) = run_jobs([Score(pairs)], log, "Scoring the answers that differ", timeout=bench.timeout)
+        except Blocked as error:
+            raise Blocked(f"The answers differ, and {MODEL} could not score them. {error}") from error
+        write_record(path, {"pairs": pairs, "scores": scores})
+        return scores
 
 
-def _score_in_child(path: Path) -> None:
-    import torch
-    from transformers import AutoModel, AutoTokenizer
+@dataclass(frozen=True)
+class Score(Request[list[float]]):
+    pairs: list[tuple[str, str]]
 
-    tokenizer, model = AutoTokenizer.from_pretrained(MODEL), AutoModel.from_pretrained(MODEL, use_safetensors=True)
+    def perform(self) -> list[float]:
+        import torch
+        from transformers import AutoModel, AutoTokenizer
 
-    @cache  # one answer is often in several pairs
-    def embed(text: str) -> torch.Tensor:
-        inputs = tokenizer(text, truncation=True, max_length=_MAX_TOKENS, return_tensors="pt")
-        return model(**inputs).last_hidden_state.mean(dim=1)
+        tokenizer, model = AutoTokenizer.from_pretrained(MODEL), AutoModel.from_pretrained(MODEL, use_safetensors=True)
 
-    pairs = json.loads(path.read_bytes())["pairs"]
-    with torch.inference_mode():
-        write_record(
-            path, {"pairs": pairs, "scores": [torch.cosine_similarity(embed(a), embed(b)).item() for a, b in pairs]}
-        )
+        @cache  # one answer is often in several pairs
+        def embed(text: str) -> torch.Tensor:
+            inputs = tokenizer(text, truncation=True, max_length=_MAX_TOKENS, return_tensors="pt")
+            return model(**inputs).last_hidden_state.mean(dim=1)
 
-
-if __name__ == "__main__":
-    _score_in_child(Path(sys.argv[1]))
+        with torch.inference_mode():
+            return [torch.cosine_similarity(embed(a), embed(b)).item() for a, b in self.pairs]

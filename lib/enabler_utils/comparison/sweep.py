@@ -10,9 +10,10 @@ import numpy as np
 from enabler_utils.comparison.checks import Verdict, gravest
 from enabler_utils.probes.geometry import Geometry, Size, geometry_of
 from enabler_utils.progress import track
-from enabler_utils.runners.bench import Bench
-from enabler_utils.runners.connection import WorkerFailed
+from enabler_utils.runners.bench import Bench, WorkerFailed
 from enabler_utils.runners.runner import Runner
+from enabler_utils.runners.worker.messages import SizeReport
+from enabler_utils.runners.worker.requests import MeasureSizes
 
 NAME = "size-sweep"
 _SIDES = 16
@@ -24,7 +25,6 @@ _MEASURES = {
     "aspect_ratio_ids": "as aspect ratio ids",
     "layout": "as digest of the row and tile markers",
 }
-Numbers = dict[str, Any]  # the measures; or "error" for an exception, or "lost" where the runner gave no answer
 
 
 @dataclass(frozen=True)
@@ -33,8 +33,8 @@ class SizeResult:
     height: int
     verdict: Verdict  # `not_applicable` where both refuse the size
     detail: str
-    reference: Numbers
-    candidate: Numbers
+    reference: SizeReport
+    candidate: SizeReport
 
     def __str__(self) -> str:
         return f"{self.width}x{self.height}: {' '.join(self.detail.split()).rstrip('.')}"
@@ -121,41 +121,43 @@ def sweep_sides(geometry: Geometry) -> list[int]:
     return sorted(sides | {int(side) | 1 for side in spread})
 
 
-def _measure(bench: Bench, runner: Runner, sizes: list[Size], image_token_id: int | None) -> list[Numbers]:
+def _measure(bench: Bench, runner: Runner, sizes: list[Size], image_token_id: int | None) -> list[SizeReport]:
     """In chunks. One that kills the worker is asked again size by size, which finds the size to blame."""
     losses: list[str] = []
 
-    def ask(chunk: list[Size]) -> list[Numbers]:
+    def ask(chunk: list[Size]) -> list[SizeReport]:
         if len(losses) >= _MOST_LOST:
-            return [{"lost": f"not tried, after: {losses[-1]}"}] * len(chunk)
+            return [SizeReport(lost=f"not tried, after: {losses[-1]}")] * len(chunk)
         try:
-            return bench.ask(runner, "geometry", sizes=chunk, image_token_id=image_token_id)
+            return bench.ask(runner, MeasureSizes(chunk, image_token_id))
         except WorkerFailed as error:
             cannot_load = error.failure.kind == "load"
             if len(chunk) > 1 and not cannot_load:
                 return [numbers for size in chunk for numbers in ask([size])]
             losses.extend([error.failure.message] * (_MOST_LOST if cannot_load else 1))
-            return [{"lost": error.failure.message}] * len(chunk)
+            return [SizeReport(lost=error.failure.message)] * len(chunk)
 
     chunks = [sizes[start : start + _CHUNK] for start in range(0, len(sizes), _CHUNK)]
     return [numbers for chunk in track(chunks, f"{runner.name}: {len(sizes)} image sizes") for numbers in ask(chunk)]
 
 
-def judge_size(theirs: Numbers, ours: Numbers, reference: str, candidate: str) -> tuple[Verdict, str]:
-    if lost := theirs.get("lost") or ours.get("lost"):
+def judge_size(theirs: SizeReport, ours: SizeReport, reference: str, candidate: str) -> tuple[Verdict, str]:
+    if lost := theirs.lost or ours.lost:
         return Verdict.BLOCKED, lost
-    if error := theirs.get("error"):
-        if not theirs.get("refused"):
+    if theirs.failure:
+        error = theirs.failure.message
+        if not theirs.failure.refused:
             return Verdict.BLOCKED, f"{reference} raised {error}"
-        if "error" in ours:
+        if ours.failure:
             return Verdict.NOT_APPLICABLE, f"both refuse it: {error}"
         return Verdict.DIVERGED, f"{candidate} accepts a size that {reference} refuses ({error})"
-    if error := ours.get("error"):
-        return Verdict.DIVERGED, f"{candidate} raised {error}"
+    if ours.failure:
+        return Verdict.DIVERGED, f"{candidate} raised {ours.failure.message}"
+    wanted, found = vars(theirs), vars(ours)
     # A runner may merge without placeholders, or take its pixels where no tap sees them.
-    seen = [name for name in _MEASURES if theirs.get(name) and ours.get(name)]
+    seen = [name for name in _MEASURES if wanted[name] and found[name]]
     if not seen:
         return Verdict.BLOCKED, "neither image tokens nor pixels were seen on both sides"
-    if wrong := next((name for name in seen if theirs[name] != ours[name]), None):
-        return Verdict.DIVERGED, f"{ours[wrong]} {_MEASURES[wrong]} against {theirs[wrong]}"
-    return Verdict.MATCH, ", ".join(f"{ours[name]} {_MEASURES[name]}" for name in seen if name != "layout")
+    if wrong := next((name for name in seen if wanted[name] != found[name]), None):
+        return Verdict.DIVERGED, f"{found[wrong]} {_MEASURES[wrong]} against {wanted[wrong]}"
+    return Verdict.MATCH, ", ".join(f"{found[name]} {_MEASURES[name]}" for name in seen if name != "layout")

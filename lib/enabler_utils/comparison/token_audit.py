@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 from enabler_utils.errors import Blocked
-from enabler_utils.runners.bench import Bench
-from enabler_utils.runners.connection import WorkerFailed
+from enabler_utils.runners.bench import Bench, WorkerFailed
 from enabler_utils.runners.runner import Runner
+from enabler_utils.runners.worker.requests import Tokenize
 
 
 @dataclass(frozen=True)
@@ -30,8 +30,8 @@ def audit_tokens(bench: Bench, hugging_face: Runner, genai: Runner) -> list[Audi
     """The added tokens include every image and chat token."""
     declared = dict(sorted(hugging_face.files.added_tokens.items(), key=lambda item: item[1]))
     try:
-        converted = bench.ask(genai, "tokenize", texts=list(declared))
-        original = bench.ask(hugging_face, "tokenize", texts=list(declared))
+        converted = bench.ask(genai, Tokenize(list(declared)))
+        original = bench.ask(hugging_face, Tokenize(list(declared)))
     except WorkerFailed as error:
         raise Blocked(f"The special tokens cannot be audited: {error}") from error
     return [AuditedToken(*row) for row in zip(declared, declared.values(), original, converted, strict=True)]

@@ -9,7 +9,8 @@ from enabler_utils.comparison.stages import generation, lm_inputs, logits, place
 from enabler_utils.model.files import ModelFiles
 from enabler_utils.probes.probe import Probe
 from enabler_utils.traces.assembly import INPUTS_EMBEDS, PIXELS, PROMPT_IDS
-from enabler_utils.traces.trace import Stage, Trace
+from enabler_utils.traces.trace import Trace
+from enabler_utils.traces.turn import Stage
 
 _MODULES = dict(zip(Stage, (tokens, processor, vision, placement, lm_inputs, logits, generation), strict=True))
 

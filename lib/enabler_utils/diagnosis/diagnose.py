@@ -61,8 +61,8 @@ def _clues_if_possible(case: Case) -> list[str]:
 
 
 def _place_to_fix(one: Hypothesis, case: Case) -> str:
-    if case.candidate.is_genai:
+    if case.candidate.kind.uses_genai_build:
         return f"In GenAI: {one.genai}"
-    if case.candidate.name.startswith("prototype"):
+    if case.candidate.kind.uses_family_file:
         return f"In the family file: {one.prototype}"
     return "In the export, or in optimum-intel's export patch and runtime class for this model"

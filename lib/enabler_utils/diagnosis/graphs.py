@@ -12,7 +12,7 @@ import numpy as np
 
 from enabler_utils.diagnosis.case import Case, once_per_case
 from enabler_utils.storage import file_digest
-from enabler_utils.traces.trace import stage_of_part
+from enabler_utils.traces.turn import stage_of_part
 
 ATTENTION = "ScaledDotProductAttention"
 _LANDMARKS = (ATTENTION, "Sin", "Cos", "Result")

@@ -11,7 +11,7 @@ from enabler_utils.comparison.stages.logits import HIDDEN_STATES, VALUES
 from enabler_utils.diagnosis.case import Case, once_per_case
 from enabler_utils.diagnosis.hypothesis import Explanation
 from enabler_utils.traces.assembly import INPUTS_EMBEDS, PROMPT_IDS
-from enabler_utils.traces.trace import Stage
+from enabler_utils.traces.turn import Stage
 
 
 @dataclass(frozen=True)

@@ -78,11 +78,12 @@ def _name(port: ET.Element) -> str:
     return min(port.get("names", "").split(","))  # what OpenVINO's `any_name` gives
 
 
-def _tap_inputs(graph: _Graph, part: str) -> None:
+def _tap_inputs(graph: _Graph, part: str, paged: bool) -> None:
     for layer in graph.of_type("Parameter"):
         source = (layer.attrib["id"], layer.findall("output/port")[0].attrib["id"])
         label = f"{part}.in.{_name(graph.port(source)) or layer.get('name')}"
-        if rule_for(label):
+        # The conversion to paged attention removes beam_idx, and fails if something else reads it.
+        if not (paged and label == "language.in.beam_idx"):
             graph.tap(label, source, graph.edges_from(source))
 
 
@@ -113,14 +114,14 @@ def _tap_logits(graph: _Graph, edge: ET.Element) -> None:
             return
 
 
-def write_tapped_view(export: Path, view: Path) -> Path:
+def write_tapped_view(export: Path, view: Path, paged: bool) -> Path:
     shutil.rmtree(view, ignore_errors=True)
     view.mkdir(parents=True)
     parts = {path.name: part for part, path in ModelFiles(export).ir_parts.items()}
     for entry in export.iterdir():
         if part := parts.get(entry.name):
             graph = _Graph(entry)
-            _tap_inputs(graph, part)
+            _tap_inputs(graph, part, paged)
             _tap_outputs(graph, part)
             graph.tree.write(view / entry.name, encoding="utf-8", xml_declaration=True)
         elif entry.is_file():

@@ -1,59 +1,28 @@
-"""Heavy work on a model, done in a child process, and folders that such work makes once and keeps current."""
+"""Folders that a child makes once, and that are kept current."""
 
-import json
-import sys
-import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from enabler_utils import storage
-from enabler_utils.errors import BadInput, Blocked
-from enabler_utils.jobs.processes import child_environment, log_tail, module_command, redact, run_logged
-from enabler_utils.model.environment import Environment
+from enabler_utils.errors import BadInput
+from enabler_utils.jobs.connection import run_jobs
+from enabler_utils.jobs.protocol import Request
 
 
 @dataclass(frozen=True)
-class Job:
+class FolderJob:
     target: Path
     key: dict[str, Any]  # all that the folder depends on; it is stored in the folder's marker
-    arguments: dict[str, Any]  # for the child's function, which also gets `target`
-
-
-def run_child(module: str, calls: list[dict[str, Any]], environment: Environment, log: Path, label: str) -> None:
-    """Call the function that `module` serves, once with each set of arguments."""
-    # Only a model's own code has a reason to fetch anything more.
-    offline = {} if any(call.get("trust_remote_code") for call in calls) else {"HF_HUB_OFFLINE": "1"}
-    with tempfile.TemporaryDirectory() as scratch:
-        request, refusal = Path(scratch, "request.json"), Path(scratch, "refusal.txt")
-        request.write_text(json.dumps(calls, default=str), encoding="utf-8")
-        command = module_command(module, request, refusal)
-        status = run_logged(command, log, label, child_environment(environment.python_path, offline))
-        if refusal.exists():
-            raise Blocked(redact(refusal.read_text(encoding="utf-8")))
-    if status:
-        cause = "It was killed, most likely for lack of memory" if status == -9 else f"Exit status {status}"
-        raise Blocked(f"{label} failed. {cause}. The end of {log}:\n{log_tail(log, 6)}")
-
-
-def serve(function: Callable[..., None]) -> None:
-    """The child's side of `run_child`."""
-    request, refusal = map(Path, sys.argv[1:])
-    try:
-        for arguments in json.loads(request.read_bytes()):
-            function(**arguments)
-    except (Blocked, BadInput) as error:
-        refusal.write_text(str(error), encoding="utf-8")
-        raise
+    request: Callable[[Path], Request[None]]  # given the folder to fill
 
 
 def make_folders(
-    module: str,
-    jobs: Sequence[Job],
+    jobs: Sequence[FolderJob],
     marker: str,
-    environment: Environment,
+    env: Mapping[str, str] | None,
     log: Path,
     label: str,
     check: Callable[[Path], None] = lambda folder: None,
@@ -70,14 +39,14 @@ def make_folders(
             if not is_current(job, marker)
         ]
         if staged:
-            run_child(module, [{**job.arguments, "target": folder} for job, folder in staged], environment, log, label)
+            run_jobs([job.request(folder) for job, folder in staged], log, label, env)
         for job, folder in staged:
             check(folder)
             digests = {path.name: storage.file_digest(path) for path in sorted(folder.iterdir()) if path.is_file()}
             storage.write_record(folder / marker, {**job.key, "files": digests})
 
 
-def is_current(job: Job, marker: str) -> bool:
+def is_current(job: FolderJob, marker: str) -> bool:
     try:
         record = storage.read_record(job.target / marker)
         digests = record.pop("files")

@@ -1,13 +1,14 @@
 """Child processes that keep a log, hold no secret in it, and never outlive their parent."""
 
 import contextlib
+import math
 import os
 import re
 import subprocess
 import sys
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import IO, Any
 
@@ -119,6 +120,18 @@ def log_tail(log: Path, lines: int = 15) -> str:
     return "\n".join(line[-400:] for line in text.strip().splitlines()[-lines:])
 
 
+def heartbeat(log: Path, name: str = "") -> Callable[[float], None]:
+    """Tell it the seconds that have passed, and it announces now and then that the work goes on."""
+    beats = [0]
+
+    def waiting(elapsed: float) -> None:
+        if elapsed // _HEARTBEAT_SECONDS > beats[0]:
+            beats[0] += 1
+            announce(f"  {elapsed:.0f} s: " + (f"{name} is still working" if name else log_tail(log, 1)[:100]))
+
+    return waiting
+
+
 def run_logged(
     command: Sequence[str],
     log: Path,
@@ -127,15 +140,12 @@ def run_logged(
     cwd: Path | None = None,
     timeout: float | None = None,
 ) -> int:
-    """Run a command to its end, announcing `label` and, now and then, its last line. Returns its exit status."""
+    """Run another program to its end, announcing `label` and, now and then, its last line. Returns its exit status."""
     announce(label)
-    started = time.monotonic()
+    started, waiting = time.monotonic(), heartbeat(log)
     with Child(command, log, env, cwd) as child:
-        while True:
-            try:
-                return child.process.wait(min(_HEARTBEAT_SECONDS, timeout or _HEARTBEAT_SECONDS))
-            except subprocess.TimeoutExpired:
-                elapsed = time.monotonic() - started
-                if timeout and elapsed >= timeout:
-                    raise Blocked(f"{label}: no result after {timeout:.0f} s. Its log is {log}") from None
-                announce(f"  {elapsed:.0f} s: {log_tail(log, 1)[:100]}")
+        while (elapsed := time.monotonic() - started) < (timeout or math.inf):
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                return child.process.wait(1)
+            waiting(elapsed)
+    raise Blocked(f"{label}: no result after {timeout:.0f} s. Its log is {log}")

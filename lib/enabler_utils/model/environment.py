@@ -15,7 +15,7 @@ from packaging.version import InvalidVersion, Version
 
 from enabler_utils import storage
 from enabler_utils.errors import Blocked
-from enabler_utils.jobs.processes import log_tail, module_command, run_logged
+from enabler_utils.jobs.processes import child_environment, log_tail, module_command, run_logged
 from enabler_utils.model.files import ModelFiles
 from enabler_utils.model.libraries import ABSENT, library_state
 from enabler_utils.model.support import optimum_families
@@ -37,6 +37,10 @@ _LIBRARIES = (
 class Environment:
     python_path: tuple[Path, ...]  # searched first by children; empty for the user's own environment
     transformers_version: str
+
+    def variables(self, trust_remote_code: bool = False) -> dict[str, str]:
+        """For a child that works on local files. Only a model's own code has a reason to fetch anything more."""
+        return child_environment(self.python_path, {} if trust_remote_code else {"HF_HUB_OFFLINE": "1"})
 
     def versions(self) -> dict[str, str]:
         """The libraries that make and export models, as a child in this environment imports them."""

@@ -14,6 +14,7 @@ from enabler_utils.precision.deployment import explain_deployment
 from enabler_utils.probes.defaults import IMAGE_PROMPTS, TEXT_PROMPTS, refuse_literal_placeholders
 from enabler_utils.probes.images import load_picture
 from enabler_utils.probes.probe import Probe
+from enabler_utils.runners.kinds import TRANSFORMERS
 from enabler_utils.storage import digest
 
 MAX_BEAMS = 64
@@ -44,9 +45,7 @@ class Result:
 
 
 def _has_second_reference(session: Session) -> bool:
-    chosen = session.parameters
-    by_default = chosen.reference == "auto" and session.reference_name == "optimum"
-    return by_default and session.has_checkpoint and chosen.candidate != "transformers"
+    return session.parameters.reference == "auto" and session.can_check_export and session.candidate.kind.runs_ir
 
 
 def compare(
@@ -73,7 +72,7 @@ def compare(
         comparison = session.compare(session.reference, session.candidate, [probe])
         failure = comparison.probes[0].reference.failure
         if failure and failure.kind == "raised" and _has_second_reference(session):
-            comparison = session.compare(session.runner("transformers"), session.candidate, [probe])
+            comparison = session.compare(session.runner(TRANSFORMERS.name), session.candidate, [probe])
             comparison = comparison.with_warnings(
                 f"transformers is the reference, since optimum raised {failure.message}"
             )

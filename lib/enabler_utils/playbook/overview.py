@@ -7,6 +7,7 @@ from enabler_utils.playbook.checkpoints import STEPS
 from enabler_utils.playbook.session import Session
 from enabler_utils.playbook.staleness import Standing, standing
 from enabler_utils.report.index import write_index
+from enabler_utils.runners.kinds import GENAI, KINDS, PROTOTYPE
 
 ENABLED, PROTOTYPE_VERIFIED = "enabled in GenAI", "prototype verified, GenAI port pending"
 _DELIVERABLES = {
@@ -48,15 +49,15 @@ def status_of(steps: list[Standing], twin: bool) -> tuple[str, str]:
     if accepted := sum(warning.startswith("Accepted:") for warning in warnings):
         rest = f" Accepted differences: {accepted}.{rest}"
     references = " and ".join(sorted({port["reference"] for port in ports}))
-    if not all(port["reference"] in ("transformers", "optimum") for port in ports):
+    if any(KINDS[port["reference"]].port for port in ports):
         return "incomplete", f"The candidate agrees with {references}, which is no independent reference."
-    if all(port["candidate"].startswith("genai") for port in ports):
+    if all(KINDS[port["candidate"]].port == GENAI.port for port in ports):
         backends = " and ".join(sorted({port["provenance"]["candidate"]["backend"] for port in ports}))
         return (
             ENABLED,
             f"The real VLMPipeline ({backends} attention) agrees with {references} on text and images.{rest}",
         )
-    if all(port["candidate"].startswith("prototype") for port in ports):
+    if all(KINDS[port["candidate"]].port == PROTOTYPE.port for port in ports):
         return PROTOTYPE_VERIFIED, f"The prototype agrees with {references}. GenAI's VLMPipeline has not run it.{rest}"
     return "incomplete", "Neither GenAI nor the prototype was the candidate."
 

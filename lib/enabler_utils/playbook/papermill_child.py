@@ -1,18 +1,15 @@
-"""The child that executes one notebook and renders it. It leaves `outcome.json`: null, or the notebook's error."""
+"""Executes one notebook and renders it, in a child."""
 
 import json
 import os
 import sys
+from dataclasses import dataclass
 from pathlib import Path
-
-# jsonschema would spend two seconds building this optional parser, for a format that notebooks never use.
-sys.modules["rfc3987_syntax"] = None  # type: ignore[assignment]
-
-import papermill
+from typing import Any, NamedTuple
 
 from enabler_utils import errors
 from enabler_utils.jobs.processes import redact
-from enabler_utils.report.notebook_html import render_notebook
+from enabler_utils.jobs.protocol import Request
 from enabler_utils.storage import write_atomically
 
 _KERNEL = "vlm-enabler"
@@ -30,31 +27,46 @@ def _literal(path: Path | str) -> str:
     return str(path).replace("{", "{{").replace("}", "}}")  # papermill fills in braces in paths
 
 
-def main(scratch: Path) -> None:
-    job = json.loads((scratch / "job.json").read_bytes())
-    running, executed = scratch / "running.ipynb", Path(job["executed"])
-    _offer_kernel(scratch)
-    error = None
-    try:
-        papermill.execute_notebook(
-            _literal(job["notebook"]),
-            _literal(running),
-            job["parameters"],
-            kernel_name=_KERNEL,
-            progress_bar=False,
-            request_save_on_cell_execute=False,
-            start_timeout=300,
-            shutdown_kernel="immediate",  # a step has stored all that it found
-        )
-    except papermill.PapermillExecutionError as failure:
-        prefix = "" if hasattr(errors, failure.ename) else f"{failure.ename}: "
-        error = {"name": failure.ename, "message": redact(prefix + failure.evalue), "rendered": True}
-    notebook = json.loads(redact(running.read_text(encoding="utf-8")))
-    notebook["metadata"]["kernelspec"]["name"] = "python3"  # so that it opens in JupyterLab
-    write_atomically(executed, json.dumps(notebook, indent=1))
-    render_notebook(executed, executed.with_suffix(".html"), job["title"], job["banner"])
-    write_atomically(scratch / "outcome.json", json.dumps(error))
+class NotebookError(NamedTuple):
+    name: str
+    message: str
+    rendered: bool
 
 
-if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+@dataclass(frozen=True)
+class RunNotebook(Request[NotebookError | None]):
+    notebook: Path
+    executed: Path
+    title: str
+    banner: str | None
+    parameters: dict[str, Any]
+    scratch: Path
+
+    def perform(self) -> NotebookError | None:
+        # jsonschema would spend two seconds building this optional parser, for a format that notebooks never use.
+        sys.modules["rfc3987_syntax"] = None  # type: ignore[assignment]
+        import papermill
+
+        from enabler_utils.report.notebook_html import render_notebook
+
+        running, executed, error = self.scratch / "running.ipynb", self.executed, None
+        _offer_kernel(self.scratch)
+        try:
+            papermill.execute_notebook(
+                _literal(self.notebook),
+                _literal(running),
+                self.parameters,
+                kernel_name=_KERNEL,
+                progress_bar=False,
+                request_save_on_cell_execute=False,
+                start_timeout=300,
+                shutdown_kernel="immediate",  # a step has stored all that it found
+            )
+        except papermill.PapermillExecutionError as failure:
+            prefix = "" if hasattr(errors, failure.ename) else f"{failure.ename}: "
+            error = NotebookError(failure.ename, redact(prefix + failure.evalue), rendered=True)
+        notebook = json.loads(redact(running.read_text(encoding="utf-8")))
+        notebook["metadata"]["kernelspec"]["name"] = "python3"  # so that it opens in JupyterLab
+        write_atomically(executed, json.dumps(notebook, indent=1))
+        render_notebook(executed, executed.with_suffix(".html"), self.title, self.banner)
+        return error

@@ -12,6 +12,7 @@ from typing import Annotated, Any, Literal, get_args
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StringConstraints, ValidationError
 
 from enabler_utils.errors import BadInput, suggestion
+from enabler_utils.runners.kinds import KINDS
 
 MAX_PROBES = 1000
 MAX_NEW_TOKENS = 32_768
@@ -178,7 +179,13 @@ def _check_together(parameters: Parameters) -> None:
         )
     if not parameters.genai_checkout and (parameters.apply_patch or parameters.build_command):
         raise BadInput("apply_patch and build_command work in a checkout of openvino.genai. Set genai_checkout too.")
-    if parameters.family_file and parameters.candidate.startswith("genai") and "prototype" not in parameters.reference:
+    candidate, reference = KINDS.get(parameters.candidate), KINDS.get(parameters.reference)
+    if (
+        parameters.family_file
+        and candidate
+        and candidate.uses_genai_build
+        and not (reference and reference.uses_family_file)
+    ):
         raise BadInput(
             f"family_file is for the prototype, and the candidate is {parameters.candidate}. Drop one of them."
         )

@@ -21,10 +21,11 @@ from enabler_utils.precision.compression import grade_compression
 from enabler_utils.probes.defaults import refuse_literal_placeholders
 from enabler_utils.probes.probe import Probe
 from enabler_utils.prototype.families import has_family
-from enabler_utils.runners.bench import Bench
-from enabler_utils.runners.connection import WorkerFailed
+from enabler_utils.runners.bench import Bench, WorkerFailed
 from enabler_utils.runners.genai_build import GenAIBuild
+from enabler_utils.runners.kinds import GENAI, KINDS, OPTIMUM, PROTOTYPE, TRANSFORMERS
 from enabler_utils.runners.runner import Runner
+from enabler_utils.runners.worker.requests import Refusal
 
 
 class Session:
@@ -43,15 +44,16 @@ class Session:
     def _check_runners(self) -> None:
         parameters, model_type = self.parameters, self.original.files.model_type
         chosen = (self.reference_name, parameters.candidate)
-        if "transformers" in chosen and not self.has_checkpoint:
+        kinds = [KINDS[name] for name in chosen if name in KINDS]
+        if not all(kind.runs_ir for kind in kinds) and not self.has_checkpoint:
             raise BadInput(
                 f"transformers needs a checkpoint, and {parameters.model_id} is an IR folder. Give the checkpoint."
             )
-        if "optimum" in chosen and not exported_by_optimum(self.original.files):
+        if any(kind.uses_optimum for kind in kinds) and not exported_by_optimum(self.original.files):
             raise BadInput(f"optimum-intel cannot run {model_type!r}. Use transformers as the reference.")
         if parameters.candidate_model:
             other = self._resolve(parameters.candidate_model)
-            wanted = "checkpoint" if parameters.candidate == "transformers" else "ir"
+            wanted = "ir" if KINDS.get(parameters.candidate, GENAI).runs_ir else "checkpoint"
             if (other.kind, other.files.model_type) != (wanted, model_type):
                 raise BadInput(
                     f"candidate_model must be another {'export' if wanted == 'ir' else wanted} of this {model_type!r} "
@@ -132,21 +134,30 @@ class Session:
         )
 
     def runner(self, name: str, folder: Path | None = None) -> Runner:
-        parameters = self.parameters
+        parameters, kind = self.parameters, KINDS[name]
         runner = Runner(
             name,
-            folder or (self.source.folder if name == "transformers" else self.export.folder),
+            folder or (self.export.folder if kind.runs_ir else self.source.folder),
             parameters.device.upper(),
-            python_path=self.environment.python_path if name in ("transformers", "optimum") else (),
+            python_path=self.environment.python_path if kind.uses_transformers else (),
             family_file=parameters.family_file,
             trust_remote_code=parameters.trust_remote_code,
         )
-        return replace(runner, genai_build=GenAIBuild.locate(parameters.genai_build)) if runner.is_genai else runner
+        return (
+            replace(runner, genai_build=GenAIBuild.locate(parameters.genai_build))
+            if runner.kind.uses_genai_build
+            else runner
+        )
 
     @property
     def reference_name(self) -> str:
-        default = "optimum" if exported_by_optimum(self.original.files) else "transformers"
-        return default if self.parameters.reference == "auto" else self.parameters.reference
+        default = OPTIMUM if exported_by_optimum(self.original.files) else TRANSFORMERS
+        return default.name if self.parameters.reference == "auto" else self.parameters.reference
+
+    @property
+    def can_check_export(self) -> bool:
+        """Whether transformers can be held against the reference, to tell the export's faults from the port's."""
+        return KINDS[self.reference_name].uses_optimum and self.has_checkpoint
 
     @property
     def reference(self) -> Runner:
@@ -161,23 +172,23 @@ class Session:
         if parameters.candidate != "auto":
             return parameters.candidate
         if parameters.genai_build or parameters.build_command:
-            return "genai"
+            return GENAI.name
         if parameters.family_file:
-            return "prototype"
+            return PROTOTYPE.name
         if (refusal := self.genai_refusal(parameters.candidate_model)) is None:
-            return "genai"
+            return GENAI.name
         if not has_family(model_type):
             raise Blocked(
                 f"Nothing can run {model_type!r} yet. GenAI says: {refusal}. The prototype has no such family: "
                 "start one with `enabler new-family MODEL FILE`, and pass that file as family_file."
             )
-        return "prototype"
+        return PROTOTYPE.name
 
     def genai_refusal(self, folder: Path | None = None) -> str | None:
         """What the installed GenAI says when it is given the export; None if it loads it."""
-        installed = Runner("genai", folder or self.export.folder, self.parameters.device.upper())
+        installed = Runner(GENAI.name, folder or self.export.folder, self.parameters.device.upper())
         try:
-            return self.bench.ask(installed, "refusal")
+            return self.bench.ask(installed, Refusal())
         except WorkerFailed as error:
             return str(error)
 

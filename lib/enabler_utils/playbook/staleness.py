@@ -10,7 +10,9 @@ from enabler_utils.playbook.checkpoints import STEPS, Checkpoint, checkpoint_pat
 from enabler_utils.playbook.session import Session
 from enabler_utils.port.checkout import Checkout
 from enabler_utils.runners.genai_build import GenAIBuild
-from enabler_utils.runners.runner import Runner, folder_digest
+from enabler_utils.runners.identity import folder_digest
+from enabler_utils.runners.kinds import GENAI, OPTIMUM, PROTOTYPE, Kind
+from enabler_utils.runners.runner import Runner
 from enabler_utils.storage import digest, file_digest
 
 _PACKAGE = Path(__file__).parents[1]
@@ -61,8 +63,8 @@ def inputs_of(session: Session, step: int) -> dict[str, str]:
         **{f"parameter {name}": value for name, value in parameters if _FIRST_USED_BY.get(name, 2) <= step},
         "model files": _content(session.checkpoint_folder),
         "export": _content(session.export_folder),
-        "libraries": _identity(session, "optimum") | {"side": _side_versions(session)},
-        "installed GenAI": _identity(session, "genai"),
+        "libraries": _identity(session, OPTIMUM) | {"side": _side_versions(session)},
+        "installed GenAI": _identity(session, GENAI),
         "vlm-enabler's code": _code(candidate=False),
     }
     if parameters.twin:
@@ -72,7 +74,7 @@ def inputs_of(session: Session, step: int) -> dict[str, str]:
         inputs["design section"] = has_design_section(folder / "analysis.md")
         inputs["checkout"] = checkout and checkout.commit
     if step >= 2:
-        inputs["prototype"] = [_identity(session, "prototype"), _code(candidate=True)]
+        inputs["prototype"] = [_identity(session, PROTOTYPE), _code(candidate=True)]
         inputs["GenAI build"] = _built_genai(parameters.genai_build)
         inputs["candidate_model"] = _content(parameters.candidate_model)
         inputs["checkout"] = checkout and checkout.fingerprint("src" if step < 4 else ".")
@@ -92,9 +94,9 @@ def _content(path: Path | None) -> str | None:
     return folder_digest(path) if path.is_dir() else file_digest(path)
 
 
-def _identity(session: Session, name: str) -> dict[str, Any]:
+def _identity(session: Session, kind: Kind) -> dict[str, Any]:
     """A runner's identity apart from the model, which may not be exported yet."""
-    return Runner(name, session.original.folder, family_file=session.parameters.family_file).software()
+    return Runner(kind.name, session.original.folder, family_file=session.parameters.family_file).software()
 
 
 def _side_versions(session: Session) -> dict[str, str]:

@@ -1,15 +1,11 @@
-"""The child that downloads a hosted tiny model as a stranger would, and makes it generate.
+"""Downloads a hosted tiny model as a stranger would, and makes it generate."""
 
-Arguments: the Hub id, the folder to download into, the real model's folder, the file for the answer, and
-`--trust-remote-code` if that is allowed. The parent gives it an empty cache and no credentials.
-"""
-
-import sys
+from dataclasses import dataclass
 from pathlib import Path
 
 from enabler_utils.errors import Blocked, EnablerError
+from enabler_utils.jobs.protocol import Request
 from enabler_utils.model.files import ModelFiles
-from enabler_utils.storage import write_record
 
 _REFUSALS = {401: "it is private or does not exist", 403: "it is gated or private", 404: "it does not exist"}
 _PICKLES = ["*.bin", "*.pt", "*.pth", "*.ckpt", "*.pkl"]
@@ -51,7 +47,7 @@ def _check_architecture(tiny: ModelFiles, real: ModelFiles) -> None:
             raise Blocked(f"it is another architecture: its {name} is {found!r}, and the model's is {wanted!r}")
 
 
-def _generate(folder: Path, trust_remote_code: bool) -> list[int]:
+def _generate(folder: Path, trust_remote_code: bool) -> None:
     import transformers
     from PIL import Image
 
@@ -72,19 +68,20 @@ def _generate(folder: Path, trust_remote_code: bool) -> list[int]:
     )
     if not all(step.isfinite().all() for step in output.logits):
         raise ValueError("its logits are not finite")
-    return [int(token) for token in output.sequences[0, -len(output.logits) :]]
 
 
-def main(model_id: str, target: str, real: str, answer: str, *flags: str) -> None:
-    try:
-        _download(model_id, Path(target), ModelFiles(Path(real)))
-        write_record(Path(answer), {"generated": _generate(Path(target), "--trust-remote-code" in flags)})
-    except EnablerError as error:
-        write_record(Path(answer), {"blocker": str(error)})
-    except Exception as error:
-        write_record(Path(answer), {"blocker": f"it does not generate ({type(error).__name__}: {error})"})
-        raise
+@dataclass(frozen=True)
+class CheckHosted(Request[None]):
+    """Raises unless the model generates. The parent gives the child an empty cache and no credentials."""
 
+    model_id: str
+    target: Path
+    real: Path
+    trust_remote_code: bool
 
-if __name__ == "__main__":
-    main(*sys.argv[1:])
+    def perform(self) -> None:
+        _download(self.model_id, self.target, ModelFiles(self.real))
+        try:
+            _generate(self.target, self.trust_remote_code)
+        except Exception as error:
+            raise Blocked(f"it does not generate ({type(error).__name__}: {error})") from error

@@ -2,16 +2,18 @@
 
 import json
 import re
-import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlparse
 from urllib.request import url2pathname
 
-from enabler_utils.jobs.processes import log_tail, run_logged
+from enabler_utils.jobs.connection import Connection, NoReply
+from enabler_utils.jobs.processes import heartbeat, log_tail
 from enabler_utils.port.checkout import Checkout
+from enabler_utils.port.import_probe import ImportGenAI
 from enabler_utils.port.outcome import Outcome
+from enabler_utils.progress import announce
 from enabler_utils.runners.genai_build import GenAIBuild
 
 _SOURCE_SUFFIXES = {".c", ".cc", ".cpp", ".h", ".hpp", ".inl"}
@@ -53,18 +55,15 @@ class Provenance(Outcome):
 def check_provenance(checkout: Checkout, build: GenAIBuild, folder: Path) -> Provenance:
     """Import the module in a child, as the runners do, and judge what that child loaded."""
     log = folder / "logs" / "provenance.log"
-    with tempfile.TemporaryDirectory() as scratch:
-        answer = Path(scratch) / "loaded.json"
-        command = [build.python, "-B", str(Path(__file__).with_name("import_probe.py")), str(answer)]
-        status = run_logged(command, log, "Checking where openvino_genai comes from", build.environment(), timeout=300)
-        crash = {"error": f"the interpreter died with status {status}. {log_tail(log, 5)}"}
-        loaded = json.loads(answer.read_bytes()) if answer.exists() else crash
-    if "error" in loaded:
-        problem = f"openvino_genai does not load: {loaded['error']}\n{explain_loading_error(loaded['error'])}"
+    announce("Checking where openvino_genai comes from")
+    try:
+        with Connection(log, build.environment() | {"PYTHONDONTWRITEBYTECODE": "1"}, build.python) as child:
+            package, version, binaries = child.call(ImportGenAI(), heartbeat(log), timeout=300)
+    except NoReply as error:
+        reason = str(error) if error.kind == "raised" else f"the interpreter {error}. {log_tail(log, 5)}"
+        problem = f"openvino_genai does not load: {reason}\n{explain_loading_error(reason)}"
         return Provenance(commit=checkout.commit, module=build.module_folder, problems=(problem,))
-
-    package, binaries = Path(loaded["package"]), [Path(binary) for binary in loaded["binaries"]]
-    evidence = _origin(checkout, package, binaries, loaded["version"])
+    evidence = _origin(checkout, package, binaries, version)
     if evidence:
         problems = [*_foreign_binaries(checkout, package, binaries), *_stale(checkout, package, binaries)]
     else:
@@ -74,7 +73,7 @@ def check_provenance(checkout: Checkout, build: GenAIBuild, folder: Path) -> Pro
             "Build the checkout, and set genai_build to the build folder."
         ]
     return Provenance(
-        commit=checkout.commit, module=package, version=loaded["version"], evidence=evidence, problems=tuple(problems)
+        commit=checkout.commit, module=package, version=version, evidence=evidence, problems=tuple(problems)
     )
 
 

@@ -9,10 +9,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from enabler_utils.errors import BadInput, Blocked
-from enabler_utils.jobs.processes import child_environment, log_tail, module_command, redact, run_logged
+from enabler_utils.jobs.connection import run_jobs
+from enabler_utils.jobs.processes import child_environment, redact
 from enabler_utils.model.files import ModelFiles
+from enabler_utils.port.hosted_check import CheckHosted
 from enabler_utils.port.outcome import Outcome
-from enabler_utils.storage import locked, read_record, safe_name, staged_folder
+from enabler_utils.storage import locked, safe_name, staged_folder
 
 HOSTED_PREFIX = "optimum-intel-internal-testing/tiny-random-"
 
@@ -66,15 +68,10 @@ def _verified_download(
 ) -> Path:
     target, log = folder / "hosted" / safe_name(model_id.rpartition("/")[2]), folder / "logs" / "hosted-tiny-model.log"
     with locked(target), staged_folder(target) as staging, tempfile.TemporaryDirectory() as home:
-        answer = Path(home) / "answer.json"
         # What CI can fetch is the question, so nothing of the user's may help: no token, cache or .netrc.
         env = {k: v for k, v in child_environment(python_path).items() if not _PRIVATE_VARIABLE.fullmatch(k)}
         env.update(HF_HOME=home, HF_HUB_DISABLE_IMPLICIT_TOKEN="1", NETRC=os.devnull)
-        flags = ["--trust-remote-code"] if trust_remote_code else []
-        command = module_command("enabler_utils.port.hosted_check", model_id, staging, files.folder, answer, *flags)
-        run_logged(command, log, f"Checking {model_id} without a token", env, timeout=900)
-        record = read_record(answer) if answer.exists() else {"blocker": f"its check crashed: {log_tail(log, 3)}"}
-        if "blocker" in record:
-            raise Blocked(record["blocker"])
+        request = CheckHosted(model_id, staging, files.folder, trust_remote_code)
+        run_jobs([request], log, f"Checking {model_id} without a token", env, timeout=900)
         shutil.rmtree(staging / ".cache", ignore_errors=True)
     return target

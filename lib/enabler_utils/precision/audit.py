@@ -13,7 +13,8 @@ from enabler_utils.comparison.results import Comparison
 from enabler_utils.ir.declarations import Declaration, inspect_ir, weight_format_of
 from enabler_utils.model.files import ModelFiles
 from enabler_utils.runners.runner import Runner
-from enabler_utils.traces.trace import Stage, Trace
+from enabler_utils.traces.trace import Trace
+from enabler_utils.traces.turn import Stage
 
 FP16_LIMIT = 65504.0
 _NEAR_LIMIT = FP16_LIMIT / 4  # only tensors between sub-models are seen, and those inside are often larger
@@ -80,7 +81,7 @@ def audit_precision(comparison: Comparison, declared: ModelFiles, requested_form
     for (runner, traces), role in zip(sides, ("reference", "candidate"), strict=True):
         name = f"{runner.name} ({role})" if same_name else runner.name
         stages += _seen(name, traces)
-        if runner.name == "transformers":
+        if not runner.kind.runs_ir:
             continue
         parts = [_sub_model(name, runner, traces, part, ir, dtypes) for part, ir in irs[runner.folder].items()]
         asked = None if sub_models else requested_format
@@ -112,9 +113,7 @@ def cast_warnings(comparison: Comparison) -> list[str]:
 
 def _inspect_exports(comparison: Comparison) -> dict[Path, dict[str, Declaration]]:
     """Each folder once: both sides usually run the same."""
-    folders = [
-        runner.folder for runner in (comparison.reference, comparison.candidate) if runner.name != "transformers"
-    ]
+    folders = [runner.folder for runner in (comparison.reference, comparison.candidate) if runner.kind.runs_ir]
     return {folder: inspect_ir(ModelFiles(folder)) for folder in dict.fromkeys(folders)}
 
 

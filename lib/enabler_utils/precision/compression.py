@@ -17,11 +17,11 @@ from enabler_utils.precision.restoration import Doubt, Restoration, Unproven, re
 from enabler_utils.runners.bench import Bench
 from enabler_utils.runners.runner import Runner
 from enabler_utils.storage import files_digest
-from enabler_utils.traces.trace import Stage, stage_of_part
+from enabler_utils.traces.turn import Stage, stage_of_part
 
 
 def is_compressed(runner: Runner) -> bool:
-    return runner.name != "transformers" and weight_format_of(runner.files) != "fp32"
+    return runner.kind.runs_ir and weight_format_of(runner.files) != "fp32"
 
 
 def share_weights(reference: Runner, candidate: Runner) -> bool:
@@ -71,7 +71,7 @@ def grade_compression(bench: Bench, comparison: Comparison, checkpoint: Path | N
 
 def _restore(bench: Bench, runner: Runner, other: Runner | None, checkpoint: Path | None) -> Restoration:
     try:
-        if other and other.name != "transformers":
+        if other and other.kind.runs_ir:
             # The checkpoint too, since an fp32 export may have folded two constants that the other keeps apart.
             return restore_weights(runner.folder, [other.folder, *filter(None, [checkpoint])], bench.folder)
         if checkpoint := other.folder if other else checkpoint:

@@ -13,7 +13,8 @@ from enabler_utils.ir.declarations import weight_format_of
 from enabler_utils.precision.compression import is_compressed, share_weights
 from enabler_utils.runners.bench import Bench
 from enabler_utils.runners.runner import STRICT, Runner
-from enabler_utils.traces.trace import Stage, Trace
+from enabler_utils.traces.trace import Trace
+from enabler_utils.traces.turn import Stage
 
 RUNTIME_SETTING, BUG = "runtime_setting", "bug"
 
@@ -60,7 +61,7 @@ class _Run:
 def explain_deployment(bench: Bench, comparison: Comparison) -> DeploymentFindings:
     """`comparison` ran under strict settings, and has been graded for compression. It is left as it is."""
     usable = [compared for compared in comparison.probes if not compared.reference.failure]
-    has_settings = comparison.candidate.name != "transformers"
+    has_settings = comparison.candidate.kind.runs_ir
     trials = list(_trials(bench, comparison, usable)) if usable and has_settings else []
     limit = comparison.tolerance.limit
     blamed = sorted((t for t in trials if (t.effect or 0) > limit), key=lambda t: -(t.effect or 0))

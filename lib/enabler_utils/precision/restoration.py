@@ -6,14 +6,16 @@ A weight without such a proof stays as it is, so the copy keeps every fault of t
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
+from functools import partial
 from pathlib import Path
 
 from enabler_utils import storage
-from enabler_utils.jobs.folders import Job, make_folders
-from enabler_utils.model.environment import Environment, environment_for
+from enabler_utils.jobs.folders import FolderJob, make_folders
+from enabler_utils.jobs.protocol import Request
+from enabler_utils.model.environment import environment_for
 from enabler_utils.model.export import export_model
 from enabler_utils.model.source import resolve_model
-from enabler_utils.runners.runner import folder_digest
+from enabler_utils.runners.identity import folder_digest
 
 MARKER, PROOF = "restored.json", "restored_weights.json"
 _CODE = ("originals.py", "stored.py", "restore_child.py")
@@ -42,6 +44,18 @@ class Restoration:
     unproven: tuple[Unproven, ...] = ()
 
 
+@dataclass(frozen=True)
+class Restore(Request[None]):
+    export: Path
+    originals: list[Path]
+    target: Path
+
+    def perform(self) -> None:
+        from enabler_utils.precision.restore_child import restore
+
+        restore(self.export, self.originals, self.target)
+
+
 def restore_weights(export: Path, originals: Sequence[Path], work: Path) -> Restoration:
     """`originals` are fp32 IR folders or checkpoints. The copy is kept under `work` until any folder changes."""
     key = {
@@ -49,12 +63,11 @@ def restore_weights(export: Path, originals: Sequence[Path], work: Path) -> Rest
         "originals": [folder_digest(folder) for folder in originals],
         "code": storage.files_digest(Path(__file__).with_name(name) for name in _CODE),
     }
-    arguments = {"export": export.absolute(), "originals": [folder.absolute() for folder in originals]}
-    target = work.absolute() / "restored" / f"{storage.safe_name(export.name)[:40]}-{storage.digest(arguments)[:8]}"
+    request = partial(Restore, export.absolute(), [folder.absolute() for folder in originals])
+    target = work.absolute() / "restored" / f"{storage.safe_name(export.name)[:40]}-{storage.digest(request.args)[:8]}"
     label = f"Holding the compressed weights of {export.name} against their originals"
-    own = Environment(python_path=(), transformers_version="")  # the child needs no transformers
     log = work / "logs" / "restore.log"
-    make_folders(f"{__package__}.restore_child", [Job(target, key, arguments)], MARKER, own, log, label)
+    make_folders([FolderJob(target, key, request)], MARKER, None, log, label)
     proof = storage.read_record(target / PROOF)
     unproven = (Unproven(**{**weight, "doubt": Doubt(weight["doubt"])}) for weight in proof["unproven"])
     return Restoration(target, proof["restored"], tuple(unproven))

@@ -7,7 +7,6 @@ from pathlib import Path
 import numpy as np
 import openvino as ov
 
-from enabler_utils.jobs.folders import serve
 from enabler_utils.links import link
 from enabler_utils.model.files import ModelFiles
 from enabler_utils.precision.originals import Original, originals_by_size
@@ -20,8 +19,7 @@ _SMALLEST_WEIGHT = 256  # elements
 _RESEMBLES = 0.7  # relative error; unrelated weights are 1.4 apart
 
 
-def restore(export: str, originals: list[str], target: str) -> None:
-    source, folder, places = Path(export), Path(target), [Path(place) for place in originals]
+def restore(source: Path, places: list[Path], folder: Path) -> None:
     restored, unproven = 0, []
     for part, path in ModelFiles(source).ir_parts.items():
         model = ov.Core().read_model(path)
@@ -94,7 +92,3 @@ def _explain(part: str, stored: Stored, places: list[Path], methods: list[str]) 
     excess = np.max([stored.excess(rows, values) for rows, values in stored.chunks(nearest)])
     detail = f"is up to {excess:.3g} times as far from {nearest.name} as rounding allows (error {distance:.1e})"
     return because(Doubt.ALTERED, detail)
-
-
-if __name__ == "__main__":
-    serve(restore)

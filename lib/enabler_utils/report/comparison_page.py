@@ -10,7 +10,7 @@ from enabler_utils.report import plots, views
 from enabler_utils.report.markup import Fragment, join, page, tag
 from enabler_utils.report.plots.canvas import Plot
 from enabler_utils.storage import write_atomically
-from enabler_utils.traces.trace import Stage
+from enabler_utils.traces.turn import Stage
 
 _PLOTS: dict[Stage, Callable[[Comparison], Plot | Fragment]] = {
     Stage.TOKENS: plots.token_diff,

@@ -7,7 +7,7 @@ from enabler_utils.precision.audit import PrecisionAudit, listed
 from enabler_utils.precision.deployment import DeploymentFindings
 from enabler_utils.report.markup import Fragment, box, grid, labelled, tag
 from enabler_utils.report.wording import number
-from enabler_utils.traces.trace import Stage
+from enabler_utils.traces.turn import Stage
 
 _FLOAT_STAGES = (Stage.PROCESSOR, Stage.VISION, Stage.LM_INPUTS, Stage.LOGITS)
 

@@ -2,24 +2,43 @@
 
 import contextlib
 import os
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
+from pydantic import TypeAdapter, ValidationError
 
 from enabler_utils.errors import Blocked
-from enabler_utils.jobs.processes import redact
+from enabler_utils.jobs.connection import Connection, NoReply
+from enabler_utils.jobs.processes import heartbeat, log_tail, redact
+from enabler_utils.jobs.protocol import Reply
 from enabler_utils.probes.probe import Probe
 from enabler_utils.progress import announce
-from enabler_utils.runners.connection import Connection, WorkerFailed
 from enabler_utils.runners.runner import Runner
+from enabler_utils.runners.scratch import scratch_folder
+from enabler_utils.runners.worker.messages import Decoding, Setup, TurnOrder
+from enabler_utils.runners.worker.requests import OnWorker, RunProbe, Task
 from enabler_utils.storage import Corrupt, digest, locked, read_sealed, write_sealed
-from enabler_utils.traces.assembly import assemble_turn
-from enabler_utils.traces.recorder import Event
 from enabler_utils.traces.rows import rule_for
-from enabler_utils.traces.trace import Failure, Trace, TurnTrace
+from enabler_utils.traces.stored import Recording
+from enabler_utils.traces.trace import Failure, Trace
+
+_LOG_LINES = 30
+
+
+class WorkerFailed(Exception):
+    def __init__(self, failure: Failure) -> None:
+        super().__init__(failure.message)
+        self.failure = failure
+
+
+@dataclass(frozen=True)
+class _Worker:
+    fingerprint: str
+    setup: Setup
+    connection: Connection
 
 
 @dataclass(frozen=True)
@@ -30,14 +49,17 @@ class Substitution:
     own: Trace
     keys: tuple[str, ...]
 
-    def arrays(self) -> dict[str, np.ndarray]:
-        arrays = {}
-        for index, (theirs, ours) in enumerate(zip(self.reference.turns, self.own.turns, strict=False)):
-            for key in set(self.keys) & set(theirs.tensors) & set(ours.origins):
-                origin = ours.origins[key]
-                if origin.fresh_rows and (rule := rule_for(origin.label)) and rule.reversible:
-                    arrays[f"{index}/{origin.label}"] = theirs.tensors[key][-origin.fresh_rows :]
-        return arrays
+    def rows(self, turn: int) -> dict[str, np.ndarray]:
+        """By the label at which they are fed."""
+        if turn >= min(len(self.reference.turns), len(self.own.turns)):
+            return {}
+        theirs, origins = self.reference.turns[turn].tensors, self.own.turns[turn].origins
+        return {
+            origin.label: theirs[key][-origin.fresh_rows :]
+            for key, origin in origins.items()
+            if key in self.keys and key in theirs and origin.fresh_rows
+            if (rule := rule_for(origin.label)) and rule.reversible
+        }
 
 
 class Bench:
@@ -45,7 +67,8 @@ class Bench:
 
     def __init__(self, folder: Path, timeout: float = 1800, progress: Callable[[str], None] = announce) -> None:
         self.folder, self.timeout, self._progress = folder, timeout, progress
-        self._worker: tuple[str, Connection] | None = None
+        self._worker: _Worker | None = None
+        self._resources = contextlib.ExitStack()
         self._load_failures: dict[str, Failure] = {}
         self._failed_here: set[str] = set()
 
@@ -59,87 +82,89 @@ class Bench:
     ) -> Trace:
         """One pass over the probe. A chat continues from the answers of `after`; `forced` also follows its tokens."""
         finished = after.turns if after and not after.failure else []
-        arguments = {
-            **probe.content(),
-            "answers": [turn.text for turn in finished] if probe.chat else [],
-            "forced_ids": [turn.ids for turn in finished] if forced else [],
-        }
+        answers = [turn.text for turn in finished] if probe.chat else []
+        forced_ids = [turn.ids or [] for turn in finished] if forced else []
         identity = runner.identity()
         replaced = substitution and (substitution.reference.checksum, substitution.own.checksum, substitution.keys)
-        folder = self.folder / "traces" / f"{runner.name}-{digest([identity, arguments, replaced])}"
+        key = digest([identity, probe.content(), answers, forced_ids, replaced])
+        folder = self.folder / "traces" / f"{runner.name}-{key}"
         with locked(folder):
             with contextlib.suppress(Corrupt):
                 stored = Trace.load(folder)
                 # Any failure but a refused image may have been bad luck, such as a lack of memory.
                 if not stored.failure or stored.failure.kind == "refused" or folder.name in self._failed_here:
                     os.utime(folder)  # pruning goes by last use
-                    stored.probe = probe.name
-                    return stored
+                    return replace(stored, probe=probe.name)
             purpose = "isolating" if substitution else "forced" if forced else "" if runner.taps else "untapped"
             self._progress(f"{runner.name}: {probe.name}" + (f" ({purpose})" if purpose else ""))
-            trace = self._run(runner, digest(identity), probe, arguments, substitution)
-            trace.info |= {"identity": identity, "purpose": purpose or "free"}
+            task = _probe_task(probe, answers, forced_ids, substitution)
+            turns, info, failure = self._run(runner, digest(identity), probe, task)
             if runner.identity() != identity:
                 raise Blocked(f"The files of {runner.name} changed while it ran. Run again.")
-            if trace.failure:
+            if failure:
                 self._failed_here.add(folder.name)
-            return trace.save(folder)
+            info |= {"identity": identity, "purpose": purpose or "free"}
+            return Trace.store(folder, runner.name, probe.name, turns, info, failure)
 
-    def ask(self, runner: Runner, operation: str, **arguments: Any) -> Any:
-        """A worker's stored or fresh answer to `refusal`, `tokenize` or `geometry`. Raises `WorkerFailed`."""
-        fingerprint = runner.fingerprint()
-        path = self.folder / "traces" / f"{runner.name}-{operation}-{digest([fingerprint, arguments])}.json"
-        with contextlib.suppress(Corrupt):
-            return read_sealed(path)["result"]
-        result = self._call(runner, fingerprint, operation, lambda _: arguments)
-        write_sealed(path, {"result": result})
-        return result
+    def ask(self, runner: Runner, task: Task[Reply]) -> Reply:
+        """A worker's stored or fresh reply to a task that holds no arrays. Raises `WorkerFailed`."""
+        fingerprint, as_json = runner.fingerprint(), TypeAdapter(type(task).on.__annotations__["return"])
+        name = f"{runner.name}-{type(task).__name__.lower()}-{digest([fingerprint, vars(task)])}.json"
+        with contextlib.suppress(Corrupt, ValidationError):
+            return as_json.validate_python(read_sealed(self.folder / "traces" / name)["result"])
+        reply = self.call(runner, task, fingerprint)
+        write_sealed(self.folder / "traces" / name, {"result": as_json.dump_python(reply, mode="json")})
+        return reply
 
-    def _call(self, runner: Runner, fingerprint: str, operation: str, prepare: Callable[[Path], dict[str, Any]]) -> Any:
-        if not self._worker or self._worker[0] != fingerprint:
-            self.close()
-            self._worker = fingerprint, Connection(runner, self.folder)
-        connection = self._worker[1]
+    def call(self, runner: Runner, task: Task[Reply], fingerprint: str | None = None) -> Reply:
+        """A worker's fresh reply. Raises `WorkerFailed`."""
+        worker = self._worker_for(runner, fingerprint or runner.fingerprint())
+        log = worker.connection.log
         try:
-            return connection.call(operation, prepare(connection.scratch), self.timeout)
-        except BaseException:  # after an interrupt, too, its next reply would answer the wrong request
+            return worker.connection.call(OnWorker(worker.setup, task), heartbeat(log, runner.name), self.timeout)
+        except NoReply as error:
+            self.close()
+            advice = " If it is only slow, raise probe_timeout." if error.kind == "hang" else ""
+            message = str(error) if error.kind == "raised" else f"{runner.name} {error}.{advice}"
+            kind: Literal["load", "crash", "hang"] = "load" if error.kind == "raised" else error.kind
+            raise WorkerFailed(Failure(kind, message, log_tail(log, _LOG_LINES))) from error
+        except BaseException:  # after an interrupt, its next reply would answer the wrong request
             self.close()
             raise
 
-    def _run(
-        self,
-        runner: Runner,
-        fingerprint: str,
-        probe: Probe,
-        arguments: dict[str, Any],
-        substitution: Substitution | None,
-    ) -> Trace:
-        def prepare(scratch: Path) -> dict[str, Any]:
-            arrays: dict[str, Any] = {picture.digest: picture.pixels() for picture in probe.pictures}
-            arrays |= substitution.arrays() if substitution else {}
-            np.savez(scratch / "in.npz", **arrays)
-            return arguments
+    def _worker_for(self, runner: Runner, fingerprint: str) -> _Worker:
+        if not self._worker or self._worker.fingerprint != fingerprint:
+            self.close()
+            scratch = self._resources.enter_context(scratch_folder(self.folder / ".scratch"))
+            log = self.folder / "logs" / f"{runner.name}{'' if runner.taps else '-untapped'}.log"
+            connection = self._resources.enter_context(Connection(log, runner.environment(), runner.python))
+            self._worker = _Worker(fingerprint, runner.setup(scratch), connection)
+        return self._worker
 
+    def _run(
+        self, runner: Runner, fingerprint: str, probe: Probe, task: RunProbe
+    ) -> tuple[list[Recording], dict[str, Any], Failure | None]:
         if fingerprint in self._load_failures:
-            return Trace(runner.name, probe.name, [], failure=self._load_failures[fingerprint])
+            return [], {}, self._load_failures[fingerprint]
         try:
-            reply = self._call(runner, fingerprint, "trace", prepare)
+            reports, raised, info = self.call(runner, task, fingerprint)
         except WorkerFailed as error:
             if error.failure.kind == "load":
                 self._load_failures[fingerprint] = error.failure
-            return Trace(runner.name, probe.name, [], failure=error.failure)
-        assert self._worker
-        connection, failure = self._worker[1], reply["failure"]
-        turns = _assemble(connection.scratch / "out.npz", reply["turns"], probe)
-        if failure:
-            failure = Failure(failure["kind"], redact(failure["message"]), connection.log_tail())
-        return Trace(runner.name, probe.name, turns, reply["info"], failure)
+            return [], {}, error.failure
+        turns = [
+            Recording(*report, continues_chat=probe.chat, new_pictures=bool(asked.pictures))
+            for report, asked in zip(reports, probe.turns, strict=False)
+        ]
+        if raised is None:
+            return turns, info, None
+        log = log_tail(self._worker_for(runner, fingerprint).connection.log, _LOG_LINES)
+        return turns, info, Failure("refused" if raised.refused else "raised", redact(raised.message), log)
 
     def close(self) -> None:
         """Stop the worker. The next request starts another."""
-        if self._worker:
-            connection, self._worker = self._worker[1], None
-            connection.close()
+        self._worker = None
+        self._resources.close()
 
     def forget_failures(self) -> None:
         """Try again what has failed. Until then a failure stands, so that one comparison does not wait for it twice."""
@@ -153,11 +178,17 @@ class Bench:
         self.close()
 
 
-def _assemble(events_file: Path, accounts: Sequence[dict[str, Any]], probe: Probe) -> list[TurnTrace]:
-    turns: list[TurnTrace] = []
-    with np.load(events_file) as file:
-        arrays = (file[f"arr_{index}"] for index in range(len(file.files)))
-        for account, asked in zip(accounts, probe.turns, strict=False):
-            events = [Event(label, step, next(arrays)) for label, step in account["events"]]
-            turns.append(assemble_turn(events, account, turns[-1] if turns else None, probe.chat, bool(asked.pictures)))
-    return turns
+def _probe_task(
+    probe: Probe, answers: list[str | None], forced_ids: list[list[int]], substitution: Substitution | None
+) -> RunProbe:
+    turns = [
+        TurnOrder(
+            parts=[part if isinstance(part, str) else part.pixels() for part in turn.parts],
+            max_new_tokens=turn.max_new_tokens,
+            answer=answers[index] if answers else None,
+            forced_ids=forced_ids[index] if forced_ids else [],
+            substitutes=substitution.rows(index) if substitution else {},
+        )
+        for index, turn in enumerate(probe.turns)
+    ]
+    return RunProbe(turns, Decoding(probe.chat, probe.num_beams, probe.repetition_penalty, probe.stop_ids))

@@ -1,22 +1,17 @@
 """Which `openvino_genai` a runner imports: the installed one, or the user's own build."""
 
-import importlib.util
-import json
 import os
-import subprocess
 import sys
 from dataclasses import dataclass
 from pathlib import Path
 
 from enabler_utils.errors import BadInput
+from enabler_utils.jobs.connection import Connection, NoReply
+from enabler_utils.jobs.packages import FindPackages
 from enabler_utils.jobs.processes import child_environment
-from enabler_utils.storage import files_digest
+from enabler_utils.storage import cache_dir, files_digest
 
 _PACKAGES = ("openvino_genai", "openvino", "openvino_tokenizers")
-_FIND_PACKAGES = (
-    "import importlib.util as u, json, sys; "
-    "print(json.dumps({n: s.origin for n in sys.argv[1:] if (s := u.find_spec(n)) and s.origin}))"
-)
 
 
 def _binaries(folder: Path) -> list[Path]:
@@ -38,7 +33,7 @@ class GenAIBuild:
         python = sys.executable
         search_path: tuple[Path, ...] = ()
         if genai_build is None or genai_build.is_dir():
-            origins = {name: spec.origin for name in _PACKAGES if (spec := importlib.util.find_spec(name))}
+            origins = FindPackages(_PACKAGES).perform()
         else:
             python = str(genai_build.absolute())  # not resolved: a virtual environment's python is a link
             origins = _ask_interpreter(python)
@@ -83,10 +78,9 @@ def _module_in(folder: Path) -> Path:
 
 def _ask_interpreter(python: str) -> dict[str, str | None]:
     try:
-        command = [python, "-c", _FIND_PACKAGES, *_PACKAGES]
-        answer = subprocess.run(command, env=child_environment(), capture_output=True, timeout=60, check=True)
-        return json.loads(answer.stdout.splitlines()[-1])
-    except (OSError, subprocess.SubprocessError, ValueError, IndexError) as error:
+        with Connection(cache_dir() / "logs" / "genai-build.log", python=python) as child:
+            return child.call(FindPackages(_PACKAGES), lambda _: None, timeout=60)
+    except (OSError, NoReply) as error:
         raise BadInput(
             f"genai_build: {python} is neither a build folder nor a Python interpreter that runs."
         ) from error

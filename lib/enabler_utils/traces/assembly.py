@@ -1,20 +1,22 @@
-"""Sorts the events of a turn into stages.
+"""The stages of a turn, as a view of its calls.
 
 The mapping needs no knowledge of the family, so it holds for a fresh port too: the float input of the first vision
 model is the pixels, and the last vision output that is as wide as the language model is the image embeddings.
 A tensor that never passed is simply absent, which the comparison reports as `not_observed`.
 """
 
+import math
 import re
 from collections import defaultdict
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Container, Sequence
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
-from enabler_utils.traces.recorder import Event
-from enabler_utils.traces.rows import EMBEDS, HIDDEN, LOGITS, MASK
-from enabler_utils.traces.trace import Origin, TurnTrace
+from enabler_utils.traces.calls import Call, Tensor
+from enabler_utils.traces.rows import EMBEDS, HIDDEN, LOGITS, MASK, rule_for
+from enabler_utils.traces.turn import LazyTensors, Origin, TurnTrace
 
 PIXELS, IMAGE_EMBEDS = "processor/pixels", "vision/embeds"
 PROMPT_IDS, FED_IDS, INPUTS_EMBEDS = "tokens/ids", "generation/fed_ids", "lm_inputs/inputs_embeds"
@@ -30,57 +32,89 @@ _VISION_KEYS = (
 )
 
 
+_SET_ONCE_ELEMENTS = 1 << 16  # a language input this large is not per token, and counts from the prefill alone
+_PREFILL = (0,)
+
+Make = Callable[[], np.ndarray]
+
+
+class _Seen(NamedTuple):
+    step: int
+    tensor: Tensor
+
+
 class _Turn:
-    def __init__(self, events: Sequence[Event], answer: dict[str, Any]) -> None:
-        self.calls: dict[str, list[Event]] = defaultdict(list)
-        for event in events:
-            self.calls[event.label].append(event)
-        self.seen_as = answer["seen_as"]
-        self.tensors: dict[str, np.ndarray] = {}
+    """The tensors of each label, and the stages' keys that are made from them on demand."""
+
+    def __init__(self, calls: Sequence[Call]) -> None:
+        self.seen: dict[str, list[_Seen]] = defaultdict(list)
+        for call in calls:
+            for name, tensor in call.tensors.items():
+                if rule_for(label := f"{call.part}.{name}") and not self._is_set_once(label, call.step, tensor):
+                    self.seen[label].append(_Seen(call.step, tensor))
+        self.seen = dict(self.seen)
+        self.makers: dict[str, Make] = {}
         self.origins: dict[str, Origin] = {}
 
-    def rows(self, label: str, prefill: bool | None = None) -> np.ndarray:
-        chosen = [e.rows for e in self.calls.get(label, []) if prefill in (None, e.step == 0)]
+    def _is_set_once(self, label: str, step: int, tensor: Tensor) -> bool:
+        if not step or label not in self.seen or not label.startswith("language.in."):
+            return False
+        return math.prod(tensor.shape) > _SET_ONCE_ELEMENTS and tensor.shape == self.seen[label][0].tensor.shape
+
+    def pieces(self, label: str, steps: Container[int] | None = None) -> list[np.ndarray]:
+        rule, chosen = rule_for(label), self.seen.get(label, [])
+        return [rule.to_rows(one.tensor.array()) for one in chosen if rule and (steps is None or one.step in steps)]
+
+    def rows(self, label: str, steps: Container[int] | None = None) -> np.ndarray:
+        chosen = self.pieces(label, steps)
         return join_padded(chosen) if chosen else np.zeros(0, np.int64)
 
     def rows_per_step(self, label: str) -> dict[int, int]:
         counts: dict[int, int] = defaultdict(int)
-        for event in self.calls.get(label, []):
-            counts[event.step] += len(event.rows)
+        for one, rows in zip(self.seen.get(label, []), self.pieces(label), strict=True):
+            counts[one.step] += len(rows)
         return dict(counts)
 
-    def keep(self, key: str, label: str, rows: np.ndarray, fresh_rows: int | None = None) -> None:
-        self.tensors[key] = rows.astype(np.float32 if rows.dtype.kind == "f" else np.int64, copy=False)
-        dtype, shape = self.seen_as.get(label, ("", []))
-        self.origins[key] = Origin(label, dtype, shape, len(rows) if fresh_rows is None else fresh_rows)
+    def keep(self, key: str, label: str, make: Make, fresh_rows: int | None = None) -> None:
+        def widened() -> np.ndarray:
+            rows = make()
+            return rows.astype(np.float32 if rows.dtype.kind == "f" else np.int64, copy=False)
+
+        self.makers[key] = widened
+        first = self.seen[label][0].tensor if label in self.seen else None
+        dtype, shape = (first.dtype, list(first.shape)) if first else ("", [])
+        self.origins[key] = Origin(label, dtype, shape, len(make()) if fresh_rows is None else fresh_rows)
 
 
 def assemble_turn(
-    events: Sequence[Event],
-    answer: dict[str, Any],
-    previous: TurnTrace | None,
+    calls: Sequence[Call],
+    ids: list[int] | None,
+    text: str | None,
     continues_chat: bool,
     new_pictures: bool,
+    previous: TurnTrace | None,
 ) -> TurnTrace:
-    """`answer` is the worker's account of the turn. `previous` is the turn before it on the same pipeline."""
-    turn = _Turn(events, answer)
+    """`previous` is the turn before it on the same pipeline."""
+    turn = _Turn(calls)
     per_step = turn.rows_per_step(EMBEDS)
     prefill_rows = per_step.get(0, 0)
     earlier = previous if continues_chat else None
     context_length = _keep_tokens(turn, earlier, steps=max(per_step, default=0))
     _keep_vision(turn, earlier, new_pictures)
     _keep_language(turn, per_step)
-    if answer["ids"] is not None:
-        turn.tensors["generation/ids"] = np.array(answer["ids"], np.int64)
+    if ids is not None:
+        turn.makers["generation/ids"] = partial(np.array, ids, np.int64)
+    logits = turn.seen.get(f"{LOGITS}.shape")
     return TurnTrace(
-        turn.tensors,
+        LazyTensors(turn.makers),
         turn.origins,
-        text=answer["text"],
+        text=text,
         # A probe starts on an empty cache, so rows missing from its first turn are a fault, not a saving.
         offset=max(context_length - prefill_rows, 0) if previous and prefill_rows else 0,
         prefill_rows=prefill_rows,
         rows_per_step=[per_step[step] for step in sorted(per_step) if step],
-        vocabulary=turn.seen_as[LOGITS][1][-1] if LOGITS in turn.seen_as else 0,
+        vocabulary=int(logits[0].tensor.array()[-1]) if logits else 0,
+        calls=calls,
     )
 
 
@@ -99,36 +133,41 @@ def join_padded(pieces: list[np.ndarray]) -> np.ndarray:
 
 def _keep_tokens(turn: _Turn, earlier: TurnTrace | None, steps: int) -> int:
     """Keeps the ids of the whole context, cached part included, and returns its length."""
-    label = next((label for label in turn.calls if label.startswith("text_embeddings.in.")), None)
+    label = next((label for label in turn.seen if label.startswith("text_embeddings.in.")), None)
     if label is None:
         return 0
-    ids = fresh = turn.rows(label, prefill=True)
-    masks = turn.rows(MASK, prefill=True)
+    ids = fresh = turn.rows(label, _PREFILL)
+    masks = turn.rows(MASK, _PREFILL)
     length = int(masks[-1, 0]) if len(masks) else len(ids)
     if earlier and length > len(ids) and PROMPT_IDS in earlier.tensors:
         cached = np.concatenate([earlier.tensors[PROMPT_IDS], earlier.tensors[FED_IDS]])
         ids = np.concatenate([cached[: length - len(ids)], ids])
-    turn.keep(PROMPT_IDS, label, ids, len(fresh))
+    turn.keep(PROMPT_IDS, label, ids.copy, len(fresh))
     # An engine may embed the last token too, though it never feeds it.
-    fed = [event.rows for event in turn.calls[label] if 0 < event.step <= steps]
-    turn.tensors[FED_IDS] = np.concatenate([np.zeros(0, np.int64), *fed]).astype(np.int64)
+    fed = turn.pieces(label, range(1, steps + 1))
+    turn.makers[FED_IDS] = np.concatenate([np.zeros(0, np.int64), *fed]).astype(np.int64).copy
     return length
 
 
 def _keep_vision(turn: _Turn, earlier: TurnTrace | None, new_pictures: bool) -> None:
-    labels = [label for label in turn.calls if not label.startswith(("language.", "text_embeddings."))]
+    labels = [label for label in turn.seen if not label.startswith(("language.", "text_embeddings."))]
     keys = {label: _vision_key(label) for label in labels}
     inherited = {o.label: key for key, o in earlier.origins.items() if _is_vision(key)} if earlier else {}
     if IMAGE_EMBEDS not in inherited.values() and (label := _embeddings_label(turn, keys)):
         keys[label] = IMAGE_EMBEDS
     for label, key in (keys | inherited).items():
-        rows = fresh = turn.rows(label)
+        fresh = turn.rows(label)
+        make: Make = partial(turn.rows, label)
         if earlier and label in inherited:
             # A chat's tensors cover all its images, whether the runner encoded the earlier ones again or kept them.
             kept = earlier.tensors[key]
             encoded_again = len(fresh) > len(kept) and _starts_with(fresh, kept) if new_pictures else len(fresh) > 0
-            rows = fresh if encoded_again else join_padded([kept, fresh]) if len(fresh) else kept
-        turn.keep(key, label, rows, len(fresh))
+            make = make if encoded_again else partial(_continued, earlier, key, make)
+        turn.keep(key, label, make, len(fresh))
+
+
+def _continued(earlier: TurnTrace, key: str, make: Make) -> np.ndarray:
+    return join_padded([earlier.tensors[key], fresh]) if len(fresh := make()) else earlier.tensors[key]
 
 
 def _is_vision(key: str) -> bool:
@@ -140,10 +179,12 @@ def _vision_key(label: str) -> str:
 
 
 def _embeddings_label(turn: _Turn, keys: dict[str, str]) -> str | None:
-    outputs = [label for label, key in keys.items() if ".out." in key and turn.calls[label][0].rows.dtype.kind == "f"]
-    if EMBEDS in turn.calls:
-        width = turn.calls[EMBEDS][0].rows.shape[-1]
-        outputs = [label for label in outputs if turn.calls[label][0].rows.shape[-1] == width]
+    def first(label: str) -> Tensor:
+        return turn.seen[label][0].tensor
+
+    outputs = [label for label, key in keys.items() if ".out." in key and "float" in first(label).dtype]
+    if EMBEDS in turn.seen:
+        outputs = [label for label in outputs if first(label).shape[-1:] == first(EMBEDS).shape[-1:]]
     last_part = outputs[-1].split(".")[0] if outputs else None
     of_last_part = [label for label in outputs if label.startswith(f"{last_part}.")]
     return min(of_last_part, key=lambda label: (not label.endswith(".last_hidden_state"), label), default=None)
@@ -155,23 +196,27 @@ def _starts_with(rows: np.ndarray, start: np.ndarray) -> bool:
 
 
 def _keep_language(turn: _Turn, per_step: dict[int, int]) -> None:
-    for label in [label for label in turn.calls if label.startswith("language.in.")]:
+    for label in [label for label in turn.seen if label.startswith("language.in.")]:
         follows_tokens = label == MASK or turn.rows_per_step(label) == per_step
-        rows = turn.rows(label, prefill=None if follows_tokens else True)
-        turn.keep("lm_inputs/" + label.removeprefix("language.in."), label, rows)
+        make = partial(turn.rows, label, None if follows_tokens else _PREFILL)
+        turn.keep("lm_inputs/" + label.removeprefix("language.in."), label, make)
     _spread_deepstack(turn)
-    if HIDDEN in turn.calls:
-        turn.keep("logits/hidden", HIDDEN, turn.rows(HIDDEN))
-    for name in ("values", "top_ids", "top_values"):
-        if f"{LOGITS}.{name}" in turn.calls:
-            turn.keep(f"logits/{name}", LOGITS, turn.rows(f"{LOGITS}.{name}"))
+    for label in (HIDDEN, *(f"{LOGITS}.{name}" for name in ("values", "top_ids", "top_values"))):
+        if label in turn.seen:
+            turn.keep(f"logits/{label.rpartition('.')[2]}", label, partial(turn.rows, label))
 
 
 def _spread_deepstack(turn: _Turn) -> None:
     """Put each row at the token that receives it. The rest is filler, whose shape each runner chooses freely."""
-    key, mask = "lm_inputs/deepstack_visual_embeds", turn.tensors.get("lm_inputs/visual_pos_masks")
-    if key in turn.tensors and mask is not None and (places := np.flatnonzero(mask)).size <= len(turn.tensors[key]):
-        rows = turn.tensors[key]
-        spread = np.zeros((len(mask), rows.shape[1]), np.float32)
-        spread[places] = rows[places] if len(rows) == len(mask) and len(places) < len(rows) else rows[: len(places)]
-        turn.keep(key, turn.origins[key].label, spread, fresh_rows=0)
+    key = "lm_inputs/deepstack_visual_embeds"
+    make_rows, make_mask = turn.makers.get(key), turn.makers.get("lm_inputs/visual_pos_masks")
+    if not make_rows or not make_mask or len(places := np.flatnonzero(mask := make_mask())) > len(make_rows()):
+        return
+
+    def spread() -> np.ndarray:
+        rows = make_rows()
+        result = np.zeros((len(mask), rows.shape[1]), np.float32)
+        result[places] = rows[places] if len(rows) == len(mask) and len(places) < len(rows) else rows[: len(places)]
+        return result
+
+    turn.keep(key, turn.origins[key].label, spread, fresh_rows=0)

@@ -1,22 +1,15 @@
 """Sits on a runner's tensors during one turn: records them, forces tokens and substitutes another trace's values."""
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
 
 import numpy as np
 
+from enabler_utils.traces.calls import Call, Packed
 from enabler_utils.traces.logits import sketch, top_k
-from enabler_utils.traces.rows import LOGITS, from_rows, rule_for
+from enabler_utils.traces.rows import LOGITS, from_rows, is_recorded, rule_for
 
 _FORCING_MARGIN = 1e3  # survives any repetition penalty, and fits fp16
 _REPETITION_TOLERANCE = 1e-3  # only names a cause: a smaller error still shows in the logits stage
-_SET_ONCE_ELEMENTS = 1 << 16  # a language input this large is not per token, and is kept from the prefill alone
-
-
-class Event(NamedTuple):
-    label: str
-    step: int  # 0 is the prefill and all before it
-    rows: np.ndarray
 
 
 class Recorder:
@@ -24,12 +17,18 @@ class Recorder:
         self.begin_turn()
 
     def begin_turn(self, forced_ids: Sequence[int] = (), substitutes: Mapping[str, np.ndarray] | None = None) -> None:
-        self.events: list[Event] = []
-        self.seen_as: dict[str, tuple[str, list[int]]] = {}  # label: dtype and shape, as first seen
+        self.calls: list[Call] = []
         self.step = 0
+        self._open: dict[str, Call] = {}  # each part's latest call
+        self._latest: dict[str, Packed] = {}  # by name, whichever part gave or took it
         self._repeating = False
         self._forced_ids = forced_ids
         self._substitutes = dict(substitutes or {})
+
+    def seen(self, label: str) -> list[np.ndarray]:
+        """The tensor of this label, in each call that has it."""
+        part, name = label.split(".", 1)
+        return [call.tensors[name].array() for call in self.calls if call.part == part and name in call.tensors]
 
     def repeat_prefill(self) -> None:
         """The prefill will pass again. It is not recorded twice, but it must give the same logits."""
@@ -37,33 +36,38 @@ class Recorder:
 
     def see(self, label: str, array: np.ndarray) -> np.ndarray:
         """Record a tensor. Returns it, or what the runner must use in its place."""
-        rule = rule_for(label)
-        if rule is None:
-            return array
         if label == LOGITS:
             return self._see_logits(array)
-        if self._repeating:
+        if self._repeating or not is_recorded(label):
             return array
-        first = label not in self.seen_as
-        self.seen_as.setdefault(label, (str(array.dtype), list(array.shape)))
-        if self.step and not first and label.startswith("language.in.") and self._is_set_once(label, array):
-            return array
-        rows = rule.to_rows(array)
-        if label in self._substitutes:
-            waiting = self._substitutes[label]
-            self._substitutes[label] = waiting[len(rows) :]
-            if (replaced := from_rows(rule, waiting[: len(rows)], array)) is not None:
-                array, rows = replaced, rule.to_rows(replaced)
-        self.events.append(Event(label, self.step, rows.copy()))  # runners reuse their buffers
+        if label in self._substitutes and (rule := rule_for(label)):
+            waiting, count = self._substitutes[label], len(rule.to_rows(array))
+            self._substitutes[label] = waiting[count:]
+            if (replaced := from_rows(rule, waiting[:count], array)) is not None:
+                array = replaced
+        self._keep(label, self._packed(label, array))
         return array
 
-    def _is_set_once(self, label: str, array: np.ndarray) -> bool:
-        return array.size > _SET_ONCE_ELEMENTS and list(array.shape) == self.seen_as[label][1]
+    def _packed(self, label: str, array: np.ndarray) -> Packed:
+        """A tensor that is fed again at each step, or handed from one part to the next, is held once."""
+        name = label.split(".", 2)[2]
+        known = self._latest.get(name)
+        if not (known and known.dtype == str(array.dtype) and np.array_equal(known.array(), array)):
+            known = self._latest[name] = Packed.of(array)
+        return known
+
+    def _keep(self, label: str, tensor: Packed) -> None:
+        """Tensors come one by one, and in a graph's own order. A name that comes again begins the next call."""
+        part, name = label.split(".", 1)
+        call = self._open.get(part)
+        if call is None or call.step != self.step or name in call.tensors:
+            call = self._open[part] = Call(part, self.step)
+            self.calls.append(call)
+        call.tensors[name] = tensor
 
     def _see_logits(self, logits: np.ndarray) -> np.ndarray:
         if logits.size == 0:  # a chunk of a long prompt, from which nothing is sampled
             return logits
-        self.seen_as.setdefault(LOGITS, (str(logits.dtype), list(logits.shape)))
         vocabulary = logits.shape[-1]
         last = (
             logits.reshape(-1, vocabulary)[-1:]
@@ -74,8 +78,9 @@ class Recorder:
             self._check_repetition(last)
         else:
             ids, values = top_k(last)
-            for name, rows in (("values", sketch(last)), ("top_ids", ids), ("top_values", values)):
-                self.events.append(Event(f"{LOGITS}.{name}", self.step, rows))
+            kept = {"shape": np.array(logits.shape), "values": sketch(last), "top_ids": ids, "top_values": values}
+            for name, rows in kept.items():
+                self._keep(f"{LOGITS}.{name}", self._packed(f"{LOGITS}.{name}", rows))
         if self.step < len(self._forced_ids) and self._forced_ids[self.step] < vocabulary:
             logits = logits.copy()
             row = logits.reshape(-1, vocabulary)[-1]
@@ -86,7 +91,7 @@ class Recorder:
 
     def _check_repetition(self, logits: np.ndarray) -> None:
         self._repeating = False
-        first = next(event.rows for event in self.events if event.label == f"{LOGITS}.values")
+        first = self.seen(f"{LOGITS}.values")[0]
         error = np.linalg.norm(sketch(logits) - first) / np.linalg.norm(first)
         if error > _REPETITION_TOLERANCE:
             raise ValueError(

@@ -72,6 +72,7 @@ RULES = (
     Rule(r"text_embeddings\.in\..*", lambda array: array.reshape(-1)),
     Rule(r".*\.cross_(key|value).*", _tokens_on(-2)),
     Rule(r".*\.deepstack_.*", _tokens_on(-2)),
+    Rule(r"language\.out\.logits\..*", lambda array: array),
     Rule(r"language\.in\.attention_mask", _mask_length, reversible=False),
     Rule(r"language\.in\.position_ids", _positions),
     Rule(r"language\.(in\.inputs_embeds|out\.hidden)", _last_axis),
@@ -83,7 +84,7 @@ RULES = (
 )
 _UNUSED = (
     r"language\.in\.(beam_idx|past_lens|subsequence_begins|block_indices.*|max_context_len|sampled_tokens_indices)",
-    r"language\.out\.(?!(logits|hidden)$).*",
+    r"language\.out\.(?!(logits|logits\..*|hidden)$).*",
     r"text_embeddings(\.out\.|_).*",  # what comes of these is seen among the language model's inputs
     # Corners of an interpolation: at 7.0 or 6.99999 they differ, and their sum, which the merger gets, does not.
     r"vision_embeddings_pos\..*",
@@ -97,6 +98,11 @@ def rule_for(label: str) -> Rule | None:
     if any(re.fullmatch(pattern, label) for pattern in _UNUSED):
         return None
     return next(rule for rule in RULES if re.fullmatch(rule.pattern, label))
+
+
+def is_recorded(label: str) -> bool:
+    """Every input, so that the call can be made again. An output only if a stage needs it."""
+    return label.split(".")[1] == "in" or rule_for(label) is not None
 
 
 def from_rows(rule: Rule, rows: np.ndarray, like: np.ndarray) -> np.ndarray | None:

@@ -7,7 +7,7 @@ from enabler_utils.comparison.judge.isolation import isolate
 from enabler_utils.comparison.measures import Distance, Pass
 from enabler_utils.comparison.results import ProbeComparison
 from enabler_utils.comparison.tolerance import DEFAULT, Tolerance
-from enabler_utils.traces.trace import Stage
+from enabler_utils.traces.turn import Stage
 
 _NO_LOGITS = "The logits could not be observed, and equal answers alone prove no match. Compare on CPU."
 

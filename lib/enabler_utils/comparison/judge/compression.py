@@ -9,7 +9,7 @@ from dataclasses import replace
 from enabler_utils.comparison.cause import Diagnosis
 from enabler_utils.comparison.checks import RAISED, Check, Results, StageResult, Verdict
 from enabler_utils.comparison.evidence import Restored
-from enabler_utils.traces.trace import Stage
+from enabler_utils.traces.turn import Stage
 
 COMPRESSION, UNPROVEN, WEIGHTS, CAST = "compression", "compression_unproven", "weights", "hidden_cast"
 FIX_CAST = "Find the cast in the model's code, and export with the model loaded in float32."

@@ -9,7 +9,7 @@ from enabler_utils.comparison.checks import Results, StageResult, Verdict
 from enabler_utils.comparison.stages.generation import FLIP
 from enabler_utils.comparison.stages.lm_inputs import POSITION_SHIFT
 from enabler_utils.traces.assembly import INPUTS_EMBEDS
-from enabler_utils.traces.trace import Stage
+from enabler_utils.traces.turn import Stage
 
 NEAR_TIE, FLOAT_NOISE = "near_tie", "float_noise"
 _MAX_AMPLIFICATION = 100

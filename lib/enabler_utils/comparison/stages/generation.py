@@ -9,7 +9,7 @@ from enabler_utils.comparison.checks import Check, Verdict
 from enabler_utils.comparison.pair import TurnPair
 from enabler_utils.comparison.stages.tokens import first_difference
 from enabler_utils.traces.assembly import PROMPT_IDS
-from enabler_utils.traces.trace import TurnTrace
+from enabler_utils.traces.turn import TurnTrace
 
 IDS, TEXT = "generation/ids", "generation/text"
 FLIP = "generation/flip"  # each side took its own best token, so the logits are the cause

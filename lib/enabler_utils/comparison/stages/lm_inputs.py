@@ -6,7 +6,7 @@ from enabler_utils.comparison.checks import Check, Verdict
 from enabler_utils.comparison.measures import Measurement, measure_tensors
 from enabler_utils.comparison.pair import TurnPair
 from enabler_utils.traces.assembly import INPUTS_EMBEDS
-from enabler_utils.traces.trace import Stage
+from enabler_utils.traces.turn import Stage
 
 POSITIONS, ATTENTION_MASK = "lm_inputs/position_ids", "lm_inputs/attention_mask"
 POSITION_SHIFT = "position_shift"

@@ -9,7 +9,7 @@ from enabler_utils.comparison.measures import Measurement, measure_tensors
 from enabler_utils.comparison.pair import TurnPair
 from enabler_utils.model.files import ModelFiles
 from enabler_utils.traces.assembly import PIXELS, PROMPT_IDS
-from enabler_utils.traces.trace import Stage
+from enabler_utils.traces.turn import Stage
 
 RESIZE_ROUNDING = "resize_rounding"
 # In 8-bit levels. A separable resize rounds twice, so a few pixels may be off by two. See docs/tolerances.md.

@@ -4,7 +4,7 @@ from enabler_utils.comparison.checks import Check, Verdict
 from enabler_utils.comparison.measures import Measurement
 from enabler_utils.comparison.pair import TurnPair
 from enabler_utils.traces.assembly import IMAGE_EMBEDS
-from enabler_utils.traces.trace import Stage
+from enabler_utils.traces.turn import Stage
 
 
 def is_final(key: str) -> bool:

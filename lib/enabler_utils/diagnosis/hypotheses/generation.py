@@ -10,7 +10,7 @@ from enabler_utils.diagnosis.hypothesis import Explanation, Places, hypothesis
 from enabler_utils.diagnosis.reruns import if_restoring_files_helps
 from enabler_utils.diagnosis.settings import Changes, changed_settings, describe_changes
 from enabler_utils.traces.assembly import PROMPT_IDS
-from enabler_utils.traces.trace import Stage, TurnTrace
+from enabler_utils.traces.turn import Stage, TurnTrace
 
 _FILE = "generation_config.json"
 _PLACES: Places = {

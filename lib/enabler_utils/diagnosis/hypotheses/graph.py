@@ -14,7 +14,7 @@ from enabler_utils.diagnosis.reruns import if_restoring_files_helps
 from enabler_utils.diagnosis.rows import rows_of
 from enabler_utils.probes.probe import Turn
 from enabler_utils.traces.assembly import PROMPT_IDS
-from enabler_utils.traces.trace import Stage
+from enabler_utils.traces.turn import Stage
 
 _MASK_PORT = 3
 _MASK = "the attention mask in the export patch of the language model"

@@ -9,7 +9,7 @@ from enabler_utils.diagnosis.case import Case, once_per_case
 from enabler_utils.diagnosis.hypothesis import Explanation, hypothesis
 from enabler_utils.diagnosis.rows import rows_of
 from enabler_utils.traces.assembly import INPUTS_EMBEDS
-from enabler_utils.traces.trace import Stage
+from enabler_utils.traces.turn import Stage
 
 _INPUTS = "`get_language_model_inputs`, and the rule that the input is wrapped in"
 _EXTRA = "the extra inputs in visual_language/<family>/classes.cpp, and their update at each step in lm_encoding.cpp"

@@ -19,7 +19,7 @@ from enabler_utils.probes.images import card
 from enabler_utils.probes.probe import Probe
 from enabler_utils.prototype.vision_encoder import VisionEncoder
 from enabler_utils.traces.assembly import PIXELS, PROMPT_IDS
-from enabler_utils.traces.trace import Stage
+from enabler_utils.traces.turn import Stage
 
 _SIZE_WORDS = ("size", "pixels", "tiles", "pinpoints", "splitting", "crops", "patches", "tokens", "slice")
 _LIMITS = ("max_pixels", "min_pixels", "size.longest_edge", "size.shortest_edge")

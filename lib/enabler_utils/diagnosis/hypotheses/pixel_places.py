@@ -12,7 +12,7 @@ from enabler_utils.diagnosis.pixels.replay import if_replay_fits, replay_to_vary
 from enabler_utils.diagnosis.pixels.schemes import SCHEMES
 from enabler_utils.diagnosis.rows import matching_order, show_order
 from enabler_utils.traces.assembly import PIXELS
-from enabler_utils.traces.trace import Stage
+from enabler_utils.traces.turn import Stage
 
 _GENAI = "the preprocessing in visual_language/<family>/classes.cpp"
 _IN_PLACE = 0.98  # a correlation this high leaves no room for a turned or scrambled picture

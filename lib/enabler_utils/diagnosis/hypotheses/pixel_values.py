@@ -19,7 +19,7 @@ from enabler_utils.diagnosis.pixels.measure import (
 from enabler_utils.diagnosis.pixels.replay import other_filter
 from enabler_utils.diagnosis.reruns import if_restoring_files_helps
 from enabler_utils.diagnosis.settings import changed_settings, describe_changes
-from enabler_utils.traces.trace import Stage
+from enabler_utils.traces.turn import Stage
 
 _CONSTANTS = {"image_mean", "image_std", "rescale_factor", "do_normalize", "do_rescale"}
 _LEAST_SPREAD = 3  # levels; through a plain colour, any line fits

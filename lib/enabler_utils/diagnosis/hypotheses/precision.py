@@ -8,7 +8,7 @@ from enabler_utils.diagnosis.hypothesis import Explanation, Places, hypothesis
 from enabler_utils.diagnosis.reruns import if_restoring_files_helps
 from enabler_utils.diagnosis.rows import Rows, undo_in_all, which_rows, wrong_rows
 from enabler_utils.ir.declarations import inspect_ir
-from enabler_utils.traces.trace import Stage, stage_of_part
+from enabler_utils.traces.turn import Stage, stage_of_part
 
 _STAGES = (Stage.VISION, Stage.LM_INPUTS, Stage.LOGITS)
 _FP16_MAX = float(np.finfo(np.float16).max)

@@ -8,7 +8,7 @@ from enabler_utils.diagnosis.case import Case, once_per_case
 from enabler_utils.diagnosis.hypothesis import Explanation, hypothesis
 from enabler_utils.diagnosis.rows import Rows, matching_order, show_order, undo_in_all
 from enabler_utils.traces.assembly import IMAGE_EMBEDS, INPUTS_EMBEDS, PIXELS, PROMPT_IDS
-from enabler_utils.traces.trace import Stage
+from enabler_utils.traces.turn import Stage
 
 _MERGE = "the merge of text and image embeddings in visual_language/<family>/classes.cpp"
 

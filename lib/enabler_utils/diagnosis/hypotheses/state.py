@@ -7,7 +7,7 @@ from enabler_utils.comparison.runners import compare_probe
 from enabler_utils.diagnosis.case import Case
 from enabler_utils.diagnosis.hypothesis import Explanation, Places, hypothesis
 from enabler_utils.probes.probe import Probe
-from enabler_utils.traces.trace import Stage
+from enabler_utils.traces.turn import Stage
 
 _PLACES: Places = {
     "prototype": "whatever the encoder or embedder keeps on `self` between calls",

@@ -8,7 +8,7 @@ from enabler_utils.diagnosis.hypothesis import Explanation, hypothesis
 from enabler_utils.diagnosis.prompts import Prompts, wrong_prompts
 from enabler_utils.prototype.chat_template import special_tokens
 from enabler_utils.storage import file_digest
-from enabler_utils.traces.trace import Stage
+from enabler_utils.traces.turn import Stage
 
 _TEMPLATE = "chat_template"
 _TOKENIZER_FILES = ("openvino_tokenizer.xml", "openvino_tokenizer.bin")

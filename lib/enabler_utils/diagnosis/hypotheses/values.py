@@ -7,7 +7,7 @@ from enabler_utils.comparison.stages.logits import VALUES
 from enabler_utils.diagnosis.case import Case
 from enabler_utils.diagnosis.hypothesis import Explanation, Places, hypothesis
 from enabler_utils.diagnosis.rows import Rows, undo_in_all, which_rows
-from enabler_utils.traces.trace import Stage
+from enabler_utils.traces.turn import Stage
 
 _VISION: Places = {"prototype": "the vision IR, which `embed` runs", "genai": "the export's vision IR"}
 _MERGE: Places = {

@@ -4,7 +4,7 @@ from enabler_utils.comparison.checks import Check, Verdict
 from enabler_utils.diagnosis.case import Case
 from enabler_utils.diagnosis.hypothesis import Explanation, hypothesis
 from enabler_utils.diagnosis.reruns import with_reference_tensors
-from enabler_utils.traces.trace import Stage
+from enabler_utils.traces.turn import Stage
 
 _POSITION_WORDS, _WINDOW_WORDS = ("position", "rotary", "_pos."), ("attention_mask", "window_index", "seqlens")
 

@@ -1,18 +1,31 @@
 """Tiny checkpoints with random weights, built from a recipe with no download: `example:qwen2_vl`."""
 
 from collections.abc import Mapping
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
 
 from enabler_utils import storage
 from enabler_utils.errors import BadInput, suggestion
-from enabler_utils.jobs.folders import Job, make_folders
+from enabler_utils.jobs.folders import FolderJob, make_folders
+from enabler_utils.jobs.protocol import Request
 from enabler_utils.model.environment import Environment, environment_for_family
 from enabler_utils.model.example.qwen2_vl import qwen2_vl
 from enabler_utils.model.example.recipe import Recipe
 
 EXAMPLE_PREFIX = "example:"
 _EXAMPLES = {"qwen2_vl": qwen2_vl}
+
+
+@dataclass(frozen=True)
+class BuildExample(Request[None]):
+    recipe: Recipe
+    target: Path
+
+    def perform(self) -> None:
+        from enabler_utils.model.example.child import build
+
+        build(self.recipe, self.target)
 
 
 def example_checkpoint(name: str) -> Path:
@@ -29,10 +42,10 @@ def build_checkpoints(recipes: Mapping[Path, Recipe], environment: Environment) 
     code = storage.files_digest([here / "child.py", here / "vocabulary.py", here.parent / "random_weights.py"])
     key = {"versions": environment.versions()}
     jobs = [
-        Job(target, {**key, "recipe": storage.digest([asdict(recipe), code])}, {"fields": asdict(recipe)})
+        FolderJob(target, {**key, "recipe": storage.digest([asdict(recipe), code])}, partial(BuildExample, recipe))
         for target, recipe in recipes.items()
     ]
     first = next(iter(recipes))
     label = f"Building {', '.join(target.name for target in recipes)} with random weights"
     # The marker is hidden, so that the same bytes keep their fingerprint when only the builder has changed.
-    make_folders(f"{__name__}.child", jobs, ".example.json", environment, first.with_name(f"{first.name}.log"), label)
+    make_folders(jobs, ".example.json", environment.variables(), first.with_name(f"{first.name}.log"), label)

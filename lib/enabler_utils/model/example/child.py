@@ -1,19 +1,18 @@
 """The child process that builds a checkpoint from a recipe."""
 
+from pathlib import Path
 from typing import Any
 
 import tokenizers
 import torch
 import transformers
 
-from enabler_utils.jobs.folders import serve
 from enabler_utils.model.example.recipe import Recipe
 from enabler_utils.model.example.vocabulary import MERGES, VOCABULARY
 from enabler_utils.model.random_weights import random_model
 
 
-def build(fields: dict[str, Any], target: str) -> None:
-    recipe = Recipe(**fields)
+def build(recipe: Recipe, target: Path) -> None:
     inputs = ["input_ids", "attention_mask"]
     tokenizer = _create(recipe.tokenizer, tokenizer_object=_byte_level_tokenizer(recipe), model_input_names=inputs)
     components = {"image_processor": recipe.image_processor, **recipe.other_components}
@@ -47,7 +46,3 @@ def _byte_level_tokenizer(recipe: Recipe) -> tokenizers.Tokenizer:
     else:
         tokenizer.post_processor = tokenizers.processors.ByteLevel(trim_offsets=False)
     return tokenizer
-
-
-if __name__ == "__main__":
-    serve(build)

@@ -2,12 +2,15 @@
 
 import contextlib
 from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from enabler_utils import storage
 from enabler_utils.errors import BadInput, Blocked, suggestion
-from enabler_utils.jobs.folders import Job, check_apart, make_folders
+from enabler_utils.jobs.folders import FolderJob, check_apart, make_folders
+from enabler_utils.jobs.protocol import Request
 from enabler_utils.model.environment import Environment
 from enabler_utils.model.files import ModelFiles
 from enabler_utils.model.source import ModelSource
@@ -18,6 +21,21 @@ WEIGHT_FORMATS = ("fp32", "fp16", "int8", "int4")
 _MARKER = "export.json"
 TASKS = ("image-text-to-text",)
 _OWN_EXPORTERS = ("mllama",)  # each is a package beside this file, with a function `export`
+
+
+@dataclass(frozen=True)
+class Export(Request[None]):
+    checkpoint: Path
+    exporter: str | None
+    weight_format: str
+    task: str
+    trust_remote_code: bool
+    target: Path
+
+    def perform(self) -> None:
+        from enabler_utils.model.export.child import export
+
+        export(**vars(self))
 
 
 def exported_by_optimum(files: ModelFiles) -> bool:
@@ -60,7 +78,7 @@ def export_model(
     if source.kind == "ir":
         return source.folder
     job = export_job(source, target, weight_format, environment, task, trust_remote_code)
-    run_exports([job], environment, log, f"Exporting {source.name} to OpenVINO IR ({weight_format})")
+    run_exports([job], environment, log, f"Exporting {source.name} to OpenVINO IR ({weight_format})", trust_remote_code)
     return target
 
 
@@ -71,7 +89,7 @@ def export_job(
     environment: Environment,
     task: str = TASKS[0],
     trust_remote_code: bool = False,
-) -> Job:
+) -> FolderJob:
     check_apart(source.folder, target)
     model_type = source.files.model_type
     key = {
@@ -89,11 +107,14 @@ def export_job(
             f"Install a version that can, or give an exported IR folder. It exports: "
             f"{', '.join(sorted(optimum_families()))}."
         )
-    arguments = {"weight_format": weight_format, "task": task, "trust_remote_code": trust_remote_code}
-    return Job(target.absolute(), key, {"checkpoint": source.folder, "exporter": exporter, **arguments})
+    return FolderJob(
+        target.absolute(), key, partial(Export, source.folder, exporter, weight_format, task, trust_remote_code)
+    )
 
 
-def run_exports(jobs: Sequence[Job], environment: Environment, log: Path, label: str) -> None:
+def run_exports(
+    jobs: Sequence[FolderJob], environment: Environment, log: Path, label: str, trust_remote_code: bool = False
+) -> None:
     """Run several exports in one child, which pays for the imports once."""
 
     def check(folder: Path) -> None:
@@ -102,4 +123,4 @@ def run_exports(jobs: Sequence[Job], environment: Environment, log: Path, label:
         except BadInput as error:
             raise Blocked(f"{label} left out files that are needed; see {log}. {error}") from error
 
-    make_folders(f"{__name__}.child", jobs, _MARKER, environment, log, label, check)
+    make_folders(jobs, _MARKER, environment.variables(trust_remote_code), log, label, check)

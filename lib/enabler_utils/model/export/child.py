@@ -8,7 +8,6 @@ from openvino import save_model
 from openvino_tokenizers import convert_tokenizer
 from transformers import AutoTokenizer
 
-from enabler_utils.jobs.folders import serve
 from enabler_utils.model.files import ModelFiles
 
 _SETTINGS = ("config.json", "generation_config.json", "preprocessor_config.json", "processor_config.json")
@@ -20,9 +19,9 @@ _COMPRESSION: dict[str, dict[str, object]] = {
 
 
 def export(
-    checkpoint: str, target: str, exporter: str | None, weight_format: str, task: str, trust_remote_code: bool
+    checkpoint: Path, target: Path, exporter: str | None, weight_format: str, task: str, trust_remote_code: bool
 ) -> None:
-    source, folder = Path(checkpoint), Path(target)
+    source, folder = checkpoint, target
     if exporter:
         importlib.import_module(exporter).export(source, folder, weight_format)
     else:
@@ -62,7 +61,3 @@ def _complete(source: Path, folder: Path, trust_remote_code: bool) -> None:
             save_model(model, folder / f"openvino_{name}.xml")
     if template and ModelFiles(folder).chat_template != template:
         (folder / "chat_template.jinja").write_bytes(template.encode("utf-8"))
-
-
-if __name__ == "__main__":
-    serve(export)

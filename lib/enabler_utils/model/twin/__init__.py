@@ -1,11 +1,14 @@
 """A twin: a tiny random-weight copy of a model with its real architecture, processor, tokenizer and chat template."""
 
 import contextlib
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from enabler_utils import storage
 from enabler_utils.errors import BadInput
-from enabler_utils.jobs.folders import Job, check_apart, make_folders
+from enabler_utils.jobs.folders import FolderJob, check_apart, make_folders
+from enabler_utils.jobs.protocol import Request
 from enabler_utils.model.environment import Environment
 from enabler_utils.model.source import ModelSource
 from enabler_utils.model.source.validation import WEIGHTS, describes_model
@@ -13,6 +16,19 @@ from enabler_utils.model.source.validation import WEIGHTS, describes_model
 MARKER = "twin.json"
 # These describe the original's weights or export, not the model.
 _NOT_COPIED = ("config.json", MARKER, "export.json", "openvino_config.json", "quantize_config.json")
+
+
+@dataclass(frozen=True)
+class BuildTwin(Request[None]):
+    source: Path
+    copied: list[Path]
+    trust_remote_code: bool
+    target: Path
+
+    def perform(self) -> None:
+        from enabler_utils.model.twin.child import build
+
+        build(str(self.source), self.copied, self.target, self.trust_remote_code)
 
 
 def build_twin(
@@ -31,8 +47,8 @@ def build_twin(
         "builder": storage.files_digest([*here.glob("*.py"), here.parent / "random_weights.py"]),
         "versions": environment.versions(),
     }
-    job = Job(folder, key, {"source": source.folder, "copied": copied, "trust_remote_code": trust_remote_code})
-    make_folders(f"{__name__}.child", [job], MARKER, environment, log, f"Building a twin of {source.name}")
+    job = FolderJob(folder, key, partial(BuildTwin, source.folder, copied, trust_remote_code))
+    make_folders([job], MARKER, environment.variables(trust_remote_code), log, f"Building a twin of {source.name}")
     return target
 
 

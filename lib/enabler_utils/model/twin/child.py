@@ -11,7 +11,6 @@ import torch
 import transformers
 
 from enabler_utils.errors import Blocked
-from enabler_utils.jobs.folders import serve
 from enabler_utils.model.random_weights import construct, random_model
 from enabler_utils.model.twin.check import check_twin
 from enabler_utils.model.twin.depth import fewer_layers
@@ -23,7 +22,7 @@ _DROPPED = {"quantization_config", "image_newline", "glb_GN", "sub_GN", "view_se
 _DTYPE_KEYS = {"dtype", "torch_dtype"}
 
 
-def build(source: str, copied: list[str], target: str, trust_remote_code: bool) -> None:
+def build(source: str, copied: list[Path], target: Path, trust_remote_code: bool) -> None:
     original = transformers.AutoConfig.from_pretrained(source, trust_remote_code=trust_remote_code)
     processor = transformers.AutoProcessor.from_pretrained(source, trust_remote_code=trust_remote_code)
     failures = []
@@ -39,7 +38,7 @@ def build(source: str, copied: list[str], target: str, trust_remote_code: bool) 
     model.generation_config = transformers.GenerationConfig()  # the model's own file replaces it, where there is one
     model.save_pretrained(target)
     Path(target, "generation_config.json").unlink(missing_ok=True)
-    for path in map(Path, copied):
+    for path in copied:
         shutil.copyfile(path, Path(target, path.name))
 
 
@@ -81,7 +80,3 @@ def _vary_answers(model: Any) -> None:
             scale.add_(2)  # a normalised query ignores the scale of its projection
         elif hasattr(attention, "q_proj"):
             attention.q_proj.weight.mul_(3)
-
-
-if __name__ == "__main__":
-    serve(build)

@@ -14,16 +14,9 @@ from enabler_utils.probes.probe import Probe
 from enabler_utils.report.comparison_page import write_comparison_page
 from enabler_utils.runners.runner import Runner
 
-_OTHER_BACK_END = {
-    "genai": "genai-sdpa",
-    "genai-sdpa": "genai",
-    "prototype": "prototype-paged",
-    "prototype-paged": "prototype",
-}
-
 
 def other_back_end(session: Session) -> Runner | None:
-    name = _OTHER_BACK_END.get(session.candidate.name)
+    name = session.candidate.kind.other_back_end
     return session.runner(name, session.parameters.candidate_model) if name and name != session.reference_name else None
 
 
@@ -54,7 +47,7 @@ class ComparingStep(Step):
     def _candidates(self) -> list[Runner]:
         """A port to GenAI must work on both its back ends."""
         first = self.session.candidate
-        is_port = first.is_genai and self.parameters.genai_checkout and self.parameters.candidate == "auto"
+        is_port = first.kind.uses_genai_build and self.parameters.genai_checkout and self.parameters.candidate == "auto"
         second = other_back_end(self.session) if is_port else None
         return [first, second] if second else [first]
 

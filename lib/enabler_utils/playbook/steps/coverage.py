@@ -73,6 +73,6 @@ class CoverageStep(Step):
         )
         candidate = session.candidate
         runs = run_upstream_tests(
-            checkout, entry, patch, candidate.build if candidate.is_genai else None, session.folder
+            checkout, entry, patch, candidate.build if candidate.kind.uses_genai_build else None, session.folder
         )
         return [patch, *(self._record(f"GenAI's tests, run {number}", run) for number, run in enumerate(runs, 1))]

@@ -10,6 +10,7 @@ from enabler_utils.probes.probe import Probe
 from enabler_utils.probes.suite import full_suite, stop_probe
 from enabler_utils.report.display import notice, view
 from enabler_utils.report.markup import Fragment
+from enabler_utils.runners.kinds import TRANSFORMERS
 from enabler_utils.runners.runner import Runner
 
 _MAX_NEW_TOKENS = 8  # the suite looks for faults of structure, which show within a few tokens
@@ -36,7 +37,5 @@ def suite_probes(session: Session) -> list[Probe]:
 def suite_pairs(session: Session) -> list[tuple[Runner, Runner]]:
     """The export, where it can be checked, and the candidate on both its back ends."""
     reference, other = session.reference, other_back_end(session)
-    export = (
-        [(session.runner("transformers"), reference)] if reference.name == "optimum" and session.has_checkpoint else []
-    )
+    export = [(session.runner(TRANSFORMERS.name), reference)] if session.can_check_export else []
     return [*export, (reference, session.candidate), *([(reference, other)] if other else [])]

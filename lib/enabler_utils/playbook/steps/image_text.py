@@ -21,6 +21,7 @@ from enabler_utils.probes.defaults import image_probes
 from enabler_utils.probes.images import PHOTO_CREDIT
 from enabler_utils.probes.probe import Probe
 from enabler_utils.report.display import notice, table
+from enabler_utils.runners.kinds import GENAI, OPTIMUM, TRANSFORMERS
 from enabler_utils.runners.runner import Runner
 
 TOKEN_AUDIT = "token-audit"
@@ -59,16 +60,16 @@ class ImageStep(ComparingStep):
         candidate = session.candidate
         converted = (
             candidate
-            if candidate.is_genai
-            else Runner("genai", session.parameters.candidate_model or session.export.folder)
+            if candidate.kind.uses_genai_build
+            else Runner(GENAI.name, session.parameters.candidate_model or session.export.folder)
         )
         audited = audit_tokens(
-            session.bench, session.runner("transformers" if session.has_checkpoint else "optimum"), converted
+            session.bench, session.runner((TRANSFORMERS if session.has_checkpoint else OPTIMUM).name), converted
         )
         wrong = [token for token in audited if not token.agrees]
         messages = [f"The token {token}." for token in wrong[:_SHOWN_TOKENS]]
         # The prototype splices such a token's id back in. GenAI does not.
-        finding = self._gate(TOKEN_AUDIT, messages) if candidate.is_genai else Finding(warnings=messages)
+        finding = self._gate(TOKEN_AUDIT, messages) if candidate.kind.uses_genai_build else Finding(warnings=messages)
         finding.facts = {"Added tokens": str(len(audited)), "Converted wrongly": str(len(wrong))}
         self.findings["Special tokens"] = finding
         files = session.export
@@ -90,8 +91,8 @@ class ImageStep(ComparingStep):
     def compare_export(self, probes: list[Probe]) -> Any:
         """transformers against optimum-intel: a divergence here belongs to the export."""
         session, self.export_comparison = self.session, None
-        if session.reference_name == "optimum" and session.has_checkpoint:
-            reference = session.runner("transformers")
+        if session.can_check_export:
+            reference = session.runner(TRANSFORMERS.name)
             self.export_comparison, _ = self._compare(session, "export", reference, session.reference, probes)
             self.findings["Export"] = Finding()
             return self.export_comparison
@@ -169,9 +170,7 @@ class ImageStep(ComparingStep):
     def audit_precision(self) -> PrecisionAudit:
         session = self.session
         # The format that was asked for concerns our own export, which the first IR runner of the pair runs.
-        is_ours = session.has_checkpoint and (
-            session.reference_name != "transformers" or not self.parameters.candidate_model
-        )
+        is_ours = session.has_checkpoint and (session.reference.kind.runs_ir or not self.parameters.candidate_model)
         audit = audit_precision(
             self.port_comparisons[0], session.source.files, self.parameters.weight_format if is_ours else None
         )

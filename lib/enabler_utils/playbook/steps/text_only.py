@@ -14,7 +14,7 @@ from enabler_utils.probes.defaults import text_probes
 from enabler_utils.probes.probe import Probe
 from enabler_utils.report.display import notice
 from enabler_utils.runners.genai_build import GenAIBuild
-from enabler_utils.traces.trace import Stage
+from enabler_utils.traces.turn import Stage
 
 
 class TextStep(ComparingStep):

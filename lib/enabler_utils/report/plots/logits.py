@@ -12,7 +12,7 @@ from enabler_utils.report.palette import GREY, VERMILION
 from enabler_utils.report.plots.canvas import NothingToDraw, Plot, label, lighter, plot
 from enabler_utils.report.plots.error_scale import draw_errors
 from enabler_utils.report.plots.selection import Subject, choose
-from enabler_utils.traces.trace import Stage
+from enabler_utils.traces.turn import Stage
 
 _STEPS, _TOP = 7, 4
 

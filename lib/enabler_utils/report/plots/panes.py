@@ -12,7 +12,7 @@ from enabler_utils.comparison.stages.processor import level_size
 from enabler_utils.model.files import ModelFiles
 from enabler_utils.report.plots.selection import placeholder_runs
 from enabler_utils.traces.assembly import PIXELS
-from enabler_utils.traces.trace import Stage, TurnTrace
+from enabler_utils.traces.turn import Stage, TurnTrace
 
 MAX_PANES = 48
 _SHEET_PIXELS = 640

@@ -15,7 +15,7 @@ from enabler_utils.report.plots.error_scale import draw_errors
 from enabler_utils.report.plots.panes import Sheet, as_colours, panes_of
 from enabler_utils.report.plots.selection import Subject, choose, placeholder_runs
 from enabler_utils.traces.assembly import PIXELS
-from enabler_utils.traces.trace import Stage
+from enabler_utils.traces.turn import Stage
 
 _TITLE = "Pixels fed to the vision model"
 _DIFFERENCE = LinearSegmentedColormap.from_list("difference", ["#eef1f4", ORANGE, VERMILION, BROWN])

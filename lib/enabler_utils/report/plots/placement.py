@@ -10,7 +10,7 @@ from enabler_utils.report.plots.canvas import Plot, lighter, plot
 from enabler_utils.report.plots.selection import Subject, choose, placeholder_runs
 from enabler_utils.report.wording import counted
 from enabler_utils.traces.assembly import IMAGE_EMBEDS, INPUTS_EMBEDS, PROMPT_IDS
-from enabler_utils.traces.trace import Stage, TurnTrace
+from enabler_utils.traces.turn import Stage, TurnTrace
 
 
 @plot

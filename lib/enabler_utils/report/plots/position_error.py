@@ -14,7 +14,7 @@ from enabler_utils.report.plots.canvas import NothingToDraw, Plot, label, lighte
 from enabler_utils.report.plots.error_scale import add_colour_bar, decades, error_colours, worst_per_bin
 from enabler_utils.report.plots.selection import Subject, choose, placeholder_runs
 from enabler_utils.traces.assembly import INPUTS_EMBEDS
-from enabler_utils.traces.trace import Stage
+from enabler_utils.traces.turn import Stage
 
 _MAX_COLUMNS = 200  # so that each is at least a pixel wide
 

@@ -12,7 +12,7 @@ from enabler_utils.comparison.tolerance import DEFAULT
 from enabler_utils.errors import BadInput, suggestion
 from enabler_utils.report.plots.canvas import NothingToDraw, Plot
 from enabler_utils.traces.assembly import PROMPT_IDS
-from enabler_utils.traces.trace import Stage, TurnTrace
+from enabler_utils.traces.turn import Stage, TurnTrace
 
 
 @dataclass(frozen=True)

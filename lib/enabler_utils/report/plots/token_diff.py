@@ -15,7 +15,7 @@ from enabler_utils.report.plots.canvas import plot
 from enabler_utils.report.plots.selection import Subject, choose
 from enabler_utils.report.wording import counted, plain
 from enabler_utils.traces.assembly import PROMPT_IDS
-from enabler_utils.traces.trace import Stage
+from enabler_utils.traces.turn import Stage
 
 _CONTEXT, _MAX_COLUMNS, _MAX_ALIGNED = 40, 400, 1500
 

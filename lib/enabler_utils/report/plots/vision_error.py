@@ -12,7 +12,7 @@ from enabler_utils.report.plots.error_scale import add_colour_bar, decades, draw
 from enabler_utils.report.plots.panes import Sheet, as_colours, nearest_grid, panes_of
 from enabler_utils.report.plots.selection import Subject, choose
 from enabler_utils.traces.assembly import PIXELS
-from enabler_utils.traces.trace import Stage
+from enabler_utils.traces.turn import Stage
 
 _TITLE = "Vision error per image token"
 _MAX_RULED = 48  # tokens across; lines between more would hide them

@@ -1,29 +1,19 @@
 """What a worker needs from an implementation."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, field
-from pathlib import Path
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from enabler_utils.runners.worker.messages import Setup
 from enabler_utils.traces.recorder import Recorder
 
 
 class Refused(Exception):
     """The image processor rejects this picture."""
-
-
-@dataclass(frozen=True)
-class Job:
-    runner: str
-    folder: Path
-    scratch: Path
-    device: str
-    properties: dict[str, Any]
-    family_file: Path | None
-    trust_remote_code: bool
-    taps: bool
 
 
 class Message(NamedTuple):
@@ -32,13 +22,13 @@ class Message(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Request:
+class Question:
     messages: list[Message]
     max_new_tokens: int
     chat: bool = False
     num_beams: int = 1
     repetition_penalty: float | None = None
-    stop_ids: list[int] = field(default_factory=list)
+    stop_ids: tuple[int, ...] = ()
     forced: bool = False  # the recorder picks the tokens, so no stop id may end the answer
 
     def pictures(self, messages: slice = slice(None)) -> list[np.ndarray]:
@@ -57,14 +47,25 @@ class Request:
         return history
 
 
+@contextmanager
+def overridden(settings: dict[str, Any], **values: Any) -> Iterator[None]:
+    before = dict(settings)
+    settings.update(values)
+    try:
+        yield
+    finally:
+        settings.clear()
+        settings.update(before)
+
+
 class Answer(NamedTuple):
     ids: list[int] | None
     text: str
 
 
 class Adapter(ABC):
-    def __init__(self, job: Job, recorder: Recorder) -> None:
-        self.job, self.recorder = job, recorder
+    def __init__(self, setup: Setup, recorder: Recorder) -> None:
+        self.setup, self.recorder = setup, recorder
         self.info: dict[str, Any] = {}
 
     @abstractmethod
@@ -72,11 +73,11 @@ class Adapter(ABC):
         """Load the model if need be, and forget earlier probes."""
 
     @abstractmethod
-    def generate(self, request: Request) -> Answer: ...
+    def generate(self, request: Question) -> Answer: ...
 
     def tokenize(self, texts: list[str]) -> list[list[int]]:
-        raise NotImplementedError(f"{self.job.runner} does not show its tokenizer")
+        raise NotImplementedError(f"{type(self).__name__} does not show its tokenizer")
 
-    def observe_geometry(self, request: Request) -> None:
+    def observe_geometry(self, request: Question) -> None:
         """Pass at least the prompt's ids and the vision model's inputs to the recorder."""
         self.generate(request)

@@ -8,7 +8,8 @@ import openvino as ov
 import openvino_genai as genai
 
 from enabler_utils.ir.taps import write_tapped_view
-from enabler_utils.runners.worker.adapter import Adapter, Answer, Job, Request
+from enabler_utils.runners.worker.adapter import Adapter, Answer, Question
+from enabler_utils.runners.worker.messages import Setup
 from enabler_utils.runners.worker.tap import Tap
 from enabler_utils.traces.recorder import Recorder
 from enabler_utils.traces.rows import EMBEDS
@@ -30,24 +31,24 @@ class _IdCollector(genai.StreamerBase):
 
 
 class GenAIAdapter(Adapter):
-    def __init__(self, job: Job, recorder: Recorder) -> None:
-        super().__init__(job, recorder)
+    def __init__(self, setup: Setup, recorder: Recorder) -> None:
+        super().__init__(setup, recorder)
         Tap.recorder = recorder
         self._pipeline: Any = None
         self._view: Path | None = None
         self._used = False
-        requested = "sdpa" if job.runner == "genai-sdpa" else "paged"
+        requested = "paged" if setup.paged else "sdpa"
         self.info |= {
             "openvino-genai": genai.get_version(),
             "openvino": ov.get_version(),
             "module": str(Path(genai.__file__).parent),
             "requested_backend": requested,
             "backend": "sdpa" if requested == "sdpa" else "unknown",
-            "tapped": job.taps,
+            "tapped": setup.taps,
         }
 
     def tokenize(self, texts: list[str]) -> list[list[int]]:
-        tokenizer = genai.Tokenizer(self.job.folder)
+        tokenizer = genai.Tokenizer(self.setup.folder)
         return [tokenizer.encode(text, add_special_tokens=False).input_ids.data[0].tolist() for text in texts]
 
     def begin_probe(self) -> None:
@@ -59,21 +60,23 @@ class GenAIAdapter(Adapter):
         self._pipeline, self._used = None, False
         gc.collect()
         if not self.info["tapped"]:
-            self._pipeline = self._load(self.job.folder)
+            self._pipeline = self._load(self.setup.folder)
             return
         try:
-            self._view = self._view or write_tapped_view(self.job.folder, self.job.scratch / "tapped")
+            self._view = self._view or write_tapped_view(
+                self.setup.folder, self.setup.scratch / "tapped", self.setup.paged
+            )
             self._pipeline = self._load(self._view, extensions=[Tap])
         except RuntimeError as error:
-            self._pipeline = self._load(self.job.folder)  # raises too if the taps were not to blame
+            self._pipeline = self._load(self.setup.folder)  # raises too if the taps were not to blame
             self.info |= {"tapped": False, "tap_error": str(error).strip()[-500:]}
 
     def _load(self, folder: Path, **properties: Any) -> Any:
         if self.info["requested_backend"] == "sdpa":
             properties["ATTENTION_BACKEND"] = "SDPA"
-        return genai.VLMPipeline(folder, self.job.device, **self.job.properties, **properties)
+        return genai.VLMPipeline(folder, self.setup.device, **self.setup.properties, **properties)
 
-    def generate(self, request: Request) -> Answer:
+    def generate(self, request: Question) -> Answer:
         self._used = True
         messages = request.tagged_history()
         for message in messages[len(self._history) :] if request.chat else []:
@@ -90,7 +93,7 @@ class GenAIAdapter(Adapter):
             self._note_backend()
         return Answer(collector.ids if collector else None, result.texts[0])
 
-    def _configure(self, request: Request) -> Any:
+    def _configure(self, request: Question) -> Any:
         config = self._pipeline.get_generation_config()
         config.max_new_tokens, config.do_sample = request.max_new_tokens, False
         config.num_beams, config.num_return_sequences, config.ignore_eos = request.num_beams, 1, request.forced
@@ -101,6 +104,6 @@ class GenAIAdapter(Adapter):
 
     def _note_backend(self) -> None:
         """GenAI falls back from paged attention silently. Only that back end puts tokens on the batch axis."""
-        _, shape = self.recorder.seen_as.get(EMBEDS, ("", []))
+        shape = next((embeds.shape for embeds in self.recorder.seen(EMBEDS)), ())
         if shape and max(shape[:-1]) > 1:
             self.info["backend"] = "paged" if shape[0] > 1 else "sdpa"

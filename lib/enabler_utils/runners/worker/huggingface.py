@@ -7,14 +7,13 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property, partial
 from typing import Any
-from unittest import mock
 
 import numpy as np
 import torch
 import transformers
 from PIL import Image
 
-from enabler_utils.runners.worker.adapter import Adapter, Answer, Refused, Request
+from enabler_utils.runners.worker.adapter import Adapter, Answer, Question, Refused, overridden
 from enabler_utils.runners.worker.untemplated import process_without_template
 
 # These change the values of pixels and not their number, and take most of a processor's time.
@@ -57,7 +56,9 @@ class HuggingFaceAdapter(Adapter):
 
     @cached_property
     def processor(self) -> Any:
-        return transformers.AutoProcessor.from_pretrained(self.job.folder, trust_remote_code=self.job.trust_remote_code)
+        return transformers.AutoProcessor.from_pretrained(
+            self.setup.folder, trust_remote_code=self.setup.trust_remote_code
+        )
 
     @property
     def tokenizer(self) -> Any:
@@ -73,16 +74,16 @@ class HuggingFaceAdapter(Adapter):
     def tokenize(self, texts: list[str]) -> list[list[int]]:
         return [self.tokenizer.encode(text, add_special_tokens=False) for text in texts]
 
-    def observe_geometry(self, request: Request) -> None:
+    def observe_geometry(self, request: Question) -> None:
         settings = vars(self._image_processor)
-        with mock.patch.dict(settings, {name: value for name, value in _GEOMETRY_ONLY.items() if name in settings}):
+        with overridden(settings, **{name: value for name, value in _GEOMETRY_ONLY.items() if name in settings}):
             inputs = self._prepare(request)
         self.recorder.see("text_embeddings.in.input", inputs["input_ids"].numpy())
         for name, dtype in (("pixel_values", np.float32), ("aspect_ratio_ids", np.int64)):
             if name in inputs:
                 self.recorder.see(f"vision_embeddings.in.{name}", np.asarray(inputs[name]).astype(dtype, copy=False))
 
-    def generate(self, request: Request) -> Answer:
+    def generate(self, request: Question) -> Answer:
         inputs = self._prepare(request)
         settings: dict[str, Any] = {"do_sample": False, "num_beams": 1, "max_new_tokens": request.max_new_tokens}
         if request.repetition_penalty is not None:
@@ -101,7 +102,7 @@ class HuggingFaceAdapter(Adapter):
         ids = output[0, inputs["input_ids"].shape[1] :].tolist()
         return Answer(ids, self.tokenizer.decode(ids, skip_special_tokens=True, clean_up_tokenization_spaces=False))
 
-    def _prepare(self, request: Request) -> Any:
+    def _prepare(self, request: Question) -> Any:
         images = [Image.fromarray(pixels) for pixels in request.pictures()]
         with self._channels_last(images):
             try:
@@ -121,9 +122,9 @@ class HuggingFaceAdapter(Adapter):
         if not preprocess or not guesses or all(image.height not in (1, 3) for image in images):
             return nullcontext()
         told = partial(preprocess, input_data_format="channels_last")
-        return mock.patch.dict(vars(self._image_processor), preprocess=told)
+        return overridden(vars(self._image_processor), preprocess=told)
 
-    def _process(self, request: Request, images: list[Image.Image]) -> Any:
+    def _process(self, request: Question, images: list[Image.Image]) -> Any:
         if not (getattr(self.processor, "chat_template", None) and hasattr(self.processor, "image_processor")):
             return process_without_template(self.processor, self.model.config, request.messages, images)
         waiting = iter(images)

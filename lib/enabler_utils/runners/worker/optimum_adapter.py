@@ -55,12 +55,12 @@ def _expose_head_input(model: ov.Model) -> bool:
 class OptimumAdapter(HuggingFaceAdapter):
     def load_model(self) -> Any:
         model = OVModelForVisualCausalLM.from_pretrained(
-            self.job.folder,
-            device=self.job.device,
-            ov_config={"CACHE_DIR": "", **self.job.properties},  # on a GPU it would write a cache into the folder
+            self.setup.folder,
+            device=self.setup.device,
+            ov_config={"CACHE_DIR": "", **self.setup.properties},  # on a GPU it would write a cache into the folder
             compile=False,
             export=False,
-            trust_remote_code=self.job.trust_remote_code,
+            trust_remote_code=self.setup.trust_remote_code,
         )
         language = model.language_model
         has_hidden = _expose_head_input(language.model)

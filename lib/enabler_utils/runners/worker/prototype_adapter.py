@@ -6,7 +6,6 @@ from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import numpy as np
 import openvino as ov
@@ -14,7 +13,7 @@ from PIL import Image
 
 from enabler_utils.ir.taps import write_tapped_view
 from enabler_utils.prototype import VLMPipeline
-from enabler_utils.runners.worker.adapter import Adapter, Answer, Request
+from enabler_utils.runners.worker.adapter import Adapter, Answer, Question, overridden
 from enabler_utils.runners.worker.tap import Tap
 
 _REMEMBERED_BYTES = 64 << 20
@@ -42,16 +41,16 @@ class _Remembering:
 class PrototypeAdapter(Adapter):
     @cached_property
     def pipeline(self) -> VLMPipeline:
-        paged = self.job.runner == "prototype-paged"
+        paged = self.setup.paged
         self.info |= {"openvino": ov.get_version(), "backend": "paged" if paged else "stateful"}
         pipeline = VLMPipeline(
-            self.job.folder,
-            self.job.device,
+            self.setup.folder,
+            self.setup.device,
             backend="paged" if paged else "stateful",
-            family_file=self.job.family_file,
+            family_file=self.setup.family_file,
             tap=self.recorder.see,
             engine_hook=self._tap_engine,
-            **self.job.properties,
+            **self.setup.properties,
         )
         self._vision = []
         for name, part in pipeline.inputs_embedder.parts.items():
@@ -62,20 +61,20 @@ class PrototypeAdapter(Adapter):
 
     def _tap_engine(self, folder: Path) -> tuple[Path, dict[str, Any]]:
         Tap.recorder = self.recorder
-        return write_tapped_view(folder, self.job.scratch / "tapped"), {"extensions": [Tap]}
+        return write_tapped_view(folder, self.setup.scratch / "tapped", paged=True), {"extensions": [Tap]}
 
     def begin_probe(self) -> None:
         self.pipeline.finish_chat()
 
-    def observe_geometry(self, request: Request) -> None:
+    def observe_geometry(self, request: Question) -> None:
         settings = self.pipeline.inputs_embedder.vision_encoder.settings
         with ExitStack() as shortcuts:
-            shortcuts.enter_context(mock.patch.dict(settings, resample=Image.Resampling.NEAREST))
+            shortcuts.enter_context(overridden(settings, resample=Image.Resampling.NEAREST))
             for part in self._vision:
-                shortcuts.enter_context(mock.patch.object(part, "shapes_only", True))
+                shortcuts.enter_context(overridden(vars(part), shapes_only=True))
             self.generate(request)
 
-    def generate(self, request: Request) -> Answer:
+    def generate(self, request: Question) -> Answer:
         history = request.tagged_history()
         settings: dict[str, Any] = {"max_new_tokens": request.max_new_tokens, "num_beams": request.num_beams}
         if request.repetition_penalty is not None:

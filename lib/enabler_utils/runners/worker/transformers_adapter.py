@@ -28,13 +28,17 @@ def _main_output(output: Any, *fields: str) -> Any:
 
 class TransformersAdapter(HuggingFaceAdapter):
     def load_model(self) -> Any:
-        options = {"trust_remote_code": self.job.trust_remote_code}
-        config = transformers.AutoConfig.from_pretrained(self.job.folder, **options)
+        options = {"trust_remote_code": self.setup.trust_remote_code}
+        config = transformers.AutoConfig.from_pretrained(self.setup.folder, **options)
         known = type(config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
         loader = transformers.AutoModelForImageTextToText if known else transformers.AutoModelForCausalLM
         dtype_keyword = "dtype" if hasattr(config, "dtype") else "torch_dtype"  # renamed in 4.56
         model, loading = loader.from_pretrained(
-            self.job.folder, use_safetensors=True, output_loading_info=True, **{dtype_keyword: torch.float32}, **options
+            self.setup.folder,
+            use_safetensors=True,
+            output_loading_info=True,
+            **{dtype_keyword: torch.float32},
+            **options,
         )
         if missing := sorted(loading["missing_keys"]):
             raise ValueError(

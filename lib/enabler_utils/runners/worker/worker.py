@@ -1,0 +1,108 @@
+"""Runs probes on one implementation, and reports what its sub-models were given."""
+
+import gc
+import importlib
+import time
+import zlib
+from types import ModuleType
+
+import numpy as np
+
+from enabler_utils.jobs.protocol import Raised
+from enabler_utils.runners.worker.adapter import Adapter, Message, Question, Refused
+from enabler_utils.runners.worker.messages import (
+    Decoding,
+    Exceptional,
+    Setup,
+    SizeReport,
+    TraceReport,
+    TurnOrder,
+    TurnReport,
+)
+from enabler_utils.traces.calls import Call
+from enabler_utils.traces.recorder import Recorder
+
+
+def _import_for_good(module: str) -> ModuleType:
+    """A sixth of the time to import torch and optimum-intel goes on looking for garbage among what stays."""
+    gc.disable()
+    try:
+        return importlib.import_module(module)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+class Worker:
+    def __init__(self, setup: Setup) -> None:
+        self.recorder = Recorder()
+        module, name = setup.adapter.split(":")
+        self.adapter: Adapter = getattr(_import_for_good(f"{__package__}.{module}"), name)(setup, self.recorder)
+
+    def refusal(self) -> str | None:
+        """Why the implementation does not support this model, if it does not. Other errors may not last."""
+        try:
+            self.adapter.begin_probe()
+        except RuntimeError as error:
+            if "unsupported" not in str(error).lower():
+                raise
+            return str(error).strip().splitlines()[-1]
+        return None
+
+    def run_probe(self, turns: list[TurnOrder], decoding: Decoding) -> TraceReport:
+        started = time.perf_counter()
+        self.adapter.begin_probe()
+        loaded = time.perf_counter()
+        history: list[Message] = []
+        reports, failure = [], None
+        for turn in turns:
+            history = [*(history if decoding.chat else []), Message("user", turn.parts)]
+            self.recorder.begin_turn(turn.forced_ids, turn.substitutes)
+            length, ids, text = len(turn.forced_ids) or turn.max_new_tokens, None, None
+            try:
+                ids, text = self.adapter.generate(
+                    Question(history, length, forced=bool(turn.forced_ids), **vars(decoding))
+                )
+            except Exception as error:
+                failure = _exceptional(error)
+            reports.append(TurnReport(self.recorder.calls, ids, text))
+            if failure:
+                break
+            # Every runner continues from the reference's answer, so that later turns stay comparable.
+            history.append(Message("assistant", [text if turn.answer is None else turn.answer]))
+        self.recorder.begin_turn()
+        timings = {"load_seconds": loaded - started, "seconds": time.perf_counter() - loaded}
+        return TraceReport(reports, failure, {**self.adapter.info, **timings})
+
+    def measure_sizes(self, sizes: list[tuple[int, int]], image_token_id: int | None) -> list[SizeReport]:
+        self.adapter.begin_probe()
+        reports = []
+        for width, height in sizes:
+            self.recorder.begin_turn()
+            picture = np.full((height, width, 3), (200, 90, 30), np.uint8)
+            try:
+                self.adapter.observe_geometry(Question([Message("user", [picture, "?"])], max_new_tokens=1))
+                reports.append(_size_report(self.recorder.calls, image_token_id))
+            except Exception as error:
+                reports.append(SizeReport(failure=_exceptional(error)))
+                self.adapter.begin_probe()  # a request that broke off may have left its tokens in a cache
+        return reports
+
+
+def _size_report(calls: list[Call], image_token_id: int | None) -> SizeReport:
+    def inputs(part: str) -> list[tuple[str, np.ndarray]]:
+        return [item for call in calls if (call.part, call.step) == (part, 0) for item in call.inputs.items()]
+
+    prompt = np.concatenate([np.zeros(0, np.int64), *(ids.ravel() for _, ids in inputs("text_embeddings"))])
+    places, vision = np.flatnonzero(prompt == image_token_id), inputs("vision_embeddings")
+    return SizeReport(
+        image_tokens=len(places),
+        pixel_values=sum(array.size for _, array in vision if array.dtype.kind == "f"),
+        aspect_ratio_ids=[int(n) for name, ids in vision if name == "aspect_ratio_ids" for n in ids.ravel()],
+        # The markers between the placeholders tell a grid of 2 by 3 from one of 3 by 2.
+        layout=f"{zlib.crc32(prompt[places[0] : places[-1]].tobytes()):08x}" if len(places) else None,
+    )
+
+
+def _exceptional(error: Exception) -> Exceptional:
+    return Exceptional(str(Raised.of(error)), refused=isinstance(error, Refused))
