@@ -25,7 +25,7 @@ from dataclasses import replace
 import numpy as np
 from PIL import Image
 from enabler_utils.prototype.config import GenerationConfig
-from enabler_utils.prototype.families import load_family
+from enabler_utils.prototype.family_files import load_family
 from enabler_utils.prototype.inputs import Increment, Zero
 
 SIZE, COUNT = {size}, {count}

@@ -153,7 +153,7 @@ def twin(model: str, folder: Path, pairs: Any) -> None:
 @_parameter_option
 def new_family(model: str, file: Path, pairs: Any) -> None:
     """Write a prototype family to edit, starting from the closest one. Pass it as family_file."""
-    from enabler_utils.prototype.families import write_starter
+    from enabler_utils.prototype.family_files import write_starter
 
     click.echo(write_starter(_without_weights(model, pairs)[1].files, file))
 

@@ -8,10 +8,10 @@ from nbconvert.filters import markdown2html_mistune
 
 from enabler_utils.analysis import design_for, has_design_section, inspect_model, inspection, write_analysis
 from enabler_utils.analysis.description import describe
-from enabler_utils.analysis.genai_families import GENAI_FAMILIES
 from enabler_utils.analysis.markdown import code, table, text
 from enabler_utils.analysis.ranking import rank
 from enabler_utils.errors import BadInput
+from enabler_utils.families.registry import genai_families
 from enabler_utils.model.environment import environment_for
 from enabler_utils.model.files import ModelFiles
 from enabler_utils.model.source import resolve_model
@@ -84,8 +84,8 @@ def test_a_side_that_cannot_be_inspected_is_said_to_be(inspect_here, tmp_path):
 
 @pytest.mark.parametrize("name", ["llava", "llava_next", "gemma3", "qwen2_vl", "qwen2_5_vl", "qwen3_vl"])
 def test_the_recorded_traits_of_genai_s_families_are_those_of_their_exports(inspect_here, name):
-    best = rank(inspect_here(name), GENAI_FAMILIES)[0]
-    assert (best.family.model_type, best.score) == (name, 1)
+    best = rank(inspect_here(name), genai_families())[0]
+    assert (best.model_type, best.score) == (name, 1)
 
 
 @pytest.mark.parametrize(

@@ -8,9 +8,10 @@ import pytest
 from PIL import Image
 
 from enabler_utils.errors import BadInput, Blocked
+from enabler_utils.families.registry import family_of
 from enabler_utils.model.files import ModelFiles
 from enabler_utils.prototype import VLMPipeline
-from enabler_utils.prototype.families import closest_family, has_family, write_starter
+from enabler_utils.prototype.family_files import closest_family, write_starter
 from support import tiny
 from support.prototype import Candidate, assert_same_answer, candidate, linked_copy, picture, reference, tag
 
@@ -143,9 +144,9 @@ def test_a_missing_or_empty_family_file_is_named(tmp_path):
         VLMPipeline(tiny.export("idefics3"), family_file=tmp_path / "mine.py")
 
 
-def test_has_family():
-    assert has_family("smolvlm")
-    assert not any(map(has_family, ["llava", "__init__", "../pipeline", ""]))
+def test_only_a_family_with_a_prototype_has_one():
+    assert family_of("smolvlm").has("prototype")
+    assert not any(family_of(name).has("prototype") for name in ["llava", "qwen2_vl", "__init__", "../pipeline", ""])
 
 
 def test_the_prototype_imports_no_reference_library_and_family_lookup_no_openvino(tmp_path):
@@ -154,7 +155,7 @@ def test_the_prototype_imports_no_reference_library_and_family_lookup_no_openvin
         from pathlib import Path
         import numpy
         from enabler_utils.model.files import ModelFiles
-        from enabler_utils.prototype.families import write_starter
+        from enabler_utils.prototype.family_files import write_starter
 
         write_starter(ModelFiles(Path(sys.argv[2])), Path(sys.argv[1]))
         assert not {"openvino", "openvino_genai"} & sys.modules.keys()

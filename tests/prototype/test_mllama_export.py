@@ -7,10 +7,10 @@ import torch
 from transformers import AutoConfig, AutoProcessor, MllamaForConditionalGeneration
 
 from enabler_utils.errors import BadInput
+from enabler_utils.families.mllama.export.parts import TextEmbeddingsPart
+from enabler_utils.families.mllama.export.weights import load_part
 from enabler_utils.ir.declarations import inspect_ir, weight_format_of
 from enabler_utils.model.files import ModelFiles
-from enabler_utils.model.mllama.parts import TextEmbeddingsPart
-from enabler_utils.model.mllama.weights import load_part
 from support import tiny
 from support.prototype import Candidate, Reference, error, linked_copy, picture, reference, tag
 
@@ -23,7 +23,7 @@ def export_in_a_child(checkpoint, target):
         import sys, threading, time
         from pathlib import Path
         import psutil
-        from enabler_utils.model.mllama.convert import convert_checkpoint
+        from enabler_utils.families.mllama.export.convert import convert_checkpoint
 
         def resident():
             return psutil.Process().memory_info().rss

@@ -82,7 +82,7 @@ def test_each_thing_that_a_runner_depends_on_counts(tmp_path, monkeypatch):
         lambda: (folder / "added_tokens.json").write_text("{}"),
         lambda: edit_in_place(family),
         lambda: (family.parent / "helper.py").write_text("SCALE = 2"),
-        lambda: edit_in_place(package / "prototype" / "families" / "idefics3.py"),
+        lambda: edit_in_place(package / "families" / "idefics3" / "prototype.py"),
         lambda: edit_in_place(package / "traces" / "assembly.py"),
         lambda: monkeypatch.setenv("VISION_PREPROCESS", "CPP"),
     ):

@@ -5,9 +5,10 @@ from hypothesis import strategies as st
 
 from enabler_utils.comparison.measures import relative_error
 from enabler_utils.comparison.tolerance import DEFAULT
+from enabler_utils.ir.parts import LOGITS
 from enabler_utils.traces.logits import BUCKETS, sketch
 from enabler_utils.traces.recorder import Recorder
-from enabler_utils.traces.rows import LOGITS, from_rows, rule_for
+from enabler_utils.traces.rows import from_rows, rule_for
 
 RANDOM = np.random.RandomState(0)
 VOCABULARY = 260_000

@@ -4,10 +4,11 @@ from dataclasses import dataclass
 
 from enabler_utils import storage
 from enabler_utils.analysis.gaps import find_gaps
-from enabler_utils.analysis.genai_families import GENAI_FAMILIES, GenAIFamily
 from enabler_utils.analysis.inspection import Analysis
 from enabler_utils.analysis.markdown import bullets, code, table, text
 from enabler_utils.analysis.ranking import Match, rank
+from enabler_utils.families.registry import genai_families
+from enabler_utils.families.traits import InGenAI
 
 HEADING = "## GenAI Enablement Design"
 _SOURCES = "src/cpp/src/visual_language"
@@ -24,13 +25,13 @@ class Design:
 
     @property
     def closest(self) -> str:
-        return self.ranking[0].family.model_type
+        return self.ranking[0].model_type
 
     def markdown(self) -> str:
         criteria = self.ranking[0].criteria
         scores = [
             [
-                code(match.family.model_type),
+                code(match.model_type),
                 f"{match.score:.2f}",
                 *(f"{each.score:.2f}" for each in match.criteria.values()),
             ]
@@ -59,14 +60,14 @@ def design_for(
     analysis: Analysis, genai_supported: bool, genai_message: str, checkout_families: list[str] | None = None
 ) -> Design:
     """`genai_supported` and `genai_message` are the installed GenAI's own answer to loading the model."""
-    in_checkout = [family for family in GENAI_FAMILIES if family.model_type in (checkout_families or [])]
-    ranking = rank(analysis, in_checkout or GENAI_FAMILIES)
+    in_checkout = {name: family for name, family in genai_families().items() if name in (checkout_families or [])}
+    ranking = rank(analysis, in_checkout or genai_families())
     if genai_supported:
         status = (
             "The installed GenAI loads this model, so no port is needed. Steps 2 and 3 check that it runs correctly."
         )
         return Design(True, [status], ranking, {}, [])
-    closest = ranking[0].family
+    closest = ranking[0]
     sentences = [f"The installed GenAI does not load this model: {genai_message.strip()[-300:]}"]
     registered = analysis.model_type in (checkout_families or [closest.model_type])
     if registered:
@@ -74,11 +75,11 @@ def design_for(
         sentences.append(
             f"{where} already has the model type {analysis.model_type}: use a build of it, and check the export."
         )
-    changes = {} if registered else _changes(analysis, closest)
+    changes = {} if registered else _changes(analysis, closest.family)
     return Design(False, sentences, ranking, changes, find_gaps(analysis, closest))
 
 
-def _changes(analysis: Analysis, closest: GenAIFamily) -> dict[str, str]:
+def _changes(analysis: Analysis, closest: InGenAI) -> dict[str, str]:
     folder = f"{_SOURCES}/{storage.safe_name(analysis.model_type)}"
     changes = {
         f"{folder}/classes.hpp": f"New: declare a vision encoder and an inputs embedder, as in {closest.folder}/.",

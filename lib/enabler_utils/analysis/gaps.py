@@ -3,17 +3,18 @@
 import re
 from collections.abc import Iterator
 
-from enabler_utils.analysis.genai_families import FIXED, STANDARD_PARTS, GenAIFamily
 from enabler_utils.analysis.inspection import Analysis
+from enabler_utils.analysis.ranking import Match
+from enabler_utils.families.traits import FIXED, STANDARD_PARTS
 from enabler_utils.model.export import exported_by_optimum
 
 
-def find_gaps(analysis: Analysis, closest: GenAIFamily) -> list[str]:
+def find_gaps(analysis: Analysis, closest: Match) -> list[str]:
     finders = (_cross_attention, _language_inputs, _images, _prompt, _reference)
     return [gap for finder in finders for gap in finder(analysis, closest)]
 
 
-def _cross_attention(analysis: Analysis, closest: GenAIFamily) -> Iterator[str]:
+def _cross_attention(analysis: Analysis, closest: Match) -> Iterator[str]:
     if layers := analysis.cross_attention_layers:
         yield (
             f"Cross-attention: decoder layers {layers} read the image as keys and values. Every GenAI family merges "
@@ -31,13 +32,13 @@ def _cross_attention(analysis: Analysis, closest: GenAIFamily) -> Iterator[str]:
         )
 
 
-def _language_inputs(analysis: Analysis, closest: GenAIFamily) -> Iterator[str]:
-    if extra := [name for name in analysis.extra_language_inputs if name not in closest.extra_language_inputs]:
+def _language_inputs(analysis: Analysis, closest: Match) -> Iterator[str]:
+    if extra := [name for name in analysis.extra_language_inputs if name not in closest.family.extra_language_inputs]:
         yield (
             f"Extra language-model inputs: {', '.join(extra)}. The inputs embedder must supply them for the prompt, "
             "and the decode loop of each back end for every later step."
         )
-    if analysis.position_axes > 1 and analysis.position_axes != closest.position_axes:
+    if analysis.position_axes > 1 and analysis.position_axes != closest.family.position_axes:
         yield (
             "Custom positions: position_ids has several axes, so a plain counter will not do. The offset that an "
             "image leaves must be carried into decoding and into later turns."
@@ -46,11 +47,11 @@ def _language_inputs(analysis: Analysis, closest: GenAIFamily) -> Iterator[str]:
         yield "The language model is not stateful, and GenAI needs it to be. Export it without --disable-stateful."
 
 
-def _images(analysis: Analysis, closest: GenAIFamily) -> Iterator[str]:
-    if parts := [part for part in analysis.sub_models if part not in (*STANDARD_PARTS, *closest.extra_parts)]:
+def _images(analysis: Analysis, closest: Match) -> Iterator[str]:
+    if parts := [part for part in analysis.sub_models if part not in (*STANDARD_PARTS, *closest.family.extra_parts)]:
         yield f"Sub-models that {closest.model_type} does not load: {', '.join(parts)}."
     inputs = [port.name for port in analysis.sub_models["vision_embeddings"].inputs]
-    if extra := [name for name in inputs if name not in closest.vision_inputs]:
+    if extra := [name for name in inputs if name not in closest.family.vision_inputs]:
         yield f"Vision inputs that {closest.model_type} does not compute: {', '.join(extra)}."
     if analysis.preprocessing is None:
         yield "Preprocessing could not be inspected, so its gaps are unknown."
@@ -64,8 +65,8 @@ def _images(analysis: Analysis, closest: GenAIFamily) -> Iterator[str]:
         )
 
 
-def _prompt(analysis: Analysis, closest: GenAIFamily) -> Iterator[str]:
-    if new := [token for token in analysis.image_tokens if token not in closest.image_tokens]:
+def _prompt(analysis: Analysis, closest: Match) -> Iterator[str]:
+    if new := [token for token in analysis.image_tokens if token not in closest.family.image_tokens]:
         more = f" and {len(new) - 5} more" if len(new) > 5 else ""
         yield f"Image tokens that normalize_prompt must write: {', '.join(new[:5])}{more}."
     if not analysis.ir.chat_template:
@@ -74,7 +75,7 @@ def _prompt(analysis: Analysis, closest: GenAIFamily) -> Iterator[str]:
         yield "The chat template uses the capitalize filter, which the template engine of GenAI 2026.4 lacks."
 
 
-def _reference(analysis: Analysis, closest: GenAIFamily) -> Iterator[str]:
+def _reference(analysis: Analysis, closest: Match) -> Iterator[str]:
     if not exported_by_optimum(analysis.ir):
         yield (
             f"optimum-intel can neither export nor run {analysis.model_type}. vlm-enabler exports it, and transformers "

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from enabler_utils import storage
-from enabler_utils.analysis.genai_families import FIXED, PATCHES, STANDARD_INPUTS, TILES, VARIABLE
+from enabler_utils.families.traits import FIXED, PATCHES, STANDARD_INPUTS, TILES, VARIABLE
 from enabler_utils.ir.declarations import Declaration, inspect_ir, weight_format_of
 from enabler_utils.jobs.connection import run_jobs
 from enabler_utils.jobs.protocol import Request

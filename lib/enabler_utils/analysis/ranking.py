@@ -1,11 +1,11 @@
 """Rank GenAI's families by how much a model has in common with each."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from statistics import mean
 
-from enabler_utils.analysis.genai_families import STANDARD_INPUTS, STANDARD_PARTS, GenAIFamily
 from enabler_utils.analysis.inspection import Analysis
+from enabler_utils.families.traits import STANDARD_INPUTS, STANDARD_PARTS, InGenAI
 
 
 @dataclass(frozen=True)
@@ -16,7 +16,8 @@ class Likeness:
 
 @dataclass(frozen=True)
 class Match:
-    family: GenAIFamily
+    model_type: str
+    family: InGenAI
     criteria: dict[str, Likeness]
 
     @property
@@ -24,13 +25,13 @@ class Match:
         return mean(likeness.score for likeness in self.criteria.values())
 
 
-def rank(analysis: Analysis, families: Iterable[GenAIFamily]) -> list[Match]:
+def rank(analysis: Analysis, families: Mapping[str, InGenAI]) -> list[Match]:
     """The closest first. A model's own family leads, whatever it scores."""
-    matches = [Match(family, _criteria(analysis, family)) for family in families]
-    return sorted(matches, key=lambda match: (match.family.model_type != analysis.model_type, -match.score))
+    matches = [Match(name, family, _criteria(analysis, family)) for name, family in families.items()]
+    return sorted(matches, key=lambda match: (match.model_type != analysis.model_type, -match.score))
 
 
-def _criteria(analysis: Analysis, family: GenAIFamily) -> dict[str, Likeness]:
+def _criteria(analysis: Analysis, family: InGenAI) -> dict[str, Likeness]:
     def language_inputs(extra: Iterable[str], axes: int) -> list[str]:
         return [*STANDARD_INPUTS, *extra, *([f"positions on {axes} axes"] if axes > 1 else [])]
 

@@ -1,71 +1,22 @@
 """How the candidate's IRs differ from the reference's, read from their files."""
 
 import zlib
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
-from xml.etree import ElementTree
 
 import numpy as np
 
 from enabler_utils.diagnosis.case import Case, once_per_case
+from enabler_utils.ir.graph import ATTENTION, Graph, Node
 from enabler_utils.storage import file_digest
 from enabler_utils.traces.turn import stage_of_part
 
-ATTENTION = "ScaledDotProductAttention"
 _LANDMARKS = (ATTENTION, "Sin", "Cos", "Result")
-_DTYPES = {"f32": np.float32, "f16": np.float16, "i64": np.int64, "i32": np.int32}
 
 
-@dataclass(frozen=True, eq=False)
-class Node:
-    name: str
-    kind: str
-    data: dict[str, str]
-
-
-class Graph:
-    """The operations that some output depends on."""
-
-    def __init__(self, path: Path) -> None:
-        net = ElementTree.parse(path).getroot()
-        self._weights = path.with_suffix(".bin")
-        by_id = {
-            layer.attrib["id"]: Node(
-                layer.get("name", ""), layer.attrib["type"], next((dict(d.attrib) for d in layer.findall("data")), {})
-            )
-            for layer in net.findall("layers/layer")
-        }
-        self.inputs: dict[Node, list[Node]] = defaultdict(list)
-        self.consumers: dict[Node, list[tuple[Node, int]]] = defaultdict(list)
-        for edge in sorted(net.findall("edges/edge"), key=lambda edge: int(edge.attrib["to-port"])):
-            source, target = by_id[edge.attrib["from-layer"]], by_id[edge.attrib["to-layer"]]
-            self.inputs[target].append(source)
-            self.consumers[source].append((target, int(edge.attrib["to-port"])))
-        live, waiting = set(), [node for node in by_id.values() if node.kind in ("Result", "Assign")]
-        while waiting:
-            if (node := waiting.pop()) not in live:
-                live.add(node)
-                waiting += self.inputs[node]
-        self.operations = [node for node in by_id.values() if node in live and node.kind != "Const"]
-
-    @cached_property
-    def _bytes(self) -> np.ndarray:
-        return np.memmap(self._weights, np.uint8, "r")
-
-    def raw(self, constant: Node) -> np.ndarray:
-        start = int(constant.data["offset"])
-        return self._bytes[start : start + int(constant.data["size"])]
-
-    def values(self, constant: Node) -> np.ndarray | None:
-        dtype = _DTYPES.get(constant.data["element_type"])
-        return None if dtype is None else np.frombuffer(self.raw(constant), dtype)
-
-    def constants_of(self, node: Node) -> list[Node]:
-        return [source for source in self.inputs[node] if source.kind == "Const"]
-
+class ComparedGraph(Graph):
     @cached_property
     def signatures(self) -> dict[Node, tuple]:
         """What an operation does, without its name, which every export numbers anew."""
@@ -78,7 +29,7 @@ class Graph:
             for node in self.operations
         }
 
-    def absent_from(self, other: "Graph") -> list[Node]:
+    def absent_from(self, other: "ComparedGraph") -> list[Node]:
         surplus = Counter(self.signatures.values()) - Counter(other.signatures.values())
         known = {(node.name, signature) for node, signature in other.signatures.items()}
         absent = []
@@ -94,7 +45,7 @@ class Graph:
         reached = {(node.kind, -1) for node in seen if node.kind in _LANDMARKS}
         waiting = [node for node in seen if node.kind not in _LANDMARKS]
         while waiting:
-            for target, port in self.consumers[waiting.pop()]:
+            for target, port in ((edge.target, edge.input_index) for edge in self.edges_from[waiting.pop()]):
                 if target.kind in _LANDMARKS:
                     reached.add((target.kind, port))
                 elif target not in seen and target.kind != "ShapeOf":
@@ -106,8 +57,8 @@ class Graph:
 @dataclass(frozen=True)
 class GraphChange:
     file: str
-    reference: Graph
-    candidate: Graph
+    reference: ComparedGraph
+    candidate: ComparedGraph
     added: list[Node]  # an operation with another constant counts as both added and removed
     removed: list[Node]
 
@@ -163,7 +114,7 @@ def graph_changes(case: Case) -> list[GraphChange]:
             continue
         if all(file_digest(theirs.with_suffix(s)) == file_digest(ours.with_suffix(s)) for s in (".xml", ".bin")):
             continue
-        reference, candidate = Graph(theirs), Graph(ours)
+        reference, candidate = ComparedGraph(theirs), ComparedGraph(ours)
         added, removed = candidate.absent_from(reference), reference.absent_from(candidate)
         if added or removed:
             changes.append(GraphChange(ours.name, reference, candidate, added, removed))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from xml.etree import ElementTree
 
-from enabler_utils.errors import BadInput
+from enabler_utils.ir.graph import Graph, Node, unreadable
 from enabler_utils.model.files import ModelFiles
 
 # Element types that hold weights, from the most compressed to the least.
@@ -71,25 +71,17 @@ def _format_of(weight_elements: dict[str, int]) -> str:
 
 def read_declaration(path: Path) -> Declaration:
     try:
-        return _read(path, ElementTree.parse(path).getroot())
-    except (ElementTree.ParseError, OSError, KeyError, ValueError, IndexError) as error:
-        raise BadInput(f"{path} is not a readable OpenVINO IR ({error}). Export or copy the model again.") from error
+        return _read(Graph(path))
+    except (KeyError, ValueError, IndexError, StopIteration) as error:
+        raise unreadable(path, error) from error
 
 
-def _read(path: Path, net: ElementTree.Element) -> Declaration:
-    layers = {layer.attrib["id"]: layer for layer in net.findall("layers/layer")}
-    if not layers:
-        raise ValueError("it has no layers")
-    producers = {edge.attrib["to-layer"]: edge.attrib for edge in net.findall("edges/edge")}
+def _read(graph: Graph) -> Declaration:
+    def result_port(result: Node) -> Port:
+        port = graph.edges_into[result][0].port
+        return _port(port, result.element.get("output_names") or port.get("names") or result.name)
 
-    def result_port(result: ElementTree.Element) -> Port:
-        edge = producers[result.attrib["id"]]
-        port = layers[edge["from-layer"]].findall(f"output/port[@id='{int(edge['from-port'])}']")[0]
-        return _port(port, result.get("output_names") or port.get("names") or result.attrib["name"])
-
-    def of_type(name: str) -> list[ElementTree.Element]:
-        return [layer for layer in layers.values() if layer.get("type") == name]
-
+    net = graph.net  # searched whole, since a loop's body has constants and casts too
     constants = {
         (int(data.attrib["offset"]), int(data.attrib["size"])): data.attrib for data in net.findall(_CONSTANTS)
     }
@@ -103,21 +95,21 @@ def _read(path: Path, net: ElementTree.Element) -> Declaration:
         for layer in net.findall(".//layer[@type='Convert']")
     )
     return Declaration(
-        path=path,
-        inputs=tuple(_parameter_port(layer) for layer in of_type("Parameter")),
-        outputs=tuple(result_port(layer) for layer in of_type("Result")),
+        path=graph.path,
+        inputs=tuple(_parameter_port(layer) for layer in graph.of_kind("Parameter")),
+        outputs=tuple(result_port(layer) for layer in graph.of_kind("Result")),
         constant_bytes=dict(constant_bytes),
         weight_elements=dict(weight_elements),
         conversions=dict(conversions),
-        stateful=bool(of_type("ReadValue")),
+        stateful=bool(graph.of_kind("ReadValue")),
         runtime_options=_runtime_info(net, "runtime_options"),
         versions=_runtime_info(net, "optimum"),
         bin_bytes=max((offset + size for offset, size in constants), default=0),
     )
 
 
-def _parameter_port(layer: ElementTree.Element) -> Port:
-    port, name = layer.findall("output/port")[0], layer.attrib["name"]
+def _parameter_port(layer: Node) -> Port:
+    port, name = layer.ports[0], layer.name
     names = port.get("names", name)
     return _port(port, name if name in names.split(",") else names)
 

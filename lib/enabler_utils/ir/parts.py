@@ -1,6 +1,26 @@
-"""The sub-models of an export, and what each is for. Workers use this: standard library only."""
+"""The sub-models of an export, what each is for, and the labels of their tensors: `<part>.<in|out>.<name>`.
 
+Workers use this: standard library only.
+"""
+
+import re
 from enum import Enum
+from functools import cache
+
+LOGITS = "language.out.logits"
+HIDDEN = "language.out.hidden"
+EMBEDS = "language.in.inputs_embeds"
+MASK = "language.in.attention_mask"
+BEAM_INDEX = "language.in.beam_idx"
+
+_UNUSED = (
+    r"language\.in\.(beam_idx|past_lens|subsequence_begins|block_indices.*|max_context_len|sampled_tokens_indices)",
+    r"language\.out\.(?!(logits|logits\..*|hidden)$).*",
+    r"text_embeddings(\.out\.|_).*",  # what comes of these is seen among the language model's inputs
+    # Corners of an interpolation: at 7.0 or 6.99999 they differ, and their sum, which the merger gets, does not.
+    r"vision_embeddings_pos\..*",
+    r"audio.*",
+)
 
 
 class Role(Enum):
@@ -13,3 +33,14 @@ class Role(Enum):
 def role_of(part: str) -> Role:
     """By the name in the part's file: `openvino_text_embeddings_model.xml` is `text_embeddings`."""
     return next((role for role in Role if part.split("_")[0] == role.value), Role.VISION)
+
+
+@cache
+def is_compared(label: str) -> bool:
+    """Whether some stage needs this tensor."""
+    return not any(re.fullmatch(pattern, label) for pattern in _UNUSED)
+
+
+def is_recorded(label: str) -> bool:
+    """Every input, so that the call can be made again. An output only if a stage needs it."""
+    return label.split(".")[1] == "in" or is_compared(label)

@@ -9,6 +9,7 @@ from enabler_utils.comparison.results import Comparison
 from enabler_utils.comparison.runners import compare_runners
 from enabler_utils.diagnosis.diagnose import diagnose
 from enabler_utils.errors import BadInput, Blocked
+from enabler_utils.families.registry import family_of
 from enabler_utils.model.environment import Environment, environment_for
 from enabler_utils.model.example import EXAMPLE_PREFIX
 from enabler_utils.model.export import export_model, exported_by_optimum
@@ -20,7 +21,6 @@ from enabler_utils.playbook.workspace import claim_workspace
 from enabler_utils.precision.compression import grade_compression
 from enabler_utils.probes.defaults import refuse_literal_placeholders
 from enabler_utils.probes.probe import Probe
-from enabler_utils.prototype.families import has_family
 from enabler_utils.runners.bench import Bench, WorkerFailed
 from enabler_utils.runners.genai_build import GenAIBuild
 from enabler_utils.runners.kinds import GENAI, KINDS, OPTIMUM, PROTOTYPE, TRANSFORMERS
@@ -177,7 +177,7 @@ class Session:
             return PROTOTYPE.name
         if (refusal := self.genai_refusal(parameters.candidate_model)) is None:
             return GENAI.name
-        if not has_family(model_type):
+        if not family_of(model_type).has("prototype"):
             raise Blocked(
                 f"Nothing can run {model_type!r} yet. GenAI says: {refusal}. The prototype has no such family: "
                 "start one with `enabler new-family MODEL FILE`, and pass that file as family_file."

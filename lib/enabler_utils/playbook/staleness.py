@@ -1,5 +1,6 @@
 """Everything that a step's result depends on. Reading it runs no model and changes nothing."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,7 @@ from enabler_utils.runners.runner import Runner
 from enabler_utils.storage import digest, file_digest
 
 _PACKAGE = Path(__file__).parents[1]
-_CANDIDATE_CODE = ("prototype", "port/ports")
+_CANDIDATE_CODE = re.compile(r"prototype/|families/\w+/(prototype\.py|port/)")
 _FIRST_USED_BY = {
     **dict.fromkeys(("task", "weight_format", "trust_remote_code", "twin", "ignore_gates", "device"), 1),
     **dict.fromkeys(("images", "image_prompts", "probes", "full_suite_on", "deployment_defaults"), 3),
@@ -115,5 +116,5 @@ def _code(candidate: bool) -> list[str]:
     return [
         file_digest(path)
         for path in paths
-        if path.relative_to(_PACKAGE).as_posix().startswith(_CANDIDATE_CODE) == candidate
+        if bool(_CANDIDATE_CODE.match(path.relative_to(_PACKAGE).as_posix())) == candidate
     ]

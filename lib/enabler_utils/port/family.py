@@ -1,16 +1,14 @@
-"""What a family is called in C++, and the finished ports that ship with this package."""
+"""What a family is called in C++."""
 
-import json
 import re
 from dataclasses import dataclass
 from itertools import count
-from pathlib import Path
 
 from enabler_utils.errors import BadInput
+from enabler_utils.families.registry import all_families, family_of
 from enabler_utils.model.files import ModelFiles
 from enabler_utils.port.checkout import TYPE_NAME_ENTRY, TYPE_NAMES, VLM_SOURCES, Checkout
 
-SHIPPED_PORTS = Path(__file__).with_name("ports")
 _CLASS_FILES = ("classes.hpp", "classes.cpp")
 
 # Upper-cased, these are common macros. As folders, the last ones are refused by Windows.
@@ -26,7 +24,7 @@ def cpp_string(text: str) -> str:
 
 
 @dataclass(frozen=True)
-class Family:
+class CppFamily:
     name: str  # a lower-case C++ identifier
     model_types: tuple[str, ...]
 
@@ -43,12 +41,10 @@ class Family:
         return [f"{VLM_SOURCES}/{self.name}/{file}" for file in _CLASS_FILES]
 
 
-def shipped_family(model_type: str) -> Family | None:
-    for manifest in sorted(SHIPPED_PORTS.glob("*/port.json")):
-        model_types = tuple(json.loads(manifest.read_bytes())["model_types"])
-        if model_type in model_types:
-            return Family(manifest.parent.name, model_types)
-    return None
+def shipped_family(model_type: str) -> CppFamily | None:
+    if (port := family_of(model_type).port) is None:
+        return None
+    return CppFamily(port, tuple(name for name, family in all_families().items() if family.port == port))
 
 
 def registered_enum(checkout: Checkout, model_type: str) -> str | None:
@@ -61,7 +57,7 @@ def is_upstream(checkout: Checkout, model_type: str) -> bool:
     return cpp_string(model_type)[1:-1] in dict(TYPE_NAME_ENTRY.findall(names))
 
 
-def family_for(checkout: Checkout, model_type: str) -> Family:
+def family_for(checkout: Checkout, model_type: str) -> CppFamily:
     """The names that the checkout already gives this model type, or else ones that no other family has taken."""
     if not model_type:
         raise BadInput("The model's config.json has no model_type, by which GenAI picks a family. Add it.")
@@ -70,13 +66,13 @@ def family_for(checkout: Checkout, model_type: str) -> Family:
     if shipped and enum in (None, shipped.enum):
         return shipped
     if enum:
-        return Family(enum.lower(), (model_type,))
+        return CppFamily(enum.lower(), (model_type,))
 
     stem = "_".join(re.findall(r"[a-z0-9]+", model_type.lower()))[:60].strip("_")
     if not stem[:1].isalpha() or _UNUSABLE.fullmatch(stem):
         stem = f"vlm_{stem}".strip("_")
     dispatch = checkout.read(f"{VLM_SOURCES}/inputs_embedder.cpp") or ""
-    candidates = (Family(stem if n == 1 else f"{stem}_v{n}", (model_type,)) for n in count(1))
+    candidates = (CppFamily(stem if n == 1 else f"{stem}_v{n}", (model_type,)) for n in count(1))
     return next(
         family
         for family in candidates
@@ -87,7 +83,7 @@ def family_for(checkout: Checkout, model_type: str) -> Family:
     )
 
 
-def _is_another_module(checkout: Checkout, family: Family) -> bool:
+def _is_another_module(checkout: Checkout, family: CppFamily) -> bool:
     """Whether the folder of this name holds committed code that is no family's."""
     committed = checkout.git("ls-tree", "--name-only", "HEAD", f"{VLM_SOURCES}/{family.name}/").splitlines()
     return bool(committed) and family.paths[0] not in committed

@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from enabler_utils.errors import BadInput, suggestion
+from enabler_utils.families.registry import all_families, family_of
 from enabler_utils.ir.declarations import Declaration, inspect_ir
 from enabler_utils.model.files import ModelFiles
 from enabler_utils.port.checkout import Checkout
 from enabler_utils.port.family import (
-    SHIPPED_PORTS,
-    Family,
+    CppFamily,
     cpp_string,
     family_for,
     is_upstream,
@@ -62,7 +62,7 @@ def port_patch(
         wire(draft, family)
     else:
         if port == "full" and not has_shipped_port(files.model_type):
-            shipped = ", ".join(sorted(path.parent.name for path in SHIPPED_PORTS.glob("*/port.json")))
+            shipped = ", ".join(sorted({one.port for one in all_families().values() if one.port}))
             raise BadInput(
                 f"No finished port ships for {files.model_type!r}, only for {shipped}. Set port to scaffold."
             )
@@ -74,7 +74,7 @@ def port_patch(
     return draft.finish(folder / "genai-port.patch", [*wiring, *family.paths], apply=apply)
 
 
-def _check_own_sources(family: Family, present: dict[str, str]) -> None:
+def _check_own_sources(family: CppFamily, present: dict[str, str]) -> None:
     classes = [f"{base}{family.class_suffix}" for base in ("VisionEncoder", "InputsEmbedder")]
     if not all(name in present.get(family.paths[0], "") for name in classes):
         raise BadInput(
@@ -83,12 +83,13 @@ def _check_own_sources(family: Family, present: dict[str, str]) -> None:
         )
 
 
-def _shipped_sources(family: Family) -> dict[str, str]:
-    sources = {path: SHIPPED_PORTS / family.name / Path(path).name for path in family.paths}
-    return {path: source.read_text(encoding="utf-8") for path, source in sources.items() if source.is_file()}
+def _shipped_sources(family: CppFamily) -> dict[str, str]:
+    home = family_of(family.name)
+    sources = {path: home.folder / "port" / Path(path).name for path in family.paths if home.port}
+    return {path: source.read_text(encoding="utf-8") for path, source in sources.items()}
 
 
-def _scaffold_sources(draft: Draft, family: Family, files: ModelFiles) -> dict[str, str]:
+def _scaffold_sources(draft: Draft, family: CppFamily, files: ModelFiles) -> dict[str, str]:
     parts = inspect_ir(files)
     if "language" not in parts:
         raise BadInput(f"{files.folder} has no openvino_language_model.xml. Export the model before scaffolding.")

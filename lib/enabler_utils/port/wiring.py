@@ -3,7 +3,7 @@
 import re
 
 from enabler_utils.port.checkout import TYPE_NAME_ENTRY, TYPE_NAMES, VLM_SOURCES, missing_anchor
-from enabler_utils.port.family import Family, cpp_string, registered_enum
+from enabler_utils.port.family import CppFamily, cpp_string, registered_enum
 from enabler_utils.port.patch import Draft
 
 ENUM = f"{VLM_SOURCES}/vlm_config.hpp"
@@ -17,7 +17,7 @@ SHARED_FILES = (ENUM, TYPE_NAMES, FRIENDS, *FACTORIES.values())
 _CHAINS_PER_FACTORY = 2  # one loads from a folder, the other from memory
 
 
-def wire(draft: Draft, family: Family) -> None:
+def wire(draft: Draft, family: CppFamily) -> None:
     _add_enumerator(draft, family)
     for model_type in family.model_types:
         if not registered_enum(draft.checkout, model_type):
@@ -60,7 +60,7 @@ def _add_line(draft: Draft, path: str, siblings: str, line: str, anchor: str) ->
         _add_after(draft, path, found[-1], line)
 
 
-def _add_enumerator(draft: Draft, family: Family) -> None:
+def _add_enumerator(draft: Draft, family: CppFamily) -> None:
     enum = re.search(r"enum\s+class\s+VLMModelType\b[^{;]*\{([^}]*)\}", draft[ENUM])
     enumerator = re.compile(r"^[ \t]*([A-Za-z_]\w*)(?:[ \t]*=[ \t]*\w+)?", re.MULTILINE)
     found = list(enumerator.finditer(draft[ENUM], *enum.span(1))) if enum else []
@@ -70,7 +70,7 @@ def _add_enumerator(draft: Draft, family: Family) -> None:
         _add_item(draft, ENUM, found[-1], f"{family.enum},")
 
 
-def _add_branches(draft: Draft, path: str, base: str, family: Family) -> None:
+def _add_branches(draft: Draft, path: str, base: str, family: CppFamily) -> None:
     """Each chain gains a branch before its final `else`, with the arguments of the branch above."""
     last_branch = re.compile(
         rf"if \((?P<subject>[\w.]+) == VLMModelType::[^{{}};]*\{{\s*?\n"

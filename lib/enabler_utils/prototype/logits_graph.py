@@ -6,6 +6,7 @@ import openvino as ov
 import openvino.opset13 as ops
 
 from enabler_utils.errors import Blocked
+from enabler_utils.ir.head import head_of
 
 
 def narrow_logits(model: ov.Model, select: Callable[[ov.Output], ov.Node], expose_hidden: bool) -> None:
@@ -15,11 +16,8 @@ def narrow_logits(model: ov.Model, select: Callable[[ov.Output], ov.Node], expos
     """
     logits = model.output("logits")
     logits.get_tensor().set_names({"logits"})
-    node = logits.get_node()
-    while node.get_type_name() != "MatMul":  # past a bias, a cast or soft capping
-        if not node.inputs():
-            raise Blocked("The language IR has no MatMul before its logits, so the prototype cannot run it.")
-        node = node.input_value(0).get_node()
+    if (node := head_of(model)) is None:
+        raise Blocked("The language IR has no MatMul before its logits, so the prototype cannot run it.")
     hidden = node.input_value(0)
     node.input(0).replace_source_output(select(hidden).output(0))
     if expose_hidden:

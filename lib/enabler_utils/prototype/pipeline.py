@@ -23,7 +23,7 @@ from enabler_utils.prototype.conversation import (
 )
 from enabler_utils.prototype.decoding import Backend
 from enabler_utils.prototype.engine import EngineBackend, EngineHook, fits_engine
-from enabler_utils.prototype.families import blaming, load_family
+from enabler_utils.prototype.family_files import blaming, load_family
 from enabler_utils.prototype.inputs import LanguageInput, NamedInputs
 from enabler_utils.prototype.inputs_embedder import Prompt
 from enabler_utils.prototype.paged import PagedBackend

@@ -13,11 +13,11 @@ from enabler_utils.storage import digest, files_digest
 
 _PACKAGE = Path(__file__).parents[1]
 _VARIABLES = ("VISION_PREPROCESS", "OV_", "OPENVINO_TOKENIZERS", "ONEDNN_", "DNNL_", "ATEN_CPU", "LD_", "PYTHONPATH")
-_RECORDING_CODE = ("runners/worker/*.py", "traces/*.py", "ir/*.py", "model/files.py")
+_RECORDING_CODE = ("runners/worker/*.py", "traces/*.py", "ir/graph.py", "ir/parts.py", "ir/taps.py", "model/files.py")
 
 
 def software_identity(kind: Kind, python_path: tuple[Path, ...]) -> dict[str, Any]:
-    patterns = (*_RECORDING_CODE, *(f"{name}/**/*.py" for name in kind.code))
+    patterns = (*_RECORDING_CODE, *kind.code)
     return {
         "runner": kind.name,
         "libraries": {name: _version(name, python_path, _install_times()) for name in kind.libraries},

@@ -9,7 +9,7 @@ class Kind:
     name: str
     adapter: str  # "module:Class" in runners/worker
     libraries: tuple[str, ...]  # whose versions its traces depend on
-    code: tuple[str, ...] = ()  # our own sub-packages that it runs, besides the worker
+    code: tuple[str, ...] = ()  # patterns of our own files that it runs, besides the worker
     runs_ir: bool = True  # or else the checkpoint; only an IR takes a device and runtime settings
     uses_transformers: bool = False  # and so the side environment, if the model needs one
     uses_optimum: bool = False  # and so runs only the families that optimum-intel has
@@ -22,11 +22,13 @@ class Kind:
 
 
 _HUGGING_FACE = ("torch", "torchvision", "transformers", "tokenizers", "pillow", "numpy", "timm", "optimum-intel")
+_REFERENCE_CODE = ("families/*.py", "families/*/__init__.py", "families/*/prompt.py")
 
 TRANSFORMERS = Kind(
     "transformers",
     "transformers_adapter:TransformersAdapter",
     _HUGGING_FACE,
+    _REFERENCE_CODE,
     runs_ir=False,
     uses_transformers=True,
     takes_substitutes=False,
@@ -35,6 +37,7 @@ OPTIMUM = Kind(
     "optimum",
     "optimum_adapter:OptimumAdapter",
     (*_HUGGING_FACE, "openvino", "optimum"),
+    _REFERENCE_CODE,
     uses_transformers=True,
     uses_optimum=True,
 )
@@ -51,7 +54,7 @@ PROTOTYPE = Kind(
     "prototype",
     "prototype_adapter:PrototypeAdapter",
     ("openvino", "openvino-genai", "openvino-tokenizers", "pillow", "numpy", "jinja2"),
-    ("prototype",),
+    ("prototype/**/*.py", "families/*/prototype.py"),
     uses_family_file=True,
     other_back_end="prototype-paged",
     port="prototype",

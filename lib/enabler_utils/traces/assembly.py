@@ -14,8 +14,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from enabler_utils.ir.parts import EMBEDS, HIDDEN, LOGITS, MASK
 from enabler_utils.traces.calls import Call, Tensor
-from enabler_utils.traces.rows import EMBEDS, HIDDEN, LOGITS, MASK, rule_for
+from enabler_utils.traces.rows import rule_for
 from enabler_utils.traces.turn import LazyTensors, Origin, TurnTrace
 
 PIXELS, IMAGE_EMBEDS = "processor/pixels", "vision/embeds"

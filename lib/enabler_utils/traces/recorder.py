@@ -4,9 +4,10 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from enabler_utils.ir.parts import LOGITS, is_recorded
 from enabler_utils.traces.calls import Call, Packed
 from enabler_utils.traces.logits import sketch, top_k
-from enabler_utils.traces.rows import LOGITS, from_rows, is_recorded, rule_for
+from enabler_utils.traces.rows import from_rows, rule_for
 
 _FORCING_MARGIN = 1e3  # survives any repetition penalty, and fits fp16
 _REPETITION_TOLERANCE = 1e-3  # only names a cause: a smaller error still shows in the logits stage
@@ -60,7 +61,7 @@ class Recorder:
         """Tensors come one by one, and in a graph's own order. A name that comes again begins the next call."""
         part, name = label.split(".", 1)
         call = self._open.get(part)
-        if call is None or call.step != self.step or name in call.tensors:
+        if call is None or name in call.tensors or (name.startswith("in.") and call.step != self.step):
             call = self._open[part] = Call(part, self.step)
             self.calls.append(call)
         call.tensors[name] = tensor

@@ -1,6 +1,6 @@
 """Known layout differences between back ends, as data: how each observed tensor is turned into rows.
 
-A label is `<part>.<in|out>.<name>`. Rows from successive calls can be joined, so it does not matter whether a runner
+Rows from successive calls can be joined, so it does not matter whether a runner
 encodes tiles one by one or all at once, or whether tokens lie on the batch axis, as under paged attention.
 This module runs inside the user's own interpreter, so it needs nothing but NumPy.
 """
@@ -12,10 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-LOGITS = "language.out.logits"
-HIDDEN = "language.out.hidden"
-EMBEDS = "language.in.inputs_embeds"
-MASK = "language.in.attention_mask"
+from enabler_utils.ir.parts import is_compared
 
 
 class Rule(NamedTuple):
@@ -82,27 +79,14 @@ RULES = (
     Rule(r".*\.in\.window_index", _relative_index, reversible=False),
     Rule(r".*", _last_axis),
 )
-_UNUSED = (
-    r"language\.in\.(beam_idx|past_lens|subsequence_begins|block_indices.*|max_context_len|sampled_tokens_indices)",
-    r"language\.out\.(?!(logits|logits\..*|hidden)$).*",
-    r"text_embeddings(\.out\.|_).*",  # what comes of these is seen among the language model's inputs
-    # Corners of an interpolation: at 7.0 or 6.99999 they differ, and their sum, which the merger gets, does not.
-    r"vision_embeddings_pos\..*",
-    r"audio.*",
-)
 
 
 @cache
 def rule_for(label: str) -> Rule | None:
     """None for a tensor that no stage needs."""
-    if any(re.fullmatch(pattern, label) for pattern in _UNUSED):
+    if not is_compared(label):
         return None
     return next(rule for rule in RULES if re.fullmatch(rule.pattern, label))
-
-
-def is_recorded(label: str) -> bool:
-    """Every input, so that the call can be made again. An output only if a stage needs it."""
-    return label.split(".")[1] == "in" or rule_for(label) is not None
 
 
 def from_rows(rule: Rule, rows: np.ndarray, like: np.ndarray) -> np.ndarray | None:

@@ -11,7 +11,6 @@ from dataclasses import replace
 from enabler_utils import storage
 from enabler_utils.model.environment import environment_for_family
 from enabler_utils.model.example import build_checkpoints
-from enabler_utils.model.example.qwen2_vl import qwen2_vl
 from enabler_utils.model.export import export_job, run_exports
 from enabler_utils.model.source import resolve_model
 
@@ -21,7 +20,7 @@ from .idefics import idefics3, smolvlm
 from .llama4 import llama4
 from .llava import llava, llava_next, mistral3
 from .mllama import mllama
-from .qwen import qwen2_5_vl, qwen3_vl
+from .qwen import qwen2_5_vl, qwen2_vl, qwen3_vl
 
 _FAMILIES = (llava, idefics3, qwen2_vl, mllama, gemma3, qwen2_5_vl, qwen3_vl, llava_next, smolvlm, mistral3, got_ocr2)
 RECIPES = {recipe.__name__: recipe for recipe in (*_FAMILIES, gemma3n, gemma4, llama4)}

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from enabler_utils.model.example.qwen2_vl import IDS, TOKEN_SETTINGS, qwen2_vl
+from enabler_utils.families.qwen2_vl.example import IDS, TOKEN_SETTINGS, recipe
 from enabler_utils.model.example.recipe import decoder_config
 
 from .parts import HALF
@@ -10,8 +10,12 @@ from .parts import HALF
 _ENCODER = {"hidden_size": 32, "intermediate_size": 64, "num_heads": 2, "out_hidden_size": 64}
 
 
+def qwen2_vl():
+    return recipe()
+
+
 def qwen2_5_vl():
-    base = qwen2_vl()
+    base = recipe()
     vision = {**_ENCODER, "depth": 2, "window_size": 112, "fullatt_block_indexes": [1], "tokens_per_second": 2}
     return replace(
         base,
@@ -24,7 +28,7 @@ def qwen3_vl():
     rope = {"rope_type": "default", "mrope_section": [4, 2, 2], "mrope_interleaved": True}
     geometry = {"patch_size": 16, "size": {"shortest_edge": 64 * 64, "longest_edge": 1024 * 1024}, **HALF}
     return replace(
-        qwen2_vl(),
+        recipe(),
         config={
             "model_type": "qwen3_vl",
             **TOKEN_SETTINGS,

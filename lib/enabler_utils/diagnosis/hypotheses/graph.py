@@ -8,10 +8,11 @@ from enabler_utils.comparison.measures import row_errors
 from enabler_utils.comparison.stages.logits import HIDDEN_STATES
 from enabler_utils.comparison.stages.tokens import first_difference
 from enabler_utils.diagnosis.case import Case
-from enabler_utils.diagnosis.graphs import ATTENTION, Graph, GraphChange, graph_changes
+from enabler_utils.diagnosis.graphs import GraphChange, graph_changes
 from enabler_utils.diagnosis.hypothesis import Explanation, hypothesis
 from enabler_utils.diagnosis.reruns import if_restoring_files_helps
 from enabler_utils.diagnosis.rows import rows_of
+from enabler_utils.ir.graph import ATTENTION, Graph
 from enabler_utils.probes.probe import Turn
 from enabler_utils.traces.assembly import PROMPT_IDS
 from enabler_utils.traces.turn import Stage

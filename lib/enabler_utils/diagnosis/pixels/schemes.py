@@ -4,9 +4,8 @@ import math
 
 import numpy as np
 
-from enabler_utils.prototype.families.idefics3 import Idefics3VisionEncoder
-from enabler_utils.prototype.families.mistral3 import Mistral3VisionEncoder
-from enabler_utils.prototype.families.mllama import MllamaVisionEncoder
+from enabler_utils.families.registry import all_families
+from enabler_utils.prototype.family_files import load_family
 from enabler_utils.prototype.vision_encoder import Preprocessed, VisionEncoder, split_into_tiles
 
 
@@ -103,11 +102,13 @@ class Patched(VisionEncoder):
 
 
 SCHEMES: dict[str, type[VisionEncoder]] = {
-    "split into tiles and a thumbnail": Idefics3VisionEncoder,
-    "padded to a grid of tiles": MllamaVisionEncoder,
+    **{
+        one.pixel_scheme: load_family(name).vision_encoder_class
+        for name, one in all_families().items()
+        if one.pixel_scheme
+    },
     "padded to a listed canvas": Pinpointed,
     "cut into patches": Patched,
-    "scaled to whole tokens": Mistral3VisionEncoder,
     "stretched": Stretched,
     "scaled and cropped at the centre": CentreCropped,
     "scaled and padded": Letterboxed,

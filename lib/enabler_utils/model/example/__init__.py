@@ -7,14 +7,13 @@ from pathlib import Path
 
 from enabler_utils import storage
 from enabler_utils.errors import BadInput, suggestion
+from enabler_utils.families.registry import families_with
 from enabler_utils.jobs.folders import FolderJob, make_folders
 from enabler_utils.jobs.protocol import Request
 from enabler_utils.model.environment import Environment, environment_for_family
-from enabler_utils.model.example.qwen2_vl import qwen2_vl
 from enabler_utils.model.example.recipe import Recipe
 
 EXAMPLE_PREFIX = "example:"
-_EXAMPLES = {"qwen2_vl": qwen2_vl}
 
 
 @dataclass(frozen=True)
@@ -29,10 +28,10 @@ class BuildExample(Request[None]):
 
 
 def example_checkpoint(name: str) -> Path:
-    if name not in _EXAMPLES:
-        raise BadInput(f"There is no example model {name!r}. {suggestion(name, _EXAMPLES)}")
+    if name not in (examples := families_with("example")):
+        raise BadInput(f"There is no example model {name!r}. {suggestion(name, examples)}")
     target = storage.cache_dir() / "examples" / f"example-{name}"
-    build_checkpoints({target: _EXAMPLES[name]()}, environment_for_family(name))
+    build_checkpoints({target: examples[name].load("example").recipe()}, environment_for_family(name))
     return target
 
 

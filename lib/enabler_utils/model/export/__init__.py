@@ -9,6 +9,7 @@ from typing import Any
 
 from enabler_utils import storage
 from enabler_utils.errors import BadInput, Blocked, suggestion
+from enabler_utils.families.registry import family_of
 from enabler_utils.jobs.folders import FolderJob, check_apart, make_folders
 from enabler_utils.jobs.protocol import Request
 from enabler_utils.model.environment import Environment
@@ -20,13 +21,12 @@ from enabler_utils.model.support import optimum_families
 WEIGHT_FORMATS = ("fp32", "fp16", "int8", "int4")
 _MARKER = "export.json"
 TASKS = ("image-text-to-text",)
-_OWN_EXPORTERS = ("mllama",)  # each is a package beside this file, with a function `export`
 
 
 @dataclass(frozen=True)
 class Export(Request[None]):
     checkpoint: Path
-    exporter: str | None
+    exporter: str | None  # the family whose own exporter to use
     weight_format: str
     task: str
     trust_remote_code: bool
@@ -39,7 +39,7 @@ class Export(Request[None]):
 
 
 def exported_by_optimum(files: ModelFiles) -> bool:
-    return files.model_type not in _OWN_EXPORTERS
+    return not family_of(files.model_type).has("export")
 
 
 def export_findings(folder: Path) -> tuple[str, ...]:
@@ -98,9 +98,9 @@ def export_job(
         "task": task,
         "versions": environment.versions(),
     }
-    exporter = None if exported_by_optimum(source.files) else f"enabler_utils.model.{model_type}"
+    exporter = None if exported_by_optimum(source.files) else model_type
     if exporter:
-        key["exporter"] = storage.files_digest((Path(__file__).parents[1] / model_type).glob("*.py"))
+        key["exporter"] = storage.files_digest(family_of(model_type).folder.glob("export/*.py"))
     elif model_type not in optimum_families():
         raise Blocked(
             f"optimum-intel {environment.versions()['optimum-intel']} cannot export the model type {model_type!r}. "

@@ -1,6 +1,5 @@
 """The child process that exports a checkpoint."""
 
-import importlib
 import shutil
 from pathlib import Path
 
@@ -8,6 +7,7 @@ from openvino import save_model
 from openvino_tokenizers import convert_tokenizer
 from transformers import AutoTokenizer
 
+from enabler_utils.families.registry import family_of
 from enabler_utils.model.files import ModelFiles
 
 _SETTINGS = ("config.json", "generation_config.json", "preprocessor_config.json", "processor_config.json")
@@ -23,7 +23,7 @@ def export(
 ) -> None:
     source, folder = checkpoint, target
     if exporter:
-        importlib.import_module(exporter).export(source, folder, weight_format)
+        family_of(exporter).load("export").export(source, folder, weight_format)
     else:
         _export_with_optimum(source, folder, weight_format, task, trust_remote_code)
     _complete(source, folder, trust_remote_code)

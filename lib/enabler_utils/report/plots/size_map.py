@@ -47,7 +47,7 @@ def size_map(sweep: Sweep) -> Plot:
 
 def _cell(size: SizeResult) -> str:
     theirs, ours = (
-        "error" if "error" in side else "?" if "lost" in side else str(side.get("image_tokens") or "")
+        "error" if side.failure else "?" if side.lost else str(side.image_tokens or "")
         for side in (size.reference, size.candidate)
     )
     if size.verdict is not Verdict.DIVERGED:

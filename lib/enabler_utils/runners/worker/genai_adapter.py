@@ -7,12 +7,12 @@ from typing import Any
 import openvino as ov
 import openvino_genai as genai
 
+from enabler_utils.ir.parts import EMBEDS
 from enabler_utils.ir.taps import write_tapped_view
 from enabler_utils.runners.worker.adapter import Adapter, Answer, Question
 from enabler_utils.runners.worker.messages import Setup
 from enabler_utils.runners.worker.tap import Tap
 from enabler_utils.traces.recorder import Recorder
-from enabler_utils.traces.rows import EMBEDS
 
 
 class _IdCollector(genai.StreamerBase):

@@ -10,9 +10,10 @@ import torch
 from openvino.utils.data_helpers import OVDict
 from optimum.intel import OVModelForVisualCausalLM
 
+from enabler_utils.ir.head import head_of
+from enabler_utils.ir.parts import HIDDEN, LOGITS
 from enabler_utils.runners.worker.huggingface import HuggingFaceAdapter, remembering_last
 from enabler_utils.traces.recorder import Recorder
-from enabler_utils.traces.rows import HIDDEN, LOGITS
 
 _SETTINGS = ("INFERENCE_PRECISION_HINT", "KV_CACHE_PRECISION", "DYNAMIC_QUANTIZATION_GROUP_SIZE")
 
@@ -39,19 +40,6 @@ class _Observed:
         return self._recorder.see(f"{self._part}.{direction}.{name}", value)
 
 
-def _expose_head_input(model: ov.Model) -> bool:
-    """Add the input of the logits' matrix product as the last output."""
-    node = model.output("logits").get_node()
-    for _ in range(6):  # past a bias, a scale or a soft cap
-        node = node.input_value(0).get_node()
-        if node.get_type_name() == "MatMul":
-            model.add_outputs(node.input_value(0))
-            return True
-        if not node.inputs():
-            break
-    return False
-
-
 class OptimumAdapter(HuggingFaceAdapter):
     def load_model(self) -> Any:
         model = OVModelForVisualCausalLM.from_pretrained(
@@ -63,14 +51,15 @@ class OptimumAdapter(HuggingFaceAdapter):
             trust_remote_code=self.setup.trust_remote_code,
         )
         language = model.language_model
-        has_hidden = _expose_head_input(language.model)
+        if head := head_of(language.model):
+            language.model.add_outputs(head.input_value(0))
         model.compile()
         compiled = {"language": language.request.get_compiled_model(), "text_embeddings": language.text_emb_request}
         for name, part in model.components.items():
             if isinstance(getattr(part, "request", None), ov.CompiledModel):
                 compiled[name], part.request = part.request, _Observed(name, part.request, self.recorder)
         self._hook_ids(model)
-        self._hook_language(language, has_hidden)
+        self._hook_language(language, has_hidden=head is not None)
         self.info |= {
             "optimum-intel": version("optimum-intel"),
             "openvino": ov.get_version(),

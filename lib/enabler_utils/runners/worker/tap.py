@@ -5,8 +5,8 @@ from typing import Any, ClassVar
 import numpy as np
 import openvino as ov
 
+from enabler_utils.ir.parts import LOGITS
 from enabler_utils.traces.recorder import Recorder
-from enabler_utils.traces.rows import LOGITS
 
 
 class Tap(ov.Op):

@@ -9,9 +9,9 @@ import numpy as np
 import torch
 import transformers
 
+from enabler_utils.families.registry import family_of
+from enabler_utils.ir.parts import HIDDEN, LOGITS
 from enabler_utils.runners.worker.huggingface import HuggingFaceAdapter, remembering_last
-from enabler_utils.runners.worker.torch_modules import FAMILIES, TorchModules
-from enabler_utils.traces.rows import HIDDEN, LOGITS
 
 
 def _named_arguments(module: torch.nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
@@ -44,7 +44,7 @@ class TransformersAdapter(HuggingFaceAdapter):
             raise ValueError(
                 f"The checkpoint lacks {len(missing)} weights, such as {missing[0]}, which would be random."
             )
-        self.modules = FAMILIES.get(config.model_type, TorchModules())
+        self.modules = family_of(config.model_type).torch_modules
         self._fed: set[str] = set()
         self._hook_vision(model.float().eval())
         self._hook_language(model)

@@ -1,28 +1,9 @@
 """Inputs for references whose processor has no chat template."""
 
-from itertools import groupby
 from typing import Any
 
+from enabler_utils.families.registry import family_of
 from enabler_utils.runners.worker.adapter import Message
-
-
-def _got_ocr2(processor: Any, config: Any, messages: list[Message], images: list[Any]) -> Any:
-    """Its processor knows one fixed question. This is the same frame around any text."""
-    start, end = processor.message_start_token, processor.message_end_token
-    text = start + processor.system_query + end
-    for role, parts in messages:
-        text += f"{start}{role}\n"
-        for is_text, run in groupby(parts, lambda part: isinstance(part, str)):
-            if is_text:
-                text += "".join(run)
-            else:
-                placeholders = processor.img_pad_token * config.image_seq_length * len(list(run))
-                text += f"{processor.img_start_token}{placeholders}{processor.img_end_token}\n"
-        text += end
-    text += f"{start}assistant\n"
-    if images:
-        return processor(images, text=text, return_tensors="pt")
-    return processor.tokenizer(text, return_tensors="pt", return_token_type_ids=False)
 
 
 def _as_optimum_does(processor: Any, config: Any, messages: list[Message], images: list[Any]) -> Any:
@@ -39,8 +20,8 @@ def _as_optimum_does(processor: Any, config: Any, messages: list[Message], image
     )
 
 
-_FAMILIES = {"got_ocr2": _got_ocr2}
-
-
 def process_without_template(processor: Any, config: Any, messages: list[Message], images: list[Any]) -> Any:
-    return _FAMILIES.get(config.model_type, _as_optimum_does)(processor, config, messages, images)
+    family = family_of(config.model_type)
+    return (family.load("prompt").process if family.has("prompt") else _as_optimum_does)(
+        processor, config, messages, images
+    )

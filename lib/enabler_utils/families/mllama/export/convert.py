@@ -17,8 +17,8 @@ from torch import Tensor, nn
 from transformers import AutoConfig, AutoTokenizer
 
 from enabler_utils.errors import BadInput, Blocked, suggestion
-from enabler_utils.model.mllama.parts import LanguagePart, TextEmbeddingsPart, VisionPart
-from enabler_utils.model.mllama.weights import load_part
+from enabler_utils.families.mllama.export.parts import LanguagePart, TextEmbeddingsPart, VisionPart
+from enabler_utils.families.mllama.export.weights import load_part
 from enabler_utils.progress import announce
 
 WEIGHT_FORMATS = ("fp32", "fp16", "int8", "int4")

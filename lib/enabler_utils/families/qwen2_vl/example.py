@@ -22,7 +22,7 @@ TOKEN_SETTINGS = {
 }
 
 
-def qwen2_vl() -> Recipe:
+def recipe() -> Recipe:
     return Recipe(
         config={
             "model_type": "qwen2_vl",

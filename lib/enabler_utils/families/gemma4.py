@@ -1,0 +1,15 @@
+"""Gemma 4."""
+
+from enabler_utils.families.traits import PATCHES, Family, InGenAI
+
+FAMILY = Family(
+    "gemma4",
+    InGenAI(
+        "gemma4",
+        PATCHES,
+        ("<|image>", "<|image|>", "<image|>"),
+        ("text_embeddings_per_layer",),
+        ("per_layer_inputs",),
+        vision_inputs=("pixel_values", "image_position_ids"),
+    ),
+)

@@ -1,0 +1,7 @@
+"""LLaVA-NeXT-Video."""
+
+from enabler_utils.families.traits import TILES, Family, InGenAI
+
+FAMILY = Family(
+    "llava_next_video", InGenAI("llava_next_video", TILES, ("<image>",), ("multi_modal_projector", "vision_resampler"))
+)

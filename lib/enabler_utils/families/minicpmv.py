@@ -1,0 +1,14 @@
+"""MiniCPM-V."""
+
+from enabler_utils.families.traits import TILES, Family, InGenAI
+
+FAMILY = Family(
+    "minicpmv",
+    InGenAI(
+        "minicpm",
+        TILES,
+        ("<image>", "</image>", "<slice>", "</slice>", "<unk>"),
+        extra_parts=("resampler",),
+        vision_inputs=("pixel_values", "patch_attention_mask", "position_ids"),
+    ),
+)

@@ -1,0 +1,8 @@
+"""Qwen2.5-VL."""
+
+from dataclasses import replace
+
+from enabler_utils.families import qwen2_vl
+from enabler_utils.families.traits import Family
+
+FAMILY = Family("qwen2_5_vl", replace(qwen2_vl.IN_GENAI, folder="qwen2_5_vl"))

@@ -1,0 +1,14 @@
+"""Qwen3-VL."""
+
+from dataclasses import replace
+
+from enabler_utils.families import qwen2_vl
+from enabler_utils.families.traits import Family
+
+IN_GENAI = replace(
+    qwen2_vl.IN_GENAI,
+    folder="qwen3_vl",
+    extra_parts=("vision_embeddings_merger", "vision_embeddings_pos"),
+    extra_language_inputs=("visual_pos_masks", "deepstack_visual_embeds"),
+)
+FAMILY = Family("qwen3_vl", IN_GENAI)

@@ -1,0 +1,70 @@
+"""What a family declares about itself. Workers use this: standard library only."""
+
+import importlib
+import importlib.util
+from dataclasses import dataclass, field
+from pathlib import Path
+from types import ModuleType
+from typing import Literal
+
+FIXED = "one image of fixed size"
+TILES = "tiles of fixed size"
+VARIABLE = "images of variable size"
+PATCHES = "a sequence of patches"
+
+STANDARD_PARTS = ("language", "text_embeddings", "vision_embeddings")
+STANDARD_INPUTS = ("inputs_embeds", "attention_mask", "position_ids", "beam_idx")
+
+# The modules that a family's folder may hold, and what each defines.
+Module = Literal[
+    "prototype",  # a subclass of InputsEmbedder
+    "export",  # export(checkpoint, target, weight_format), where optimum-intel has no exporter
+    "prompt",  # process(processor, config, messages, images), where the reference has no chat template
+    "example",  # recipe(), for `example:<model type>`
+]
+
+
+@dataclass(frozen=True)
+class InGenAI:
+    """How the family looks in GenAI 2026.4, to rank a new model against. Only GenAI itself says what it runs."""
+
+    folder: str  # in src/cpp/src/visual_language
+    preprocessing: str
+    image_tokens: tuple[str, ...]
+    extra_parts: tuple[str, ...] = ()
+    extra_language_inputs: tuple[str, ...] = ()
+    vision_inputs: tuple[str, ...] = ("pixel_values",)
+    position_axes: int = 1
+
+
+@dataclass(frozen=True)
+class TorchModules:
+    """The PyTorch modules that stand for an export's sub-models, most likely first. The default fits most families."""
+
+    encoder: tuple[str, ...] = ("vision_tower", "vision_model", "visual", "vision_encoder", "vpm")
+    projector: tuple[str, ...] = ("multi_modal_projector", "connector", "embed_vision", "mlp1", "resampler", "visual")
+    encoder_inputs: tuple[str, ...] = ("patch_attention_mask", "aspect_ratio_ids", "aspect_ratio_mask")
+    language_inputs: tuple[str, ...] = ("visual_pos_masks", "deepstack_visual_embeds", "per_layer_inputs")
+    model_inputs: tuple[str, ...] = ("attention_mask", "token_type_ids")  # read before the model turns them into masks
+    # Modules whose output leaves the export's vision model and enters its language model, and its name there.
+    handed_over: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Family:
+    model_type: str
+    genai: InGenAI | None = None
+    torch_modules: TorchModules = field(default_factory=TorchModules)
+    pixel_scheme: str | None = None  # how its prototype cuts a picture, if the diagnosis should try that on any model
+    port: str | None = None  # the family whose folder `port/` holds its finished C++
+    home: str | None = None  # its package, which the registry fills in for a family that has a folder
+
+    @property
+    def folder(self) -> Path:
+        return Path(__file__).with_name(str(self.home).rpartition(".")[2])
+
+    def has(self, module: Module) -> bool:
+        return bool(self.home and importlib.util.find_spec(f"{self.home}.{module}"))
+
+    def load(self, module: Module) -> ModuleType:
+        return importlib.import_module(f"{self.home}.{module}")
