@@ -1,9 +1,16 @@
 import json
+from dataclasses import replace
 
 import mistune
 import pytest
 
+from enabler_utils.comparison.cause import Diagnosis
+from enabler_utils.comparison.results import Coverage
+from enabler_utils.comparison.tolerance import Tolerance
+from enabler_utils.report.display import view
 from enabler_utils.report.index import write_index
+from enabler_utils.report.terminal import describe
+from enabler_utils.traces.turn import Stage
 from support.reports import HOSTILE, assert_inert, parsed
 
 
@@ -58,3 +65,28 @@ def test_the_summary_names_no_local_path(tmp_path, qwen, path):
     markdown = written(tmp_path, qwen, fact=f"see {path} and {tmp_path / 'b.log'}, of org/model at 1/255")[1]
     assert "secret" not in markdown and tmp_path.name not in markdown
     assert "a.log" in markdown and "b.log, of org/model at 1/255" in markdown
+
+
+def test_every_report_says_all_that_goes_with_a_verdict(tmp_path, qwen):
+    also = (Diagnosis("resize_filter", "another filter", fix="the second fix"),)
+    found = Diagnosis("unknown", "Here", None, "", also, ("tile_order",), (("pad_value", "no tiles"),), "layers.7.mlp")
+    tie = qwen["tie"].with_diagnoses({Stage.PROCESSOR: found})
+    noisy = [replace(s, checks=tuple(replace(check, noise=3.3e-5) for check in s.checks)) for s in tie.stages]
+    coverage = Coverage(("this export",), ("its weights",))
+    comparison = replace(qwen, probes=(replace(tie, stages=noisy),), tolerance=Tolerance(0.02), coverage=coverage)
+    html, markdown = written(tmp_path, comparison)
+    pages = [parsed(page) for page in (html, view(comparison).html, mistune.html(markdown))]
+    for text in (describe(comparison.as_dict()), *(page.text for page in pages)):
+        for words in ("this export", "its weights", "0.02", "noise 3.3e-5", "layers.7.mlp", "the second fix"):
+            assert words in text
+        assert "Could not be tested, because no tiles: pad_value" in text
+    for page in pages:
+        assert "ruled out: tile_order" in page.text
+        for fold in page.select("details"):
+            fold.extract()
+        assert "tile_order" not in page.text
+
+
+def test_a_match_claims_no_more_than_agreement(tiled):
+    assert "Match: the two sides agree\n" in describe(tiled.as_dict()) + "\n"
+    assert "within your tolerance" in describe(tiled.as_dict() | {"tolerance": 0.1})

@@ -1,45 +1,66 @@
 """The parts of a comparison's report. They read `Comparison.as_dict()`, so stored results can be shown too."""
 
+from collections.abc import Mapping
+from typing import Any
+
 from markupsafe import Markup
 
+from enabler_utils.comparison.records import ComparisonRecord, ProbeRecord, StageRecord
 from enabler_utils.report import wording
-from enabler_utils.report.markup import badge, banner, box, facts, grid, heading, join, labelled, note, tag, tint
+from enabler_utils.report.markup import (
+    badge,
+    banner,
+    box,
+    facts,
+    folded,
+    grid,
+    heading,
+    join,
+    labelled,
+    note,
+    tag,
+    tint,
+)
 from enabler_utils.report.stage_cell import StageCell
-from enabler_utils.report.wording import Record
 
 _MAX_PROBES, _MAX_ANSWERED, _MAX_WARNINGS = 120, 30, 20
 
 
-def verdict(result: Record) -> Markup:
+def verdict(result: ComparisonRecord) -> Markup:
     """The verdict, the warnings, and what to change."""
     first, warnings = result["first_divergence"], result["warnings"]
-    parts = [banner(result["verdict"], wording.headline(result), wording.scope(result), result["blocker"])]
+    reach = (tag("b", f"{name}: ") + join([text]) for name, text in wording.reach(result).items())
+    parts = [banner(result["verdict"], wording.headline(result), wording.scope(result), result["blocker"], *reach)]
     parts.append(labelled("warning", "Warning", warnings[:_MAX_WARNINGS]))
     if len(warnings) > _MAX_WARNINGS:
         parts.append(box("warning", f"There are {len(warnings) - _MAX_WARNINGS} more warnings."))
     if first:
-        parts.append(facts(wording.divergence_facts(first)))
+        parts += [facts(wording.divergence_facts(first)), other_causes(wording.other_causes_of(first))]
     if further := wording.further_faults(result):
-        rows = [(s["stage"], probe, s["cause"] or "unknown", s["detail"]) for probe, s in further]
-        parts += [heading("Further faults"), grid(("stage", "probe", "cause", "observed"), rows)]
+        parts += [heading("Further faults"), grid(("stage", "probe", "cause", "observed", "where to fix it"), further)]
     if accepted := [(probe["name"], probe["accepted"]) for probe in result["probes"] if probe["accepted"]]:
         parts += [heading("Accepted differences"), grid(("probe", "reason"), accepted)]
     return join(parts)
 
 
-def _stage_cell(stage: Record, probe: Record) -> Markup:
+def other_causes(sentences: list[str]) -> Markup:
+    return folded(wording.OTHER_CAUSES, *map(note, sentences)) if sentences else Markup()
+
+
+def _stage_cell(stage: StageRecord, probe: ProbeRecord) -> Markup:
     shown = StageCell.of(stage, probe)
     return tag(
         "td",
         shown.word,
         tag("small", " ", shown.error) if shown.error else None,
+        tag("div", tag("small", shown.noise)) if shown.noise else None,
         class_="ve-first" if shown.first else "",
         style=tint(stage["verdict"], round(shown.strength * 0.7, 2)),
         title=wording.plain(stage["detail"], 300),
     )
 
 
-def matrix(result: Record) -> Markup:
+def matrix(result: ComparisonRecord) -> Markup:
     """Stages by probes."""
     probes = wording.gravest_probes(result["probes"], _MAX_PROBES)
     header = tag("tr", tag("th", "probe"), *(tag("th", stage["stage"]) for stage in result["stages"]))
@@ -53,6 +74,7 @@ def matrix(result: Record) -> Markup:
     ]
     cells = [StageCell.of(stage, probe) for probe in probes for stage in probe["stages"]]
     legend = "Numbers are the relative error of the worst row. " * any(cell.error for cell in cells)
+    legend += "Noise is the reference's own, as measured on this input. " * any(cell.noise for cell in cells)
     legend += "A frame marks a probe's first divergence. " * any(cell.first for cell in cells)
     legend += "".join(dict.fromkeys(f"“{cell.word}”: {cell.meaning}. " for cell in cells if cell.meaning))
     return tag("table", header, *rows, class_="ve-matrix") + note(
@@ -60,14 +82,14 @@ def matrix(result: Record) -> Markup:
     )
 
 
-def stages(results: list[Record]) -> Markup:
+def stages(results: list[StageRecord]) -> Markup:
     rows = [
         (s["stage"], badge(s["verdict"]), s["origin"], s["cause"], wording.plain(s["detail"], 600)) for s in results
     ]
     return grid(("stage", "verdict", "origin", "cause", "observed"), rows)
 
 
-def answers(result: Record, probes: list[Record]) -> Markup:
+def answers(runners: Mapping[str, str], probes: list[ProbeRecord]) -> Markup:
     shown = wording.gravest_probes(probes, _MAX_ANSWERED)
     rows = []
     for probe in shown:
@@ -75,11 +97,11 @@ def answers(result: Record, probes: list[Record]) -> Markup:
             theirs, ours = (_answer(probe, side, turn) for side in ("reference", "candidate"))
             name = probe["name"] + (f", turn {turn + 1}" if len(probe["prompts"]) > 1 else "")
             rows.append((tag("b", name) + note(wording.plain(prompt, 300)), *_side_by_side(theirs, ours)))
-    header = ("probe", f"{result['reference']} (reference)", f"{result['candidate']} (candidate)")
+    header = ("probe", *(f"{name} ({side})" for side, name in runners.items()))
     return tag("div", grid(header, rows), class_="ve-answers") + note(wording.left_out(len(shown), len(probes)))
 
 
-def _answer(probe: Record, side: str, turn: int) -> str | None:
+def _answer(probe: ProbeRecord, side: str, turn: int) -> str | None:
     texts = probe["answers"][side]
     return texts[turn] if turn < len(texts) else None
 
@@ -93,7 +115,7 @@ def _side_by_side(theirs: str | None, ours: str | None) -> list[Markup]:
     return [join([text[:same], tag("span", text[same:], style=tint("warning"))]) for text in texts]
 
 
-def provenance(result: Record) -> Markup:
+def provenance(result: ComparisonRecord) -> Markup:
     """What really ran on each side, and for how long."""
     sides = {side: _flat(result["provenance"][side]) for side in ("reference", "candidate")}
     for side, found in sides.items():
@@ -103,7 +125,7 @@ def provenance(result: Record) -> Markup:
     return grid(("", result["reference"], result["candidate"]), rows)
 
 
-def _flat(info: Record) -> Record:
+def _flat(info: dict[str, Any]) -> dict[str, Any]:
     merged = info.get("identity", {}).get("libraries", {}) | info.get("identity", {}) | info
     return {name: _listed(value) for name, value in merged.items() if name not in ("identity", "libraries", "runner")}
 

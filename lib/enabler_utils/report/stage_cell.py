@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
+from enabler_utils.comparison.records import ProbeRecord, StageRecord
 from enabler_utils.report import wording
-from enabler_utils.report.wording import Record
 
 _OWN, _ENTANGLED = "diverged, own", "diverged*"
 _STRENGTH = {"diverged": 0.7, _OWN: 0.7, _ENTANGLED: 0.4, "inherited": 0.2, "n/a": 0.1}
@@ -18,14 +18,16 @@ _MEANING = {
 class StageCell:
     word: str
     error: str
+    noise: str  # empty unless it was measured
     first: bool  # the probe's first divergence
 
     @classmethod
-    def of(cls, stage: Record, probe: Record) -> "StageCell":
-        word, first = wording.verdict_word(stage), (probe["first_divergence"] or {}).get("stage") == stage["stage"]
+    def of(cls, stage: StageRecord, probe: ProbeRecord) -> "StageCell":
+        word, divergence = wording.verdict_word(stage), probe["first_divergence"]
+        first = divergence is not None and divergence["stage"] == stage["stage"]
         if word == "diverged" and not first:
             word = _OWN if stage["origin"] == "own" else _ENTANGLED
-        return cls(word, wording.number(stage["error"]), first)
+        return cls(word, wording.number(stage["error"]), wording.noise(stage), first)
 
     @property
     def strength(self) -> float:
@@ -37,4 +39,4 @@ class StageCell:
         return _MEANING.get(self.word, "")
 
     def __str__(self) -> str:
-        return f"{self.word} {self.error}".strip()
+        return f"{self.word} {self.error}".strip() + (f" ({self.noise})" if self.noise else "")

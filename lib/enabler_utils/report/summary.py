@@ -5,9 +5,10 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from enabler_utils.analysis import markdown
+from enabler_utils.comparison.records import ComparisonRecord
 from enabler_utils.report import wording
+from enabler_utils.report.overview import Overview, notices_of
 from enabler_utils.report.stage_cell import StageCell
-from enabler_utils.report.wording import Record
 
 _MAX_PROBES = 12  # GitHub takes 65,536 characters
 _NAME = r"[^\s/\\]+"
@@ -17,7 +18,7 @@ _ABSOLUTE = re.compile(
 )
 
 
-def summary_markdown(folder: Path, overview: Record) -> str:
+def summary_markdown(folder: Path, overview: Overview) -> str:
     def text(value: object) -> str:
         local = re.sub(re.escape(str(folder.absolute())) + r"(?![\w-])", ".", wording.plain(value, 1000))
         return markdown.text(_ABSOLUTE.sub(lambda path: path[0] if path[0] == "/dev/null" else f"…/{path[1]}", local))
@@ -33,7 +34,7 @@ def summary_markdown(folder: Path, overview: Record) -> str:
     blocks = [
         f"## {text(overview['model'])} ({text(overview['model_type'])}): {text(overview['status'])}",
         text(overview["reason"]),
-        *(f"> **Note:** {text(notice)}" for notice in overview["notices"]),
+        *(f"> **Note:** {text(notice)}" for notice in notices_of(overview)),
         table(("Step", "State", "Time", "Why"), step_rows),
     ]
     for step in steps:
@@ -45,6 +46,9 @@ def summary_markdown(folder: Path, overview: Record) -> str:
             scope = ": ".join(filter(None, (wording.own_label(result), wording.scope(result))))
             blocks.append(f"**{text(wording.headline(result))}.** {text(scope)}.")
             blocks.append("\n".join(f"- {text(name)}: {text(fact)}" for name, fact in _findings(result)))
+            if (first := result["first_divergence"]) and (others := wording.other_causes_of(first)):
+                fold = f"<details><summary>{wording.OTHER_CAUSES}</summary>"
+                blocks += [fold, *map(text, others), "</details>"]
             probes = wording.gravest_probes(result["probes"], _MAX_PROBES)
             rows = [(probe["name"], *(StageCell.of(s, probe) for s in probe["stages"])) for probe in probes]
             blocks.append(table(("Probe", *(stage["stage"] for stage in result["stages"])), rows))
@@ -57,11 +61,12 @@ def summary_markdown(folder: Path, overview: Record) -> str:
     return "\n\n".join(filter(None, blocks)) + "\n"
 
 
-def _findings(result: Record) -> list[tuple[str, str]]:
+def _findings(result: ComparisonRecord) -> list[tuple[str, str]]:
     first = result["first_divergence"]
     return [
+        *wording.reach(result).items(),
         *([("Blocked by", result["blocker"])] if result["blocker"] else []),
         *(wording.divergence_facts(first).items() if first else []),
-        *((f"Also at {s['stage']}", s["cause"] or s["detail"]) for _, s in wording.further_faults(result)),
+        *((f"Also at {f.stage}", f"{f.cause}: {f.fix or f.observed}") for f in wording.further_faults(result)),
         *((f"Accepted on {probe['name']}", probe["accepted"]) for probe in result["probes"] if probe["accepted"]),
     ]

@@ -1,31 +1,39 @@
 """A comparison as plain text."""
 
+from enabler_utils.comparison.cause import UNKNOWN
+from enabler_utils.comparison.records import ComparisonRecord
 from enabler_utils.report import wording
-from enabler_utils.report.wording import Record
 
 _MAX_PROBES = 10
 
 
-def describe(result: Record) -> str:
-    """`result` is `Comparison.as_dict()`."""
+def describe(result: ComparisonRecord) -> str:
     lines = [f"{wording.scope(result)}", ""]
     for stage in result["stages"]:
         lines.append(f"  {stage['stage']:<11}{wording.verdict_word(stage):<13}{_line(stage['detail'], 200)}")
+        if noise := wording.noise(stage):
+            lines[-1] += f" ({noise})"
     probes = wording.gravest_probes(result["probes"], _MAX_PROBES)
     for probe in probes:
         accepted = f" (accepted: {_line(probe['accepted'])})" if probe["accepted"] else ""
         lines += ["", f"  {_line(probe['name'])}: {probe['verdict']}{accepted}"]
         for side, texts in probe["answers"].items():
-            lines += [f"    {result[side]:<16}{_line(repr(text), 400)}" for text in texts if text is not None]
+            lines += [
+                f"    {wording.runners(result)[side]:<16}{_line(repr(text), 400)}" for text in texts if text is not None
+            ]
     if omitted := wording.left_out(len(probes), len(result["probes"])):
         lines += ["", f"  {omitted}"]
     lines += ["", *(f"WARNING: {_line(warning)}" for warning in result["warnings"]), wording.headline(result)]
     if result["blocker"]:
         lines.append(f"  {_line(result['blocker'])}")
+    lines += [f"  {name}: {_line(text)}" for name, text in wording.reach(result).items()]
     if first := result["first_divergence"]:
         lines += [f"  {name}: {_line(text)}" for name, text in wording.divergence_facts(first).items()]
-    for name, stage in wording.further_faults(result):
-        lines.append(_line(f"Also at {stage['stage']}, on {name}: {stage['cause'] or 'unknown'}: {stage['detail']}"))
+        if first["cause"] == UNKNOWN:  # a terminal has no fold, and what was ruled out can wait for the page
+            lines += [f"  {_line(text)}" for text in wording.other_causes([], first.get("untested", {}))]
+    for fault in wording.further_faults(result):
+        lines.append(_line(f"Also at {fault.stage}, on {fault.probe}: {fault.cause}: {fault.observed}"))
+        lines += [f"  Where to fix it: {_line(fault.fix)}"] * bool(fault.fix)
     return "\n".join(map(wording.plain, lines))
 
 

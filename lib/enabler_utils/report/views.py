@@ -2,11 +2,14 @@
 
 import io
 import math
+from collections.abc import Sequence
 
 from markupsafe import Markup
 from PIL import Image
 
+from enabler_utils.comparison.cause import Diagnosis
 from enabler_utils.comparison.checks import Check, StageResult, Verdict
+from enabler_utils.comparison.records import CauseRecord
 from enabler_utils.comparison.results import Comparison, ProbeComparison
 from enabler_utils.comparison.sweep import Sweep
 from enabler_utils.probes.probe import Picture, Probe
@@ -44,7 +47,9 @@ def evidence_view(comparison: Comparison) -> Fragment:
     detailed = [comparison[probe["name"]] for probe in wording.gravest_probes(result["probes"], _MAX_DETAILED)]
     by_probe = [folded(join([badge(c.verdict), " ", c.probe.name]), _findings(c)) for c in detailed]
     parts = [
-        folded("Answers", sections.answers(result, result["probes"]), shown=len(result["probes"]) <= 6),
+        folded(
+            "Answers", sections.answers(wording.runners(result), result["probes"]), shown=len(result["probes"]) <= 6
+        ),
         folded("Every stage, probe by probe", *by_probe, note(wording.left_out(len(detailed), len(result["probes"])))),
         folded("What ran", sections.provenance(result)),
     ]
@@ -72,16 +77,17 @@ def _findings(compared: ProbeComparison) -> Markup:
 def _diagnosis(result: StageResult) -> Markup:
     if not (found := result.diagnosis):
         return Markup()
-    named = {
-        f"Cause at {result.stage}": found.cause,
-        "Evidence": found.evidence,
-        "Error left once undone": wording.number(found.residual),
-        "Where to fix it": found.fix,
-    }
-    return facts({name: text for name, text in named.items() if text})
+    named = wording.cause_facts(_record(found), [*map(_record, found.also)])
+    opening = {f"Cause at {result.stage}": named.pop("Cause"), "First faulty layer": found.layer}
+    others = sections.other_causes(wording.other_causes(found.ruled_out, dict(found.untested)))
+    return facts({name: text for name, text in (opening | named).items() if text}) + others
 
 
-def _failures(probes: list[ProbeComparison]) -> Markup:
+def _record(found: Diagnosis) -> CauseRecord:
+    return {"cause": found.cause, "evidence": found.evidence, "residual": found.residual, "fix": found.fix}
+
+
+def _failures(probes: Sequence[ProbeComparison]) -> Markup:
     """Each distinct failure once: a model that cannot be loaded fails every probe alike."""
     found: dict[tuple[str, str], Markup] = {}
     for compared in probes:
@@ -104,12 +110,13 @@ def stage_view(result: StageResult) -> Fragment:
     return Fragment(join(parts), title)
 
 
-def _checks(checks: list[Check]) -> Markup:
+def _checks(checks: Sequence[Check]) -> Markup:
     columns: dict[str, list[object]] = {
         "turn": [check.turn + 1 for check in checks] if any(check.turn for check in checks) else [],
         "check": [check.name.split("/", 1)[-1] for check in checks],
         "verdict": [badge(check.verdict) for check in checks],
         "error": [_figure(check.error) for check in checks],
+        "noise": [_figure(check.noise) for check in checks],
         "tolerance": [_figure(check.tolerance) for check in checks],
         "would pass at": [_figure(_passing_tolerance(check)) for check in checks],
         "observed": [check.detail for check in checks],

@@ -1,11 +1,21 @@
 """How results are put into words, the same in HTML, Markdown, plots and the terminal."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
 
+from enabler_utils.comparison.cause import UNKNOWN
+from enabler_utils.comparison.records import (
+    CauseRecord,
+    ComparisonRecord,
+    CoverageRecord,
+    DivergenceRecord,
+    ProbeRecord,
+    StageRecord,
+)
 from enabler_utils.jobs.processes import redact
 
-Record = dict[str, Any]  # the `as_dict()` of a result
+OTHER_CAUSES = "Other causes that were considered"
 _GRAVITY = ("diverged", "blocked", "close")
 
 
@@ -35,65 +45,136 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def verdict_word(stage: Record) -> str:
+def verdict_word(stage: StageRecord) -> str:
     if stage["verdict"] == "diverged" and stage["origin"] == "inherited":
         return "inherited"
     return {"not_applicable": "n/a"}.get(stage["verdict"], stage["verdict"].replace("_", " "))
 
 
-def own_label(result: Record) -> str:
+def noise(stage: StageRecord) -> str:
+    return "" if (measured := stage.get("noise")) is None else f"noise {number(measured)}"
+
+
+def own_label(result: ComparisonRecord) -> str:
     """A comparison's label, unless it only names the two runners."""
-    return "" if result["label"] == f"{result['reference']} against {result['candidate']}" else result["label"]
+    label = result.get("label", "")
+    return "" if label == f"{result['reference']} against {result['candidate']}" else label
 
 
-def runner_name(result: Record, side: str) -> str:
-    """With the back end that really ran."""
-    backend = result.get("provenance", {}).get(side, {}).get("backend")
-    return f"{result[side]} ({backend})" if backend else result[side]
+def runners(result: ComparisonRecord) -> dict[str, str]:
+    return {"reference": result["reference"], "candidate": result["candidate"]}
 
 
-def headline(result: Record) -> str:
+def _causes(first: DivergenceRecord) -> str:
+    causes = dict.fromkeys([first["cause"], *(further["cause"] for further in first.get("also", []))])
+    named = " and ".join(cause for cause in causes if cause != UNKNOWN)
+    return f"{named} and an unknown cause" if named and UNKNOWN in causes else named or "cause unknown"
+
+
+def headline(result: ComparisonRecord) -> str:
     if first := result["first_divergence"]:
-        return f"Diverged at {first['stage']}: {'cause unknown' if first['cause'] == 'unknown' else first['cause']}"
+        layer = f", in {first['layer']}" if first.get("layer") else ""
+        return f"Diverged at {first['stage']}: {_causes(first)}{layer}"
     if result["verdict"] == "blocked":
         return "Blocked: nothing is known either way"
     if result["verdict"] == "match":
-        return "Match: float noise only"
+        return "Match: the two sides agree" + (" within your tolerance" if result.get("tolerance") else "")
     causes = [s["cause"] for probe in result["probes"] for s in probe["stages"] if s["verdict"] == "close"]
     causes += ["accepted differences" for probe in result["probes"] if probe["accepted"]]
     return f"Close: {', '.join(dict.fromkeys(filter(None, causes))) or 'harmless differences only'}"
 
 
-def scope(result: Record) -> str:
-    sides = f"{runner_name(result, 'reference')} against {runner_name(result, 'candidate')}"
-    return f"{sides}, on {counted(len(result['probes']), 'probe')}"
+def scope(result: ComparisonRecord) -> str:
+    """With the back ends that really ran."""
+    backends = {side: facts.get("backend") for side, facts in result["provenance"].items()}
+    names = [f"{name} ({backends[side]})" if backends[side] else name for side, name in runners(result).items()]
+    return f"{' against '.join(names)}, on {counted(len(result['probes']), 'probe')}"
 
 
-def divergence_facts(first: Record) -> dict[str, str]:
+def tolerance_notices(results: Iterable[ComparisonRecord]) -> list[str]:
+    chosen = dict.fromkeys(tolerance for result in results if (tolerance := result.get("tolerance")))
+    return [f"The tolerance was set to {tolerance:g} by the tolerance parameter." for tolerance in chosen]
+
+
+def reach(result: ComparisonRecord) -> dict[str, str]:
+    """What the verdict speaks for."""
+    coverage, tolerance = result.get("coverage") or CoverageRecord(covers=[], not_covered=[]), result.get("tolerance")
     facts = {
-        "First divergence": f"{first['stage']}, on the probe {first['probe']}",
-        "Observed": first["observed"],
-        "Cause": first["cause"],
-        "Evidence": first["evidence"] if first["evidence"].rstrip(".") != first["observed"].rstrip(".") else "",
-        "Error left once undone": number(first["residual"]),
-        "Where to fix it": first["fix"],
+        "Covers": "; ".join(text.rstrip(".") for text in coverage["covers"]),
+        "Does not cover": "; ".join(text.rstrip(".") for text in coverage["not_covered"]),
+        "Tolerance": f"{tolerance:g}, set by the tolerance parameter" if tolerance else "",
     }
     return {name: text for name, text in facts.items() if text}
 
 
-def further_faults(result: Record) -> list[tuple[str, Record]]:
-    """Probe and stage of each fault that the first divergence does not explain, once per stage and cause."""
-    first = result["first_divergence"] or {}
-    found: dict[tuple[str, str], tuple[str, Record]] = {}
+def cause_facts(found: CauseRecord, also: Sequence[CauseRecord]) -> dict[str, str]:
+    facts = {
+        "Cause": found["cause"],
+        "Where and how" if found["cause"] == UNKNOWN else "Evidence": found["evidence"],
+        "Error left once undone": number(found["residual"]),
+        "Where to fix it": found["fix"],
+    }
+    for count, further in enumerate(also, 2):
+        facts[f"Cause {count}"] = f"{further['cause']}: {further['evidence']}"
+        facts[f"Where to fix cause {count}"] = further["fix"]
+    return {name: text for name, text in facts.items() if text}
+
+
+def divergence_facts(first: DivergenceRecord) -> dict[str, str]:
+    observed = first["observed"]
+    facts = {
+        "First divergence": f"{first['stage']}, on the probe {first['probe']}",
+        "First faulty layer": first.get("layer") or "",
+        "Observed": observed,
+    }
+    facts |= {
+        n: t for n, t in cause_facts(first, first.get("also", [])).items() if t.rstrip(".") != observed.rstrip(".")
+    }
+    return {name: text for name, text in facts.items() if text}
+
+
+def other_causes(ruled_out: Sequence[str], untested: Mapping[str, str]) -> list[str]:
+    """The hypotheses that did not hold. They belong in a fold."""
+    by_reason = defaultdict(list)
+    for cause, reason in untested.items():
+        by_reason[reason].append(cause)
+    sentences = [f"Tested and ruled out: {', '.join(ruled_out)}."] * bool(ruled_out)
+    return sentences + [
+        f"Could not be tested, because {why}: {', '.join(causes)}." for why, causes in by_reason.items()
+    ]
+
+
+def other_causes_of(first: DivergenceRecord) -> list[str]:
+    return other_causes(first.get("ruled_out", []), first.get("untested", {}))
+
+
+class Fault(NamedTuple):
+    stage: str
+    probe: str
+    cause: str
+    observed: str
+    fix: str
+
+
+def further_faults(result: ComparisonRecord) -> list[Fault]:
+    """Each fault that the first divergence does not explain, once per stage and cause."""
+    found: dict[tuple[str, str], Fault] = {}
     for probe in (probe for probe in result["probes"] if not probe["accepted"]):
-        diverged = [stage for stage in probe["stages"] if stage["verdict"] == "diverged"]
-        for stage in (stage for stage in diverged if stage is diverged[0] or stage["origin"] == "own"):
-            found.setdefault((stage["stage"], stage["cause"] or "unknown"), (probe["name"], stage))
-    found.pop((first.get("stage", ""), first.get("cause", "")), None)
+        if first := probe["first_divergence"]:
+            for cause in (first, *first.get("also", [])):
+                fault = Fault(first["stage"], probe["name"], cause["cause"], first["observed"], cause["fix"])
+                found.setdefault((fault.stage, fault.cause), fault)
+        for stage in (s for s in probe["stages"] if s["verdict"] == "diverged" and s["origin"] == "own"):
+            fix = str(stage.get("fix") or "")
+            fault = Fault(stage["stage"], probe["name"], stage["cause"] or UNKNOWN, stage["detail"], fix)
+            found.setdefault((fault.stage, fault.cause), fault)
+    if first := result["first_divergence"]:
+        for cause in (first, *first.get("also", [])):
+            found.pop((first["stage"], cause["cause"]), None)
     return list(found.values())
 
 
-def gravest_probes(probes: Sequence[Record], limit: int) -> list[Record]:
+def gravest_probes(probes: Sequence[ProbeRecord], limit: int) -> list[ProbeRecord]:
     """At most `limit` probes, in their own order. Those that pass are left out first."""
 
     def rank(index: int) -> tuple[int, int]:

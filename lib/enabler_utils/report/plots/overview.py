@@ -17,6 +17,7 @@ def overview(comparison: Comparison) -> Plot:
     result = comparison.as_dict()
     probes = wording.gravest_probes(result["probes"], _MAX_PROBES)
     subtitle = f"{wording.scope(result)}. Numbers are the relative error of the worst row. "
+    subtitle += "".join(f"{notice} " for notice in wording.tolerance_notices([result]))
     subtitle += wording.left_out(len(probes), len(result["probes"]))
     figure = Plot(wording.headline(result), subtitle, 0.7 + len(probes) * (0.4 if len(probes) < 10 else 0.26))
     axes, legend = figure.subplots(), {}
@@ -26,7 +27,8 @@ def overview(comparison: Comparison) -> Plot:
             colour = lighter(colour_of(stage["verdict"]), cell.strength)
             paint = {"facecolor": colour, "edgecolor": INK if cell.first else "none", "linewidth": 2}
             axes.add_patch(Rectangle((column - 0.48, row - 0.44), 0.96, 0.88)).set(**paint)
-            axes.text(column, row, str(cell), ha="center", va="center", size=7.5, weight=700 if cell.first else 400)
+            words = str(cell).replace(" (", "\n(")
+            axes.text(column, row, words, ha="center", va="center", size=7.5, weight=700 if cell.first else 400)
             if cell.first or cell.meaning:
                 named = "first divergence" if cell.first else f"{cell.word}: {cell.meaning}"
                 legend[named] = Patch(label=named)
