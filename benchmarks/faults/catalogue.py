@@ -15,7 +15,7 @@ _CLEAN = {
 }
 _QUICK = {("idefics3", "prototype", IMAGE), ("idefics3", "prototype", CHAT), ("llava", "genai", PHOTOGRAPH)}
 
-PLANTED = [*in_prototype.FAULTS, *in_exports.FAULTS]
+PLANTED = [*in_prototype.FAULTS, *in_exports.FAULTS, *in_exports.AGAINST_THE_CHECKPOINT]
 FOUND_IN_GENAI = in_exports.FOUND_IN_GENAI
 SOUND = [
     *(
@@ -23,6 +23,7 @@ SOUND = [
         for (family, runner), probes in _CLEAN.items()
         for probe in probes
     ),
+    *(Trial("clean, the export", family, "optimum", against="transformers") for family in ("llava", "gemma3")),
     *in_prototype.HARMLESS,
     *in_exports.HARMLESS,
 ]

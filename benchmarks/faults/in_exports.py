@@ -1,11 +1,12 @@
 """Faults planted in a copy of an export, which the real GenAI runs, and those that GenAI has of its own."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import openvino.opset13 as ops
 from benchmarks.faults.tampering import Edit, after_output, constant, graph, node, replacing, setting, splice
-from benchmarks.faults.trial import CHAT, LONG_ANSWER, PHOTOGRAPH, TEXT, TIE, UNSCALED, Site, Trial
+from benchmarks.faults.trial import CHAT, CHAT_32, LONG_ANSWER, PHOTOGRAPH, TEXT, TIE, UNSCALED, Site, Trial
 
 _PREPROCESSOR, _GENERATION = "preprocessor_config.json", "generation_config.json"
 _TEMPLATES = ("chat_template.jinja", "openvino_tokenizer.xml")
@@ -68,6 +69,15 @@ def _noisy(weights: np.ndarray, site: Site) -> np.ndarray:
     return weights * np.random.RandomState(site.random.randrange(2**31)).normal(1, abs(_size(site)), weights.shape)
 
 
+def _epsilon(model: Any) -> Any:
+    return node(model, "layers.1.input_layernorm/aten::add/Add").input_value(1).get_node()
+
+
+def _another_layer_norm_epsilon(model: Any, site: Site) -> None:
+    norm = [op for op in model.get_ordered_ops() if op.get_type_name() == "MVN"][1]
+    norm.set_attribute("eps", site.random.uniform(0.01, 0.1))
+
+
 def _capped(logits: Any, site: Site) -> Any:
     cap = np.float32(site.random.uniform(3, 30))
     return ops.multiply(ops.tanh(ops.divide(logits, cap)), cap)
@@ -97,7 +107,10 @@ FAULTS = [
     Trial("another window size", "qwen2_5_vl", "genai", "vision", "window_mask",
           setting("config.json", "vision_config", lambda old, _: old | {"window_size": old["window_size"] // 2}),
           UNSCALED),
-    Trial("an extra activation", _L, "genai", "vision", "unknown", after_output(_VISION, lambda out, _: ops.tanh(out))),
+    Trial("another layer norm epsilon", _L, "genai", "vision", "norm_epsilon",
+          graph(_VISION, _another_layer_norm_epsilon)),
+    Trial("an extra activation", _L, "genai", "vision", "unknown", after_output(_VISION, lambda out, _: ops.tanh(out)),
+          pattern="curve", words="tanh"),
     Trial("text embeddings scaled", _L, "genai-sdpa", "lm_inputs", "embedding_scale",
           after_output("text_embeddings", _scaled)),
     # Paged attention throws the graph's mask away, and with it this fault.
@@ -106,6 +119,8 @@ FAULTS = [
           constant("language", _frequencies, lambda values, site: values ** (1 + _size(site)))),
     Trial("other weights in one layer", _L, "genai-sdpa", "logits", "weights",
           constant("language", lambda model: node(model, "layers.1.mlp.up_proj.weight"), _noisy)),
+    Trial("another norm epsilon", _L, "genai-sdpa", "logits", "norm_epsilon",
+          constant("language", _epsilon, lambda values, site: values + abs(_size(site)))),
     Trial("logits scaled", _L, "genai", "logits", "logit_scale", after_output("language", _scaled), quick=True),
     Trial("logits capped", _G, "genai", "logits", "logit_softcap", after_output("language", _capped)),
     Trial("one more stop id", _L, "genai", "generation", "stop_token",
@@ -115,15 +130,32 @@ FAULTS = [
     Trial("a presence penalty", _L, "genai", "generation", "generation_setting",
           setting(_GENERATION, "presence_penalty", _between(-2, -1.5)), LONG_ANSWER),
 ]
+# The export itself, as optimum-intel runs it, against the checkpoint. There is no second export to go back to.
+AGAINST_THE_CHECKPOINT = [
+    replace(trial, against="transformers") for trial in (
+        Trial("exported with another mean", _L, "optimum", "processor", "normalization",
+              setting(_PREPROCESSOR, "image_mean", _shifted)),
+        Trial("exported with scaled features", _L, "optimum", "vision", "embedding_scale",
+              after_output(_VISION, _scaled)),
+        Trial("exported with a cast to bf16", _L, "optimum", "vision", "hidden_cast",
+              after_output(_VISION, _rounded_to_bf16)),
+        Trial("exported without a causal mask", _L, "optimum", "logits", "graph_mask",
+              graph("language", _drop_causal_mask)),
+        Trial("exported with other weights in one layer", _L, "optimum", "logits", "unknown",
+              constant("language", lambda model: node(model, "layers.1.mlp.up_proj.weight"), _noisy)),
+        Trial("exported with capped logits", _G, "optimum", "logits", "logit_softcap",
+              after_output("language", _capped)),
+    )
+]
 # Nothing is planted. A GenAI release that fixes one of these makes it count as missed.
 FOUND_IN_GENAI = [
     Trial("a tie rounded up", _Q, "genai", "processor", "size_rounding", probe=TIE),
     Trial("no antialiasing", _Q, "genai", "processor", "resize_filter"),
     Trial("BOS doubled in a chat", _L, "genai", "tokens", "bos_token", probe=CHAT),
-    Trial("BOS doubled in a chat", _G, "genai", "tokens", "bos_token", probe=CHAT),
     Trial("first decode position one low", _G, "genai-sdpa", "lm_inputs", "position_offset"),
     Trial("plain positions for a later image", _Q, "genai-sdpa", "lm_inputs", "position_counter", probe=CHAT),
     Trial("raises without an image", "qwen3_vl", "genai-sdpa", "lm_inputs", "input_shape", probe=TEXT),
+    Trial("position embeddings added twice in a chat", "qwen3_vl", "genai", "vision", "added_twice", probe=CHAT_32),
 ]
 HARMLESS = [
     Trial("a mean with fewer digits", _L, "genai",

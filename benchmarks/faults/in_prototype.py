@@ -68,6 +68,8 @@ def overriding(
     *body: str,
     probe: Probe = IMAGE,
     quick: bool = False,
+    pattern: str | None = None,
+    words: str = "",
 ) -> Trial:
     """In `body`, `sound` is the method that it replaces, SIZE is drawn from 0.05 to 0.4, and COUNT from 1 to 3."""
 
@@ -82,7 +84,7 @@ def overriding(
         path.write_text(text, encoding="utf-8")
         return replace(site.sound, family_file=path)
 
-    return Trial(name, family, "prototype", stage, cause, plant, probe, quick)
+    return Trial(name, family, "prototype", stage, cause, plant, probe, quick, pattern=pattern, words=words)
 
 
 def _with_input(name: str, value: str) -> tuple[str, ...]:
@@ -157,9 +159,10 @@ FAULTS = [
     overriding("flat picture refused", _I, "processor", "image_refused", "preprocess",
                "assert min(image.shape[:2]) > 16, 'too small'", "return sound(image)", probe=SLIVER),
     overriding("gamma curve", _I, "processor", "unknown", "preprocess",
-               "return sound((255 * (image / 255) ** (1.1 + SIZE)).astype(np.uint8))", quick=True),
+               "return sound((255 * (image / 255) ** (1.1 + SIZE)).astype(np.uint8))", quick=True,
+               pattern="curve", words="gamma"),
     overriding("noise in the picture", _M, "processor", "unknown",
-               *_with_pixels("pixels + np.random.RandomState(0).normal(0, SIZE, pixels.shape)")),
+               *_with_pixels("pixels + np.random.RandomState(0).normal(0, SIZE, pixels.shape)"), pattern="noise"),
 
     overriding("patch positions not bucketed", _I, "vision", "patch_positions",
                "patch_positions", "return np.arange(side * side)", quick=True),
@@ -192,9 +195,9 @@ FAULTS = [
                "merged, kept = sound(text, prompt), vars(self).get('kept', 0)", "self.kept = merged[:, -9:].copy()",
                "merged[:, :9] += SIZE * kept", "return merged", probe=REQUESTS),
     overriding("positions doubled", _M, "lm_inputs", "unknown",
-               *_with_input("position_ids", "Increment(old.value * 2)")),
+               *_with_input("position_ids", "Increment(old.value * 2)"), pattern="curve", words="times 2"),
     overriding("embeddings clipped", _I, "lm_inputs", "unknown", "merge", "merged = sound(text, prompt)",
-               "return merged.clip(None, merged.max() * SIZE)"),
+               "return merged.clip(None, merged.max() * SIZE)", pattern="curve", words="clipped above"),
 
     overriding("stop ids ignored", _I, "generation", "stop_token", "tokenize",
                "GenerationConfig.stops = set()", "return sound(prompt)", probe=STOPS, quick=True),

@@ -1,5 +1,6 @@
 """Runs cases through the comparison and the diagnosis, as `enabler compare` does."""
 
+import re
 import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -8,9 +9,11 @@ from random import Random
 
 from benchmarks.faults.trial import THREE_PROMPTS, Site, Trial
 
+from enabler_utils.comparison.cause import UNKNOWN
 from enabler_utils.comparison.results import Comparison
 from enabler_utils.comparison.runners import compare_runners
 from enabler_utils.diagnosis.diagnose import diagnose
+from enabler_utils.diagnosis.patterns.in_rows import DIFFUSE
 from enabler_utils.runners.bench import Bench
 from enabler_utils.runners.runner import Runner
 from support.bench import runner
@@ -24,6 +27,7 @@ class Outcome:
     cause: str | None
     evidence: str
     answers: list[tuple[str, str | None]]  # on the three prompts: the reference's, and the candidate's unless it raised
+    pattern: str | None = None
 
     @property
     def is_right(self) -> bool:
@@ -31,16 +35,30 @@ class Outcome:
             return self.verdict in ("match", "close")
         return (self.stage, self.cause) == (self.trial.stage, self.trial.cause)
 
+    @property
+    def is_rightly_described(self) -> bool:
+        """For a cause that is unknown: the right general model, in words that hold what was planted."""
+        as_planted = self.pattern == self.trial.pattern and re.search(self.trial.words, self.evidence) is not None
+        return self.cause == UNKNOWN and self.trial.pattern is not None and as_planted
+
+    @property
+    def is_wrongly_described(self) -> bool:
+        """It claims a rule, and not the one that was planted."""
+        claims = self.cause == UNKNOWN and self.pattern not in (None, DIFFUSE)
+        return claims and self.trial.pattern is not None and not self.is_rightly_described
+
     def __str__(self) -> str:
         found = f"{self.stage}, {self.cause}" if self.stage else self.verdict
+        if self.cause == UNKNOWN and self.trial.pattern:
+            found += f" ({self.pattern})" if self.is_rightly_described else f" ({self.pattern}, NOT AS PLANTED)"
         expected = f"{self.trial.stage}, {self.trial.cause}" if self.trial.stage else "no alarm"
         return f"ok    {self.trial} -> {found}" if self.is_right else f"WRONG {self.trial} -> {found}, not {expected}"
 
 
 def run_trials(bench: Bench, trials: Sequence[Trial], seed: int, with_text: bool) -> Iterator[Outcome]:
-    for family in dict.fromkeys(trial.family for trial in trials):
-        group = [trial for trial in trials if trial.family == family]
-        reference = runner(group[0].reference, family)
+    for family, against in dict.fromkeys((trial.family, trial.reference) for trial in trials):
+        group = [trial for trial in trials if (trial.family, trial.reference) == (family, against)]
+        reference = runner(against, family)
         # A reference takes ten seconds to start, so it does all its probes at once.
         for probe in [*(trial.probe for trial in group), *(THREE_PROMPTS if with_text else ())]:
             bench.trace(reference, probe)
@@ -68,6 +86,7 @@ def _answers(bench: Bench, reference: Runner, candidate: Runner) -> list[tuple[s
 
 
 def _outcome(trial: Trial, comparison: Comparison, answers: list[tuple[str, str | None]]) -> Outcome:
-    first = comparison.probes[0].describe_divergence() or {}
-    evidence = first.get("evidence") or comparison.blocker or ""
-    return Outcome(trial, comparison.verdict.value, first.get("stage"), first.get("cause"), evidence, answers)
+    verdict, first = comparison.verdict.value, comparison.probes[0].first_divergence
+    if first is None or (found := first.diagnosis) is None:
+        return Outcome(trial, verdict, None, None, comparison.blocker or "", answers)
+    return Outcome(trial, verdict, first.stage.value, found.cause, found.evidence, answers, found.pattern)

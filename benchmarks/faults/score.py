@@ -36,7 +36,9 @@ def fault_counts(faults: Sequence[Outcome], scores: dict[tuple[str, str | None],
         "right first stage": sum(outcome.stage == outcome.trial.stage for outcome in faults),
         "right cause": sum(outcome.is_right for outcome in faults),
         "  of these, rightly unknown": sum(outcome.is_right and outcome.cause == UNKNOWN for outcome in faults),
+        "  of these, rightly described": sum(outcome.is_right and outcome.is_rightly_described for outcome in faults),
         "wrong cause": sum(map(_has_wrong_cause, faults)),
+        "wrong description": sum(outcome.is_wrongly_described for outcome in faults),
     }
     if all(outcome.answers for outcome in faults):
         counts["caught by exact text on 3 prompts"] = sum(any(a != b for a, b in one.answers) for one in faults)

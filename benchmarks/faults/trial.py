@@ -24,6 +24,8 @@ STOPS = Probe.ask("stop ids", _WIDE, "Describe it.", max_new_tokens=24, stop_ids
 BEAMS = Probe.ask("beams", _WIDE, "What is it?", max_new_tokens=4, num_beams=2)
 REQUESTS = Probe("two requests", (Turn((_WIDE, "What is it?"), 3), Turn((_TALL, "And this?"), 3)))
 CHAT = Probe("chat", (Turn((_WHOLE_PATCHES, "Hello."), 3), Turn((card(112, 168, 1), "And this?"), 3)), chat=True)
+# Qwen3-VL's tokens are 32 pixels wide, so that nothing is resized here either.
+CHAT_32 = Probe("chat", (Turn((card(160, 128), "Hello."), 3), Turn((card(128, 160, 1), "And this?"), 3)), chat=True)
 # Today's practice. No side needs scaling to whole patches, so GenAI's own resize does not catch a fault by luck.
 THREE_PROMPTS = [
     Probe.ask(f"prompt {seed}", card(*size, seed), prompt, max_new_tokens=16)
@@ -58,10 +60,13 @@ class Trial:
     plant: Plant = unchanged
     probe: Probe = IMAGE
     quick: bool = False
+    against: str = "optimum"
+    pattern: str | None = None  # for an unknown cause: the general model that describes it
+    words: str = ""  # a regular expression that the evidence must hold
 
     @property
     def reference(self) -> str:
-        return "transformers" if self.family == "mllama" else "optimum"  # which has no mllama
+        return "transformers" if self.family == "mllama" else self.against  # optimum has no mllama
 
     def __str__(self) -> str:
         return f"{self.family}, {self.runner}: {self.name}"

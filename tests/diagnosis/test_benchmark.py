@@ -30,6 +30,13 @@ def test_resizing_of_the_real_qwen2_vl(bench):
     assert "(a = -0.75) without antialiasing" in resized.evidence
 
 
+def test_a_changed_epsilon_is_no_weight(bench):
+    trials = [trial for trial in catalogue.PLANTED if trial.cause == "norm_epsilon"]
+    layer_norm, rms_norm = run_trials(bench, trials, seed=0, with_text=False)
+    assert layer_norm.is_right and "against 1e-05 in" in layer_norm.evidence and "layer_norm1" in layer_norm.evidence
+    assert rms_norm.is_right and "against 1e-06 in model.language_model.layers.1.input_layernorm" in rms_norm.evidence
+
+
 @pytest.mark.slow
 def test_whole_benchmark_with_another_seed(bench):
     outcomes = list(run_trials(bench, catalogue.TRIALS, seed=1, with_text=False))

@@ -46,8 +46,8 @@ def diagnosed(bench, family, key, change):
     comparison = module.diagnose(bench, comparison)
     assert comparison.verdict is Verdict.DIVERGED
     diagnosis = comparison.probes[0].first_divergence.diagnosis
-    assert "broke" not in diagnosis.evidence
-    assert "could not be located" not in diagnosis.evidence
+    assert "broke" not in diagnosis.evidence + str(diagnosis.untested)
+    assert not {*diagnosis.ruled_out} & {*dict(diagnosis.untested)}
     return diagnosis
 
 
@@ -149,7 +149,11 @@ def test_a_hypothesis_that_raises_loses_nothing(bench, monkeypatch):
     assert with_hypotheses(bench, monkeypatch, bad=lambda _: 1 / 0, good=lambda _: Explanation("fits")).cause == "good"
     alone = with_hypotheses(bench, monkeypatch, bad=lambda _: 1 / 0, other=lambda _: None)
     assert alone.cause == "unknown"
-    assert "not the explanation: other. The test for bad broke (ZeroDivisionError" in alone.evidence
+    assert (alone.ruled_out, alone.untested) == (
+        ("other",),
+        (("bad", "it broke (ZeroDivisionError: division by zero)"),),
+    )
+    assert "other" not in alone.evidence and "passed through tanh" in alone.evidence
 
 
 def test_conflicting_causes_are_unknown(bench, monkeypatch):

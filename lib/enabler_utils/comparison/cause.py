@@ -15,3 +15,4 @@ class Diagnosis:
     ruled_out: tuple[str, ...] = ()
     untested: tuple[tuple[str, str], ...] = ()  # causes that could not be tested, each with the reason
     layer: str | None = None  # the module path of the first faulty layer
+    pattern: str | None = None  # the general model that describes an error of unknown cause

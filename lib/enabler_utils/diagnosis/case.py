@@ -18,6 +18,10 @@ T = TypeVar("T")
 _CLEAR_DROP = 5
 
 
+class Untestable(Exception):
+    """Raised by a hypothesis, or by what it calls. The message goes on from "could not be tested, because"."""
+
+
 @dataclass(frozen=True)
 class Case:
     bench: Bench
@@ -26,6 +30,7 @@ class Case:
     compared: ProbeComparison
     result: StageResult  # with the errors of earlier stages taken out, where that could be done
     tolerance: Tolerance
+    only: str | None = None  # the one failed check to look at, where several are independent
     memo: dict[Callable[..., Any], Any] = field(default_factory=dict)
 
     @cached_property
@@ -41,7 +46,7 @@ class Case:
         """The diverged checks of the first turn that has any. Later turns may only inherit."""
         checks = [check for check in self.result.checks if check.verdict is Verdict.DIVERGED]
         checks = checks or [self.result.decisive]
-        return [check for check in checks if check.turn == checks[0].turn]
+        return [check for check in checks if check.turn == checks[0].turn and self.only in (None, check.name)]
 
     @cached_property
     def pair(self) -> TurnPair:
@@ -76,7 +81,20 @@ def once_per_case(analysis: Callable[[Case], T]) -> Callable[[Case], T]:
     @wraps(analysis)
     def remembered(case: Case) -> T:
         if analysis not in case.memo:
-            case.memo[analysis] = analysis(case)
-        return case.memo[analysis]
+            try:
+                case.memo[analysis] = analysis(case)
+            except Untestable as reason:
+                case.memo[analysis] = reason
+        if isinstance(found := case.memo[analysis], Untestable):
+            raise found
+        return found
 
     return remembered
+
+
+def if_testable(analysis: Callable[[Case], T], case: Case) -> T | None:
+    """For an analysis that its caller can do without."""
+    try:
+        return analysis(case)
+    except Untestable:
+        return None

@@ -1,62 +1,116 @@
-"""Where an unexplained error lies, and how the two folders differ."""
+"""Where an error of unknown cause lies, what it looks like, and how the two folders differ."""
+
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from enabler_utils.comparison.stages.lm_inputs import POSITIONS, comparable_positions
-from enabler_utils.diagnosis.case import Case
+from enabler_utils.comparison.stages.logits import HIDDEN_STATES, VALUES
+from enabler_utils.diagnosis.case import Case, if_testable
 from enabler_utils.diagnosis.graphs import graph_changes
-from enabler_utils.diagnosis.pixels.measure import ROUNDING_PEAK, comparable_pixels, likeness, planes
-from enabler_utils.diagnosis.pixels.replay import reference_replay
+from enabler_utils.diagnosis.patterns.copies import in_another_number
+from enabler_utils.diagnosis.patterns.fit import Fit, Samples
+from enabler_utils.diagnosis.patterns.in_pictures import Pictures
+from enabler_utils.diagnosis.patterns.in_rows import how_rows_differ, noise_of, which_columns, wrong_columns
+from enabler_utils.diagnosis.pixels.measure import ROUNDING_RMS, normalization_of
+from enabler_utils.diagnosis.pixels.panes import panes_of
+from enabler_utils.diagnosis.pixels.replay import RESIZE_FILTER, other_filter
 from enabler_utils.diagnosis.prompts import wrong_prompts
-from enabler_utils.diagnosis.rows import which_rows, wrong_rows
+from enabler_utils.diagnosis.rows import Rows, failed_keys, rows_of, which_rows
 from enabler_utils.diagnosis.settings import changed_settings, describe_changes
+from enabler_utils.traces.assembly import INPUTS_EMBEDS, PIXELS
+from enabler_utils.traces.turn import Stage
 
 _CONFIGURATION = ("config.json", "preprocessor_config.json", "processor_config.json", "generation_config.json")
+_TOP_IDS, _TOP_VALUES = "logits/top_ids", "logits/top_values"
 
 
-def clues(case: Case) -> list[str]:
-    found = [f"Also, {check.detail}" for check in case.failed[1:3]]
+@dataclass(frozen=True)
+class Sighting:
+    """Of the error in one tensor."""
+
+    where: str
+    how: Fit
+    also: dict[str, str] = field(default_factory=dict)  # causes that were undone to see it, with their evidence
+
+
+def sightings(case: Case) -> list[Sighting]:
+    keys = [INPUTS_EMBEDS] if case.fails("placement/rows") else failed_keys(case)
+    keys = keys[: 1 if case.result.stage in (Stage.VISION, Stage.LOGITS) else 2]  # the others follow from the first
+    found = ((key == PIXELS and _in_pixels(case)) or _in_rows(case, key) for key in keys if case.pair.has(key))
+    return [sighting for sighting in found if sighting]
+
+
+def circumstances(case: Case) -> list[str]:
+    found = [f"also, {check.detail}" for check in case.failed[1:3]]
     if prompts := wrong_prompts(case):
-        found.append(f"The prompts differ {prompts}")
-    found += [*_in_pixels(case), *_in_rows(case), *_in_positions(case), *_in_files(case)]
-    return [sentence[0].upper() + sentence[1:] for sentence in found]
+        found.append(f"the prompts differ {prompts}")
+    return found + _in_files(case)
 
 
-def _in_pixels(case: Case) -> list[str]:
-    if (pixels := comparable_pixels(case)) is None:
-        return []
-    levels = planes(pixels.candidate - pixels.reference) / pixels.level
-    wrong = np.abs(levels) > ROUNDING_PEAK
-    means = ", ".join(f"{mean:+.1f}" for mean in levels.mean(axis=(0, 2)))
-    found = [
-        f"{wrong.mean():.1%} of the values, in {wrong.any(axis=(1, 2)).sum()} of {len(wrong)} tiles or patches, are "
-        f"off by more than rounding; the mean errors of red, green and blue are {means} levels, and the correlation "
-        f"is {likeness(pixels.reference, pixels.candidate):.4f}"
-    ]
-    if reference_replay(case) is None:
-        found.append("no replay gives the reference's own pixels, so filters and sizes could not be tested")
-    return found
+def _in_pixels(case: Case) -> Sighting | None:
+    pair = case.pair
+    level, black = (values[:, 0] for values in normalization_of(case.reference_files))
+
+    def in_levels(pixels: np.ndarray) -> list[np.ndarray]:
+        return [(pane - black) / level for pane in panes_of(pair, pair.reference, pixels)]
+
+    reference, candidate = pair.get(PIXELS)
+    noun = "tile" if reference.ndim == 4 else "image"
+    if reference.shape != candidate.shape:
+        shared = in_another_number(reference, candidate, ROUNDING_RMS * level.max(), noun if noun == "tile" else "row")
+        return Sighting("", shared) if shared else None
+    pictures, also = Pictures(in_levels(reference), in_levels(candidate), noun), {}
+    if not pictures.reference or pictures.peak < 0.01:  # the error lies where no picture shows it
+        return None
+    if not pictures.how.in_noise and (other := if_testable(other_filter, case)):
+        refiltered = Pictures(in_levels(other[1]), pictures.candidate, noun)
+        if refiltered.peak >= 0.01 and (refiltered.how.in_noise or refiltered.equal > pictures.equal + 0.2):
+            pictures, also = refiltered, {RESIZE_FILTER: other[0]}
+    return Sighting(f"with {RESIZE_FILTER} undone, " * bool(also) + pictures.where, pictures.how, also)
 
 
-def _in_rows(case: Case) -> list[str]:
-    found = []
-    for rows in wrong_rows(case)[:2]:
-        theirs, ours = (np.linalg.norm(side[rows.wrong], axis=1) for side in (rows.reference, rows.candidate))
-        found.append(
-            f"the error starts at row {np.argmax(rows.errors > case.limit)} and lies mostly in "
-            f"{which_rows(case, rows)}, whose norms are {np.min(ours / theirs):.3g} to {np.max(ours / theirs):.3g} "
-            "times the reference's"
-        )
-    return found
+def _lined_up(case: Case, key: str) -> Rows | None:
+    pair = case.pair
+    if key == POSITIONS and pair.is_per_token(key):
+        theirs, ours = comparable_positions(pair)
+        return Rows(key, theirs, ours, case.limit) if theirs.shape == ours.shape else None
+    rows = rows_of(case, key)
+    if key == VALUES and rows and rows.reference.shape[1] < pair.reference.vocabulary:
+        # Of a large vocabulary, only the best logits are stored as they are.
+        best = Rows(_TOP_VALUES, *pair.by_step(_TOP_VALUES), case.limit)
+        return best if np.array_equal(*pair.by_step(_TOP_IDS)) and best.wrong.any() else rows
+    return rows
 
 
-def _in_positions(case: Case) -> list[str]:
-    if not case.fails(POSITIONS) or not case.pair.is_per_token(POSITIONS):
-        return []
-    theirs, ours = comparable_positions(case.pair)
-    if theirs.shape != ours.shape:
-        return []
-    return [f"the positions are off by {np.unique(ours - theirs)[:8].tolist()}"]
+def _in_rows(case: Case, key: str) -> Sighting | None:
+    if (rows := _lined_up(case, key)) is None:
+        theirs, ours = case.pair.get(key)
+        shared = in_another_number(theirs, ours, noise_of(theirs, case.limit)) if theirs.dtype.kind == "f" else None
+        return Sighting("", shared) if shared else None
+    if not rows.wrong.any():
+        return None
+    theirs, ours = (side.reshape(len(side), -1) for side in (rows.reference, rows.candidate))
+    noise = noise_of(theirs, case.limit)
+    columns = wrong_columns(theirs[rows.wrong], ours[rows.wrong], noise)
+    where = f"the error lies in {which_rows(case, rows)}{which_columns(columns)}"
+    if fainter := int((~rows.wrong & (rows.errors > case.limit)).sum()):
+        where += f", and far more faintly in {fainter} others, from row {np.argmax(rows.errors > case.limit)} on"
+    how = how_rows_differ(Samples(theirs, ours, noise), rows.wrong, columns, _known_rows(case, key))
+    return Sighting(where, how)
+
+
+def _known_rows(case: Case, key: str) -> dict[str, np.ndarray]:
+    """What else passed through the reference and could have been left in a buffer."""
+    pair = case.pair
+    known: dict[str, np.ndarray] = {}
+    width = pair.reference.tensors[key].shape[1:]
+    for index, turn in enumerate(pair.reference_trace.turns[: pair.index + 1]):
+        for other in dict.fromkeys([key, *turn.names(Stage.VISION), INPUTS_EMBEDS, HIDDEN_STATES]):
+            if (index, other) != (pair.index, key) and other in turn.tensors:
+                name = f"the reference's {other.split('/')[1]}" + f" of turn {index + 1}" * (index < pair.index)
+                known |= {name: rows} if (rows := turn.tensors[other]).shape[1:] == width else {}
+    return known
 
 
 def _in_files(case: Case) -> list[str]:

@@ -1,68 +1,145 @@
-"""Names the cause of each divergence, or says that it is unknown."""
+"""Names the cause of each divergence, or says where the error lies and what it looks like."""
 
-from dataclasses import replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 
 from enabler_utils.comparison.cause import UNKNOWN, Diagnosis
+from enabler_utils.comparison.checks import RAISED
 from enabler_utils.comparison.results import Comparison, ProbeComparison
-from enabler_utils.diagnosis.case import Case
-from enabler_utils.diagnosis.clues import clues
+from enabler_utils.diagnosis import places
+from enabler_utils.diagnosis.case import Case, Untestable
+from enabler_utils.diagnosis.clues import circumstances, sightings
 from enabler_utils.diagnosis.hypothesis import Explanation, Hypothesis, all_hypotheses
 from enabler_utils.runners.bench import Bench
+from enabler_utils.traces.turn import Stage
+
+T = TypeVar("T")
 
 
-def diagnose(bench: Bench, comparison: Comparison) -> Comparison:
-    """With a diagnosis on each probe's first divergence, and on later stages that have an error of their own."""
+def diagnose(bench: Bench, comparison: Comparison, *, checkout: Path | None = None) -> Comparison:
+    """With a diagnosis on each probe's first divergence, and on later stages that have an error of their own.
+
+    With a `checkout` of GenAI, the place of a fix has its line.
+    """
 
     def diagnosed(compared: ProbeComparison) -> ProbeComparison:
         sides = (comparison.reference, comparison.candidate)
         cases = (
             Case(bench, *sides, compared, r.alone, comparison.tolerance) for r in compared.faults if not r.diagnosis
         )
-        return compared.with_diagnoses({case.result.stage: explain(case) for case in cases})
+        return compared.with_diagnoses({case.result.stage: explain(case, checkout) for case in cases})
 
     return replace(comparison, probes=tuple(map(diagnosed, comparison.probes)))
 
 
-def explain(case: Case) -> Diagnosis:
-    tested = [one for one in all_hypotheses() if case.result.stage in one.stages]
-    held: dict[str, tuple[Hypothesis, Explanation]] = {}
-    broken: dict[str, str] = {}
-    for one in sorted(tested, key=lambda one: one.costly):
-        if one.costly and any(not earlier.costly for earlier, _ in held.values()):
-            break
-        try:
-            with np.errstate(all="ignore"):
-                if one.cause not in held and (finding := one.test(case)):
-                    held[one.cause] = one, finding
-        except Exception as error:  # a hypothesis meets tensors that nobody foresaw, and the verdict must outlive it
-            broken[one.cause] = f"{type(error).__name__}: {error}"[:120]
-    broader = {cause for one, _ in held.values() for cause in one.refines}
-    best = [found for cause, found in held.items() if cause not in broader]
-    if len(best) == 1:
-        one, finding = best[0]
-        return Diagnosis(one.cause, finding.evidence, finding.residual, _place_to_fix(one, case))
-    sentences = [case.result.summary, *_clues_if_possible(case)]
-    if best:
-        sentences += [f"{len(best)} causes fit equally", *(f"{one.cause}: {found.evidence}" for one, found in best)]
-    elif ruled_out := sorted({one.cause for one in tested} - set(broken)):
-        sentences.append(f"Tested, and not the explanation: {', '.join(ruled_out)}")
-    sentences += [f"The test for {cause} broke ({error})" for cause, error in broken.items()]
-    return Diagnosis(UNKNOWN, ". ".join(sentence.rstrip(".") for sentence in sentences) + ".")
+@dataclass(frozen=True)
+class _Tested:
+    held: list[tuple[Hypothesis, Explanation]]  # without those that a narrower one refines
+    ruled_out: set[str]
+    untested: dict[str, str]
 
 
-def _clues_if_possible(case: Case) -> list[str]:
+def explain(case: Case, checkout: Path | None = None) -> Diagnosis:
+    tested = _test_all(case)
+    if len(tested.held) == 1:
+        one, finding = tested.held[0]
+        further = _further(case, finding.also, finding.residual, checkout)
+        found = Diagnosis(one.cause, finding.evidence, finding.residual, _place_to_fix(one, case, checkout), further)
+    else:
+        found = (None if tested.held else _input_by_input(case, checkout)) or _described(case, tested, checkout)
+    if found.fix and (others := [further.cause for further in found.also if further.cause != UNKNOWN]):
+        found = replace(found, fix=f"{found.fix}. The stage agrees only once {' and '.join(others)} is fixed too")
+    named = {found.cause, *(further.cause for further in found.also)}
+    return replace(
+        found,
+        ruled_out=tuple(sorted(tested.ruled_out - named)),
+        untested=tuple(sorted(item for item in tested.untested.items() if item[0] not in named)),
+    )
+
+
+def _attempt(step: Callable[[Case], T], case: Case) -> T | Untestable:
     try:
         with np.errstate(all="ignore"):
-            return clues(case)
-    except Exception as error:
-        return [f"The error could not be located ({type(error).__name__}: {error})"]
+            return step(case)
+    except Untestable as reason:
+        return reason
+    except Exception as error:  # a step meets tensors that nobody foresaw, and the verdict must outlive it
+        return Untestable(f"it broke ({f'{type(error).__name__}: {error}'[:120]})")
 
 
-def _place_to_fix(one: Hypothesis, case: Case) -> str:
+def _test_all(case: Case) -> _Tested:
+    """A cause is ruled out only if each of its hypotheses ran."""
+    held: dict[str, tuple[Hypothesis, Explanation]] = {}
+    untested: dict[str, str] = {}
+    waiting = sorted((one for one in all_hypotheses() if case.result.stage in one.stages), key=lambda one: one.costly)
+    causes = {one.cause for one in waiting}
+    for one in waiting:
+        if one.cause in held:
+            continue
+        if one.costly and any(not earlier.costly for earlier, _ in held.values()):
+            causes.discard(one.cause)
+        elif isinstance(outcome := _attempt(one.test, case), Explanation):
+            held[one.cause] = one, outcome
+        elif outcome:
+            untested.setdefault(one.cause, str(outcome))
+        elif case.fails_only(RAISED):
+            untested.setdefault(one.cause, "one side raised before it gave the tensors of this stage")
+    broader = {cause for one, found in held.values() for cause in (*one.refines, *found.also)}
+    return _Tested(
+        [found for cause, found in held.items() if cause not in broader],
+        causes - set(held) - set(untested),
+        {cause: reason for cause, reason in untested.items() if cause not in held},
+    )
+
+
+def _further(
+    case: Case, also: Mapping[str, str], residual: float | None, checkout: Path | None
+) -> tuple[Diagnosis, ...]:
+    known = {one.cause: one for one in all_hypotheses() if case.result.stage in one.stages}
+    return tuple(
+        Diagnosis(cause, evidence, residual, _place_to_fix(known[cause], case, checkout))
+        for cause, evidence in also.items()
+    )
+
+
+def _input_by_input(case: Case, checkout: Path | None) -> Diagnosis | None:
+    """The language model's inputs are made apart from each other, so each may have a fault of its own."""
+    names = list(dict.fromkeys(check.name for check in case.failed))
+    if case.result.stage is not Stage.LM_INPUTS or len(names) < 2 or RAISED in names:
+        return None
+    found = [explain(replace(case, only=name, memo={}), checkout) for name in names[:4]]
+    first, *others = sorted(found, key=lambda one: one.cause == UNKNOWN)
+    return None if first.cause == UNKNOWN else replace(first, also=tuple(others))
+
+
+def _described(case: Case, tested: _Tested, checkout: Path | None) -> Diagnosis:
+    seen, around = _attempt(sightings, case), _attempt(circumstances, case)
+    sentences = []
+    if isinstance(seen, Untestable):
+        sentences.append(f"the error could not be described, because {seen}")
+        seen = []
+    sentences += [words for one in seen for words in (one.where, str(one.how)) if words]
+    sentences = sentences or [case.failed[0].detail if case.only else case.result.summary]
+    sentences += [f"no more could be said, because {around}"] if isinstance(around, Untestable) else around
+    sentences = [sentence[0].upper() + sentence[1:] for sentence in sentences]
+    if tested.held:
+        sentences.append(f"{len(tested.held)} causes fit equally")
+        sentences += [f"{one.cause}: {found.evidence}" for one, found in tested.held]
+    return Diagnosis(
+        UNKNOWN,
+        ". ".join(sentence.rstrip(".") for sentence in sentences) + ".",
+        also=_further(case, {cause: text for one in seen for cause, text in one.also.items()}, None, checkout),
+        pattern=seen[0].how.pattern if seen else None,
+    )
+
+
+def _place_to_fix(one: Hypothesis, case: Case, checkout: Path | None) -> str:
     if case.candidate.kind.uses_genai_build:
-        return f"In GenAI: {one.genai}"
+        return f"In GenAI: {places.in_genai(one.genai, case.candidate_files.model_type, checkout)}"
     if case.candidate.kind.uses_family_file:
-        return f"In the family file: {one.prototype}"
+        return places.in_family_file(one.prototype, case.candidate.family_file)
     return "In the export, or in optimum-intel's export patch and runtime class for this model"

@@ -1,7 +1,7 @@
 """How the candidate's IRs differ from the reference's, read from their files."""
 
 import zlib
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,6 +13,7 @@ from enabler_utils.ir.graph import ATTENTION, Graph, Node
 from enabler_utils.storage import file_digest
 from enabler_utils.traces.turn import stage_of_part
 
+VALUE_ROLES = WEIGHTS, NORM_EPSILON, GRAPH_CONSTANT = "weights", "norm_epsilon", "graph_constant"
 _LANDMARKS = (ATTENTION, "Sin", "Cos", "Result")
 
 
@@ -38,6 +39,21 @@ class ComparedGraph(Graph):
                 surplus[self.signatures[node]] -= 1
                 absent.append(node)
         return absent
+
+    def module_of(self, node: Node) -> str | None:
+        """Its own, or else that of the first operation after it that has one."""
+        while node.module is None and self.edges_from[node]:
+            node = self.edges_from[node][0].target
+        return node.module
+
+    def role_of(self, constant: Node) -> str:
+        """The cause to name if it changes."""
+        values, users = self.values(constant), [edge.target for edge in self.edges_from[constant]]
+        if constant.name.startswith("self.") or values is None or (values.size > 1 and values.dtype.kind == "f"):
+            return WEIGHTS
+        after = {edge.target.kind for user in users for edge in self.edges_from[user]}
+        under_a_root = {user.kind for user in users} == {"Add"} and after <= {"Sqrt", "Power"}
+        return NORM_EPSILON if under_a_root else GRAPH_CONSTANT
 
     def landmarks_after(self, nodes: Iterable[Node]) -> set[tuple[str, int]]:
         """The first attention, rotation or output that the values of these nodes reach, with the port."""
@@ -80,28 +96,50 @@ class GraphChange:
             (a, b) for a, b in dict.fromkeys(pairs) if not np.array_equal(self.reference.raw(a), self.candidate.raw(b))
         ]
 
+    @cached_property
+    def values(self) -> dict[str, list[str]]:
+        """If only values have changed: each in words, under its role."""
+        found = defaultdict(list)
+        for theirs, ours in self.constants:
+            found[self.reference.role_of(theirs)].append(self._describe(theirs, ours))
+        if self.added and {node.kind for node in self.added + self.removed} == {"MVN"}:  # a layer norm
+            for theirs, ours in zip(self.removed, self.added, strict=False):
+                if (wanted := float(theirs.data["eps"])) == (eps := float(ours.data["eps"])):
+                    return {}
+                found[NORM_EPSILON].append(f"{eps:.6g} against {wanted:.6g} in {self.reference.module_of(theirs)}")
+        return dict(found)
+
+    def describe(self, role: str) -> str:
+        changed = self.values[role]
+        noun = {WEIGHTS: "weight tensor", NORM_EPSILON: "norm epsilon", GRAPH_CONSTANT: "constant"}[role]
+        count = f"{len(changed)} changed {noun}s" if changed[1:] else f"a changed {noun}"
+        return f"the candidate's {self.file} has {count}: {', '.join(changed[:3])}{', ...' * (len(changed) > 3)}"
+
     def __str__(self) -> str:
-        if self.constants:
-            listed = ", ".join(self._describe(*pair) for pair in self.constants[:3])
-            return f"the candidate's {self.file} has {len(self.constants)} changed constants: {listed}"
-        sides = [(verb, nodes) for verb, nodes in (("adds", self.added), ("lacks", self.removed)) if nodes]
-        return f"the candidate's {self.file} " + " and ".join(f"{verb} {_list(nodes)}" for verb, nodes in sides)
+        if self.values:
+            return "; ".join(map(self.describe, self.values))
+        sides = (("adds", self.added, self.candidate), ("lacks", self.removed, self.reference))
+        told = [f"{verb} {_list(nodes, graph)}" for verb, nodes, graph in sides if nodes]
+        return f"the candidate's {self.file} {' and '.join(told)}"
 
     def _describe(self, theirs: Node, ours: Node) -> str:
         wanted, found = self.reference.values(theirs), self.candidate.values(ours)
+        module = self.reference.module_of(theirs) or theirs.name
+        name = theirs.name.removeprefix("self.") if theirs.name.startswith("self.") else f"one in {module}"
         if wanted is None or found is None or wanted.shape != found.shape:
-            return ours.name
-        if wanted.size == 1:
-            return f"{ours.name} ({found[0]:.6g} against {wanted[0]:.6g})"
+            return name
+        if wanted.size <= 4:
+            return " against ".join(", ".join(f"{v:.6g}" for v in side) for side in (found, wanted)) + f" in {module}"
         wanted, found = wanted.astype(np.float32), found.astype(np.float32)
-        return f"{ours.name} (by {np.linalg.norm(found - wanted) / np.linalg.norm(wanted):.1e} of its norm)"
+        return f"{name} (by {np.linalg.norm(found - wanted) / np.linalg.norm(wanted):.1e} of its norm)"
 
 
-def _list(nodes: list[Node]) -> str:
-    kinds = Counter(node.kind for node in nodes).most_common(4)
+def _list(nodes: list[Node], graph: ComparedGraph) -> str:
+    kinds, module = Counter(node.kind for node in nodes).most_common(4), graph.module_of(nodes[0])
+    first = f"in {module}" if module else nodes[0].name
     if len(nodes) == 1:
-        return f"one {nodes[0].kind} operation ({nodes[0].name})"
-    return f"{len(nodes)} operations ({', '.join(f'{count} {kind}' for kind, count in kinds)}; first {nodes[0].name})"
+        return f"one {nodes[0].kind} operation ({first})"
+    return f"{len(nodes)} operations ({', '.join(f'{count} {kind}' for kind, count in kinds)}; first {first})"
 
 
 @once_per_case

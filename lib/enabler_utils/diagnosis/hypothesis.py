@@ -2,8 +2,8 @@
 
 import importlib
 import pkgutil
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from functools import cache
 from typing import TypedDict
 
@@ -18,6 +18,7 @@ class Explanation:
 
     evidence: str
     residual: float | None = 0.0  # the relative error left: 0 where ids or counts become equal, None if not measured
+    also: Mapping[str, str] = field(default_factory=dict)  # the evidence of each cause that was undone with it
 
 
 class Places(TypedDict):
@@ -27,7 +28,7 @@ class Places(TypedDict):
     genai: str
 
 
-Test = Callable[[Case], Explanation | None]
+Test = Callable[[Case], Explanation | None]  # None rules the cause out; one that cannot tell raises `Untestable`
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ class Hypothesis:
     stages: tuple[Stage, ...]
     test: Test
     prototype: str  # the likely place to fix it in a family file
-    genai: str  # and in GenAI, under src/cpp/src
+    genai: str  # and in GenAI, under src/cpp/src, in the form that `places.in_genai` reads
     refines: tuple[str, ...]  # broader causes that hold whenever this one does, and give way to it
     costly: bool  # reruns or replays, and so is tried only when no other holds
 

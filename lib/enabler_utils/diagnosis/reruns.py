@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from enabler_utils.comparison.checks import StageResult
 from enabler_utils.comparison.runners import compare_probe, compare_traces
-from enabler_utils.diagnosis.case import Case, once_per_case
+from enabler_utils.diagnosis.case import Case, Untestable, once_per_case
 from enabler_utils.diagnosis.hypothesis import Explanation
 from enabler_utils.runners.bench import Substitution
 
@@ -23,8 +23,16 @@ def on_reference_files(case: Case) -> StageResult | None:
     return result.isolated or result
 
 
+def need_second_export(case: Case) -> None:
+    if not case.reference_files.ir_parts:
+        raise Untestable("the reference is a checkpoint, and there is no second export to hold this one against")
+
+
 def if_restoring_files_helps(case: Case, evidence: str) -> Explanation | None:
+    need_second_export(case)
     again = on_reference_files(case)
+    if again and not again.verdict.passes and not again.diverged:
+        raise Untestable("the candidate could not be compared on the reference's files")
     if again is None or not again.verdict.passes:
         return None
     error = again.decisive.error or 0.0

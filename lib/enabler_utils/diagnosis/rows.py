@@ -8,9 +8,10 @@ import numpy as np
 
 from enabler_utils.comparison.measures import relative_error, row_errors
 from enabler_utils.comparison.stages.logits import HIDDEN_STATES, VALUES
-from enabler_utils.diagnosis.case import Case, once_per_case
+from enabler_utils.diagnosis.case import Case, Untestable, once_per_case
 from enabler_utils.diagnosis.hypothesis import Explanation
-from enabler_utils.traces.assembly import INPUTS_EMBEDS, PROMPT_IDS
+from enabler_utils.diagnosis.patterns.fit import spans
+from enabler_utils.traces.assembly import INPUTS_EMBEDS, PIXELS, PROMPT_IDS
 from enabler_utils.traces.turn import Stage
 
 
@@ -23,7 +24,9 @@ class Rows:
 
     @property
     def name(self) -> str:
-        return {VALUES: "logits", HIDDEN_STATES: "hidden states"}.get(self.key, self.key.split("/", 1)[1])
+        return {VALUES: "logits", HIDDEN_STATES: "hidden states", "logits/top_values": "the best logits"}.get(
+            self.key, self.key.split("/", 1)[1]
+        )
 
     @cached_property
     def errors(self) -> np.ndarray:
@@ -32,6 +35,8 @@ class Rows:
     @cached_property
     def wrong(self) -> np.ndarray:
         """Rows past the tolerance, without those that hold only noise beside a far larger error."""
+        if self.reference.dtype.kind != "f":
+            return self.errors > 0
         return self.errors > max(self.limit, np.nan_to_num(self.errors, posinf=0).max() / 20)
 
 
@@ -49,15 +54,24 @@ def rows_of(case: Case, key: str) -> Rows | None:
     return Rows(key, reference, candidate, case.limit) if reference.shape == candidate.shape else None
 
 
+def failed_keys(case: Case) -> list[str]:
+    """The tensors of the failed checks, in the order in which they came about."""
+    renamed, order = (
+        {"logits/logits": VALUES, f"{HIDDEN_STATES} state": HIDDEN_STATES},
+        list(case.pair.reference.tensors),
+    )
+    keys = [renamed.get(check.name, check.name) for check in case.failed]
+    return sorted(keys, key=lambda key: order.index(key) if key in order else -1)
+
+
 @once_per_case
 def wrong_rows(case: Case) -> list[Rows]:
     """The float tensors at which the error begins. Empty if a check of any other kind failed too."""
-    renamed = {"logits/logits": VALUES, f"{HIDDEN_STATES} state": HIDDEN_STATES}
-    keys = [renamed.get(check.name, check.name) for check in case.failed]
-    if case.result.stage is Stage.VISION:  # a second vision model inherits from the first
-        order = list(case.pair.reference.tensors)
-        first = min(keys, key=lambda key: order.index(key) if key in order else -1)
-        keys = [first] if ".out." in first else keys
+    keys = failed_keys(case)
+    if case.result.stage is Stage.VISION and ".out." in keys[0]:  # a second vision model inherits from the first
+        keys = keys[:1]
+    if not all(check.same_shape for check in case.failed if check.name in keys):
+        raise Untestable("the tensors have different shapes")
     found = [rows_of(case, key) for key in keys]
     floats = [rows for rows in found if rows and rows.reference.dtype.kind == "f" and rows.reference.ndim == 2]
     return floats if len(floats) == len(found) else []
@@ -90,9 +104,16 @@ def which_rows(case: Case, rows: Rows) -> str:
         for name, group in (groups | {"prompt text": in_prompt & ~is_image}).items():
             if np.array_equal(group, rows.wrong):
                 return f"the {count} {name} rows of {rows.name}"
-    first, last = np.flatnonzero(rows.wrong)[[0, -1]]
-    place = f"row {first}" if first == last else f"between rows {first} and {last}"
-    return f"{count} of {len(rows.wrong)} rows of {rows.name} ({place})"
+    tiles = len(pixels) if (pixels := pair.reference.tensors.get(PIXELS)) is not None and pixels.ndim == 4 else 1
+    if case.result.stage is Stage.VISION and 1 < tiles < len(rows.wrong) and len(rows.wrong) % tiles == 0:
+        by_tile = rows.wrong.reshape(tiles, -1)
+        if (by_tile == by_tile[:, :1]).all():
+            return f"the {count} rows of {rows.name} that come from tile {spans(np.flatnonzero(by_tile[:, 0]))}"
+        if (by_tile == by_tile[0]).all():
+            return (
+                f"{count} of {len(rows.wrong)} rows of {rows.name} (in each tile, {spans(np.flatnonzero(by_tile[0]))})"
+            )
+    return f"{count} of {len(rows.wrong)} rows of {rows.name} ({spans(np.flatnonzero(rows.wrong))})"
 
 
 def matching_order(reference: np.ndarray, candidate: np.ndarray) -> np.ndarray:

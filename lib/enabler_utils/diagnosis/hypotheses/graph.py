@@ -7,10 +7,17 @@ import numpy as np
 from enabler_utils.comparison.measures import row_errors
 from enabler_utils.comparison.stages.logits import HIDDEN_STATES
 from enabler_utils.comparison.stages.tokens import first_difference
-from enabler_utils.diagnosis.case import Case
-from enabler_utils.diagnosis.graphs import GraphChange, graph_changes
-from enabler_utils.diagnosis.hypothesis import Explanation, hypothesis
-from enabler_utils.diagnosis.reruns import if_restoring_files_helps
+from enabler_utils.diagnosis.case import Case, if_testable
+from enabler_utils.diagnosis.graphs import (
+    GRAPH_CONSTANT,
+    NORM_EPSILON,
+    VALUE_ROLES,
+    WEIGHTS,
+    GraphChange,
+    graph_changes,
+)
+from enabler_utils.diagnosis.hypothesis import Explanation, Hypothesis, hypothesis
+from enabler_utils.diagnosis.reruns import if_restoring_files_helps, need_second_export
 from enabler_utils.diagnosis.rows import rows_of
 from enabler_utils.ir.graph import ATTENTION, Graph
 from enabler_utils.probes.probe import Turn
@@ -26,6 +33,7 @@ _GENAI_MASK = f"{_MASK}; if genai-sdpa agrees, the conversion to paged attention
 
 
 def _only_change(case: Case) -> GraphChange | None:
+    need_second_export(case)
     changes = graph_changes(case)
     return changes[0] if len(changes) == 1 else None
 
@@ -46,15 +54,29 @@ def feature_layer(case: Case) -> Explanation | None:
     )
 
 
-@hypothesis("weights", Stage.VISION, Stage.LM_INPUTS, Stage.LOGITS, prototype=_WEIGHTS, genai=_WEIGHTS, costly=True)
-def weights(case: Case) -> Explanation | None:
-    changes = graph_changes(case)
-    if not changes or not all(change.constants for change in changes):
-        return None
-    return if_restoring_files_helps(case, "; ".join(map(str, changes)))
+def _changed(role: str, place: str) -> Hypothesis:
+    """The same graph with other values. If they have several roles, the first leads."""
+
+    @hypothesis(role, Stage.VISION, Stage.LM_INPUTS, Stage.LOGITS, prototype=place, genai=place, costly=True)
+    def test(case: Case) -> Explanation | None:
+        need_second_export(case)
+        changes = graph_changes(case)
+        told = {one: "; ".join(c.describe(one) for c in changes if one in c.values) for one in VALUE_ROLES}
+        told = {one: evidence for one, evidence in told.items() if evidence}
+        if next(iter(told), None) != role or not all(change.values for change in changes):
+            return None
+        finding = if_restoring_files_helps(case, told.pop(role))
+        return finding and replace(finding, also=told)
+
+    return test
 
 
-@hypothesis("rotary_embedding", Stage.LOGITS, prototype=_ROTARY, genai=_ROTARY, refines=("weights",), costly=True)
+weights = _changed(WEIGHTS, _WEIGHTS)
+norm_epsilon = _changed(NORM_EPSILON, "the export: rms_norm_eps or layer_norm_eps in the checkpoint's config.json")
+graph_constant = _changed(GRAPH_CONSTANT, "the export: that module's setting in config.json, or its export patch")
+
+
+@hypothesis("rotary_embedding", Stage.LOGITS, prototype=_ROTARY, genai=_ROTARY, refines=VALUE_ROLES, costly=True)
 def rotary_embedding(case: Case) -> Explanation | None:
     change = _only_change(case)
     if change is None or {kind for kind, _ in change.landmarks} != {"Sin", "Cos"}:
@@ -70,22 +92,28 @@ def _sharp_onset(case: Case) -> int | None:
     return case.pair.first_position + at if at > 1 and rows.errors[at] > 30 * rows.errors[:at].max() else None
 
 
-@hypothesis("graph_mask", Stage.LOGITS, prototype=_MASK, genai=_GENAI_MASK, refines=("weights",), costly=True)
+@hypothesis("graph_mask", Stage.LOGITS, prototype=_MASK, genai=_GENAI_MASK, refines=VALUE_ROLES, costly=True)
 def graph_mask(case: Case) -> Explanation | None:
-    onset, change = _sharp_onset(case), _only_change(case)
+    onset, change = _sharp_onset(case), if_testable(_only_change, case)
     begins = "" if onset is None else f"the inputs are equal, and the error begins at position {onset}"
     if change and change.landmarks == {(ATTENTION, _MASK_PORT)}:
         evidence = f"{change}, and all of that feeds only the mask of attention"
         return if_restoring_files_helps(case, f"{begins}; {evidence}" if begins else evidence)
     if onset is None or change or onset == case.pair.reference.offset + case.pair.reference.prefill_rows:
-        return _sees_later_tokens(case)
+        return _not_causal(case)
     window = case.reference_files.text_config.get("sliding_window")
     if window and abs(onset - window) <= 1:
         return Explanation(f"{begins}, where the sliding window of {window} first hides a token", None)
     types = rows_of(case, "lm_inputs/token_type_ids")
     if types and types.reference.any() and onset == case.pair.first_position + types.reference.any(axis=1).argmax():
         return Explanation(f"{begins}, the first that token_type_ids lets attend to later tokens", None)
-    return _sees_later_tokens(case)
+    return _not_causal(case)
+
+
+def _not_causal(case: Case) -> Explanation | None:
+    if (finding := _sees_later_tokens(case)) is None:
+        need_second_export(case)  # to rule out any other wrong mask
+    return finding
 
 
 def _sees_later_tokens(case: Case) -> Explanation | None:

@@ -12,7 +12,8 @@ from enabler_utils.traces.assembly import INPUTS_EMBEDS
 from enabler_utils.traces.turn import Stage
 
 _INPUTS = "`get_language_model_inputs`, and the rule that the input is wrapped in"
-_EXTRA = "the extra inputs in visual_language/<family>/classes.cpp, and their update at each step in lm_encoding.cpp"
+_GET_INPUTS = "`get_inputs_embeds` in visual_language/<family>/classes.cpp"
+_EXTRA = f"the extra inputs that are set by {_GET_INPUTS}, and updated by `get_lm_encoded_results` in lm_encoding.cpp"
 _GET_POSITIONS = "`get_position_ids` in visual_language/<family>/classes.cpp"
 _TOKEN_TYPES, _CROSS_MASK = "lm_inputs/token_type_ids", "lm_inputs/cross_attention_mask"
 
@@ -104,7 +105,7 @@ def _only_input(key: str) -> Callable[[Case], Explanation | None]:
         if not case.fails_only(key):
             return None
         detail = case.failed[0].detail if key == ATTENTION_MASK else _describe(case, key)
-        return Explanation(f"{detail}; every other input of the language model agrees")
+        return Explanation(detail if case.only else f"{detail}; every other input of the language model agrees")
 
     return test
 
@@ -136,7 +137,7 @@ def missing_input(case: Case) -> Explanation | None:
     Stage.LM_INPUTS,
     Stage.LOGITS,
     prototype=_INPUTS,
-    genai="the shapes of the extra inputs in visual_language/<family>/classes.cpp, also for a prompt without images",
+    genai=f"the shapes of the extra inputs that are set by {_GET_INPUTS}, also for a prompt without images",
     refines=("token_types", "cross_attention_mask", "missing_input"),
 )
 def input_shape(case: Case) -> Explanation | None:

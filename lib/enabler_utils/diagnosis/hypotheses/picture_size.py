@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 
 from enabler_utils.comparison.checks import RAISED
-from enabler_utils.diagnosis.case import Case
+from enabler_utils.diagnosis.case import Case, Untestable, if_testable
 from enabler_utils.diagnosis.hypothesis import Explanation, Places, hypothesis
 from enabler_utils.diagnosis.pixels.measure import likeness
 from enabler_utils.diagnosis.pixels.replay import Replay, if_replay_fits, reference_replay, replay_to_vary
+from enabler_utils.diagnosis.pixels.schemes import CentreCropped
 from enabler_utils.diagnosis.reruns import on_reference_files
 from enabler_utils.diagnosis.settings import changed_settings, describe_changes, flatten
 from enabler_utils.probes.images import card
@@ -69,14 +70,16 @@ def _size_changes(case: Case) -> dict[str, tuple[Any, Any]]:
     "size_rounding",
     Stage.PROCESSOR,
     prototype="`target_size`",
-    genai="the target size in visual_language/<family>/classes.cpp: std::round takes a tie up, and std::nearbyint "
+    genai="`target_size` in visual_language/<family>/classes.cpp. `std::round` takes a tie up, and std::nearbyint "
     "to the even side, as Python does",
     refines=("size_limit", "resize_mode"),  # some other limit gives any size
     costly=True,
 )
 def size_rounding(case: Case) -> Explanation | None:
-    if (found := replay_to_vary(case)) is None or _size_changes(case):
+    if (found := replay_to_vary(case)) is None:
         return None
+    if _size_changes(case):
+        raise Untestable("the two folders set different sizes")
     pixels, replay = found
     unit = getattr(replay.encoder, "token_side", 1)
     for name, rounding in _ROUNDINGS.items():
@@ -88,7 +91,7 @@ def size_rounding(case: Case) -> Explanation | None:
             else ""
         )
         evidence = f"{_outcome(case, replay, other)}: the candidate rounds {name} to a multiple of {unit}{tie}"
-        if other.sizes != replay.sizes and (finding := if_replay_fits(pixels, other, evidence)):
+        if other.sizes != replay.sizes and (finding := if_replay_fits(case, pixels, other, evidence)):
             return finding
     return None
 
@@ -98,12 +101,12 @@ def size_limit_in_the_files(case: Case) -> Explanation | None:
     if not (changes := _size_changes(case)) or not case.fails(PIXELS):
         return None
     source = describe_changes("preprocessor_config.json", changes)
-    if found := reference_replay(case):
+    if found := if_testable(reference_replay, case):
         pixels, replay = found
         settings = case.candidate_files.preprocessor_config
         names = {key.split(".")[0] for key in changes}
         other = replace(replay, settings={name: settings[name] for name in names if settings.get(name) is not None})
-        if finding := if_replay_fits(pixels, other, f"{source}: {_outcome(case, replay, other)}"):
+        if finding := if_replay_fits(case, pixels, other, f"{source}: {_outcome(case, replay, other)}"):
             return finding
     again = None if case.failed[0].same_shape else on_reference_files(case)
     if again and all(check.same_shape for check in again.checks):
@@ -134,9 +137,13 @@ def _could_fill(sizes: list[tuple[int, int]], candidate: np.ndarray, values_per_
 
 @hypothesis("size_limit", Stage.PROCESSOR, costly=True, **_LIMIT)
 def size_limit_ignored(case: Case) -> Explanation | None:
-    if (found := reference_replay(case)) is None or found[0].same_shape:
+    if (found := reference_replay(case)) is None:
         return None
     pixels, replay = found
+    if pixels.same_shape:
+        if isinstance(replay.encoder, CentreCropped):
+            raise Untestable("other limits are tried only where they change the shape, which a crop hides")
+        return None
     if hasattr(replay.encoder, "token_side"):
         per_pixel = pixels.reference.size / sum(map(math.prod, replay.sizes))
         guesses = [g for g in _other_limits(replay) if _could_fill(g[3].sizes, pixels.candidate, per_pixel)]
@@ -149,7 +156,7 @@ def size_limit_ignored(case: Case) -> Explanation | None:
         f"{_outcome(case, replay, other)}: the candidate acts as if {key} were about {value}, "
         f"while preprocessor_config.json says {configured}"
     )
-    return if_replay_fits(pixels, other, evidence)
+    return if_replay_fits(case, pixels, other, evidence)
 
 
 def _in_whole_tiles(replay: Replay, tile: int) -> Iterator[tuple[str, int, int, Replay]]:
@@ -164,7 +171,7 @@ def _in_whole_tiles(replay: Replay, tile: int) -> Iterator[tuple[str, int, int, 
     "image_refused",
     Stage.PROCESSOR,
     prototype="`target_size`, which must keep each side at one unit or more",
-    genai="the size checks in visual_language/<family>/classes.cpp",
+    genai="the size checks of `target_size` in visual_language/<family>/classes.cpp",
 )
 def image_refused(case: Case) -> Explanation | None:
     if not case.fails(RAISED):

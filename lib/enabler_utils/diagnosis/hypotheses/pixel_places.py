@@ -5,16 +5,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from enabler_utils.diagnosis.case import Case
+from enabler_utils.diagnosis.case import Case, if_testable
 from enabler_utils.diagnosis.hypothesis import Explanation, hypothesis
-from enabler_utils.diagnosis.pixels.measure import comparable_pixels, likeness, planes
+from enabler_utils.diagnosis.pixels.measure import comparable_pixels, comparable_tiles, likeness, planes
 from enabler_utils.diagnosis.pixels.replay import if_replay_fits, replay_to_vary
 from enabler_utils.diagnosis.pixels.schemes import SCHEMES
 from enabler_utils.diagnosis.rows import matching_order, show_order
 from enabler_utils.traces.assembly import PIXELS
 from enabler_utils.traces.turn import Stage
 
-_GENAI = "the preprocessing in visual_language/<family>/classes.cpp"
+_GENAI = "`preprocess` in visual_language/<family>/classes.cpp"
 _IN_PLACE = 0.98  # a correlation this high leaves no room for a turned or scrambled picture
 Transforms = dict[str, Callable[[np.ndarray], np.ndarray]]  # of [height, width, 3]
 _TURNS: Transforms = {
@@ -34,7 +34,7 @@ _MISREADINGS: Transforms = {
 
 
 def _in_each_tile(case: Case, transforms: Transforms) -> Explanation | None:
-    if (pixels := comparable_pixels(case)) is None or pixels.reference.ndim != 4:
+    if (pixels := if_testable(comparable_tiles, case)) is None:  # left to the test on the whole picture
         return None
     levels = (planes(pixels.reference) - pixels.black) / pixels.level
 
@@ -61,7 +61,7 @@ def _in_the_picture(case: Case, transforms: Transforms) -> Explanation | None:
         for name, transform in transforms.items()
     }
     name = max(replays, key=lambda name: likeness(replays[name].run(), pixels.candidate))
-    return if_replay_fits(pixels, replays[name], f"the candidate starts from the picture {name}")
+    return if_replay_fits(case, pixels, replays[name], f"the candidate starts from the picture {name}")
 
 
 @hypothesis("orientation", Stage.PROCESSOR, prototype="`preprocess`", genai=_GENAI)
@@ -81,7 +81,7 @@ def misread_tiles(case: Case) -> Explanation | None:
 
 @hypothesis("pixel_layout", Stage.PROCESSOR, prototype="`preprocess`", genai=_GENAI, costly=True)
 def misread_picture(case: Case) -> Explanation | None:
-    pixels = comparable_pixels(case)
+    pixels = if_testable(comparable_pixels, case)
     if pixels and pixels.reference.ndim == 2:
         order = matching_order(pixels.reference.T, pixels.candidate.T)
         evidence = f"the values within each patch are in another order: {show_order(order)}"
@@ -121,7 +121,7 @@ def _overlap(tile: np.ndarray, down: int, right: int) -> np.ndarray:
 
 @hypothesis("crop_shift", Stage.PROCESSOR, prototype="`preprocess`, where it crops or pads", genai=_GENAI, costly=True)
 def crop_shift(case: Case) -> Explanation | None:
-    if (pixels := comparable_pixels(case)) is None or pixels.reference.ndim != 4:
+    if (pixels := comparable_tiles(case)) is None:
         return None
     shifts: list[tuple[int, int]] = []
     wanted, found = [], []
@@ -153,9 +153,9 @@ def resize_mode(case: Case) -> Explanation | None:
     if (found := replay_to_vary(case)) is None:
         return None
     pixels, replay = found
-    for scheme in SCHEMES:
+    for scheme in (scheme for scheme in SCHEMES if scheme != replay.scheme):
         evidence = f"the candidate's picture is {scheme}, where the reference's is {replay.scheme}"
-        if scheme != replay.scheme and (finding := if_replay_fits(pixels, replace(replay, scheme=scheme), evidence)):
+        if finding := if_replay_fits(case, pixels, replace(replay, scheme=scheme), evidence):
             return finding
     return None
 
@@ -164,7 +164,7 @@ def resize_mode(case: Case) -> Explanation | None:
     "tile_metadata",
     Stage.PROCESSOR,
     prototype="the inputs that `preprocess` returns beside the pixels",
-    genai="the inputs that `encode` sets in visual_language/<family>/classes.cpp",
+    genai="the inputs beside the pixels, which are set by `encode` in visual_language/<family>/classes.cpp",
 )
 def tile_metadata(case: Case) -> Explanation | None:
     if case.fails(PIXELS) or not case.fails_only("processor/"):

@@ -3,7 +3,7 @@
 import numpy as np
 
 from enabler_utils.diagnosis.case import Case
-from enabler_utils.diagnosis.graphs import graph_changes
+from enabler_utils.diagnosis.graphs import VALUE_ROLES, graph_changes
 from enabler_utils.diagnosis.hypothesis import Explanation, Places, hypothesis
 from enabler_utils.diagnosis.reruns import if_restoring_files_helps
 from enabler_utils.diagnosis.rows import Rows, undo_in_all, which_rows, wrong_rows
@@ -56,7 +56,7 @@ def rounded_values(case: Case) -> Explanation | None:
     return undo_in_all(case, undo)
 
 
-@hypothesis("hidden_cast", *_STAGES, refines=("weights",), costly=True, **_CAST)
+@hypothesis("hidden_cast", *_STAGES, refines=VALUE_ROLES, costly=True, **_CAST)
 def cast_in_the_graph(case: Case) -> Explanation | None:
     casts = [cast for target in _ROUNDINGS for cast in _narrowing_casts(case, target)]
     if not case.reference_files.ir_parts:  # no other export to go back to, so the size of the error must fit

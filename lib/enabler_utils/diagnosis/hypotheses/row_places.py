@@ -10,14 +10,14 @@ from enabler_utils.diagnosis.rows import Rows, matching_order, show_order, undo_
 from enabler_utils.traces.assembly import IMAGE_EMBEDS, INPUTS_EMBEDS, PIXELS, PROMPT_IDS
 from enabler_utils.traces.turn import Stage
 
-_MERGE = "the merge of text and image embeddings in visual_language/<family>/classes.cpp"
+_MERGE = "`merge` in visual_language/<family>/classes.cpp"
 
 
 @hypothesis(
     "row_order",
     Stage.VISION,
     prototype="`embed`",
-    genai="`encode` in visual_language/<family>/classes.cpp, or the vision IR",
+    genai="`embed` in visual_language/<family>/classes.cpp, or the vision IR",
 )
 def vision_row_order(case: Case) -> Explanation | None:
     def undo(rows: Rows) -> tuple[np.ndarray, str]:

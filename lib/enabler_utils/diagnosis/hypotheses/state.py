@@ -4,22 +4,25 @@ from dataclasses import replace
 
 from enabler_utils.comparison.measures import relative_error
 from enabler_utils.comparison.runners import compare_probe
-from enabler_utils.diagnosis.case import Case
+from enabler_utils.diagnosis.case import Case, Untestable
 from enabler_utils.diagnosis.hypothesis import Explanation, Places, hypothesis
 from enabler_utils.probes.probe import Probe
 from enabler_utils.traces.turn import Stage
 
 _PLACES: Places = {
     "prototype": "whatever the encoder or embedder keeps on `self` between calls",
-    "genai": "members, and tensors that alias an infer request's output, in visual_language/<family>/classes.cpp",
+    "genai": "members, and tensors that alias an infer request's output, around "
+    "`encode` in visual_language/<family>/classes.cpp",
 }
 
 
 @hypothesis("state_leak", *Stage, costly=True, **_PLACES)
 def between_requests(case: Case) -> Explanation | None:
     pair = case.pair
-    if pair.probe.chat or not pair.index:
+    if not pair.index:
         return None
+    if pair.probe.chat:
+        raise Untestable("a later turn of a chat cannot be run alone")
     alone = replace(pair.probe, name=f"{pair.probe.name} alone", turns=(pair.probe.turns[pair.index],))
     case.bench.close()  # a new process has no state at all
     wanted = replace(
@@ -40,12 +43,14 @@ def between_requests(case: Case) -> Explanation | None:
 def between_images(case: Case) -> Explanation | None:
     pair, key = case.pair, case.failed[0].name
     pictures = pair.probe.pictures_in_context(pair.index)
-    if len(pictures) < 2 or not pair.has(key) or not case.failed[0].same_shape:
+    if len(pictures) < 2 or not pair.has(key):
         return None
+    if not case.failed[0].same_shape:
+        raise Untestable("the rows of each image cannot be told apart where the shapes differ")
     case.bench.close()
     trace = case.bench.trace(case.candidate, Probe.ask("last image alone", pictures[-1], "?", max_new_tokens=1))
     if trace.failure or key not in trace.turns[0].tensors:
-        return None
+        raise Untestable("the candidate failed on the last image alone")
     alone = trace.turns[0].tensors[key]
     wanted, in_sequence = (rows[-len(alone) :] for rows in pair.get(key))
     before, after = relative_error(wanted, in_sequence), relative_error(wanted, alone)

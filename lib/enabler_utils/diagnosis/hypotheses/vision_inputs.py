@@ -1,8 +1,12 @@
 """The pixels agree, and the vision model is told something else about them."""
 
+import numpy as np
+
 from enabler_utils.comparison.checks import Check, Verdict
-from enabler_utils.diagnosis.case import Case
+from enabler_utils.comparison.measures import relative_error
+from enabler_utils.diagnosis.case import Case, Untestable
 from enabler_utils.diagnosis.hypothesis import Explanation, hypothesis
+from enabler_utils.diagnosis.patterns.fit import spans
 from enabler_utils.diagnosis.reruns import with_reference_tensors
 from enabler_utils.traces.turn import Stage
 
@@ -19,12 +23,14 @@ def _wrong_inputs(case: Case, words: tuple[str, ...]) -> list[Check]:
     "patch_positions",
     Stage.VISION,
     prototype="the patch positions that `preprocess` returns",
-    genai="the patch positions or rotary embeddings in visual_language/<family>/classes.cpp",
+    genai="`patch_positions` in visual_language/<family>/classes.cpp",
 )
 def patch_positions(case: Case) -> Explanation | None:
     wrong = _wrong_inputs(case, _POSITION_WORDS)
-    if not wrong or not all(check.same_shape for check in wrong):
+    if not wrong:
         return None
+    if not all(check.same_shape for check in wrong):
+        raise Untestable("the positions have another shape, so that the reference's cannot be fed")
     pixels = case.pair.shared(Stage.PROCESSOR)
     again = with_reference_tensors(case, [*pixels, *(check.name for check in wrong)])
     if not again.verdict.passes:
@@ -37,7 +43,8 @@ def patch_positions(case: Case) -> Explanation | None:
     "window_mask",
     Stage.VISION,
     prototype="the mask that `embed` feeds",
-    genai="the window index and masks in visual_language/<family>/classes.cpp, and window_size in config.json",
+    genai="the window index and masks that are fed by `embed` in visual_language/<family>/classes.cpp, and window_size "
+    "in config.json",
 )
 def window_mask(case: Case) -> Explanation | None:
     wrong = _wrong_inputs(case, _WINDOW_WORDS)
@@ -49,3 +56,35 @@ def window_mask(case: Case) -> Explanation | None:
     if any(check.verdict is Verdict.DIVERGED and check not in wrong for check in others):
         return None
     return Explanation(f"of the {len(others)} inputs of that model, only the masks differ: {wrong[0].detail}", None)
+
+
+@hypothesis(
+    "added_twice",
+    Stage.VISION,
+    prototype="`embed`, which must add to a copy of what it keeps",
+    genai="`embed` in visual_language/<family>/classes.cpp. It must add to a copy: for a single image, "
+    "`concatenate_video_image_embeds` returns the very tensor that a chat keeps",
+)
+def added_twice(case: Case) -> Explanation | None:
+    """The position embeddings that a pipeline adds between two vision models are added in place to a kept image."""
+    pair, order = case.pair, case.pair.shared(Stage.VISION)
+    failed = [key for key in order if case.fails(key)]
+    if not failed or ".in." not in (key := failed[0]):
+        return None
+    wanted, found = pair.get(key)
+    found = found[-len(wanted) :]  # what this turn encoded
+    for source in (source for source in order[: order.index(key)] if ".out." in source):
+        if not wanted.shape == found.shape == (before := pair.reference.tensors[source]).shape:
+            continue
+        added = wanted - before
+        extra = np.nan_to_num(np.rint(((found - wanted) * added).sum(axis=1) / np.square(added).sum(axis=1)))
+        left = relative_error(wanted, found - extra[:, None] * added)
+        if extra.min() >= 0 and case.removes(relative_error(wanted, found), left):
+            parts = [name.split("/")[1].split(".")[0] for name in (source, key)]
+            return Explanation(
+                f"in turn {pair.index + 1}, rows {spans(np.flatnonzero(extra))} of {len(found)} get what is added "
+                f"between {parts[0]} and {parts[1]}, the position embeddings, {extra.max() + 1:.0f} times and not "
+                f"once; undoing that leaves {left:.1e}",
+                left,
+            )
+    return None

@@ -78,9 +78,7 @@ FILTERS: dict[str, Resize] = {
     "bicubic (a = -0.75) without antialiasing": partial(_interpolate, partial(_cubic, -0.75), 2, _centres),
     "bilinear without antialiasing": partial(_interpolate, _linear, 1, _centres),
     **{pillow_name(resample): partial(_pillow, resample) for resample in _COARSE},
-    **{
-        f"{pillow_name(resample)}, always with the width first": partial(_width_first, resample) for resample in _SMOOTH
-    },
+    **{f"{pillow_name(kind)} with the width first, as in torchvision": partial(_width_first, kind) for kind in _SMOOTH},
     **{f"{pillow_name(resample)}, in floats": partial(_in_floats, resample) for resample in _SMOOTH[1:]},
     "bicubic (a = -0.5) without antialiasing": partial(_interpolate, partial(_cubic, -0.5), 2, _centres),
     "bilinear with aligned corners": partial(_interpolate, _linear, 1, _corners),

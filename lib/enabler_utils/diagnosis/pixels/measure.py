@@ -1,5 +1,6 @@
 """Pixel errors in 8-bit levels, where the rounding of a resize may lie on top of any fault."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -8,13 +9,13 @@ import numpy as np
 
 from enabler_utils.comparison.measures import relative_error
 from enabler_utils.comparison.stages.processor import level_size
-from enabler_utils.diagnosis.case import Case, once_per_case
+from enabler_utils.diagnosis.case import Case, Untestable, once_per_case
 from enabler_utils.diagnosis.hypothesis import Explanation
 from enabler_utils.model.files import ModelFiles
 from enabler_utils.traces.assembly import PIXELS
 
 # Slightly over the comparison's own bound for rounding, since a fitted constant is not exact.
-ROUNDING_PEAK, _ROUNDING_RMS = 2.5, 0.75
+ROUNDING_PEAK, ROUNDING_RMS = 2.5, 0.75
 _EXACT = 0.02
 _SAMPLE = 50_000
 
@@ -31,7 +32,7 @@ class Gap(NamedTuple):
 
     @property
     def is_rounding(self) -> bool:
-        return self.peak <= ROUNDING_PEAK and self.rms <= _ROUNDING_RMS
+        return self.peak <= ROUNDING_PEAK and self.rms <= ROUNDING_RMS
 
 
 def planes(pixels: np.ndarray) -> np.ndarray:
@@ -92,26 +93,43 @@ class Pixels:
             return False
         return self.gap(sample(first), sample(second)).is_rounding and self.gap(first, second).is_rounding
 
-    def finding(self, evidence: str, first: np.ndarray, second: np.ndarray) -> Explanation | None:
+    def finding(
+        self, evidence: str, first: np.ndarray, second: np.ndarray, also: Mapping[str, str] | None = None
+    ) -> Explanation | None:
         """Holds if two tensors, one of them changed as the evidence says, agree far better than the traces do."""
-        if not self.agree(first, second) or (left := self.gap(first, second)).rms > 0.7 * self.error.rms:
+        if not self.agree(first, second) or self.gap(first, second).rms > 0.7 * self.error.rms:
             return None
-        residual = relative_error(first, second)
+        return self.account(evidence, first, second, also)
+
+    def account(
+        self, evidence: str, first: np.ndarray, second: np.ndarray, also: Mapping[str, str] | None = None
+    ) -> Explanation:
+        left, residual = self.gap(first, second), relative_error(first, second)
         rounding = "" if left.is_exact else f", which is 8-bit rounding of at most {left.peak:.1f} levels"
         before = f" of an error of up to {self.error.peak:.3g} levels" if self.same_shape else ""
-        return Explanation(f"{evidence}; undoing that leaves {residual:.1e}{before}{rounding}", residual)
+        undone = " and ".join(["that", *(also or ())])
+        evidence += f"; undoing {undone} leaves {residual:.1e}{before}{rounding}"
+        return Explanation(evidence, residual, also or {})
 
 
 @once_per_case
 def wrong_pixels(case: Case) -> Pixels | None:
+    """None where they agree."""
     if not case.fails(PIXELS) or not case.pair.has(PIXELS):
         return None
     reference, candidate = case.pair.get(PIXELS)
     if reference[0].size % 3 or candidate[0].size % 3:
-        return None
+        raise Untestable("the pixels are not in three channels")
     return Pixels(reference, candidate, *normalization_of(case.reference_files))
 
 
 def comparable_pixels(case: Case) -> Pixels | None:
-    pixels = wrong_pixels(case)
-    return pixels if pixels and pixels.same_shape else None
+    if (pixels := wrong_pixels(case)) and not pixels.same_shape:
+        raise Untestable("the pixels have different shapes")
+    return pixels
+
+
+def comparable_tiles(case: Case) -> Pixels | None:
+    if (pixels := comparable_pixels(case)) and pixels.reference.ndim != 4:
+        raise Untestable("the pixels are flattened patches, and not tiles")
+    return pixels

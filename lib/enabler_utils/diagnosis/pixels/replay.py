@@ -1,20 +1,23 @@
 """Preprocessing done again with one thing changed, to see whether that gives the candidate's pixels."""
 
+import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from enabler_utils.diagnosis.case import Case, once_per_case
+from enabler_utils.diagnosis.case import Case, Untestable, if_testable, once_per_case
 from enabler_utils.diagnosis.hypothesis import Explanation
+from enabler_utils.diagnosis.pixels import colours
 from enabler_utils.diagnosis.pixels.filters import FILTERS, pillow_name
-from enabler_utils.diagnosis.pixels.measure import Pixels, likeness, wrong_pixels
+from enabler_utils.diagnosis.pixels.measure import Pixels, comparable_pixels, likeness, wrong_pixels
 from enabler_utils.diagnosis.pixels.schemes import SCHEMES
 from enabler_utils.model.files import ModelFiles
 from enabler_utils.prototype.vision_encoder import VisionEncoder
 from enabler_utils.traces.assembly import join_padded
 
+RESIZE_FILTER = "resize_filter"
 _SAME_SCENE = 0.6  # the least correlation between two filters on the finest texture
 _SAME_PIXELS = 1 - 1e-9
 
@@ -82,44 +85,59 @@ class Replay:
 
 @once_per_case
 def reference_replay(case: Case) -> tuple[Pixels, Replay] | None:
-    """The replay that gives the reference's pixels, if there is one."""
+    """The replay that gives the reference's pixels. None where the pixels agree."""
     if (pixels := wrong_pixels(case)) is None:
         return None
     pictures = [picture.decode() for picture in case.pair.probe.pictures_in_context(case.pair.index)]
-    replays = (Replay(case.reference_files, pictures, scheme) for scheme in SCHEMES)
-    return next(((pixels, replay) for replay in replays if pixels.agree(replay.run(), pixels.reference)), None)
+    tried = []
+    for replay in (Replay(case.reference_files, pictures, scheme) for scheme in SCHEMES):
+        if pixels.agree(replayed := replay.run(), pixels.reference):
+            return pixels, replay
+        tried.append((likeness(replayed, pixels.reference), replay))
+    # The settings name a filter, and each library has its own kind of it.
+    replay, replayed = max(tried, key=lambda found: found[0])[1].with_best_filter(pixels.reference)
+    if pixels.agree(replayed, pixels.reference):
+        return pixels, replay
+    raise Untestable("no known way of preprocessing gives the reference's own pixels")
+
+
+def _resizes(candidate: Replay, reference: Replay) -> str:
+    configured = f"{reference.filter_name} (resample {reference.encoder.settings['resample']:d})"
+    return f"the candidate resizes with {candidate.filter_name}, and the reference with {configured}"
 
 
 @once_per_case
 def other_filter(case: Case) -> tuple[str, np.ndarray] | None:
-    """If the candidate is nearest to a filter that is not the configured one: a sentence, and that filter's pixels."""
-    if (found := reference_replay(case)) is None or not found[0].same_shape:
+    """If the candidate is nearest to a filter that is not the reference's: a sentence, and that filter's pixels."""
+    if comparable_pixels(case) is None or (found := reference_replay(case)) is None:
         return None
     pixels, replay = found
     best, replayed = replay.with_best_filter(pixels.candidate)
-    if best.filter is None:
-        return None
-    configured = f"{replay.filter_name} (resample {replay.encoder.settings['resample']:d})"
-    return (
-        f"the candidate resizes with {best.filter}, and the reference with {configured}",
-        replayed,
-    )
+    return None if best is replay else (_resizes(best, replay), replayed)
 
 
 @once_per_case
 def replay_to_vary(case: Case) -> tuple[Pixels, Replay] | None:
     """The reference's replay, unless another filter alone explains the pixels. That spares a search of geometries."""
-    found, other = reference_replay(case), other_filter(case)
+    found, other = reference_replay(case), if_testable(other_filter, case)
     return None if found and other and found[0].finding("", other[1], found[0].candidate) else found
 
 
-def if_replay_fits(pixels: Pixels, replay: Replay, evidence: str) -> Explanation | None:
-    """Holds if the replay gives the candidate's pixels, be it with another filter, and the reference's does not."""
+def if_replay_fits(case: Case, pixels: Pixels, replay: Replay, evidence: str) -> Explanation | None:
+    """Holds if the replay gives the candidate's pixels, be it with another filter or other colours as well."""
     if pixels.agree(replayed := replay.run(), pixels.reference):
         return None
     if finding := pixels.finding(evidence, replayed, pixels.candidate):
         return finding
-    if likeness(replayed, pixels.candidate) <= likeness(pixels.reference, pixels.candidate):
+    if likeness(replayed, pixels.candidate) <= max(likeness(pixels.reference, pixels.candidate), _SAME_SCENE):
         return None
-    best, replayed = replay.with_best_filter(pixels.candidate)
-    return pixels.finding(f"{evidence}, and also resizes with {best.filter_name}", replayed, pixels.candidate)
+    best, filtered = replay.with_best_filter(pixels.candidate)
+    also = {} if best is replay else {RESIZE_FILTER: _resizes(best, replay)}
+    if finding := pixels.finding(evidence, filtered, pixels.candidate, also):
+        return finding
+    for further, redone in (({}, replayed), (also, filtered)):
+        for undo in (colours.other_channels, colours.other_constants, colours.other_channels_and_constants):
+            with contextlib.suppress(Untestable):
+                if undone := undo(case, replace(pixels, reference=redone)):
+                    return pixels.finding(evidence, *undone[1:], further | undone[0])
+    return None

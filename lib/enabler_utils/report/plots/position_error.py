@@ -9,10 +9,11 @@ from enabler_utils.comparison.pair import TurnPair
 from enabler_utils.comparison.results import Comparison
 from enabler_utils.comparison.stages.lm_inputs import ATTENTION_MASK, POSITION_SHIFT, POSITIONS, comparable_positions
 from enabler_utils.comparison.stages.logits import HIDDEN_STATES, VALUES
+from enabler_utils.diagnosis.pixels.panes import placeholder_runs
 from enabler_utils.report.palette import BLUE, GREY
 from enabler_utils.report.plots.canvas import NothingToDraw, Plot, label, lighter, plot
 from enabler_utils.report.plots.error_scale import add_colour_bar, decades, error_colours, worst_per_bin
-from enabler_utils.report.plots.selection import Subject, choose, placeholder_runs
+from enabler_utils.report.plots.selection import Subject, choose
 from enabler_utils.traces.assembly import INPUTS_EMBEDS
 from enabler_utils.traces.turn import Stage
 

@@ -3,16 +3,13 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from enabler_utils.comparison.checks import StageResult, Verdict
 from enabler_utils.comparison.pair import TurnPair
 from enabler_utils.comparison.results import Comparison, ProbeComparison
 from enabler_utils.comparison.tolerance import DEFAULT
 from enabler_utils.errors import BadInput, suggestion
 from enabler_utils.report.plots.canvas import NothingToDraw, Plot
-from enabler_utils.traces.assembly import PROMPT_IDS
-from enabler_utils.traces.turn import Stage, TurnTrace
+from enabler_utils.traces.turn import Stage
 
 
 @dataclass(frozen=True)
@@ -100,11 +97,3 @@ def choose(
         result = comparison.stage(stages[0]) if probe is None else probes[0][stages[0]]
         raise NothingToDraw(f"Nothing to draw at {result.stage} ({result.verdict.replace('_', ' ')}): {result.summary}")
     return min(subjects, key=Subject.gravity)
-
-
-def placeholder_runs(turn: TurnTrace, placeholder: int | None) -> list[tuple[int, int]]:
-    """The start and length of each run of image tokens in the prompt."""
-    if PROMPT_IDS not in turn.tensors:
-        return []
-    edges = np.flatnonzero(np.diff(turn.tensors[PROMPT_IDS] == placeholder, prepend=False, append=False))
-    return [(int(start), int(end - start)) for start, end in edges.reshape(-1, 2)]

@@ -1,0 +1,68 @@
+"""Turns what a vision model was fed back into pictures. Layouts are told by shape and configuration, not by family."""
+
+import math
+
+import numpy as np
+
+from enabler_utils.comparison.pair import TurnPair
+from enabler_utils.traces.assembly import PIXELS, PROMPT_IDS
+from enabler_utils.traces.turn import Stage, TurnTrace
+
+
+def placeholder_runs(turn: TurnTrace, placeholder: int | None) -> list[tuple[int, int]]:
+    """The start and length of each run of image tokens in the prompt."""
+    if PROMPT_IDS not in turn.tensors:
+        return []
+    edges = np.flatnonzero(np.diff(turn.tensors[PROMPT_IDS] == placeholder, prepend=False, append=False))
+    return [(int(start), int(end - start)) for start, end in edges.reshape(-1, 2)]
+
+
+def nearest_grid(count: int, aspect: float) -> tuple[int, int]:
+    """Rows and columns of `count` cells, as near as can be to that width over height."""
+    grids = [(rows, count // rows) for rows in range(1, count + 1) if count % rows == 0]
+    return min(grids, key=lambda grid: abs(math.log(grid[1] / grid[0] / aspect)))
+
+
+def panes_of(pair: TurnPair, turn: TurnTrace, pixels: np.ndarray | None = None) -> list[np.ndarray]:
+    """Each tile or picture as [height, width, 3], still normalised. Empty when the layout is unknown."""
+    pixels, config = turn.tensors[PIXELS] if pixels is None else pixels, pair.files.preprocessor_config
+    if pixels.ndim == 4 and 3 in (pixels.shape[1], pixels.shape[3]):
+        return list(pixels.transpose(0, 2, 3, 1) if pixels.shape[1] == 3 else pixels)
+    patch = config.get("patch_size") or pair.files.vision_config.get("patch_size")
+    if pixels.ndim != 2 or not isinstance(patch, int) or not pixels.size or pixels.shape[1] % (3 * patch**2):
+        return []
+    if merge := config.get("merge_size"):
+        return _from_merged_order(pair, turn, pixels, patch, merge)
+    return _from_positions(turn, pixels, patch) if pixels.shape[1] == 3 * patch**2 else []
+
+
+def _from_merged_order(pair: TurnPair, turn: TurnTrace, pixels: np.ndarray, patch: int, merge: int) -> list[np.ndarray]:
+    """Rows are [3, frames, patch, patch], and the patches of one image token follow each other."""
+    pictures = pair.probe.pictures_in_context(pair.index)
+    counts = [length for _, length in placeholder_runs(turn, pair.files.image_token_id)]
+    if len(pictures) == 1:
+        counts = [len(pixels) // merge**2]
+    if len(counts) != len(pictures) or sum(counts) * merge**2 != len(pixels):
+        return []
+    panes = []
+    for rows, picture in zip(np.split(pixels, np.cumsum(counts)[:-1] * merge**2), pictures, strict=True):
+        tall, wide = nearest_grid(len(rows) // merge**2, picture.size[0] / picture.size[1])
+        first_frame = rows.reshape(tall, wide, merge, merge, 3, -1, patch, patch)[:, :, :, :, :, 0]
+        panes.append(first_frame.transpose(0, 2, 5, 1, 3, 6, 4).reshape(tall * merge * patch, -1, 3))
+    return panes
+
+
+def _from_positions(turn: TurnTrace, pixels: np.ndarray, patch: int) -> list[np.ndarray]:
+    """Rows are [patch, patch, 3], and another input gives the column and row of each. Padding has -1."""
+    inputs = (turn.tensors[key] for key in turn.names(Stage.VISION) if "position" in key)
+    places = next((array.reshape(-1, 2) for array in inputs if array.size == 2 * len(pixels)), None)
+    if places is None or places.dtype.kind == "f" or places.max() >= len(pixels):
+        return []
+    real = np.flatnonzero((places >= 0).all(axis=1))
+    panes = []
+    for rows in filter(len, np.split(real, np.flatnonzero(~places[real].any(axis=1)))):
+        x, y = places[rows].T
+        cells = np.zeros((y.max() + 1, x.max() + 1, patch, patch, 3), np.float32)
+        cells[y, x] = pixels[rows].reshape(-1, patch, patch, 3)
+        panes.append(cells.transpose(0, 2, 1, 3, 4).reshape(len(cells) * patch, -1, 3))
+    return panes

@@ -1,0 +1,65 @@
+"""Turns the general place of a fix into this model's file, function and line."""
+
+import posixpath
+import re
+from pathlib import Path
+
+from enabler_utils.diagnosis.genai_sources import source_of
+from enabler_utils.families.registry import family_of
+from enabler_utils.storage import safe_name
+
+_SOURCES = "src/cpp/src"
+_OF_THE_FAMILY = "visual_language/<family>/classes.cpp"
+_FILE = re.compile(r"(?:`(?P<function>\w+)`(?P<link> in | \())?(?P<file>(?:[\w<>]+/)*\w+\.[ch]pp)")
+_CODE = re.compile(r"`([^`]+)`(?P<located>(?: in | \()src/)?")
+_OTHER_NAMES = {"minicpmo": "minicpmv", "qwen3_5_moe": "qwen3_5", "gemma4_unified": "gemma4"}
+
+
+def folder_of(model_type: str) -> str:
+    """A family that GenAI lacks is ported into a folder of its own name."""
+    known = family_of(_OTHER_NAMES.get(model_type, model_type)).genai
+    return known.folder if known else safe_name(model_type)
+
+
+def _body_of(path: Path, function: str) -> dict[int, str]:
+    """The lines of its longest definition, by number. A definition starts and ends in the first column."""
+    text = path.read_text(encoding="utf-8", errors="replace") if path.is_file() else ""
+    found = re.finditer(rf"^(?:\w[^\n(;]*?[ :*&])?{function}\([^;{{]*\{{(?s:.*?)^\}}", text, re.MULTILINE)
+    if (longest := max(found, key=lambda match: len(match[0]), default=None)) is None:
+        return {}
+    return dict(enumerate(longest[0].split("\n"), text.count("\n", 0, longest.start()) + 1))
+
+
+def in_genai(place: str, model_type: str, checkout: Path | None) -> str:
+    """In `place`, "`JOB` in visual_language/<family>/classes.cpp" stands for the function that does that job."""
+    folder, bodies = folder_of(model_type), []
+
+    def locate(found: re.Match[str]) -> str:
+        file, function = found["file"], found["function"]
+        if function and file == _OF_THE_FAMILY:
+            file, function = source_of(folder, function)
+            file = f"visual_language/{file}"
+        file = posixpath.normpath(f"{_SOURCES}/{file.replace('<family>', folder).removeprefix(f'{_SOURCES}/')}")
+        if function and checkout and (body := _body_of(checkout / file, function)):
+            bodies.append(body)
+            file += f":{min(body)}"
+        return f"`{function}`{found['link']}{file}" if function else file
+
+    located = _FILE.sub(locate, place)
+    return _with_lines(located, bodies[0] if bodies else {}, "{}")
+
+
+def in_family_file(place: str, path: Path | None) -> str:
+    """With the line of each method that the user's file defines."""
+    if path is None:
+        return f"In the family file: {place}"
+    lines = dict(enumerate(path.read_text(encoding="utf-8", errors="replace").split("\n"), 1))
+    return f"In the family file {path.name}: {_with_lines(place, lines, 'def {}(')}"
+
+
+def _with_lines(text: str, lines: dict[int, str], sought: str) -> str:
+    def numbered(code: re.Match[str]) -> str:
+        at = next((number for number, line in lines.items() if sought.format(code[1]) in line), None)
+        return f"{code[0]} (line {at})" if at and not code["located"] else code[0]
+
+    return _CODE.sub(numbered, text)
