@@ -123,6 +123,7 @@ def normed(rows):
         ("copies", "rows 2 to 5 of the other", setting(np.s_[:4], OTHER[2:6])),
         ("copies", "features in reverse order", lambda x: x[:, ::-1]),
         ("copies", "a permutation: feature", lambda x: x[:, random().permutation(32)]),
+        ("copies", "wrong reshape", lambda x: x.T.reshape(x.shape)),
         ("mix", "0.25 of row n-1, 0.75 of row n", lambda x: 0.75 * x + 0.25 * np.roll(x, 1, axis=0)),
         ("mix", "one and the same direction", lambda x: x + x[:, :1] * OTHER[0]),
         ("mix", "rotation", lambda x: x @ np.linalg.qr(random().normal(size=(32, 32)))[0]),

@@ -1,6 +1,6 @@
 """Where an error of unknown cause lies, what it looks like, and how the two folders differ."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from enabler_utils.diagnosis.graphs import graph_changes
 from enabler_utils.diagnosis.patterns.copies import in_another_number
 from enabler_utils.diagnosis.patterns.fit import Fit, Samples
 from enabler_utils.diagnosis.patterns.in_pictures import Pictures
-from enabler_utils.diagnosis.patterns.in_rows import how_rows_differ, noise_of, which_columns, wrong_columns
+from enabler_utils.diagnosis.patterns.in_rows import DIFFUSE, how_rows_differ, noise_of, which_columns, wrong_columns
 from enabler_utils.diagnosis.pixels.measure import ROUNDING_RMS, normalization_of
 from enabler_utils.diagnosis.pixels.panes import panes_of
 from enabler_utils.diagnosis.pixels.replay import RESIZE_FILTER, other_filter
@@ -96,7 +96,18 @@ def _in_rows(case: Case, key: str) -> Sighting | None:
     where = f"the error lies in {which_rows(case, rows)}{which_columns(columns)}"
     if fainter := int((~rows.wrong & (rows.errors > case.limit)).sum()):
         where += f", and far more faintly in {fainter} others, from row {np.argmax(rows.errors > case.limit)} on"
-    how = how_rows_differ(Samples(theirs, ours, noise), rows.wrong, columns, _known_rows(case, key))
+    samples, known = Samples(theirs, ours, noise), _known_rows(case, key)
+    how = how_rows_differ(samples, rows.wrong, columns, known)
+    # Decode steps get their inputs from other code than the prompt does.
+    prompt = slice(len(theirs) - len(case.pair.decode_rows[0]))
+    if (
+        how.pattern == DIFFUSE
+        and case.result.stage is Stage.LM_INPUTS
+        and 0 < rows.wrong[prompt].sum() < rows.wrong.sum()
+    ):
+        in_prompt = how_rows_differ(samples.within(prompt), rows.wrong[prompt], columns, known)
+        if in_prompt.pattern != DIFFUSE:
+            how = replace(in_prompt, words=f"in the prompt, {in_prompt.words}")
     return Sighting(where, how)
 
 

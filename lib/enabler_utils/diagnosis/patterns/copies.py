@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from enabler_utils.diagnosis.patterns.fit import Fit, spans
+from enabler_utils.diagnosis.patterns.fit import Fit, Samples, rms, spans
 
 COPIES = "copies"
 _COLUMNS = 512
@@ -67,6 +67,14 @@ def copies(
         pairs = ", ".join(f"{place} holds {source}" for place, source in zip(places[:6], sources, strict=False))
         return Fit(COPIES, f"{start}, as {kind}: {noun} {pairs}{', ...' * (len(places) > 6)}")
     return None
+
+
+def reshuffled(samples: Samples) -> Fit | None:
+    """Sorting brings any two similar tensors close, so the bound is far below the noise."""
+    apart = rms(np.sort(samples.found, axis=None) - np.sort(samples.given, axis=None))
+    if apart > min(samples.noise / 10, samples.error / 1000):
+        return None
+    return Fit(COPIES, "the candidate holds the reference's very values in another order, as after a wrong reshape")
 
 
 def in_another_number(reference: np.ndarray, candidate: np.ndarray, noise: float, noun: str = "row") -> Fit | None:

@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from enabler_utils.diagnosis.patterns import curves, mixes
-from enabler_utils.diagnosis.patterns.copies import copies
+from enabler_utils.diagnosis.patterns.copies import copies, reshuffled
 from enabler_utils.diagnosis.patterns.fit import Fit, Samples, best_of, rms, spans
 from enabler_utils.diagnosis.patterns.in_rows import DIFFUSE, NOT_FINITE
 from enabler_utils.diagnosis.patterns.optics import optics
@@ -124,6 +124,7 @@ class Pictures:
         theirs, ours = self.reference[self._worst], self.candidate[self._worst]
         yield copies(theirs, ours, self._noise, "pixel row")
         yield copies(theirs.swapaxes(0, 1), ours.swapaxes(0, 1), self._noise, "pixel column")
+        yield reshuffled(Samples(theirs, ours, self._noise))
         yield from optics(theirs, ours, self._noise)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from enabler_utils.diagnosis.patterns import curves, mixes
-from enabler_utils.diagnosis.patterns.copies import copies
+from enabler_utils.diagnosis.patterns.copies import copies, reshuffled
 from enabler_utils.diagnosis.patterns.fit import Fit, Samples, best_of, rms, spans
 
 NOT_FINITE, DIFFUSE = "not_finite", "diffuse"
@@ -20,7 +20,8 @@ def wrong_columns(reference: np.ndarray, candidate: np.ndarray, noise: float) ->
     """Those with more than noise, unless the others' errors are merely smaller."""
     errors = np.nan_to_num(np.abs(candidate - reference), nan=np.inf, posinf=np.inf).max(axis=0)
     wrong = errors > 3 * noise
-    return wrong if wrong.any() and errors[wrong].min() > 10 * errors[~wrong].max(initial=0) else np.ones_like(wrong)
+    confined = 0 < wrong.mean() <= 0.75 and errors[wrong].min() > 10 * errors[~wrong].max()
+    return wrong if confined else np.ones_like(wrong)
 
 
 def which_columns(columns: np.ndarray) -> str:
@@ -63,6 +64,7 @@ def _of_floats(
     yield from curves.roundings(few)
     yield from curves.named_curves(few)
     yield copies(many.given.T, many.found.T, whole.noise, "feature")
+    yield reshuffled(wrong)
     yield from mixes.scalings(many)
     yield from curves.any_curve(few)
     first, last = np.flatnonzero(rows)[[0, -1]]
