@@ -52,7 +52,7 @@ def explain(case: Case, checkout: Path | None = None) -> Diagnosis:
     else:
         found = (None if tested.held else _input_by_input(case, checkout)) or _described(case, tested, checkout)
     if found.fix and (others := [further.cause for further in found.also if further.cause != UNKNOWN]):
-        found = replace(found, fix=f"{found.fix}. The stage agrees only once {' and '.join(others)} is fixed too")
+        found = replace(found, fix=f"{found.fix}. Fix {' and '.join(others)} as well, or the stage will still differ")
     named = {found.cause, *(further.cause for further in found.also)}
     return replace(
         found,
