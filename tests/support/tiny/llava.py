@@ -5,7 +5,7 @@ from dataclasses import replace
 from enabler_utils.model.example.recipe import Recipe, decoder_config, message_content
 from enabler_utils.model.example.vocabulary import special_ids
 
-from .parts import encoder_config, square, token_settings, tokenizer
+from .parts import encoder_config, square, token_settings, tokenizer, with_video
 
 _ENDS = ("<s>", "</s>", "<pad>")
 _CLIP_TOKENS = {"patch_size": 14, "vision_feature_select_strategy": "default", "num_additional_image_tokens": 1}
@@ -45,6 +45,27 @@ def llava_next(side=56):
         config={**base.config, "model_type": "llava_next", **grids},
         image_processor=("LlavaNextImageProcessor", {**base.image_processor[1], **grids}),
         processor=("LlavaNextProcessor", _CLIP_TOKENS),
+    )
+
+
+def llava_next_video(side=56):
+    base = llava_next(side)
+    ids = special_ids(*base.special_tokens, "<video>")
+    _, tokens = tokenizer(*_ENDS, image_token="<image>", video_token="<video>")
+    frames = {name: base.image_processor[1][name] for name in ("size", "crop_size")}
+    return replace(
+        base,
+        config={
+            **base.config,
+            "model_type": "llava_next_video",
+            "video_token_index": ids["<video>"],
+            "text_config": {**base.config["text_config"], "vocab_size": ids["<video>"] + 1},
+        },
+        special_tokens=ids,
+        chat_template=with_video(base.chat_template, "<video>\n"),
+        tokenizer=("LlamaTokenizerFast", {**tokens, "unk_token": None, "legacy": False}),  # the processor insists
+        processor=("LlavaNextVideoProcessor", _CLIP_TOKENS),
+        other_components={"video_processor": ("LlavaNextVideoVideoProcessor", frames)},
     )
 
 

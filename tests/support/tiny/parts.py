@@ -19,3 +19,9 @@ def token_settings(ids, bos, eos, pad):
 
 def square(side):
     return {"height": side, "width": side}
+
+
+def with_video(template, video):
+    """The chat template with a branch for a message's videos."""
+    text = "{% elif part['type'] == 'text' %}"
+    return template.replace(text, "{% elif part['type'] == 'video' %}{{ " + repr(video) + " }}" + text)
