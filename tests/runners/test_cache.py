@@ -85,6 +85,8 @@ def test_each_thing_that_a_runner_depends_on_counts(tmp_path, monkeypatch):
         lambda: edit_in_place(package / "families" / "idefics3" / "prototype.py"),
         lambda: edit_in_place(package / "traces" / "assembly.py"),
         lambda: monkeypatch.setenv("VISION_PREPROCESS", "CPP"),
+        lambda: monkeypatch.setenv("VISION_POS_EMBEDS", "CPP"),
+        lambda: monkeypatch.setenv("CDPRUNER_SPLIT_THRESHOLD", "1"),
     ):
         change()
         seen.append(base.fingerprint())
@@ -98,6 +100,29 @@ def test_each_thing_that_a_runner_depends_on_counts(tmp_path, monkeypatch):
     )
     seen += [replace(base, **setting).fingerprint() for setting in settings]
     assert len(set(seen)) == len(seen)
+
+
+def test_an_edit_to_a_checkout_of_optimum_intel_counts_for_the_reference_alone(tmp_path, monkeypatch):
+    (source := tmp_path / "optimum" / "intel" / "edited.py").parent.mkdir(parents=True)
+    source.write_text("SCALE = 1")
+    monkeypatch.syspath_prepend(tmp_path)
+    reference, candidate = runner("optimum", "llava"), runner("genai", "llava")
+    before = reference.fingerprint(), candidate.fingerprint()
+    edit_in_place(source)
+    assert (reference.fingerprint() == before[0], candidate.fingerprint() == before[1]) == (False, True)
+
+
+def test_a_variable_that_only_the_users_build_reads_counts(tmp_path, monkeypatch):
+    (module := tmp_path / "openvino_genai").mkdir()
+    (module / "__init__.py").touch()
+    installed = next(GenAIBuild.locate(None).module_folder.glob("libopenvino_genai*"))
+    (module / installed.name).write_bytes(installed.read_bytes() + b"\0MY_RESIZE\0")
+    genai = runner("genai", "llava", genai_build=GenAIBuild.locate(tmp_path))
+    before = genai.fingerprint()
+    monkeypatch.setenv("NOT_READ", "1")
+    assert genai.fingerprint() == before
+    monkeypatch.setenv("MY_RESIZE", "1")
+    assert genai.fingerprint() != before
 
 
 def test_an_edited_family_is_loaded_again_and_leaves_the_reference_alone(counted, tmp_path):

@@ -2,17 +2,21 @@
 
 import os
 import platform
-import sys
+import re
 from functools import cache
-from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+from enabler_utils.model.libraries import library_state
 from enabler_utils.runners.kinds import Kind
-from enabler_utils.storage import digest, files_digest
+from enabler_utils.storage import digest, file_digest, files_digest
 
 _PACKAGE = Path(__file__).parents[1]
-_VARIABLES = ("VISION_PREPROCESS", "OV_", "OPENVINO_TOKENIZERS", "ONEDNN_", "DNNL_", "ATEN_CPU", "LD_", "PYTHONPATH")
+# Prefixes of what GenAI, OpenVINO, PyTorch and the loader read, as far as it can change a result.
+_VARIABLES = (
+    *("VISION_", "CDPRUNER_", "OPENVINO_TOKENIZERS", "OV_"),
+    *("ONEDNN_", "DNNL_", "ATEN_CPU", "MKL_CBWR", "MKL_ENABLE", "LD_", "PYTHONPATH"),
+)
 _RECORDING_CODE = ("runners/worker/*.py", "traces/*.py", "ir/graph.py", "ir/parts.py", "ir/taps.py", "model/files.py")
 
 
@@ -20,7 +24,7 @@ def software_identity(kind: Kind, python_path: tuple[Path, ...]) -> dict[str, An
     patterns = (*_RECORDING_CODE, *kind.code)
     return {
         "runner": kind.name,
-        "libraries": {name: _version(name, python_path, _install_times()) for name in kind.libraries},
+        "libraries": {name: library_state(name, python_path) for name in kind.libraries},
         "code": files_digest(path for pattern in patterns for path in _PACKAGE.glob(pattern)),
         "machine": digest([platform.node(), platform.machine(), platform.python_version()]),
         "variables": digest({name: value for name, value in os.environ.items() if name.startswith(_VARIABLES)}),
@@ -31,18 +35,15 @@ def folder_digest(folder: Path) -> str:
     return files_digest(p for p in folder.iterdir() if p.is_file() and p.suffix != ".md" and not p.name.startswith("."))
 
 
-def _install_times() -> tuple[int, ...]:
-    """Changes when a package is installed or removed, even under a kernel that keeps running."""
-    return tuple(
-        Path(entry).stat().st_mtime_ns for entry in sys.path if entry.endswith("-packages") and Path(entry).is_dir()
-    )
+def variables_named_in(module_folder: Path) -> dict[str, str]:
+    """A digest of each set variable whose name stands in GenAI's library: a build may read some that we do not know."""
+    libraries = [path for path in module_folder.glob("*openvino_genai*") if path.is_file()]
+    known = frozenset().union(*(_names_in(path, file_digest(path)) for path in libraries))
+    return {name: digest(value) for name, value in os.environ.items() if name in known}
 
 
 @cache
-def _version(name: str, python_path: tuple[Path, ...], _installed: tuple[int, ...]) -> str:
-    found = next(iter(metadata.distributions(name=name, path=[*map(str, python_path), *sys.path])), None)
-    if found is None:
-        return "absent"
-    # An install from git keeps its version from commit to commit.
-    origin = found.read_text("direct_url.json")
-    return found.version + (f"+{digest(origin)[:8]}" if origin and "vcs_info" in origin else "")
+def _names_in(library: Path, _content: str) -> frozenset[str]:
+    # With an underscore, since words such as PATH and USER stand in any binary.
+    found = re.findall(rb"\0([A-Z][A-Z0-9]*_[A-Z0-9_]+)(?=\0)", library.read_bytes())
+    return frozenset(name.decode() for name in found)

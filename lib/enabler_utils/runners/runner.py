@@ -9,7 +9,7 @@ from typing import Any
 from enabler_utils.jobs.processes import child_environment
 from enabler_utils.model.files import ModelFiles
 from enabler_utils.runners.genai_build import GenAIBuild
-from enabler_utils.runners.identity import folder_digest, software_identity
+from enabler_utils.runners.identity import folder_digest, software_identity, variables_named_in
 from enabler_utils.runners.kinds import KINDS, Kind
 from enabler_utils.runners.worker.messages import Setup
 from enabler_utils.storage import digest, file_digest, files_digest
@@ -71,7 +71,7 @@ class Runner:
         if kind.runs_ir:
             identity |= {"device": self.device, "properties": dict(self.properties), "taps": self.taps}
         if kind.uses_genai_build:
-            identity |= self.build.identity()
+            identity |= self.build.identity() | {"build variables": variables_named_in(self.build.module_folder)}
         if kind.uses_family_file and self.family_file:
             neighbours = files_digest(self.family_file.parent.glob("*.py"))  # which it may import
             identity["family_file"] = digest([file_digest(self.family_file), neighbours])
