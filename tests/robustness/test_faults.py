@@ -31,6 +31,7 @@ from support.command import (
     marked_processes,
     start,
     wait_until,
+    workspace,
     write_family,
 )
 
@@ -101,6 +102,18 @@ def test_a_kernel_interrupt_stops_the_worker_and_the_cell_can_run_again(tmp_path
     finally:
         client.stop_channels()
         manager.shutdown_kernel(now=True)
+
+
+def test_a_dead_kernel_leaves_its_notebook_and_a_report(tmp_path, mark):
+    process = start("run", idefics3(), "--steps", "1", "--output-dir", tmp_path)
+    wait_until(lambda: list(tmp_path.glob("*/*/logs/analysis.log")))
+    (kernel,) = [found for found in marked_processes(mark) if "ipykernel_launcher" in found.cmdline()]
+    kernel.kill()
+    _, errors = process.communicate(timeout=120)
+    assert (process.returncode, "kernel ended" in errors) == (3, True), errors
+    cells = nbformat.read(workspace(tmp_path) / "01_design.ipynb", 4).cells
+    assert "Sub-models" in str([cell.get("outputs") for cell in cells])
+    assert "kernel ended" in (workspace(tmp_path) / checkpoint(tmp_path, 1)["report"]).read_text(encoding="utf-8")
 
 
 @pytest.mark.parametrize("limit", [100, 20_000, 200_000])

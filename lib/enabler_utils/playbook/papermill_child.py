@@ -50,6 +50,7 @@ class RunNotebook(Request[NotebookError | None]):
         from enabler_utils.report.notebook_html import render_notebook
 
         running, executed, error = self.scratch / "running.ipynb", self.executed, None
+        banner = self.banner
         _offer_kernel(self.scratch)
         try:
             papermill.execute_notebook(
@@ -65,8 +66,12 @@ class RunNotebook(Request[NotebookError | None]):
         except papermill.PapermillExecutionError as failure:
             prefix = "" if hasattr(errors, failure.ename) else f"{failure.ename}: "
             error = NotebookError(failure.ename, redact(prefix + failure.evalue), rendered=True)
-        notebook = json.loads(redact(running.read_text(encoding="utf-8")))
+        except RuntimeError as failure:  # the kernel died, or never started
+            message = f"The notebook's kernel ended ({failure}). It may have been killed for lack of memory."
+            error = NotebookError(type(failure).__name__, redact(message), rendered=True)
+            banner = " ".join(filter(None, [banner, error.message]))
+        notebook = json.loads(redact((running if running.exists() else self.notebook).read_text(encoding="utf-8")))
         notebook["metadata"]["kernelspec"]["name"] = "python3"  # so that it opens in JupyterLab
         write_atomically(executed, json.dumps(notebook, indent=1))
-        render_notebook(executed, executed.with_suffix(".html"), self.title, self.banner)
+        render_notebook(executed, executed.with_suffix(".html"), self.title, banner)
         return error
