@@ -10,7 +10,7 @@ from enabler_utils.errors import BadInput, Blocked
 from enabler_utils.ir.declarations import inspect_ir, weight_format_of
 from enabler_utils.jobs.folders import is_current
 from enabler_utils.model.environment import environment_for
-from enabler_utils.model.export import export_job, export_model
+from enabler_utils.model.export import export_findings, export_job, export_model
 from enabler_utils.model.files import ModelFiles
 from enabler_utils.model.source import resolve_model
 from support import tiny
@@ -71,6 +71,7 @@ def test_bf16_declared_in_nested_configs_still_gives_true_fp32_and_replaces_a_st
 
     assert (finished / "openvino_language_model.bin").read_bytes() != before
     assert sorted(checkpoint.iterdir()) == listing
+    assert ['set "dtype": "bfloat16"' in finding for finding in export_findings(finished)] == [True]
     assert ir.chat_template == ModelFiles(checkpoint).chat_template
     for sub_model in inspect_ir(ir).values():
         assert "f16" not in str([sub_model.constant_bytes, sub_model.conversions, sub_model.inputs, sub_model.outputs])

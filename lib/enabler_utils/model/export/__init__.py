@@ -1,6 +1,7 @@
 """Export a checkpoint to OpenVINO IR, once for each content, weight format and set of library versions."""
 
 import contextlib
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -13,6 +14,7 @@ from enabler_utils.families.registry import family_of
 from enabler_utils.jobs.folders import FolderJob, check_apart, make_folders
 from enabler_utils.jobs.protocol import Request
 from enabler_utils.model.environment import Environment
+from enabler_utils.model.export.command import Names
 from enabler_utils.model.files import ModelFiles
 from enabler_utils.model.source import ModelSource
 from enabler_utils.model.source.validation import check_ir
@@ -20,6 +22,7 @@ from enabler_utils.model.support import optimum_families
 
 WEIGHT_FORMATS = ("fp32", "fp16", "int8", "int4")
 _MARKER = "export.json"
+NOTES = "export.notes"  # a record of the findings and the command
 TASKS = ("image-text-to-text",)
 
 
@@ -30,12 +33,13 @@ class Export(Request[None]):
     weight_format: str
     task: str
     trust_remote_code: bool
+    names: Names
     target: Path
 
     def perform(self) -> None:
         from enabler_utils.model.export.child import export
 
-        export(**vars(self))
+        export(self)
 
 
 def exported_by_optimum(files: ModelFiles) -> bool:
@@ -43,21 +47,21 @@ def exported_by_optimum(files: ModelFiles) -> bool:
 
 
 def export_findings(folder: Path) -> tuple[str, ...]:
-    """Where this export is not what optimum-cli alone gives, as sentences for the user."""
-    return tuple(_marker(folder).get("findings", ()))
+    """What was repaired in this export, or is lost in it, as sentences for the user."""
+    return tuple(_notes(folder).get("findings", ()))
 
 
 def export_command(folder: Path) -> str | None:
     """The shell command that gives the same export."""
-    return _marker(folder).get("command")
+    return _notes(folder).get("command")
 
 
-def _marker(folder: Path) -> dict[str, Any]:
+def _notes(folder: Path) -> dict[str, Any]:
     """Empty for a folder that is not our export, or that has been edited since."""
     with contextlib.suppress(storage.Corrupt, OSError, KeyError, AttributeError):
         record = storage.read_record(folder / _MARKER)
         if all(storage.file_digest(folder / name) == expected for name, expected in record["files"].items()):
-            return record
+            return storage.read_record(folder / NOTES)
     return {}
 
 
@@ -78,7 +82,8 @@ def export_model(
     if source.kind == "ir":
         return source.folder
     job = export_job(source, target, weight_format, environment, task, trust_remote_code)
-    run_exports([job], environment, log, f"Exporting {source.name} to OpenVINO IR ({weight_format})", trust_remote_code)
+    online = trust_remote_code or weight_format == "int4"  # some recipes calibrate on a data set
+    run_exports([job], environment, log, f"Exporting {source.name} to OpenVINO IR ({weight_format})", online)
     return target
 
 
@@ -92,12 +97,17 @@ def export_job(
 ) -> FolderJob:
     check_apart(source.folder, target)
     model_type = source.files.model_type
-    key = {
+    names = Names.of(source, weight_format)
+    key: dict[str, Any] = {
         "source": source.fingerprint(),
         "weight_format": weight_format,
         "task": task,
         "versions": environment.versions(),
     }
+    if weight_format in ("int8", "int4"):
+        key["recipe_of"] = Path(names.model).name if Path(names.model).is_absolute() else names.model
+    particulars = {"trust_remote_code": trust_remote_code, "dynamo": os.environ.get("OPENVINO_DYNAMO_EXPORT")}
+    key |= {name: value for name, value in particulars.items() if value}
     exporter = None if exported_by_optimum(source.files) else model_type
     if exporter:
         key["exporter"] = storage.files_digest(family_of(model_type).folder.glob("export/*.py"))
@@ -107,13 +117,12 @@ def export_job(
             f"Install a version that can, or give an exported IR folder. It exports: "
             f"{', '.join(sorted(optimum_families()))}."
         )
-    return FolderJob(
-        target.absolute(), key, partial(Export, source.folder, exporter, weight_format, task, trust_remote_code)
-    )
+    request = partial(Export, source.folder, exporter, weight_format, task, trust_remote_code, names)
+    return FolderJob(target.absolute(), key, request)
 
 
 def run_exports(
-    jobs: Sequence[FolderJob], environment: Environment, log: Path, label: str, trust_remote_code: bool = False
+    jobs: Sequence[FolderJob], environment: Environment, log: Path, label: str, online: bool = False
 ) -> None:
     """Run several exports in one child, which pays for the imports once."""
 
@@ -123,4 +132,7 @@ def run_exports(
         except BadInput as error:
             raise Blocked(f"{label} left out files that are needed; see {log}. {error}") from error
 
-    make_folders(jobs, _MARKER, environment.variables(trust_remote_code), log, label, check)
+    for job in jobs:
+        if not (job.target / NOTES).exists():  # the first release repaired exports without a record
+            (job.target / _MARKER).unlink(missing_ok=True)
+    make_folders(jobs, _MARKER, environment.variables(online), log, label, check)

@@ -1,0 +1,92 @@
+"""Runs optimum-cli's own export command in this process, so that the export is the one that a user would get."""
+
+import argparse
+import contextlib
+import json
+import shutil
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from optimum.commands.export.openvino import OVExportCommand
+from optimum.intel.openvino.configuration import get_default_quantization_config
+
+from enabler_utils.errors import Blocked
+from enabler_utils.links import link
+from enabler_utils.model.files import ModelFiles
+
+_GROUP_SIZE = 128
+_HALF = ("float16", "bfloat16")
+
+
+def export(
+    checkpoint: ModelFiles, model: str, folder: Path, weight_format: str, task: str, trust_remote_code: bool
+) -> tuple[list[str], list[str]]:
+    """The options that were given, and findings. `model` is what the command calls the checkpoint."""
+    options = ["--task", task, "--library", "transformers", "--weight-format", weight_format]
+    options += ["--trust-remote-code"] * trust_remote_code
+    findings, changes = [], {}
+    if weight_format == "fp32" and (dtype := _hidden_half_type(checkpoint)):
+        changes = {"dtype": dtype, "torch_dtype": dtype}
+        findings.append(
+            f"config.json declares {dtype} for a part of the model but not at its top, so optimum-cli keeps 16-bit "
+            "weights even with --weight-format fp32. We exported in true fp32. "
+            f'To get the same export, first set "dtype": "{dtype}" at the top of config.json.'
+        )
+    with _presented(checkpoint, model, changes, folder / ".work") as given:
+        recipe = get_default_quantization_config(given, weight_format)
+        if weight_format == "int4" and not recipe:  # any such option would turn the model's own recipe off
+            options += ["--group-size-fallback", "adjust"]
+            findings += _odd_widths(checkpoint)
+        parser = argparse.ArgumentParser()
+        OVExportCommand(parser.add_subparsers())
+        arguments = parser.parse_args(["openvino", "--model", given, *options, str(folder)])
+        try:
+            arguments.func(arguments).run()
+        except (OSError, ImportError, ValueError) as error:
+            if recipe and "'dataset'" in str(recipe) and not getattr(error, "errno", None):
+                raise Blocked(
+                    f"optimum-cli's {weight_format} recipe for {model} calibrates on a data set from the Hub, and it "
+                    f"failed: {error}\nInstall `datasets` and check the connection, or export with other options "
+                    "yourself and give that folder as candidate_model."
+                ) from error
+            raise
+    return options, findings
+
+
+def _hidden_half_type(checkpoint: ModelFiles) -> str | None:
+    """optimum-cli casts to float32 only if the top of config.json declares a 16-bit type."""
+    sections = [checkpoint.config, *(value for value in checkpoint.config.values() if isinstance(value, dict))]
+    top, *nested = (section.get("dtype") or section.get("torch_dtype") for section in sections)
+    return None if top in _HALF else next((dtype for dtype in nested if dtype in _HALF), None)
+
+
+def _odd_widths(checkpoint: ModelFiles) -> list[str]:
+    widths = [checkpoint.text_config.get(name) for name in ("hidden_size", "intermediate_size")]
+    return [
+        f"A plain --weight-format int4 fails on this model, whose width of {width} is no multiple of the group size "
+        f"{_GROUP_SIZE}. We added --group-size-fallback adjust, which gives such layers smaller groups."
+        for width in widths
+        if isinstance(width, int) and width % _GROUP_SIZE
+    ][:1]
+
+
+@contextlib.contextmanager
+def _presented(checkpoint: ModelFiles, model: str, changes: dict[str, str], work: Path) -> Iterator[str]:
+    """The checkpoint under the name `model`. A Hub id becomes a folder of links, so nothing is fetched again."""
+    work.mkdir()
+    # optimum-cli puts the whole uncompressed model there. Beside the export it has room, and goes with it.
+    before, tempfile.tempdir = tempfile.tempdir, str(work)
+    try:
+        if changes or not Path(model).is_absolute():
+            model = Path(model).name if Path(model).is_absolute() else model
+            (work / model).mkdir(parents=True)
+            for path in checkpoint.folder.iterdir():
+                if path.name != "config.json":
+                    link(path, work / model / path.name)
+            (work / model / "config.json").write_text(json.dumps(checkpoint.config | changes), encoding="utf-8")
+        with contextlib.chdir(work):
+            yield model
+    finally:
+        tempfile.tempdir = before
+        shutil.rmtree(work, ignore_errors=True)
