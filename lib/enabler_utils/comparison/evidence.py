@@ -1,13 +1,17 @@
 """All that was measured of one probe. The judge reads it, and nothing changes it."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+
+import numpy as np
 
 from enabler_utils.comparison.checks import StageResult
 from enabler_utils.comparison.measures import Pass
 from enabler_utils.probes.probe import Probe
 from enabler_utils.traces.trace import Trace
 from enabler_utils.traces.turn import Stage
+
+Noise = Mapping[tuple[int, str], np.ndarray]  # by turn and key: how far rounding moves each row of the reference
 
 
 @dataclass(frozen=True)
@@ -28,6 +32,7 @@ class Evidence:
     candidate: Trace  # running free
     measured: Pass
     rerun: Callable[[tuple[str, ...]], Pass] | None = None  # with the reference's tensors fed at these keys
+    noise: Noise = field(default_factory=dict)
     restored: Restored | None = None
     doubts: tuple[str, ...] = ()  # why agreement would prove nothing
     warnings: tuple[str, ...] = ()

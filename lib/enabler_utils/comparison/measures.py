@@ -1,7 +1,7 @@
 """Measurements: how far two tensors are apart, before any tolerance is applied."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -19,6 +19,8 @@ class Distance:
     name: str
     errors: np.ndarray  # of each row
     cosine: float
+    key: str = ""  # of the tensor in a trace
+    rows: np.ndarray | slice = field(default_factory=lambda: slice(None))  # which of the reference's were compared
     turn: int = 0
 
     @property

@@ -1,12 +1,12 @@
 """The same turn of two traces, lined up row for row."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from enabler_utils.comparison.checks import Check, Verdict
-from enabler_utils.comparison.measures import Measurement, measure_tensors
+from enabler_utils.comparison.measures import Distance, Measurement, measure_tensors
 from enabler_utils.comparison.vocabulary import Vocabulary
 from enabler_utils.model.files import ModelFiles
 from enabler_utils.probes.probe import Probe
@@ -14,6 +14,8 @@ from enabler_utils.runners.kinds import KINDS
 from enabler_utils.traces.assembly import FED_IDS
 from enabler_utils.traces.trace import Trace
 from enabler_utils.traces.turn import Stage, TurnTrace
+
+_PER_STEP = ("logits/values", "logits/top_ids", "logits/top_values")
 
 
 def _fed_per_step(turn: TurnTrace) -> list[np.ndarray]:
@@ -62,8 +64,20 @@ class TurnPair:
     def shared(self, stage: Stage) -> list[str]:
         return [key for key in self.reference.names(stage) if key in self.candidate.tensors]
 
-    def measure(self, key: str) -> Measurement:
-        return measure_tensors(key, *self.get(key))
+    def measure(self, key: str, name: str = "") -> Measurement:
+        found = measure_tensors(name or key, *self.as_compared(key))
+        return replace(found, key=key, rows=self._rows(key)[0]) if isinstance(found, Distance) else found
+
+    def as_compared(self, key: str) -> tuple[np.ndarray, np.ndarray]:
+        """The rows of each side that stand for the same tokens or steps. Other tensors whole."""
+        (reference, candidate), (theirs, ours) = self.get(key), self._rows(key)
+        return reference[theirs], candidate[ours]
+
+    def _rows(self, key: str) -> tuple[np.ndarray | slice, ...]:
+        if key in _PER_STEP:
+            return self._step_rows
+        by_token = key.startswith((Stage.LM_INPUTS, Stage.LOGITS)) and self.same_length and self.is_per_token(key)
+        return self._position_rows(key) if by_token else (slice(None), slice(None))
 
     def not_observed(self, key: str) -> Check:
         blind = [
@@ -110,16 +124,24 @@ class TurnPair:
 
     def by_position(self, key: str) -> tuple[np.ndarray, np.ndarray]:
         """A tensor with a row per token: the prompt from `first_position` on, then the decode steps if both feed it."""
+        (reference, candidate), (theirs, ours) = self.get(key), self._position_rows(key)
+        return reference[theirs], candidate[ours]
+
+    def _position_rows(self, key: str) -> tuple[np.ndarray, ...]:
         sides = list(zip((self.reference, self.candidate), self.get(key), self.decode_rows, strict=True))
         in_decoding = all(len(rows) >= turn.prefill_rows + len(decode) for turn, rows, decode in sides)
 
-        def chosen(turn: TurnTrace, rows: np.ndarray, decode: np.ndarray) -> np.ndarray:
+        def chosen(turn: TurnTrace, decode: np.ndarray) -> np.ndarray:
             prompt = np.arange(self.first_position - turn.offset, turn.prefill_rows)
-            return rows[np.concatenate([prompt, turn.prefill_rows + decode]) if in_decoding else prompt]
+            return np.concatenate([prompt, turn.prefill_rows + decode]) if in_decoding else prompt
 
-        return chosen(*sides[0]), chosen(*sides[1])
+        return tuple(chosen(turn, decode) for turn, _, decode in sides)
 
     def by_step(self, key: str) -> tuple[np.ndarray, np.ndarray]:
         """A tensor with a row per sampled token."""
-        theirs, ours = (np.concatenate([[0], 1 + rows]).astype(int) for rows in self.decode_rows)
+        theirs, ours = self._step_rows
         return self.reference.tensors[key][theirs], self.candidate.tensors[key][ours]
+
+    @property
+    def _step_rows(self) -> tuple[np.ndarray, ...]:
+        return tuple(np.concatenate([[0], 1 + rows]).astype(int) for rows in self.decode_rows)

@@ -10,6 +10,7 @@ from enabler_utils.comparison.checks import Results
 from enabler_utils.comparison.evidence import Evidence
 from enabler_utils.comparison.judge import at_face_value, judge
 from enabler_utils.comparison.measures import Pass, relative_error
+from enabler_utils.comparison.noise import with_noise
 from enabler_utils.comparison.pair import TurnPair
 from enabler_utils.comparison.results import Comparison, ProbeComparison
 from enabler_utils.comparison.stages.logits import VALUES
@@ -35,6 +36,7 @@ def compare_runners(
         if doubt := doubt or _disturbance(bench, candidate, one.probe, one.candidate, one.reference):
             one = judge(one.evidence.doubting(doubt), tolerance)
         compared.append(one)
+    compared = [with_noise(bench, reference, one, tolerance) for one in compared]
     return Comparison(reference, candidate, tuple(compared), tolerance)
 
 

@@ -79,6 +79,7 @@ _OptionalPath = Annotated[Path | None, BeforeValidator(lambda value: None if is_
 _Prompt = Annotated[str, Field(max_length=MAX_PROMPT_CHARACTERS)]
 _Prompts = Annotated[list[_Prompt], BeforeValidator(as_list), Field(max_length=MAX_PROBES)]
 _Number = BeforeValidator(_not_a_flag)
+_Unset = BeforeValidator(lambda value: None if is_unset(value) else value)
 
 
 class Parameters(BaseModel):
@@ -109,6 +110,7 @@ class Parameters(BaseModel):
     text_prompts: _Prompts = []
     images: Annotated[list[_Path], BeforeValidator(as_list), Field(max_length=MAX_PROBES)] = []
     image_prompts: _Prompts = []
+    tolerance: Annotated[float | None, _Number, _Unset, Field(gt=0, lt=1, allow_inf_nan=False)] = None
     max_new_tokens: Annotated[int, _Number, Field(ge=1, le=MAX_NEW_TOKENS)] = 24
     probes: Literal["quick", "full"] = "quick"
     full_suite_on: Literal["twin", "model"] = "twin"

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from enabler_utils.comparison.results import Comparison
 from enabler_utils.comparison.runners import compare_runners
+from enabler_utils.comparison.tolerance import Tolerance
 from enabler_utils.diagnosis.diagnose import diagnose
 from enabler_utils.errors import BadInput, Blocked
 from enabler_utils.families.registry import family_of
@@ -33,13 +34,19 @@ class Session:
 
     def __init__(self, parameters: Parameters) -> None:
         self.parameters = parameters
-        self.original = self._resolve(parameters.model_id, weights=not parameters.twin)
+        self.original = resolve_model(
+            parameters.model_id,
+            trust_remote_code=parameters.trust_remote_code,
+            weights=not parameters.twin,
+            revision=parameters.revision,
+            subfolder=parameters.subfolder,
+        )
         self._check_runners()
         self.folder = claim_workspace(parameters.output_dir, self.original, parameters.twin)
         self.bench = Bench(self.folder, parameters.probe_timeout)
 
-    def _resolve(self, model: str | Path, weights: bool = True) -> ModelSource:
-        return resolve_model(str(model), trust_remote_code=self.parameters.trust_remote_code, weights=weights)
+    def _resolve(self, model: Path) -> ModelSource:
+        return resolve_model(str(model), trust_remote_code=self.parameters.trust_remote_code)
 
     def _check_runners(self) -> None:
         parameters, model_type = self.parameters, self.original.files.model_type
@@ -68,8 +75,7 @@ class Session:
     @property
     def hub_id(self) -> str:
         """Empty for a local model."""
-        given = self.original.given
-        return given if self.original.folder.parent.name == "snapshots" and not Path(given).exists() else ""
+        return self.original.hub_id
 
     @property
     def has_checkpoint(self) -> bool:
@@ -198,7 +204,7 @@ class Session:
         parameters = self.parameters
         self.bench.forget_failures()
         try:
-            comparison = compare_runners(self.bench, reference, candidate, probes)
+            comparison = compare_runners(self.bench, reference, candidate, probes, Tolerance(parameters.tolerance))
             # An export that was asked for as fp32 is never excused as compressed.
             if parameters.weight_format != "fp32" or parameters.candidate_model or not self.has_checkpoint:
                 comparison = grade_compression(

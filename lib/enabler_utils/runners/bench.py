@@ -48,6 +48,7 @@ class Substitution:
     reference: Trace
     own: Trace
     keys: tuple[str, ...]
+    jitter: int = 0  # if set, the seed by which each value moves up or down in its last bit
 
     def rows(self, turn: int) -> dict[str, np.ndarray]:
         """By the label at which they are fed."""
@@ -55,11 +56,25 @@ class Substitution:
             return {}
         theirs, origins = self.reference.turns[turn].tensors, self.own.turns[turn].origins
         return {
-            origin.label: theirs[key][-origin.fresh_rows :]
+            origin.label: self._jittered(theirs[key][-origin.fresh_rows :])
             for key, origin in origins.items()
             if key in self.keys and key in theirs and origin.fresh_rows
             if (rule := rule_for(origin.label)) and rule.reversible
         }
+
+    def _jittered(self, rows: np.ndarray) -> np.ndarray:
+        if not self.jitter:
+            return rows
+        steps = np.random.default_rng(self.jitter).integers(-1, 2, rows.shape, np.int8)
+        return np.where(rows == 0, rows, rows + steps * np.spacing(rows))  # a model may look for tiles of zeros
+
+    @property
+    def key(self) -> tuple[object, ...]:
+        return self.reference.checksum, self.own.checksum, self.keys, self.jitter
+
+    @property
+    def purpose(self) -> str:
+        return "noise" if self.jitter else "isolating"
 
 
 class Bench:
@@ -85,8 +100,7 @@ class Bench:
         answers = [turn.text for turn in finished] if probe.chat else []
         forced_ids = [turn.ids or [] for turn in finished] if forced else []
         identity = runner.identity()
-        replaced = substitution and (substitution.reference.checksum, substitution.own.checksum, substitution.keys)
-        key = digest([identity, probe.content(), answers, forced_ids, replaced])
+        key = digest([identity, probe.content(), answers, forced_ids, substitution and substitution.key])
         folder = self.folder / "traces" / f"{runner.name}-{key}"
         with locked(folder):
             with contextlib.suppress(Corrupt):
@@ -95,7 +109,9 @@ class Bench:
                 if not stored.failure or stored.failure.kind == "refused" or folder.name in self._failed_here:
                     os.utime(folder)  # pruning goes by last use
                     return replace(stored, probe=probe.name)
-            purpose = "isolating" if substitution else "forced" if forced else "" if runner.taps else "untapped"
+            purpose = (
+                substitution.purpose if substitution else "forced" if forced else "" if runner.taps else "untapped"
+            )
             self._progress(f"{runner.name}: {probe.name}" + (f" ({purpose})" if purpose else ""))
             task = _probe_task(probe, answers, forced_ids, substitution)
             turns, info, failure = self._run(runner, digest(identity), probe, task)

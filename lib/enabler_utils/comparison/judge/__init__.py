@@ -1,10 +1,10 @@
 """The one place where measurements become verdicts."""
 
-from enabler_utils.comparison.checks import Results, StageResult, Verdict
-from enabler_utils.comparison.evidence import Evidence
+from enabler_utils.comparison.checks import Check, Results, StageResult, Verdict
+from enabler_utils.comparison.evidence import Evidence, Noise
 from enabler_utils.comparison.judge.compression import weigh_compression
 from enabler_utils.comparison.judge.isolation import isolate
-from enabler_utils.comparison.measures import Distance, Pass
+from enabler_utils.comparison.measures import Distance, Measurement, Pass
 from enabler_utils.comparison.results import ProbeComparison
 from enabler_utils.comparison.tolerance import DEFAULT, Tolerance
 from enabler_utils.traces.turn import Stage
@@ -16,8 +16,8 @@ def judge(evidence: Evidence, tolerance: Tolerance = DEFAULT) -> ProbeComparison
     """The same evidence and policy always give the same verdicts."""
     rerun = evidence.rerun
     results = isolate(
-        at_face_value(evidence.measured, tolerance),
-        (lambda keys: at_face_value(rerun(keys), tolerance)) if rerun else None,
+        at_face_value(evidence.measured, tolerance, evidence.noise),
+        (lambda keys: at_face_value(rerun(keys), tolerance, evidence.noise)) if rerun else None,
         free_running=evidence.probe.num_beams > 1,
     )
     unseen = [stage for stage, result in results.items() if result.verdict is Verdict.NOT_OBSERVED]
@@ -31,11 +31,13 @@ def judge(evidence: Evidence, tolerance: Tolerance = DEFAULT) -> ProbeComparison
     )
 
 
-def at_face_value(measured: Pass, tolerance: Tolerance = DEFAULT) -> Results:
+def at_face_value(measured: Pass, tolerance: Tolerance = DEFAULT, noise: Noise | None = None) -> Results:
     """Each stage by its own numbers, with no word on where a difference comes from."""
-    return {
-        stage: StageResult.of(
-            stage, (tolerance.check(one) if isinstance(one, Distance) else one for one in found.all), found.trace
-        )
-        for stage, found in measured.items()
-    }
+
+    def check(found: Measurement) -> Check:
+        if not isinstance(found, Distance):
+            return found
+        rows = (noise or {}).get((found.turn, found.key))
+        return tolerance.check(found, None if rows is None else rows[found.rows])
+
+    return {stage: StageResult.of(stage, map(check, found.all), found.trace) for stage, found in measured.items()}

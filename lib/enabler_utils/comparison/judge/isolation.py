@@ -8,10 +8,11 @@ from itertools import pairwise
 from enabler_utils.comparison.checks import Results, StageResult, Verdict
 from enabler_utils.comparison.stages.generation import FLIP
 from enabler_utils.comparison.stages.lm_inputs import POSITION_SHIFT
+from enabler_utils.comparison.tolerance import FLOAT_NOISE
 from enabler_utils.traces.assembly import INPUTS_EMBEDS
 from enabler_utils.traces.turn import Stage
 
-NEAR_TIE, FLOAT_NOISE = "near_tie", "float_noise"
+NEAR_TIE = "near_tie"
 _MAX_AMPLIFICATION = 100
 
 Rerun = Callable[[tuple[str, ...]], Results]  # given the keys to substitute

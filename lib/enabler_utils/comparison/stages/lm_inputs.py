@@ -37,9 +37,7 @@ def _check(pair: TurnPair, key: str) -> Measurement:
     if key == ATTENTION_MASK:  # a row for each call
         calls = 1 + int(np.searchsorted(np.cumsum(pair.reference.rows_per_step), len(pair.decode_rows[0]), "right"))
         return measure_tensors(f"{key} (length, hidden positions)", *(rows[:calls] for rows in pair.get(key)))
-    if not pair.is_per_token(key):
-        return pair.measure(key)
-    return _check_positions(pair) if key == POSITIONS else measure_tensors(key, *pair.by_position(key))
+    return _check_positions(pair) if key == POSITIONS and pair.is_per_token(key) else pair.measure(key)
 
 
 def _one_sided(pair: TurnPair) -> list[Check]:

@@ -1,7 +1,7 @@
 """Logits at each step, with the candidate forced along the reference's tokens, and the states they come from."""
 
 from enabler_utils.comparison.checks import Check, Verdict
-from enabler_utils.comparison.measures import Measurement, measure_tensors
+from enabler_utils.comparison.measures import Measurement
 from enabler_utils.comparison.pair import TurnPair
 
 VALUES, HIDDEN_STATES = "logits/values", "logits/hidden"
@@ -13,9 +13,9 @@ def compare(pair: TurnPair) -> list[Measurement]:
     if pair.reference.vocabulary != pair.candidate.vocabulary:
         detail = f"{pair.candidate.vocabulary} logits against {pair.reference.vocabulary}"
         return [Check(VALUES, Verdict.DIVERGED, detail, same_shape=False)]
-    checks = [measure_tensors("logits/logits", *pair.by_step(VALUES))]
+    checks = [pair.measure(VALUES, "logits/logits")]
     if pair.has(HIDDEN_STATES) and pair.same_length and pair.is_per_token(HIDDEN_STATES):
-        checks.append(measure_tensors(f"{HIDDEN_STATES} state", *pair.by_position(HIDDEN_STATES)))
+        checks.append(pair.measure(HIDDEN_STATES, f"{HIDDEN_STATES} state"))
     followed, steps = len(pair.decode_rows[0]), sum(pair.reference.rows_per_step)
     if followed < steps and pair.probe.num_beams == 1 and not pair.candidate_trace.failure:
         detail = f"the candidate followed the reference's tokens for only {followed} of {steps} steps"

@@ -51,10 +51,13 @@ class TransformersAdapter(HuggingFaceAdapter):
         self.info |= {"torch": torch.__version__, "backend": "pytorch", "model_class": type(model).__name__}
         return model
 
-    def _see(self, label: str, value: Any) -> np.ndarray | None:
+    def _see(self, label: str, value: Any) -> None:
         if isinstance(value, list | tuple) and value and isinstance(value[0], torch.Tensor):
             value = torch.stack(list(value))
-        return self.recorder.see(label, value.detach().numpy()) if isinstance(value, torch.Tensor) else None
+        if isinstance(value, torch.Tensor):
+            seen = value.detach().numpy()
+            if (passed := self.recorder.see(label, seen)) is not seen:
+                np.copyto(seen, passed)  # through the tensor's own memory
 
     def _feed(self, name: str, value: Any) -> None:
         """Each language input once per step, though several modules may get it."""
