@@ -110,7 +110,7 @@ class Parameters(BaseModel):
     text_prompts: _Prompts = []
     images: Annotated[list[_Path], BeforeValidator(as_list), Field(max_length=MAX_PROBES)] = []
     image_prompts: _Prompts = []
-    tolerance: Annotated[float | None, _Number, _Unset, Field(gt=0, lt=1, allow_inf_nan=False)] = None
+    tolerance: Annotated[Annotated[float, Field(gt=0, lt=1)] | None, _Number, _Unset] = None
     max_new_tokens: Annotated[int, _Number, Field(ge=1, le=MAX_NEW_TOKENS)] = 24
     probes: Literal["quick", "full"] = "quick"
     full_suite_on: Literal["twin", "model"] = "twin"
