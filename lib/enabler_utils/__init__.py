@@ -11,6 +11,7 @@ os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 # The public surface, imported on first use: docs/api.md describes it.
 _HOMES = {
     "compare": "playbook.one_comparison",
+    "arrays": "workbench",
     "DesignStep": "playbook.steps.design",
     "TextStep": "playbook.steps.text_only",
     "ImageStep": "playbook.steps.image_text",

@@ -2,7 +2,19 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 UNKNOWN = "unknown"
+
+
+@dataclass(frozen=True, eq=False)
+class Descent:
+    """The search for the first faulty layer."""
+
+    account: str
+    layer: str | None = None  # its module path
+    errors: tuple[tuple[str, np.ndarray], ...] = ()  # each module's own, row by row, in the order of execution
+    prompt_rows: int | None = None  # in a language model, the rows before decoding
 
 
 @dataclass(frozen=True)
@@ -14,5 +26,5 @@ class Diagnosis:
     also: tuple["Diagnosis", ...] = ()  # further causes that had to be undone with it
     ruled_out: tuple[str, ...] = ()
     untested: tuple[tuple[str, str], ...] = ()  # causes that could not be tested, each with the reason
-    layer: str | None = None  # the module path of the first faulty layer
+    descent: Descent | None = None
     pattern: str | None = None  # the general model that describes an error of unknown cause

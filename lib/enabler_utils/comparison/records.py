@@ -18,6 +18,7 @@ class DivergenceRecord(CauseRecord):
     observed: str
     probe: str
     layer: NotRequired[str | None]
+    layer_evidence: NotRequired[str | None]
     also: NotRequired[list[CauseRecord]]
     ruled_out: NotRequired[list[str]]
     untested: NotRequired[dict[str, str]]

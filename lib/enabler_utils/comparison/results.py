@@ -2,17 +2,26 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from enabler_utils.comparison.cause import UNKNOWN, Diagnosis
 from enabler_utils.comparison.checks import StageResult, Verdict, gravest, json_number
 from enabler_utils.comparison.evidence import Evidence
 from enabler_utils.comparison.records import CauseRecord, ComparisonRecord, DivergenceRecord, ProbeRecord
 from enabler_utils.comparison.tolerance import DEFAULT, Tolerance
+from enabler_utils.errors import BadInput
 from enabler_utils.probes.probe import Probe
 from enabler_utils.runners.runner import Runner
 from enabler_utils.traces.trace import Trace
 from enabler_utils.traces.turn import Stage
+
+T = TypeVar("T")
+
+
+def _named(kind: str, name: str, known: dict[str, T]) -> T:
+    if name not in known:
+        raise BadInput(f"There is no {kind} {name!r}. Valid choices: {', '.join(known)}.")
+    return known[name]
 
 
 @dataclass(frozen=True)
@@ -37,7 +46,7 @@ class ProbeComparison:
         return self.evidence.candidate
 
     def __getitem__(self, stage: str) -> StageResult:
-        return next(result for result in self.stages if result.stage == stage)
+        return _named("stage", stage, {result.stage.value: result for result in self.stages})
 
     @property
     def verdict(self) -> Verdict:
@@ -72,7 +81,8 @@ class ProbeComparison:
         return {
             "stage": first.stage.value,
             **_cause_record(diagnosis),
-            "layer": diagnosis.layer,
+            "layer": diagnosis.descent.layer if diagnosis.descent else None,
+            "layer_evidence": diagnosis.descent.account if diagnosis.descent else None,
             "also": [_cause_record(further) for further in diagnosis.also],
             "ruled_out": list(diagnosis.ruled_out),
             "untested": dict(diagnosis.untested),
@@ -134,7 +144,7 @@ class Comparison:
         return replace(self, probes=tuple(probes))
 
     def __getitem__(self, probe: str) -> ProbeComparison:
-        return {compared.probe.name: compared for compared in self.probes}[probe]
+        return _named("probe", probe, {compared.probe.name: compared for compared in self.probes})
 
     @property
     def title(self) -> str:

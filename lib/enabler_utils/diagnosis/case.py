@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from functools import cached_property, wraps
 from typing import Any, TypeVar
 
+import numpy as np
+
 from enabler_utils.comparison.checks import Check, StageResult, Verdict
 from enabler_utils.comparison.pair import TurnPair
 from enabler_utils.comparison.results import ProbeComparison
@@ -16,6 +18,7 @@ from enabler_utils.runners.runner import Runner
 
 T = TypeVar("T")
 _CLEAR_DROP = 5
+_UNMEASURED_NOISE = 500
 
 
 class Untestable(Exception):
@@ -72,7 +75,10 @@ class Case:
 
     def removes(self, before: float, after: float) -> bool:
         """Whether an error went down to the noise that this candidate has anyway."""
-        return after < before / _CLEAR_DROP and (after <= self.limit or self.is_compressed)
+        noise = max(check.noise or 0 for check in self.failed)
+        # Noise is not measured beside a large error. What is left of one must then be small beside it.
+        is_noise = after <= self.tolerance.limits(np.array(max(noise, before / _UNMEASURED_NOISE * (not noise))))
+        return after < before / _CLEAR_DROP and bool(is_noise or self.is_compressed)
 
 
 def once_per_case(analysis: Callable[[Case], T]) -> Callable[[Case], T]:

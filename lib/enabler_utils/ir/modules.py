@@ -1,9 +1,9 @@
 """The PyTorch modules that an IR's nodes came from."""
 
-import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from itertools import takewhile
 
 # As in `__module.model.layers.1.mlp/aten::mul/Multiply`, and `self.model.layers.1.mlp.up_proj.weight` for a weight.
 _OPERATION, _WEIGHT = re.compile(r"__module\.([\w.]+)/"), re.compile(r"self\.([\w.]+)\.\w+(?:/|$)")
@@ -36,8 +36,8 @@ def is_numbered(path: str) -> bool:
 
 def enclosing(paths: Iterable[str]) -> str:
     """The smallest module that holds them all. A list of layers is no module that computes."""
-    split = [path.split(".") for path in paths]
-    shared = os.path.commonprefix(split)
+    split = [path.split(".") for path in paths] or [[""]]
+    shared = [names[0] for names in takewhile(lambda names: len(set(names)) == 1, zip(*split, strict=False))]
     is_list = any(names[len(shared) :] and names[len(shared)].isdigit() for names in split)
     return ".".join(shared[:-1] if is_list else shared)
 

@@ -16,6 +16,7 @@ from enabler_utils.probes.images import load_picture
 from enabler_utils.probes.probe import Probe
 from enabler_utils.runners.kinds import TRANSFORMERS
 from enabler_utils.storage import digest
+from enabler_utils.workbench import Arrays, arrays
 
 MAX_BEAMS = 64
 
@@ -33,6 +34,10 @@ class Result:
     def as_dict(self) -> dict[str, Any]:
         """What `enabler compare --json` prints."""
         return {**self.comparison.as_dict(), **self.extra}
+
+    def arrays(self, name: str, *, isolated: bool = False) -> Arrays:
+        """Both sides' arrays as they were compared: of a stage, of one of its tensors, or of a layer."""
+        return arrays(self.comparison, name, isolated=isolated)
 
     def write_report(self) -> Path:
         """An HTML page with the plots. One that shows these very results is not drawn again."""

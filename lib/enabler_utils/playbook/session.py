@@ -11,6 +11,7 @@ from enabler_utils.comparison.tolerance import Tolerance
 from enabler_utils.diagnosis.diagnose import diagnose
 from enabler_utils.errors import BadInput, Blocked
 from enabler_utils.families.registry import family_of
+from enabler_utils.layers.descent import locate_layers
 from enabler_utils.model.environment import Environment, environment_for
 from enabler_utils.model.example import EXAMPLE_PREFIX
 from enabler_utils.model.export import export_model, exported_by_optimum
@@ -210,7 +211,7 @@ class Session:
                 comparison = grade_compression(
                     self.bench, comparison, self.source.folder if self.has_checkpoint else None
                 )
-            return diagnose(self.bench, comparison)
+            return locate_layers(self.bench, diagnose(self.bench, comparison, checkout=parameters.genai_checkout))
         except BaseException:
             self.bench.close()
             raise

@@ -12,6 +12,7 @@ from enabler_utils.comparison.runners import compare_runners
 from enabler_utils.diagnosis.diagnose import diagnose
 from enabler_utils.errors import EnablerError
 from enabler_utils.ir.declarations import inspect_ir, weight_format_of
+from enabler_utils.layers.descent import locate_layers
 from enabler_utils.precision.audit import narrowing_casts
 from enabler_utils.precision.restoration import Doubt, Restoration, Unproven, restore_from_checkpoint, restore_weights
 from enabler_utils.runners.bench import Bench
@@ -63,7 +64,7 @@ def grade_compression(bench: Bench, comparison: Comparison, checkpoint: Path | N
             return judged
         # Hypotheses read graphs and rerun the candidate, and only the restored copies let them do so without noise.
         proof = proof.with_diagnoses({result.stage: result.diagnosis for result in judged.stages})
-        (proof,) = diagnose(bench, replace(again, probes=(proof,))).probes
+        (proof,) = locate_layers(bench, diagnose(bench, replace(again, probes=(proof,)))).probes
         return judged.with_diagnoses({result.stage: result.diagnosis for result in proof.stages})
 
     return replace(comparison, probes=tuple(graded(c) if c.probe in diverged else c for c in comparison.probes))

@@ -9,6 +9,7 @@ from enabler_utils.comparison.results import Comparison
 from enabler_utils.report import plots, views
 from enabler_utils.report.markup import Fragment, join, page, tag
 from enabler_utils.report.plots.canvas import Plot
+from enabler_utils.report.plots.layers import searched_stages
 from enabler_utils.storage import write_atomically
 from enabler_utils.traces.turn import Stage
 
@@ -31,6 +32,8 @@ def write_comparison_page(comparison: Comparison, path: Path) -> None:
     stages.sort(key=lambda stage: not first or stage is not first.stage)
     title = f"{comparison.reference.files.model_type}: {comparison.title}"
     parts = [tag("h1", title), views.verdict_view(comparison).html]
-    parts += [tag("section", tag("h2", "Stage ", tag("code", s)), _PLOTS[s](comparison).html) for s in stages]
+    for stage in stages:
+        layers = plots.layers(comparison, stage).html if stage in searched_stages(comparison) else None
+        parts.append(tag("section", tag("h2", "Stage ", tag("code", stage)), layers, _PLOTS[stage](comparison).html))
     parts += [tag("h2", "Details"), views.evidence_view(comparison).html]
     write_atomically(path, page(title, join(parts)))

@@ -78,7 +78,7 @@ def _diagnosis(result: StageResult) -> Markup:
     if not (found := result.diagnosis):
         return Markup()
     named = wording.cause_facts(_record(found), [*map(_record, found.also)])
-    opening = {f"Cause at {result.stage}": named.pop("Cause"), "First faulty layer": found.layer}
+    opening = {f"Cause at {result.stage}": named.pop("Cause"), "Layer search": found.descent and found.descent.account}
     others = sections.other_causes(wording.other_causes(found.ruled_out, dict(found.untested)))
     return facts({name: text for name, text in (opening | named).items() if text}) + others
 

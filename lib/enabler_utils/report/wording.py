@@ -126,6 +126,7 @@ def divergence_facts(first: DivergenceRecord) -> dict[str, str]:
         "First divergence": f"{first['stage']}, on the probe {first['probe']}",
         "First faulty layer": first.get("layer") or "",
         "Observed": observed,
+        "Layer search": first.get("layer_evidence") or "",
     }
     facts |= {
         n: t for n, t in cause_facts(first, first.get("also", [])).items() if t.rstrip(".") != observed.rstrip(".")

@@ -21,6 +21,7 @@ from enabler_utils.runners.scratch import scratch_folder
 from enabler_utils.runners.worker.messages import Decoding, Setup, TurnOrder
 from enabler_utils.runners.worker.requests import OnWorker, RunProbe, Task
 from enabler_utils.storage import Corrupt, digest, locked, read_sealed, write_sealed
+from enabler_utils.traces.calls import jittered
 from enabler_utils.traces.rows import rule_for
 from enabler_utils.traces.stored import Recording
 from enabler_utils.traces.trace import Failure, Trace
@@ -63,10 +64,7 @@ class Substitution:
         }
 
     def _jittered(self, rows: np.ndarray) -> np.ndarray:
-        if not self.jitter:
-            return rows
-        steps = np.random.default_rng(self.jitter).integers(-1, 2, rows.shape, np.int8)
-        return np.where(rows == 0, rows, rows + steps * np.spacing(rows))  # a model may look for tiles of zeros
+        return jittered(rows, self.jitter) if self.jitter else rows
 
     @property
     def key(self) -> tuple[object, ...]:
@@ -96,12 +94,12 @@ class Bench:
         substitution: Substitution | None = None,
     ) -> Trace:
         """One pass over the probe. A chat continues from the answers of `after`; `forced` also follows its tokens."""
-        finished = after.turns if after and not after.failure else []
-        answers = [turn.text for turn in finished] if probe.chat else []
-        forced_ids = [turn.ids or [] for turn in finished] if forced else []
         identity = runner.identity()
-        key = digest([identity, probe.content(), answers, forced_ids, substitution and substitution.key])
-        folder = self.folder / "traces" / f"{runner.name}-{key}"
+        key = digest([identity, probe.content(), *_followed(probe, after, forced), substitution and substitution.key])
+        purpose = (
+            substitution.purpose if substitution else "forced" if forced else "free" if runner.taps else "untapped"
+        )
+        folder = self.folder / "traces" / f"{runner.name}-{purpose}-{key}"
         with locked(folder):
             with contextlib.suppress(Corrupt):
                 stored = Trace.load(folder)
@@ -109,17 +107,14 @@ class Bench:
                 if not stored.failure or stored.failure.kind == "refused" or folder.name in self._failed_here:
                     os.utime(folder)  # pruning goes by last use
                     return replace(stored, probe=probe.name)
-            purpose = (
-                substitution.purpose if substitution else "forced" if forced else "" if runner.taps else "untapped"
-            )
-            self._progress(f"{runner.name}: {probe.name}" + (f" ({purpose})" if purpose else ""))
-            task = _probe_task(probe, answers, forced_ids, substitution)
+            self._progress(f"{runner.name}: {probe.name}" + f" ({purpose})" * (purpose != "free"))
+            task = probe_task(probe, after, forced, substitution)
             turns, info, failure = self._run(runner, digest(identity), probe, task)
             if runner.identity() != identity:
                 raise Blocked(f"The files of {runner.name} changed while it ran. Run again.")
             if failure:
                 self._failed_here.add(folder.name)
-            info |= {"identity": identity, "purpose": purpose or "free"}
+            info |= {"identity": identity, "purpose": purpose}
             return Trace.store(folder, runner.name, probe.name, turns, info, failure)
 
     def ask(self, runner: Runner, task: Task[Reply]) -> Reply:
@@ -194,9 +189,14 @@ class Bench:
         self.close()
 
 
-def _probe_task(
-    probe: Probe, answers: list[str | None], forced_ids: list[list[int]], substitution: Substitution | None
-) -> RunProbe:
+def _followed(probe: Probe, after: Trace | None, forced: bool) -> tuple[list[str | None], list[list[int]]]:
+    """The answers that a chat goes on from, and the ids to force."""
+    finished = after.turns if after and not after.failure else []
+    return [turn.text for turn in finished if probe.chat], [turn.ids or [] for turn in finished if forced]
+
+
+def probe_task(probe: Probe, after: Trace | None, forced: bool, substitution: Substitution | None = None) -> RunProbe:
+    answers, forced_ids = _followed(probe, after, forced)
     turns = [
         TurnOrder(
             parts=[part if isinstance(part, str) else part.pixels() for part in turn.parts],

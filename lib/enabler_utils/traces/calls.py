@@ -61,3 +61,9 @@ class Call:
 
     def _side(self, prefix: str) -> dict[str, np.ndarray]:
         return {name.removeprefix(prefix): one.array() for name, one in self.tensors.items() if name.startswith(prefix)}
+
+
+def jittered(values: np.ndarray, seed: int) -> np.ndarray:
+    """Each value moved up or down in its last bit, or not. Zeros stay, since a model may look for tiles of zeros."""
+    steps = np.random.default_rng(seed).integers(-1, 2, values.shape, np.int8)
+    return np.where(values == 0, values, values + steps * np.spacing(values))

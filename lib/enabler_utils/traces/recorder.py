@@ -22,7 +22,7 @@ class Recorder:
         self.step = 0
         self._open: dict[str, Call] = {}  # each part's latest call
         self._latest: dict[str, Packed] = {}  # by name, whichever part gave or took it
-        self._repeating = False
+        self.repeated = self._repeating = False
         self._forced_ids = forced_ids
         self._substitutes = dict(substitutes or {})
 
@@ -33,7 +33,7 @@ class Recorder:
 
     def repeat_prefill(self) -> None:
         """The prefill will pass again. It is not recorded twice, but it must give the same logits."""
-        self.step, self._repeating = 0, True
+        self.step, self.repeated, self._repeating = 0, True, True
 
     def see(self, label: str, array: np.ndarray) -> np.ndarray:
         """Record a tensor. Returns it, or what the runner must use in its place."""

@@ -64,6 +64,8 @@ class Answer(NamedTuple):
 
 
 class Adapter(ABC):
+    model: Any  # in PyTorch, for the runner that has one
+
     def __init__(self, setup: Setup, recorder: Recorder) -> None:
         self.setup, self.recorder = setup, recorder
         self.info: dict[str, Any] = {}

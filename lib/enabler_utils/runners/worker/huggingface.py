@@ -39,6 +39,7 @@ def remembering_last(function: Callable[..., Any]) -> Callable[..., Any]:
             last.update(result=function(*args, **kwargs), key=key)
         return last["result"]
 
+    vars(call)["remembered"] = last
     return call
 
 

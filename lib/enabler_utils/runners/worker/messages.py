@@ -70,3 +70,11 @@ class SizeReport:
     layout: str | None = None  # a digest of the markers between the placeholders
     failure: Exceptional | None = None
     lost: str | None = None  # why the runner gave no answer
+
+
+class ModulePaths(NamedTuple):
+    """Of a PyTorch model."""
+
+    vision: list[str]
+    language: list[str]
+    embedding: str  # of the token ids

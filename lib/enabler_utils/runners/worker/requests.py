@@ -4,9 +4,11 @@ from abc import abstractmethod
 from dataclasses import dataclass
 from typing import Generic
 
+from enabler_utils.errors import Blocked
 from enabler_utils.jobs.protocol import Reply, Request
-from enabler_utils.runners.worker.messages import Decoding, Setup, SizeReport, TraceReport, TurnOrder
+from enabler_utils.runners.worker.messages import Decoding, ModulePaths, Setup, SizeReport, TraceReport, TurnOrder
 from enabler_utils.runners.worker.worker import Worker
+from enabler_utils.traces.streams import Point, Streams
 
 _workers: list[Worker] = []  # at most one: it keeps its model between requests
 
@@ -59,3 +61,29 @@ class RunProbe(Task[TraceReport]):
 
     def on(self, worker: Worker) -> TraceReport:
         return worker.run_probe(self.turns, self.decoding)
+
+
+@dataclass(frozen=True)
+class ListModules(Task[ModulePaths]):
+    def on(self, worker: Worker) -> ModulePaths:
+        from enabler_utils.runners.worker.watch import module_paths
+
+        return module_paths(worker.adapter.model)
+
+
+@dataclass(frozen=True)
+class WatchModules(Task[None]):
+    """Runs the probe again, and writes what passes these points in the first `steps` steps of its last turn."""
+
+    probe: RunProbe
+    points: list[Point]
+    streams: Streams
+    steps: int
+    encode_again: bool  # and not only when the picture is a new one
+
+    def on(self, worker: Worker) -> None:
+        from enabler_utils.runners.worker.watch import watching
+
+        with watching(worker.adapter.model, worker.recorder, self):
+            if failure := self.probe.on(worker).failure:
+                raise Blocked(failure.message)

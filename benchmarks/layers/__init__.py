@@ -1,0 +1,1 @@
+"""Random mutations of exported graphs, and whether the search names their layer."""

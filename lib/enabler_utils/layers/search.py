@@ -1,0 +1,132 @@
+"""Which cut is the first with an error of its own, and which module that puts at fault. Runs in a child.
+
+A cut may differ without any fault: an exporter fuses operations across modules, so a node need not hold what the module
+of its name gave. A cut is therefore blamed only if feeding the reference's tensor there mends what follows.
+"""
+
+from collections.abc import Callable, Collection, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from enabler_utils.ir.modules import enclosing, is_numbered, is_within
+from enabler_utils.layers.feeding import Errors, Fed, feed
+from enabler_utils.layers.messages import LEAST_FAULT, Cut, Level, Suspect
+from enabler_utils.layers.replay import Replay, Visit
+from enabler_utils.traces.streams import INPUT, MASK, OUTPUT, RESULT, Streams
+
+_SURELY_NO_NOISE = 1e-3  # a smaller error must also be well over the noise that is measured at its cut
+_NOISE_FACTOR = 5
+_FELT = LEAST_FAULT / 4
+
+
+def search(replay: Replay, cuts: Sequence[Cut], streams: Streams, outer: Suspect | None) -> Level:
+    known = [cut for cut in cuts if streams.at(cut.point)]
+    if not known:
+        return Level()
+    return _Search(replay, replay.compile(cut.tensor for cut in known), known, streams, outer).level()
+
+
+class _Search:
+    def __init__(
+        self, replay: Replay, run: Callable[[Visit], None], cuts: list[Cut], streams: Streams, outer: Suspect | None
+    ) -> None:
+        self._flow, self._subject, self._outer = replay.flow, replay.subject, outer
+        self._run, self._streams, self._cuts = run, streams, cuts
+        self._first = self._feed(cuts)
+        self._cuts = list(self._first.errors)
+        if not self._first.is_sound:
+            self._first = self._feed(self._cuts)
+        self._own = self._first.errors
+        # A mask is never fed. One that is right clears the operations that make it, and one that is not says nothing.
+        self._cuts = [cut for cut in self._own if cut.point.side != MASK or _worst(self._own, cut) <= LEAST_FAULT]
+        self._wrong = [cut for cut in self._cuts if _worst(self._own, cut) > LEAST_FAULT]
+
+    def _feed(self, fed: Collection[Cut], jitter: bool = False) -> Fed:
+        found, skipped = feed(self._run, self._cuts, self._streams, fed, jitter), self._subject.skipped_rows
+        for rows in found.errors.values():
+            if skipped is not None and len(rows) == len(skipped):
+                rows[skipped] = 0
+        return found
+
+    @cached_property
+    def _unmended(self) -> Errors:
+        """With nothing fed at the cuts that differ."""
+        return self._feed(set(self._cuts) - set(self._wrong)).errors
+
+    @cached_property
+    def _noise(self) -> Errors:
+        """How far each row moves when what is fed moves in its last bit."""
+        again = self._feed(self._cuts, jitter=True).drifts
+        return {cut: np.linalg.norm(rows - self._first.drifts[cut], axis=1) for cut, rows in again.items()}
+
+    def level(self) -> Level:
+        doubtful: set[Cut] = set()
+        suspect = None
+        for cut in self._wrong:
+            if self._is_noise(cut) or (doubtful and _worst(self._unmended, cut) <= LEAST_FAULT):
+                continue  # the second was only spoilt by a tensor that should not have been fed
+            if self._is_faulty(cut):
+                suspect = self._blame(cut, doubtful)
+                break
+            doubtful.add(cut)
+        own = self._unmended if doubtful and not suspect else self._own
+        shown = [cut for cut in self._cuts if cut.point.side == OUTPUT and cut not in doubtful and cut in own]
+        if self._outer:
+            shown = [cut for cut in shown if is_within(cut.point.module, self._outer.inside or "")]
+        return Level({cut.point.module: own[cut] for cut in shown}, suspect)
+
+    def _is_noise(self, cut: Cut) -> bool:
+        """Noise falls anew when the input moves in its last bit, and a fault stays as it is."""
+        if (error := _worst(self._own, cut)) > _SURELY_NO_NOISE:
+            return False
+        return error <= _NOISE_FACTOR * _worst(self._noise, cut)
+
+    def _following(self, cut: Cut) -> list[Cut]:
+        stops = {one.tensor for one in self._cuts}
+        later = (one for one in self._cuts if one.tensor > cut.tensor and one.point.side != MASK)
+        return [one for one in later if cut.tensor in self._flow.upstream(one.tensor, stops)[1]]
+
+    def _is_faulty(self, cut: Cut) -> bool:
+        if (self._outer and cut == self._outer.cut) or cut.point.side == RESULT or not (after := self._following(cut)):
+            return True
+        is_layer = cut.point.side == OUTPUT and is_numbered(cut.point.module)  # nothing is fused across a residual
+        if is_layer and not set(after) & set(self._wrong):
+            return True
+        errors = [(_worst(self._own, one), _worst(self._unmended, one)) for one in after]
+        mends = any(unfed > _FELT and (is_layer or fed < 0.9 * unfed) for fed, unfed in errors)
+        spoils = any(fed > 2 * max(unfed, LEAST_FAULT) for fed, unfed in errors)
+        return mends and not spoils
+
+    def _blame(self, cut: Cut, doubtful: set[Cut]) -> Suspect:
+        flow, error = self._flow, _worst(self._own, cut)
+        stops = {one.tensor for one in self._cuts if one not in doubtful}
+        # What a right cut depends on is right too, such as a mask or rotary angles that all layers share.
+        right = [one for one in self._cuts if _worst(self._own, one) <= min(LEAST_FAULT, error / 10)]
+        cleared = frozenset(self._outer.cleared if self._outer else ()).union(
+            *(flow.upstream(one.tensor, stops)[0] for one in right)
+        )
+        operations = [flow.operations[index] for index in flow.upstream(cut.tensor, stops)[0] - cleared]
+        modules = [one.module for one in operations if one.computes and one.module is not None]
+        unchecked = any(one.input_name in self._subject.unchecked_inputs for one in operations)
+        own = cut.point.module if cut.point.side == OUTPUT else flow.owner(cut.tensor[0]) or flow.root
+        module = flow.root if unchecked else enclosing(modules or [own])
+        upstream = flow.upstream(cut.tensor)[0]
+        before = [
+            one for one in self._cuts if one.tensor in stops and one.tensor < cut.tensor and one.tensor[0] in upstream
+        ]
+        return Suspect(cut, self._own[cut], module, self._next_inside(cut, module), before, cleared)
+
+    def _next_inside(self, cut: Cut, module: str) -> str | None:
+        """The search ends at the children of a layer: attention, MLP or norm."""
+        flow, outer = self._flow, self._outer
+        units = flow.children(outer.inside) if outer and outer.inside is not None else flow.layers()
+        seen = cut.point.module if cut.point.side == OUTPUT and cut.point.module in units else module
+        unit = next((one for one in units if is_within(seen, one)), None)
+        if unit is None or cut.point.side == INPUT or (outer and not is_numbered(unit)):
+            return None
+        return unit if flow.children(unit) else None
+
+
+def _worst(errors: Errors, cut: Cut) -> float:
+    return float(errors[cut].max(initial=0)) if cut in errors else np.inf

@@ -1,0 +1,74 @@
+"""Records what PyTorch modules take and give during one turn, for the search for a faulty layer."""
+
+import inspect
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+
+from enabler_utils.ir.modules import is_within
+from enabler_utils.runners.worker.messages import ModulePaths
+from enabler_utils.runners.worker.requests import WatchModules
+from enabler_utils.traces.recorder import Recorder
+from enabler_utils.traces.streams import INPUT, MASK, Point, mask_rows
+
+
+def module_paths(model: Any) -> ModulePaths:
+    paths = {module: path for path, module in model.named_modules() if path}
+    embedding = paths[model.get_input_embeddings()]
+    ends = (embedding.rpartition(".")[0], paths.get(model.get_output_embeddings(), embedding))
+    language = [path for path in paths.values() if any(is_within(path, end) or is_within(end, path) for end in ends)]
+    vision = [path for path in paths.values() if not any(is_within(path, end) for end in ends)]
+    return ModulePaths(vision, language, embedding)
+
+
+def _floats(value: Any) -> list[torch.Tensor]:
+    if isinstance(value, torch.Tensor):
+        return [value] if value.is_floating_point() else []
+    items = value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else ()
+    return [item for item in items if isinstance(item, torch.Tensor) and item.is_floating_point()]
+
+
+def _mask_of(module: Any, arguments: dict[str, Any]) -> list[np.ndarray]:
+    """Without a mask, attention is causal or sees all."""
+    if isinstance(mask := arguments.get("attention_mask"), torch.Tensor):
+        return [mask_rows(mask.numpy())] if mask.ndim > 2 else []
+    if not hasattr(module, "is_causal") or "cu_seqlens" in arguments or not (states := _floats(arguments)):
+        return []
+    seen = np.ones((states[0].shape[-2],) * 2, bool)
+    return [mask_rows(np.tril(seen) if module.is_causal else seen)]
+
+
+@contextmanager
+def watching(model: Any, recorder: Recorder, task: WatchModules) -> Iterator[None]:
+    streams, steps = task.streams, task.steps
+    turn_of: dict[Point, object] = {}
+
+    def keep(point: Point, arrays: list[np.ndarray]) -> None:
+        if turn_of.get(point) is not recorder.calls:
+            turn_of[point] = recorder.calls
+            streams.forget(point)
+        for index, array in enumerate(arrays if recorder.step < steps and not recorder.repeated else ()):
+            streams.append(point, index, array)
+
+    def before(point: Point, module: Any, args: Any, kwargs: Any) -> None:
+        arguments = {**dict(zip(inspect.signature(module.forward).parameters, args, strict=False)), **kwargs}
+        first = [tensor.float().numpy() for tensor in _floats(arguments)[:1]]
+        keep(point, first if point.side == INPUT else _mask_of(module, arguments))
+
+    def after(point: Point, module: Any, args: Any, output: Any) -> None:
+        keep(point, [tensor.float().numpy() for tensor in _floats(output)])
+
+    with ExitStack() as hooks:
+        for module in model.modules() if task.encode_again else ():
+            getattr(module.forward, "remembered", {}).clear()
+        for point in task.points:
+            module = model.get_submodule(point.module)
+            if point.side in (INPUT, MASK):
+                hooks.enter_context(module.register_forward_pre_hook(partial(before, point), with_kwargs=True))
+            else:
+                hooks.enter_context(module.register_forward_hook(partial(after, point)))
+        yield
