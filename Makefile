@@ -3,7 +3,7 @@ PARAMS ?= params/smolvlm.yaml
 BIN := .venv/bin
 export OPENVINO_TELEMETRY_OPTOUT := 1
 
-.PHONY: report lab test test-slow lint
+.PHONY: report lab test test-quick test-slow lint
 
 report: .venv/installed  ## run all five steps, and write outputs/<model_type>/<model>/index.html
 	$(BIN)/enabler run --params "$(PARAMS)"
@@ -14,6 +14,9 @@ lab: .venv/installed  ## open the notebooks
 test: .venv/installed
 	$(BIN)/pytest -n 2 --dist loadfile
 
+test-quick: .venv/installed  ## what needs no reference model, no export of its own and no notebook
+	$(BIN)/pytest -n 2 --dist loadfile $$(cat tests/quick.txt)
+
 test-slow: .venv/installed  ## real weights, the wheel, and many kills
 	$(BIN)/pytest -m slow
 
@@ -21,6 +24,7 @@ lint: .venv/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

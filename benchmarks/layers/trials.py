@@ -19,7 +19,7 @@ from enabler_utils.probes.probe import Probe
 from enabler_utils.runners.bench import Bench
 from enabler_utils.runners.runner import Runner
 
-PROBE = Probe.ask("image", card(224, 128), "What is it?", max_new_tokens=3)
+PROBE = Probe.ask("image", card(224, 112), "What is it?", max_new_tokens=3)
 GRADES = RIGHT, WIDER, NONE, WRONG = "right", "a wider module", "no layer", "WRONG"
 NO_EFFECT = "no effect"  # the comparison passes, or the mutated graph does not run
 

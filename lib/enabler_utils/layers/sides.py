@@ -1,5 +1,6 @@
 """The two sides of a diverged turn, as the search needs them: calls to replay, and a reference to record."""
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
@@ -112,8 +113,13 @@ class Sides:
             return subject
         # A model may embed another id in place of a placeholder, whose row is then overwritten.
         ids = np.concatenate([array.ravel() for call in calls for array in call.inputs.values()])
-        root = self._torch_paths.embedding if is_torch else ""
+        root = self._torch_paths.embedding if is_torch else self._embedding_of_ir()
         return replace(subject, root=root, skipped_rows=ids == self.pair.files.image_token_id)
+
+    def _embedding_of_ir(self) -> str:
+        """The table's own graph names no module. transformers has one name for it beside `layers.N.self_attn`."""
+        attentions = (re.fullmatch(r"(.+)\.layers\.\d+\.self_attn", path) for path in self._paths("language"))
+        return next((f"{found[1]}.embed_tokens" for found in attentions if found), "")
 
     def record(self, side: Side, part: str, points: Sequence[Point], streams: Streams) -> None:
         """What is not on disk yet."""

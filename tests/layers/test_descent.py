@@ -1,0 +1,207 @@
+"""Faults planted inside exported graphs: each is put down to its own module, and to no other."""
+
+import numpy as np
+import openvino.opset13 as ops
+import pytest
+from benchmarks.faults.tampering import node, splice
+
+from enabler_utils import arrays
+from enabler_utils.comparison.runners import compare_runners
+from enabler_utils.errors import BadInput
+from enabler_utils.ir.modules import enclosing, match_paths
+from enabler_utils.layers.descent import locate_layers
+from enabler_utils.probes.images import card
+from enabler_utils.probes.probe import Probe
+from enabler_utils.report import plots
+from enabler_utils.runners.bench import Bench
+from support import tiny
+from support.altered_export import scaled_output, with_graph, without_causal_mask
+from support.bench import runner, shared_bench
+from support.command import write_family
+from support.reports import text_of
+
+PROBE = Probe.ask("image", card(112, 112), "what is it", max_new_tokens=4)
+TEXT, VISION = "model.language_model", "model.vision_tower.vision_model"
+
+
+@pytest.fixture(scope="module")
+def search(tmp_path_factory):
+    """The search has a bench of its own, so that PyTorch is loaded once."""
+
+    def run(reference, candidate):
+        with shared_bench() as bench:
+            comparison = compare_runners(bench, reference, candidate, [PROBE])
+        return locate_layers(own, comparison)
+
+    with Bench(tmp_path_factory.mktemp("search"), progress=lambda _: None) as own:
+        yield run
+
+
+def spoilt(tmp_path, part, change, family="llava", name="genai-sdpa"):
+    return runner(name, family, folder=with_graph(tiny.export(family), tmp_path / "export", part, change))
+
+
+def first(comparison):
+    return comparison.as_dict()["first_divergence"]
+
+
+def scaled(ending, factor=1.02):
+    return lambda model: splice(node(model, ending).output(0), lambda out: ops.multiply(out, np.float32(factor)))
+
+
+def with_epsilon(*norms):
+    def change(model):
+        for op in model.get_ordered_ops():
+            if op.get_friendly_name().endswith(tuple(f"{norm}/aten::add/Add" for norm in norms)):
+                op.input(1).replace_source_output(ops.constant(np.float32(1e-2)).output(0))
+
+    return change
+
+
+def without_residual(model):
+    total = node(model, "layers.1/aten::add/Add_1")
+    total.input(0).replace_source_output(node(model, "layers.0/aten::add/Add_1").output(0))
+
+
+def in_decoding(model):
+    def change(out):
+        tokens = ops.gather(ops.shape_of(out), np.int64(1), np.int64(0))
+        return ops.multiply(out, ops.select(ops.equal(tokens, np.int64(1)), np.float32(1.1), np.float32(1)))
+
+    splice(node(model, "layers.1.mlp.up_proj/aten::linear/MatMul").output(0), change)
+
+
+def in_every_attention(model):
+    for layer in (0, 1):
+        scaled(f"layers.{layer}.self_attn.q_proj/aten::linear/MatMul", 1.3)(model)
+
+
+def in_the_shared_mask(model):
+    splice(node(model, "ScaledDotProductAttention").input_value(3), lambda mask: ops.maximum(mask, np.float32(0)))
+
+
+FAULTS = {
+    "an epsilon": (
+        "language",
+        with_epsilon("layers.1.post_attention_layernorm"),
+        f"{TEXT}.layers.1.post_attention_layernorm",
+    ),
+    "every epsilon": ("language", with_epsilon("layernorm"), f"{TEXT}.layers.0.input_layernorm"),
+    "every attention": ("language", in_every_attention, f"{TEXT}.layers.0.self_attn"),
+    "a residual": ("language", without_residual, f"{TEXT}.layers.1"),
+    "a scale behind a layer": ("language", scaled("layers.0/aten::add/Add_1"), f"{TEXT}.layers.0"),
+    "the rotation": ("language", scaled("rotary_emb/aten::cos/Cos"), f"{TEXT}.rotary_emb"),
+    "the shared mask": ("language", in_the_shared_mask, TEXT),
+    "decoding alone": ("language", in_decoding, f"{TEXT}.layers.1.mlp"),
+    "a slight scale": (
+        "vision_embeddings",
+        scaled("layers.1.mlp.fc2/aten::linear/Add", 1.002),
+        f"{VISION}.encoder.layers.1.mlp",
+    ),
+}
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_the_module_is_named_against_the_checkpoint(search, tmp_path, fault):
+    part, change, layer = FAULTS[fault]
+    found = first(search(runner("transformers", "llava"), spoilt(tmp_path, part, change)))
+    assert found["layer"] == layer, found["layer_evidence"]
+    assert ("only in decoding" in found["layer_evidence"]) == (fault == "decoding alone")
+
+
+def test_the_embedding_table_is_named_though_its_graph_has_no_module(search, tmp_path):
+    found = first(search(runner("transformers", "llava"), spoilt(tmp_path, "text_embeddings", scaled_output(1.01))))
+    assert (found["stage"], found["layer"]) == ("lm_inputs", f"{TEXT}.embed_tokens")
+
+
+@pytest.mark.parametrize(
+    ("fault", "name"), [("every attention", "genai-sdpa"), ("decoding alone", "genai-sdpa"), ("an epsilon", "genai")]
+)
+def test_the_module_is_named_against_another_export(search, tmp_path, fault, name):
+    part, change, layer = FAULTS[fault]
+    found = first(search(runner("genai-sdpa", "llava"), spoilt(tmp_path, part, change, name=name)))
+    assert found["layer"] == layer, found["layer_evidence"]
+
+
+def test_the_two_back_ends_are_held_against_each_other(search, tmp_path):
+    """Paged attention makes its own mask, so the two differ on one and the same export."""
+    stateful = spoilt(tmp_path, "language", without_causal_mask)
+    paged = runner("genai", "llava", folder=stateful.folder)
+    assert first(search(stateful, paged))["layer"] == f"{TEXT}.layers.1.self_attn"
+
+
+def test_a_module_that_the_exporter_rewrote_is_named_by_the_one_around_it(search, tmp_path):
+    candidate = spoilt(tmp_path, "language", scaled("layers.1.output/aten::linear/MatMul", 1.2), "mllama", "prototype")
+    assert first(search(runner("transformers", "mllama"), candidate))["layer"] == f"{TEXT}.layers.1"
+
+
+def test_a_factor_that_moved_from_one_module_to_the_next_is_no_fault(search, tmp_path):
+    def change(model):
+        scaled("layers.0.post_attention_layernorm/aten::mul/Multiply_1", 2)(model)
+        for name in ("gate_proj", "up_proj"):
+            product = node(model, f"layers.0.mlp.{name}/aten::linear/MatMul")
+            halved = product.input_value(1).get_node().get_data() / 2
+            product.input(1).replace_source_output(ops.constant(halved).output(0))
+        scaled("layers.0/aten::add/Add_1")(model)
+
+    found = first(search(runner("genai-sdpa", "llava"), spoilt(tmp_path, "language", change)))
+    assert found["layer"] == f"{TEXT}.layers.0"
+
+
+def test_no_layer_is_blamed_for_a_fault_outside_the_graphs(search, tmp_path):
+    family = write_family(tmp_path / "f.py", text="embeds = embeds * 1.01")
+    found = first(search(runner("prototype-paged", "idefics3"), runner("prototype", "idefics3", family_file=family)))
+    assert found["layer"] is None
+    assert "every layer of the IR is right" in found["layer_evidence"]
+
+
+@pytest.fixture(scope="module")
+def found(search, tmp_path_factory):
+    change = scaled("layers.1.mlp.down_proj/aten::linear/MatMul", 1.5)
+    return search(runner("genai-sdpa", "llava"), spoilt(tmp_path_factory.mktemp("found"), "language", change))
+
+
+def test_the_heat_map_shows_each_layer_and_the_children_of_the_faulty_one(found):
+    words = text_of(plots.layers(found))
+    assert all(name in words for name in ("layers.0", "layers.1.self_attn", "layers.1.mlp", "decode step"))
+    own = {name: errors.max() for name, errors in found.probes[0]["logits"].diagnosis.descent.errors}
+    assert {name for name, error in own.items() if error > 1e-5} == {f"{TEXT}.layers.1", f"{TEXT}.layers.1.mlp"}
+
+
+def test_a_layers_arrays_hold_its_own_error(found):
+    reference, candidate = arrays(found, f"{TEXT}.layers.1.mlp.down_proj")
+    assert reference.shape == arrays(found, "lm_inputs").reference.shape
+    np.testing.assert_allclose(candidate, 1.5 * reference, atol=1e-5)
+    np.testing.assert_allclose(*arrays(found, f"{TEXT}.norm"), atol=1e-5)
+
+
+def test_a_stages_arrays_are_those_that_were_compared(found):
+    for stage in ("processor", "vision", "lm_inputs", "tokens", "placement", "lm_inputs/position_ids"):
+        np.testing.assert_array_equal(*arrays(found, stage))
+    reference, candidate = arrays(found, "logits")
+    error = (np.linalg.norm(candidate - reference, axis=1) / np.linalg.norm(reference, axis=1)).max()
+    assert error == pytest.approx(found.probes[0]["logits"].checks[0].error, rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "listed"),
+    [
+        ("visoin", {}, f"vision, .*lm_inputs/position_ids.*{TEXT}.layers.1"),
+        ("vision", {"probe": "x"}, "choices: image"),
+        ("vision", {"turn": 1}, "from 0 to 0"),
+    ],
+)
+def test_a_wrong_name_gets_the_right_ones(found, name, options, listed):
+    with pytest.raises(BadInput, match=listed):
+        arrays(found, name, **options)
+    with pytest.raises(BadInput, match="tokens, processor"):
+        found["image"]["pixels"]
+
+
+def test_paths_are_matched_by_their_endings_and_numbers():
+    theirs = ["model.visual.blocks.0.attn.proj", "model.visual.patch_embed.proj", "model.norm", "model.layers.1.mlp"]
+    assert match_paths(["proj", "wrapper.layers.1.mlp", "layers.1.norm", "layers.0.mlp"], theirs) == {
+        "proj": "model.visual.patch_embed.proj",
+        "wrapper.layers.1.mlp": "model.layers.1.mlp",
+    }
+    assert enclosing(["model.layers.1.mlp", "model.layers.10"]) == "model"
