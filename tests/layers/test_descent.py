@@ -6,7 +6,8 @@ import pytest
 from benchmarks.faults.tampering import node, splice
 
 from enabler_utils import arrays
-from enabler_utils.comparison.runners import compare_runners
+from enabler_utils.comparison.results import Comparison
+from enabler_utils.comparison.runners import compare_probe
 from enabler_utils.errors import BadInput
 from enabler_utils.ir.modules import enclosing, match_paths
 from enabler_utils.layers.descent import locate_layers
@@ -30,8 +31,8 @@ def search(tmp_path_factory):
 
     def run(reference, candidate):
         with shared_bench() as bench:
-            comparison = compare_runners(bench, reference, candidate, [PROBE])
-        return locate_layers(own, comparison)
+            compared = compare_probe(bench, reference, candidate, PROBE, own.trace(reference, PROBE))
+        return locate_layers(own, Comparison(reference, candidate, (compared,)))
 
     with Bench(tmp_path_factory.mktemp("search"), progress=lambda _: None) as own:
         yield run

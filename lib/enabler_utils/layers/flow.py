@@ -132,8 +132,9 @@ class Flow:
             masks = (self.operations[index].mask for index in sorted(members))
             return [mask for mask in masks if mask and mask[0] in self.operations][:1]
         # A transformation, or a fault, may leave the module's last operation without a name.
-        tails = self._exits(self._members(point.module, adopted=True))
-        return list(dict.fromkeys([*self._last(self._exits(members)), *(tails if len(tails) == 1 else ())]))
+        ends = self._exits(self._members(point.module, adopted=True))
+        tails = [end for end in ends if self.operations[end[0]].module is None and not self.upstream(end, ends)[1]]
+        return list(dict.fromkeys([*self._last(self._exits(members)), *tails]))
 
     def cuts(self, modules: Sequence[str], known: Iterable[Cut]) -> list[Cut]:
         """`known`, and where each module ends and begins. In the order of execution, and one for each tensor."""
