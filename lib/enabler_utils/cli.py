@@ -123,7 +123,7 @@ def compare(model: str, prompt: str | None, num_beams: int, pairs: Any, as_json:
         from enabler_utils.report.terminal import describe
 
         result = compare_one(model, prompt=prompt, num_beams=num_beams, **values)
-        found = result.as_dict() | {"report": str(result.write_report())}
+        found: Any = result.as_dict() | {"report": str(result.write_report())}
     click.echo(json.dumps(found, indent=1) if as_json else f"{describe(found)}\nReport: {found['report']}")
     return _EXIT_STATUS[result.verdict]
 

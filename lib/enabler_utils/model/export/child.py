@@ -6,6 +6,7 @@ import shutil
 from enabler_utils import storage
 from enabler_utils.errors import Blocked
 from enabler_utils.families.registry import family_of
+from enabler_utils.ir.declarations import weight_format_of
 from enabler_utils.model.export import NOTES, Export
 from enabler_utils.model.export.repairs import complete, losses
 from enabler_utils.model.files import ModelFiles
@@ -42,6 +43,11 @@ def _export(request: Export) -> dict[str, object]:
     options, findings = with_optimum.export(
         checkpoint, names.model, folder, request.weight_format, request.task, request.trust_remote_code
     )
+    if (stored := weight_format_of(ModelFiles(folder))) != "fp32" and request.weight_format == "fp32":
+        findings.append(
+            f"optimum-cli stored {stored} weights although fp32 was asked for. If the checkpoint is not quantized, "
+            'declare its 16-bit "dtype" at the top of config.json: optimum-cli then casts it to float32.'
+        )
     repairs = list(complete(checkpoint, folder, names.output, request.trust_remote_code))
     return {
         "findings": [*findings, *(repair.finding for repair in repairs), *losses(checkpoint, ModelFiles(folder))],
