@@ -48,7 +48,7 @@ def arrays(
     pairs = {stage: _pair(comparison, compared, stage, turn, isolated) for stage in Stage}
     tensors = {key: pair for stage, pair in pairs.items() if pair for key in pair.shared(stage)}
     main = {**_MAIN_TENSOR, Stage.VISION: next(filter(is_final, tensors), "")}
-    stages = {stage.value: key for stage, key in main.items() if key in tensors}
+    stages = {stage.value: main[stage] for stage in Stage if main[stage] in tensors}
     if name == Stage.PLACEMENT and name in stages:
         pair = tensors[PROMPT_IDS]
         return Arrays(*(np.flatnonzero(ids == pair.files.image_token_id) for ids in pair.get(PROMPT_IDS)))

@@ -21,12 +21,12 @@ from support.bench import runner, shared_bench
 PROBE = Probe.ask("image", card(112, 112), "what is it", max_new_tokens=3)
 
 
-def cancelling(large):
-    """The same function with more rounding: a sum with a large number loses the last bits."""
+def magnifying_rounding(offset):
+    """Adds a term that is zero but for rounding, as a trained model's worst rows magnify it."""
 
     def change(output):
-        offset = ops.multiply(ops.abs(output), np.float32(large))
-        return ops.subtract(ops.add(offset, output), offset)
+        positive = ops.add(ops.abs(output), np.float32(offset))
+        return ops.add(output, ops.multiply(ops.subtract(ops.exp(ops.log(positive)), positive), np.float32(1000)))
 
     return on_output(change)
 
@@ -35,7 +35,9 @@ def cancelling(large):
 def noisy(tmp_path_factory):
     """Two exports that compute the same and round differently, each by more than the default tolerance."""
     folder = tmp_path_factory.mktemp("noisy")
-    return [with_graph(tiny.export("llava"), folder / str(n), "vision_embeddings", cancelling(n)) for n in (9001, 7003)]
+    return [
+        with_graph(tiny.export("llava"), folder / str(n), "vision_embeddings", magnifying_rounding(n)) for n in (1, 1.1)
+    ]
 
 
 def compared(reference, candidate, tolerance=DEFAULT):
@@ -99,7 +101,7 @@ def test_the_report_shows_a_chosen_tolerance(tmp_path):
     options = {"reference": "prototype", "candidate": "prototype-paged", "max_new_tokens": 2, "output_dir": tmp_path}
     result = compare(tiny.export("idefics3"), tolerance="2e-3", **options)
     assert result.as_dict()["tolerance"] == result.as_dict()["stages"][-2]["tolerance"] == 2e-3
-    assert "2.0e-3" in result.write_report().read_text(encoding="utf-8")
+    assert "0.002" in result.write_report().read_text(encoding="utf-8")
     assert result.arrays("logits").candidate.shape[0] == 2
 
 

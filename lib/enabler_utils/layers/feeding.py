@@ -84,7 +84,7 @@ def feed(
 def capture(
     run: Callable[[Visit], None], cuts: Sequence[Cut], streams: Streams
 ) -> tuple[np.ndarray, np.ndarray] | None:
-    """The reference's rows and the graph's at the output that fits best, with only inputs fed."""
+    """The reference's rows and the graph's at a module's output, with only inputs fed."""
     seen: dict[Tensor, list[np.ndarray]] = {cut.tensor: [] for cut in cuts if cut.point.side == OUTPUT}
 
     def keeping(visit: Visit) -> None:
@@ -95,10 +95,10 @@ def capture(
         run(keep)
 
     errors = feed(keeping, cuts, streams, [cut for cut in cuts if cut.point.side == INPUT], jitter=False).errors
-    if (
-        best := min((cut for cut in errors if cut.tensor in seen), key=lambda cut: errors[cut].mean(), default=None)
-    ) is None:
+    if not (outputs := [cut for cut in errors if cut.tensor in seen]):
         return None
+    # The last is what the next module gets, unless it is unlike the reference's altogether.
+    best = max(outputs, key=lambda cut: (errors[cut].mean() < 1, cut.tensor))
     ours = np.concatenate(seen[best.tensor])
     theirs = _Reading(streams.at(best.point)).next_like(ours)
     return None if theirs is None else (theirs, ours)
