@@ -49,6 +49,7 @@ def test_all_five_steps_pass_on_the_prototype(finished):
     folder, _, done = finished
     out = folder / "out"
     assert done.stdout.startswith("prototype verified, GenAI port pending")
+    assert "The weights are random" in page(out, "index.html")
     assert workspace(out).parent.name == "idefics3"
     assert [checkpoint(out, step)["status"] for step in range(1, 6)] == ["passed"] * 5
     pairs = {(c["reference"], c["candidate"]): c for c in checkpoint(out, 3)["comparisons"]}

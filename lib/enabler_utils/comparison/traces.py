@@ -1,5 +1,6 @@
 """Two traces of one probe, measured at every stage. Nothing here runs a model."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from enabler_utils.comparison.checks import RAISED, Check, Verdict
@@ -8,11 +9,14 @@ from enabler_utils.comparison.pair import TurnPair
 from enabler_utils.comparison.stages import generation, lm_inputs, logits, placement, processor, tokens, vision
 from enabler_utils.model.files import ModelFiles
 from enabler_utils.probes.probe import Probe
-from enabler_utils.traces.assembly import INPUTS_EMBEDS, PIXELS, PROMPT_IDS
+from enabler_utils.runners.bench import is_too_long
+from enabler_utils.runners.worker.failures import RAISED_BY, SETTINGS, TEMPLATE
+from enabler_utils.traces.assembly import IMAGE_EMBEDS, INPUTS_EMBEDS, PIXELS, PROMPT_IDS
 from enabler_utils.traces.trace import Trace
-from enabler_utils.traces.turn import Stage
+from enabler_utils.traces.turn import Stage, stage_of_part
 
 _MODULES = dict(zip(Stage, (tokens, processor, vision, placement, lm_inputs, logits, generation), strict=True))
+_STAGES_OF_PARTS = {TEMPLATE: Stage.TOKENS, SETTINGS: Stage.GENERATION}
 
 
 def measure_traces(probe: Probe, files: ModelFiles, reference: Trace, forced: Trace, free: Trace) -> Pass:
@@ -26,10 +30,8 @@ def measure_traces(probe: Probe, files: ModelFiles, reference: Trace, forced: Tr
         for index in range(len(trace.turns)):
             pair = TurnPair(probe, files, reference, trace, index)
             found = module.compare(pair)
-            if trace.failure and index == len(trace.turns) - 1 and stage is _stage_of_exception(pair):
-                found.append(
-                    Check(RAISED, Verdict.DIVERGED, f"{trace.runner} raised {trace.failure.message}", same_shape=False)
-                )
+            if trace.failure and index == len(trace.turns) - 1:
+                found = _up_to_exception(pair, stage, found)
             in_all_turns += [replace(one, turn=index) for one in found]
         measured[stage] = Measurements(tuple(in_all_turns), trace)
     return measured
@@ -40,9 +42,11 @@ def _everywhere(verdict: Verdict, detail: str) -> Pass:
 
 
 def _without_comparison(reference: Trace, *candidates: Trace) -> Pass | None:
-    for trace in candidates:
+    for trace in (reference, *candidates):
         if trace.failure and trace.failure.kind in ("load", "crash", "hang"):
             return _everywhere(Verdict.BLOCKED, _failure_of(trace))
+    if failure := next((trace.failure for trace in (reference, *candidates) if is_too_long(trace)), None):
+        return _everywhere(Verdict.NOT_APPLICABLE, failure.message)
     if reference.failure is None:
         return None
     if reference.failure.kind != "refused":
@@ -61,18 +65,53 @@ def _failure_of(trace: Trace) -> str:
     return what.get(trace.failure.kind, "") + trace.failure.message
 
 
+def _up_to_exception(pair: TurnPair, stage: Stage, found: Sequence[Measurement]) -> list[Measurement]:
+    """In the turn that raised. A tensor that the exception left unfinished is no second fault."""
+    trace, raised_at = pair.candidate_trace, _stage_of_exception(pair)
+    kept = list(found)
+    if _is_unfinished(pair, stage, raised_at):
+        kept = [Check(stage.value, Verdict.NOT_OBSERVED, f"{trace.runner} raised before it finished this stage")]
+    if stage is raised_at:
+        kept.append(Check(RAISED, Verdict.DIVERGED, _failure_of(trace), same_shape=False))
+    return kept
+
+
+def _is_unfinished(pair: TurnPair, stage: Stage, raised_at: Stage) -> bool:
+    if not pair.has_pictures or INPUTS_EMBEDS in pair.candidate.tensors or raised_at is Stage.PLACEMENT:
+        return False
+    if stage is Stage.PROCESSOR and pair.has(PIXELS):  # images and tiles may be fed one by one
+        theirs, ours = pair.get(PIXELS)
+        return raised_at is Stage.VISION and len(ours) < len(theirs) and ours.shape[1:] == theirs.shape[1:]
+    if stage in (Stage.VISION, Stage.PLACEMENT):
+        return raised_at in (Stage.PROCESSOR, Stage.VISION) or not _has_image_embeddings(pair)
+    return False
+
+
+def _has_image_embeddings(pair: TurnPair) -> bool:
+    """The last vision output is taken for them. After an exception, that may be one from halfway."""
+    if not pair.has(IMAGE_EMBEDS):
+        return any(map(vision.is_final, pair.candidate.tensors))
+    if pair.both_run_the_ir:
+        return pair.reference.origins[IMAGE_EMBEDS].label == pair.candidate.origins[IMAGE_EMBEDS].label
+    return len({rows.shape[1:] for rows in pair.get(IMAGE_EMBEDS)}) == 1
+
+
 def _stage_of_exception(pair: TurnPair) -> Stage:
-    """The first stage, in the order of execution, that the candidate did not get through."""
-    seen = pair.candidate.tensors
-    if pair.candidate_trace.info.get("tapped") is False:
+    """That of the part which the runner found to raise, or else the first that the candidate did not get through."""
+    turn, info = pair.candidate, pair.candidate_trace.info
+    if stage := _STAGES_OF_PARTS.get(info.get(RAISED_BY, "")):
+        return stage
+    if info.get("tapped") is False:
         return Stage.GENERATION
-    if pair.probe.turns[pair.index].pictures:
-        if PIXELS not in pair.candidate.origins or not pair.candidate.origins[PIXELS].fresh_rows:
+    if pair.probe.turns[pair.index].pictures and INPUTS_EMBEDS not in turn.tensors:
+        if PIXELS not in turn.origins or not turn.origins[PIXELS].fresh_rows:
             return Stage.PROCESSOR
-        if not any(map(vision.is_final, seen)):
+        last = turn.calls[-1] if turn.calls else None
+        within_part = last and stage_of_part(last.part) is Stage.VISION and not last.outputs
+        if within_part or not _has_image_embeddings(pair):
             return Stage.VISION
-    if PROMPT_IDS not in seen:
+    if PROMPT_IDS not in turn.tensors:
         return Stage.TOKENS
-    if INPUTS_EMBEDS not in seen:
+    if INPUTS_EMBEDS not in turn.tensors:
         return Stage.PLACEMENT if pair.has_pictures else Stage.LM_INPUTS
     return Stage.LOGITS

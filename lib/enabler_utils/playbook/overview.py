@@ -1,12 +1,14 @@
 """The status of a model's enablement, from its checkpoints as they stand."""
 
 from importlib.metadata import version
-from typing import Any
+from typing import Any, cast
 
+from enabler_utils.comparison.records import ComparisonRecord
 from enabler_utils.playbook.checkpoints import STEPS
 from enabler_utils.playbook.session import Session
 from enabler_utils.playbook.staleness import Standing, standing
 from enabler_utils.report.index import write_index
+from enabler_utils.report.overview import Overview, StepOverview
 from enabler_utils.runners.kinds import GENAI, KINDS, PROTOTYPE
 
 ENABLED, PROTOTYPE_VERIFIED = "enabled in GenAI", "prototype verified, GenAI port pending"
@@ -24,12 +26,15 @@ def notices(session: Session) -> list[str]:
     """What every report of this run must say."""
     said = {
         "This ran on a twin, a tiny copy with random weights, not on the real ones.": session.is_twin,
+        "The weights are random, so a pass says nothing about a trained model.": (
+            session.has_random_weights and not session.is_twin
+        ),
         "ignore_gates is on: a step runs even if an earlier one has failed.": session.parameters.ignore_gates,
     }
     return [text for text, applies in said.items() if applies]
 
 
-def status_of(steps: list[Standing], twin: bool) -> tuple[str, str]:
+def status_of(steps: list[Standing], twin: bool, random_weights: bool = False) -> tuple[str, str]:
     """The status, and the reason for it."""
     for step in steps:
         if step.state == "failed" and step.checkpoint and step.step in (2, 3):
@@ -48,10 +53,15 @@ def status_of(steps: list[Standing], twin: bool) -> tuple[str, str]:
     warnings = [warning for step in steps[1:3] if step.checkpoint for warning in step.checkpoint.warnings]
     if accepted := sum(warning.startswith("Accepted:") for warning in warnings):
         rest = f" Accepted differences: {accepted}.{rest}"
+    compared = [c for step in steps[1:3] if step.checkpoint for c in step.checkpoint.comparisons]
+    if all(KINDS[c["reference"]].runs_ir for c in compared):
+        rest = f" The export was not checked against PyTorch.{rest}"
     references = " and ".join(sorted({port["reference"] for port in ports}))
     if any(KINDS[port["reference"]].port for port in ports):
         return "incomplete", f"The candidate agrees with {references}, which is no independent reference."
     if all(KINDS[port["candidate"]].port == GENAI.port for port in ports):
+        if random_weights:
+            return "incomplete", "GenAI passed, but the weights are random. Run on a trained model of this family."
         backends = " and ".join(sorted({port["provenance"]["candidate"]["backend"] for port in ports}))
         return (
             ENABLED,
@@ -65,8 +75,8 @@ def status_of(steps: list[Standing], twin: bool) -> tuple[str, str]:
 def write_overview(session: Session) -> dict[str, Any]:
     """Write index.html and summary.md, and return what they show."""
     steps = [standing(session, step) for step in STEPS]
-    status, reason = status_of(steps, session.parameters.twin)
-    overview = {
+    status, reason = status_of(steps, session.parameters.twin, session.has_random_weights)
+    overview: Overview = {
         "model": session.hub_id or session.original.name,
         "model_type": session.original.files.model_type,
         "status": status,
@@ -77,10 +87,10 @@ def write_overview(session: Session) -> dict[str, Any]:
         "links": {label: name for label, name in _DELIVERABLES.items() if (session.folder / name).is_file()},
     }
     write_index(session.folder, overview)
-    return overview
+    return dict(overview)
 
 
-def _describe(step: Standing) -> dict[str, Any]:
+def _describe(step: Standing) -> StepOverview:
     current = step.checkpoint if not step.changed else None  # a stale result is not shown as if it held
     return {
         "number": step.step,
@@ -88,8 +98,8 @@ def _describe(step: Standing) -> dict[str, Any]:
         "state": step.state,
         "reasons": step.reasons,
         "warnings": current.warnings if current else [],
-        "seconds": current and current.seconds,
-        "report": current and current.report,
-        "comparisons": current.comparisons if current else [],
+        "seconds": current.seconds if current else None,
+        "report": current.report if current else None,
+        "comparisons": cast(list[ComparisonRecord], current.comparisons) if current else [],
         "facts": current.facts if current else {},
     }

@@ -1,19 +1,25 @@
 """One model under one set of parameters: its folders, its export and its runners."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
+from enabler_utils.audit.findings import Audit
+from enabler_utils.audit.model import LoadAndAudit, audit_files, audit_loading
+from enabler_utils.audit.origin import has_random_weights, note_origin
+from enabler_utils.audit.sameness import is_self_comparison, same_model
+from enabler_utils.audit.verdict import with_audit
 from enabler_utils.comparison.results import Comparison
 from enabler_utils.comparison.runners import compare_runners
 from enabler_utils.comparison.tolerance import Tolerance
 from enabler_utils.diagnosis.diagnose import diagnose
 from enabler_utils.errors import BadInput, Blocked
 from enabler_utils.families.registry import family_of
+from enabler_utils.jobs.connection import run_jobs
 from enabler_utils.layers.descent import locate_layers
 from enabler_utils.model.environment import Environment, environment_for
-from enabler_utils.model.example import EXAMPLE_PREFIX
 from enabler_utils.model.export import export_model, exported_by_optimum
 from enabler_utils.model.files import ModelFiles
 from enabler_utils.model.source import ModelSource, resolve_model
@@ -22,12 +28,21 @@ from enabler_utils.playbook.parameters import Parameters
 from enabler_utils.playbook.workspace import claim_workspace
 from enabler_utils.precision.compression import grade_compression
 from enabler_utils.probes.defaults import refuse_literal_placeholders
+from enabler_utils.probes.length import refuse_long_texts
 from enabler_utils.probes.probe import Probe
-from enabler_utils.runners.bench import Bench, WorkerFailed
+from enabler_utils.runners.bench import Bench, WorkerFailed, is_too_long
+from enabler_utils.runners.devices import require_device
 from enabler_utils.runners.genai_build import GenAIBuild
 from enabler_utils.runners.kinds import GENAI, KINDS, OPTIMUM, PROTOTYPE, TRANSFORMERS
 from enabler_utils.runners.runner import Runner
-from enabler_utils.runners.worker.requests import Refusal
+from enabler_utils.runners.worker.failures import lack_in
+from enabler_utils.runners.worker.requests import Alongside, Refusal
+
+
+def _self_comparison(name: str, both: str) -> BadInput:
+    return BadInput(
+        f"{name} would be compared with itself{both}. Choose another candidate, or another candidate_model."
+    )
 
 
 class Session:
@@ -43,6 +58,8 @@ class Session:
             subfolder=parameters.subfolder,
         )
         self._check_runners()
+        refuse_long_texts([*parameters.text_prompts, *parameters.image_prompts], self.original.files)
+        self._audits: dict[bool, Audit] = {}
         self.folder = claim_workspace(parameters.output_dir, self.original, parameters.twin)
         self.bench = Bench(self.folder, parameters.probe_timeout)
 
@@ -68,10 +85,10 @@ class Session:
                     f"model, and {other.folder} is {'an export' if other.kind == 'ir' else 'a checkpoint'} of type "
                     f"{other.files.model_type!r}."
                 )
+            if chosen[0] == chosen[1] and not parameters.twin and same_model(self.original.files, other.files):
+                raise _self_comparison(chosen[0], ": candidate_model holds the same files as the model")
         elif chosen[0] == chosen[1]:
-            raise BadInput(
-                f"{chosen[0]} would be compared with itself. Choose another candidate, or set candidate_model."
-            )
+            raise _self_comparison(chosen[0], "")
 
     @property
     def hub_id(self) -> str:
@@ -88,7 +105,7 @@ class Session:
 
     @property
     def has_random_weights(self) -> bool:
-        return self.is_twin or self.original.given.startswith(EXAMPLE_PREFIX)
+        return self.parameters.twin or has_random_weights(self.original.files)
 
     @property
     def checkpoint_folder(self) -> Path:
@@ -120,17 +137,58 @@ class Session:
         return self._resolve(folder)
 
     @cached_property
+    def device(self) -> str:
+        device = self.parameters.device.upper()
+        if not self.parameters.genai_build:  # which may bring its own OpenVINO, and then answers for itself
+            require_device(device)
+        return device
+
+    @cached_property
     def export(self) -> ModelFiles:
-        folder = export_model(
-            self.source,
-            self.export_folder,
-            weight_format=self.parameters.weight_format,
-            task=self.parameters.task,
-            environment=self.environment,
-            trust_remote_code=self.parameters.trust_remote_code,
-            log=self.log("export"),
-        )
+        _, source = self.device, self.source
+        try:
+            folder = export_model(
+                source,
+                self.export_folder,
+                weight_format=self.parameters.weight_format,
+                task=self.parameters.task,
+                environment=self.environment,
+                trust_remote_code=self.parameters.trust_remote_code,
+                log=self.log("export"),
+            )
+        except Blocked as error:
+            if self.log("export").is_file() and not lack_in(str(error)) and (cause := self._made_up_weights()):
+                raise Blocked(f"{cause}\n{error}") from error
+            raise
+        if self.has_checkpoint and self.has_random_weights and not has_random_weights(ModelFiles(folder)):
+            note_origin(ModelFiles(folder), Audit(random_weights=True))
         return ModelFiles(folder)
+
+    def _made_up_weights(self) -> str | None:
+        with suppress(Blocked, OSError):
+            return next((finding.text for finding in self.audit().findings if finding.cause == "made_up_weights"), None)
+        return None
+
+    def audit(self, *runners: Runner) -> Audit:
+        """What is lost or made up between the user's files and the model that these runners load."""
+        host = next((runner for runner in runners if runner.kind.uses_transformers), None)
+        is_loaded = self.has_checkpoint or host is not None
+
+        def perform(request: LoadAndAudit) -> Audit:
+            if host:
+                with suppress(WorkerFailed):  # its probes will report that
+                    return self.bench.call(host, Alongside(request))
+            variables = self.environment.variables(self.parameters.trust_remote_code)
+            return run_jobs([request], self.log("audit"), f"Auditing the files of {self.source.name}", variables)[0]
+
+        if is_loaded not in self._audits:
+            trusted = self.parameters.trust_remote_code
+            loading = audit_loading(self.source, self.environment, trusted, perform) if is_loaded else Audit()
+            found = loading + audit_files(self.source)
+            if other := self.parameters.candidate_model:
+                found += audit_files(self._resolve(other)).of_another("candidate_model", besides=found)
+            self._audits[is_loaded] = found
+        return self._audits[is_loaded]
 
     def twin(self) -> "Session":
         """The same runners on this model's twin."""
@@ -145,7 +203,7 @@ class Session:
         runner = Runner(
             name,
             folder or (self.export.folder if kind.runs_ir else self.source.folder),
-            parameters.device.upper(),
+            self.device,
             python_path=self.environment.python_path if kind.uses_transformers else (),
             family_file=parameters.family_file,
             trust_remote_code=parameters.trust_remote_code,
@@ -182,7 +240,11 @@ class Session:
             return GENAI.name
         if parameters.family_file:
             return PROTOTYPE.name
-        if (refusal := self.genai_refusal(parameters.candidate_model)) is None:
+        try:
+            refusal = self._ask_genai(parameters.candidate_model)
+        except WorkerFailed:  # GenAI did not say that it lacks the family, so its own message is the evidence
+            return (PROTOTYPE if family_of(model_type).has("prototype") else GENAI).name
+        if refusal is None:
             return GENAI.name
         if not family_of(model_type).has("prototype"):
             raise Blocked(
@@ -191,27 +253,46 @@ class Session:
             )
         return PROTOTYPE.name
 
+    def _ask_genai(self, folder: Path | None) -> str | None:
+        try:
+            return self.bench.ask(Runner(GENAI.name, folder or self.export.folder, self.device), Refusal())
+        except WorkerFailed as error:
+            if lack_in(str(error)):  # which must not pass for a lack of support
+                raise Blocked(str(error)) from error
+            raise
+
     def genai_refusal(self, folder: Path | None = None) -> str | None:
         """What the installed GenAI says when it is given the export; None if it loads it."""
-        installed = Runner(GENAI.name, folder or self.export.folder, self.parameters.device.upper())
         try:
-            return self.bench.ask(installed, Refusal())
+            return self._ask_genai(folder)
         except WorkerFailed as error:
             return str(error)
 
-    def compare(self, reference: Runner, candidate: Runner, probes: Sequence[Probe]) -> Comparison:
-        """Run both, compare every stage, and name the cause of each divergence."""
+    def compare(
+        self, reference: Runner, candidate: Runner, probes: Sequence[Probe], skip_too_long: bool = False
+    ) -> Comparison:
+        """Audit the files, run both, compare every stage, and name the cause of each divergence."""
         refuse_literal_placeholders(probes, self.original.files)
+        if is_self_comparison(reference, candidate):
+            raise _self_comparison(reference.name, ", on the same files")
         parameters = self.parameters
         self.bench.forget_failures()
         try:
+            audit = self.audit(reference, candidate)
+            if self.has_checkpoint and self.export_folder in (reference.folder, candidate.folder):
+                note_origin(self.export, audit)
             comparison = compare_runners(self.bench, reference, candidate, probes, Tolerance(parameters.tolerance))
+            for trace in (trace for one in comparison.probes for trace in (one.reference, one.candidate)):
+                if trace.failure and is_too_long(trace) and not skip_too_long:
+                    raise BadInput(trace.failure.message)
             # An export that was asked for as fp32 is never excused as compressed.
             if parameters.weight_format != "fp32" or parameters.candidate_model or not self.has_checkpoint:
                 comparison = grade_compression(
                     self.bench, comparison, self.source.folder if self.has_checkpoint else None
                 )
-            return locate_layers(self.bench, diagnose(self.bench, comparison, checkout=parameters.genai_checkout))
+            comparison = diagnose(self.bench, comparison, checkout=parameters.genai_checkout)
+            comparison = locate_layers(self.bench, comparison)
+            return with_audit(comparison, audit, self.source, parameters.accepted_differences)
         except BaseException:
             self.bench.close()
             raise

@@ -44,7 +44,12 @@ class GenerationConfig(BaseModel):
         """The defaults in the model's generation_config.json."""
         stored = files.generation_config
         known = {name: stored[name] for name in cls.model_fields if stored.get(name) is not None}
-        return cls(**{**known, "stop_token_ids": files.stop_ids})
+        if isinstance(known.get("top_k"), int):
+            known["top_k"] = max(known["top_k"], 0)  # -1 keeps every token, in GenAI too
+        try:
+            return cls(**{**known, "stop_token_ids": files.stop_ids})
+        except BadInput as error:
+            raise BadInput(f"In {files.folder / 'generation_config.json'}, {error}") from None
 
     def resolved(self, files: ModelFiles, overrides: dict[str, Any]) -> "GenerationConfig":
         """A checked copy with the overrides applied and the stop ids filled in."""

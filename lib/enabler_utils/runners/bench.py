@@ -18,6 +18,7 @@ from enabler_utils.probes.probe import Probe
 from enabler_utils.progress import announce
 from enabler_utils.runners.runner import Runner
 from enabler_utils.runners.scratch import scratch_folder
+from enabler_utils.runners.worker.failures import LENGTH, RAISED_BY, explain_lack, lack_in
 from enabler_utils.runners.worker.messages import Decoding, Setup, TurnOrder
 from enabler_utils.runners.worker.requests import OnWorker, RunProbe, Task
 from enabler_utils.storage import Corrupt, digest, locked, read_sealed, write_sealed
@@ -92,10 +93,17 @@ class Bench:
         after: Trace | None = None,
         forced: bool = False,
         substitution: Substitution | None = None,
+        without: tuple[str, ...] = (),
     ) -> Trace:
-        """One pass over the probe. A chat continues from the answers of `after`; `forced` also follows its tokens."""
+        """One pass over the probe. A chat continues from the answers of `after`; `forced` also follows its tokens.
+
+        `without` names fields of generation_config.json that are to have no effect.
+        """
+        if after and is_too_long(after):  # a runner that does not count would try to allocate for it
+            return Trace(runner.name, probe.name, [], {RAISED_BY: LENGTH}, after.failure)
         identity = runner.identity()
-        key = digest([identity, probe.content(), *_followed(probe, after, forced), substitution and substitution.key])
+        altered = [substitution and substitution.key, *without]
+        key = digest([identity, probe.content(), *_followed(probe, after, forced), *altered])
         purpose = (
             substitution.purpose if substitution else "forced" if forced else "free" if runner.taps else "untapped"
         )
@@ -107,8 +115,9 @@ class Bench:
                 if not stored.failure or stored.failure.kind == "refused" or folder.name in self._failed_here:
                     os.utime(folder)  # pruning goes by last use
                     return replace(stored, probe=probe.name)
-            self._progress(f"{runner.name}: {probe.name}" + f" ({purpose})" * (purpose != "free"))
-            task = probe_task(probe, after, forced, substitution)
+            shown = f"without {', '.join(without)}" if without else purpose
+            self._progress(f"{runner.name}: {probe.name}" + f" ({shown})" * (shown != "free"))
+            task = probe_task(probe, after, forced, substitution, without)
             turns, info, failure = self._run(runner, digest(identity), probe, task)
             if runner.identity() != identity:
                 raise Blocked(f"The files of {runner.name} changed while it ran. Run again.")
@@ -138,7 +147,8 @@ class Bench:
             advice = " If it is only slow, raise probe_timeout." if error.kind == "hang" else ""
             message = str(error) if error.kind == "raised" else f"{runner.name} {error}.{advice}"
             kind: Literal["load", "crash", "hang"] = "load" if error.kind == "raised" else error.kind
-            raise WorkerFailed(Failure(kind, message, log_tail(log, _LOG_LINES))) from error
+            failure = Failure(kind, message, log_tail(log, _LOG_LINES))
+            raise WorkerFailed(_as_lack(runner, failure) or failure) from error
         except BaseException:  # after an interrupt, its next reply would answer the wrong request
             self.close()
             raise
@@ -170,7 +180,11 @@ class Bench:
         if raised is None:
             return turns, info, None
         log = log_tail(self._worker_for(runner, fingerprint).connection.log, _LOG_LINES)
-        return turns, info, Failure("refused" if raised.refused else "raised", redact(raised.message), log)
+        failure = Failure("refused" if raised.refused else "raised", redact(raised.message), log)
+        if lack := _as_lack(runner, failure):
+            self.close()  # which frees what it holds
+            return [], {}, lack
+        return turns, info, failure
 
     def close(self) -> None:
         """Stop the worker. The next request starts another."""
@@ -189,13 +203,32 @@ class Bench:
         self.close()
 
 
+def is_too_long(trace: Trace) -> bool:
+    return trace.info.get(RAISED_BY) == LENGTH
+
+
+def _as_lack(runner: Runner, failure: Failure) -> Failure | None:
+    """A lack of memory, disk or a device is no answer of the implementation's, any more than a crash is."""
+    last_words = failure.log.splitlines()[::-1] if failure.kind == "crash" else []  # native code aborts with them
+    for message in (failure.message, *last_words):
+        if what := lack_in(message):
+            return Failure("crash", explain_lack(runner.name, what, message), failure.log)
+    return None
+
+
 def _followed(probe: Probe, after: Trace | None, forced: bool) -> tuple[list[str | None], list[list[int]]]:
     """The answers that a chat goes on from, and the ids to force."""
     finished = after.turns if after and not after.failure else []
     return [turn.text for turn in finished if probe.chat], [turn.ids or [] for turn in finished if forced]
 
 
-def probe_task(probe: Probe, after: Trace | None, forced: bool, substitution: Substitution | None = None) -> RunProbe:
+def probe_task(
+    probe: Probe,
+    after: Trace | None,
+    forced: bool,
+    substitution: Substitution | None = None,
+    without: tuple[str, ...] = (),
+) -> RunProbe:
     answers, forced_ids = _followed(probe, after, forced)
     turns = [
         TurnOrder(
@@ -207,4 +240,4 @@ def probe_task(probe: Probe, after: Trace | None, forced: bool, substitution: Su
         )
         for index, turn in enumerate(probe.turns)
     ]
-    return RunProbe(turns, Decoding(probe.chat, probe.num_beams, probe.repetition_penalty, probe.stop_ids))
+    return RunProbe(turns, Decoding(probe.chat, probe.num_beams, probe.repetition_penalty, probe.stop_ids, without))

@@ -33,8 +33,7 @@ def scores_at(turn: TurnTrace, step: int, penalty: float) -> dict[int, float]:
         turn.tensors["logits/top_ids"][step].tolist(), turn.tensors["logits/top_values"][step].tolist(), strict=True
     )
     return {
-        token: min(value / penalty, value * penalty) if token in seen and penalty >= 1 else value
-        for token, value in top
+        token: (value / penalty if value > 0 else value * penalty) if token in seen else value for token, value in top
     }
 
 

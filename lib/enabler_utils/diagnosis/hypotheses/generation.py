@@ -1,21 +1,32 @@
-"""The logits agree, and the answer does not."""
+"""The logits agree and the answer does not, or the candidate refuses its generation settings."""
 
-from collections.abc import Sequence
+import json
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any
 
 import numpy as np
 
+from enabler_utils.comparison.checks import RAISED
+from enabler_utils.comparison.runners import compare_traces
 from enabler_utils.comparison.stages.generation import TEXT, find_flip, penalty_of
 from enabler_utils.diagnosis.case import Case
 from enabler_utils.diagnosis.hypothesis import Explanation, Places, hypothesis
 from enabler_utils.diagnosis.reruns import if_restoring_files_helps
 from enabler_utils.diagnosis.settings import Changes, changed_settings, describe_changes
+from enabler_utils.runners.worker.generation_settings import (
+    CHOOSING,
+    FILE,
+    decoding_of,
+    in_effect,
+    who_honours,
+)
 from enabler_utils.traces.assembly import PROMPT_IDS
 from enabler_utils.traces.turn import Stage, TurnTrace
 
-_FILE = "generation_config.json"
 _PLACES: Places = {
-    "prototype": f"the export's {_FILE}, which `GenerationConfig.of_model` reads",
-    "genai": f"the export's {_FILE}, which generation_config.cpp reads",
+    "prototype": f"the export's {FILE}, which `GenerationConfig.of_model` reads",
+    "genai": f"the export's {FILE}, which generation_config.cpp reads",
 }
 _PENALTIES = np.round(np.arange(0.3, 5, 0.01), 2)
 
@@ -24,11 +35,17 @@ def _changes(case: Case) -> Changes:
     return changed_settings(case.reference_files.generation_config, case.candidate_files.generation_config)
 
 
+def _suspects(case: Case) -> dict[str, Any]:
+    """The settings of either side that can change which token is taken."""
+    stored = [in_effect(files.generation_config, "kept") for files in (case.reference_files, case.candidate_files)]
+    return {name: value for name, value in (stored[0] | stored[1]).items() if name in CHOOSING}
+
+
 @hypothesis("stop_token", Stage.GENERATION, **_PLACES)
 def stop_token(case: Case) -> Explanation | None:
     pair = case.pair
     theirs, ours = pair.reference.ids, pair.candidate.ids
-    if not theirs or ours is None or theirs == ours or find_flip(pair):
+    if not theirs or ours is None or theirs == ours or find_flip(pair) or "ignore_eos" in _suspects(case):
         return None
     their_stops, our_stops = case.reference_files.stop_ids, case.candidate_files.stop_ids
     if len(theirs) < len(ours):
@@ -75,13 +92,14 @@ def repetition_penalty(case: Case) -> Explanation | None:
         return None
     configured = pair.probe.repetition_penalty or case.candidate_files.generation_config.get("repetition_penalty") or 1
     guesses = [np.array([configured]), np.array([1.0])]
-    if not changes and missed > 1:  # some penalty or other explains any single choice
+    # Some penalty or other explains any single choice, and mimics other settings.
+    if not changes and missed > 1 and set(_suspects(case)) <= {"repetition_penalty"}:
         guesses.append(_PENALTIES)
     for penalties in guesses:
         for scope, earlier in (("the prompt and the answer", prompt), ("the answer alone", [])):
             if len(fitting := penalties[_misses(turn, penalties, earlier) == 0]):
                 size = f"{fitting[0]:g}" + (f" to {fitting[-1]:g}" if len(fitting) > 1 else "")
-                source = f"; {describe_changes(_FILE, changes)}" if changes else ""
+                source = f"; {describe_changes(FILE, changes)}" if changes else ""
                 return Explanation(
                     f"a repetition penalty of {size} on {scope} gives all {steps} of the candidate's choices from its "
                     f"logits, while the reference's {expected:g} on prompt and answer misses {missed}{source}"
@@ -89,11 +107,45 @@ def repetition_penalty(case: Case) -> Explanation | None:
     return None
 
 
+def _all_but(suspects: Sequence[str], kept: str | None) -> tuple[str, ...]:
+    return tuple(name for name in suspects if name != kept)
+
+
+def _culprits(suspects: Sequence[str], passes_without: Callable[[tuple[str, ...]], bool]) -> list[str]:
+    """Those that do harm alone or, failing that, those that do it together. None if removing all does not help."""
+    if not suspects or not passes_without(tuple(suspects)):
+        return []
+    alone = [name for name in suspects if not passes_without(_all_but(suspects, name))]
+    return alone or [name for name in suspects if passes_without((name,))] or list(suspects)
+
+
 @hypothesis("generation_setting", Stage.GENERATION, costly=True, **_PLACES)
 def generation_setting(case: Case) -> Explanation | None:
+    pair, suspects, raised = case.pair, _suspects(case), case.fails(RAISED)
+
+    @cache
+    def passes_without(names: tuple[str, ...]) -> bool:
+        if not names:
+            return False
+        wanted = pair.reference_trace if raised else case.bench.trace(case.reference, pair.probe, without=names)
+        found = case.bench.trace(case.candidate, pair.probe, wanted, without=names)
+        if raised:
+            return not found.failure
+        results = compare_traces(pair.probe, pair.files, wanted, found, found, case.tolerance)
+        return results[Stage.GENERATION].verdict.passes
+
     changes = _changes(case)
-    same_ids = case.pair.candidate.ids is not None and case.pair.reference.ids == case.pair.candidate.ids
-    return if_restoring_files_helps(case, describe_changes(_FILE, changes)) if changes and not same_ids else None
+    for kept in [None, *suspects] if not raised and len(suspects) > 1 else []:  # while the reference's worker lives
+        case.bench.trace(case.reference, pair.probe, without=_all_but(sorted(suspects), kept))
+    if culprits := _culprits(sorted(suspects), passes_without):
+        sides = {side.kind.port or "transformers" for side in (case.reference, case.candidate)}
+        facts = [f"{FILE} sets " + " and ".join(f"{name} to {json.dumps(suspects[name]):.80}" for name in culprits)]
+        facts += filter(None, (who_honours(name, decoding_of(pair.probe.num_beams), sides) for name in culprits))
+        facts += [describe_changes(FILE, changes)] if set(changes) & set(culprits) else []
+        outcome = "it answers" if raised else "the answers are equal"
+        return Explanation(f"{'; '.join(dict.fromkeys(facts))}: {case.failed[0].detail}. Without that, {outcome}")
+    same_ids = pair.candidate.ids is not None and pair.reference.ids == pair.candidate.ids
+    return if_restoring_files_helps(case, describe_changes(FILE, changes)) if changes and not same_ids else None
 
 
 @hypothesis(

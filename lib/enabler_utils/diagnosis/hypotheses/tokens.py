@@ -3,21 +3,20 @@
 import itertools
 import re
 
+from enabler_utils.comparison.stages.tokens import flaws_of, squeezed, whose_flaw
 from enabler_utils.diagnosis.case import Case
 from enabler_utils.diagnosis.hypothesis import Explanation, hypothesis
 from enabler_utils.diagnosis.prompts import Prompts, wrong_prompts
+from enabler_utils.probes.length import length_limits
 from enabler_utils.prototype.chat_template import special_tokens
 from enabler_utils.storage import file_digest
+from enabler_utils.traces.assembly import PROMPT_IDS
 from enabler_utils.traces.turn import Stage
 
 _TEMPLATE = "chat_template"
 _TOKENIZER_FILES = ("openvino_tokenizer.xml", "openvino_tokenizer.bin")
 _NORMALIZE_PROMPT = "`normalize_prompt` in visual_language/<family>/classes.cpp"
 _CONVERSION = "the export's openvino_tokenizer.xml; convert the tokenizer again"
-
-
-def _squeezed(text: str) -> str:
-    return re.sub(r"\s+", "", text)
 
 
 def _leading(ids: list[int], token: int | None) -> int:
@@ -62,7 +61,7 @@ def whitespace(case: Case) -> Explanation | None:
     if (prompts := wrong_prompts(case)) is None:
         return None
     theirs, ours = prompts.texts
-    if theirs == ours or _squeezed(theirs) != _squeezed(ours):
+    if theirs == ours or squeezed(theirs) != squeezed(ours):
         return None
     return Explanation(f"the prompts are equal but for whitespace: {prompts}")
 
@@ -141,13 +140,68 @@ def image_markers(case: Case) -> Explanation | None:
 )
 def image_position(case: Case) -> Explanation | None:
     prompts, token = wrong_prompts(case), case.reference_files.image_token
-    if prompts is None or not token or sorted(_squeezed(prompts.texts[0])) != sorted(_squeezed(prompts.texts[1])):
+    if prompts is None or not token or sorted(squeezed(prompts.texts[0])) != sorted(squeezed(prompts.texts[1])):
         return None
     markers = "|".join(map(re.escape, sorted(case.reference_files.added_tokens, key=len, reverse=True)))
-    theirs, ours = ([re.sub(markers, "", piece) for piece in _squeezed(text).split(token)] for text in prompts.texts)
+    theirs, ours = ([re.sub(markers, "", piece) for piece in squeezed(text).split(token)] for text in prompts.texts)
     if theirs == ours or "".join(theirs) != "".join(ours):
         return None
     return Explanation(f"the same text and images are in another order: {prompts}")
+
+
+_TOKENIZER_SETTINGS = "nothing. Remove the setting from the model's tokenizer files, and export again"
+
+
+@hypothesis(
+    "truncation",
+    Stage.TOKENS,
+    prototype=_TOKENIZER_SETTINGS,
+    genai=_TOKENIZER_SETTINGS,
+    refines=(_TEMPLATE, "whitespace", "image_markers", "bos_token"),
+)
+def truncation(case: Case) -> Explanation | None:
+    if not case.fails(PROMPT_IDS):
+        return None
+    theirs, ours = (ids.tolist() for ids in case.pair.get(PROMPT_IDS))
+    sides = [("the reference", case.reference, theirs), ("the candidate", case.candidate, ours)]
+    (role, runner, short), (_, other, whole) = sorted(sides, key=lambda side: len(side[2]))
+    limits = {**length_limits(runner.files), "model_max_length": runner.files.tokenizer_config.get("model_max_length")}
+    place = next((place for place, limit in limits.items() if limit == len(short)), None)
+    if place is None or len(short) == len(whole):
+        return None
+    # A tokenizer cuts the text first, and then adds its own first and last token.
+    inner = short[1:-1]
+    if inner not in (whole[1 : len(short) - 1], whole[1 - len(short) : -1]):
+        return None
+    return Explanation(
+        f"{role}, {runner.name}, is wrong: its prompt is cut from {len(whole)} tokens to {len(short)}, which is "
+        f"{place}. {other.name} has the whole prompt, and the tokens that are left are equal"
+    )
+
+
+@hypothesis(
+    "padding",
+    Stage.TOKENS,
+    prototype=_TOKENIZER_SETTINGS,
+    genai=_TOKENIZER_SETTINGS,
+    refines=(_TEMPLATE, "image_markers", "bos_token"),
+)
+def padding(case: Case) -> Explanation | None:
+    if (prompts := wrong_prompts(case)) is None:
+        return None
+    sides = [("the reference", case.reference, prompts.reference), ("the candidate", case.candidate, prompts.candidate)]
+    (_, _, plain), (role, runner, padded) = sorted(sides, key=lambda side: len(side[2]))
+    files, count = runner.files, len(padded) - len(plain)
+    asked = files.json("tokenizer.json").get("padding") or {}
+    if not count or not (asked or files.tokenizer_config.get("padding")):
+        return None
+    pad = asked.get("pad_id", files.added_tokens.get(special_tokens(files).get("pad_token", "")))
+    if padded not in ([pad] * count + plain, plain + [pad] * count):
+        return None
+    return Explanation(
+        f"{role}, {runner.name}, is wrong: its prompt is filled up with {count} padding tokens, as `padding` in "
+        f"{'tokenizer.json' if asked else 'tokenizer_config.json'} asks. The other {len(plain)} ids are equal"
+    )
 
 
 def _tokenizers_differ(case: Case) -> bool:
@@ -170,11 +224,17 @@ def chat_template(case: Case) -> Explanation | None:
         return None
     if not templates_differ and prompts.candidate[:-1] == prompts.reference:
         return None  # a tokenizer may append one token, too
-    turns = range(0 if pair.probe.chat else pair.index, pair.index + 1)
-    said = [part for index in turns for part in pair.probe.turns[index].parts if isinstance(part, str)]
-    said += [pair.reference_trace.turns[index].text or "" for index in turns[:-1]]
+    their_flaw, our_flaw = flaws_of(pair)
+    if their_flaw and not our_flaw and not templates_differ:
+        return Explanation(
+            f"{whose_flaw(pair)}. The template works on a message that is one string, as GenAI passes it, and not on "
+            "a list of parts, as transformers does. Mend the model's chat template"
+        )
+    said = [turn.text or "" for turn in pair.reference_trace.turns[: pair.index if pair.probe.chat else 0]]
+    if their_flaw or our_flaw:
+        return None
     images = [text.count(pair.files.image_token or "\0") for text in prompts.texts]
-    if images[0] != images[1] or not all(_squeezed(text) in _squeezed(prompts.texts[1]) for text in said):
+    if images[0] != images[1] or not all(squeezed(text) in squeezed(prompts.texts[1]) for text in said):
         return None
     source = "the two folders have different chat templates, and " if templates_differ else ""
     return Explanation(f"{source}the messages are intact, while the text around them differs: {prompts}")

@@ -56,7 +56,8 @@ class ComparingStep(Step):
     ) -> tuple[Comparison, Finding]:
         """`role` says who owns a divergence: "export", "port", or "suite" for either."""
         inputs = inputs_of(self.session, self.number)
-        comparison = session.compare(reference, candidate, probes).accepting(self.parameters.accepted_differences)
+        comparison = session.compare(reference, candidate, probes, skip_too_long=role == "suite")
+        comparison = comparison.accepting(self.parameters.accepted_differences)
         label = (
             comparison.title
             + (" (full suite)" if role == "suite" else "")

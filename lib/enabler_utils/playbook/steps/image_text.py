@@ -5,6 +5,7 @@ from typing import Any
 
 from IPython.display import display
 
+from enabler_utils.audit.findings import CAUSES
 from enabler_utils.comparison import semantic, sweep
 from enabler_utils.comparison.checks import Verdict
 from enabler_utils.comparison.results import Comparison
@@ -206,5 +207,7 @@ class ImageStep(ComparingStep):
 
     def finish(self) -> Any:
         listed = {name for name in self.parameters.accepted_differences if not re.fullmatch(r"text-\d+", name)}
-        self._note_unused_acceptances(listed - self._accepted() - self._accepted_checks)
+        audited = self.session.audit(self.session.reference).findings if listed & set(CAUSES) else ()
+        in_use = self._accepted() | self._accepted_checks | {finding.cause for finding in audited}
+        self._note_unused_acceptances(listed - in_use)
         return super().finish()

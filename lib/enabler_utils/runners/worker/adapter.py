@@ -1,19 +1,21 @@
 """What a worker needs from an implementation."""
 
+import re
+import traceback
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from enabler_utils.model.files import ModelFiles
+from enabler_utils.runners.worker.failures import LENGTH, SETTINGS, TEMPLATE, TooLong
+from enabler_utils.runners.worker.generation_settings import CHOOSING, FIELDS, in_effect
 from enabler_utils.runners.worker.messages import Setup
 from enabler_utils.traces.recorder import Recorder
-
-
-class Refused(Exception):
-    """The image processor rejects this picture."""
 
 
 class Message(NamedTuple):
@@ -29,7 +31,14 @@ class Question:
     num_beams: int = 1
     repetition_penalty: float | None = None
     stop_ids: tuple[int, ...] = ()
+    without: tuple[str, ...] = ()
     forced: bool = False  # the recorder picks the tokens, so no stop id may end the answer
+
+    @property
+    def neutral(self) -> dict[str, Any]:
+        """The settings that are to have no effect, whatever the model's file says."""
+        names = [name for name, field in FIELDS.items() if field.treatment == "overridden"]
+        return {name: FIELDS[name].neutral for name in (*names, *(CHOOSING if self.forced else self.without))}
 
     def pictures(self, messages: slice = slice(None)) -> list[np.ndarray]:
         return [part for message in self.messages[messages] for part in message.parts if not isinstance(part, str)]
@@ -68,7 +77,22 @@ class Adapter(ABC):
 
     def __init__(self, setup: Setup, recorder: Recorder) -> None:
         self.setup, self.recorder = setup, recorder
+        self.files = ModelFiles(setup.folder)
         self.info: dict[str, Any] = {}
+
+    def note_refusal(self, who: str, message: str) -> None:
+        """It would raise on the model's generation settings, had we not overridden some."""
+        self.info.setdefault("raises_unless_overridden", {})[who] = message
+
+    def origin_of(self, error: Exception, request: Question) -> str | None:
+        """The part of the pipeline that raised, where the tensors seen so far could not tell."""
+        if isinstance(error, TooLong):
+            return LENGTH
+        frames = [frame for one in (error, error.__cause__) if one for frame in traceback.extract_tb(one.__traceback__)]
+        if any("jinja2" in Path(frame.filename).parts for frame in frames):
+            return TEMPLATE
+        named = set(re.findall(r"\w+", str(error)))
+        return SETTINGS if named & set(in_effect(self.files.generation_config, "kept")) else None
 
     @abstractmethod
     def begin_probe(self) -> None:

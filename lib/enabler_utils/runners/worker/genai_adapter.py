@@ -10,6 +10,8 @@ import openvino_genai as genai
 from enabler_utils.ir.parts import EMBEDS
 from enabler_utils.ir.taps import write_tapped_view
 from enabler_utils.runners.worker.adapter import Adapter, Answer, Question
+from enabler_utils.runners.worker.failures import SETTINGS, TEMPLATE, lack_in, last_line
+from enabler_utils.runners.worker.generation_settings import FILE
 from enabler_utils.runners.worker.messages import Setup
 from enabler_utils.runners.worker.tap import Tap
 from enabler_utils.traces.recorder import Recorder
@@ -30,6 +32,17 @@ class _IdCollector(genai.StreamerBase):
         pass
 
 
+def refusal_of_settings(folder: Path) -> str | None:
+    """What GenAI says to a caller who changes none of the model's generation settings but the length."""
+    try:
+        config = genai.GenerationConfig(folder / FILE) if (folder / FILE).is_file() else genai.GenerationConfig()
+        config.max_new_tokens = max(config.min_new_tokens, 1)
+        config.validate()
+    except RuntimeError as error:
+        return last_line(error)
+    return None
+
+
 class GenAIAdapter(Adapter):
     def __init__(self, setup: Setup, recorder: Recorder) -> None:
         super().__init__(setup, recorder)
@@ -46,6 +59,8 @@ class GenAIAdapter(Adapter):
             "backend": "sdpa" if requested == "sdpa" else "unknown",
             "tapped": setup.taps,
         }
+        if refusal := refusal_of_settings(setup.folder):
+            self.note_refusal("GenAI", refusal)
 
     def tokenize(self, texts: list[str]) -> list[list[int]]:
         tokenizer = genai.Tokenizer(self.setup.folder)
@@ -68,6 +83,8 @@ class GenAIAdapter(Adapter):
             )
             self._pipeline = self._load(self._view, extensions=[Tap])
         except RuntimeError as error:
+            if lack_in(str(error)):
+                raise
             self._pipeline = self._load(self.setup.folder)  # raises too if the taps were not to blame
             self.info |= {"tapped": False, "tap_error": str(error).strip()[-500:]}
 
@@ -93,10 +110,29 @@ class GenAIAdapter(Adapter):
             self._note_backend()
         return Answer(collector.ids if collector else None, result.texts[0])
 
+    def origin_of(self, error: Exception, request: Question) -> str | None:
+        """C++ leaves no traceback, so each suspect is tried alone."""
+        tokenizer, message = self._pipeline.get_tokenizer(), last_line(error)
+        suspects = {
+            SETTINGS: lambda: self._configure(request).validate(),
+            TEMPLATE: lambda: tokenizer.apply_chat_template(request.tagged_history(), True),
+        }
+        for part, run_alone in suspects.items():
+            try:
+                run_alone()
+            except RuntimeError as again:
+                if last_line(again) == message:
+                    return part
+        return super().origin_of(error, request)
+
     def _configure(self, request: Question) -> Any:
-        config = self._pipeline.get_generation_config()
-        config.max_new_tokens, config.do_sample = request.max_new_tokens, False
-        config.num_beams, config.num_return_sequences, config.ignore_eos = request.num_beams, 1, request.forced
+        config, default = self._pipeline.get_generation_config(), genai.GenerationConfig()
+        for name in request.neutral:
+            if hasattr(default, name := {"early_stopping": "stop_criteria"}.get(name, name)):
+                setattr(config, name, getattr(default, name))
+        config.max_new_tokens, config.num_beams = request.max_new_tokens, request.num_beams
+        config.min_new_tokens = min(config.min_new_tokens, request.max_new_tokens)  # the shorter limit is ours
+        config.ignore_eos |= request.forced
         config.stop_token_ids = {*config.stop_token_ids, *request.stop_ids}
         if request.repetition_penalty is not None:
             config.repetition_penalty = request.repetition_penalty

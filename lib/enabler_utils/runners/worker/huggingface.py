@@ -13,11 +13,26 @@ import torch
 import transformers
 from PIL import Image
 
-from enabler_utils.runners.worker.adapter import Adapter, Answer, Question, Refused, overridden
+from enabler_utils.model.context import context_length, too_long
+from enabler_utils.runners.worker.adapter import Adapter, Answer, Question, overridden
+from enabler_utils.runners.worker.failures import Refused, TooLong
+from enabler_utils.runners.worker.generation_settings import FIELDS
 from enabler_utils.runners.worker.untemplated import process_without_template
 
 # These change the values of pixels and not their number, and take most of a processor's time.
 _GEOMETRY_ONLY = {"resample": Image.Resampling.NEAREST, "do_rescale": False, "do_normalize": False}
+# None of these changes a token, but a trace needs a plain cache, and `generate` to return the ids alone.
+_PLAIN = {
+    **dict.fromkeys(("return_dict_in_generate", "output_attentions", "output_hidden_states"), False),
+    **dict.fromkeys(("cache_implementation", "low_memory")),
+}
+
+
+def as_array(value: Any) -> np.ndarray:
+    """NumPy has no bf16. float32 holds each of its values exactly."""
+    if isinstance(value, torch.Tensor):
+        return (value.float() if value.dtype is torch.bfloat16 else value).detach().numpy()
+    return np.asarray(value)
 
 
 def remembering_last(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -26,7 +41,7 @@ def remembering_last(function: Callable[..., Any]) -> Callable[..., Any]:
 
     def identity(value: Any) -> Any:
         if isinstance(value, torch.Tensor | np.ndarray):
-            array = np.ascontiguousarray(value)
+            array = np.ascontiguousarray(as_array(value))
             return array.shape, str(array.dtype), hashlib.sha256(array.data).hexdigest()
         if isinstance(value, dict):
             return {key: identity(item) for key, item in value.items()}
@@ -55,6 +70,17 @@ class HuggingFaceAdapter(Adapter):
         self.info |= {"transformers": transformers.__version__, "image_processor": type(image_processor).__name__}
         return model
 
+    def usable_generation_config(self) -> Any:
+        """None unless the library would refuse or drop the model's file over a field that we override."""
+        stored = self.files.generation_config
+        try:
+            transformers.GenerationConfig.from_dict(dict(stored))
+        except ValueError as error:
+            self.note_refusal("transformers", str(error))
+            kept = {name: v for name, v in stored.items() if name not in FIELDS or FIELDS[name].treatment == "kept"}
+            return transformers.GenerationConfig.from_dict(kept)
+        return None
+
     @cached_property
     def processor(self) -> Any:
         return transformers.AutoProcessor.from_pretrained(
@@ -82,11 +108,16 @@ class HuggingFaceAdapter(Adapter):
         self.recorder.see("text_embeddings.in.input", inputs["input_ids"].numpy())
         for name, dtype in (("pixel_values", np.float32), ("aspect_ratio_ids", np.int64)):
             if name in inputs:
-                self.recorder.see(f"vision_embeddings.in.{name}", np.asarray(inputs[name]).astype(dtype, copy=False))
+                self.recorder.see(f"vision_embeddings.in.{name}", as_array(inputs[name]).astype(dtype, copy=False))
 
     def generate(self, request: Question) -> Answer:
         inputs = self._prepare(request)
-        settings: dict[str, Any] = {"do_sample": False, "num_beams": 1, "max_new_tokens": request.max_new_tokens}
+        self._check_length(inputs["input_ids"].shape[1])
+        config = self.model.generation_config
+        settings = {k: v for k, v in (request.neutral | _PLAIN).items() if getattr(config, k, v) != v}
+        settings |= {"num_beams": 1, "max_new_tokens": request.max_new_tokens}
+        if getattr(config, "stop_strings", None):
+            settings["tokenizer"] = self.tokenizer
         if request.repetition_penalty is not None:
             settings["repetition_penalty"] = float(request.repetition_penalty)
         if request.forced:
@@ -102,6 +133,13 @@ class HuggingFaceAdapter(Adapter):
             output = self.model.generate(**inputs, **settings | {"num_beams": request.num_beams})
         ids = output[0, inputs["input_ids"].shape[1] :].tolist()
         return Answer(ids, self.tokenizer.decode(ids, skip_special_tokens=True, clean_up_tokenization_spaces=False))
+
+    def _check_length(self, tokens: int) -> None:
+        config = self.model.config
+        text = getattr(config, "text_config", None) or getattr(config, "llm_config", config)
+        context = context_length(text if isinstance(text, dict) else text.to_dict())
+        if context and tokens > context:
+            raise TooLong(too_long("With its template and images, the prompt", tokens, context))
 
     def _prepare(self, request: Question) -> Any:
         images = [Image.fromarray(pixels) for pixels in request.pictures()]

@@ -39,6 +39,7 @@ class Decoding:
     num_beams: int = 1
     repetition_penalty: float | None = None
     stop_ids: tuple[int, ...] = ()
+    without: tuple[str, ...] = ()  # fields of generation_config.json that are to have no effect
 
 
 class TurnReport(NamedTuple):

@@ -12,7 +12,7 @@ from optimum.intel import OVModelForVisualCausalLM
 
 from enabler_utils.ir.head import head_of
 from enabler_utils.ir.parts import HIDDEN, LOGITS
-from enabler_utils.runners.worker.huggingface import HuggingFaceAdapter, remembering_last
+from enabler_utils.runners.worker.huggingface import HuggingFaceAdapter, as_array, remembering_last
 from enabler_utils.traces.recorder import Recorder
 
 _SETTINGS = ("INFERENCE_PRECISION_HINT", "KV_CACHE_PRECISION", "DYNAMIC_QUANTIZATION_GROUP_SIZE")
@@ -31,7 +31,7 @@ class _Observed:
     def __call__(self, inputs: Any, **options: Any) -> OVDict:
         if not isinstance(inputs, dict):
             inputs = dict(enumerate(inputs if isinstance(inputs, list | tuple) else [inputs]))
-        named = {self._compiled.input(key).any_name: np.asarray(value) for key, value in inputs.items()}
+        named = {self._compiled.input(key).any_name: as_array(value) for key, value in inputs.items()}
         outputs = self._infer({name: self._see("in", name, value) for name, value in named.items()}, **options)
         # Copies, since optimum-intel writes into some outputs that we remember.
         return OVDict({port: self._see("out", port.any_name, value).copy() for port, value in outputs.items()})
@@ -50,6 +50,7 @@ class OptimumAdapter(HuggingFaceAdapter):
             export=False,
             trust_remote_code=self.setup.trust_remote_code,
         )
+        model.generation_config = self.usable_generation_config() or model.generation_config
         language = model.language_model
         if head := head_of(language.model):
             language.model.add_outputs(head.input_value(0))
@@ -85,7 +86,7 @@ class OptimumAdapter(HuggingFaceAdapter):
 
         def observed_inputs(*args: Any, **kwargs: Any) -> dict[str, np.ndarray]:
             inputs = prepare_inputs(*args, **kwargs)
-            return {name: self.recorder.see(f"language.in.{name}", np.asarray(value)) for name, value in inputs.items()}
+            return {name: self.recorder.see(f"language.in.{name}", as_array(value)) for name, value in inputs.items()}
 
         def observed_forward(*args: Any, **kwargs: Any) -> Any:
             output = forward(*args, **kwargs)

@@ -11,9 +11,11 @@ import numpy as np
 import openvino as ov
 from PIL import Image
 
+from enabler_utils.errors import BadInput
 from enabler_utils.ir.taps import write_tapped_view
-from enabler_utils.prototype import VLMPipeline
+from enabler_utils.prototype import GenerationConfig, VLMPipeline
 from enabler_utils.runners.worker.adapter import Adapter, Answer, Question, overridden
+from enabler_utils.runners.worker.genai_adapter import refusal_of_settings
 from enabler_utils.runners.worker.tap import Tap
 
 _REMEMBERED_BYTES = 64 << 20
@@ -52,6 +54,12 @@ class PrototypeAdapter(Adapter):
             engine_hook=self._tap_engine,
             **self.setup.properties,
         )
+        if refusal := refusal_of_settings(self.setup.folder):  # the port will have to live with it
+            self.note_refusal("GenAI", refusal)
+        try:
+            pipeline.get_generation_config().resolved(self.files, {})
+        except BadInput as error:
+            self.note_refusal("The prototype", str(error))
         self._vision = []
         for name, part in pipeline.inputs_embedder.parts.items():
             if name.startswith("vision"):
@@ -76,7 +84,10 @@ class PrototypeAdapter(Adapter):
 
     def generate(self, request: Question) -> Answer:
         history = request.tagged_history()
-        settings: dict[str, Any] = {"max_new_tokens": request.max_new_tokens, "num_beams": request.num_beams}
+        settings = {name: value for name, value in request.neutral.items() if name in GenerationConfig.model_fields}
+        settings |= {"max_new_tokens": request.max_new_tokens, "num_beams": request.num_beams}
+        if request.forced:
+            settings["ignore_eos"] = True
         if request.repetition_penalty is not None:
             settings["repetition_penalty"] = request.repetition_penalty
         if request.stop_ids:
@@ -85,8 +96,6 @@ class PrototypeAdapter(Adapter):
         result = self.pipeline.generate(
             history if request.chat else history[0]["content"],
             images=request.pictures(slice(-1, None)),
-            do_sample=False,
-            ignore_eos=request.forced,
             **settings,
         )
         return Answer(result.token_ids[0], result.texts[0])

@@ -30,6 +30,16 @@ class OnWorker(Request[Reply]):
 
 
 @dataclass(frozen=True)
+class Alongside(Task[Reply]):
+    """Any request, for the sake of the libraries that this worker imports anyway."""
+
+    request: Request[Reply]
+
+    def on(self, worker: Worker) -> Reply:
+        return self.request.perform()
+
+
+@dataclass(frozen=True)
 class Refusal(Task[str | None]):
     """Why the implementation does not support this model, if it does not."""
 

@@ -35,9 +35,18 @@ class Tap(ov.Op):
     def has_evaluate(self) -> bool:
         return True
 
+    def _see_bf16(self, label: str, raw: np.ndarray) -> np.ndarray:
+        """NumPy has no bf16, so OpenVINO gives its bits under another type. They are the upper half of a float32."""
+        values = (raw.view(np.uint16).astype(np.uint32) << 16).view(np.float32)
+        passed = self.recorder.see(label, values)
+        return raw if passed is values else (passed.view(np.uint32) >> 16).astype(np.uint16).view(raw.dtype)
+
     def evaluate(self, outputs: Any, inputs: Any) -> bool:
         label, seen = self._attributes["label"], inputs[0].data
-        passed = self.recorder.see(label, seen)
+        if inputs[0].element_type == ov.Type.bf16:
+            passed = self._see_bf16(label, seen)
+        else:
+            passed = self.recorder.see(label, seen)
         if label == LOGITS and passed is not seen:
             # This tap lies on a branch, so it forces a token through the memory that it shares with the output.
             # The comparison checks that the forced tokens were really fed back.

@@ -11,7 +11,8 @@ import transformers
 
 from enabler_utils.families.registry import family_of
 from enabler_utils.ir.parts import HIDDEN, LOGITS
-from enabler_utils.runners.worker.huggingface import HuggingFaceAdapter, remembering_last
+from enabler_utils.runners.worker.adapter import Question
+from enabler_utils.runners.worker.huggingface import HuggingFaceAdapter, as_array, remembering_last
 
 
 def _named_arguments(module: torch.nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
@@ -37,6 +38,7 @@ class TransformersAdapter(HuggingFaceAdapter):
             self.setup.folder,
             use_safetensors=True,
             output_loading_info=True,
+            generation_config=self.usable_generation_config(),
             **{dtype_keyword: torch.float32},
             **options,
         )
@@ -51,11 +53,17 @@ class TransformersAdapter(HuggingFaceAdapter):
         self.info |= {"torch": torch.__version__, "backend": "pytorch", "model_class": type(model).__name__}
         return model
 
+    def _prepare(self, request: Question) -> Any:
+        """The model is in float32, and a processor may give bf16, as Llama 4's does."""
+        inputs = super()._prepare(request)
+        is_float = {name for name, value in inputs.items() if torch.is_tensor(value) and value.is_floating_point()}
+        return {name: value.float() if name in is_float else value for name, value in inputs.items()}
+
     def _see(self, label: str, value: Any) -> None:
         if isinstance(value, list | tuple) and value and isinstance(value[0], torch.Tensor):
             value = torch.stack(list(value))
         if isinstance(value, torch.Tensor):
-            seen = value.detach().numpy()
+            seen = as_array(value)
             if (passed := self.recorder.see(label, seen)) is not seen:
                 np.copyto(seen, passed)  # through the tensor's own memory
 

@@ -2,14 +2,15 @@
 
 import gc
 import importlib
+import re
 import time
 import zlib
 from types import ModuleType
 
 import numpy as np
 
-from enabler_utils.jobs.protocol import Raised
-from enabler_utils.runners.worker.adapter import Adapter, Message, Question, Refused
+from enabler_utils.runners.worker.adapter import Adapter, Message, Question
+from enabler_utils.runners.worker.failures import RAISED_BY, Refused, describe, lack_in, last_line
 from enabler_utils.runners.worker.messages import (
     Decoding,
     Exceptional,
@@ -44,9 +45,9 @@ class Worker:
         try:
             self.adapter.begin_probe()
         except RuntimeError as error:
-            if "unsupported" not in str(error).lower():
+            if not re.search("Unsupported .*model type", str(error)):
                 raise
-            return str(error).strip().splitlines()[-1]
+            return last_line(error)
         return None
 
     def run_probe(self, turns: list[TurnOrder], decoding: Decoding) -> TraceReport:
@@ -54,17 +55,17 @@ class Worker:
         self.adapter.begin_probe()
         loaded = time.perf_counter()
         history: list[Message] = []
-        reports, failure = [], None
+        reports, failure, raised_by = [], None, {}
         for turn in turns:
             history = [*(history if decoding.chat else []), Message("user", turn.parts)]
             self.recorder.begin_turn(turn.forced_ids, turn.substitutes)
             length, ids, text = len(turn.forced_ids) or turn.max_new_tokens, None, None
+            question = Question(history, length, forced=bool(turn.forced_ids), **vars(decoding))
             try:
-                ids, text = self.adapter.generate(
-                    Question(history, length, forced=bool(turn.forced_ids), **vars(decoding))
-                )
+                ids, text = self.adapter.generate(question)
             except Exception as error:
                 failure = _exceptional(error)
+                raised_by = {RAISED_BY: None if lack_in(failure.message) else self.adapter.origin_of(error, question)}
             reports.append(TurnReport(self.recorder.calls, ids, text))
             if failure:
                 break
@@ -72,7 +73,7 @@ class Worker:
             history.append(Message("assistant", [text if turn.answer is None else turn.answer]))
         self.recorder.begin_turn()
         timings = {"load_seconds": loaded - started, "seconds": time.perf_counter() - loaded}
-        return TraceReport(reports, failure, {**self.adapter.info, **timings})
+        return TraceReport(reports, failure, {**self.adapter.info, **timings, **raised_by})
 
     def measure_sizes(self, sizes: list[tuple[int, int]], image_token_id: int | None) -> list[SizeReport]:
         self.adapter.begin_probe()
@@ -84,7 +85,9 @@ class Worker:
                 self.adapter.observe_geometry(Question([Message("user", [picture, "?"])], max_new_tokens=1))
                 reports.append(_size_report(self.recorder.calls, image_token_id))
             except Exception as error:
-                reports.append(SizeReport(failure=_exceptional(error)))
+                if lack_in((failure := _exceptional(error)).message):
+                    raise
+                reports.append(SizeReport(failure=failure))
                 self.adapter.begin_probe()  # a request that broke off may have left its tokens in a cache
         return reports
 
@@ -105,4 +108,4 @@ def _size_report(calls: list[Call], image_token_id: int | None) -> SizeReport:
 
 
 def _exceptional(error: Exception) -> Exceptional:
-    return Exceptional(str(Raised.of(error)), refused=isinstance(error, Refused))
+    return Exceptional(describe(error), refused=isinstance(error, Refused))
