@@ -71,10 +71,23 @@ def test_bf16_declared_in_nested_configs_still_gives_true_fp32_and_replaces_a_st
 
     assert (finished / "openvino_language_model.bin").read_bytes() != before
     assert sorted(checkpoint.iterdir()) == listing
-    assert ['set "dtype": "bfloat16"' in finding for finding in export_findings(finished)] == [True]
+    assert export_findings(finished) == ()
     assert ir.chat_template == ModelFiles(checkpoint).chat_template
     for sub_model in inspect_ir(ir).values():
         assert "f16" not in str([sub_model.constant_bytes, sub_model.conversions, sub_model.inputs, sub_model.outputs])
+
+
+@pytest.mark.slow
+def test_undeclared_bf16_under_transformers_5_gives_true_fp32_and_a_finding(tmp_path):
+    checkpoint = copy_of(tiny.checkpoint("gemma4"), tmp_path / "bf16")
+    from safetensors.torch import load_file, save_file
+
+    weights = load_file(tiny.checkpoint("gemma4") / "model.safetensors")
+    save_file({name: value.bfloat16() for name, value in weights.items()}, checkpoint / "model.safetensors")
+    edit_json(checkpoint / "config.json", dtype=None)
+    ir = export(checkpoint, tmp_path / "ir")
+    assert weight_format_of(ModelFiles(ir)) == "fp32"
+    assert ['set "dtype": "bfloat16"' in finding for finding in export_findings(ir)] == [True]
 
 
 def test_a_failed_export_leaves_no_folder(checkpoint, tmp_path):

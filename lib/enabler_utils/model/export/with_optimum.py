@@ -8,15 +8,18 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
+import safetensors
 from optimum.commands.export.openvino import OVExportCommand
 from optimum.intel.openvino.configuration import get_default_quantization_config
+from optimum.intel.utils.import_utils import is_transformers_version
 
 from enabler_utils.errors import Blocked
 from enabler_utils.links import link
 from enabler_utils.model.files import ModelFiles
+from enabler_utils.model.source.validation import weight_names
 
 _GROUP_SIZE = 128
-_HALF = ("float16", "bfloat16")
+_HALF = {"F16": "float16", "BF16": "bfloat16"}
 
 
 def export(
@@ -29,8 +32,8 @@ def export(
     if weight_format == "fp32" and (dtype := _hidden_half_type(checkpoint)):
         changes = {"dtype": dtype, "torch_dtype": dtype}
         findings.append(
-            f"config.json declares {dtype} for a part of the model but not at its top, so optimum-cli keeps 16-bit "
-            "weights even with --weight-format fp32. We exported in true fp32. "
+            f"The weights are {dtype}, and the top of config.json does not say so. optimum-cli then keeps 16 bits "
+            "even with --weight-format fp32. We exported in true fp32. "
             f'To get the same export, first set "dtype": "{dtype}" at the top of config.json.'
         )
     with _presented(checkpoint, model, changes, folder / ".work") as given:
@@ -55,10 +58,12 @@ def export(
 
 
 def _hidden_half_type(checkpoint: ModelFiles) -> str | None:
-    """optimum-cli casts to float32 only if the top of config.json declares a 16-bit type."""
-    sections = [checkpoint.config, *(value for value in checkpoint.config.values() if isinstance(value, dict))]
-    top, *nested = (section.get("dtype") or section.get("torch_dtype") for section in sections)
-    return None if top in _HALF else next((dtype for dtype in nested if dtype in _HALF), None)
+    """From version 5, transformers loads weights as stored, and optimum-cli casts only if config.json names a type."""
+    if checkpoint.config.get("dtype") or checkpoint.config.get("torch_dtype") or is_transformers_version("<", "5"):
+        return None
+    with safetensors.safe_open(checkpoint.folder / weight_names(checkpoint)[0], "pt") as file:
+        stored = (file.get_slice(name).get_dtype() for name in file.keys())  # noqa: SIM118 (it is no mapping)
+        return _HALF.get(next((dtype for dtype in stored if "F" in dtype), ""))
 
 
 def _odd_widths(checkpoint: ModelFiles) -> list[str]:
