@@ -11,6 +11,7 @@ from enabler_utils.jobs.processes import child_environment
 from enabler_utils.model.environment import environment_for, environment_for_family, transformers_window
 from enabler_utils.model.files import ModelFiles
 from enabler_utils.model.support import optimum_families, transformers_knows
+from enabler_utils.storage import write_atomically, write_record
 from support import tiny
 
 
@@ -70,6 +71,17 @@ def test_a_side_environment_serves_children_only_and_is_shared(capsys):
     capsys.readouterr()
     assert environment_for_family("gemma3n") == side
     assert capsys.readouterr().err == ""
+
+
+def test_a_newer_version_that_another_family_brought_is_not_taken(tmp_path, monkeypatch):
+    side = environment_for_family("gemma4")
+    root = tmp_path / "environments" / side.python_path[0].parent.name
+    for name, version in (("a", "5.99.0"), ("b", side.transformers_version)):
+        write_record(root / name / "environment.json", {"transformers": version})
+        write_atomically(root / name / "transformers" / "__init__.py", "")
+    monkeypatch.setenv("ENABLER_CACHE", str(tmp_path))
+    assert "5.99.0" in transformers_window("gemma4")
+    assert environment_for_family("gemma4").python_path == (root / "b",)
 
 
 def test_a_failed_installation_leaves_nothing_to_be_mistaken_for_one(tmp_path, monkeypatch):

@@ -68,11 +68,13 @@ def environment_for_family(model_type: str, saved_by: str | None = None, *, allo
     # A side folder holds only what differs from the user's environment, so it belongs to that environment.
     base = [sys.implementation.cache_tag, sysconfig.get_platform(), sys.prefix, installed, _installed("optimum-intel")]
     root = storage.cache_dir() / "environments" / storage.digest(base)
-    if found := _existing(root, window):
+    # Narrower than the window: a family without an upper bound may break on a version that another has brought.
+    wanted = Requirement(requirements[0]).specifier
+    if found := _existing(root, wanted):
         return found
     folder = root / storage.digest(requirements)
     with storage.locked(root):
-        return _existing(root, window) or _install(folder, requirements, reason)
+        return _existing(root, wanted) or _install(folder, requirements, reason)
 
 
 def transformers_window(model_type: str, saved_by: str | None = None) -> SpecifierSet:
@@ -101,12 +103,14 @@ def _requirements(window: SpecifierSet) -> list[str]:
 
 
 def _existing(root: Path, window: SpecifierSet) -> Environment | None:
+    """The newest that fits, as pip would choose."""
+    fitting = []
     for marker in sorted(root.glob(f"[!.]*/{_MARKER}")):
         with contextlib.suppress(storage.Corrupt, KeyError):
             version = storage.read_record(marker)["transformers"]
             if _fits(version, window) and (marker.parent / "transformers" / "__init__.py").is_file():
-                return Environment((marker.parent,), version)
-    return None
+                fitting.append(Environment((marker.parent,), version))
+    return max(fitting, key=lambda found: Version(found.transformers_version), default=None)
 
 
 def _install(folder: Path, requirements: list[str], reason: str) -> Environment:
