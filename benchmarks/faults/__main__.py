@@ -10,6 +10,7 @@ from pathlib import Path
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.faults", description=__doc__)
     parser.add_argument("--quick", action="store_true", help="the subset that CI runs, without the text comparison")
+    parser.add_argument("--held-out", action="store_true", help="only the faults that were written after the methods")
     parser.add_argument("--seed", type=int, default=0, help="draws the size of each fault")
     parser.add_argument(
         "--only", nargs="+", default=[""], metavar="TEXT", help="cases with one of these in their title"
@@ -20,23 +21,26 @@ def main() -> int:
 
     os.environ.setdefault("OPENVINO_TELEMETRY_OPTOUT", "1")
     sys.path.insert(0, str(Path(__file__).parents[2] / "tests"))  # the tiny models are built there
-    from benchmarks.faults import catalogue, score
+    from benchmarks.faults import catalogue, held_out, score
     from benchmarks.faults.run import run_trials
 
     from support.bench import shared_bench
 
     trials = [trial for trial in catalogue.TRIALS if trial.quick or not options.quick]
+    trials = held_out.FAULTS if options.held_out else trials
     if not (trials := [trial for trial in trials if any(text in str(trial) for text in options.only)]):
         parser.error(f"no case has any of {options.only} in its title")
     started, outcomes = time.monotonic(), []
+    with_text = not (options.quick or options.held_out or options.no_text)
     with shared_bench() as bench:
-        for outcome in run_trials(bench, trials, options.seed, with_text=not (options.quick or options.no_text)):
+        for outcome in run_trials(bench, trials, options.seed, with_text):
             outcomes.append(outcome)
-            explained = outcome.evidence and (options.evidence or not outcome.is_right)
+            explained = outcome.evidence and (options.evidence or options.held_out or not outcome.is_right)
             print(outcome, *[outcome.evidence] * bool(explained), sep="\n        ", flush=True)
         scores = score.semantic_scores(bench, outcomes)
     groups = {
         "Planted faults": catalogue.PLANTED,
+        "Held-out faults": held_out.FAULTS,
         "Faults of the installed GenAI": catalogue.FOUND_IN_GENAI,
         "Clean or harmless cases": catalogue.SOUND,
     }

@@ -87,7 +87,7 @@ def overriding(
     return Trial(name, family, "prototype", stage, cause, plant, probe, quick, pattern=pattern, words=words)
 
 
-def _with_input(name: str, value: str) -> tuple[str, ...]:
+def with_input(name: str, value: str) -> tuple[str, ...]:
     return (
         "get_language_model_inputs",
         "inputs = sound(prompt)",
@@ -96,7 +96,7 @@ def _with_input(name: str, value: str) -> tuple[str, ...]:
     )
 
 
-def _with_pixels(value: str) -> tuple[str, ...]:
+def with_pixels(value: str) -> tuple[str, ...]:
     return (
         "preprocess",
         "done = sound(image)",
@@ -141,12 +141,12 @@ FAULTS = [
                "self.settings['rescale_factor'] = 1 / 255**2", "return sound(image)", probe=PHOTOGRAPH),
     overriding("BGR", _M, "processor", "channel_order", "preprocess", "return sound(image[..., ::-1].copy())"),
     overriding("interleaved read as planar", _I, "processor", "pixel_layout",
-               *_with_pixels("np.moveaxis(pixels, 1, -1).reshape(pixels.shape)")),
+               *with_pixels("np.moveaxis(pixels, 1, -1).reshape(pixels.shape)")),
     overriding("thumbnail first", _I, "processor", "tile_order",
-               *_with_pixels("np.roll(pixels, 1, axis=0)"), quick=True),
+               *with_pixels("np.roll(pixels, 1, axis=0)"), quick=True),
     overriding("picture turned", _I, "processor", "orientation",
                "preprocess", "return sound(np.rot90(image, COUNT).copy())", probe=PHOTOGRAPH),
-    overriding("crop shifted", _M, "processor", "crop_shift", *_with_pixels("np.roll(pixels, COUNT, axis=-1)")),
+    overriding("crop shifted", _M, "processor", "crop_shift", *with_pixels("np.roll(pixels, COUNT, axis=-1)")),
     overriding("padded with grey", _L, "processor", "pad_value", "normalize",
                "empty = ~image.any(axis=-1, keepdims=True)",
                "return sound(np.where(empty, np.uint8(40 * COUNT), image))"),
@@ -162,7 +162,7 @@ FAULTS = [
                "return sound((255 * (image / 255) ** (1.1 + SIZE)).astype(np.uint8))", quick=True,
                pattern="curve", words="gamma"),
     overriding("noise in the picture", _M, "processor", "unknown",
-               *_with_pixels("pixels + np.random.RandomState(0).normal(0, SIZE, pixels.shape)"), pattern="noise"),
+               *with_pixels("pixels + np.random.RandomState(0).normal(0, SIZE, pixels.shape)"), pattern="noise"),
 
     overriding("patch positions not bucketed", _I, "vision", "patch_positions",
                "patch_positions", "return np.arange(side * side)", quick=True),
@@ -184,18 +184,18 @@ FAULTS = [
                "embed", "return sound(preprocessed) * (1 + SIZE)", quick=True),
     overriding("embeddings cast to fp16", _M, "lm_inputs", "hidden_cast",
                "merge", "return sound(text, prompt).astype(np.float16).astype(np.float32)"),
-    overriding("decoding skips positions", _I, "lm_inputs", "position_offset", *_with_input("position_ids",
+    overriding("decoding skips positions", _I, "lm_inputs", "position_offset", *with_input("position_ids",
                "type('Late', (Increment,), {'next_value': lambda s, _: s.last() + 1 + COUNT * (s.value.size > 1)})"
                "(old.value)")),
     overriding("cross-attention mask zero after the prompt", _L, "lm_inputs", "cross_attention_mask",
-               *_with_input("cross_attention_mask", "Zero(old.value)"), probe=BEAMS),
+               *with_input("cross_attention_mask", "Zero(old.value)"), probe=BEAMS),
     overriding("first tokens masked", _I, "lm_inputs", "attention_mask",
-               *_with_input("attention_mask", "replace(old, value=old.value * (np.arange(old.value.size) >= COUNT))")),
+               *with_input("attention_mask", "replace(old, value=old.value * (np.arange(old.value.size) >= COUNT))")),
     overriding("earlier request left in the embeddings", _I, "lm_inputs", "state_leak", "merge",
                "merged, kept = sound(text, prompt), vars(self).get('kept', 0)", "self.kept = merged[:, -9:].copy()",
                "merged[:, :9] += SIZE * kept", "return merged", probe=REQUESTS),
     overriding("positions doubled", _M, "lm_inputs", "unknown",
-               *_with_input("position_ids", "Increment(old.value * 2)"), pattern="curve", words="times 2"),
+               *with_input("position_ids", "Increment(old.value * 2)"), pattern="curve", words="times 2"),
     overriding("embeddings clipped", _I, "lm_inputs", "unknown", "merge", "merged = sound(text, prompt)",
                "return merged.clip(None, merged.max() * SIZE)", pattern="curve", words="clipped above"),
 
@@ -207,7 +207,7 @@ FAULTS = [
 ]
 HARMLESS = [
     overriding("all positions shifted", _I, None, None,
-               *_with_input("position_ids", "Increment(old.value + COUNT)"), quick=True),
+               *with_input("position_ids", "Increment(old.value + COUNT)"), quick=True),
     overriding("bilinear in floats", _L, None, None, *_IN_FLOATS),
     overriding("normalised in another order", _L, None, None, "normalize",
                "mean, std = (np.float32(self.settings[name]) * 255 for name in ('image_mean', 'image_std'))",
