@@ -24,6 +24,7 @@ def test_every_stage_is_observed_and_only_known_differences_show(family):
     comparisons = compare_family(family)
     found = [{name: first["stage"] for name, first in differences(one).items()} for one in comparisons]
     assert found == list(KNOWN[family])
+    assert not [first for one in comparisons[1:] for first in differences(one).values() if first["cause"] == "unknown"]
     for comparison, backend in zip(comparisons, ("stateful", "paged", "sdpa"), strict=True):
         assert not {result.verdict for result in comparison["image"].stages} & {"not_observed", "not_applicable"}
         assert comparison["image"].candidate.info["backend"] == backend
