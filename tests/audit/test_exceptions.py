@@ -6,8 +6,12 @@ import openvino as ov
 import pytest
 
 from enabler_utils import BadInput, Blocked
+from enabler_utils.comparison.runners import compare_runners
+from enabler_utils.probes.images import load_picture
+from enabler_utils.probes.probe import Probe
 from enabler_utils.runners.devices import require_device
 from support import tiny
+from support.bench import runner, shared_bench
 from support.command import ROOT, idefics3, write_family
 from support.tiny.copies import edit_json
 
@@ -89,6 +93,8 @@ def test_images_past_the_context_never_reach_the_candidate(tmp_path, changed, co
 
 
 @pytest.mark.slow
-def test_bf16_pixels_are_recorded(compared):
-    found = compared(tiny.checkpoint("llama4"), images=[CARD], reference="transformers", candidate="optimum")
-    assert found["verdict"] == "match", found
+def test_bf16_pixels_are_recorded():
+    probe = Probe.ask("image", load_picture(CARD), "What is this?", max_new_tokens=2)
+    with shared_bench() as bench:
+        comparison = compare_runners(bench, runner("transformers", "llama4"), runner("optimum", "llama4"), [probe])
+    assert comparison.verdict == "match", comparison.as_dict()

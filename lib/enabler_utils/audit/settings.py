@@ -87,6 +87,12 @@ def _rope_leaves(settings: Mapping[str, Any]) -> list[tuple[str, Any]]:
     return [(_ROPE_ALIASES.get(name, name), value) for name, value in _leaves(settings) if value not in _NO_EFFECT]
 
 
+def _attribute(loaded: Any, name: str) -> Any:
+    with suppress(Exception):  # a config may refuse to give one value for a setting that varies by layer
+        return getattr(loaded, name)
+    return _ABSENT
+
+
 def _is_config(value: Any) -> bool:
     return isinstance(value, transformers.PretrainedConfig)
 
@@ -116,10 +122,11 @@ class _Level:
         """A language model's setting at the top of a nested config counts only if the language model has it too."""
         inner = getattr(self.loaded, "text_config", None)
         is_own = not _is_config(inner) or key in inspect.signature(type(self.loaded)).parameters
-        return self if is_own or not _CHANGES_NUMBERS.fullmatch(key) else dataclasses.replace(self, loaded=inner)
+        is_inner = _CHANGES_NUMBERS.fullmatch(key) or _attribute(inner, key) == self.stored[key]
+        return dataclasses.replace(self, loaded=inner) if is_inner and not is_own else self
 
     def in_force(self, key: str) -> Any:
-        return getattr(self.loaded, key, _ABSENT) if self.reads(key) else _ABSENT
+        return _attribute(self.loaded, key) if self.reads(key) else _ABSENT
 
     def name(self, key: str) -> str:
         return f"{self.path}{key}"
@@ -133,7 +140,7 @@ class _Level:
         for key, value in self.stored.items():
             if _BOOKKEEPING.fullmatch(key) or key in FIELDS or not _scalars(value):
                 continue
-            if isinstance(value, dict) and _is_config(inner := getattr(self.loaded, key, None)):
+            if isinstance(value, dict) and _is_config(inner := _attribute(self.loaded, key)):
                 yield from _Level(self.file, f"{self.name(key)}.", value, inner).judge()
             elif _ROPE.fullmatch(key):
                 yield from self.owner(key)._judge_rope(key)
