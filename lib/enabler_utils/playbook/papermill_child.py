@@ -27,6 +27,24 @@ def _literal(path: Path | str) -> str:
     return str(path).replace("{", "{{").replace("}", "}}")  # papermill fills in braces in paths
 
 
+def _offer_engine() -> list[RuntimeError]:
+    """An engine that returns the notebook as far as it got when its kernel dies. The list then gains the error."""
+    from papermill.engines import NBClientEngine, papermill_engines
+
+    deaths: list[RuntimeError] = []
+
+    class Engine(NBClientEngine):
+        @classmethod
+        def execute_managed_notebook(cls, *arguments: Any, **options: Any) -> None:
+            try:
+                super().execute_managed_notebook(*arguments, **options)
+            except RuntimeError as death:
+                deaths.append(death)
+
+    papermill_engines.register(_KERNEL, Engine)
+    return deaths
+
+
 class NotebookError(NamedTuple):
     name: str
     message: str
@@ -50,13 +68,14 @@ class RunNotebook(Request[NotebookError | None]):
         from enabler_utils.report.notebook_html import render_notebook
 
         running, executed, error = self.scratch / "running.ipynb", self.executed, None
-        banner = self.banner
+        banner, deaths = self.banner, _offer_engine()
         _offer_kernel(self.scratch)
         try:
             papermill.execute_notebook(
                 _literal(self.notebook),
                 _literal(running),
                 self.parameters,
+                engine_name=_KERNEL,
                 kernel_name=_KERNEL,
                 progress_bar=False,
                 request_save_on_cell_execute=False,
@@ -66,11 +85,11 @@ class RunNotebook(Request[NotebookError | None]):
         except papermill.PapermillExecutionError as failure:
             prefix = "" if hasattr(errors, failure.ename) else f"{failure.ename}: "
             error = NotebookError(failure.ename, redact(prefix + failure.evalue), rendered=True)
-        except RuntimeError as failure:  # the kernel died, or never started
-            message = f"The notebook's kernel ended ({failure}). It may have been killed for lack of memory."
-            error = NotebookError(type(failure).__name__, redact(message), rendered=True)
+        for death in deaths:
+            message = f"The notebook's kernel ended ({death}). It may have been killed for lack of memory."
+            error = NotebookError(type(death).__name__, redact(message), rendered=True)
             banner = " ".join(filter(None, [banner, error.message]))
-        notebook = json.loads(redact((running if running.exists() else self.notebook).read_text(encoding="utf-8")))
+        notebook = json.loads(redact(running.read_text(encoding="utf-8")))
         notebook["metadata"]["kernelspec"]["name"] = "python3"  # so that it opens in JupyterLab
         write_atomically(executed, json.dumps(notebook, indent=1))
         render_notebook(executed, executed.with_suffix(".html"), self.title, banner)
