@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from enabler_utils.comparison.checks import RAISED
 from enabler_utils.comparison.results import Comparison, ProbeComparison
 from enabler_utils.comparison.stages.lm_inputs import POSITIONS
 from enabler_utils.comparison.stages.processor import level_size
@@ -29,7 +28,7 @@ def witnesses(comparison: Comparison, compared: ProbeComparison) -> list[Witness
     """Those that differ in the traces, the nearest to the fault first."""
     first, index = compared.first_divergence, failing_turn(compared)
     assert first
-    if first.decisive.name == RAISED:
+    if any(trace.failure and len(trace.turns) == index + 1 for trace in (compared.reference, compared.candidate)):
         return [Witness("error", "whether the request raises")]
     runners = (comparison.reference, comparison.candidate)
     turns = [trace.turns[index] for trace in (compared.reference, compared.candidate)]
