@@ -12,6 +12,8 @@ TILES = "tiles of fixed size"
 VARIABLE = "images of variable size"
 PATCHES = "a sequence of patches"
 
+NEGATIVE_ID = -1  # any placeholder outside the vocabulary, as a trace shows it
+
 STANDARD_PARTS = ("language", "text_embeddings", "vision_embeddings")
 STANDARD_INPUTS = ("inputs_embeds", "attention_mask", "position_ids", "beam_idx")
 
@@ -19,7 +21,8 @@ STANDARD_INPUTS = ("inputs_embeds", "attention_mask", "position_ids", "beam_idx"
 Module = Literal[
     "prototype",  # a subclass of InputsEmbedder
     "export",  # export(checkpoint, target, weight_format), where optimum-intel has no exporter
-    "prompt",  # process(processor, config, messages, images), where the reference has no chat template
+    "prompt",  # process(processor, config, messages, images), where the reference's processor takes no chat
+    "pytorch",  # prepare(model, tokenizer), for what the model's own code needs before it can generate
     "example",  # recipe(), for `example:<model type>`
 ]
 
@@ -48,6 +51,16 @@ class TorchModules:
     model_inputs: tuple[str, ...] = ("attention_mask", "token_type_ids")  # read before the model turns them into masks
     # Modules whose output leaves the export's vision model and enters its language model, and its name there.
     handed_over: dict[str, str] = field(default_factory=dict)
+    generator: str = ""  # the module to which the model's own `generate` leaves the decoding, if not itself
+    merges_in_decoder: bool = False  # the decoder is given ids and pixels, and not embeddings
+
+
+@dataclass(frozen=True)
+class TwinSizes:
+    """Sizes that the model's own code fixes, and that a twin must respect."""
+
+    width: int = 64
+    kept: tuple[str, ...] = ()  # keys of config.json
 
 
 @dataclass(frozen=True)
@@ -55,6 +68,8 @@ class Family:
     model_type: str
     genai: InGenAI | None = None
     torch_modules: TorchModules = field(default_factory=TorchModules)
+    placeholder: str | int | None = None  # the token or id that stands for image content, where no file names it
+    twin: TwinSizes = field(default_factory=TwinSizes)
     pixel_scheme: str | None = None  # how its prototype cuts a picture, if the diagnosis should try that on any model
     port: str | None = None  # the family whose folder `port/` holds its finished C++
     home: str | None = None  # its package, which the registry fills in for a family that has a folder

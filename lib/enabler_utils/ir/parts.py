@@ -12,14 +12,17 @@ HIDDEN = "language.out.hidden"
 EMBEDS = "language.in.inputs_embeds"
 MASK = "language.in.attention_mask"
 BEAM_INDEX = "language.in.beam_idx"
+PIXEL_INPUTS = ("pixel_values", "hidden_states", "images")  # what the first vision model may call them
 
+_SPEECH = ("audio", "talker", "code", "code2wav")  # the first words of the parts that hear or speak
+_DRAFT = "mtp"
 _UNUSED = (
     r"language\.in\.(beam_idx|past_lens|subsequence_begins|block_indices.*|max_context_len|sampled_tokens_indices)",
     r"language\.out\.(?!(logits|logits\..*|hidden)$).*",
     r"text_embeddings(\.out\.|_).*",  # what comes of these is seen among the language model's inputs
     # Corners of an interpolation: at 7.0 or 6.99999 they differ, and their sum, which the merger gets, does not.
     r"vision_embeddings_pos\..*",
-    r"audio.*",
+    rf"({'|'.join(_SPEECH)}|{_DRAFT}).*",
 )
 
 
@@ -28,11 +31,13 @@ class Role(Enum):
     TEXT = "text"
     VISION = "vision"  # encoders, and all that lies between them and the language model
     AUDIO = "audio"
+    DRAFT = _DRAFT  # proposes further tokens, for speculative decoding
 
 
 def role_of(part: str) -> Role:
     """By the name in the part's file: `openvino_text_embeddings_model.xml` is `text_embeddings`."""
-    return next((role for role in Role if part.split("_")[0] == role.value), Role.VISION)
+    word = part.split("_")[0]
+    return Role.AUDIO if word in _SPEECH else next((role for role in Role if word == role.value), Role.VISION)
 
 
 @cache

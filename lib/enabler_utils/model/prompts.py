@@ -1,9 +1,21 @@
 """A prompt with one image for any transformers processor."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
+from enabler_utils.families.registry import family_of
+
 PROMPT = "Describe the image."
+
+
+def input_makers(processor: Any, config: Any) -> Iterator[Callable[[Any], Any]]:
+    """Ways to turn an image into the model's inputs, the likeliest first."""
+    if (family := family_of(config.model_type)).has("prompt"):
+        yield lambda image: family.load("prompt").process(processor, config, [("user", [image, PROMPT])], [image])
+        return
+    for text in image_prompts(processor):
+        yield partial(lambda text, image: processor(images=[image], text=text, return_tensors="pt"), text)
 
 
 def image_prompts(processor: Any) -> Iterator[str | None]:

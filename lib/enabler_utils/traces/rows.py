@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from enabler_utils.families.traits import NEGATIVE_ID
 from enabler_utils.ir.parts import is_compared
 
 
@@ -65,8 +66,26 @@ def _relative_index(array: np.ndarray) -> np.ndarray:
     return (array.reshape(-1) - np.arange(array.size))[:, None]  # the same whichever images share the call
 
 
+def _ids(array: np.ndarray) -> np.ndarray:
+    return np.maximum(array.reshape(-1), NEGATIVE_ID)  # a negative id is a placeholder, whatever its value
+
+
+def _by_tile(array: np.ndarray) -> np.ndarray:
+    """Patches in one line, whatever their type. Tiles of unequal length are then padded as their pixels are."""
+    return array.reshape(len(array), -1) if array.size == len(array) * array.shape[-1] else _last_axis(array)
+
+
+def _kept_keys(array: np.ndarray) -> np.ndarray:
+    return (array == 0).sum(axis=-1).reshape(-1, 1)  # how far a batch is padded depends on what shares the call
+
+
+def _unpadded_by_tile(array: np.ndarray) -> np.ndarray:
+    rows = _last_axis(np.swapaxes(array, 0, 1))  # from [patches, tiles, width]
+    return rows[rows.any(axis=1)]
+
+
 RULES = (
-    Rule(r"text_embeddings\.in\..*", lambda array: array.reshape(-1)),
+    Rule(r"text_embeddings\.in\..*", _ids),
     Rule(r".*\.cross_(key|value).*", _tokens_on(-2)),
     Rule(r".*\.deepstack_.*", _tokens_on(-2)),
     Rule(r"language\.out\.logits\..*", lambda array: array),
@@ -76,6 +95,10 @@ RULES = (
     Rule(r"language\.in\..*", _per_token),
     Rule(r"vision_embeddings\.in\.(pixel_values|hidden_states|images)", _tiles),
     Rule(r"vision_embeddings_merger\.in\..*attention_mask", _attended_span, reversible=False),
+    Rule(r"vision_embeddings\.in\.attention_mask", _attended_span, reversible=False),
+    Rule(r"vision_embeddings\.in\.(patch_attention_mask|position_ids)", _by_tile),
+    Rule(r"resampler\.in\.key_padding_mask", _kept_keys, reversible=False),
+    Rule(r"resampler\.in\.pos_embed", _unpadded_by_tile, reversible=False),
     Rule(r".*\.in\.window_index", _relative_index, reversible=False),
     Rule(r".*", _last_axis),
 )
@@ -96,8 +119,10 @@ def from_rows(rule: Rule, rows: np.ndarray, like: np.ndarray) -> np.ndarray | No
     )
     if rows.ndim == places.ndim == 4:
         rows = rows[..., : places.shape[2], : places.shape[3]]  # images of unequal size are stored padded
+    elif rule.to_rows is _by_tile and rows.ndim == 2:
+        rows = rows[:, : places.shape[1]]
     if rows.shape != places.shape:
         return None
-    result = np.empty(like.size, like.dtype)
-    result[places.astype(np.int64).ravel()] = rows.ravel()
+    result, changed = like.flatten(), rows != rule.to_rows(like)  # a placeholder keeps the runner's own value
+    result[places.astype(np.int64)[changed]] = rows[changed]
     return result.reshape(like.shape)

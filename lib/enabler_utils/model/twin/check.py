@@ -7,7 +7,9 @@ import torch
 from PIL import Image
 
 from enabler_utils.errors import Blocked
-from enabler_utils.model.prompts import image_prompts
+from enabler_utils.families.tagged import tokenizer_of
+from enabler_utils.model.generating import make_generating
+from enabler_utils.model.prompts import input_makers
 
 # Both are a hundred times or more above float32 noise, and ten times or more below what working twins give.
 _LEAST_SPREAD = 1e-3
@@ -30,10 +32,10 @@ def check_logits(first: np.ndarray, second: np.ndarray) -> None:
 
 
 def _first_logits(model: Any, processor: Any) -> list[np.ndarray]:
-    failures = []
-    for text in image_prompts(processor):
+    generator, failures = make_generating(model, tokenizer_of(processor), {}), []
+    for make_inputs in input_makers(processor, model.config):
         try:
-            return [_logits(model, processor(images=[image], text=text, return_tensors="pt")) for image in _images()]
+            return [_logits(model, generator, make_inputs(image)) for image in _images()]
         except Exception as error:  # processors differ in what they raise for a prompt that does not suit them
             failures.append(error)
     raise failures[0]
@@ -46,9 +48,10 @@ def _images() -> list[Image.Image]:
 
 
 @torch.no_grad()
-def _logits(model: Any, inputs: Any) -> np.ndarray:
-    inputs = inputs.to(dtype=torch.float32)  # some processors give bfloat16 pixels
-    output = model.generate(
-        **inputs, max_new_tokens=1, do_sample=False, output_logits=True, return_dict_in_generate=True
-    )
-    return np.asarray(output.logits[0][0])
+def _logits(model: Any, generator: Any, inputs: Any) -> np.ndarray:
+    is_bf16 = {name for name, value in inputs.items() if getattr(value, "dtype", None) is torch.bfloat16}
+    inputs = {name: value.float() if name in is_bf16 else value for name, value in inputs.items()}
+    seen = []
+    with generator.register_forward_hook(lambda module, args, output: seen.append(output.logits[0, -1])):
+        model.generate(**inputs, max_new_tokens=1, do_sample=False)
+    return np.asarray(seen[0])

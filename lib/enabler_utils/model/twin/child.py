@@ -11,12 +11,14 @@ import torch
 import transformers
 
 from enabler_utils.errors import Blocked
-from enabler_utils.model.random_weights import construct, random_model
+from enabler_utils.families.registry import family_of
+from enabler_utils.families.tagged import tokenizer_of
+from enabler_utils.model.random_weights import generator_of, random_model, weightless
 from enabler_utils.model.twin.check import check_twin
 from enabler_utils.model.twin.depth import fewer_layers
 from enabler_utils.model.twin.width import narrower
 
-_MOST_PARAMETERS = 300_000_000
+_MOST_PARAMETERS = 500_000_000  # leaves room for a vision tower whose size the model's own code fixes
 # Settings that belong to the original weights: their compression, and copies of them that an export adds.
 _DROPPED = {"quantization_config", "image_newline", "glb_GN", "sub_GN", "view_separator", "_name_or_path"}
 _DTYPE_KEYS = {"dtype", "torch_dtype"}
@@ -36,16 +38,23 @@ def build(source: str, copied: list[Path], target: Path, trust_remote_code: bool
     else:
         raise Blocked(f"No usable twin of this {original.model_type!r} model: {failures[0]}. Run on the model itself.")
     model.generation_config = transformers.GenerationConfig()  # the model's own file replaces it, where there is one
-    model.save_pretrained(target)
+    model.save_pretrained(target, state_dict=_without_aliases(model))
     Path(target, "generation_config.json").unlink(missing_ok=True)
     for path in copied:
         shutil.copyfile(path, Path(target, path.name))
 
 
+def _without_aliases(model: Any) -> dict[str, Any]:
+    """transformers refuses to save a weight under two names, unless it has tied them itself."""
+    aliases = dict(model.named_parameters(remove_duplicate=False)).keys() - dict(model.named_parameters()).keys()
+    return {name: tensor for name, tensor in model.state_dict().items() if name not in aliases}
+
+
 def tiny_settings(original: Any) -> list[dict[str, Any]]:
     """Smaller versions of a config, the smallest first: some architectures tie a width to what cannot be changed."""
     shallow = fewer_layers(_for_random_weights(json.loads(original.to_json_string(use_diff=False))))
-    return [copy.deepcopy(settings) for settings in (narrower(shallow), narrower(shallow, ("vision_config",)), shallow)]
+    sizes = family_of(original.model_type).twin
+    return list(map(copy.deepcopy, (narrower(shallow, sizes), narrower(shallow, sizes, ("vision_config",)), shallow)))
 
 
 def _for_random_weights(value: Any) -> Any:
@@ -59,12 +68,11 @@ def _for_random_weights(value: Any) -> Any:
 
 def _working_model(config: Any, source: str, processor: Any, trust_remote_code: bool) -> Any:
     config.name_or_path = source  # where remote code is looked for
-    with torch.device("meta"):
-        size = construct(copy.deepcopy(config), trust_remote_code).num_parameters()
+    size = weightless(copy.deepcopy(config), trust_remote_code).num_parameters()
     if size > _MOST_PARAMETERS:
         raise Blocked(f"it would still have {size:,} parameters")
-    model = random_model(config, getattr(processor, "tokenizer", processor), trust_remote_code)
-    _vary_answers(model)
+    model = random_model(config, tokenizer_of(processor), trust_remote_code)
+    _vary_answers(generator_of(model))
     check_twin(model, processor)
     return model
 

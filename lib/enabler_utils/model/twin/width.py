@@ -4,9 +4,11 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from enabler_utils.families.traits import TwinSizes
+
 Config = dict[str, Any]
 
-WIDTH, _HEADS, _HEAD_SIZE = 64, 4, 16  # a head of 16 is the smallest that paged attention takes
+_HEADS, _HEAD_SIZE = 4, 16  # a head of 16 is the smallest that paged attention takes
 _TOWER_WIDTHS = ("embed_dim", "hidden_size", "d_model", "n_embd")
 _WIDTH_KEY = re.compile(r"(hidden_size|intermediate_size|_dims?|^dim|d_model|n_embd|lora_rank|^intermediate_size_mlp)$")
 _HEADS_KEY = re.compile(r"(^|_)(attention_heads|num_heads|n_heads?)$")
@@ -19,11 +21,12 @@ _LIMITS = {
 }
 
 
-def narrower(config: Config, spared: tuple[str, ...] = ()) -> Config:
+def narrower(config: Config, sizes: TwinSizes, spared: tuple[str, ...] = ()) -> Config:
     """The config with every tower narrowed, but for the sub-configs named in `spared`."""
     fixed = {width for name in spared for width in _tower_widths(config.get(name) or {})}
     towers = set(_tower_widths({key: value for key, value in config.items() if key not in spared}))
-    return _narrow(config, towers, fixed - towers, spared)
+    kept = {key: config[key] for key in sizes.kept if key in config}
+    return _narrow(config, sizes.width, towers, fixed - towers, spared) | kept
 
 
 def _tower_width(config: Config) -> int | None:
@@ -38,7 +41,7 @@ def _tower_widths(config: Config) -> Iterator[int]:
             yield from _tower_widths(value)
 
 
-def _narrow(config: Config, towers: set[int], fixed: set[int], spared: tuple[str, ...] = ()) -> Config:
+def _narrow(config: Config, goal: int, towers: set[int], fixed: set[int], spared: tuple[str, ...] = ()) -> Config:
     if "architecture" in config:  # a timm network: its layers and output width are fixed by its name
         scalable = str(config["architecture"]).startswith(("mobilenet", "efficientnet")) and not config.get(
             "model_args"
@@ -48,27 +51,28 @@ def _narrow(config: Config, towers: set[int], fixed: set[int], spared: tuple[str
     result = dict(config)
     for key, value in config.items():
         if isinstance(value, dict) and key not in spared:
-            result[key] = _narrow(value, towers, fixed)
+            result[key] = _narrow(value, goal, towers, fixed)
         elif key in _LIMITS and isinstance(value, int):
             result[key] = min(value, _LIMITS[key])
         elif _WIDTH_KEY.search(key) and not _PER_HEAD.search(key):
             each = [
-                _new_width(item, key, own, towers, fixed) for item in (value if isinstance(value, list) else [value])
+                _new_width(item, key, own, goal, towers, fixed)
+                for item in (value if isinstance(value, list) else [value])
             ]
             result[key] = each if isinstance(value, list) else each[0]
-    return result | _attention(config, own) if own and own > WIDTH else result
+    return result | _attention(config, own, goal) if own and own > goal else result
 
 
-def _new_width(value: Any, key: str, own: int | None, towers: set[int], fixed: set[int]) -> Any:
-    if not isinstance(value, int) or value <= WIDTH or value in fixed:
+def _new_width(value: Any, key: str, own: int | None, goal: int, towers: set[int], fixed: set[int]) -> Any:
+    if not isinstance(value, int) or value <= goal or value in fixed:
         return value
     # An MLP's width relates to its own tower, even when it happens to equal another tower's.
     bases = [own] if "intermediate" in key and own else sorted(towers, key=lambda width: (width != value, width != own))
     multiple = next((value // base for base in bases if value % base == 0 and value <= 16 * base), 2)
-    return multiple * min(WIDTH, *bases) if bases else 2 * WIDTH
+    return multiple * min(goal, *bases) if bases else 2 * goal
 
 
-def _attention(config: Config, width: int) -> Config:
+def _attention(config: Config, width: int, goal: int) -> Config:
     """New head counts and sizes, and the rotary settings that are measured in parts of a head."""
     head_keys = [key for key, value in config.items() if _HEADS_KEY.search(key) and isinstance(value, int)]
     if not head_keys:
@@ -79,7 +83,7 @@ def _attention(config: Config, width: int) -> Config:
         if key.endswith("key_value_heads") and value:
             result[key] = _HEADS if value == heads else min(value, 2)  # grouped attention stays grouped
     old_size = config.get("head_dim") or width // heads
-    new_size = _HEAD_SIZE
+    new_size = goal // _HEADS
     if old_size * heads != width:  # the head size stays independent of the width, and large enough to rotate a part of
         rotated = config.get("partial_rotary_factor") or 1
         new_size = min(old_size, max(2 * _HEAD_SIZE, int(_HEAD_SIZE / rotated)))

@@ -1,6 +1,6 @@
 """MiniCPM-V."""
 
-from enabler_utils.families.traits import TILES, Family, InGenAI
+from enabler_utils.families.traits import TILES, Family, InGenAI, TorchModules, TwinSizes
 
 FAMILY = Family(
     "minicpmv",
@@ -11,4 +11,7 @@ FAMILY = Family(
         extra_parts=("resampler",),
         vision_inputs=("pixel_values", "patch_attention_mask", "position_ids"),
     ),
+    TorchModules(generator="llm"),
+    placeholder="<unk>",
+    twin=TwinSizes(width=128),  # its resampler has one head for each 128
 )

@@ -1,5 +1,6 @@
-"""Phi-4 Multimodal."""
+"""Phi-4 Multimodal, with its own code."""
 
+from enabler_utils.families import phi3_v
 from enabler_utils.families.traits import TILES, Family, InGenAI
 
 FAMILY = Family(
@@ -11,4 +12,6 @@ FAMILY = Family(
         extra_parts=("vision_projection",),
         vision_inputs=("pixel_values", "patch_attention_mask", "patch_position_ids"),
     ),
+    phi3_v.TORCH_MODULES,
+    placeholder="<|endoftext10|>",
 )

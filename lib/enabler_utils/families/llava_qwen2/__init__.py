@@ -1,0 +1,11 @@
+"""nanoLLaVA. Its prompt has one placeholder for each image, which the model itself widens."""
+
+from enabler_utils.families.traits import FIXED, NEGATIVE_ID, Family, InGenAI, TorchModules, TwinSizes
+
+FAMILY = Family(
+    "llava-qwen2",
+    InGenAI("nanollava", FIXED, ("<image>",), vision_inputs=("images",)),
+    TorchModules(projector=("mm_projector",), language_inputs=("attention_mask",), model_inputs=()),
+    placeholder=NEGATIVE_ID,
+    twin=TwinSizes(kept=("mm_hidden_size",)),
+)

@@ -1,0 +1,5 @@
+"""The inputs for the reference."""
+
+from enabler_utils.families.minicpmv.prompt import process
+
+__all__ = ["process"]

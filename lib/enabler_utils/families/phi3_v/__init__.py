@@ -1,0 +1,11 @@
+"""Phi-3 and Phi-3.5 Vision."""
+
+from enabler_utils.families.traits import NEGATIVE_ID, TILES, Family, InGenAI, TorchModules
+
+TORCH_MODULES = TorchModules(encoder=("img_processor",), projector=("img_projection",), merges_in_decoder=True)
+FAMILY = Family(
+    "phi3_v",
+    InGenAI("phi3_vision", TILES, ("<|image_1|>",), ("vision_projection",)),
+    TORCH_MODULES,
+    placeholder=NEGATIVE_ID,
+)

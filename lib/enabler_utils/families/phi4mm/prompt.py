@@ -1,0 +1,11 @@
+"""The inputs for the reference, whose processor takes numbered tags."""
+
+from typing import Any
+
+from enabler_utils.families.tagged import Messages, tagged_prompt
+
+
+def process(processor: Any, config: Any, messages: Messages, images: list[Any]) -> Any:
+    return processor(
+        text=tagged_prompt(processor, messages, "<|image_{}|>"), images=images or None, return_tensors="pt"
+    )

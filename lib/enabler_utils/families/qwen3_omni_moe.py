@@ -1,0 +1,18 @@
+"""Qwen3-Omni. Only its thinker, which reads images and writes text, is compared."""
+
+from dataclasses import replace
+
+from enabler_utils.families import qwen3_vl
+from enabler_utils.families.traits import Family, TorchModules
+
+FAMILY = Family(
+    "qwen3_omni_moe",
+    replace(
+        qwen3_vl.IN_GENAI,
+        folder="qwen3_omni",
+        extra_parts=("vision_embeddings_pos", "audio_encoder"),
+        vision_inputs=("hidden_states", "pos_embeds", "attention_mask", "rotary_pos_emb"),
+        position_axes=4,
+    ),
+    TorchModules(generator="thinker"),
+)
