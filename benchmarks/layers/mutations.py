@@ -31,9 +31,14 @@ class Mutation:
     kind: str
     node: str
     module: str  # as the graph names it; empty for a part's root
+    bypassed: str | None = None  # an edge that was a module's only way out cuts that module short
 
     def __str__(self) -> str:
         return f"{self.kind} at {self.node.removeprefix('__module.')}"
+
+
+def _at(kind: str, node: ov.Node, bypassed: str | None = None) -> Mutation:
+    return Mutation(kind, node.get_friendly_name(), module_path(node.get_friendly_name()) or "", bypassed)
 
 
 def _is_float(output: ov.Output) -> bool:
@@ -63,7 +68,7 @@ def _replace(old: ov.Output, new: ov.Node, readers: set[ov.Input]) -> None:
     new.output(0).get_tensor().set_names(names)
 
 
-def _operation(nodes: list[ov.Node], random: Random) -> tuple[str, ov.Node] | None:
+def _operation(nodes: list[ov.Node], random: Random) -> Mutation | None:
     """Another operation in its place, or one more behind it. Half of the new nodes have no module in their name."""
     node = random.choice(nodes)
     readers = node.output(0).get_target_inputs()
@@ -78,10 +83,10 @@ def _operation(nodes: list[ov.Node], random: Random) -> tuple[str, ov.Node] | No
     else:
         what += ", unnamed"
     _replace(node.output(0), new, readers)
-    return what, node
+    return _at(what, node)
 
 
-def _constant(nodes: list[ov.Node], random: Random) -> tuple[str, ov.Node] | None:
+def _constant(nodes: list[ov.Node], random: Random) -> Mutation | None:
     ports = [
         p for node in nodes for p in node.inputs() if p.get_source_output().get_node().get_type_name() == "Constant"
     ]
@@ -94,10 +99,10 @@ def _constant(nodes: list[ov.Node], random: Random) -> tuple[str, ov.Node] | Non
     changed = values + size * noise * max(float(np.sqrt(np.square(values.astype(float)).mean())), 0.1)
     changed = np.abs(changed) if values.size == 1 and values.item() > 0 else changed
     port.replace_source_output(ops.constant(np.asarray(changed, np.float32)).output(0))
-    return "another constant", port.get_node()
+    return _at("another constant", port.get_node())
 
 
-def _edge(nodes: list[ov.Node], random: Random) -> tuple[str, ov.Node] | None:
+def _edge(nodes: list[ov.Node], random: Random) -> Mutation | None:
     at = random.randrange(len(nodes))
     names = {node.get_name() for node in nodes}
     if not (ports := [port for port in nodes[at].inputs() if port.get_source_output().get_node().get_name() in names]):
@@ -108,7 +113,8 @@ def _edge(nodes: list[ov.Node], random: Random) -> tuple[str, ov.Node] | None:
     if not alike:
         return None
     port.replace_source_output(random.choice(alike).output(0))
-    return "another edge", nodes[at]
+    is_bypassed = not old.get_target_inputs()
+    return _at("another edge", nodes[at], module_path(old.get_node().get_friendly_name()) if is_bypassed else None)
 
 
 def mutate(model: ov.Model, random: Random) -> Mutation | None:
@@ -116,5 +122,4 @@ def mutate(model: ov.Model, random: Random) -> Mutation | None:
     if not (nodes := _varying(model)) or not (made := random.choice((_operation, _constant, _edge))(nodes, random)):
         return None
     model.validate_nodes_and_infer_types()
-    name = made[1].get_friendly_name()
-    return Mutation(made[0], name, module_path(name) or "")
+    return made

@@ -82,4 +82,7 @@ def run_trials(bench: Bench, torch_bench: Bench, reference: Runner, candidate: R
             ]
         assert first
         evidence = f"{first['stage']}: {first['layer_evidence'] or first['observed']}"
-        yield Outcome(part, mutation, grade(mutation.module, first["layer"]), first["layer"], evidence)
+        grades = [
+            grade(module, first["layer"]) for module in (mutation.module, mutation.bypassed) if module is not None
+        ]
+        yield Outcome(part, mutation, min(grades, key=GRADES.index), first["layer"], evidence)

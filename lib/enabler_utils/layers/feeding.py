@@ -23,7 +23,7 @@ class Fed(NamedTuple):
 
     errors: Errors
     drifts: dict[Cut, np.ndarray]  # each row's relative difference in a few dimensions, to tell two replays apart
-    is_sound: bool  # no cut of another size was fed
+    misfed: set[Cut]  # those that were fed, and then turned out to have another size
 
 
 @dataclass
@@ -77,7 +77,7 @@ def feed(
     return Fed(
         {cut: np.concatenate(reading.errors) for cut, reading in fitting.items()},
         {cut: np.concatenate(reading.drifts) for cut, reading in fitting.items()},
-        is_sound=not any(reading.errors and cut in replaced and not reading.fits for cut, reading in readings.values()),
+        misfed={cut for cut, reading in readings.values() if reading.errors and cut in replaced and not reading.fits},
     )
 
 

@@ -22,9 +22,13 @@ _FELT = LEAST_FAULT / 4
 
 def search(replay: Replay, cuts: Sequence[Cut], streams: Streams, outer: Suspect | None) -> Level:
     known = [cut for cut in cuts if streams.at(cut.point)]
-    if not known:
-        return Level()
-    return _Search(replay, replay.compile(cut.tensor for cut in known), known, streams, outer).level()
+    run = replay.compile(cut.tensor for cut in known) if known else None
+    while run and known:
+        attempt = _Search(replay, run, known, streams, outer)
+        if not (unfit := attempt.unfit()):
+            return attempt.level()
+        known = [cut for cut in known if cut not in unfit]  # what was fed there has spoilt the cuts after it
+    return Level()
 
 
 class _Search:
@@ -34,9 +38,6 @@ class _Search:
         self._flow, self._subject, self._outer = replay.flow, replay.subject, outer
         self._run, self._streams, self._cuts = run, streams, cuts
         self._first = self._feed(cuts)
-        self._cuts = list(self._first.errors)
-        if not self._first.is_sound:
-            self._first = self._feed(self._cuts)
         self._own = self._first.errors
         # A mask is never fed. One that is right clears the operations that make it, and one that is not says nothing.
         self._cuts = [cut for cut in self._own if cut.point.side != MASK or _worst(self._own, cut) <= LEAST_FAULT]
@@ -60,21 +61,21 @@ class _Search:
         again = self._feed(self._cuts, jitter=True).drifts
         return {cut: np.linalg.norm(rows - self._first.drifts[cut], axis=1) for cut, rows in again.items()}
 
+    @cached_property
+    def _first_wrong(self) -> Cut | None:
+        return next((cut for cut in self._wrong if not self._is_noise(cut)), None)
+
+    def unfit(self) -> set[Cut]:
+        """Cuts that were fed, though they do not hold the reference's tensor."""
+        if self._first.misfed or self._first_wrong is None or self._is_faulty(self._first_wrong):
+            return self._first.misfed
+        return {self._first_wrong}
+
     def level(self) -> Level:
-        doubtful: set[Cut] = set()
-        suspect = None
-        for cut in self._wrong:
-            if self._is_noise(cut) or (doubtful and _worst(self._unmended, cut) <= LEAST_FAULT):
-                continue  # the second was only spoilt by a tensor that should not have been fed
-            if self._is_faulty(cut):
-                suspect = self._blame(cut, doubtful)
-                break
-            doubtful.add(cut)
-        own = self._unmended if doubtful and not suspect else self._own
-        shown = [cut for cut in self._cuts if cut.point.side == OUTPUT and cut not in doubtful and cut in own]
-        if self._outer:
-            shown = [cut for cut in shown if is_within(cut.point.module, self._outer.inside or "")]
-        return Level({cut.point.module: own[cut] for cut in shown}, suspect)
+        inside = self._outer.inside or "" if self._outer else ""
+        shown = [cut for cut in self._cuts if cut.point.side == OUTPUT and is_within(cut.point.module, inside)]
+        suspect = self._blame(self._first_wrong) if self._first_wrong else None
+        return Level({cut.point.module: self._own[cut] for cut in shown}, suspect)
 
     def _is_noise(self, cut: Cut) -> bool:
         """Noise falls anew when the input moves in its last bit, and a fault stays as it is."""
@@ -98,9 +99,9 @@ class _Search:
         spoils = any(fed > 2 * max(unfed, LEAST_FAULT) for fed, unfed in errors)
         return mends and not spoils
 
-    def _blame(self, cut: Cut, doubtful: set[Cut]) -> Suspect:
+    def _blame(self, cut: Cut) -> Suspect:
         flow, error = self._flow, _worst(self._own, cut)
-        stops = {one.tensor for one in self._cuts if one not in doubtful}
+        stops = {one.tensor for one in self._cuts}
         # What a right cut depends on is right too, such as a mask or rotary angles that all layers share.
         right = [one for one in self._cuts if _worst(self._own, one) <= min(LEAST_FAULT, error / 10)]
         cleared = frozenset(self._outer.cleared if self._outer else ()).union(
@@ -112,9 +113,7 @@ class _Search:
         own = cut.point.module if cut.point.side == OUTPUT else flow.owner(cut.tensor[0]) or flow.root
         module = flow.root if unchecked else enclosing(modules or [own])
         upstream = flow.upstream(cut.tensor)[0]
-        before = [
-            one for one in self._cuts if one.tensor in stops and one.tensor < cut.tensor and one.tensor[0] in upstream
-        ]
+        before = [one for one in self._cuts if one.tensor < cut.tensor and one.tensor[0] in upstream]
         return Suspect(cut, self._own[cut], module, self._next_inside(cut, module), before, cleared)
 
     def _next_inside(self, cut: Cut, module: str) -> str | None:

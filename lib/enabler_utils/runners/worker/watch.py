@@ -36,7 +36,10 @@ def _mask_of(module: Any, arguments: dict[str, Any]) -> list[np.ndarray]:
     """Without a mask, attention is causal or sees all."""
     if isinstance(mask := arguments.get("attention_mask"), torch.Tensor):
         return [mask_rows(mask.numpy())] if mask.ndim > 2 else []
-    if not hasattr(module, "is_causal") or "cu_seqlens" in arguments or not (states := _floats(arguments)):
+    if isinstance(ends := arguments.get("cu_seqlens"), torch.Tensor):  # each image or window sees itself
+        piece = np.searchsorted(ends.numpy(), np.arange(int(ends[-1])), side="right")
+        return [mask_rows(piece[:, None] == piece)]
+    if not hasattr(module, "is_causal") or not (states := _floats(arguments)):
         return []
     seen = np.ones((states[0].shape[-2],) * 2, bool)
     return [mask_rows(np.tril(seen) if module.is_causal else seen)]
