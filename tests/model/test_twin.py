@@ -75,7 +75,7 @@ def build_here(folder, target):
     from enabler_utils.model.twin.child import build
 
     target.mkdir()
-    build(str(folder), [str(path) for path in folder.iterdir() if path.name != "config.json"], str(target), False)
+    build(str(folder), [path for path in folder.iterdir() if path.name != "config.json"], target, False)
     return ModelFiles(target)
 
 

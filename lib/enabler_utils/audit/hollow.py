@@ -11,11 +11,12 @@ from typing import Any
 from unittest import mock
 
 import torch
-import transformers
 from torch.nn.modules.module import register_module_parameter_registration_hook
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 from transformers.dynamic_module_utils import get_class_from_dynamic_module
+
+from enabler_utils.model.random_weights import for_cpu, loader_for
 
 Names = frozenset[str]
 
@@ -62,13 +63,10 @@ class _Provenance(TorchDispatchMode):
 
 
 def _model_class(config: Any, trust_remote_code: bool) -> Any:
-    remote = getattr(config, "auto_map", {}) if trust_remote_code else {}
-    for auto in (transformers.AutoModelForImageTextToText, transformers.AutoModelForCausalLM, transformers.AutoModel):
-        if auto.__name__ in remote:
-            return get_class_from_dynamic_module(remote[auto.__name__], config.name_or_path)
-        if type(config) in auto._model_mapping:
-            return auto._model_mapping[type(config)]
-    raise ValueError(f"transformers {transformers.__version__} has no model class for {config.model_type!r}")
+    auto = loader_for(config, trust_remote_code)
+    if trust_remote_code and (reference := getattr(config, "auto_map", {}).get(auto.__name__)):
+        return get_class_from_dynamic_module(reference, config.name_or_path)
+    return auto._model_mapping[type(config)]
 
 
 def load_hollow(
@@ -90,7 +88,7 @@ def load_hollow(
     ):
         model, report = loader.from_pretrained(
             None,
-            config=config,
+            config=for_cpu(config),
             state_dict=stored,
             output_loading_info=True,
             ignore_mismatched_sizes=True,

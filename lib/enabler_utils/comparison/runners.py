@@ -8,6 +8,7 @@ import numpy as np
 
 from enabler_utils.comparison.checks import Results
 from enabler_utils.comparison.evidence import Evidence
+from enabler_utils.comparison.input_helper import helper_warnings
 from enabler_utils.comparison.judge import at_face_value, judge
 from enabler_utils.comparison.measures import Pass, relative_error
 from enabler_utils.comparison.noise import with_noise
@@ -56,7 +57,8 @@ def compare_probe(
         return measure_traces(probe, reference.files, wanted, trace, trace)
 
     measured = measure_traces(probe, reference.files, wanted, forced, free)
-    evidence = Evidence(probe, wanted, free, measured, warnings=(*_warnings(wanted), *_warnings(free)))
+    warnings = (*_warnings(wanted), *_warnings(free), *helper_warnings(probe, wanted, candidate))
+    evidence = Evidence(probe, wanted, free, measured, warnings=warnings)
     if forced is not free and not _is_repeated(probe, reference, free, forced, tolerance):
         if at_face_value(measured, tolerance)[Stage.LOGITS].verdict.passes:  # the fault showed in the free pass alone
             forced, measured = free, measure_traces(probe, reference.files, wanted, free, free)

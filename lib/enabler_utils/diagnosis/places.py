@@ -12,12 +12,11 @@ _SOURCES = "src/cpp/src"
 _OF_THE_FAMILY = "visual_language/<family>/classes.cpp"
 _FILE = re.compile(r"(?:`(?P<function>\w+)`(?P<link> in | \())?(?P<file>(?:[\w<>]+/)*\w+\.[ch]pp)")
 _CODE = re.compile(r"`([^`]+)`(?P<located>(?: in | \()src/)?")
-_OTHER_NAMES = {"minicpmo": "minicpmv", "qwen3_5_moe": "qwen3_5", "gemma4_unified": "gemma4"}
 
 
 def folder_of(model_type: str) -> str:
     """A family that GenAI lacks is ported into a folder of its own name."""
-    known = family_of(_OTHER_NAMES.get(model_type, model_type)).genai
+    known = family_of(model_type).genai
     return known.folder if known else safe_name(model_type)
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from enabler_utils.errors import BadInput
+from enabler_utils.families.registry import family_of
 
 
 @dataclass(frozen=True)
@@ -37,12 +38,17 @@ class ModelFiles:
         return str(self.config.get("model_type", ""))
 
     @property
+    def _main_config(self) -> dict[str, Any]:
+        """Of the part that reads images and writes text, in a model that also speaks."""
+        return self.config.get("thinker_config") or self.config
+
+    @property
     def text_config(self) -> dict[str, Any]:
-        return self.config.get("text_config") or self.config.get("llm_config") or self.config
+        return self._main_config.get("text_config") or self.config.get("llm_config") or self.config
 
     @property
     def vision_config(self) -> dict[str, Any]:
-        return self.config.get("vision_config") or {}
+        return self._main_config.get("vision_config") or {}
 
     @cached_property
     def processor_config(self) -> dict[str, Any]:
@@ -75,9 +81,11 @@ class ModelFiles:
     def image_token_id(self) -> int | None:
         """The id of the placeholder that stands for image content in a prompt."""
         for key in ("image_token_id", "image_token_index", "img_context_token_id"):
-            if isinstance(value := self.config.get(key), int):
+            if isinstance(value := self._main_config.get(key), int):
                 return value
-        token = self.processor_config.get("image_token") or self.tokenizer_config.get("image_token")
+        if isinstance(token := family_of(self.model_type).placeholder, int):
+            return token
+        token = token or self.processor_config.get("image_token") or self.tokenizer_config.get("image_token")
         return self.added_tokens.get(token) if isinstance(token, str) else None
 
     @property

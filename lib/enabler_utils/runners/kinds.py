@@ -22,7 +22,10 @@ class Kind:
 
 
 _HUGGING_FACE = ("torch", "torchvision", "transformers", "tokenizers", "pillow", "numpy", "timm", "optimum-intel")
-_REFERENCE_CODE = ("families/*.py", "families/*/__init__.py", "families/*/prompt.py")
+_REFERENCE_CODE = (
+    *("families/*.py", "families/*/__init__.py", "families/*/prompt.py", "families/*/pytorch.py"),
+    "model/generating.py",
+)
 
 TRANSFORMERS = Kind(
     "transformers",

@@ -15,6 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from enabler_utils.ir.parts import EMBEDS, HIDDEN, LOGITS, MASK
+from enabler_utils.traces.blank_tiles import without_blank_tiles
 from enabler_utils.traces.calls import Call, Tensor
 from enabler_utils.traces.rows import rule_for
 from enabler_utils.traces.turn import LazyTensors, Origin, TurnTrace
@@ -49,7 +50,7 @@ class _Turn:
 
     def __init__(self, calls: Sequence[Call]) -> None:
         self.seen: dict[str, list[_Seen]] = defaultdict(list)
-        for call in calls:
+        for call in map(without_blank_tiles, calls):
             for name, tensor in call.tensors.items():
                 if rule_for(label := f"{call.part}.{name}") and not self._is_set_once(label, call.step, tensor):
                     self.seen[label].append(_Seen(call.step, tensor))
@@ -138,11 +139,14 @@ def _keep_tokens(turn: _Turn, earlier: TurnTrace | None, steps: int) -> int:
     if label is None:
         return 0
     ids = fresh = turn.rows(label, _PREFILL)
-    masks = turn.rows(MASK, _PREFILL)
+    masks, positions = turn.rows(MASK, _PREFILL), turn.rows("language.in.position_ids", _PREFILL)
     length = int(masks[-1, 0]) if len(masks) else len(ids)
-    if earlier and length > len(ids) and PROMPT_IDS in earlier.tensors:
+    if not len(masks) and len(positions) and len(turn.pieces(label, _PREFILL)) > 1:
+        length = int(positions[-1, 0]) + 1  # the text came in pieces, with images between them that have no ids
+    cached_rows = length - max(len(ids), len(turn.rows(EMBEDS, _PREFILL))) if len(masks) else 0
+    if earlier and cached_rows > 0 and PROMPT_IDS in earlier.tensors:
         cached = np.concatenate([earlier.tensors[PROMPT_IDS], earlier.tensors[FED_IDS]])
-        ids = np.concatenate([cached[: length - len(ids)], ids])
+        ids = np.concatenate([cached[: max(cached_rows - earlier.rows_without_ids, 0)], ids])
     turn.keep(PROMPT_IDS, label, ids.copy, len(fresh))
     # An engine may embed the last token too, though it never feeds it.
     fed = turn.pieces(label, range(1, steps + 1))

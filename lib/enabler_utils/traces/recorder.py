@@ -5,9 +5,10 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from enabler_utils.ir.parts import LOGITS, is_recorded
+from enabler_utils.traces.blank_tiles import PART, PIXELS, real_tiles
 from enabler_utils.traces.calls import Call, Packed
 from enabler_utils.traces.logits import sketch, top_k
-from enabler_utils.traces.rows import from_rows, rule_for
+from enabler_utils.traces.rows import Rule, from_rows, rule_for
 
 _FORCING_MARGIN = 1e3  # survives any repetition penalty, and fits fp16
 _REPETITION_TOLERANCE = 1e-3  # only names a cause: a smaller error still shows in the logits stage
@@ -42,12 +43,19 @@ class Recorder:
         if self._repeating or not is_recorded(label):
             return array
         if label in self._substitutes and (rule := rule_for(label)):
-            waiting, count = self._substitutes[label], len(rule.to_rows(array))
-            self._substitutes[label] = waiting[count:]
-            if (replaced := from_rows(rule, waiting[:count], array)) is not None:
-                array = replaced
+            array = self._substituted(label, rule, array)
         self._keep(label, self._packed(label, array))
         return array
+
+    def _substituted(self, label: str, rule: Rule, array: np.ndarray) -> np.ndarray:
+        if label == f"{PART}.{PIXELS}" and (real := real_tiles(array)) is not None:
+            array = array.copy()
+            array[real] = self._substituted(label, rule, array[real])
+            return array
+        waiting, count = self._substitutes[label], len(rule.to_rows(array))
+        self._substitutes[label] = waiting[count:]
+        replaced = from_rows(rule, waiting[:count], array)
+        return array if replaced is None else replaced
 
     def _packed(self, label: str, array: np.ndarray) -> Packed:
         """A tensor that is fed again at each step, or handed from one part to the next, is held once."""

@@ -55,6 +55,11 @@ class TurnTrace:
         return [key for key in self.tensors if key.startswith(f"{stage}/")]
 
     @property
+    def rows_without_ids(self) -> int:
+        """Of the context: images that were put between the embedded text, or for which one placeholder stands."""
+        return max(self.offset + self.prefill_rows - len(self.tensors["tokens/ids"]), 0)
+
+    @property
     def ids(self) -> list[int] | None:
         """The generated ids, where the runner shows them."""
         return self.tensors["generation/ids"].tolist() if "generation/ids" in self.tensors else None

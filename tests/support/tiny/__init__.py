@@ -14,17 +14,19 @@ from enabler_utils.model.example import build_checkpoints
 from enabler_utils.model.export import export_job, run_exports
 from enabler_utils.model.source import resolve_model
 
-from .gemma import gemma3, gemma3n, gemma4
+from .gemma import gemma3, gemma3n, gemma4, gemma4_unified
 from .got_ocr2 import got_ocr2
 from .idefics import idefics3, smolvlm
 from .llama4 import llama4
 from .llava import llava, llava_next, llava_next_video, mistral3
 from .mllama import mllama
-from .qwen import qwen2_5_vl, qwen2_vl, qwen3_5, qwen3_5_moe, qwen3_vl
+from .muse_glimmer import muse_glimmer
+from .phi import phi4_multimodal
+from .qwen import qwen2_5_vl, qwen2_vl, qwen3_5, qwen3_5_moe, qwen3_omni_moe, qwen3_vl
 
 _FAMILIES = (llava, idefics3, qwen2_vl, mllama, gemma3, qwen2_5_vl, qwen3_vl, llava_next, smolvlm, mistral3, got_ocr2)
 # Not exported by a default run: most need a transformers of their own, and Gemma 3n has a large tower of fixed depth.
-_SLOW = (gemma3n, llava_next_video, qwen3_5, qwen3_5_moe)
+_SLOW = (gemma3n, llava_next_video, qwen3_5, qwen3_5_moe, qwen3_omni_moe, gemma4_unified, muse_glimmer, phi4_multimodal)
 RECIPES = {recipe.__name__: recipe for recipe in (*_FAMILIES, gemma4, llama4, *_SLOW)}
 SLOW = tuple(recipe.__name__ for recipe in _SLOW)
 ROOT = storage.cache_dir() / "tiny"

@@ -1,5 +1,7 @@
 """The Gemma families, each with a sliding window that an ordinary prompt exceeds."""
 
+from dataclasses import replace
+
 from enabler_utils.model.example.recipe import Recipe, decoder_config, message_content
 from enabler_utils.model.example.vocabulary import special_ids
 
@@ -116,6 +118,25 @@ def gemma4():
         other_components={
             "feature_extractor": ("Gemma4AudioFeatureExtractor", {}),
             "video_processor": ("Gemma4VideoProcessor", {}),
+        },
+    )
+
+
+def gemma4_unified():
+    base = gemma4()
+    return replace(
+        base,
+        config={
+            **base.config,
+            "model_type": "gemma4_unified",
+            "text_config": _decoder(base.special_tokens, 32, layer_types=_LAYERS, global_head_dim=32),
+            "vision_config": {"mm_embed_dim": 64, "output_proj_dims": 64},
+        },
+        image_processor=("Gemma4UnifiedImageProcessor", base.image_processor[1]),
+        processor=("Gemma4UnifiedProcessor", base.processor[1]),
+        other_components={
+            "feature_extractor": ("Gemma4UnifiedAudioFeatureExtractor", {}),
+            "video_processor": ("Gemma4UnifiedVideoProcessor", {}),
         },
     )
 

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from enabler_utils.families.qwen2_vl.example import IDS, TOKEN_SETTINGS, recipe
 from enabler_utils.model.example.recipe import decoder_config
+from enabler_utils.model.example.vocabulary import special_ids
 
 from .parts import HALF, with_video
 
@@ -78,4 +79,57 @@ def _hybrid(model_type, **settings):
             "vision_config": {**_ENCODER, "depth": 2, "num_position_embeddings": 64},
         },
         chat_template=with_video(base.chat_template, _VIDEO),
+    )
+
+
+def qwen3_omni_moe():
+    """With a talker, which optimum-intel cannot leave out."""
+    base = qwen3_vl()
+    sound = {"audio_bos_token": "<|audio_start|>", "audio_eos_token": "<|audio_end|>", "audio_token": "<|audio_pad|>"}
+    sight = {"vision_bos_token": "<|vision_start|>", "vision_eos_token": "<|vision_end|>"}
+    named = {**sound, **sight, "image_token": "<|image_pad|>", "video_token": "<|video_pad|>"}
+    ids = special_ids(*IDS, *sound.values())
+    rope = {"rope_type": "default", "rope_theta": 10000.0, "mrope_section": [4, 2, 2], "mrope_interleaved": True}
+    decoder = decoder_config(ids, head_dim=16, rope_parameters=rope, **_EXPERTS)
+    voice = decoder_config(ids, head_dim=16, num_hidden_layers=1)
+    hearing = {"d_model": 32, "encoder_ffn_dim": 32, "encoder_layers": 1, "encoder_attention_heads": 2}
+    waves = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "decoder_dim": 16}
+    return replace(
+        base,
+        config={
+            "model_type": "qwen3_omni_moe",
+            "thinker_config": {
+                **TOKEN_SETTINGS,
+                "audio_token_id": ids["<|audio_pad|>"],
+                "audio_start_token_id": ids["<|audio_start|>"],
+                "text_config": {**decoder, "num_hidden_layers": 3},
+                "vision_config": base.config["vision_config"],
+                "audio_config": {**hearing, "output_dim": 64, "downsample_hidden_size": 8},
+            },
+            "talker_config": {
+                "text_config": {**decoder, "num_hidden_layers": 1, "shared_expert_intermediate_size": 32},
+                "code_predictor_config": {**voice, "num_code_groups": 2},
+                "num_code_groups": 2,
+                "thinker_hidden_size": 64,
+                "accept_hidden_layer": 1,
+                "spatial_merge_size": 2,
+                "speaker_id": {"ethan": 1},
+            },
+            "code2wav_config": {
+                **waves,
+                "num_attention_heads": 2,
+                "num_key_value_heads": 2,
+                "num_quantizers": 2,
+                "upsample_rates": [2],
+                "upsampling_ratios": [2],
+            },
+        },
+        special_tokens=ids,
+        chat_template=with_video(base.chat_template, _VIDEO),
+        tokenizer=(base.tokenizer[0], {**base.tokenizer[1], "extra_special_tokens": named}),
+        processor=("Qwen3OmniMoeProcessor", {}),
+        other_components={
+            "video_processor": ("Qwen2VLVideoProcessor", base.image_processor[1]),
+            "feature_extractor": ("WhisperFeatureExtractor", {"feature_size": 128}),
+        },
     )

@@ -4,6 +4,7 @@ from enabler_utils.comparison.checks import Check, Results, StageResult, Verdict
 from enabler_utils.comparison.evidence import Evidence, Noise
 from enabler_utils.comparison.judge.compression import weigh_compression
 from enabler_utils.comparison.judge.isolation import isolate
+from enabler_utils.comparison.judge.unmapped import block_unmapped
 from enabler_utils.comparison.measures import Distance, Measurement, Pass
 from enabler_utils.comparison.results import ProbeComparison
 from enabler_utils.comparison.tolerance import DEFAULT, Tolerance
@@ -16,7 +17,7 @@ def judge(evidence: Evidence, tolerance: Tolerance = DEFAULT) -> ProbeComparison
     """The same evidence and policy always give the same verdicts."""
     rerun = evidence.rerun
     results = isolate(
-        at_face_value(evidence.measured, tolerance, evidence.noise),
+        block_unmapped(at_face_value(evidence.measured, tolerance, evidence.noise)),
         (lambda keys: at_face_value(rerun(keys), tolerance, evidence.noise)) if rerun else None,
         free_running=evidence.probe.num_beams > 1,
     )

@@ -27,8 +27,10 @@ def vision_row_at(inputs_embeds: np.ndarray, vision_embeds: np.ndarray) -> np.nd
 
 def _check_counts(pair: TurnPair) -> list[Check]:
     reference, candidate = (np.flatnonzero(ids == pair.files.image_token_id) for ids in pair.get(PROMPT_IDS))
-    if not len(reference) or (not len(candidate) and len(pair.get(PROMPT_IDS)[1]) < pair.candidate.prefill_rows):
-        return []  # this family, or this runner, merges without placeholders
+    if not len(reference) or pair.reference.rows_without_ids:
+        return []  # this family merges without a placeholder for each row
+    if not len(candidate) and pair.candidate.rows_without_ids:
+        return []  # this runner embeds only the text between the images
     checks = []
     # Some families add or drop rows on the way. The reference shows whether this one does.
     if pair.has(IMAGE_EMBEDS) and len(pair.get(IMAGE_EMBEDS)[0]) == len(reference):
@@ -85,4 +87,6 @@ def compare(pair: TurnPair) -> list[Check]:
     if not pair.has_pictures:
         return [Check("placement", Verdict.NOT_APPLICABLE, "no image")]
     checks = (_check_counts(pair) if pair.has(PROMPT_IDS) else []) + _check_rows(pair)
+    if not checks and pair.first_position and not pair.probe.turns[pair.index].pictures:
+        return [Check("placement", Verdict.NOT_APPLICABLE, "the images lie in the cache, and had their own turn")]
     return checks or [Check("placement", Verdict.NOT_OBSERVED, "neither placeholders nor merged rows were seen")]

@@ -60,7 +60,7 @@ def _measure_pixels(pair: TurnPair) -> Measurement:
     if isinstance(found, Check):
         if not found.same_shape and pair.has(PROMPT_IDS):
             theirs, ours = (int((ids == pair.files.image_token_id).sum()) for ids in pair.get(PROMPT_IDS))
-            counts = f", which makes {ours} image tokens against {theirs}" if ours != theirs else ""
+            counts = f", which makes {ours} image tokens against {theirs}" if ours and ours != theirs else ""
             return replace(found, detail=found.detail + counts)
         return found
     difference = np.abs(candidate - reference)

@@ -36,7 +36,7 @@ def comparable_ids(pair: TurnPair) -> tuple[np.ndarray, np.ndarray]:
     reference, candidate = (collapse_runs(ids, placeholder) for ids in pair.get(PROMPT_IDS))
     if np.array_equal(reference, candidate):
         return reference, candidate
-    if placeholder not in candidate and len(candidate) < pair.candidate.prefill_rows:
+    if placeholder not in candidate and pair.candidate.rows_without_ids:
         return reference[reference != placeholder], candidate  # it embeds only the text between the images
     if any(isinstance(found, Check) and found.verdict is Verdict.DIVERGED for found in processor.compare(pair)):
         # Another tile grid brings other row and column markers, which is no fault of the template.

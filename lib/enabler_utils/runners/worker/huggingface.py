@@ -17,7 +17,7 @@ from enabler_utils.model.context import context_length, too_long
 from enabler_utils.runners.worker.adapter import Adapter, Answer, Question, overridden
 from enabler_utils.runners.worker.failures import Refused, TooLong
 from enabler_utils.runners.worker.generation_settings import FIELDS
-from enabler_utils.runners.worker.untemplated import process_without_template
+from enabler_utils.runners.worker.untemplated import process_without_template, takes_chats
 
 # These change the values of pixels and not their number, and take most of a processor's time.
 _GEOMETRY_ONLY = {"resample": Image.Resampling.NEAREST, "do_rescale": False, "do_normalize": False}
@@ -105,6 +105,9 @@ class HuggingFaceAdapter(Adapter):
         settings = vars(self._image_processor)
         with overridden(settings, **{name: value for name, value in _GEOMETRY_ONLY.items() if name in settings}):
             inputs = self._prepare(request)
+        if not torch.is_tensor(inputs.get("pixel_values")):  # only the model knows what it makes of these
+            self.generate(request)
+            return
         self.recorder.see("text_embeddings.in.input", inputs["input_ids"].numpy())
         for name, dtype in (("pixel_values", np.float32), ("aspect_ratio_ids", np.int64)):
             if name in inputs:
@@ -164,7 +167,7 @@ class HuggingFaceAdapter(Adapter):
         return overridden(vars(self._image_processor), preprocess=told)
 
     def _process(self, request: Question, images: list[Image.Image]) -> Any:
-        if not (getattr(self.processor, "chat_template", None) and hasattr(self.processor, "image_processor")):
+        if not takes_chats(self.processor, self.model.config):
             return process_without_template(self.processor, self.model.config, request.messages, images)
         waiting = iter(images)
         messages = [

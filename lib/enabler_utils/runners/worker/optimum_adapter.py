@@ -13,6 +13,7 @@ from optimum.intel import OVModelForVisualCausalLM
 from enabler_utils.ir.head import head_of
 from enabler_utils.ir.parts import HIDDEN, LOGITS
 from enabler_utils.runners.worker.huggingface import HuggingFaceAdapter, as_array, remembering_last
+from enabler_utils.runners.worker.input_helper import helper_differences
 from enabler_utils.traces.recorder import Recorder
 
 _SETTINGS = ("INFERENCE_PRECISION_HINT", "KV_CACHE_PRECISION", "DYNAMIC_QUANTIZATION_GROUP_SIZE")
@@ -52,15 +53,15 @@ class OptimumAdapter(HuggingFaceAdapter):
         )
         model.generation_config = self.usable_generation_config() or model.generation_config
         language = model.language_model
-        if head := head_of(language.model):
-            language.model.add_outputs(head.input_value(0))
+        head = head_of(language.model)
+        hidden = language.model.get_result_index(language.model.add_outputs(head.input_value(0))[0]) if head else None
         model.compile()
         compiled = {"language": language.request.get_compiled_model(), "text_embeddings": language.text_emb_request}
         for name, part in model.components.items():
             if isinstance(getattr(part, "request", None), ov.CompiledModel):
                 compiled[name], part.request = part.request, _Observed(name, part.request, self.recorder)
         self._hook_ids(model)
-        self._hook_language(language, has_hidden=head is not None)
+        self._hook_language(language, hidden)
         self.info |= {
             "optimum-intel": version("optimum-intel"),
             "openvino": ov.get_version(),
@@ -69,6 +70,10 @@ class OptimumAdapter(HuggingFaceAdapter):
             "settings": {name: _settings_in_force(part) for name, part in compiled.items()},
         }
         return model
+
+    def begin_probe(self) -> None:
+        if "input_helper" not in self.info:
+            self.info["input_helper"] = helper_differences(self.model, self.processor, self._prepare)
 
     def _hook_ids(self, model: Any) -> None:
         """Not at the text embeddings: for some families optimum-intel blanks the placeholders before it embeds."""
@@ -81,7 +86,8 @@ class OptimumAdapter(HuggingFaceAdapter):
 
         model.forward = observed
 
-    def _hook_language(self, language: Any, has_hidden: bool) -> None:
+    def _hook_language(self, language: Any, hidden: int | None) -> None:
+        """`hidden` is the output that holds the last hidden state. Some exports have it already."""
         prepare_inputs, forward = language.prepare_inputs, language.forward
 
         def observed_inputs(*args: Any, **kwargs: Any) -> dict[str, np.ndarray]:
@@ -90,8 +96,8 @@ class OptimumAdapter(HuggingFaceAdapter):
 
         def observed_forward(*args: Any, **kwargs: Any) -> Any:
             output = forward(*args, **kwargs)
-            if has_hidden:
-                self.recorder.see(HIDDEN, language.request.output_tensors[-1].data)
+            if hidden is not None:
+                self.recorder.see(HIDDEN, language.request.output_tensors[hidden].data)
             output.logits = torch.from_numpy(self.recorder.see(LOGITS, output.logits[:, -1:].numpy()))
             return output
 

@@ -11,6 +11,8 @@ import transformers
 
 from enabler_utils.families.registry import family_of
 from enabler_utils.ir.parts import HIDDEN, LOGITS
+from enabler_utils.model.generating import make_generating
+from enabler_utils.model.random_weights import for_cpu, loader_for
 from enabler_utils.runners.worker.adapter import Question
 from enabler_utils.runners.worker.huggingface import HuggingFaceAdapter, as_array, remembering_last
 
@@ -31,11 +33,11 @@ class TransformersAdapter(HuggingFaceAdapter):
     def load_model(self) -> Any:
         options = {"trust_remote_code": self.setup.trust_remote_code}
         config = transformers.AutoConfig.from_pretrained(self.setup.folder, **options)
-        known = type(config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
-        loader = transformers.AutoModelForImageTextToText if known else transformers.AutoModelForCausalLM
+        loader = loader_for(config, self.setup.trust_remote_code)
         dtype_keyword = "dtype" if hasattr(config, "dtype") else "torch_dtype"  # renamed in 4.56
         model, loading = loader.from_pretrained(
             self.setup.folder,
+            config=for_cpu(config),
             use_safetensors=True,
             output_loading_info=True,
             generation_config=self.usable_generation_config(),
@@ -49,13 +51,14 @@ class TransformersAdapter(HuggingFaceAdapter):
         self.modules = family_of(config.model_type).torch_modules
         self._fed: set[str] = set()
         self._hook_vision(model.float().eval())
-        self._hook_language(model)
+        self._hook_language(make_generating(model, self.tokenizer, self.files.generation_config))
         self.info |= {"torch": torch.__version__, "backend": "pytorch", "model_class": type(model).__name__}
         return model
 
     def _prepare(self, request: Question) -> Any:
         """The model is in float32, and a processor may give bf16, as Llama 4's does."""
         inputs = super()._prepare(request)
+        self._prompt = inputs["input_ids"]
         is_float = {name for name, value in inputs.items() if torch.is_tensor(value) and value.is_floating_point()}
         return {name: value.float() if name in is_float else value for name, value in inputs.items()}
 
@@ -113,17 +116,25 @@ class TransformersAdapter(HuggingFaceAdapter):
 
         def before_model(module: Any, args: Any, kwargs: Any) -> None:
             self._fed.clear()
-            self._see("text_embeddings.in.input", kwargs.get("input_ids"))
+            ids = self._prompt if kwargs.get("input_ids") is None else kwargs["input_ids"]  # or it gets embeddings
+            self._see("text_embeddings.in.input", ids)
             for name in self.modules.model_inputs:
                 if isinstance(value := kwargs.get(name), torch.Tensor):
-                    tokens = kwargs["input_ids"].shape[1]  # transformers passes all earlier positions too
+                    tokens = ids.shape[1]  # transformers passes all earlier positions too
                     self._feed(name, value if name == "attention_mask" else value[:, -tokens:])
 
         def before_decoder(module: Any, args: Any, kwargs: Any) -> None:
             arguments = _named_arguments(module, args, kwargs)
             for name in ("inputs_embeds", *self.modules.language_inputs):
                 self._feed(name, arguments.get(name))
-            self._fed.add("in decoder")
+            if not self.modules.merges_in_decoder:
+                self._fed.add("in decoder")
+
+        def before_first_layer(module: Any, args: Any, kwargs: Any) -> None:
+            """For what the decoder made itself, and no earlier hook has seen."""
+            arguments = _named_arguments(module, args, kwargs)
+            self._feed("inputs_embeds", arguments.get("hidden_states"))
+            self._feed("position_ids", arguments.get("position_ids"))
 
         def after_embedding(module: Any, args: Any, output: Any) -> None:
             if "in decoder" in self._fed:  # the decoder was given ids, and embeds them itself
@@ -143,5 +154,7 @@ class TransformersAdapter(HuggingFaceAdapter):
         embedding.register_forward_hook(after_embedding)
         if hasattr(decoder, "rotary_emb"):
             decoder.rotary_emb.register_forward_pre_hook(before_rotary, with_kwargs=True)
+        if layers := getattr(decoder, "layers", None):
+            layers[0].register_forward_pre_hook(before_first_layer, with_kwargs=True)
         decoder.register_forward_hook(after_decoder)
         model.register_forward_hook(after_model)

@@ -20,6 +20,12 @@ def _as_optimum_does(processor: Any, config: Any, messages: list[Message], image
     )
 
 
+def takes_chats(processor: Any, config: Any) -> bool:
+    """A family with a prompt of its own may have a template too, but one for plain text."""
+    has_template = getattr(processor, "chat_template", None) and hasattr(processor, "image_processor")
+    return bool(has_template) and not family_of(config.model_type).has("prompt")
+
+
 def process_without_template(processor: Any, config: Any, messages: list[Message], images: list[Any]) -> Any:
     family = family_of(config.model_type)
     return (family.load("prompt").process if family.has("prompt") else _as_optimum_does)(

@@ -9,6 +9,7 @@ from types import ModuleType
 
 import numpy as np
 
+from enabler_utils.ir.parts import PIXEL_INPUTS
 from enabler_utils.runners.worker.adapter import Adapter, Message, Question
 from enabler_utils.runners.worker.failures import RAISED_BY, Refused, describe, lack_in, last_line
 from enabler_utils.runners.worker.messages import (
@@ -100,7 +101,7 @@ def _size_report(calls: list[Call], image_token_id: int | None) -> SizeReport:
     places, vision = np.flatnonzero(prompt == image_token_id), inputs("vision_embeddings")
     return SizeReport(
         image_tokens=len(places),
-        pixel_values=sum(array.size for _, array in vision if array.dtype.kind == "f"),
+        pixel_values=sum(array.size for name, array in vision if name in PIXEL_INPUTS),
         aspect_ratio_ids=[int(n) for name, ids in vision if name == "aspect_ratio_ids" for n in ids.ravel()],
         # The markers between the placeholders tell a grid of 2 by 3 from one of 3 by 2.
         layout=f"{zlib.crc32(prompt[places[0] : places[-1]].tobytes()):08x}" if len(places) else None,

@@ -1,0 +1,37 @@
+"""Finds where optimum-intel's `preprocess_inputs` builds another prompt than the model's template and GenAI do."""
+
+from collections.abc import Callable
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from enabler_utils.families.tagged import tokenizer_of
+from enabler_utils.runners.worker.adapter import Message, Question
+
+_TEXT = "Describe."
+
+
+def helper_differences(model: Any, processor: Any, prepare: Callable[[Question], Any]) -> dict[str, list[str]]:
+    """The helper's prompt and then the compared one, for `image` and for `text` if they differ."""
+    tokenizer, picture, found = tokenizer_of(processor), np.zeros((224, 224, 3), np.uint8), {}
+    for kind, pictures in (("image", [picture]), ("text", [])):
+        try:
+            image = Image.fromarray(picture) if pictures else None
+            helped = model.preprocess_inputs(_TEXT, image, processor, tokenizer, model.config)
+            compared = prepare(Question([Message("user", [*pictures, _TEXT])], max_new_tokens=1))
+        except Exception:  # then it builds no prompt at all, which its users see for themselves
+            continue
+        prompts = [inputs["input_ids"][0].tolist() for inputs in (helped, compared)]
+        if prompts[0] != prompts[1]:
+            found[kind] = [_readable(ids, tokenizer) for ids in prompts]
+    return found
+
+
+def _readable(ids: list[int], tokenizer: Any) -> str:
+    """With each run of placeholders as one."""
+    runs = [list(run) for _, run in groupby(ids)]
+    short = [token for run in runs for token in (run if len(run) < 4 else run[:1])]
+    stretches = groupby(short, lambda token: token >= 0)
+    return "".join(tokenizer.decode(list(part)) if is_text else "<image>" for is_text, part in stretches)
