@@ -159,7 +159,8 @@ class _Level:
         if lost := [leaf for leaf in _rope_leaves({key: self.stored[key]}) if leaf not in in_force]:
             used = ", ".join(f"{name} {value}" for name, value in settings.items() if value) or "no such setting"
             place = f"in {self.path.rstrip('.')}" if self.path else "for the language model"
-            fix = f"Give it {place} as rope_theta and rope_scaling, which this version reads."
+            older = " and ".join(dict.fromkeys("rope_theta" if n == "rope_theta" else "rope_scaling" for n, _ in lost))
+            fix = f"Give it {place} as {older}, which this version reads."
             if "rope_parameters" in settings:
                 fix = f"Give it {place} within rope_parameters alone."
             dropped = some([f"{name} {value}" for name, value in lost])

@@ -81,7 +81,7 @@ def _declared(model: Any, rule: str, name: str) -> bool:
 
 
 def _made_up(loading: Loading) -> Iterator[Finding]:
-    model, consequence = loading.model, "transformers fills them at random, and an export keeps those values"
+    model, consequence = loading.model, "What is missing is filled at random on load, and an export keeps it"
     if loading.mismatched:
         shapes = [
             f"{name} (config.json asks for {list(model.state_dict()[name].shape)})" for name in loading.mismatched
