@@ -113,7 +113,7 @@ class GraphChange:
         changed = self.values[role]
         noun = {WEIGHTS: "weight tensor", NORM_EPSILON: "norm epsilon", GRAPH_CONSTANT: "constant"}[role]
         count = f"{len(changed)} changed {noun}s" if changed[1:] else f"a changed {noun}"
-        return f"the candidate's {self.file} has {count}: {', '.join(changed[:3])}{', ...' * (len(changed) > 3)}"
+        return f"the candidate's {self.file} has {count}: {', '.join(changed[:3])}{' and more' * (len(changed) > 3)}"
 
     def __str__(self) -> str:
         if self.values:

@@ -65,7 +65,7 @@ def copies(
                 return Fit(COPIES, f"{start}: {words}")
         kind = "a permutation" if np.array_equal(np.sort(sources), places) else "copies"
         pairs = ", ".join(f"{place} holds {source}" for place, source in zip(places[:6], sources, strict=False))
-        return Fit(COPIES, f"{start}, as {kind}: {noun} {pairs}{', ...' * (len(places) > 6)}")
+        return Fit(COPIES, f"{start}, as {kind}: {noun} {pairs}{', and so on' * (len(places) > 6)}")
     return None
 
 
