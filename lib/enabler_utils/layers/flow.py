@@ -133,7 +133,11 @@ class Flow:
             return [mask for mask in masks if mask and mask[0] in self.operations][:1]
         # A transformation, or a fault, may leave the module's last operation without a name.
         ends = self._exits(self._members(point.module, adopted=True))
-        tails = [end for end in ends if self.operations[end[0]].module is None and not self.upstream(end, ends)[1]]
+        tails = [
+            end
+            for end in self._last(ends)
+            if self.operations[end[0]].module is None and not self.upstream(end, ends)[1]
+        ]
         return list(dict.fromkeys([*self._last(self._exits(members)), *tails]))
 
     def cuts(self, modules: Sequence[str], known: Iterable[Cut]) -> list[Cut]:
