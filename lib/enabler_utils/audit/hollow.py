@@ -8,7 +8,6 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
-from unittest import mock
 
 import torch
 from torch.nn.modules.module import register_module_parameter_registration_hook
@@ -79,11 +78,11 @@ def load_hollow(
     landed: dict[tuple[torch.nn.Module, str], set[str]] = defaultdict(set)
     loader = _model_class(config, trust_remote_code)
     dtype_keyword = "dtype" if hasattr(config, "dtype") else "torch_dtype"  # renamed in 4.56
+    os.environ["HF_DEACTIVATE_ASYNC_LOAD"] = "1"  # other threads would escape the provenance
     with (
         register_module_parameter_registration_hook(
             lambda module, name, parameter: landed[module, name].update(provenance.of(parameter))
         ),
-        mock.patch.dict(os.environ, HF_DEACTIVATE_ASYNC_LOAD="1"),  # other threads would escape the provenance
         provenance,
     ):
         model, report = loader.from_pretrained(
