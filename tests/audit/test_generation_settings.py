@@ -9,7 +9,9 @@ import transformers
 
 from enabler_utils.prototype import GenerationConfig
 from enabler_utils.runners.worker.generation_settings import FIELDS, who_honours
+from support import tiny
 from support.command import ROOT
+from support.tiny.copies import copy_of, edit_json
 
 CARD = ROOT / "params" / "card-350x350.png"
 TWO_BACK_ENDS = {"reference": "genai-sdpa", "candidate": "genai"}  # neither imports torch
@@ -106,3 +108,12 @@ def test_a_max_length_below_the_prompt_is_named(changed, compared):
 def test_either_side_may_be_the_one_that_ignores_a_setting(changed, compared, family, settings, words):
     found = compared(changed(family, **settings), max_new_tokens=30)
     cause(found, "generation", "generation_setting", next(iter(settings)), words)
+
+
+@pytest.mark.slow
+def test_a_checkpoint_whose_settings_transformers_refuses_is_still_compared(tmp_path, compared):
+    model = copy_of(tiny.checkpoint("smolvlm"), tmp_path / "model")
+    edit_json(model / "generation_config.json", num_return_sequences=2)
+    found = compared(model)
+    assert found["verdict"] == "match", found
+    warning(found, "optimum-cli fails on this checkpoint's generation_config.json")

@@ -12,12 +12,14 @@ import safetensors
 from optimum.commands.export.openvino import OVExportCommand
 from optimum.intel.openvino.configuration import get_default_quantization_config
 from optimum.intel.utils.import_utils import is_transformers_version
+from transformers import GenerationConfig
 
 from enabler_utils.errors import Blocked
 from enabler_utils.links import link
 from enabler_utils.model.files import ModelFiles
 from enabler_utils.model.source.validation import weight_names
 
+_GENERATION = "generation_config.json"
 _GROUP_SIZE = 128
 _HALF = {"F16": "float16", "BF16": "bfloat16"}
 
@@ -36,7 +38,12 @@ def export(
             "even with --weight-format fp32. We exported in true fp32. "
             f'To get the same export, first set "dtype": "{dtype}" at the top of config.json.'
         )
-    with _presented(checkpoint, model, changes, folder / ".work") as given:
+    if refusal := _refusal_of_generation_settings(checkpoint):
+        findings.append(
+            f"optimum-cli fails on this checkpoint's {_GENERATION}: {refusal} We exported without that file. "
+            "To get the same export, first move it away, or make it valid."
+        )
+    with _presented(checkpoint, model, changes, folder / ".work", left_out=_GENERATION if refusal else None) as given:
         recipe = get_default_quantization_config(given, weight_format)
         if weight_format == "int4" and not recipe:  # any such option would turn the model's own recipe off
             options += ["--group-size-fallback", "adjust"]
@@ -54,7 +61,17 @@ def export(
                     "yourself and give that folder as candidate_model."
                 ) from error
             raise
+    if refusal:
+        (folder / _GENERATION).unlink(missing_ok=True)  # made from config.json; the repairs put the model's own there
     return options, findings
+
+
+def _refusal_of_generation_settings(checkpoint: ModelFiles) -> str | None:
+    try:
+        GenerationConfig.from_dict(dict(checkpoint.generation_config))
+    except ValueError as error:
+        return str(error)
+    return None
 
 
 def _hidden_half_type(checkpoint: ModelFiles) -> str | None:
@@ -77,17 +94,19 @@ def _odd_widths(checkpoint: ModelFiles) -> list[str]:
 
 
 @contextlib.contextmanager
-def _presented(checkpoint: ModelFiles, model: str, changes: dict[str, str], work: Path) -> Iterator[str]:
+def _presented(
+    checkpoint: ModelFiles, model: str, changes: dict[str, str], work: Path, left_out: str | None
+) -> Iterator[str]:
     """The checkpoint under the name `model`. A Hub id becomes a folder of links, so nothing is fetched again."""
     work.mkdir()
     # optimum-cli puts the whole uncompressed model there. Beside the export it has room, and goes with it.
     before, tempfile.tempdir = tempfile.tempdir, str(work)
     try:
-        if changes or not Path(model).is_absolute():
+        if changes or left_out or not Path(model).is_absolute():
             model = Path(model).name if Path(model).is_absolute() else model
             (work / model).mkdir(parents=True)
             for path in checkpoint.folder.iterdir():
-                if path.name != "config.json":
+                if path.name not in ("config.json", left_out):
                     link(path, work / model / path.name)
             (work / model / "config.json").write_text(json.dumps(checkpoint.config | changes), encoding="utf-8")
         with contextlib.chdir(work):
