@@ -46,10 +46,10 @@ def special_tokens(files: ModelFiles) -> dict[str, str]:
     return {name: token for name, token in tokens.items() if name.endswith("_token") and isinstance(token, str)}
 
 
-def render(template: str, messages: list[dict[str, Any]], tokens: dict[str, str]) -> str:
+def render(template: str, messages: list[dict[str, Any]], variables: dict[str, Any]) -> str:
     try:
         return _compiled(template).render(
-            messages=messages, add_generation_prompt=True, tools=None, documents=None, **tokens
+            messages=messages, add_generation_prompt=True, **{"tools": None, "documents": None, **variables}
         )
     except (jinja2.TemplateError, TypeError) as error:
         raise BadInput(f"The model's chat template cannot render this conversation: {error}") from error

@@ -1,5 +1,6 @@
 """The base of every family's inputs embedder: messages and encoded images in, named tensors out."""
 
+import re
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -7,9 +8,10 @@ import numpy as np
 
 from enabler_utils.errors import BadInput, Blocked
 from enabler_utils.model.files import ModelFiles
+from enabler_utils.model.video import video_tag, video_token_id
 from enabler_utils.prototype.chat_template import render, special_tokens
 from enabler_utils.prototype.inputs import AppendOne, Embeddings, Increment, NamedInputs
-from enabler_utils.prototype.vision_encoder import EncodedImage, VisionEncoder
+from enabler_utils.prototype.vision_encoder import EncodedImage, EncodedVideo, VisionEncoder
 
 if TYPE_CHECKING:
     from enabler_utils.prototype.submodel import SubModel
@@ -19,7 +21,7 @@ if TYPE_CHECKING:
 @dataclass(frozen=True)
 class Prompt:
     ids: np.ndarray  # [tokens] of the whole conversation, with placeholders expanded
-    images: list[EncodedImage]  # in the order in which they appear
+    images: list[EncodedImage]  # and videos, in the order in which they appear
     cached: int = 0  # how many leading tokens the language model still holds from the last turn
 
     @property
@@ -52,22 +54,30 @@ class InputsEmbedder:
             )
         self.image_token: str = files.image_token
         self.image_token_id: int = files.image_token_id
+        self.video_token = video_tag(files) or "<video>"
+        self.template_arguments: dict[str, Any] = {}  # the tools and the extra context of the history at hand
 
     def apply_chat_template(self, messages: list[dict[str, Any]]) -> str:
         """The prompt, with one image token for each `{"type": "image"}` in the messages."""
         if self.chat_template is None:
             raise BadInput(f"{self.files.folder} has no chat template. Set default_chat_template in a family file.")
-        return render(self.chat_template, messages, self.special_tokens)
+        return render(self.chat_template, messages, self.special_tokens | self.template_arguments)
 
     def normalize_prompt(self, prompt: str, images: list[EncodedImage]) -> str:
         """The templated prompt, with each image token expanded to all that stands for that image."""
-        first, *rest = prompt.split(self.image_token)
-        if len(rest) != len(images):
-            raise BadInput(
-                f"The prompt holds {self.image_token} {len(rest)} times, for {len(images)} images. "
-                "Leave that token out of the text, and place images with <ov_genai_image_N>."
-            )
-        return first + "".join(self.expand_image(image) + text for image, text in zip(images, rest, strict=True))
+        videos = [image for image in images if isinstance(image, EncodedVideo)]
+        expanded = {self.image_token: [self.expand_image(image) for image in images if image not in videos]}
+        expanded |= {self.video_token: list(map(self.expand_video, videos))} if videos else {}
+        for (token, texts), kind in zip(expanded.items(), ("image", "video"), strict=False):
+            if prompt.count(token) != len(texts):
+                raise BadInput(
+                    f"The prompt holds {token} {prompt.count(token)} times, for {len(texts)} {kind}s. "
+                    f"Leave that token out of the text, and place {kind}s with <ov_genai_{kind}_N>."
+                )
+        return re.sub("|".join(map(re.escape, expanded)), lambda found: expanded[found[0]].pop(0), prompt)
+
+    def expand_video(self, video: EncodedVideo) -> str:
+        return self.video_token * (1 if video.embeddings is None else len(video.embeddings))
 
     def expand_image(self, image: EncodedImage) -> str:
         return self.image_token * (1 if image.embeddings is None else len(image.embeddings))
@@ -95,6 +105,8 @@ class InputsEmbedder:
         if not rows:
             return text
         is_placeholder = prompt.ids == self.image_token_id
+        if any(isinstance(image, EncodedVideo) for image in prompt.images):
+            is_placeholder |= prompt.ids == video_token_id(self.files)
         embeddings = np.concatenate(rows)
         if is_placeholder.sum() != len(embeddings):
             raise Blocked(

@@ -14,12 +14,15 @@ from enabler_utils.errors import BadInput, suggestion
 from enabler_utils.model.files import ModelFiles
 from enabler_utils.prototype.config import GenerationConfig
 from enabler_utils.prototype.conversation import (
+    Frames,
     History,
     Message,
     placed_images,
     read_history,
+    read_videos,
     shared_start,
-    with_images,
+    template_arguments_of,
+    with_media,
 )
 from enabler_utils.prototype.decoding import Backend
 from enabler_utils.prototype.engine import EngineBackend, EngineHook, fits_engine
@@ -104,12 +107,16 @@ class VLMPipeline:
         images: Sequence[Any] = (),
         generation_config: GenerationConfig | None = None,
         streamer: Streamer | None = None,
+        *,
+        videos: Sequence[Any] = (),
+        videos_metadata: Sequence[Any] = (),
         **config_overrides: Any,
     ) -> DecodedResults:
         """Answer a prompt, a history of messages, or a list of either with a list of images for each.
 
         `images` are the new ones of this call, as uint8 [height, width, 3]. `<ov_genai_image_N>` places image N of the
-        conversation. Without tags, images go before the text of the last message.
+        conversation. Without tags, images go before the text of the last user message. `videos` are uint8
+        [frames, height, width, 3], each with a `VideoMetadata` for its `fps`, and their tag is `<ov_genai_video_N>`.
         """
         started = time.perf_counter()
         if not isinstance(generation_config, GenerationConfig | None):
@@ -119,8 +126,11 @@ class VLMPipeline:
         if streamer and (config.num_beams > 1 or (is_batch and len(prompt) > 1)):
             raise BadInput("A streamer follows one answer, so it takes neither beams nor a batch.")
         images = () if images is None else images
+        if (films := read_videos(videos, videos_metadata)) and is_batch:
+            raise BadInput("A batch takes no videos. Pass one prompt at a time.")
+        self.inputs_embedder.template_arguments = template_arguments_of(prompt)  # type: ignore[arg-type]
         with blaming(self._family_file):
-            prompts, messages = (self._batch(prompt, images), []) if is_batch else self._turn(prompt, images)
+            prompts, messages = (self._batch(prompt, images), []) if is_batch else self._turn(prompt, images, films)
             inputs = [self._language_inputs(row) for row in prompts]
             self._cached_images = prompts[0].images
             answers, clock = self._decode(prompts, inputs, config, streamer)
@@ -135,16 +145,16 @@ class VLMPipeline:
         images = images if len(images) else [()] * len(prompts)
         if len(images) != len(prompts) or not all(isinstance(row, list | tuple) for row in images):
             raise BadInput(f"A batch of {len(prompts)} prompts needs one list of images for each, such as [[a], []].")
-        encode = self.inputs_embedder.vision_encoder.encode
+        encoder = self.inputs_embedder.vision_encoder
         rows = zip([read_history(prompt) for prompt in prompts], images, strict=True)
-        return [self._prompt(with_images(messages, pictures, encode)) for messages, pictures in rows]
+        return [self._prompt(with_media(messages, encoder, pictures)) for messages, pictures in rows]
 
-    def _turn(self, given: Any, images: Sequence[Any]) -> tuple[list[Prompt], list[Message]]:
+    def _turn(self, given: Any, images: Sequence[Any], videos: list[Frames]) -> tuple[list[Prompt], list[Message]]:
         messages = read_history(given)
         if self._in_chat and isinstance(given, str):
             messages = self._messages + messages
         shared = shared_start(self._messages, messages)
-        messages = with_images(shared + messages[len(shared) :], images, self.inputs_embedder.vision_encoder.encode)
+        messages = with_media(shared + messages[len(shared) :], self.inputs_embedder.vision_encoder, images, videos)
         prompt = self._prompt(messages)
         if shared and self._cache_fits(prompt.images):
             prompt = replace(prompt, cached=self.backend.reuse(prompt.ids))

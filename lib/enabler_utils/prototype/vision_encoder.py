@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 from PIL import Image
 
+from enabler_utils.errors import Blocked
 from enabler_utils.model.files import ModelFiles
 
 if TYPE_CHECKING:
@@ -23,6 +24,16 @@ class EncodedImage:
     grid: tuple[int, int]
     embeddings: np.ndarray | None = None  # [tokens, hidden], which replace the placeholders
     states: dict[str, np.ndarray] = field(default_factory=dict)  # what reaches the language model another way
+
+
+@dataclass(frozen=True, eq=False)
+class EncodedVideo(EncodedImage):
+    timestamps: tuple[float, ...] = ()  # of the frames that were sampled, in seconds
+    duration: float = 0
+
+
+class NoVideo(Blocked):
+    """The family has no code for video."""
 
 
 class VisionEncoder:
@@ -48,6 +59,27 @@ class VisionEncoder:
         preprocessed = self.preprocess(image)
         embeddings = self.embed(preprocessed)
         return EncodedImage(preprocessed.grid, embeddings.reshape(-1, embeddings.shape[-1]))
+
+    def encode_video(self, frames: np.ndarray, fps: float) -> EncodedVideo:
+        """uint8 [frames, height, width, 3]. A family takes video once it overrides `preprocess_frames`."""
+        indices = self.sample_frames(len(frames), fps)
+        preprocessed = self.preprocess_frames(frames[indices])
+        embeddings = self.embed(preprocessed)
+        return EncodedVideo(
+            preprocessed.grid,
+            embeddings.reshape(-1, embeddings.shape[-1]),
+            timestamps=tuple(index / fps for index in indices),
+            duration=len(frames) / fps,
+        )
+
+    def sample_frames(self, count: int, fps: float) -> list[int]:
+        """Which frames of a video the model is shown."""
+        return list(range(count))
+
+    def preprocess_frames(self, frames: np.ndarray) -> Preprocessed:
+        raise NoVideo(
+            f"The prototype's {type(self).__name__} takes no video. Give it preprocess_frames in a family file."
+        )
 
     def preprocess(self, image: np.ndarray) -> Preprocessed:
         if self.settings["do_resize"]:

@@ -23,7 +23,9 @@ class Idefics3VisionEncoder(VisionEncoder):
     def preprocess(self, image: np.ndarray) -> Preprocessed:
         if self.settings["do_resize"]:
             image = self.resize(image, *self.target_size(*image.shape[:2]))
-        tiles, grid = self.split(image)
+        return self.as_inputs(*self.split(image))
+
+    def as_inputs(self, tiles: np.ndarray, grid: tuple[int, int]) -> Preprocessed:
         side = tiles.shape[1] // self.files.vision_config["patch_size"]
         inputs = {
             "pixel_values": self.normalize(tiles),  # [tiles, 3, tile, tile]
