@@ -101,8 +101,11 @@ def run(model: str | None, file: Path | None, pairs: Any, steps: str, output_dir
 @click.option("--reference", metavar="RUNNER", help="[default: optimum, or transformers where that cannot run]")
 @click.option("--candidate", metavar="RUNNER", help="[default: genai where it loads the model, else prototype]")
 @click.option("--candidate-model", type=_PATH, metavar="DIR", help="Another export of the model, for the candidate.")
-@click.option("--image", "images", multiple=True, metavar="FILE", help="Repeat for several.")
-@click.option("--prompt", help="The text, which follows the images.")
+@click.option("--image", "images", multiple=True, metavar="FILE", help="Or a folder or a glob. Repeat for several.")
+@click.option("--video", "videos", multiple=True, metavar="FILE", help="Or an animation, or a folder of frames.")
+@click.option("--prompt", help="The text, which follows the images and videos.")
+@click.option("--system", "system_prompt", metavar="TEXT", help="A system message.")
+@click.option("--conversation", metavar="FILE", help="JSON with OpenAI-style messages, in place of the prompt.")
 @click.option("--max-new-tokens", type=int, metavar="N")
 @click.option("--num-beams", type=int, default=1, metavar="N")
 @_parameter_option

@@ -7,6 +7,7 @@ from enabler_utils.audit.sameness import same_weights
 from enabler_utils.comparison.results import Comparison, Coverage
 from enabler_utils.ir.declarations import weight_format_of
 from enabler_utils.model.export import export_command
+from enabler_utils.model.video import takes_video
 from enabler_utils.runners.runner import STRICT, Runner
 
 
@@ -32,6 +33,8 @@ def _covered(comparison: Comparison, audit: Audit, has_checkpoint: bool) -> Iter
     probes = [compared.probe for compared in comparison.probes]
     with_images = sum(bool(probe.pictures) for probe in probes)
     kinds = "text only" if not with_images else "with images" if with_images == len(probes) else "text and images"
+    if any(probe.videos for probe in probes):
+        kinds = "with images and video" if with_images else "with video"
     longest = max(turn.max_new_tokens for probe in probes for turn in probe.turns)
     yield (
         f"{comparison.title} on {counted(len(probes), 'probe')} ({kinds}), for up to {counted(longest, 'new token')}, "
@@ -64,6 +67,8 @@ def _not_covered(comparison: Comparison, audit: Audit, has_checkpoint: bool) -> 
         yield "faults that GenAI has on both sides, as in its image preprocessing and its tokenizer"
     has_images = any(compared.probe.pictures for compared in comparison.probes)
     rest = ["other prompts and images" if has_images else "images, other prompts", "sampling"]
+    if takes_video(reference.files) and not any(compared.probe.videos for compared in comparison.probes):
+        rest.insert(0, "video")
     yield ", ".join([*rest, *["the device's default precision"] * _is_strict(comparison)])
     if audit.unchecked:
         yield "the part of the audit that a warning names"

@@ -30,7 +30,7 @@ def _warning(finding: Finding, accepted: Mapping[str, str]) -> str:
 def with_audit(comparison: Comparison, audit: Audit, source: ModelSource, accepted: Mapping[str, str]) -> Comparison:
     """A finding that blocks leaves a divergence as it is, and turns a pass into `blocked`."""
     folders = list(dict.fromkeys(side.folder for side in (comparison.reference, comparison.candidate)))
-    pictures = [picture for compared in comparison.probes for picture in compared.probe.pictures]
+    asked = [one for compared in comparison.probes for one in (compared.probe, *compared.probe.media)]
     blocker = blocker_of(audit, accepted)
     return replace(
         comparison,
@@ -41,5 +41,5 @@ def with_audit(comparison: Comparison, audit: Audit, source: ModelSource, accept
         *audit.unchecked,
         *(finding for folder in folders for finding in export_findings(folder)),
         *generation_warnings(comparison, source.files),
-        *(note for picture in pictures for note in picture.notes),
+        *(note for one in asked for note in one.notes),
     )

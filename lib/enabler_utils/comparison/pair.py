@@ -49,7 +49,8 @@ class TurnPair:
 
     @property
     def has_pictures(self) -> bool:
-        return bool(self.probe.pictures_in_context(self.index))
+        """Or the frames of a video."""
+        return any(message.media for message in self.probe.messages_in_context(self.index))
 
     @property
     def both_run_the_ir(self) -> bool:

@@ -6,10 +6,10 @@ from dataclasses import replace
 from enabler_utils.comparison.checks import RAISED, Check, Verdict
 from enabler_utils.comparison.measures import Measurement, Measurements, Pass
 from enabler_utils.comparison.pair import TurnPair
-from enabler_utils.comparison.stages import generation, lm_inputs, logits, placement, processor, tokens, vision
+from enabler_utils.comparison.stages import generation, lm_inputs, logits, placement, processor, tokens, video, vision
 from enabler_utils.model.files import ModelFiles
 from enabler_utils.probes.probe import Probe
-from enabler_utils.runners.bench import is_too_long
+from enabler_utils.runners.bench import is_too_long, is_unsupported
 from enabler_utils.runners.worker.failures import RAISED_BY, SETTINGS, TEMPLATE
 from enabler_utils.traces.assembly import IMAGE_EMBEDS, INPUTS_EMBEDS, PIXELS, PROMPT_IDS
 from enabler_utils.traces.trace import Trace
@@ -29,7 +29,7 @@ def measure_traces(probe: Probe, files: ModelFiles, reference: Trace, forced: Tr
         in_all_turns: list[Measurement] = []
         for index in range(len(trace.turns)):
             pair = TurnPair(probe, files, reference, trace, index)
-            found = module.compare(pair)
+            found = [*module.compare(pair), *video.checks_at(stage, pair)]
             if trace.failure and index == len(trace.turns) - 1:
                 found = _up_to_exception(pair, stage, found)
             in_all_turns += [replace(one, turn=index) for one in found]
@@ -43,7 +43,7 @@ def _everywhere(verdict: Verdict, detail: str) -> Pass:
 
 def _without_comparison(reference: Trace, *candidates: Trace) -> Pass | None:
     for trace in (reference, *candidates):
-        if trace.failure and trace.failure.kind in ("load", "crash", "hang"):
+        if trace.failure and (trace.failure.kind in ("load", "crash", "hang") or is_unsupported(trace)):
             return _everywhere(Verdict.BLOCKED, _failure_of(trace))
     if failure := next((trace.failure for trace in (reference, *candidates) if is_too_long(trace)), None):
         return _everywhere(Verdict.NOT_APPLICABLE, failure.message)
@@ -62,7 +62,7 @@ def _without_comparison(reference: Trace, *candidates: Trace) -> Pass | None:
 def _failure_of(trace: Trace) -> str:
     assert trace.failure
     what = {"load": f"{trace.runner} cannot load the model: ", "raised": f"{trace.runner} raised "}
-    return what.get(trace.failure.kind, "") + trace.failure.message
+    return ("" if is_unsupported(trace) else what.get(trace.failure.kind, "")) + trace.failure.message
 
 
 def _up_to_exception(pair: TurnPair, stage: Stage, found: Sequence[Measurement]) -> list[Measurement]:
@@ -103,7 +103,7 @@ def _stage_of_exception(pair: TurnPair) -> Stage:
         return stage
     if info.get("tapped") is False:
         return Stage.GENERATION
-    if pair.probe.turns[pair.index].pictures and INPUTS_EMBEDS not in turn.tensors:
+    if pair.probe.turns[pair.index].media and INPUTS_EMBEDS not in turn.tensors:
         if PIXELS not in turn.origins or not turn.origins[PIXELS].fresh_rows:
             return Stage.PROCESSOR
         last = turn.calls[-1] if turn.calls else None

@@ -10,16 +10,16 @@ from enabler_utils.playbook.overview import write_overview
 from enabler_utils.playbook.parameters import Parameters
 from enabler_utils.playbook.session import Session
 from enabler_utils.playbook.staleness import Standing, standing
-from enabler_utils.probes.defaults import image_probes, refuse_literal_placeholders, text_probes
+from enabler_utils.playbook.users_probes import for_model, image_step_probes, text_step_probes
 from enabler_utils.progress import announce
 from enabler_utils.storage import locked
 
 
 def open_session(parameters: Parameters) -> Session:
-    """The images are read first, so that a bad one is reported before any download or export."""
-    probes = [*text_probes(parameters.text_prompts, 1), *image_probes(parameters.images, parameters.image_prompts, 1)]
+    """The media are read first, so that a bad file is reported before any download or export."""
+    probes = [*text_step_probes(parameters), *image_step_probes(parameters)]
     session = Session(parameters)
-    refuse_literal_placeholders(probes, session.original.files)
+    for_model(probes, parameters, session.original.files)
     return session
 
 

@@ -1,24 +1,27 @@
 """`compare`: one prompt on two runners, without steps or gates."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from enabler_utils.comparison.results import Comparison
 from enabler_utils.errors import BadInput
-from enabler_utils.playbook.parameters import parse_parameters
+from enabler_utils.playbook.parameters import Parameters, parse_parameters
 from enabler_utils.playbook.session import Session
+from enabler_utils.playbook.users_probes import for_model
 from enabler_utils.precision.audit import cast_warnings
 from enabler_utils.precision.deployment import explain_deployment
-from enabler_utils.probes.defaults import IMAGE_PROMPTS, TEXT_PROMPTS, refuse_literal_placeholders
+from enabler_utils.probes.asked import VIDEO_PROMPT, with_system
+from enabler_utils.probes.conversation import load_conversation
+from enabler_utils.probes.defaults import IMAGE_PROMPTS, TEXT_PROMPTS
 from enabler_utils.probes.images import load_picture
+from enabler_utils.probes.limits import MAX_BEAMS
 from enabler_utils.probes.probe import Probe
+from enabler_utils.probes.video import load_video
 from enabler_utils.runners.kinds import TRANSFORMERS
 from enabler_utils.storage import digest
 from enabler_utils.workbench import Arrays, arrays
-
-MAX_BEAMS = 64
 
 
 @dataclass(frozen=True)
@@ -53,25 +56,45 @@ def _has_second_reference(session: Session) -> bool:
     return session.parameters.reference == "auto" and session.can_check_export and session.candidate.kind.runs_ir
 
 
+def _probe(checked: Parameters, num_beams: int) -> Probe:
+    tokens = checked.max_new_tokens
+    if checked.conversation is None:
+        media = [*map(load_picture, checked.images), *map(load_video, checked.videos)]
+        usual = VIDEO_PROMPT if checked.videos else (IMAGE_PROMPTS if media else TEXT_PROMPTS)[0]
+        return Probe.ask(
+            "prompt", *media, next(iter(checked.text_prompts), usual), max_new_tokens=tokens, num_beams=num_beams
+        )
+    if checked.text_prompts or checked.images or checked.videos:
+        raise BadInput("A conversation holds its own text, images and videos. Put them into it, or leave it out.")
+    read = load_conversation(checked.conversation)
+    tokens = tokens if "max_new_tokens" in checked.model_fields_set else read.max_new_tokens or tokens
+    return replace(read.as_probe("conversation", tokens), num_beams=num_beams if num_beams > 1 else read.num_beams)
+
+
 def compare(
     model: str | Path,
     *,
     prompt: str | None = None,
     images: Sequence[str | Path] = (),
+    videos: Sequence[str | Path] = (),
+    system_prompt: str | None = None,
+    conversation: str | Path | None = None,
     num_beams: int = 1,
     **parameters: Any,
 ) -> Result:
-    """Compare the reference and the candidate on one prompt. The images come before the text, in their order."""
+    """Compare the reference and the candidate on one prompt, which the images and then the videos lead.
+
+    `conversation` names a JSON file of messages, which takes the place of all three.
+    """
     if not 1 <= num_beams <= MAX_BEAMS:
         raise BadInput(f"num_beams cannot be {num_beams}: it must be from 1 to {MAX_BEAMS}.")
+    asked = {"images": images, "videos": videos, "system_prompt": system_prompt, "conversation": conversation}
     checked = parse_parameters(
-        {**parameters, "model_id": model, "images": images, "text_prompts": [] if prompt is None else [prompt]}
+        {**parameters, **asked, "model_id": model, "text_prompts": [] if prompt is None else [prompt]}
     )
-    pictures = [load_picture(path) for path in checked.images]
-    text = checked.text_prompts[0] if checked.text_prompts else (IMAGE_PROMPTS if pictures else TEXT_PROMPTS)[0]
-    probe = Probe.ask("prompt", *pictures, text, max_new_tokens=checked.max_new_tokens, num_beams=num_beams)
+    probe = with_system(_probe(checked, num_beams), checked.system_prompt)
     session = Session(checked)
-    refuse_literal_placeholders([probe], session.original.files)
+    (probe,) = for_model([probe], checked, session.original.files)
     extra: dict[str, Any] = {"twin": session.is_twin}
     with session.bench:
         comparison = session.compare(session.reference, session.candidate, [probe])

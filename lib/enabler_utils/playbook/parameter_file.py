@@ -7,7 +7,8 @@ from typing import Any
 import yaml
 
 from enabler_utils.errors import BadInput
-from enabler_utils.playbook.parameters import PATHS, PROMPTS, as_list, as_path, check_names, is_unset
+from enabler_utils.playbook.parameters import PATH_LISTS, PATHS, PROMPTS, as_list, check_names, is_unset
+from enabler_utils.probes.sources import as_path
 
 MAX_FILE_BYTES = 4 * 2**20
 MAX_NESTING = 20
@@ -68,7 +69,7 @@ def _as_meant(name: str, value: Any, base: Path) -> Any:
     if name in PROMPTS and isinstance(value, str) and value not in ("", "[]"):
         return [value]  # a file has real lists, so a text that looks like one is one prompt
     try:
-        if name == "images" and isinstance(images := as_list(value), list):
+        if name in PATH_LISTS and isinstance(images := as_list(value), list):
             return [as_path(image, base) for image in images]
         if name in PATHS and not is_unset(value):
             return as_path(value, base)

@@ -2,39 +2,21 @@
 
 import contextlib
 import json
-import os
-import re
 import reprlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StringConstraints, ValidationError
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, StringConstraints, ValidationError
 
 from enabler_utils.errors import BadInput, suggestion
+from enabler_utils.probes.limits import MAX_GIVEN_FRAMES, MAX_NEW_TOKENS
+from enabler_utils.probes.sources import as_path
 from enabler_utils.runners.kinds import KINDS
 
 MAX_PROBES = 1000
-MAX_NEW_TOKENS = 32_768
 MAX_PROMPT_CHARACTERS = 1_000_000
 RunnerName = Literal["auto", "transformers", "optimum", "genai", "genai-sdpa", "prototype", "prototype-paged"]
-
-
-def as_path(value: Any, base: Path | None = None) -> Path:
-    """An absolute path from one typed on any system. A relative one starts at `base`, or else at the working folder."""
-    if not isinstance(value, str | Path | int):
-        raise ValueError("it must be one path")
-    text = str(value).strip()
-    if re.search(r"[\x00-\x1f]", text):
-        raise ValueError("a backslash in double quotes became a control character: use single quotes, or / for \\")
-    if re.match(r"(?i)(https?|ftp|file|s3|gs|hf):/|data:\w+/", text):
-        raise ValueError("it is a URL, and only files on this machine are read: download it, and give its path")
-    base = base or Path.cwd()
-    if os.name != "nt" and not os.path.lexists(base / text):
-        if re.match(r"[A-Za-z]:[\\/]|\\\\", text):
-            raise ValueError("it is a Windows path, and this system has no such drive: give the path on this system")
-        text = text.replace("\\", "/")
-    return Path(os.path.normpath(base / os.path.expanduser(text)))  # noqa: PTH111 (Path's raises on an unknown user)
 
 
 def is_unset(value: Any) -> bool:
@@ -72,12 +54,23 @@ def _as_name(value: Any) -> Any:
     return "" if is_unset(value) else _as_text(value)
 
 
+def _with_folders_opened(places: list[Path]) -> list[Path]:
+    if all(place.is_file() for place in places):
+        return places
+    from enabler_utils.probes.images import pictures_in  # with NumPy and Pillow
+
+    if len(found := [path for place in places for path in pictures_in(place)]) > MAX_PROBES:
+        raise BadInput(f"The parameter images names {len(found)} images, over the limit of {MAX_PROBES}. Give fewer.")
+    return found
+
+
 _Name = Annotated[str, StringConstraints(strip_whitespace=True), BeforeValidator(_as_name)]
 _Text = Annotated[str, BeforeValidator(_as_text)]
 _Path = Annotated[Path, BeforeValidator(as_path)]
 _OptionalPath = Annotated[Path | None, BeforeValidator(lambda value: None if is_unset(value) else as_path(value))]
 _Prompt = Annotated[str, Field(max_length=MAX_PROMPT_CHARACTERS)]
 _Prompts = Annotated[list[_Prompt], BeforeValidator(as_list), Field(max_length=MAX_PROBES)]
+_Paths = Annotated[list[_Path], BeforeValidator(as_list), Field(max_length=MAX_PROBES)]
 _Number = BeforeValidator(_not_a_flag)
 _Unset = BeforeValidator(lambda value: None if is_unset(value) else value)
 
@@ -108,8 +101,12 @@ class Parameters(BaseModel):
     probe_timeout: Annotated[float, _Number, Field(gt=0, allow_inf_nan=False)] = 1800
 
     text_prompts: _Prompts = []
-    images: Annotated[list[_Path], BeforeValidator(as_list), Field(max_length=MAX_PROBES)] = []
+    images: Annotated[_Paths, AfterValidator(_with_folders_opened)] = []
     image_prompts: _Prompts = []
+    videos: _Paths = []
+    max_video_frames: Annotated[int, _Number, Field(ge=0, le=MAX_GIVEN_FRAMES)] = 0
+    system_prompt: _Prompt = ""
+    conversation: _OptionalPath = None
     tolerance: Annotated[Annotated[float, Field(gt=0, lt=1)] | None, _Number, _Unset] = None
     max_new_tokens: Annotated[int, _Number, Field(ge=1, le=MAX_NEW_TOKENS)] = 24
     probes: Literal["quick", "full"] = "quick"
@@ -126,9 +123,19 @@ class Parameters(BaseModel):
 
 
 PROMPTS = ("text_prompts", "image_prompts")
-LISTS = (*PROMPTS, "images")
-PATHS = ("output_dir", "analysis_file", "candidate_model", "family_file", "genai_build", "genai_checkout", "images")
-_ALIASES = {"model": "model_id", "prompts": "image_prompts", "prompt": "image_prompts"}
+PATH_LISTS = ("images", "videos")
+LISTS = (*PROMPTS, *PATH_LISTS)
+PATHS = (
+    "output_dir",
+    "analysis_file",
+    "candidate_model",
+    "family_file",
+    "genai_build",
+    "genai_checkout",
+    "conversation",
+    *PATH_LISTS,
+)
+_ALIASES = {"model": "model_id", "prompts": "image_prompts", "prompt": "image_prompts", "system": "system_prompt"}
 
 
 def check_names(names: Any, where: str = "") -> None:
@@ -169,7 +176,7 @@ def _explain(error: Any) -> str:
 
 
 def _check_together(parameters: Parameters) -> None:
-    for name in ("analysis_file", "family_file"):
+    for name in ("analysis_file", "family_file", "conversation"):
         if (path := getattr(parameters, name)) and not path.is_file():
             raise BadInput(f"The parameter {name} names {path}, which is not a file.")
     for name in ("candidate_model", "genai_checkout"):

@@ -10,6 +10,7 @@ from enabler_utils.errors import BadInput
 from enabler_utils.playbook.checkpoints import STEPS, Checkpoint, checkpoint_path, load_checkpoint
 from enabler_utils.playbook.session import Session
 from enabler_utils.port.checkout import Checkout
+from enabler_utils.probes.asked import conversation_probes
 from enabler_utils.runners.genai_build import GenAIBuild
 from enabler_utils.runners.identity import folder_digest
 from enabler_utils.runners.kinds import GENAI, OPTIMUM, PROTOTYPE, Kind
@@ -21,6 +22,7 @@ _CANDIDATE_CODE = re.compile(r"prototype/|families/\w+/(prototype\.py|port/)")
 _FIRST_USED_BY = {
     **dict.fromkeys(("task", "weight_format", "trust_remote_code", "twin", "ignore_gates", "device"), 1),
     **dict.fromkeys(("images", "image_prompts", "probes", "full_suite_on", "deployment_defaults"), 3),
+    **dict.fromkeys(("videos", "max_video_frames", "conversation"), 3),
     **dict.fromkeys(("tiny_model_id", "require_hosted_tiny_model"), 4),
     # These count by the content that they lead to, or not at all.
     **dict.fromkeys(("model_id", "revision", "subfolder", "analysis_file"), 6),
@@ -81,6 +83,8 @@ def inputs_of(session: Session, step: int) -> dict[str, str]:
         inputs["checkout"] = checkout and checkout.fingerprint("src" if step < 4 else ".")
     if step >= 3:
         inputs["images"] = [_content(path) for path in parameters.images]
+        inputs["videos"] = [_content(path) for path in parameters.videos]
+        inputs["conversation"] = _conversation(parameters.conversation)
     if step >= 4:
         inputs["tests"] = [_content(path) for path in sorted(folder.glob("test_*.py"))]
     if step == 5:
@@ -93,6 +97,14 @@ def _content(path: Path | None) -> str | None:
     if path is None or not path.exists():
         return None
     return folder_digest(path) if path.is_dir() else file_digest(path)
+
+
+def _conversation(path: Path | None) -> Any:
+    """With the content of the media that it names."""
+    try:
+        return [[probe.content(), probe.notes] for probe in conversation_probes(path, 1)]
+    except BadInput as error:
+        return str(error)
 
 
 def _identity(session: Session, kind: Kind) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from itertools import count
 from enabler_utils.errors import BadInput
 from enabler_utils.families.registry import all_families, family_of
 from enabler_utils.model.files import ModelFiles
+from enabler_utils.model.video import video_tag
 from enabler_utils.port.checkout import TYPE_NAME_ENTRY, TYPE_NAMES, VLM_SOURCES, Checkout
 
 _CLASS_FILES = ("classes.hpp", "classes.cpp")
@@ -97,7 +98,7 @@ def native_tag(files: ModelFiles, medium: str = "image") -> str | None:
         ids = (files.config.get(f"{name}_token_{suffix}") for suffix in ("id", "index"))
         return next((tokens.get(token_id, "") for token_id in ids if isinstance(token_id, int)), "")
 
-    placeholder = files.image_token if medium == "image" else token(medium)
+    placeholder = files.image_token if medium == "image" else video_tag(files)
     if not placeholder:
         return None
     # Some templates write only the opening token, and leave the placeholders to the processor.

@@ -1,36 +1,51 @@
-"""The two test files that stay in a model's folder."""
+"""The test files that stay in a model's folder."""
 
 from pathlib import Path
+from typing import Any
 
 from enabler_utils.port.generated import is_untouched, render
+from enabler_utils.probes.probe import Video
 from enabler_utils.progress import announce
 from enabler_utils.storage import write_atomically
 
 TEXT_TEST = "test_text_only_compare.py"
 IMAGE_TEST = "test_image_text_compare.py"
+VIDEO_TEST = "test_video_compare.py"
 
 _STAMP = "\n# Checksum of this file as generated: "
 _SUMMARIES = {
     TEXT_TEST: "Text prompts on the tiny model: the candidate must agree with the reference at every stage.",
     IMAGE_TEST: "Image prompts on the tiny model: the candidate must agree with the reference at every stage.",
+    VIDEO_TEST: "A video on the tiny model: the candidate must agree with the reference at every stage.",
 }
 
 Parameter = str | int | float | bool | Path | None
 
 
-def write_model_tests(tiny_model: Path, folder: Path, **parameters: Parameter) -> list[Path]:
-    """`parameters` go to `enabler_utils.compare`. A file that the user has edited is kept."""
+def write_model_tests(
+    tiny_model: Path, folder: Path, *, video: Video | None = None, **parameters: Parameter
+) -> list[Path]:
+    """`parameters` go to `enabler_utils.compare`. A file that the user has edited is kept.
+
+    With `video`, a third file tests a moving card of its size and length.
+    """
     defaults: dict[str, Parameter] = {"output_dir": folder / "test-runs", "max_new_tokens": 8}
     given = {name: value for name, value in parameters.items() if value is not None}
     arguments = {repr(name): _expression(value, folder) for name, value in {**defaults, **given}.items()}
-    for name, summary in _SUMMARIES.items():
+    summaries = {name: summary for name, summary in _SUMMARIES.items() if video or name != VIDEO_TEST}
+    for name, summary in summaries.items():
         path = folder / name
         if path.exists() and not is_untouched(path.read_text(encoding="utf-8", errors="replace"), _STAMP):
             announce(f"Keeping your edits to {path}. Delete it to have it written again.")
             continue
-        values = {"summary": summary, "with_images": name == IMAGE_TEST, "model": _expression(tiny_model, folder)}
-        write_atomically(path, render("test_compare.py", _STAMP, {**values, "parameters": arguments}))
-    return [folder / name for name in _SUMMARIES]
+        values: dict[str, Any] = {
+            "summary": summary,
+            "with_images": name == IMAGE_TEST,
+            "model": _expression(tiny_model, folder),
+        }
+        values |= {"parameters": arguments, "video": video if name == VIDEO_TEST else None}
+        write_atomically(path, render("test_compare.py", _STAMP, values))
+    return [folder / name for name in summaries]
 
 
 def _expression(value: Parameter, folder: Path) -> str:

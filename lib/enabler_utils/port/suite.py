@@ -43,8 +43,13 @@ def _add_tests(draft: Draft, entry: SuiteEntry) -> list[str]:
             add_pinned_jobs(draft, entry, family.name)
     if not entry.hosted_id:
         draft.notes.append(f"The suite names the full-size {entry.hub_id} until you set tiny_model_id to a tiny one.")
-    if entry.video_tag:
-        draft.notes.append("The model has a video token, so the suite will also test video: implement encode_videos().")
+    if entry.video_tag and entry.port_has_video:
+        draft.notes.append("The model takes video, so the suite will also test that: implement encode_videos().")
+    elif entry.video_tag:
+        draft.notes.append(
+            "The model takes video, and the shipped port does not. Its video tag is listed: implement "
+            f"encode_videos(), then move {constant} to VIDEO_MODEL_IDS."
+        )
     problems = list(silent_skips(draft, entry))
     if not entry.image_tag and not re.search(rf"(\b{constant}|{re.escape(entry.model_id)}\"): lambda", draft[SUITE]):
         problems.append(

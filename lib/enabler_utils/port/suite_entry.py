@@ -9,6 +9,7 @@ from enabler_utils.errors import BadInput
 from enabler_utils.model.environment import transformers_window
 from enabler_utils.model.files import ModelFiles
 from enabler_utils.port.family import native_tag
+from enabler_utils.port.scaffold import has_shipped_port
 
 HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?", re.ASCII)
 
@@ -24,6 +25,7 @@ class SuiteEntry:
     resolution: int | None
     transformers_version: str  # one that is known to export the model
     window: SpecifierSet
+    port_has_video: bool = True  # the finished ports that are shipped have none
 
     @property
     def model_id(self) -> str:
@@ -47,6 +49,7 @@ def suite_entry(files: ModelFiles, *, hub_id: str, hosted_id: str, transformers_
         resolution=image_size if isinstance(image_size, int) else None,
         transformers_version=transformers_version,
         window=transformers_window(files.model_type, files.config.get("transformers_version")),
+        port_has_video=not has_shipped_port(files.model_type),
     )
 
 

@@ -90,7 +90,7 @@ def add_model(draft: Draft, entry: SuiteEntry, constant: str, version: str) -> N
         if entry.model_id not in _strings(collection, values):
             _append(draft, collection, f"{constant}: {value}" if value else constant)
 
-    add("VIDEO_MODEL_IDS" if entry.video_tag else "MODEL_IDS")
+    add("VIDEO_MODEL_IDS" if entry.video_tag and entry.port_has_video else "MODEL_IDS")
     if entry.image_tag:
         add("IMAGE_TAG_GENERATOR_BY_MODEL", f"lambda idx: {_literal(entry.image_tag)}")
     if entry.video_tag:

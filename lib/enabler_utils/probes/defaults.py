@@ -6,6 +6,7 @@ from pathlib import Path
 
 from enabler_utils.errors import BadInput
 from enabler_utils.model.files import ModelFiles
+from enabler_utils.model.video import video_token
 from enabler_utils.probes.images import PHOTO, card, load_picture
 from enabler_utils.probes.probe import Probe
 
@@ -34,10 +35,11 @@ def image_probes(images: Sequence[Path], prompts: Sequence[str], max_new_tokens:
 
 def refuse_literal_placeholders(probes: Sequence[Probe], files: ModelFiles) -> None:
     """Every implementation reads these strings as the place of an image, so no two could be compared on them."""
-    tags = [tag for tag in (files.image_token, "<ov_genai_image_") if tag]
-    for text in (part for probe in probes for turn in probe.turns for part in turn.parts if isinstance(part, str)):
+    tags = [tag for tag in (files.image_token, video_token(files), "<ov_genai_image_", "<ov_genai_video_") if tag]
+    messages = [message for probe in probes for turn in probe.turns for message in turn.messages]
+    for text in (part for message in messages for part in message.parts if isinstance(part, str)):
         if found := next((tag for tag in tags if tag in text), None):
             raise BadInput(
-                f"The prompt {text[:80]!r} contains {found!r}, which this model reads as an image placeholder. "
-                "Remove it: the images are placed before the text for you."
+                f"The prompt {text[:80]!r} contains {found!r}, which this model reads as a placeholder for media. "
+                "Remove it: images and videos are placed for you."
             )

@@ -1,14 +1,17 @@
 """Pictures for probes: files as people have them, and a test card that hides no fault."""
 
+import glob
+import re
 import warnings
 from functools import partial
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, UnidentifiedImageError
 
 from enabler_utils.errors import BadInput, Blocked
 from enabler_utils.probes.probe import Picture
+from enabler_utils.probes.sources import Inline, Source, opened, size_of
 
 PHOTO = Path(__file__).parent / "data" / "rocket.jpg"
 PHOTO_CREDIT = "Photograph: the launch of DSCOVR on a Falcon 9, by SpaceX, public domain."
@@ -19,7 +22,26 @@ _WHITES = (1, 255, 65535)  # what 32-bit files use for white; they do not say wh
 _OVERSHOOT = 1.5  # sharpening and resampling push values past white
 
 
-def load_picture(path: Path) -> Picture:
+def pictures_in(place: Path) -> list[Path]:
+    """The images in a folder, or those that a glob matches, with 2 before 10. A file stands for itself."""
+    if place.is_dir():
+        found = list(place.iterdir())
+    elif (
+        not place.exists()
+        and (root := next(parent for parent in place.parents if parent.exists()))
+        and (re.search(r"[*?[]", pattern := str(place.relative_to(root))))
+    ):
+        found = [root / name for name in glob.iglob(pattern, root_dir=root, recursive=True)]  # noqa: PTH207
+    else:
+        return [place]
+    suffixes = {suffix for suffix, name in Image.registered_extensions().items() if name in _FORMATS}
+    pictures = [p for p in found if p.suffix.lower() in suffixes and not p.name.startswith(".") and not p.is_dir()]
+    if not pictures:
+        raise BadInput(f"There is no image in {place}. Give JPEG, PNG or WebP files, or their folder.")
+    return sorted(pictures, key=lambda path: (re.sub(r"\d+", lambda n: n[0].zfill(20), str(path).casefold()), path))
+
+
+def load_picture(path: Source) -> Picture:
     """Raises `BadInput` at once for a file that cannot be decoded."""
     pixels, notes = _decode(path)
     first = [pixels]  # its digest is taken from these, and then they are let go
@@ -28,30 +50,36 @@ def load_picture(path: Path) -> Picture:
     return picture
 
 
-def _decode(path: Path) -> tuple[np.ndarray, tuple[str, ...]]:
-    if not path.is_file():
+def _decode(path: Source) -> tuple[np.ndarray, tuple[str, ...]]:
+    if not isinstance(path, Inline) and not path.is_file():
         raise BadInput(f"The image {path} is not a file. Give the path of a JPEG, PNG or WebP file.")
-    if (size := path.stat().st_size) > MAX_FILE_BYTES:
+    if (size := size_of(path)) > MAX_FILE_BYTES:
         raise BadInput(
             f"The image {path} has {size >> 20} MB, over the limit of {MAX_FILE_BYTES >> 20}. Scale it down."
         )
     Image.MAX_IMAGE_PIXELS, pillow_limit = None, Image.MAX_IMAGE_PIXELS  # ours is checked below, with a better message
     try:
         Image.init()
-        with warnings.catch_warnings(action="ignore"), Image.open(path, formats=_known_formats()) as image:
+        with (
+            warnings.catch_warnings(action="ignore"),
+            opened(path) as file,
+            Image.open(file, formats=_known_formats()) as image,
+        ):
             if image.width * image.height > MAX_PIXELS:
                 raise BadInput(
                     f"The image {path} is {image.width}x{image.height}, over the limit of {MAX_PIXELS:,} pixels. "
                     "Scale it down."
                 )
             try:
-                pixels, notes = _as_rgb(image)
+                pixels, notes = as_rgb(image)
             except MemoryError:
                 raise Blocked(
                     f"There is not enough memory to read the image {path}: its {image.width}x{image.height} pixels "
                     f"need about {image.width * image.height / 1e8:.1f} GB. Scale it down, or allow more memory."
                 ) from None
             return pixels, tuple(f"The image {path.name} {note}" for note in notes)
+    except UnidentifiedImageError:
+        raise BadInput(f"The image {path} cannot be read as an image. Save it again as JPEG, PNG or WebP.") from None
     except (OSError, SyntaxError, ValueError) as error:
         raise BadInput(f"The image {path} cannot be read ({error}). Save it again as JPEG, PNG or WebP.") from error
     finally:
@@ -62,7 +90,7 @@ def _known_formats() -> list[str]:
     return [name for name in _FORMATS if name in Image.OPEN]
 
 
-def _as_rgb(image: Image.Image) -> tuple[np.ndarray, list[str]]:
+def as_rgb(image: Image.Image) -> tuple[np.ndarray, list[str]]:
     notes = []
     # A phone's JPEG (MPO) holds a preview or a depth map as its second frame.
     if image.format != "MPO" and (frames := getattr(image, "n_frames", 1)) > 1:

@@ -6,9 +6,11 @@ from dataclasses import replace
 import numpy as np
 
 from enabler_utils.model.files import ModelFiles
+from enabler_utils.model.video import fixed_frame_count, takes_video, video_settings, video_token_id
 from enabler_utils.probes.geometry import Geometry, Size, geometry_of
 from enabler_utils.probes.images import card
-from enabler_utils.probes.probe import Probe, Turn
+from enabler_utils.probes.probe import Message, Probe, Turn
+from enabler_utils.probes.video import moving_card
 from enabler_utils.traces.trace import Trace
 
 STOP_PROBE = "stop-id"
@@ -17,6 +19,7 @@ _TINY = ((1, 1), (499, 1), (64, 3))
 _EXTREME_RATIO = 23
 _WORDS = ("the", "red", "and", "green", "sea", "is", "near", "a", "blue", "house", "with", "one", "small", "door")
 _LONG_PROMPT_WORDS, _WIDEST_WINDOW = 300, 4096
+_HISTORY = (Message("user", ("Name a colour.",)), Message("assistant", ("Blue, like the sea.",)))
 _PENALTY, _PENALTY_TOKENS = 2.0, 16  # enough tokens for one to come twice
 
 
@@ -27,7 +30,7 @@ def full_suite(files: ModelFiles, max_new_tokens: int) -> list[Probe]:
         Probe.ask(name, card(*size), _QUESTION, max_new_tokens=max_new_tokens)
         for name, size in suite_sizes(geometry).items()
     ]
-    return [*sized, *_conversations(files, geometry, max_new_tokens)]
+    return [*sized, *_conversations(files, geometry, max_new_tokens), *video_suite(files, max_new_tokens)]
 
 
 def stop_probe(reference_trace: Trace, probe: Probe) -> Probe | None:
@@ -133,10 +136,46 @@ def _conversations(files: ModelFiles, geometry: Geometry, tokens: int) -> list[P
         Probe.ask("outer-whitespace", wide, f" {_QUESTION} \n", max_new_tokens=tokens),
         Probe("text-image-text", (text, request, text)),
         Probe("chat-three-turns", chat, chat=True),
+        Probe("system-prompt", (replace(request, earlier=(Message("system", ("Answer in one word.",)),)),)),
+        Probe("given-history", (replace(request, earlier=_HISTORY),)),
         Probe("repeated-request", (request, request)),
         Probe.ask("past-sliding-window" if window else "long-prompt", wide, " ".join(words), max_new_tokens=tokens),
         Probe("two-beams", (request,), num_beams=2),
         Probe("repetition-penalty", (penalised,), repetition_penalty=_PENALTY),
+    ]
+
+
+def _frame_size(files: ModelFiles, geometry: Geometry) -> Size:
+    """One that needs no resizing, so that a fault in resizing fails its own probes and not all of them."""
+    if geometry.fixed:
+        return geometry.native
+    settings = video_settings(files)
+    least = settings.get("min_pixels") or (settings.get("size") or {}).get("shortest_edge") or 0
+    rows = max(math.ceil(math.sqrt(max(least, geometry.min_pixels or 0)) / geometry.unit), 3)
+    return (rows + 1) * geometry.unit, rows * geometry.unit
+
+
+def video_suite(files: ModelFiles, tokens: int) -> list[Probe]:
+    # A model with a video token needs a template that writes it. The others' processors do that themselves.
+    if not takes_video(files) or (video_token_id(files) is not None and "video" not in (files.chat_template or "")):
+        return []
+    ask, (width, height) = "Describe this video.", _frame_size(files, geometry_of(files))
+    clip, picture = moving_card(width, height, 4, fps=2), card(height, width, seed=1)
+    videos = {
+        "video": clip,
+        "video-odd-frames": moving_card(width, height, 5, fps=2),
+        "video-sampling": moving_card(width, height, 22 + fixed_frame_count(files), fps=7.5),
+        "video-timestamps": moving_card(width, height, 4, fps=0.04),  # past a minute
+        "video-scaled": moving_card(width * 9 // 4 | 1, height * 7 // 4 | 1, 4, fps=2),
+        "video-small": moving_card(max(width // 3 | 1, 9), max(height // 3 | 1, 9), 4, fps=2),
+    }
+    chat = (Turn((clip, ask), min(tokens, 3)), Turn(("What moves in it?",), tokens))
+    return [
+        *(Probe.ask(name, video, ask, max_new_tokens=tokens) for name, video in videos.items()),
+        Probe.ask("two-videos", clip, moving_card(width, height, 4, 2, seed=2), "Compare them.", max_new_tokens=tokens),
+        Probe.ask("image-and-video", picture, clip, "Compare them.", max_new_tokens=tokens),
+        Probe.ask("video-before-image", clip, picture, "Compare them.", max_new_tokens=tokens),
+        Probe("video-chat", chat, chat=True),
     ]
 
 

@@ -14,18 +14,20 @@ from enabler_utils.errors import Blocked
 from enabler_utils.jobs.connection import Connection, NoReply
 from enabler_utils.jobs.processes import heartbeat, log_tail, redact
 from enabler_utils.jobs.protocol import Reply
-from enabler_utils.probes.probe import Probe
+from enabler_utils.model.video import placeholder_ids
+from enabler_utils.probes.probe import Message, Picture, Probe
 from enabler_utils.progress import announce
 from enabler_utils.runners.runner import Runner
 from enabler_utils.runners.scratch import scratch_folder
-from enabler_utils.runners.worker.failures import LENGTH, RAISED_BY, explain_lack, lack_in
-from enabler_utils.runners.worker.messages import Decoding, Setup, TurnOrder
+from enabler_utils.runners.worker.failures import LENGTH, RAISED_BY, UNSUPPORTED, explain_lack, lack_in
+from enabler_utils.runners.worker.messages import Clip, Decoding, Given, Part, Setup, TurnOrder
 from enabler_utils.runners.worker.requests import OnWorker, RunProbe, Task
 from enabler_utils.storage import Corrupt, digest, locked, read_sealed, write_sealed
 from enabler_utils.traces.calls import jittered
 from enabler_utils.traces.rows import rule_for
 from enabler_utils.traces.stored import Recording
 from enabler_utils.traces.trace import Failure, Trace
+from enabler_utils.traces.video_order import passed_rows
 
 _LOG_LINES = 30
 
@@ -58,7 +60,7 @@ class Substitution:
             return {}
         theirs, origins = self.reference.turns[turn].tensors, self.own.turns[turn].origins
         return {
-            origin.label: self._jittered(theirs[key][-origin.fresh_rows :])
+            origin.label: self._jittered(passed_rows(origin, theirs[key]))
             for key, origin in origins.items()
             if key in self.keys and key in theirs and origin.fresh_rows
             if (rule := rule_for(origin.label)) and rule.reversible
@@ -173,8 +175,9 @@ class Bench:
             if error.failure.kind == "load":
                 self._load_failures[fingerprint] = error.failure
             return [], {}, error.failure
+        placeholders = placeholder_ids(runner.files) if probe.videos else None
         turns = [
-            Recording(*report, continues_chat=probe.chat, new_pictures=bool(asked.pictures))
+            Recording(*report, continues_chat=probe.chat, new_pictures=bool(asked.media), placeholders=placeholders)
             for report, asked in zip(reports, probe.turns, strict=False)
         ]
         if raised is None:
@@ -207,6 +210,17 @@ def is_too_long(trace: Trace) -> bool:
     return trace.info.get(RAISED_BY) == LENGTH
 
 
+def is_unsupported(trace: Trace) -> bool:
+    return trace.info.get(RAISED_BY) == UNSUPPORTED
+
+
+def _decoded(message: Message) -> list[Part]:
+    return [
+        part if isinstance(part, str) else part.pixels() if isinstance(part, Picture) else Clip(part.frames(), part.fps)
+        for part in message.parts
+    ]
+
+
 def _as_lack(runner: Runner, failure: Failure) -> Failure | None:
     """A lack of memory, disk or a device is no answer of the implementation's, any more than a crash is."""
     last_words = failure.log.splitlines()[::-1] if failure.kind == "crash" else []  # native code aborts with them
@@ -232,12 +246,17 @@ def probe_task(
     answers, forced_ids = _followed(probe, after, forced)
     turns = [
         TurnOrder(
-            parts=[part if isinstance(part, str) else part.pixels() for part in turn.parts],
+            parts=_decoded(turn.messages[-1]),
             max_new_tokens=turn.max_new_tokens,
             answer=answers[index] if answers else None,
             forced_ids=forced_ids[index] if forced_ids else [],
             substitutes=substitution.rows(index) if substitution else {},
+            earlier=[Given(message.role, _decoded(message), dict(message.fields)) for message in turn.earlier],
+            role=turn.role,
+            fields=dict(turn.fields),
+            answer_stays=turn.answer_stays,
         )
         for index, turn in enumerate(probe.turns)
     ]
-    return RunProbe(turns, Decoding(probe.chat, probe.num_beams, probe.repetition_penalty, probe.stop_ids, without))
+    settings = probe.chat, probe.num_beams, probe.repetition_penalty, probe.stop_ids
+    return RunProbe(turns, Decoding(*settings, without, dict(probe.template_arguments)))

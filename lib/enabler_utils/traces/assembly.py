@@ -19,6 +19,7 @@ from enabler_utils.traces.blank_tiles import without_blank_tiles
 from enabler_utils.traces.calls import Call, Tensor
 from enabler_utils.traces.rows import rule_for
 from enabler_utils.traces.turn import LazyTensors, Origin, TurnTrace
+from enabler_utils.traces.video_order import MixedOrigin, Placeholders, images_first
 
 PIXELS, IMAGE_EMBEDS = "processor/pixels", "vision/embeds"
 PROMPT_IDS, FED_IDS, INPUTS_EMBEDS = "tokens/ids", "generation/fed_ids", "lm_inputs/inputs_embeds"
@@ -95,14 +96,19 @@ def assemble_turn(
     continues_chat: bool,
     new_pictures: bool,
     previous: TurnTrace | None,
+    placeholders: Sequence[int] | None = None,
 ) -> TurnTrace:
-    """`previous` is the turn before it on the same pipeline."""
+    """`previous` is the turn before it on the same pipeline. `placeholders` are the ids for image and video."""
     turn = _Turn(calls)
     per_step = turn.rows_per_step(EMBEDS)
     prefill_rows = per_step.get(0, 0)
     earlier = previous if continues_chat else None
     context_length = _keep_tokens(turn, earlier, steps=max(per_step, default=0))
-    _keep_vision(turn, earlier, new_pictures)
+    counts = None
+    if placeholders and PROMPT_IDS in turn.makers:
+        before = earlier.tensors.get(PROMPT_IDS) if earlier else None
+        counts = _count(turn.makers[PROMPT_IDS](), placeholders), _count(before, placeholders)
+    _keep_vision(turn, earlier, new_pictures, counts if counts and counts[0].videos else None)
     _keep_language(turn, per_step)
     if ids is not None:
         turn.makers["generation/ids"] = partial(np.array, ids, np.int64)
@@ -154,7 +160,14 @@ def _keep_tokens(turn: _Turn, earlier: TurnTrace | None, steps: int) -> int:
     return length
 
 
-def _keep_vision(turn: _Turn, earlier: TurnTrace | None, new_pictures: bool) -> None:
+def _count(ids: np.ndarray | None, placeholders: Sequence[int]) -> Placeholders:
+    return Placeholders() if ids is None else Placeholders(*(int((ids == token).sum()) for token in placeholders))
+
+
+def _keep_vision(
+    turn: _Turn, earlier: TurnTrace | None, new_pictures: bool, counts: tuple[Placeholders, Placeholders] | None
+) -> None:
+    """`counts` are those of this prompt and of the one before it, if there is video."""
     labels = [label for label in turn.seen if not label.startswith(("language.", "text_embeddings."))]
     keys = {label: _vision_key(label) for label in labels}
     inherited = {o.label: key for key, o in earlier.origins.items() if _is_vision(key)} if earlier else {}
@@ -163,12 +176,46 @@ def _keep_vision(turn: _Turn, earlier: TurnTrace | None, new_pictures: bool) -> 
     for label, key in (keys | inherited).items():
         fresh = turn.rows(label)
         make: Make = partial(turn.rows, label)
+        kept_rows, kept_origin = 0, None
         if earlier and label in inherited:
             # A chat's tensors cover all its images, whether the runner encoded the earlier ones again or kept them.
             kept = earlier.tensors[key]
-            encoded_again = len(fresh) > len(kept) and _starts_with(fresh, kept) if new_pictures else len(fresh) > 0
-            make = make if encoded_again else partial(_continued, earlier, key, make)
+            if not (_encoded_again(fresh, kept, counts) if new_pictures else len(fresh) > 0):
+                make, kept_rows, kept_origin = partial(_continued, earlier, key, make), len(kept), earlier.origins[key]
         turn.keep(key, label, make, len(fresh))
+        if counts:
+            is_whole = not earlier or (label in inherited and kept_origin is None)
+            _put_images_first(turn, key, counts[0] if is_whole else counts[0] - counts[1], kept_rows, kept_origin)
+
+
+def _put_images_first(turn: _Turn, key: str, tokens: Placeholders, kept: int, kept_origin: Origin | None) -> None:
+    """`tokens` are those that this turn's rows stand for."""
+    origin, make = turn.origins[key], turn.makers[key]
+    kept_video = kept_origin.video_rows if isinstance(kept_origin, MixedOrigin) else 0
+    fresh_video = tokens.video_rows(origin.fresh_rows)
+    # Only GenAI runs one call for both kinds, in the Qwen families' merger, and it puts the videos first.
+    videos_lead = "merger" in origin.label and len(turn.seen.get(origin.label, ())) == 1
+    order = images_first(kept, kept_video, origin.fresh_rows, fresh_video, videos_lead)
+    turn.makers[key] = lambda: make()[order]
+    turn.origins[key] = MixedOrigin(
+        **vars(origin), video_rows=kept_video + fresh_video, places=np.argsort(order)[kept:]
+    )
+
+
+def _encoded_again(fresh: np.ndarray, kept: np.ndarray, counts: tuple[Placeholders, Placeholders] | None) -> bool:
+    if len(fresh) <= len(kept):
+        return False
+    if counts is None:
+        return _starts_with(fresh, kept)
+    now, before = (count.images + count.videos for count in counts)
+    return len(fresh) * before == len(kept) * now or _holds(fresh, kept)
+
+
+def _holds(rows: np.ndarray, kept: np.ndarray) -> bool:
+    """Whether `kept` is among the rows, wherever new images and videos were put: judged by a spread of its rows."""
+    rows, samples = np.split(join_padded([rows, kept[:: len(kept) // 16 + 1]]).astype(np.float32), [len(rows)])
+    rows, samples = rows.reshape(len(rows), -1), samples.reshape(len(samples), -1)
+    return all(np.linalg.norm(rows - one, axis=1).min() <= 1e-2 * np.linalg.norm(one) for one in samples)
 
 
 def _continued(earlier: TurnTrace, key: str, make: Make) -> np.ndarray:

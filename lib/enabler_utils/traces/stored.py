@@ -27,7 +27,8 @@ class Recording:
     ids: list[int] | None
     text: str | None
     continues_chat: bool
-    new_pictures: bool
+    new_pictures: bool  # or videos
+    placeholders: Sequence[int] | None = None  # the ids for image and for video, in a probe that has video
 
 
 @lru_cache(maxsize=4)

@@ -8,11 +8,12 @@ import numpy as np
 from enabler_utils.comparison.checks import Check, Verdict
 from enabler_utils.comparison.pair import TurnPair
 from enabler_utils.comparison.stages import processor
+from enabler_utils.model.video import video_token_id
 from enabler_utils.probes.length import length_limits, whole_text_tokenizer
 from enabler_utils.traces.assembly import PROMPT_IDS
 from enabler_utils.traces.trace import Trace
 
-_PRINTED_PARTS = re.compile(r"""['"]type['"]:['"](text|image)['"]""")  # a list of parts, written out as Python or JSON
+_PRINTED_PARTS = re.compile(r"""['"]type['"]:['"](text|image|video)['"]""")  # written out as Python or JSON
 
 
 def collapse_runs(ids: np.ndarray, placeholder: int | None) -> np.ndarray:
@@ -32,12 +33,12 @@ def _without_image_span(ids: np.ndarray, pair: TurnPair) -> np.ndarray:
 
 def comparable_ids(pair: TurnPair) -> tuple[np.ndarray, np.ndarray]:
     """Both prompts with each run of placeholders collapsed."""
-    placeholder = pair.files.image_token_id
-    reference, candidate = (collapse_runs(ids, placeholder) for ids in pair.get(PROMPT_IDS))
+    placeholder, of_video = pair.files.image_token_id, video_token_id(pair.files)
+    reference, candidate = (collapse_runs(collapse_runs(ids, placeholder), of_video) for ids in pair.get(PROMPT_IDS))
     if np.array_equal(reference, candidate):
         return reference, candidate
-    if placeholder not in candidate and pair.candidate.rows_without_ids:
-        return reference[reference != placeholder], candidate  # it embeds only the text between the images
+    if placeholder not in candidate and of_video not in candidate and pair.candidate.rows_without_ids:
+        return reference[(reference != placeholder) & (reference != of_video)], candidate  # it embeds only the text
     if any(isinstance(found, Check) and found.verdict is Verdict.DIVERGED for found in processor.compare(pair)):
         # Another tile grid brings other row and column markers, which is no fault of the template.
         spanless = _without_image_span(reference, pair), _without_image_span(candidate, pair)
@@ -67,8 +68,9 @@ def _flaw(pair: TurnPair, trace: Trace) -> str | None:
 
     ids, placeholder = trace.turns[pair.index].tensors[PROMPT_IDS], pair.files.image_token_id
     prompt = squeezed(tokenizer.decode(collapse_runs(ids[ids >= 0], placeholder).tolist(), False))
-    turns = pair.probe.turns[0 if pair.probe.chat else pair.index : pair.index + 1]
-    said = [part for turn in turns for part in turn.parts if isinstance(part, str)]
+    # Templates may shorten an earlier answer, as by its reasoning.
+    messages = [message for message in pair.probe.messages_in_context(pair.index) if message.role != "assistant"]
+    said = [part for message in messages for part in message.parts if isinstance(part, str)]
     for place, limit in length_limits(pair.files).items():
         if len(ids) == limit:
             return f"is cut or padded to {limit} tokens, which is {place}"
@@ -79,8 +81,13 @@ def _flaw(pair: TurnPair, trace: Trace) -> str | None:
     if _PRINTED_PARTS.search(prompt) and not any(_PRINTED_PARTS.search(squeezed(text)) for text in said):
         return "holds the message's list of parts, printed as code"
     embeds_text_alone = len(ids) < trace.turns[pair.index].prefill_rows or bool((ids < 0).any())
-    if pair.has_pictures and placeholder is not None and placeholder not in ids and not embeds_text_alone:
-        return "has no image placeholder, so the model is not shown the image"
+    of_video = video_token_id(pair.files)
+    for kind, media, token in (
+        ("image", pair.probe.pictures_in_context(pair.index), placeholder),
+        ("video", pair.probe.videos_in_context(pair.index), placeholder if of_video is None else of_video),
+    ):
+        if media and token is not None and token not in ids and not embeds_text_alone:
+            return f"has no {kind} placeholder, so the model is not shown the {kind}"
     return None
 
 

@@ -7,6 +7,7 @@ from enabler_utils.comparison.stages.tokens import flaws_of, squeezed, whose_fla
 from enabler_utils.diagnosis.case import Case
 from enabler_utils.diagnosis.hypothesis import Explanation, hypothesis
 from enabler_utils.diagnosis.prompts import Prompts, wrong_prompts
+from enabler_utils.model.video import video_token_id
 from enabler_utils.probes.length import length_limits
 from enabler_utils.prototype.chat_template import special_tokens
 from enabler_utils.storage import file_digest
@@ -115,20 +116,25 @@ def history_token_lost(case: Case) -> Explanation | None:
 def _without_images(prompts: Prompts, ids: list[int]) -> list[int]:
     """Without the placeholders, and the markers and whitespace that touch them."""
     runs = (list(run) for _, run in itertools.groupby(ids, lambda token: _is_marker(prompts, token)))
-    return [token for run in runs if prompts.pair.files.image_token_id not in run for token in run]
+    return [token for run in runs if _placeholders(prompts).isdisjoint(run) for token in run]
+
+
+def _placeholders(prompts: Prompts) -> set[int | None]:
+    return {prompts.pair.files.image_token_id, video_token_id(prompts.pair.files)}
 
 
 @hypothesis("image_markers", Stage.TOKENS, prototype="`expand_image`", genai=_NORMALIZE_PROMPT, refines=(_TEMPLATE,))
 def image_markers(case: Case) -> Explanation | None:
-    prompts, placeholder = wrong_prompts(case), case.reference_files.image_token_id
-    if prompts is None or placeholder not in prompts.candidate:
+    if (prompts := wrong_prompts(case)) is None or _placeholders(prompts).isdisjoint(prompts.candidate):
         return None
     changed = {token for edit in prompts.edits for token in edit.wanted + edit.found}
     if not all(_is_marker(prompts, token) for token in changed):
         return None
     if _without_images(prompts, prompts.reference) != _without_images(prompts, prompts.candidate):
         return None
-    return Explanation(f"only the markers around the image differ: {prompts}")
+    return Explanation(
+        f"only the markers around the {'image' if case.pair.probe.pictures else 'video'} differ: {prompts}"
+    )
 
 
 @hypothesis(

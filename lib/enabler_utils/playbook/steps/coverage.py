@@ -3,6 +3,8 @@
 from pathlib import Path
 from typing import Any
 
+from enabler_utils.model.files import ModelFiles
+from enabler_utils.playbook.steps.full_suite import runnable
 from enabler_utils.playbook.steps.step import Finding, Step
 from enabler_utils.port.checkout import Checkout
 from enabler_utils.port.model_tests import write_model_tests
@@ -11,6 +13,7 @@ from enabler_utils.port.suite import suite_patch
 from enabler_utils.port.suite_entry import suite_entry
 from enabler_utils.port.tiny_model import TinyModel, choose_tiny_model
 from enabler_utils.port.upstream_run import run_upstream_tests
+from enabler_utils.probes.suite import video_suite
 from enabler_utils.report.display import notice
 
 
@@ -38,9 +41,14 @@ class CoverageStep(Step):
         if tiny.folder is None:
             return []
         parameters = self.parameters
+        with self.session.bench:
+            videos, left_out = runnable(self.session, video_suite(ModelFiles(tiny.folder), 1)[:1])
+        if left_out:
+            self.findings["Video test"] = Finding(warnings=left_out)
         return write_model_tests(
             tiny.folder,
             self.session.folder,
+            video=videos[0].videos[0] if videos else None,
             reference=self.session.reference_name,
             candidate=self.session.candidate.name,
             family_file=parameters.family_file,

@@ -14,11 +14,11 @@ from enabler_utils.comparison.vocabulary import visible
 from enabler_utils.errors import Blocked
 from enabler_utils.playbook.parameters import Parameters
 from enabler_utils.playbook.steps.comparing import ComparingStep
-from enabler_utils.playbook.steps.full_suite import FullSuite, suite_pairs, suite_probes
+from enabler_utils.playbook.steps.full_suite import FullSuite, runnable, suite_pairs, suite_probes
 from enabler_utils.playbook.steps.step import Finding
+from enabler_utils.playbook.users_probes import for_model, image_step_probes
 from enabler_utils.precision.audit import PrecisionAudit, audit_precision
 from enabler_utils.precision.deployment import explain_deployment
-from enabler_utils.probes.defaults import image_probes
 from enabler_utils.probes.images import PHOTO_CREDIT
 from enabler_utils.probes.probe import Probe
 from enabler_utils.report.display import notice, table
@@ -40,7 +40,7 @@ class ImageStep(ComparingStep):
         self._accepted_checks: set[str] = set()
 
     def probes(self) -> list[Probe]:
-        return image_probes(self.parameters.images, self.parameters.image_prompts, self.parameters.max_new_tokens)
+        return for_model(image_step_probes(self.parameters), self.parameters, self.session.original.files)
 
     def show(self, probes: list[Probe]) -> None:
         display(*probes[:_SHOWN_PROBES])
@@ -189,12 +189,12 @@ class ImageStep(ComparingStep):
 
     def run_full_suite(self) -> FullSuite:
         """Empty unless `probes` is "full"."""
-        suite = FullSuite()
+        suite, left_out = FullSuite(), list[str]()
         if self.parameters.probes == "full":
             session = self.session.twin() if self.parameters.full_suite_on == "twin" else self.session
             self.session.bench.close()
             with session.bench:
-                probes = suite_probes(session)
+                probes, left_out = runnable(session, suite_probes(session))
                 for reference, candidate in suite_pairs(session):
                     suite.comparisons.append(self._compare(session, "suite", reference, candidate, probes)[0])
                 suite.sweep = sizes = sweep.sweep_sizes(session.bench, session.reference, session.candidate)
@@ -202,7 +202,7 @@ class ImageStep(ComparingStep):
             if sizes.verdict is Verdict.BLOCKED:
                 finding.problems, finding.blockers = [], finding.problems
             finding.facts, self.findings["Size sweep"] = {"Size sweep": sizes.summary}, finding
-        self.findings["Full suite"] = Finding()
+        self.findings["Full suite"] = Finding(warnings=left_out)
         return suite
 
     def finish(self) -> Any:

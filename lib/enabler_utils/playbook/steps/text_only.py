@@ -6,11 +6,11 @@ from enabler_utils.comparison.results import Comparison
 from enabler_utils.errors import BadInput
 from enabler_utils.playbook.steps.comparing import ComparingStep
 from enabler_utils.playbook.steps.step import Finding
+from enabler_utils.playbook.users_probes import text_step_probes
 from enabler_utils.port.build import run_build
 from enabler_utils.port.checkout import Checkout
 from enabler_utils.port.provenance import check_provenance
 from enabler_utils.port.scaffold import has_shipped_port, port_patch
-from enabler_utils.probes.defaults import text_probes
 from enabler_utils.probes.probe import Probe
 from enabler_utils.report.display import notice
 from enabler_utils.runners.genai_build import GenAIBuild
@@ -52,7 +52,7 @@ class TextStep(ComparingStep):
         return self._record("Provenance", check_provenance(checkout, build, self.session.folder))
 
     def probes(self) -> list[Probe]:
-        return text_probes(self.parameters.text_prompts, self.parameters.max_new_tokens)
+        return text_step_probes(self.parameters)
 
     def compare(self, probes: list[Probe]) -> list[Comparison]:
         """One comparison for each back end under test. With a failed build there is nothing to compare."""

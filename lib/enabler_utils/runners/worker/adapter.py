@@ -5,22 +5,22 @@ import traceback
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from enabler_utils.model.files import ModelFiles
-from enabler_utils.runners.worker.failures import LENGTH, SETTINGS, TEMPLATE, TooLong
+from enabler_utils.runners.worker.failures import LENGTH, SETTINGS, TEMPLATE, UNSUPPORTED, TooLong, Unsupported
 from enabler_utils.runners.worker.generation_settings import CHOOSING, FIELDS, in_effect
-from enabler_utils.runners.worker.messages import Setup
+from enabler_utils.runners.worker.messages import Clip, Setup
 from enabler_utils.traces.recorder import Recorder
 
 
 class Message(NamedTuple):
     role: str
-    parts: list[Any]  # text, or [height, width, 3] pixels
+    parts: list[Any]  # text, [height, width, 3] pixels, or a Clip
 
 
 @dataclass(frozen=True)
@@ -33,26 +33,42 @@ class Question:
     stop_ids: tuple[int, ...] = ()
     without: tuple[str, ...] = ()
     forced: bool = False  # the recorder picks the tokens, so no stop id may end the answer
+    template_arguments: dict[str, Any] = field(default_factory=dict)
+    fields: dict[int, dict[str, Any]] = field(default_factory=dict)  # of each message that has more, by its index
+    new: int = 1  # how many of the messages came with this turn
 
     @property
     def neutral(self) -> dict[str, Any]:
         """The settings that are to have no effect, whatever the model's file says."""
-        names = [name for name, field in FIELDS.items() if field.treatment == "overridden"]
+        names = [name for name, known in FIELDS.items() if known.treatment == "overridden"]
         return {name: FIELDS[name].neutral for name in (*names, *(CHOOSING if self.forced else self.without))}
 
-    def pictures(self, messages: slice = slice(None)) -> list[np.ndarray]:
-        return [part for message in self.messages[messages] for part in message.parts if not isinstance(part, str)]
+    @property
+    def is_plain(self) -> bool:
+        """Whether it is one user message, which GenAI takes as a string."""
+        roles = [message.role for message in self.messages]
+        return roles == ["user"] and not (self.chat or self.fields or self.template_arguments)
 
-    def tagged_history(self) -> list[dict[str, str]]:
-        """The messages as GenAI takes them. Images that lead their message need no tag, and users write none."""
-        history, count = [], 0
-        for role, parts in self.messages:
-            is_text = [isinstance(part, str) for part in parts]
-            needs_tags, content = is_text != sorted(is_text), ""
-            for part in parts:
-                content += part if isinstance(part, str) else f"<ov_genai_image_{count}>" * needs_tags
-                count += not isinstance(part, str)
-            history.append({"role": role, "content": content})
+    def pictures(self, messages: slice = slice(None)) -> list[np.ndarray]:
+        return [part for message in self.messages[messages] for part in message.parts if isinstance(part, np.ndarray)]
+
+    def videos(self, messages: slice = slice(None)) -> list[Clip]:
+        return [part for message in self.messages[messages] for part in message.parts if isinstance(part, Clip)]
+
+    def tagged_history(self) -> list[dict[str, Any]]:
+        """The messages as GenAI takes them. Media of one kind that lead a user's message need no tag."""
+        history, counts = [], {"image": 0, "video": 0}
+        for index, (role, parts) in enumerate(self.messages):
+            kinds = [None if isinstance(p, str) else "video" if isinstance(p, Clip) else "image" for p in parts]
+            leads = kinds == sorted(kinds, key=lambda kind: kind is None) and len(set(kinds) - {None}) == 1
+            needs_tags, content = role != "user" or not leads, ""
+            for part, kind in zip(parts, kinds, strict=True):
+                if kind is None:
+                    content += part
+                else:
+                    content += f"<ov_genai_{kind}_{counts[kind]}>" * needs_tags
+                    counts[kind] += 1
+            history.append({"role": role, "content": content, **self.fields.get(index, {})})
         return history
 
 
@@ -88,6 +104,8 @@ class Adapter(ABC):
         """The part of the pipeline that raised, where the tensors seen so far could not tell."""
         if isinstance(error, TooLong):
             return LENGTH
+        if isinstance(error, Unsupported):
+            return UNSUPPORTED
         frames = [frame for one in (error, error.__cause__) if one for frame in traceback.extract_tb(one.__traceback__)]
         if any("jinja2" in Path(frame.filename).parts for frame in frames):
             return TEMPLATE

@@ -22,7 +22,7 @@ _ADVICE = {
 
 
 RAISED_BY = "raised_by"  # in a trace's info: the part of the pipeline that raised, where a runner could tell
-TEMPLATE, SETTINGS, LENGTH = "template", "settings", "length"
+TEMPLATE, SETTINGS, LENGTH, UNSUPPORTED = "template", "settings", "length", "unsupported"
 
 
 class Refused(Exception):
@@ -33,9 +33,13 @@ class TooLong(Refused):
     """The prompt, with its template and images, does not fit the model's context."""
 
 
+class Unsupported(Exception):
+    """The implementation takes no such input, and so gives nothing to compare."""
+
+
 def describe(error: BaseException) -> str:
     """On one line. Libraries put the reason at either end, and some wrap the exception that has it."""
-    if isinstance(error, TooLong):
+    if isinstance(error, TooLong | Unsupported):
         return str(error)
     traceback.print_exception(error)
     text = f"{type(error).__name__}: {' '.join(str(error).split())}".removesuffix(": ")

@@ -1,6 +1,7 @@
 """The `genai` and `genai-sdpa` runners: the real `VLMPipeline`, observed through taps in its sub-models."""
 
 import gc
+import re
 from pathlib import Path
 from typing import Any
 
@@ -10,11 +11,13 @@ import openvino_genai as genai
 from enabler_utils.ir.parts import EMBEDS
 from enabler_utils.ir.taps import write_tapped_view
 from enabler_utils.runners.worker.adapter import Adapter, Answer, Question
-from enabler_utils.runners.worker.failures import SETTINGS, TEMPLATE, lack_in, last_line
+from enabler_utils.runners.worker.failures import SETTINGS, TEMPLATE, Unsupported, lack_in, last_line
 from enabler_utils.runners.worker.generation_settings import FILE
 from enabler_utils.runners.worker.messages import Setup
 from enabler_utils.runners.worker.tap import Tap
 from enabler_utils.traces.recorder import Recorder
+
+_NO_VIDEO = "Video preprocessing isn't implemented|does not support 'video' input"
 
 
 class _IdCollector(genai.StreamerBase):
@@ -41,6 +44,31 @@ def refusal_of_settings(folder: Path) -> str | None:
     except RuntimeError as error:
         return last_line(error)
     return None
+
+
+def chat_history(request: Question, earlier: Any = None) -> Any:
+    """A chat goes on in its `earlier` object, in which GenAI keeps the media of past turns."""
+    history = genai.ChatHistory() if earlier is None else earlier
+    for message in request.tagged_history()[len(history) :]:
+        history.append(message)
+    switches = dict(request.template_arguments)
+    if tools := switches.pop("tools", None):
+        history.set_tools(tools)
+    if switches:
+        history.set_extra_context(switches)
+    return history
+
+
+def new_media(request: Question) -> dict[str, list[Any]]:
+    """The arguments of `generate` for this turn's images and videos."""
+    new = slice(-request.new, None)
+    media: dict[str, list[Any]] = {"images": [ov.Tensor(pixels) for pixels in request.pictures(new)]}
+    for clip in request.videos(new):
+        metadata = genai.VideoMetadata()
+        metadata.fps = clip.fps
+        media.setdefault("videos", []).append(ov.Tensor(clip.frames))
+        media.setdefault("videos_metadata", []).append(metadata)
+    return media
 
 
 class GenAIAdapter(Adapter):
@@ -95,17 +123,19 @@ class GenAIAdapter(Adapter):
 
     def generate(self, request: Question) -> Answer:
         self._used = True
-        messages = request.tagged_history()
-        for message in messages[len(self._history) :] if request.chat else []:
-            self._history.append(message)
+        self._history = chat_history(request, self._history if request.chat else None)
         collector = _IdCollector() if request.num_beams == 1 else None  # GenAI does not stream beams
         try:
             result = self._pipeline.generate(
-                self._history if request.chat else messages[0]["content"],
-                images=[ov.Tensor(pixels) for pixels in request.pictures(slice(-1, None))],
+                request.tagged_history()[0]["content"] if request.is_plain else self._history,
+                **new_media(request),
                 generation_config=self._configure(request),
                 **({"streamer": collector} if collector else {}),
             )
+        except RuntimeError as error:
+            if request.videos() and re.search(_NO_VIDEO, str(error)):
+                raise Unsupported(f"GenAI takes no video for this model: {last_line(error)}") from error
+            raise
         finally:
             self._note_backend()
         return Answer(collector.ids if collector else None, result.texts[0])
@@ -115,7 +145,7 @@ class GenAIAdapter(Adapter):
         tokenizer, message = self._pipeline.get_tokenizer(), last_line(error)
         suspects = {
             SETTINGS: lambda: self._configure(request).validate(),
-            TEMPLATE: lambda: tokenizer.apply_chat_template(request.tagged_history(), True),
+            TEMPLATE: lambda: tokenizer.apply_chat_template(chat_history(request), True),
         }
         for part, run_alone in suspects.items():
             try:

@@ -15,7 +15,8 @@ from PIL import Image
 
 from enabler_utils.model.context import context_length, too_long
 from enabler_utils.runners.worker.adapter import Adapter, Answer, Question, overridden
-from enabler_utils.runners.worker.failures import Refused, TooLong
+from enabler_utils.runners.worker.chat_inputs import process_with_template
+from enabler_utils.runners.worker.failures import Refused, TooLong, Unsupported
 from enabler_utils.runners.worker.generation_settings import FIELDS
 from enabler_utils.runners.worker.untemplated import process_without_template, takes_chats
 
@@ -168,18 +169,7 @@ class HuggingFaceAdapter(Adapter):
 
     def _process(self, request: Question, images: list[Image.Image]) -> Any:
         if not takes_chats(self.processor, self.model.config):
+            if request.videos():
+                raise Unsupported("The model's processor has no chat template, so there is no reference for a video.")
             return process_without_template(self.processor, self.model.config, request.messages, images)
-        waiting = iter(images)
-        messages = [
-            {
-                "role": role,
-                "content": [
-                    {"type": "text", "text": p} if isinstance(p, str) else {"type": "image", "image": next(waiting)}
-                    for p in parts
-                ],
-            }
-            for role, parts in request.messages
-        ]
-        return self.processor.apply_chat_template(
-            messages, add_generation_prompt=True, tokenize=True, return_dict=True, return_tensors="pt"
-        )
+        return process_with_template(self.processor, request, images)

@@ -24,13 +24,33 @@ class Setup:
     taps: bool
 
 
+@dataclass(frozen=True, eq=False)
+class Clip:
+    frames: np.ndarray  # [frames, height, width, 3]
+    fps: float
+
+
+Part = str | np.ndarray | Clip  # text, [height, width, 3] pixels, or a video
+
+
+@dataclass(frozen=True)
+class Given:
+    role: str
+    parts: list[Part]
+    fields: dict[str, Any]  # for the template, such as tool_calls
+
+
 @dataclass(frozen=True)
 class TurnOrder:
-    parts: list[str | np.ndarray]  # text, or [height, width, 3] pixels
+    parts: list[Part]
     max_new_tokens: int
     answer: str | None = None  # the reference's, from which a chat goes on
     forced_ids: list[int] = field(default_factory=list)
     substitutes: dict[str, np.ndarray] = field(default_factory=dict)  # rows, by the label at which they are fed
+    earlier: list[Given] = field(default_factory=list)  # these four are as in `Turn`
+    role: str = "user"
+    fields: dict[str, Any] = field(default_factory=dict)
+    answer_stays: bool = True
 
 
 @dataclass(frozen=True)
@@ -40,6 +60,7 @@ class Decoding:
     repetition_penalty: float | None = None
     stop_ids: tuple[int, ...] = ()
     without: tuple[str, ...] = ()  # fields of generation_config.json that are to have no effect
+    template_arguments: dict[str, Any] = field(default_factory=dict)
 
 
 class TurnReport(NamedTuple):

@@ -14,8 +14,10 @@ from PIL import Image
 from enabler_utils.errors import BadInput
 from enabler_utils.ir.taps import write_tapped_view
 from enabler_utils.prototype import GenerationConfig, VLMPipeline
+from enabler_utils.prototype.vision_encoder import NoVideo
 from enabler_utils.runners.worker.adapter import Adapter, Answer, Question, overridden
-from enabler_utils.runners.worker.genai_adapter import refusal_of_settings
+from enabler_utils.runners.worker.failures import Unsupported
+from enabler_utils.runners.worker.genai_adapter import chat_history, new_media, refusal_of_settings
 from enabler_utils.runners.worker.tap import Tap
 
 _REMEMBERED_BYTES = 64 << 20
@@ -83,7 +85,6 @@ class PrototypeAdapter(Adapter):
             self.generate(request)
 
     def generate(self, request: Question) -> Answer:
-        history = request.tagged_history()
         settings = {name: value for name, value in request.neutral.items() if name in GenerationConfig.model_fields}
         settings |= {"max_new_tokens": request.max_new_tokens, "num_beams": request.num_beams}
         if request.forced:
@@ -93,9 +94,12 @@ class PrototypeAdapter(Adapter):
         if request.stop_ids:
             own = self.pipeline.get_generation_config().stop_token_ids or ()
             settings["stop_token_ids"] = {*own, *request.stop_ids}
-        result = self.pipeline.generate(
-            history if request.chat else history[0]["content"],
-            images=request.pictures(slice(-1, None)),
-            **settings,
-        )
+        prompt = request.tagged_history()[0]["content"] if request.is_plain else chat_history(request)
+        if not (request.chat or request.is_plain):
+            self.pipeline.finish_chat()  # or a history that begins as the last one did would count as its sequel
+        settings |= new_media(request)
+        try:
+            result = self.pipeline.generate(prompt, **settings)
+        except NoVideo as error:
+            raise Unsupported(str(error)) from error
         return Answer(result.token_ids[0], result.texts[0])

@@ -15,6 +15,7 @@ from enabler_utils.runners.worker.failures import RAISED_BY, Refused, describe, 
 from enabler_utils.runners.worker.messages import (
     Decoding,
     Exceptional,
+    Given,
     Setup,
     SizeReport,
     TraceReport,
@@ -55,13 +56,20 @@ class Worker:
         started = time.perf_counter()
         self.adapter.begin_probe()
         loaded = time.perf_counter()
-        history: list[Message] = []
+        history: list[Given] = []
         reports, failure, raised_by = [], None, {}
         for turn in turns:
-            history = [*(history if decoding.chat else []), Message("user", turn.parts)]
+            history = [*(history if decoding.chat else []), *turn.earlier, Given(turn.role, turn.parts, turn.fields)]
             self.recorder.begin_turn(turn.forced_ids, turn.substitutes)
             length, ids, text = len(turn.forced_ids) or turn.max_new_tokens, None, None
-            question = Question(history, length, forced=bool(turn.forced_ids), **vars(decoding))
+            question = Question(
+                [Message(given.role, given.parts) for given in history],
+                length,
+                forced=bool(turn.forced_ids),
+                fields={index: given.fields for index, given in enumerate(history) if given.fields},
+                new=len(turn.earlier) + 1,
+                **vars(decoding),
+            )
             try:
                 ids, text = self.adapter.generate(question)
             except Exception as error:
@@ -71,7 +79,8 @@ class Worker:
             if failure:
                 break
             # Every runner continues from the reference's answer, so that later turns stay comparable.
-            history.append(Message("assistant", [text if turn.answer is None else turn.answer]))
+            if turn.answer_stays:
+                history.append(Given("assistant", [(text or "") if turn.answer is None else turn.answer], {}))
         self.recorder.begin_turn()
         timings = {"load_seconds": loaded - started, "seconds": time.perf_counter() - loaded}
         return TraceReport(reports, failure, {**self.adapter.info, **timings, **raised_by})

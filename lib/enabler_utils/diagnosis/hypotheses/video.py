@@ -1,0 +1,256 @@
+"""Other frames of a video, in another order or size, or at other times."""
+
+import re
+from dataclasses import dataclass
+from itertools import product, zip_longest
+
+import numpy as np
+from num2words import num2words
+
+from enabler_utils.comparison.measures import relative_error
+from enabler_utils.comparison.stages.lm_inputs import POSITIONS, comparable_positions
+from enabler_utils.diagnosis.case import Case, Untestable, once_per_case
+from enabler_utils.diagnosis.hypothesis import Explanation, Places, hypothesis
+from enabler_utils.diagnosis.pixels.frames import Looks
+from enabler_utils.diagnosis.pixels.panes import panes_of, placeholder_runs
+from enabler_utils.diagnosis.prompts import wrong_prompts
+from enabler_utils.model.video import video_settings, video_token, video_token_id
+from enabler_utils.traces.assembly import PIXELS, PROMPT_IDS
+from enabler_utils.traces.turn import Stage
+
+_OF_THE_FAMILY = "visual_language/<family>/classes.cpp"
+_FRAMES: Places = {"prototype": "`preprocess_frames`", "genai": f"`encode_frames` in {_OF_THE_FAMILY}"}
+# Whole frames in other places also look like these.
+_BROADER = ("chat_template", "image_markers", "tile_order", "pixel_layout", "size_rounding", "size_limit")
+_POSITIONS = "`create_position_ids` in visual_language/qwen2vl/classes.cpp"
+_DEEPSTACK = "lm_inputs/deepstack_visual_embeds"
+_NUMBER = r"\d+(?:[.:]\d+)*"
+
+
+@dataclass(frozen=True)
+class _Fed:
+    """The frames that each side's vision model got, by their number among those given."""
+
+    looks: Looks
+    theirs: list[int]
+    ours: list[int]
+    sizes: tuple[list[str], list[str]]
+
+    def __str__(self) -> str:
+        theirs, ours = (self._listed(side) for side in (self.theirs, self.ours))
+        return f"of the {len(self.looks.names)} frames given, the candidate feeds {ours}, and the reference {theirs}"
+
+    def _listed(self, frames: list[int]) -> str:
+        return "[" + " ".join(self.looks.names[frame] for frame in frames[:40]) + " ..." * bool(frames[40:]) + "]"
+
+
+@once_per_case
+def _fed(case: Case) -> _Fed | None:
+    pair = case.pair
+    if not (videos := pair.probe.videos_in_context(pair.index)) or not pair.has(PIXELS):
+        return None
+    looks = Looks.of(videos)
+    wanted, found = (
+        [p for p in panes_of(pair, t) if looks.frame_of(p) is not None] for t in (pair.reference, pair.candidate)
+    )
+    if not wanted or not found:
+        raise Untestable("the video's frames cannot be recognised in what the vision model was fed")
+    theirs = [looks.frame_of(pane) or 0 for pane in wanted]
+    ours = [looks.frame_of(pane, frame) or 0 for pane, frame in zip_longest(found, theirs[: len(found)])]
+    sizes = [list(dict.fromkeys(f"{p.shape[1]}x{p.shape[0]}" for p in side)) for side in (wanted, found)]
+    return _Fed(looks, theirs, ours, (sizes[0], sizes[1]))
+
+
+def _without_frames(case: Case, text: str, count: int) -> str:
+    """The prompt without its numbers, and with one frame standing for all."""
+    token = re.escape(video_token(case.reference_files) or case.reference_files.image_token or "\0")
+    text = re.sub(rf"{_NUMBER}|\b{num2words(count)}(?= frames)", "0", re.sub(f"({token})+", r"\1", text))
+    return re.sub(rf"(?s)(.{{0,80}}?{token}.{{0,80}}?)(\s?\1)+", r"\1", text)
+
+
+def _other_frames(case: Case) -> _Fed | None:
+    """If they differ, and account for all that differs in the prompts."""
+    if (fed := _fed(case)) is None or fed.theirs == fed.ours:
+        return None
+    if case.result.stage is not Stage.TOKENS:
+        return fed if case.fails(PIXELS) else None
+    if (prompts := wrong_prompts(case)) is None:
+        return None
+    theirs, ours = prompts.texts
+    return fed if _without_frames(case, theirs, len(fed.theirs)) == _without_frames(case, ours, len(fed.ours)) else None
+
+
+def _once_each(frames: list[int]) -> list[int]:
+    return list(dict.fromkeys(frames))
+
+
+def _is_padding(fed: _Fed) -> bool:
+    """One side repeats a frame that the other does not, or drops the last, which has no partner."""
+    short, long = sorted((fed.theirs, fed.ours), key=len)
+    drops_last = len(long) > 2 and long[-1] == long[-2] and short == long[:-2]
+    return drops_last or (_once_each(short) == _once_each(long) and sorted(short) != sorted(long))
+
+
+@hypothesis(
+    "frame_sampling",
+    Stage.TOKENS,
+    Stage.PROCESSOR,
+    prototype="`sample_frames`",
+    genai=f"`encode_videos` in {_OF_THE_FAMILY}. Until then, choose the frames with VideoMetadata.frames_indices",
+    refines=_BROADER,
+)
+def frame_sampling(case: Case) -> Explanation | None:
+    if (fed := _other_frames(case)) is None or set(fed.theirs) == set(fed.ours) or _is_padding(fed):
+        return None
+    stored = video_settings(case.candidate_files)
+    settings = [f"{name}={stored[name]}" for name in ("do_sample_frames", "fps", "num_frames") if stored.get(name)]
+    said = f"set {', '.join(settings)}" if settings else "say nothing of sampling, so each side has its own default"
+    return Explanation(f"{fed}. The candidate's files {said}", None)
+
+
+@hypothesis("frame_padding", Stage.TOKENS, Stage.PROCESSOR, **_FRAMES, refines=_BROADER)
+def frame_padding(case: Case) -> Explanation | None:
+    if (fed := _other_frames(case)) is None or not _is_padding(fed):
+        return None
+    return Explanation(f"the frames are filled up in another way: {fed}", None)
+
+
+@hypothesis("frame_order", Stage.PROCESSOR, **_FRAMES, refines=_BROADER)
+def frame_order(case: Case) -> Explanation | None:
+    if (fed := _other_frames(case)) is None or sorted(fed.theirs) != sorted(fed.ours):
+        return None
+    return Explanation(f"the same frames are ordered or paired in another way: {fed}", None)
+
+
+@hypothesis("frame_size", Stage.PROCESSOR, **_FRAMES, refines=_BROADER)
+def frame_size(case: Case) -> Explanation | None:
+    if (fed := _fed(case)) is None or fed.theirs != fed.ours or fed.sizes[0] == fed.sizes[1]:
+        return None
+    files = case.reference_files
+    for_video, for_images = video_settings(files), files.preprocessor_config
+    own = [
+        f"{key}={for_video[key]}"
+        for key in ("size", "max_pixels")
+        if for_video.get(key) not in (None, for_images.get(key))
+    ]
+    theirs, ours = map(", ".join, fed.sizes)
+    return Explanation(
+        f"both feed the same {len(fed.ours)} frames, the candidate at {ours} pixels and the reference at {theirs}"
+        + (f". The model has {', '.join(own)} for video, and other settings for images" if own else ""),
+        None,
+    )
+
+
+@hypothesis(
+    "video_timestamps",
+    Stage.TOKENS,
+    prototype="`expand_video`",
+    genai=f"`normalize_prompt` in {_OF_THE_FAMILY}, and the fps of the VideoMetadata that it reads",
+    refines=_BROADER,
+)
+def video_timestamps(case: Case) -> Explanation | None:
+    if (fed := _fed(case)) is None or fed.theirs != fed.ours or (prompts := wrong_prompts(case)) is None:
+        return None
+    if len({re.sub(_NUMBER, "0", text) for text in prompts.texts}) > 1:
+        return None
+    numbers = zip(*(re.findall(_NUMBER, text) for text in prompts.texts), strict=True)
+    if not (times := [f"{ours} against {theirs}" for theirs, ours in numbers if ours != theirs]):
+        return None
+    return Explanation(f"both feed the same frames, and write other times for them: {', '.join(times[:6])}")
+
+
+def _runs(case: Case, token: int | None) -> list[slice]:
+    """Of that placeholder, among the rows that both sides fed."""
+    runs = [
+        (start - case.pair.first_position, length) for start, length in placeholder_runs(case.pair.reference, token)
+    ]
+    return [slice(max(start, 0), start + length) for start, length in runs if start + length > 0]
+
+
+def _positions(case: Case) -> tuple[np.ndarray, np.ndarray, list[slice]] | None:
+    """Each side's time, row and column for each token, and where the videos lie."""
+    pair = case.pair
+    if not case.fails_only(POSITIONS) or not pair.has(POSITIONS) or not pair.is_per_token(POSITIONS):
+        return None
+    (theirs, ours), runs = comparable_positions(pair), _runs(case, video_token_id(case.reference_files))
+    return (
+        (theirs[:, -3:], ours[:, -3:], runs) if theirs.shape == ours.shape and theirs.shape[1] >= 3 and runs else None
+    )
+
+
+@hypothesis(
+    "video_time_axis",
+    Stage.LM_INPUTS,
+    prototype="`get_language_model_inputs`",
+    genai=f"{_POSITIONS}, which must scale time by the frame rate",
+)
+def video_time_axis(case: Case) -> Explanation | None:
+    if (found := _positions(case)) is None:
+        return None
+    theirs, ours, runs = found
+    # With the reference's times put in, what is left may only be a shift of all that follows each video.
+    shift, steps = ours - theirs, []
+    for run in runs:
+        steps.append([np.unique(side[run, 0] - side[run.start, 0]).tolist() for side in (theirs, ours)])
+        shift[run, 0] = shift[run.start, 0]
+    stretches = np.split(shift, [run.stop for run in runs])
+    differing = [(wanted, found) for wanted, found in steps if wanted != found]
+    if not differing or stretches[0].any() or any(np.ptp(rows) for rows in stretches if len(rows)):
+        return None
+    rate = case.pair.probe.videos_in_context(case.pair.index)[0].fps
+    stands_still = ". The reference is wrong too: transformers 4 cuts the seconds between steps to a whole number"
+    return Explanation(
+        f"on the time axis, the candidate puts the video's steps at {differing[0][1][:8]}, and the reference at "
+        f"{differing[0][0][:8]}, for {rate:.3g} frames per second. Rows and columns are equal"
+        + stands_still
+        * (differing[0][0] == [0] and case.reference.kind.uses_transformers)
+    )
+
+
+@hypothesis(
+    "media_order",
+    Stage.LM_INPUTS,
+    prototype="`get_language_model_inputs`",
+    genai=f"{_POSITIONS}, which lists the videos' grids before the images'. Until then, put the video first",
+)
+def grids_of_other_media(case: Case) -> Explanation | None:
+    if (found := _positions(case)) is None:
+        return None
+    theirs, ours, videos = found
+    images = _runs(case, case.reference_files.image_token_id)
+    first_wrong = int((theirs != ours).any(axis=1).argmax())
+    for (kind, other), own, others in ((("image", "video"), images, videos), (("video", "image"), videos, images)):
+        for run, source in product(own, others):
+            grid = theirs[source, 1:] - theirs[source.start, 1:]
+            given = (ours[run, 1:] - ours[run.start, 1:])[: len(grid)]
+            if run.start <= first_wrong <= run.stop and np.array_equal(given, grid[: len(given)]):
+                wanted = theirs[run, 1:] - theirs[run.start, 1:]
+                sizes = ["{} rows by {} columns".format(*(cells.max(axis=0) + 1)) for cells in (wanted, grid)]
+                if sizes[0] != sizes[1] or (len(wanted) != len(grid) and first_wrong >= run.start + len(given)):
+                    return Explanation(
+                        f"the tokens of the {kind} at position {case.pair.first_position + run.start} ({sizes[0]}) "
+                        f"get the positions that belong to the {other} ({sizes[1]})",
+                        None,
+                    )
+    return None
+
+
+@hypothesis(
+    "media_order",
+    Stage.LM_INPUTS,
+    prototype="`get_language_model_inputs`",
+    genai=f"`get_inputs_embeds` in {_OF_THE_FAMILY}, which keeps the merger's order. Until then, put the video first",
+    refines=("row_order",),
+)
+def deepstack_of_other_media(case: Case) -> Explanation | None:
+    pair = case.pair
+    if not case.fails_only(_DEEPSTACK) or not pair.has(_DEEPSTACK) or not pair.has(PROMPT_IDS) or pair.first_position:
+        return None
+    (theirs, ours), ids = pair.get(_DEEPSTACK), pair.reference.tensors[PROMPT_IDS]
+    videos, images = (np.flatnonzero(ids == token) for token in (video_token_id(pair.files), pair.files.image_token_id))
+    places = np.concatenate([videos, images])
+    if not len(videos) or theirs.shape != ours.shape:
+        return None
+    before, after = (relative_error(theirs[order], ours[np.sort(places)]) for order in (np.sort(places), places))
+    evidence = "the deepstack rows of the videos come before those of the images, whatever their order in the prompt"
+    return Explanation(evidence, after) if case.removes(before, after) else None
