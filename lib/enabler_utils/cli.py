@@ -111,7 +111,18 @@ def run(model: str | None, file: Path | None, pairs: Any, steps: str, output_dir
 @_parameter_option
 @_output_option
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object, and nothing else.")
-def compare(model: str, prompt: str | None, num_beams: int, pairs: Any, as_json: bool, **options: Any) -> int:
+@click.option("--reproduce", type=_PATH, metavar="DIR", help="If it diverges, write a folder for a bug report.")
+@click.option("--include-my-files", is_flag=True, help="Let that folder hold your weights and pictures.")
+def compare(
+    model: str,
+    prompt: str | None,
+    num_beams: int,
+    pairs: Any,
+    as_json: bool,
+    reproduce: Path | None,
+    include_my_files: bool,
+    **options: Any,
+) -> int:
     """Compare two runners on one prompt, stage by stage.
 
     Runners: transformers, optimum, genai, genai-sdpa, prototype, prototype-paged.
@@ -121,12 +132,24 @@ def compare(model: str, prompt: str | None, num_beams: int, pairs: Any, as_json:
     values = _gather(None, pairs, **options)
     click.get_current_context().ensure_object(dict).update(values)
     parse_parameters(values | {"model_id": model})
+    if reproduce:
+        from enabler_utils.reproduction.folder import check_target
+
+        check_target(reproduce, [])
+    elif include_my_files:
+        raise BadInput("--include-my-files is for a reproduction. Give --reproduce DIR too.")
     with contextlib.redirect_stdout(sys.stderr):  # whatever a library prints is not the result
         from enabler_utils.playbook.one_comparison import compare as compare_one
         from enabler_utils.report.terminal import describe
 
         result = compare_one(model, prompt=prompt, num_beams=num_beams, **values)
         found: Any = result.as_dict() | {"report": str(result.write_report())}
+        if reproduce:
+            try:
+                found["reproduction"] = str(result.write_reproduction(reproduce, include_my_files))
+            except EnablerError as error:  # the verdict stands without it
+                found["reproduction"] = None
+                click.echo(str(error), err=True)
     click.echo(json.dumps(found, indent=1) if as_json else f"{describe(found)}\nReport: {found['report']}")
     return _EXIT_STATUS[result.verdict]
 

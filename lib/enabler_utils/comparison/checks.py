@@ -108,6 +108,7 @@ class StageResult:
             "noise": json_number(self.decisive.noise),
             "origin": self.origin,
             "cause": self.diagnosis.cause if self.diagnosis else self.harmless,
+            "fix": self.diagnosis.fix if self.diagnosis else "",
         }
 
 

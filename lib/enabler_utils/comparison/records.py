@@ -33,6 +33,7 @@ class StageRecord(TypedDict):
     noise: NotRequired[float | None]
     origin: str | None
     cause: str | None
+    fix: NotRequired[str]
 
 
 class ProbeRecord(TypedDict):

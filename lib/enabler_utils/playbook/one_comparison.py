@@ -1,7 +1,8 @@
 """`compare`: one prompt on two runners, without steps or gates."""
 
+import sys
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -27,8 +28,12 @@ from enabler_utils.workbench import Arrays, arrays
 @dataclass(frozen=True)
 class Result:
     comparison: Comparison
-    folder: Path
+    session: Session = field(repr=False)
     extra: dict[str, Any]
+
+    @property
+    def folder(self) -> Path:
+        return self.session.folder
 
     @property
     def verdict(self) -> str:
@@ -41,6 +46,12 @@ class Result:
     def arrays(self, name: str, *, isolated: bool = False) -> Arrays:
         """Both sides' arrays as they were compared: of a stage, of one of its tensors, or of a layer."""
         return arrays(self.comparison, name, isolated=isolated)
+
+    def write_reproduction(self, folder: str | Path, include_my_files: bool = False) -> Path:
+        """A small folder with which the makers of a library see the divergence."""
+        from enabler_utils.playbook.reproducing import write_reproduction
+
+        return write_reproduction(self.session, self.comparison, folder, include_my_files)
 
     def write_report(self) -> Path:
         """An HTML page with the plots. One that shows these very results is not drawn again."""
@@ -93,6 +104,10 @@ def compare(
         {**parameters, **asked, "model_id": model, "text_prompts": [] if prompt is None else [prompt]}
     )
     probe = with_system(_probe(checked, num_beams), checked.system_prompt)
+    if "IPython" in sys.modules:  # so that the results show themselves in a notebook
+        from enabler_utils.report.display import enable_display
+
+        enable_display()
     session = Session(checked)
     (probe,) = for_model([probe], checked, session.original.files)
     extra: dict[str, Any] = {"twin": session.is_twin}
@@ -108,4 +123,4 @@ def compare(
             comparison = comparison.with_warnings(*cast_warnings(comparison))
         if checked.deployment_defaults:
             extra["deployment"] = explain_deployment(session.bench, comparison).as_dict()
-    return Result(comparison, session.folder, extra)
+    return Result(comparison, session, extra)

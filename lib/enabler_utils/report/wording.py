@@ -166,7 +166,7 @@ def further_faults(result: ComparisonRecord) -> list[Fault]:
                 fault = Fault(first["stage"], probe["name"], cause["cause"], first["observed"], cause["fix"])
                 found.setdefault((fault.stage, fault.cause), fault)
         for stage in (s for s in probe["stages"] if s["verdict"] == "diverged" and s["origin"] == "own"):
-            fix = str(stage.get("fix") or "")
+            fix = stage.get("fix", "")
             fault = Fault(stage["stage"], probe["name"], stage["cause"] or UNKNOWN, stage["detail"], fix)
             found.setdefault((fault.stage, fault.cause), fault)
     if first := result["first_divergence"]:

@@ -82,7 +82,8 @@ def _masked(text: str) -> str:
 
 
 def _with_parts(probe: Probe, change: Callable[[Part], Part]) -> Probe:
-    return replace(probe, turns=tuple(replace(turn, parts=tuple(map(change, turn.parts))) for turn in probe.turns))
+    turns = (replace(turn, parts=tuple(change(p) for p in turn.parts if isinstance(p, Part))) for turn in probe.turns)
+    return replace(probe, turns=tuple(turns))
 
 
 def _with_text(probe: Probe, change: Callable[[str], str]) -> Probe:

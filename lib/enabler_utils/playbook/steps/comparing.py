@@ -3,6 +3,7 @@
 import os
 from collections import defaultdict
 from collections.abc import Sequence
+from pathlib import Path
 
 from enabler_utils.comparison.results import Comparison
 from enabler_utils.playbook.checkpoints import STEPS
@@ -43,6 +44,16 @@ def _blockers(comparison: Comparison) -> list[str]:
 
 class ComparingStep(Step):
     main_comparison: Comparison | None = None
+    _made: tuple[tuple[Session, Comparison], ...] = ()  # the full suite may run on the twin's session
+
+    def write_reproduction(
+        self, comparison: Comparison, folder: str | Path, include_my_files: bool = False, probe: str | None = None
+    ) -> Path:
+        """A small folder with which the makers of a library see a divergence of this step."""
+        from enabler_utils.playbook.reproducing import write_reproduction
+
+        session = next((one for one, made in self._made if made is comparison), self.session)
+        return write_reproduction(session, comparison, folder, include_my_files, probe)
 
     def _candidates(self) -> list[Runner]:
         """A port to GenAI must work on both its back ends."""
@@ -70,6 +81,7 @@ class ComparingStep(Step):
         finding.blockers = [f"{label}: {reason}" for reason in _blockers(comparison)]
         finding.comparisons.append({"label": label, "role": role, **comparison.as_dict()})
         self.findings[label] = finding
+        self._made += ((session, comparison),)
         return comparison, finding
 
     def _accepted(self) -> set[str]:
