@@ -1,9 +1,12 @@
 """How each live object of a comparison shows itself."""
 
 import io
+import json
 import math
 from collections.abc import Sequence
+from typing import Any
 
+import numpy as np
 from markupsafe import Markup
 from PIL import Image
 
@@ -12,7 +15,7 @@ from enabler_utils.comparison.checks import Check, StageResult, Verdict
 from enabler_utils.comparison.records import CauseRecord
 from enabler_utils.comparison.results import Comparison, ProbeComparison
 from enabler_utils.comparison.sweep import Sweep
-from enabler_utils.probes.probe import Picture, Probe
+from enabler_utils.probes.probe import Message, Part, Picture, Probe, Video
 from enabler_utils.report import sections, wording
 from enabler_utils.report.markup import (
     Fragment,
@@ -157,12 +160,23 @@ def probe_view(probe: Probe) -> Fragment:
 
 
 def _conversation(probe: Probe) -> Markup:
-    drawn = probe.pictures[:_MAX_THUMBNAILS]
+    drawn = probe.media[:_MAX_THUMBNAILS]
+
+    def shown(message: Message, with_role: bool) -> list[Any]:
+        parts = [_words(p) if isinstance(p, str) or p not in drawn else _thumbnails(p) for p in message.parts]
+        fields = [tag("small", wording.plain(json.dumps(message.fields, ensure_ascii=False), 300), " ")]
+        return [*[tag("b", f"{message.role}: ")] * with_role, *parts, *fields * bool(message.fields)]
+
     turns = [
-        tag(
-            "div",
-            *(_thumbnail(p) if p in drawn and isinstance(p, Picture) else _words(p) for p in turn.parts),
-            tag("small", f"(up to {wording.counted(turn.max_new_tokens, 'token')})"),
+        join(
+            [
+                *(tag("div", *shown(message, True)) for message in turn.earlier),
+                tag(
+                    "div",
+                    *shown(turn.messages[-1], bool(turn.earlier)),
+                    tag("small", f"(up to {wording.counted(turn.max_new_tokens, 'token')})"),
+                ),
+            ]
         )
         for turn in probe.turns
     ]
@@ -171,17 +185,27 @@ def _conversation(probe: Probe) -> Markup:
         f"{probe.num_beams} beams" if probe.num_beams > 1 else "",
         f"repetition penalty {probe.repetition_penalty}" if probe.repetition_penalty else "",
         f"stop ids {list(probe.stop_ids)}" if probe.stop_ids else "",
+        f"the template gets {', '.join(probe.template_arguments)}" if probe.template_arguments else "",
     ]
     return join([*turns, note(", ".join(filter(None, settings)))])
 
 
-def _words(part: str | Picture) -> str:
+def _words(part: Part) -> str:
     return f"“{wording.plain(part, 600)}” " if isinstance(part, str) else f"[{part.name}] "
 
 
-def _thumbnail(picture: Picture) -> Markup:
-    small, encoded = Image.fromarray(picture.decode()), io.BytesIO()
-    description = f"{picture.name}, {small.width}x{small.height}"
+def _thumbnails(medium: Picture | Video) -> Markup:
+    if isinstance(medium, Picture):
+        return _thumbnail(medium.name, medium.decode())
+    frames = medium.frames()
+    chosen = dict.fromkeys((0, len(frames) // 2, len(frames) - 1))
+    shown = [_thumbnail(f"{medium.name}, frame {index}", frames[index]) for index in chosen]
+    return join([*shown, tag("small", f"({wording.counted(len(frames), 'frame')}, {medium.fps:.3g} per second) ")])
+
+
+def _thumbnail(name: str, pixels: np.ndarray) -> Markup:
+    small, encoded = Image.fromarray(pixels), io.BytesIO()
+    description = f"{name}, {small.width}x{small.height}"
     small.thumbnail(_THUMBNAIL)
     small.save(encoded, "JPEG", quality=80)
     return tag("span", image(encoded.getvalue(), "image/jpeg", description), title=description)

@@ -20,7 +20,6 @@ from enabler_utils.diagnosis.hypothesis import Explanation, Hypothesis, hypothes
 from enabler_utils.diagnosis.reruns import if_restoring_files_helps, need_second_export
 from enabler_utils.diagnosis.rows import rows_of
 from enabler_utils.ir.graph import ATTENTION, Graph
-from enabler_utils.probes.probe import Turn
 from enabler_utils.traces.assembly import PROMPT_IDS
 from enabler_utils.traces.turn import Stage
 
@@ -121,7 +120,7 @@ def _sees_later_tokens(case: Case) -> Explanation | None:
     probe, before = case.pair.probe, case.compared.candidate.turns[0]
     if case.pair.index or not case.fails(HIDDEN_STATES):
         return None
-    longer = Turn((*probe.turns[0].parts, " And what else?"), 1)
+    longer = replace(probe.turns[0], parts=(*probe.turns[0].parts, " And what else?"), max_new_tokens=1)
     trace = case.bench.trace(case.candidate, replace(probe, name="other ending", turns=(longer,), num_beams=1))
     if trace.failure or not all({PROMPT_IDS, HIDDEN_STATES} <= set(turn.tensors) for turn in (before, trace.turns[0])):
         return None

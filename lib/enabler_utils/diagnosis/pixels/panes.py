@@ -5,6 +5,8 @@ import math
 import numpy as np
 
 from enabler_utils.comparison.pair import TurnPair
+from enabler_utils.diagnosis.pixels.frames import Looks, frames_in, unfolded
+from enabler_utils.model.video import video_token_id
 from enabler_utils.traces.assembly import PIXELS, PROMPT_IDS
 from enabler_utils.traces.turn import Stage, TurnTrace
 
@@ -38,17 +40,20 @@ def panes_of(pair: TurnPair, turn: TurnTrace, pixels: np.ndarray | None = None) 
 
 def _from_merged_order(pair: TurnPair, turn: TurnTrace, pixels: np.ndarray, patch: int, merge: int) -> list[np.ndarray]:
     """Rows are [3, frames, patch, patch], and the patches of one image token follow each other."""
-    pictures = pair.probe.pictures_in_context(pair.index)
+    pictures, videos = pair.probe.pictures_in_context(pair.index), pair.probe.videos_in_context(pair.index)
     counts = [length for _, length in placeholder_runs(turn, pair.files.image_token_id)]
+    of_video = [length for _, length in placeholder_runs(turn, video_token_id(pair.files))] if videos else []
     if len(pictures) == 1:
-        counts = [len(pixels) // merge**2]
-    if len(counts) != len(pictures) or sum(counts) * merge**2 != len(pixels):
+        counts = [len(pixels) // merge**2 - sum(of_video)]
+    if len(counts) != len(pictures) or sum(counts + of_video) * merge**2 != len(pixels):
         return []
-    panes = []
-    for rows, picture in zip(np.split(pixels, np.cumsum(counts)[:-1] * merge**2), pictures, strict=True):
-        tall, wide = nearest_grid(len(rows) // merge**2, picture.size[0] / picture.size[1])
-        first_frame = rows.reshape(tall, wide, merge, merge, 3, -1, patch, patch)[:, :, :, :, :, 0]
-        panes.append(first_frame.transpose(0, 2, 5, 1, 3, 6, 4).reshape(tall * merge * patch, -1, 3))
+    pieces, panes = np.split(pixels, np.cumsum(counts + of_video)[:-1] * merge**2), []
+    for rows, picture in zip(pieces, pictures, strict=False):
+        grid = nearest_grid(len(rows) // merge**2, picture.size[0] / picture.size[1])
+        panes.append(unfolded(rows, *grid, patch, merge)[0])  # a picture stands for each frame of its patches
+    if of_video:
+        looks = Looks.of(videos)
+        panes += [frame for rows in pieces[len(pictures) :] for frame in frames_in(rows, looks, patch, merge)]
     return panes
 
 

@@ -88,6 +88,8 @@ def reference_replay(case: Case) -> tuple[Pixels, Replay] | None:
     """The replay that gives the reference's pixels. None where the pixels agree."""
     if (pixels := wrong_pixels(case)) is None:
         return None
+    if case.pair.probe.videos_in_context(case.pair.index):
+        raise Untestable("the preprocessing of a video is not replayed")
     pictures = [picture.decode() for picture in case.pair.probe.pictures_in_context(case.pair.index)]
     tried = []
     for replay in (Replay(case.reference_files, pictures, scheme) for scheme in SCHEMES):

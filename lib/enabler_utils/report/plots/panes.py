@@ -9,6 +9,7 @@ from PIL import Image
 
 from enabler_utils.comparison.pair import TurnPair
 from enabler_utils.comparison.stages.processor import level_size
+from enabler_utils.diagnosis.pixels.frames import Looks
 from enabler_utils.diagnosis.pixels.panes import nearest_grid
 from enabler_utils.model.files import ModelFiles
 
@@ -33,6 +34,7 @@ class Sheet:
     shown: list[int]
     columns: int
     cell: tuple[int, int]  # height and width of the largest pane
+    looks: Looks | None = None  # of the video's frames, if there is one
 
     @classmethod
     def of(cls, pair: TurnPair, panes: list[np.ndarray], errors: list[float] | None = None) -> "Sheet":
@@ -40,7 +42,8 @@ class Sheet:
         shown = sorted(np.argsort(np.negative(errors or [0] * len(panes)), kind="stable")[:MAX_PANES].tolist())
         tall, wide = (max(pane.shape[axis] for pane in panes) for axis in (0, 1))
         columns = math.ceil(math.sqrt(len(shown) * tall / wide))
-        if len(pictures := pair.probe.pictures_in_context(pair.index)) == 1 and len(panes) == len(shown) > 2:
+        pictures, videos = pair.probe.pictures_in_context(pair.index), pair.probe.videos_in_context(pair.index)
+        if len(pictures) == 1 and not videos and len(panes) == len(shown) > 2:
             # Tiles in reading order, with or without a view of the whole, then look like the picture again.
             aspect = pictures[0].size[0] / pictures[0].size[1]
             grids = [nearest_grid(count, aspect) for count in (len(panes), len(panes) - 1)]
@@ -48,7 +51,7 @@ class Sheet:
             columns = across if max(rows, across) <= 8 else columns
             if "image_grid_pinpoints" in pair.files.preprocessor_config:  # the view of the whole is fed first
                 shown = [*shown[1:], 0]
-        return cls(shown, min(columns, len(shown)), (tall, wide))
+        return cls(shown, min(columns, len(shown)), (tall, wide), Looks.of(videos) if videos else None)
 
     @property
     def rows(self) -> int:
@@ -68,11 +71,25 @@ class Sheet:
         left, top = column * self.cell[1] * 1.04, row * self.cell[0] * 1.04
         return left, left + pane.shape[1], top + pane.shape[0], top
 
+    def _label(self, index: int, pane: np.ndarray) -> str:
+        """A frame has its number in the video, so that other sampling shows."""
+        if self.looks is None:
+            return str(index)
+        return "" if (frame := self.looks.frame_of(pane)) is None else f"frame {self.looks.names[frame]}"
+
     def finish(self, axes: Axes, title: str, panes: list[np.ndarray]) -> None:
         for index in self.shown if len(panes) > 1 else []:
             left, _, _, top = self.extent(index, panes[index])
             backing = {"facecolor": "white", "alpha": 0.75, "pad": 1, "linewidth": 0}
-            axes.annotate(str(index), (left, top), (1, -1), textcoords="offset points", va="top", size=7, bbox=backing)
+            axes.annotate(
+                self._label(index, panes[index]),
+                (left, top),
+                (1, -1),
+                textcoords="offset points",
+                va="top",
+                size=7,
+                bbox=backing,
+            )
         axes.set_xlim(0, (self.columns * 1.04 - 0.04) * self.cell[1])
         axes.set_ylim((self.rows * 1.04 - 0.04) * self.cell[0], 0)
         axes.set_title(title + (f"\n{len(self.shown)} of {len(panes)} shown" if len(self.shown) < len(panes) else ""))

@@ -10,6 +10,7 @@ from enabler_utils.comparison.measures import row_errors
 from enabler_utils.comparison.results import Comparison
 from enabler_utils.comparison.stages.processor import level_size
 from enabler_utils.diagnosis.pixels.panes import panes_of, placeholder_runs
+from enabler_utils.model.video import video_token_id
 from enabler_utils.report.palette import BROWN, CANDIDATE, INK, ORANGE, REFERENCE, VERMILION
 from enabler_utils.report.plots.canvas import NothingToDraw, Plot, plot
 from enabler_utils.report.plots.error_scale import draw_errors
@@ -50,7 +51,7 @@ def _draw_side(axes: Axes, subject: Subject, side: str, sheet: Sheet, panes: lis
         colours = as_colours(panes[index], subject.pair.files, sheet.resolution)
         axes.imshow(colours, extent=sheet.extent(index, panes[index]))
     sizes = ", ".join(list(dict.fromkeys(f"{pane.shape[1]}x{pane.shape[0]}" for pane in panes))[:3])
-    tiles = f"{len(panes)} tiles of " if len(panes) > 1 and "," not in sizes else ""
+    tiles = f"{len(panes)} {'frames' if sheet.looks else 'tiles'} of " if len(panes) > 1 and "," not in sizes else ""
     sheet.finish(axes, f"{side}\n{tiles}{sizes} pixels", panes)
 
 
@@ -98,7 +99,10 @@ def _unequal(subject: Subject, theirs: list[np.ndarray], ours: list[np.ndarray])
     width, height = max(left.get_xlim()[1], middle.get_xlim()[1]), max(left.get_ylim()[0], middle.get_ylim()[0])
     for axes in (left, middle):  # on one scale, so that the larger looks larger
         axes.set(xlim=(0, width), ylim=(height, 0))
-    runs = [placeholder_runs(turn, pair.files.image_token_id) for turn in (pair.reference, pair.candidate)]
+    tokens = pair.files.image_token_id, video_token_id(pair.files)
+    runs = [
+        [run for token in tokens for run in placeholder_runs(turn, token)] for turn in (pair.reference, pair.candidate)
+    ]
     counts = [sum(length for _, length in side) for side in runs]
     bars = right.bar(subject.sides, counts, 0.55, color=(REFERENCE, CANDIDATE))
     right.bar_label(bars, [str(count or "not seen") for count in counts], size=15, weight="bold", color=INK)
