@@ -12,9 +12,12 @@ import torch
 import transformers
 from PIL import Image
 
+from enabler_utils.families.registry import family_of
+from enabler_utils.families.tagged import tagged_prompt, tokenizer_of
+from enabler_utils.families.traits import NEGATIVE_ID
 from enabler_utils.model.files import ModelFiles
-from enabler_utils.model.prompts import PROMPT, image_prompts
-from enabler_utils.model.random_weights import construct
+from enabler_utils.model.prompts import PROMPT, input_makers
+from enabler_utils.model.random_weights import weightless
 
 _SAMPLE_SIZES = ((224, 224), (900, 300), (700, 1000))  # width, height
 _METHODS = ("forward", "get_image_features", "get_rope_index")
@@ -34,8 +37,7 @@ def inspect_sides(folder: str, trust_remote_code: bool) -> dict[str, Any]:
 
 def _model(folder: str, trust_remote_code: bool) -> dict[str, Any]:
     config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=trust_remote_code)
-    with torch.device("meta"):
-        model = construct(config, trust_remote_code)
+    model = weightless(config, trust_remote_code)
     components = [model, model.base_model, *model.base_model.children()]
     decoder = config.get_text_config()
     layers = (
@@ -59,40 +61,43 @@ def _model(folder: str, trust_remote_code: bool) -> dict[str, Any]:
 
 def _processor(folder: str, trust_remote_code: bool) -> dict[str, Any]:
     processor = transformers.AutoProcessor.from_pretrained(folder, trust_remote_code=trust_remote_code)
-    tokenizer, image_token_id = processor.tokenizer, ModelFiles(Path(folder)).image_token_id
-    batches = [_process(processor, size) for size in _SAMPLE_SIZES]
+    config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=trust_remote_code)
+    files, tokenizer = ModelFiles(Path(folder)), tokenizer_of(processor)
+    images, make_inputs = getattr(processor, "image_processor", None), next(input_makers(processor, config))
+    batches = [make_inputs(Image.new("RGB", size)) for size in _SAMPLE_SIZES]
     ids = batches[0]["input_ids"][0].tolist()
     without_image = PROMPT
-    if processor.chat_template:
+    if family_of(config.model_type).has("prompt") and tokenizer.chat_template:
+        without_image = tagged_prompt(processor, [("user", [PROMPT])], "")
+    elif getattr(processor, "chat_template", None):
         chat = [{"role": "user", "content": [{"type": "text", "text": PROMPT}]}]
         without_image = processor.apply_chat_template(chat, add_generation_prompt=True)
     added = {index: token for token, index in tokenizer.get_added_vocab().items()}
     chat_ids = [index for index in tokenizer(without_image)["input_ids"] if index in added]
     runs = [(index, len(list(run))) for index, run in itertools.groupby(ids)]
+
+    def spelled(index: int, n: int) -> str:
+        if index < 0:
+            return f"<{index}>(x{n})"
+        return str(tokenizer.decode([index]) + f"(x{n})" if n > 1 and index in added else tokenizer.decode([index] * n))
+
     return {
         "class": type(processor).__name__,
-        "image_processor": type(processor.image_processor).__name__,
+        "image_processor": type(images).__name__ if images else "none",
         "tokenizer": type(tokenizer).__name__,
-        "settings": json.loads(processor.image_processor.to_json_string()),
+        "settings": json.loads(images.to_json_string()) if images else files.preprocessor_config,
         "chat_tokens": {added[index]: index for index in chat_ids},
         "image_tokens": {added[index]: index for index in ids if index in added and index not in chat_ids},
-        "prompt": "".join(
-            tokenizer.decode([index]) + f"(x{n})" if n > 1 and index in added else tokenizer.decode([index] * n)
-            for index, n in runs
-        ),
+        "prompt": "".join(spelled(index, n) for index, n in runs),
         "samples": [
             {
                 "size": size,
                 "shapes": {name: list(value.shape) for name, value in batch.items() if hasattr(value, "shape")},
-                "placeholders": batch["input_ids"][0].tolist().count(image_token_id),
+                "placeholders": batch["input_ids"][0].clamp(min=NEGATIVE_ID).tolist().count(files.image_token_id),
             }
             for size, batch in zip(_SAMPLE_SIZES, batches, strict=True)
         ],
     }
-
-
-def _process(processor: Any, size: tuple[int, int]) -> Any:
-    return processor(images=[Image.new("RGB", size)], text=next(image_prompts(processor)), return_tensors="pt")
 
 
 def _optimum(folder: str, trust_remote_code: bool) -> dict[str, Any]:

@@ -15,4 +15,5 @@ FAMILY = Family(
         position_axes=4,
     ),
     TorchModules(generator="thinker"),
+    max_transformers="5.2.99",  # optimum-intel tells a decode step by `cache_position`, which 5.5 no longer passes
 )

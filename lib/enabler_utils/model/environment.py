@@ -15,6 +15,7 @@ from packaging.version import InvalidVersion, Version
 
 from enabler_utils import storage
 from enabler_utils.errors import Blocked
+from enabler_utils.families.registry import family_of
 from enabler_utils.jobs.processes import child_environment, log_tail, module_command, run_logged
 from enabler_utils.model.files import ModelFiles
 from enabler_utils.model.libraries import ABSENT, library_state
@@ -81,6 +82,7 @@ def transformers_window(model_type: str, saved_by: str | None = None) -> Specifi
     """The versions that can load and export the model. Its bounds, such as 5.2.99, need not be releases."""
     family = optimum_families().get(model_type)
     bounds = {">=": family.min_transformers, "<=": family.max_transformers} if family else {}
+    bounds["<="] = bounds.get("<=") or family_of(model_type).max_transformers
     with contextlib.suppress(InvalidVersion):
         saved = Version(str(saved_by))
         # An older major version misreads the config without a word: it ignores `rope_parameters`, for one.

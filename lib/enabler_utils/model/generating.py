@@ -10,6 +10,10 @@ from enabler_utils.families.registry import family_of
 from enabler_utils.model.random_weights import generator_of
 
 
+class _Decoded(Exception):
+    """Ends a model's own `generate` with the ids, before it turns them into text or speech."""
+
+
 def make_generating(model: Any, tokenizer: Any, stored_settings: dict[str, Any]) -> Any:
     """Returns the module that is called once for each token.
 
@@ -28,21 +32,22 @@ def make_generating(model: Any, tokenizer: Any, stored_settings: dict[str, Any])
         """The model's own `generate` fixes some settings and reshapes the result, so both go around it."""
         names = [name for name in inputs if name == "tokenizer" or hasattr(generation_config, name)]
         settings = {"eos_token_id": generation_config.eos_token_id} | {name: inputs.pop(name) for name in names}
-        decode, answers = generator.generate, []
+        decode = generator.generate
 
         def with_settings(**given: Any) -> Any:
             output = decode(**given | settings)
             ids = getattr(output, "sequences", output)
-            answers.append(ids if "input_ids" in given else torch.cat([prompt, ids], dim=1))
-            return output
+            raise _Decoded(ids if "input_ids" in given else torch.cat([prompt, ids], dim=1))
 
         needs_tokenizer = "tokenizer" in inspect.signature(own_generate).parameters
         generator.generate = with_settings
         try:
             own_generate(**inputs, **({"tokenizer": tokenizer} if needs_tokenizer else {}))
+        except _Decoded as decoded:
+            return decoded.args[0]
         finally:
             del generator.generate
-        return answers[0]
+        raise ValueError(f"The model's `generate` did not call that of its {family.torch_modules.generator}.")
 
     def generate(input_ids: torch.Tensor, **others: Any) -> Any:
         inputs = {"input_ids": input_ids.clone(), **others}  # Phi-3 Vision overwrites its placeholders

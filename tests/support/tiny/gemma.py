@@ -90,7 +90,9 @@ def gemma3n():
     )
 
 
-def gemma4():
+def gemma4(bidirectional=False):
+    """In the larger models, the tokens of an image see each other."""
+    seeing = {"use_bidirectional_attention": "vision"} if bidirectional else {}
     image = {"boi_token": "<|image>", "eoi_token": "<image|>", "image_token": "<|image|>"}
     ids = special_ids(*_ENDS, "<|turn>", "<turn|>", *image.values(), "<|audio|>", "<|video|>")
     vision = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2, "head_dim": 16}
@@ -101,7 +103,9 @@ def gemma4():
             "audio_token_id": ids["<|audio|>"],
             "video_token_id": ids["<|video|>"],
             "tie_word_embeddings": False,
-            "text_config": _per_layer_decoder(ids, vocab_size_per_layer_input=ids["<|video|>"] + 1, global_head_dim=32),
+            "text_config": _per_layer_decoder(
+                ids, vocab_size_per_layer_input=ids["<|video|>"] + 1, global_head_dim=32, **seeing
+            ),
             "vision_config": {
                 **vision,
                 "num_attention_heads": 2,
@@ -124,6 +128,7 @@ def gemma4():
 
 def gemma4_unified():
     base = gemma4()
+    audio = dict.fromkeys(("audio_token", "boa_token", "eoa_token"), "<|audio|>")  # its processor insists on them
     return replace(
         base,
         config={
@@ -132,6 +137,7 @@ def gemma4_unified():
             "text_config": _decoder(base.special_tokens, 32, layer_types=_LAYERS, global_head_dim=32),
             "vision_config": {"mm_embed_dim": 64, "output_proj_dims": 64},
         },
+        tokenizer=tokenizer(*_ENDS, **base.tokenizer[1]["extra_special_tokens"], **audio),
         image_processor=("Gemma4UnifiedImageProcessor", base.image_processor[1]),
         processor=("Gemma4UnifiedProcessor", base.processor[1]),
         other_components={

@@ -34,5 +34,5 @@ def muse_glimmer():
         tokenizer=tokenizer(*_ENDS),
         image_processor=("MuseGlimmerImageProcessor", {"max_image_tokens": 256}),
         processor=("MuseGlimmerProcessor", {}),
-        other_components={"video_processor": ("MuseGlimmerVideoProcessor", {})},
+        other_components={"video_processor": ("MuseGlimmerVideoProcessor", {"return_metadata": True})},
     )

@@ -87,6 +87,10 @@ def compare(pair: TurnPair) -> list[Check]:
     if not pair.has_pictures:
         return [Check("placement", Verdict.NOT_APPLICABLE, "no image")]
     checks = (_check_counts(pair) if pair.has(PROMPT_IDS) else []) + _check_rows(pair)
+    if not checks and not pair.same_length and pair.has(IMAGE_EMBEDS):
+        theirs, ours = map(len, pair.get(IMAGE_EMBEDS))
+        if theirs != ours:  # no placeholder shows it
+            return [Check("placement/count", Verdict.DIVERGED, f"{ours} image rows against {theirs}", same_shape=False)]
     if not checks and pair.first_position and not pair.probe.turns[pair.index].media:
         return [Check("placement", Verdict.NOT_APPLICABLE, "the images lie in the cache, and had their own turn")]
     return checks or [Check("placement", Verdict.NOT_OBSERVED, "neither placeholders nor merged rows were seen")]

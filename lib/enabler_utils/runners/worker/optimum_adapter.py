@@ -81,6 +81,11 @@ class OptimumAdapter(HuggingFaceAdapter):
 
         @wraps(forward)  # `generate` reads its signature
         def observed(*, input_ids: torch.Tensor, **kwargs: Any) -> Any:
+            if self.recorder.step and input_ids.shape[1] > 1:
+                raise ValueError(
+                    "It feeds the whole prompt again for each new token, so it does not work with transformers "
+                    f"{self.info['transformers']} on this model. Use an older transformers, or another reference."
+                )
             ids = self.recorder.see("text_embeddings.in.input", input_ids.numpy())
             return forward(input_ids=torch.from_numpy(ids), **kwargs)
 
