@@ -82,6 +82,11 @@ def test_a_file_is_read_in_any_unicode_encoding(tmp_path, encoding):
     assert load_conversation(tmp_path / "chat.json").messages[0].parts == ("déjà",)
 
 
+@pytest.mark.parametrize("count", [16, 16.0, "16"])
+def test_a_count_may_be_spelled_as_servers_take_it(read, count):
+    assert read(user("a"), max_tokens=count).max_new_tokens == 16
+
+
 def test_a_video_is_a_file_a_data_url_or_a_list_of_frames(read, tmp_path):
     path = write_video(tmp_path / "clip.mkv", [PIXELS] * 2, fps=5)
     parts = [

@@ -45,7 +45,7 @@ def agent_template(image):
         "{% else %}"
         + message_content(image)
         + "{% endif %}{% if message.tool_calls %}{% for call in message.tool_calls %}"
-        "CALL {{ call.function.arguments.what }}{% endfor %}{% endif %};{% endfor %}"
+        "CALL {{ call.function.name }} {{ call.function.arguments | tojson }}{% endfor %}{% endif %};{% endfor %}"
         "assistant:{% if enable_thinking is defined and not enable_thinking %}DIRECT{% endif %}"
     )
 
@@ -90,7 +90,7 @@ def test_tools_switches_and_a_history_with_images_reach_the_model(bench, folder,
     prompt = Vocabulary(sides[0].files).text(compared.candidate.turns[-1].tensors[PROMPT_IDS])
     assert re.fullmatch(
         r"(?s)(<[^>]*>)+TOOL count;system:Answer briefly.;user:See<.*;assistant:A card.;user:<.*Count.;"
-        r"assistant:CALL corners;tool:=four;assistant:DIRECT",
+        r'assistant:CALL count \{"what": "corners"\};tool:=four;assistant:DIRECT',
         prompt,
     )
 
@@ -104,6 +104,13 @@ def test_an_image_that_genai_cannot_place_is_named(bench, folder):
     assert compare_runners(
         bench, runner("optimum", "idefics3"), runner("prototype", "idefics3"), [probe]
     ).verdict.passes
+
+
+def test_a_tool_call_that_genai_writes_in_its_own_way_is_named(bench, folder):
+    messages = [{"role": "user", "content": "Count."}, *AGENT["messages"][-2:]]
+    probe = parse_conversation(json.dumps(messages), folder, "any").as_probe("any", 1)
+    comparison = compare_runners(bench, runner("optimum", "llava"), runner("genai-sdpa", "llava"), [probe])
+    assert diagnose(bench, comparison).as_dict()["first_divergence"]["cause"] == "tools_rewritten"
 
 
 def test_the_command_takes_a_conversation_and_says_what_it_left_out(folder):

@@ -28,6 +28,7 @@ def _own(*methods: str) -> dict[str, str]:
 _MERGE = "../utils.cpp:merge_text_and_image_embeddings_llava"
 _MERGER = "run_video_image_embeddings_merger"
 _POSITIONS = _own("get_position_ids")
+_SAMPLING = {"encode_videos": "fill_video_metadata"}
 _FOLDERS = {
     "llava": _Folder(_all_in("preprocess_clip_image_llava", merge=_MERGE)),
     "llava_next": _Folder(
@@ -62,7 +63,9 @@ _FOLDERS = {
     ),
     "gemma3": _Folder(_all_in("preprocess_clip_image_gemma3", merge=_MERGE, **_POSITIONS)),
     "gemma3n": _Folder(_all_in("preprocess_clip_image_gemma3n", merge=_MERGE, **_POSITIONS)),
-    "gemma4": _Folder(_all_in("encode_with_config", target_size="get_aspect_ratio_preserving_size", merge=_MERGE)),
+    "gemma4": _Folder(
+        _all_in("encode_with_config", target_size="get_aspect_ratio_preserving_size", merge=_MERGE, **_SAMPLING)
+    ),
     "qwen2vl": _Folder(
         {
             "target_size": "smart_resize",
@@ -76,7 +79,7 @@ _FOLDERS = {
         }
     ),
     "qwen2_5_vl": _Folder({"embed": _MERGER}, parent="qwen2vl"),
-    "qwen3_vl": _Folder({"embed": _MERGER, **_own("get_inputs_embeds")}, parent="qwen2vl"),
+    "qwen3_vl": _Folder({"embed": _MERGER, **_own("get_inputs_embeds"), **_SAMPLING}, parent="qwen2vl"),
     "qwen3_5": _Folder(parent="qwen3_vl"),
 }
 

@@ -18,7 +18,7 @@ from enabler_utils.probes.conversation import load_conversation
 from enabler_utils.probes.defaults import IMAGE_PROMPTS, TEXT_PROMPTS
 from enabler_utils.probes.images import load_picture
 from enabler_utils.probes.limits import MAX_BEAMS
-from enabler_utils.probes.probe import Probe
+from enabler_utils.probes.probe import Part, Probe
 from enabler_utils.probes.video import load_video
 from enabler_utils.runners.kinds import TRANSFORMERS
 from enabler_utils.storage import digest
@@ -70,7 +70,7 @@ def _has_second_reference(session: Session) -> bool:
 def _probe(checked: Parameters, num_beams: int) -> Probe:
     tokens = checked.max_new_tokens
     if checked.conversation is None:
-        media = [*map(load_picture, checked.images), *map(load_video, checked.videos)]
+        media: list[Part] = [*map(load_picture, checked.images), *map(load_video, checked.videos)]
         usual = VIDEO_PROMPT if checked.videos else (IMAGE_PROMPTS if media else TEXT_PROMPTS)[0]
         return Probe.ask(
             "prompt", *media, next(iter(checked.text_prompts), usual), max_new_tokens=tokens, num_beams=num_beams

@@ -34,7 +34,7 @@ _WITHOUT_EFFECT = (
 )
 _SAMPLING = ("temperature", "top_p", "top_k", "min_p", "seed", "do_sample", "n")
 _DEFAULTS = {"tool_choice": "auto", "response_format": {"type": "text"}, "n": 1, "top_p": 1, "top_k": -1}
-_Count = Annotated[int, Field(strict=True, ge=1)]
+_Count = Annotated[int, Field(ge=1)]
 
 
 class _Request(BaseModel):
@@ -50,7 +50,7 @@ class _Request(BaseModel):
     )
     num_beams: Annotated[_Count, Field(le=MAX_BEAMS)] = 1
     repetition_penalty: Annotated[float, Field(gt=0)] | None = None
-    stop_token_ids: list[Annotated[int, Field(strict=True, ge=0)]] = []
+    stop_token_ids: list[Annotated[int, Field(ge=0)]] = []
 
 
 @dataclass(frozen=True)

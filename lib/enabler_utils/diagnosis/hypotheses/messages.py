@@ -27,3 +27,23 @@ def media_outside_user_message(case: Case) -> Explanation | None:
         f"the {ours[1]} of a {role} message is not placed there: its tag {ours[0]} stays in the prompt as text. "
         "GenAI places images and videos in user messages only"
     )
+
+
+@hypothesis(
+    "tools_rewritten",
+    Stage.TOKENS,
+    prototype="`apply_chat_template`",
+    genai="the chat template, which must write the name and the arguments of a tool call, and a tool's result",
+    refines=("chat_template",),
+)
+def tools_rewritten(case: Case) -> Explanation | None:
+    if not case.candidate.kind.uses_genai_build or (prompts := wrong_prompts(case)) is None:
+        return None
+    theirs, ours = (re.search(r'\{\s*"(tool_calls|tool_response)":', text) for text in prompts.texts)
+    if theirs or not ours:
+        return None
+    return Explanation(
+        f"GenAI finds that the template does not write tool messages in full, and puts JSON with `{ours[1]}` in their "
+        f"place, which transformers does not: {prompts}",
+        None,
+    )

@@ -236,7 +236,7 @@ def grids_of_other_media(case: Case) -> Explanation | None:
 
 
 @hypothesis(
-    "media_order",
+    "deepstack_order",
     Stage.LM_INPUTS,
     prototype="`get_language_model_inputs`",
     genai=f"`get_inputs_embeds` in {_OF_THE_FAMILY}, which keeps the merger's order. Until then, put the video first",

@@ -19,6 +19,12 @@ def placeholder_runs(turn: TurnTrace, placeholder: int | None) -> list[tuple[int
     return [(int(start), int(end - start)) for start, end in edges.reshape(-1, 2)]
 
 
+def media_runs(pair: TurnPair, turn: TurnTrace) -> list[tuple[int, int]]:
+    """Those of images and of videos."""
+    tokens = pair.files.image_token_id, video_token_id(pair.files)
+    return sorted(run for token in tokens for run in placeholder_runs(turn, token))
+
+
 def nearest_grid(count: int, aspect: float) -> tuple[int, int]:
     """Rows and columns of `count` cells, as near as can be to that width over height."""
     grids = [(rows, count // rows) for rows in range(1, count + 1) if count % rows == 0]

@@ -9,8 +9,7 @@ from matplotlib.colors import LinearSegmentedColormap, Normalize
 from enabler_utils.comparison.measures import row_errors
 from enabler_utils.comparison.results import Comparison
 from enabler_utils.comparison.stages.processor import level_size
-from enabler_utils.diagnosis.pixels.panes import panes_of, placeholder_runs
-from enabler_utils.model.video import video_token_id
+from enabler_utils.diagnosis.pixels.panes import media_runs, panes_of
 from enabler_utils.report.palette import BROWN, CANDIDATE, INK, ORANGE, REFERENCE, VERMILION
 from enabler_utils.report.plots.canvas import NothingToDraw, Plot, plot
 from enabler_utils.report.plots.error_scale import draw_errors
@@ -99,10 +98,7 @@ def _unequal(subject: Subject, theirs: list[np.ndarray], ours: list[np.ndarray])
     width, height = max(left.get_xlim()[1], middle.get_xlim()[1]), max(left.get_ylim()[0], middle.get_ylim()[0])
     for axes in (left, middle):  # on one scale, so that the larger looks larger
         axes.set(xlim=(0, width), ylim=(height, 0))
-    tokens = pair.files.image_token_id, video_token_id(pair.files)
-    runs = [
-        [run for token in tokens for run in placeholder_runs(turn, token)] for turn in (pair.reference, pair.candidate)
-    ]
+    runs = [media_runs(pair, turn) for turn in (pair.reference, pair.candidate)]
     counts = [sum(length for _, length in side) for side in runs]
     bars = right.bar(subject.sides, counts, 0.55, color=(REFERENCE, CANDIDATE))
     right.bar_label(bars, [str(count or "not seen") for count in counts], size=15, weight="bold", color=INK)

@@ -5,7 +5,7 @@ from matplotlib.axes import Axes
 
 from enabler_utils.comparison.results import Comparison
 from enabler_utils.comparison.stages.placement import vision_row_at
-from enabler_utils.diagnosis.pixels.panes import placeholder_runs
+from enabler_utils.diagnosis.pixels.panes import media_runs
 from enabler_utils.report.palette import CANDIDATE, GREY, REFERENCE
 from enabler_utils.report.plots.canvas import Plot, lighter, plot
 from enabler_utils.report.plots.selection import Subject, choose
@@ -52,7 +52,7 @@ def _draw_strips(axes: Axes, subject: Subject) -> None:
     turns = (pair.reference, pair.candidate)
     longest = max(len(turn.tensors[PROMPT_IDS]) for turn in turns)
     for row, (turn, side, colour) in enumerate(zip(turns, subject.sides, (REFERENCE, CANDIDATE), strict=True)):
-        runs = placeholder_runs(turn, pair.files.image_token_id)
+        runs = media_runs(pair, turn)
         band = (row - 0.36, 0.72)
         axes.broken_barh([(-0.5, len(turn.tensors[PROMPT_IDS]))], band, color=lighter(GREY, 0.3), linewidth=0)
         axes.broken_barh([(start - 0.5, length) for start, length in runs], band, color=colour, linewidth=0)

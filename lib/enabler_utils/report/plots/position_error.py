@@ -9,7 +9,7 @@ from enabler_utils.comparison.pair import TurnPair
 from enabler_utils.comparison.results import Comparison
 from enabler_utils.comparison.stages.lm_inputs import ATTENTION_MASK, POSITION_SHIFT, POSITIONS, comparable_positions
 from enabler_utils.comparison.stages.logits import HIDDEN_STATES, VALUES
-from enabler_utils.diagnosis.pixels.panes import placeholder_runs
+from enabler_utils.diagnosis.pixels.panes import media_runs
 from enabler_utils.report.palette import BLUE, GREY
 from enabler_utils.report.plots.canvas import NothingToDraw, Plot, label, lighter, plot
 from enabler_utils.report.plots.error_scale import add_colour_bar, decades, error_colours, worst_per_bin
@@ -42,7 +42,7 @@ def position_error(comparison: Comparison, probe: str | None = None, turn: int |
     axes = list(figure.subplots(1, len(widths), sharey=True, width_ratios=widths, squeeze=False)[0])
     _draw(axes[0], subject, prompt, pair.first_position, "prompt position")
     axes[0].broken_barh([(pair.first_position - 0.5, prompt.shape[1])], (-1.1, 0.4), color=lighter(GREY, 0.3), lw=0)
-    if runs := placeholder_runs(pair.reference, pair.files.image_token_id):
+    if runs := media_runs(pair, pair.reference):
         axes[0].broken_barh([(start - 0.5, length) for start, length in runs], (-1.1, 0.4), color=BLUE, lw=0)
     if decode.size:
         _draw(axes[1], subject, decode, 1, "decode step" if pair.probe.num_beams == 1 else "decode row, all beams")

@@ -10,6 +10,7 @@ from markupsafe import Markup
 from enabler_utils.comparison.results import Comparison
 from enabler_utils.comparison.stages.generation import IDS
 from enabler_utils.comparison.stages.tokens import first_difference
+from enabler_utils.model.video import video_token_id
 from enabler_utils.report.markup import Fragment, badge, heading, join, note, tag, tint
 from enabler_utils.report.plots.canvas import plot
 from enabler_utils.report.plots.selection import Subject, choose
@@ -40,8 +41,9 @@ def token_diff(
     key = PROMPT_IDS if stage == "tokens" else IDS
     subject = choose(comparison, [Stage(stage)], probe, turn, lambda pair: pair.has(key))
     theirs, ours = (ids.tolist() for ids in subject.pair.get(key))
-    placeholder = subject.pair.files.image_token_id if stage == "tokens" else None
-    columns = list(_align(_runs(theirs, placeholder), _runs(ours, placeholder)))
+    files = subject.pair.files
+    placeholders = [files.image_token_id, video_token_id(files)] if stage == "tokens" else []
+    columns = list(_align(_runs(theirs, placeholders), _runs(ours, placeholders)))
     title = f"{'Prompt' if stage == 'tokens' else 'Generated'} tokens: {subject.name}"
     legend = (
         f"Above: {subject.sides[0]}, {counted(len(theirs), 'id')}. Below: {subject.sides[1]}, "
@@ -57,11 +59,11 @@ def token_diff(
     return Fragment(join(parts), title)
 
 
-def _runs(ids: list[int], placeholder: int | None) -> list[Run]:
+def _runs(ids: list[int], placeholders: list[int | None]) -> list[Run]:
     runs = []
     for token, group in groupby(enumerate(ids), key=lambda item: item[1]):
         places = [position for position, _ in group]
-        runs += [Run(token, places[0], len(places))] if token == placeholder else [Run(token, p, 1) for p in places]
+        runs += [Run(token, places[0], len(places))] if token in placeholders else [Run(token, p, 1) for p in places]
     return runs
 
 
