@@ -15,6 +15,7 @@ from enabler_utils.ir.parts import EMBEDS, LOGITS, MASK
 from enabler_utils.model.files import ModelFiles
 from enabler_utils.probes.images import card
 from enabler_utils.probes.probe import Probe, Turn
+from enabler_utils.traces.assembly import PROMPT_IDS, assemble_turn
 from enabler_utils.traces.recorder import Recorder
 from enabler_utils.traces.rows import from_rows, rule_for
 from enabler_utils.traces.stored import Recording
@@ -148,6 +149,12 @@ def test_an_image_in_the_wrong_place_is_found_though_no_id_shows_it(compare, nam
     assert compare("phi3_v", TWO, (right, NUMBERED), (name, wrong, text_only)).first_divergence.stage == "placement"
 
 
+def test_another_number_of_image_rows_is_found_though_no_id_shows_it(compare):
+    right, wrong = PAIR, [[[1], Picture(3, 3), [2], Picture(3, 3), [3]]]
+    result = compare("phi3_v", TWO, (right, NUMBERED), ("genai", wrong, text_only))
+    assert result["placement"].summary == "16 image rows against 8"
+
+
 def test_a_runner_that_is_fed_other_ids_keeps_its_own_placeholders():
     fed = from_rows(rule_for("text_embeddings.in.input"), np.array([5, -1, 7]), np.array([[5, -200, 6]]))
     assert fed.tolist() == [[5, -200, 7]]
@@ -250,3 +257,11 @@ def test_other_pixels_are_fed_around_blank_tiles():
     blank = np.zeros_like(FIRST.tiles[0])
     fed = recorder.see(label, np.stack([FIRST.tiles[0], blank, SECOND.tiles[0]]))
     np.testing.assert_array_equal(fed, [SECOND.tiles[0], blank, FIRST.tiles[0]])
+
+
+def test_a_token_that_follows_a_failed_prefill_is_no_part_of_the_prompt():
+    recorder = Recorder()
+    for ids in ([1, 2, 3], [ANSWER]):
+        recorder.see("text_embeddings.in.input", np.array([ids]))
+        recorder.see(EMBEDS, TABLE[ids][None])
+    assert assemble_turn(recorder.calls, None, None, False, False, None).tensors[PROMPT_IDS].tolist() == [1, 2, 3]

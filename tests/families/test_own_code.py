@@ -42,6 +42,17 @@ def test_each_image_of_internvl_gets_placeholders_for_its_own_tiles(tokenizer):
     assert (inputs["pixel_values"].mean((2, 3)).argmax(1) == np.array([0, 0, 0, 2])).all()
 
 
+def test_tools_and_switches_reach_a_template_for_plain_text(tokenizer, monkeypatch):
+    from enabler_utils.runners.worker.adapter import Message, Question
+    from enabler_utils.runners.worker.untemplated import process_without_template
+
+    monkeypatch.setattr(tokenizer, "chat_template", "{{ tools[0].name }} {{ brief }} {{ messages[0].name }}")
+    rest = {"fields": {0: {"name": "Ann"}}, "template_arguments": {"tools": [{"name": "clock"}], "brief": True}}
+    request = Question([Message("user", ["hi"])], max_new_tokens=1, **rest)
+    inputs = process_without_template(tokenizer, SimpleNamespace(model_type="llava-qwen2"), request, [])
+    assert tokenizer.decode(inputs["input_ids"][0]) == "clock True Ann"
+
+
 @pytest.mark.parametrize(("model_type", "part"), [("internvl_chat", "language_model"), ("minicpmv", "llm")])
 def test_a_model_that_delegates_generates_as_its_language_model_does(tokenizer, model_type, part):
     import torch

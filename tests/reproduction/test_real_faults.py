@@ -1,4 +1,4 @@
-"""The faults of docs/genai.md, each shown by running the script that was written for it."""
+"""The faults of docs/families.md, each shown by running the script that was written for it."""
 
 from pathlib import Path
 

@@ -52,6 +52,8 @@ class _Turn:
     def __init__(self, calls: Sequence[Call]) -> None:
         self.seen: dict[str, list[_Seen]] = defaultdict(list)
         for call in map(without_blank_tiles, calls):
+            if (call.part, call.step) == ("text_embeddings", 0) and EMBEDS in self.seen:
+                continue  # no part of the prompt: GenAI may go on decoding after a prefill that gave no logits
             for name, tensor in call.tensors.items():
                 if rule_for(label := f"{call.part}.{name}") and not self._is_set_once(label, call.step, tensor):
                     self.seen[label].append(_Seen(call.step, tensor))

@@ -13,7 +13,7 @@ def real_tiles(pixels: np.ndarray) -> np.ndarray | None:
     """Which tiles show something, or None if all do. Once a mean is taken off, no colour is exactly zero."""
     if pixels.ndim != 4:
         return None
-    real = pixels.any(axis=(1, 2, 3))
+    real = np.asarray(pixels.any(axis=(1, 2, 3)))
     return None if real.all() or pixels.min() >= 0 else real
 
 

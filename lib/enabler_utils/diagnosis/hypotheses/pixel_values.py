@@ -72,6 +72,7 @@ def channel_order_among_others(case: Case) -> Explanation | None:
     prototype="`resize`",
     genai="`resize` in visual_language/<family>/classes.cpp. Pillow's filters are in visual_language/clip.cpp; where "
     "a family resizes inside the graph, VISION_PREPROCESS=CPP selects them",
+    refines=("graph_resize",),
     costly=True,
 )
 def resize_filter(case: Case) -> Explanation | None:

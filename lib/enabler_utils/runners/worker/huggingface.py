@@ -1,5 +1,6 @@
 """What transformers and optimum-intel share: the processor and `generate`."""
 
+import copy
 import hashlib
 import inspect
 from abc import abstractmethod
@@ -53,7 +54,8 @@ def remembering_last(function: Callable[..., Any]) -> Callable[..., Any]:
         if last.get("key") != key:
             last.clear()
             last.update(result=function(*args, **kwargs), key=key)
-        return last["result"]
+        result = last["result"]
+        return copy.copy(result) if isinstance(result, transformers.utils.ModelOutput) else result  # callers edit it
 
     vars(call)["remembered"] = last
     return call
@@ -171,5 +173,5 @@ class HuggingFaceAdapter(Adapter):
         if not takes_chats(self.processor, self.model.config):
             if request.videos():
                 raise Unsupported("The model's processor has no chat template, so there is no reference for a video.")
-            return process_without_template(self.processor, self.model.config, request.messages, images)
+            return process_without_template(self.processor, self.model.config, request, images)
         return process_with_template(self.processor, request, images)

@@ -3,7 +3,8 @@
 from typing import Any
 
 from enabler_utils.families.registry import family_of
-from enabler_utils.runners.worker.adapter import Message
+from enabler_utils.families.tagged import tokenizer_of
+from enabler_utils.runners.worker.adapter import Message, Question, overridden
 
 
 def _as_optimum_does(processor: Any, config: Any, messages: list[Message], images: list[Any]) -> Any:
@@ -15,7 +16,7 @@ def _as_optimum_does(processor: Any, config: Any, messages: list[Message], image
         text="".join(part for part in messages[0].parts if isinstance(part, str)),
         image=images[0] if images else None,
         processor=processor,
-        tokenizer=getattr(processor, "tokenizer", processor),
+        tokenizer=tokenizer_of(processor),
         config=config,
     )
 
@@ -26,8 +27,15 @@ def takes_chats(processor: Any, config: Any) -> bool:
     return bool(has_template) and not family_of(config.model_type).has("prompt")
 
 
-def process_without_template(processor: Any, config: Any, messages: list[Message], images: list[Any]) -> Any:
-    family = family_of(config.model_type)
-    return (family.load("prompt").process if family.has("prompt") else _as_optimum_does)(
-        processor, config, messages, images
-    )
+def process_without_template(processor: Any, config: Any, request: Question, images: list[Any]) -> Any:
+    family, tokenizer = family_of(config.model_type), tokenizer_of(processor)
+    process = family.load("prompt").process if family.has("prompt") else _as_optimum_does
+    apply = tokenizer.apply_chat_template
+
+    def with_the_rest(chat: list[dict[str, Any]], **options: Any) -> Any:
+        """A family lays out text and images. Tools, their calls and switches go to the template unchanged."""
+        whole = [message | request.fields.get(index, {}) for index, message in enumerate(chat)]
+        return apply(whole, **request.template_arguments | options)
+
+    with overridden(vars(tokenizer), apply_chat_template=with_the_rest):
+        return process(processor, config, request.messages, images)
