@@ -55,7 +55,7 @@ def shard(folder, second, listed=lambda name: True):
     (folder / INDEX).write_text(json.dumps({"metadata": {}, "weight_map": places}))
 
 
-@pytest.mark.parametrize("family", [name for name in tiny.RECIPES if not name.startswith(("gemma3n", "gemma4"))])
+@pytest.mark.parametrize("family", [name for name in tiny.RECIPES if name not in (*tiny.SLOW, "gemma4")])
 def test_a_sound_checkpoint_has_no_finding(family):
     found = audit(tiny.checkpoint(family), is_checkpoint=True, trust_remote_code=False)
     assert (found.findings, found.unchecked) == ((), ())

@@ -4,8 +4,8 @@ import posixpath
 import re
 from pathlib import Path
 
-from enabler_utils.diagnosis.genai_sources import source_of
 from enabler_utils.families.registry import family_of
+from enabler_utils.families.traits import IMAGE_JOBS, InGenAI
 from enabler_utils.storage import safe_name
 
 _SOURCES = "src/cpp/src"
@@ -18,6 +18,19 @@ def folder_of(model_type: str) -> str:
     """A family that GenAI lacks is ported into a folder of its own name."""
     known = family_of(model_type).genai
     return known.folder if known else safe_name(model_type)
+
+
+def _source_of(family: InGenAI | None, folder: str, job: str) -> tuple[str, str]:
+    """The file under visual_language, and the function in it. Every family has the methods that it falls back on."""
+    if family and job in family.functions:
+        file, _, function = family.functions[job].rpartition(":")
+        return file or f"{folder}/classes.cpp", function
+    if family and family.derives_from:
+        return _source_of(family.derives_from, family.derives_from.folder, job)
+    if job in (*IMAGE_JOBS, "patch_positions", "embed"):
+        return f"{folder}/classes.cpp", "encode"
+    file = "inputs_embedder.cpp" if job == "get_position_ids" else f"{folder}/classes.cpp"
+    return file, "get_inputs_embeds" if job == "merge" else job
 
 
 def _body_of(path: Path, function: str) -> dict[int, str]:
@@ -36,7 +49,7 @@ def in_genai(place: str, model_type: str, checkout: Path | None) -> str:
     def locate(found: re.Match[str]) -> str:
         file, function = found["file"], found["function"]
         if function and file == _OF_THE_FAMILY:
-            file, function = source_of(folder, function)
+            file, function = _source_of(family_of(model_type).genai, folder, function)
             file = f"visual_language/{file}"
         file = posixpath.normpath(f"{_SOURCES}/{file.replace('<family>', folder).removeprefix(f'{_SOURCES}/')}")
         if function and checkout and (body := _body_of(checkout / file, function)):

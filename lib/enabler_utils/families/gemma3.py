@@ -1,6 +1,6 @@
 """Gemma 3."""
 
-from enabler_utils.families.traits import FIXED, Family, InGenAI
+from enabler_utils.families.traits import FIXED, LLAVA_MERGE, Family, InGenAI, preprocessed_in
 
 FAMILY = Family(
     "gemma3",
@@ -9,5 +9,8 @@ FAMILY = Family(
         FIXED,
         ("<start_of_image>", "<image_soft_token>", "<end_of_image>"),
         extra_language_inputs=("token_type_ids",),
+        functions=preprocessed_in(
+            "preprocess_clip_image_gemma3", merge=LLAVA_MERGE, get_position_ids="get_position_ids"
+        ),
     ),
 )

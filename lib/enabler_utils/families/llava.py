@@ -1,5 +1,8 @@
 """LLaVA."""
 
-from enabler_utils.families.traits import FIXED, Family, InGenAI
+from enabler_utils.families.traits import FIXED, LLAVA_MERGE, Family, InGenAI, preprocessed_in
 
-FAMILY = Family("llava", InGenAI("llava", FIXED, ("<image>",)))
+FAMILY = Family(
+    "llava",
+    InGenAI("llava", FIXED, ("<image>",), functions=preprocessed_in("preprocess_clip_image_llava", merge=LLAVA_MERGE)),
+)

@@ -1,5 +1,18 @@
 """LLaVA-NeXT."""
 
-from enabler_utils.families.traits import TILES, Family, InGenAI
+from enabler_utils.families.traits import TILES, Family, InGenAI, preprocessed_in
 
-FAMILY = Family("llava_next", InGenAI("llava_next", TILES, ("<image>",)))
+FAMILY = Family(
+    "llava_next",
+    InGenAI(
+        "llava_next",
+        TILES,
+        ("<image>",),
+        functions=preprocessed_in(
+            "clip.cpp:get_image_patches",
+            target_size="clip.cpp:select_best_resolution",
+            normalize="llava/classes.cpp:preprocess_clip_image_llava",
+            merge="pack_image_features_llava_next",
+        ),
+    ),
+)

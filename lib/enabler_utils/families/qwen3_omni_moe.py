@@ -13,6 +13,8 @@ FAMILY = Family(
         extra_parts=("vision_embeddings_pos", "audio_encoder"),
         vision_inputs=("hidden_states", "pos_embeds", "attention_mask", "rotary_pos_emb"),
         position_axes=4,
+        functions={},
+        derives_from=None,
     ),
     TorchModules(generator="thinker"),
     max_transformers="5.2.99",  # optimum-intel tells a decode step by `cache_position`, which 5.5 no longer passes

@@ -10,5 +10,7 @@ IN_GENAI = replace(
     folder="qwen3_vl",
     extra_parts=("vision_embeddings_merger", "vision_embeddings_pos"),
     extra_language_inputs=("visual_pos_masks", "deepstack_visual_embeds"),
+    functions={"embed": "run_video_image_embeddings_merger", "get_inputs_embeds": "get_inputs_embeds"},
+    derives_from=qwen2_vl.IN_GENAI,
 )
 FAMILY = Family("qwen3_vl", IN_GENAI)

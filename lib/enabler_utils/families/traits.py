@@ -38,6 +38,18 @@ class InGenAI:
     extra_language_inputs: tuple[str, ...] = ()
     vision_inputs: tuple[str, ...] = ("pixel_values",)
     position_axes: int = 1
+    # Its C++ functions, by the method of a family file that does the same job. One elsewhere is `file:function`.
+    functions: dict[str, str] = field(default_factory=dict)
+    derives_from: "InGenAI | None" = None
+
+
+IMAGE_JOBS = ("target_size", "resize", "normalize", "preprocess")
+LLAVA_MERGE = "../utils.cpp:merge_text_and_image_embeddings_llava"  # which several families call
+
+
+def preprocessed_in(function: str, **others: str) -> dict[str, str]:
+    """The `functions` of a family whose preprocessing lies mostly in one."""
+    return dict.fromkeys(IMAGE_JOBS, function) | others
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """MiniCPM-V."""
 
-from enabler_utils.families.traits import TILES, Family, InGenAI, TorchModules, TwinSizes
+from enabler_utils.families.traits import TILES, Family, InGenAI, TorchModules, TwinSizes, preprocessed_in
 
 FAMILY = Family(
     "minicpmv",
@@ -10,6 +10,12 @@ FAMILY = Family(
         ("<image>", "</image>", "<slice>", "</slice>", "<unk>"),
         extra_parts=("resampler",),
         vision_inputs=("pixel_values", "patch_attention_mask", "position_ids"),
+        functions=preprocessed_in(
+            "slice_image",
+            target_size="find_best_resize",
+            normalize="encode",
+            patch_positions="prepare_vis_position_ids",
+        ),
     ),
     TorchModules(generator="llm"),
     placeholder="<unk>",
