@@ -1,6 +1,6 @@
 """False alarms on trained weights, and the smallest fault that is caught: transformers against optimum-intel.
 
-python -m benchmarks.noise [MODEL]... [--default 2e-5]
+python -m benchmarks.noise [MODEL]... [--default 2e-5] [--longest-edge 512]
 """
 
 import argparse
@@ -80,11 +80,16 @@ def _smallest_caught(bench, reference, candidate, probe, tolerance):
     return caught
 
 
+def _with_edge(side, target, edge):
+    return replace(side, folder=altered_export.with_settings(side.folder, target, size={"longest_edge": edge}))
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("models", nargs="*", default=trained.NAMES, metavar="MODEL")
     parser.add_argument("--default", type=float, default=DEFAULT.default, help="a lower one puts the noise to the test")
     parser.add_argument("--no-faults", action="store_true")
+    parser.add_argument("--longest-edge", type=int, help="for a model that tiles: fewer tiles, in much less time")
     options = parser.parse_args()
     tolerance = replace(DEFAULT, default=options.default)
     probes = [Probe.ask(picture.name, picture, "Describe this image.", max_new_tokens=8) for picture in pictures()]
@@ -96,7 +101,9 @@ def main():
     alarms = 0
     for name in options.models:
         sides = trained.runner("transformers", name), trained.runner("optimum", name)
-        with shared_bench() as bench:
+        with shared_bench() as bench, tempfile.TemporaryDirectory() as folder:
+            if options.longest_edge:
+                sides = [_with_edge(side, Path(folder, side.name), options.longest_edge) for side in sides]
             comparison = compare_runners(bench, *sides, probes, tolerance)
             noisiest = max(comparison.probes, key=lambda compared: compared["vision"].decisive.error or 0).probe
             caught = "-" if options.no_faults else _smallest_caught(bench, *sides, noisiest, tolerance)
