@@ -6,11 +6,10 @@ from enabler_utils.families.qwen2_vl.example import IDS, TOKEN_SETTINGS, recipe
 from enabler_utils.model.example.recipe import decoder_config
 from enabler_utils.model.example.vocabulary import special_ids
 
-from .parts import HALF, with_video
+from .parts import HALF
 
 _ENCODER = {"hidden_size": 32, "intermediate_size": 64, "num_heads": 2, "out_hidden_size": 64}
 _EXPERTS = {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 32}
-_VIDEO = "<|vision_start|><|video_pad|><|vision_end|>"
 
 
 def qwen2_vl():
@@ -78,7 +77,6 @@ def _hybrid(model_type, **settings):
             "text_config": decoder,
             "vision_config": {**_ENCODER, "depth": 2, "num_position_embeddings": 64},
         },
-        chat_template=with_video(base.chat_template, _VIDEO),
     )
 
 
@@ -125,7 +123,6 @@ def qwen3_omni_moe():
             },
         },
         special_tokens=ids,
-        chat_template=with_video(base.chat_template, _VIDEO),
         tokenizer=(base.tokenizer[0], {**base.tokenizer[1], "extra_special_tokens": named}),
         processor=("Qwen3OmniMoeProcessor", {}),
         other_components={

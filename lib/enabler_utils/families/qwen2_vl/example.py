@@ -32,7 +32,9 @@ def recipe() -> Recipe:
         },
         special_tokens=IDS,
         stop_tokens=["<|im_end|>", "<|endoftext|>"],
-        chat_template=chat_ml("<|vision_start|><|image_pad|><|vision_end|>"),
+        chat_template=chat_ml(
+            "<|vision_start|><|image_pad|><|vision_end|>", "<|vision_start|><|video_pad|><|vision_end|>"
+        ),
         tokenizer=("Qwen2TokenizerFast", {"eos_token": "<|im_end|>", "pad_token": "<|endoftext|>", "unk_token": None}),
         image_processor=("Qwen2VLImageProcessor", {"min_pixels": 56 * 56, "max_pixels": 28 * 28 * 1280}),
         processor=("Qwen2VLProcessor", {}),
