@@ -63,6 +63,8 @@ def in_genai(place: str, model_type: str, checkout: Path | None) -> str:
 
 def in_family_file(place: str, path: Path | None) -> str:
     """With the line of each method that the user's file defines."""
+    if place.startswith("the export"):
+        return f"In {place}"
     if path is None:
         return f"In the family file: {place}"
     lines = dict(enumerate(path.read_text(encoding="utf-8", errors="replace").split("\n"), 1))
