@@ -50,7 +50,7 @@ def grade(module: str, named: str | None) -> str:
         return WRONG
     names = module.split(".")
     if not module or (named.split(".")[-1] in names[-2:] and not truth):
-        return RIGHT if module or "." not in named or named.endswith("embed_tokens") else WIDER
+        return RIGHT if module or named.count(".") < 2 or named.endswith("embed_tokens") else WIDER
     return WIDER if named.split(".")[-1] in (*names, "model", "visual", "vision_model") else WRONG
 
 

@@ -66,7 +66,9 @@ class InputsEmbedder:
     def normalize_prompt(self, prompt: str, images: list[EncodedImage]) -> str:
         """The templated prompt, with each image token expanded to all that stands for that image."""
         videos = [image for image in images if isinstance(image, EncodedVideo)]
-        expanded = {self.image_token: [self.expand_image(image) for image in images if image not in videos]}
+        expanded = {
+            self.image_token: [self.expand_image(image) for image in images if not isinstance(image, EncodedVideo)]
+        }
         expanded |= {self.video_token: list(map(self.expand_video, videos))} if videos else {}
         for (token, texts), kind in zip(expanded.items(), ("image", "video"), strict=False):
             if prompt.count(token) != len(texts):
@@ -74,7 +76,8 @@ class InputsEmbedder:
                     f"The prompt holds {token} {prompt.count(token)} times, for {len(texts)} {kind}s. "
                     f"Leave that token out of the text, and place {kind}s with <ov_genai_{kind}_N>."
                 )
-        return re.sub("|".join(map(re.escape, expanded)), lambda found: expanded[found[0]].pop(0), prompt)
+        pieces = re.split(f"({'|'.join(map(re.escape, expanded))})", prompt)
+        return "".join(expanded[piece].pop(0) if index % 2 else piece for index, piece in enumerate(pieces))
 
     def expand_video(self, video: EncodedVideo) -> str:
         return self.video_token * (1 if video.embeddings is None else len(video.embeddings))
