@@ -63,7 +63,7 @@ def test_a_model_that_genai_refuses_is_blocked(tmp_path):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"prompt": "what is <image>?"}, "reads as an image placeholder"),
+        ({"prompt": "what is <image>?"}, "reads as a placeholder"),
         ({"reference": "transformers"}, "needs a checkpoint"),
         ({"candidate": "optimum"}, "compared with itself"),
         ({"num_beams": 0}, "num_beams"),
