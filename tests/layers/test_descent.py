@@ -64,6 +64,14 @@ def without_residual(model):
     total.input(0).replace_source_output(node(model, "layers.0/aten::add/Add_1").output(0))
 
 
+def past_the_last_sum(model):
+    """The MLP is right, though it is now the layer's last operation."""
+    splice(
+        node(model, "layers.0/aten::add/Add_1").output(0),
+        lambda _: node(model, "layers.0.mlp.down_proj/aten::linear/MatMul"),
+    )
+
+
 def in_decoding(model):
     def change(out):
         tokens = ops.gather(ops.shape_of(out), np.int64(1), np.int64(0))
@@ -91,6 +99,7 @@ FAULTS = {
     "every attention": ("language", in_every_attention, f"{TEXT}.layers.0.self_attn"),
     "a residual": ("language", without_residual, f"{TEXT}.layers.1"),
     "a scale behind a layer": ("language", scaled("layers.0/aten::add/Add_1"), f"{TEXT}.layers.0"),
+    "a layer cut short": ("language", past_the_last_sum, TEXT),
     "the rotation": ("language", scaled("rotary_emb/aten::cos/Cos"), f"{TEXT}.rotary_emb"),
     "the shared mask": ("language", in_the_shared_mask, TEXT),
     "decoding alone": ("language", in_decoding, f"{TEXT}.layers.1.mlp"),

@@ -4,7 +4,7 @@ from dataclasses import replace
 import mistune
 import pytest
 
-from enabler_utils.comparison.cause import Diagnosis
+from enabler_utils.comparison.cause import Descent, Diagnosis
 from enabler_utils.comparison.results import Coverage
 from enabler_utils.comparison.tolerance import Tolerance
 from enabler_utils.report.display import view
@@ -69,7 +69,16 @@ def test_the_summary_names_no_local_path(tmp_path, qwen, path):
 
 def test_every_report_says_all_that_goes_with_a_verdict(tmp_path, qwen):
     also = (Diagnosis("resize_filter", "another filter", fix="the second fix"),)
-    found = Diagnosis("unknown", "Here", None, "", also, ("tile_order",), (("pad_value", "no tiles"),), "layers.7.mlp")
+    found = Diagnosis(
+        "unknown",
+        "Here",
+        None,
+        "",
+        also,
+        ("tile_order",),
+        (("pad_value", "no tiles"),),
+        Descent("Fed.", "layers.7.mlp"),
+    )
     tie = qwen["tie"].with_diagnoses({Stage.PROCESSOR: found})
     noisy = [replace(s, checks=tuple(replace(check, noise=3.3e-5) for check in s.checks)) for s in tie.stages]
     coverage = Coverage(("this export",), ("its weights",))

@@ -95,7 +95,10 @@ def test_a_kernel_interrupt_stops_the_worker_and_the_cell_can_run_again(tmp_path
         client.execute(cell)
         wait_until(hanging.exists)
         manager.interrupt_kernel()
-        assert client.get_shell_msg(timeout=60)["content"]["ename"] == "KeyboardInterrupt"
+        # A kernel that was slow to start also answers the client's repeated greetings.
+        replies = iter(lambda: client.get_shell_msg(timeout=60), None)
+        reply = next(reply for reply in replies if reply["msg_type"] == "execute_reply")
+        assert reply["content"]["ename"] == "KeyboardInterrupt"
         wait_until(lambda: len(marked_processes(mark)) == 1, 30)
         write_family(family)
         assert client.execute(cell, reply=True, timeout=300)["content"]["status"] == "ok"

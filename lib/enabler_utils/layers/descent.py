@@ -92,6 +92,7 @@ def _search_part(sides: Sides, part: str) -> Descent | None:
         at = names.index(found.inside) + 1 if found and found.inside in names else len(errors)
         errors[at:at] = [item for item in level.errors.items() if item[0] not in names]
         if level.suspect is None:
+            found = found and replace(found, module=found.around)
             break
         found = level.suspect
     if found is None:

@@ -43,6 +43,7 @@ class Suspect:
     cut: Cut
     errors: np.ndarray  # of its rows
     module: str  # the smallest that holds every operation that may be at fault; empty for the whole model
+    around: str  # the smallest that holds its readers too, for the case that all inside proves right
     inside: str | None  # the module to search next
     before: list[Cut]  # those that are right, and that it depends on
     cleared: frozenset[int]  # operations that a right cut depends on

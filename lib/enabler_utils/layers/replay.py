@@ -17,7 +17,7 @@ from enabler_utils.prototype.logits_graph import narrow_logits
 from enabler_utils.prototype.submodel import SubModel
 from enabler_utils.runners.worker.tap import Tap
 from enabler_utils.traces.logits import sketch
-from enabler_utils.traces.streams import MASK, RESULT, Point, Streams, mask_rows
+from enabler_utils.traces.streams import MASK, OUTPUT, RESULT, Point, Streams, mask_rows
 
 Visit = Callable[[Tensor, np.ndarray], np.ndarray]  # sees a tensor, and returns what goes on in its place
 
@@ -46,7 +46,10 @@ class Replay:
                 flow.layers(), [cut for cut in flow.results() if known is None or cut.point.module in known]
             )
         assert outer.inside is not None
-        inner = flow.cuts(flow.children(outer.inside), [*outer.before, outer.cut])
+        inner = flow.cuts(flow.children(outer.inside), outer.before)
+        # A child that ends where its parent does is held against its own output: the parent may have been cut short.
+        if not any(cut.tensor == outer.cut.tensor and cut.point.side == OUTPUT for cut in inner):
+            inner = [*(cut for cut in inner if cut.tensor != outer.cut.tensor), outer.cut]
         needed = flow.upstream(outer.cut.tensor)[0]
         return [cut for cut in inner if cut.tensor[0] in needed]
 

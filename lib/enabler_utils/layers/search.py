@@ -114,7 +114,9 @@ class _Search:
         module = flow.root if unchecked else enclosing(modules or [own])
         upstream = flow.upstream(cut.tensor)[0]
         before = [one for one in self._cuts if one.tensor < cut.tensor and one.tensor[0] in upstream]
-        return Suspect(cut, self._own[cut], module, self._next_inside(cut, module), before, cleared)
+        readers = [flow.owner(index) for index in flow.readers[cut.tensor]]
+        around = enclosing([module, own, *filter(None, readers)])
+        return Suspect(cut, self._own[cut], module, around, self._next_inside(cut, module), before, cleared)
 
     def _next_inside(self, cut: Cut, module: str) -> str | None:
         """The search ends at the children of a layer: attention, MLP or norm."""
