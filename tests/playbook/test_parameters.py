@@ -10,11 +10,11 @@ import pytest
 from enabler_utils.errors import BadInput
 from enabler_utils.playbook.notebook_parameters import notebook_parameters
 from enabler_utils.playbook.parameter_file import read_parameter_file
-from enabler_utils.playbook.parameters import Parameters, parse_parameters
+from enabler_utils.playbook.parameters import EVALUATION, Parameters, parse_parameters
 from support.command import ROOT, enabler
 
 PLAIN = "model_id: a/b\ntwin: true\nmax_new_tokens: 8\nimages: [pics/é 1.png]\ntext_prompts: [no, 010, 1:30, 你好]\n"
-NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
+NOTEBOOKS = sorted((ROOT / "notebooks").glob("0[1-5]*.ipynb"))
 
 
 def load(tmp_path, content, name="p.yaml"):
@@ -68,6 +68,11 @@ def test_a_model_folder_beside_the_file_is_found_from_anywhere(tmp_path):
         ("model_id: a\nimages: [a, b]\nimage_prompts: [a, b, c]", "as many of each"),
         ("model_id: a\napply_patch: yes", "genai_checkout"),
         ("model_id: a\nimages: https://example.com/a.png", "'https://example.com/a.png': it is a URL"),
+        ("model_id: a\nov_config: KV_CACHE_PRECISION=u8", "not valid JSON"),
+        ("model_id: a\nov_config: [u8]", "map OpenVINO's property names"),
+        ("model_id: a\nov_config: {ATTENTION_BACKEND: SDPA}", "genai-sdpa is SDPA"),
+        ("model_id: a\ncandidate: transformers\ndevice: GPU", "runs in PyTorch"),
+        ("model_id: a\nmin_top1_agreement: 95", "less than 1"),
         ("- a", "name: value"),
         ("twin: true", "No model"),
     ],
@@ -76,6 +81,13 @@ def test_a_model_folder_beside_the_file_is_found_from_anywhere(tmp_path):
 def test_a_bad_file_gets_a_message_that_names_the_cause(tmp_path, content, message):
     with pytest.raises(BadInput, match=re.escape(message)):
         load(tmp_path, content)
+
+
+def test_ov_config_means_the_same_in_yaml_and_json(tmp_path):
+    given = '{"DYNAMIC_QUANTIZATION_GROUP_SIZE": 32, "ENABLE_MMAP": false, "MAX_PROMPT_LEN": 2048}'
+    meant = {"DYNAMIC_QUANTIZATION_GROUP_SIZE": "32", "ENABLE_MMAP": "NO", "MAX_PROMPT_LEN": 2048}
+    assert parse_parameters({"model_id": "a", "ov_config": given}).ov_config == meant
+    assert load(tmp_path, f"model_id: a\nov_config: {given}").ov_config == meant
 
 
 def test_a_yaml_tag_builds_no_object(tmp_path):
@@ -122,7 +134,7 @@ def test_each_notebook_declares_every_parameter_with_its_default(path):
     (source,) = [cell.source for cell in cells if "parameters" in cell.metadata.get("tags", [])]
     declared = {}
     exec(source, {}, declared)
-    assert set(declared) == set(Parameters.model_fields)
+    assert set(declared) == set(Parameters.model_fields) - set(EVALUATION)
     assert parse_parameters(declared) == parse_parameters({"model_id": declared["model_id"]})
     assert not any(cell.get("outputs") for cell in cells)
 

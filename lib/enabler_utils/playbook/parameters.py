@@ -13,6 +13,7 @@ from enabler_utils.errors import BadInput, suggestion
 from enabler_utils.probes.limits import MAX_GIVEN_FRAMES, MAX_NEW_TOKENS
 from enabler_utils.probes.sources import as_path
 from enabler_utils.runners.kinds import KINDS
+from enabler_utils.runners.properties import parse_properties
 
 MAX_PROBES = 1000
 MAX_PROMPT_CHARACTERS = 1_000_000
@@ -72,6 +73,7 @@ _Prompt = Annotated[str, Field(max_length=MAX_PROMPT_CHARACTERS)]
 _Prompts = Annotated[list[_Prompt], BeforeValidator(as_list), Field(max_length=MAX_PROBES)]
 _Paths = Annotated[list[_Path], BeforeValidator(as_list), Field(max_length=MAX_PROBES)]
 _Number = BeforeValidator(_not_a_flag)
+_Share = Annotated[float, _Number, Field(ge=0, lt=1)]
 _Unset = BeforeValidator(lambda value: None if is_unset(value) else value)
 
 
@@ -85,7 +87,7 @@ class Parameters(BaseModel):
     subfolder: _Name = ""
     output_dir: _Path = Path("outputs")
     task: Literal["image-text-to-text"] = "image-text-to-text"
-    weight_format: Literal["fp32", "fp16", "int8", "int4"] = "fp32"
+    weight_format: Literal["fp32", "fp16", "int8", "int4", "original"] = "fp32"
     trust_remote_code: bool = False
     side_environment: bool = True
     twin: bool = False
@@ -98,6 +100,8 @@ class Parameters(BaseModel):
     family_file: _OptionalPath = None
     genai_build: _OptionalPath = None
     device: Annotated[str, Field(pattern=r"^[A-Za-z][\w.:,()-]*$")] = "CPU"
+    ov_config: Annotated[dict[str, Any], BeforeValidator(lambda v: {} if is_unset(v) else parse_properties(v))] = {}
+    both_back_ends: bool = False
     probe_timeout: Annotated[float, _Number, Field(gt=0, allow_inf_nan=False)] = 1800
 
     text_prompts: _Prompts = []
@@ -121,7 +125,26 @@ class Parameters(BaseModel):
     tiny_model_id: str = ""
     require_hosted_tiny_model: bool = False
 
+    dataset: _OptionalPath = None
+    max_kl_divergence: Annotated[float, _Number, Field(gt=0, allow_inf_nan=False)] = 0.05
+    min_top1_agreement: _Share = 0.9
+    min_semantic_score: _Share = 0.8
+    max_flagged_share: _Share = 0
+    min_samples: Annotated[int, _Number, Field(ge=2)] = 5
+    explain_loss: bool = False
+    try_remedy: bool = False
 
+    @property
+    def moves_candidate(self) -> bool:
+        """Whether the candidate runs otherwise than a reference does."""
+        return self.device.upper() != "CPU" or bool(self.ov_config)
+
+
+# Only `evaluate` reads these, so no step depends on them.
+EVALUATION = (
+    *("dataset", "max_kl_divergence", "min_top1_agreement", "min_semantic_score", "max_flagged_share"),
+    *("min_samples", "explain_loss", "try_remedy"),
+)
 PROMPTS = ("text_prompts", "image_prompts")
 PATH_LISTS = ("images", "videos")
 LISTS = (*PROMPTS, *PATH_LISTS)
@@ -133,6 +156,7 @@ PATHS = (
     "genai_build",
     "genai_checkout",
     "conversation",
+    "dataset",
     *PATH_LISTS,
 )
 _ALIASES = {"model": "model_id", "prompts": "image_prompts", "prompt": "image_prompts", "system": "system_prompt"}
@@ -176,7 +200,7 @@ def _explain(error: Any) -> str:
 
 
 def _check_together(parameters: Parameters) -> None:
-    for name in ("analysis_file", "family_file", "conversation"):
+    for name in ("analysis_file", "family_file", "conversation", "dataset"):
         if (path := getattr(parameters, name)) and not path.is_file():
             raise BadInput(f"The parameter {name} names {path}, which is not a file.")
     for name in ("candidate_model", "genai_checkout"):
@@ -197,6 +221,11 @@ def _check_together(parameters: Parameters) -> None:
     ):
         raise BadInput(
             f"family_file is for the prototype, and the candidate is {parameters.candidate}. Drop one of them."
+        )
+    if parameters.moves_candidate and candidate and not candidate.runs_ir:
+        raise BadInput(
+            f"device and ov_config are for a candidate on OpenVINO, and {candidate.name} runs in PyTorch on the CPU. "
+            "Drop them, or choose another candidate."
         )
     if parameters.twin and parameters.candidate_model:
         raise BadInput("candidate_model is an export of the real model, which its twin cannot match. Drop one of them.")

@@ -88,7 +88,7 @@ def audit_precision(comparison: Comparison, declared: ModelFiles, requested_form
         sub_models += parts
         problems += [f"{runner.folder.name}: {problem}" for part in parts for problem in _problems(part, asked)]
         warnings += _ignored_settings(parts)
-        if asked not in (None, "fp32") and asked != (stored := weight_format_of(runner.files)):
+        if asked not in (None, "fp32", "original") and asked != (stored := weight_format_of(runner.files)):
             warnings.append(f"{runner.folder.name} was asked for as {asked}, but its weights are {stored}.")
     stages.sort(key=lambda seen: list(Stage).index(Stage(seen.stage)))
     warnings += _range_warnings(stages)

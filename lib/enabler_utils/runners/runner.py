@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +22,7 @@ class Runner:
     name: str
     folder: Path  # a checkpoint for transformers, an IR folder for the others
     device: str = "CPU"
-    properties: Mapping[str, str] = field(default_factory=lambda: dict(STRICT))
+    properties: Mapping[str, Any] = field(default_factory=lambda: dict(STRICT))
     python_path: tuple[Path, ...] = ()  # a side environment
     family_file: Path | None = None
     genai_build: GenAIBuild | None = None  # None is the installed one
@@ -44,6 +44,11 @@ class Runner:
     @property
     def python(self) -> str:
         return self.build.python if self.kind.uses_genai_build else sys.executable
+
+    def moved(self, device: str, ov_config: Mapping[str, Any], strict: bool = True) -> "Runner":
+        """On that device. `ov_config` lies over the strict settings, or else over the device's own defaults."""
+        base = STRICT if strict and "NPU" not in device else {}  # an NPU has none of the strict settings
+        return replace(self, device=device, properties={**base, **ov_config}) if self.kind.runs_ir else self
 
     def setup(self, scratch: Path) -> Setup:
         return Setup(
