@@ -7,9 +7,12 @@ from pathlib import Path, PurePosixPath
 
 from enabler_utils.jobs.processes import redact
 from enabler_utils.port.changes import Change, patch_bytes
-from enabler_utils.port.checkout import Checkout
+from enabler_utils.port.checkout import VLM_SOURCES, Checkout
+from enabler_utils.port.family import registered_enum
 from enabler_utils.port.outcome import Outcome
-from enabler_utils.port.scaffold import STAMP
+from enabler_utils.port.stubs import stubs_in, unfinished_port
+from enabler_utils.port.suite import MODELS_TABLE
+from enabler_utils.port.suite_file import SUITE
 from enabler_utils.port.workflows import WORKFLOWS
 from enabler_utils.storage import write_atomically
 
@@ -50,7 +53,7 @@ class DiffCheck(Outcome):
         return {"Against": self.base, "Files": "\n".join(self.files) or "none", "Patch": str(self.path)}
 
 
-def check_diff(checkout: Checkout, folder: Path) -> DiffCheck:
+def check_diff(checkout: Checkout, folder: Path, model_type: str | None = None) -> DiffCheck:
     """Also writes the diff of the intended files as `folder/genai-pull-request.patch`."""
     base = checkout.branch_point()
     paths = checkout.changed_paths(base)
@@ -61,11 +64,30 @@ def check_diff(checkout: Checkout, folder: Path) -> DiffCheck:
             continue
         change = checkout.change(path, base)
         changes.append(change)
-        problems += _faulty_lines(checkout, change)
+        problems += [*_faulty_lines(checkout, change), *map(_as_problem, _added_stubs(change))]
     target = folder / "genai-pull-request.patch"
     write_atomically(target, patch_bytes(changes))
-    notes = [f"{change.path} is still the scaffold." for change in changes if STAMP in (change.after or "")]
-    return DiffCheck(base=base, files=tuple(paths), path=target, problems=tuple(problems), notes=tuple(notes))
+    notes = []
+    if model_type and not registered_enum(checkout, model_type):
+        problems += map(_as_problem, unfinished_port(checkout, model_type, folder))
+        absent = f"The checkout has no port of {model_type}"
+        if listing := sorted({MODELS_TABLE, SUITE} & set(paths)):
+            problems.append(f"{absent}, yet changes {' and '.join(listing)}. Apply genai-port.patch too.")
+        else:
+            notes.append(f"{absent}, so this diff is no pull request yet. Set apply_patch, or apply the patches.")
+    unique = tuple(dict.fromkeys(problems))
+    return DiffCheck(base=base, files=tuple(paths), path=target, problems=unique, notes=tuple(notes))
+
+
+def _added_stubs(change: Change) -> list[str]:
+    if not (change.path.startswith(VLM_SOURCES) and change.path.endswith(_CPP)):
+        return []
+    added = dict(change.added_lines())
+    return [f"{change.path}:{number} {meaning}" for number, meaning in stubs_in(change.after or "") if number in added]
+
+
+def _as_problem(stub: str) -> str:
+    return f"The port is still a stub: {stub}. Finish the image path, then delete the marks."
 
 
 def _why_unintended(checkout: Checkout, base: str, path: str) -> str | None:

@@ -1,21 +1,43 @@
 """The patch that adds a model to GenAI's tests, CI and docs."""
 
 import re
+from dataclasses import dataclass
 from pathlib import Path
 
+from enabler_utils.model.support import optimum_families
 from enabler_utils.port.checkout import Checkout, missing_anchor
 from enabler_utils.port.family import family_for, is_upstream
+from enabler_utils.port.optimum_pin import has_family, installed_requirement, pin_in
 from enabler_utils.port.patch import Draft, Patch
+from enabler_utils.port.stubs import unfinished_port
 from enabler_utils.port.suite_entry import SuiteEntry
-from enabler_utils.port.suite_file import SUITE, add_model, listed_ids
-from enabler_utils.port.workflows import WORKFLOWS, add_pinned_jobs, shared_pin, silent_skips
+from enabler_utils.port.suite_file import (
+    SUITE,
+    add_model,
+    joins_npu_tests,
+    listed_ids,
+    skip_where_optimum_lacks,
+    trust_own_code,
+)
+from enabler_utils.port.workflows import REQUIREMENTS, WORKFLOWS, add_pinned_jobs, shared_pin, silent_skips
 
 MODELS_TABLE = "site/docs/supported-models/_components/vlm-models-table/models.ts"
 
 
+@dataclass(frozen=True, kw_only=True)
+class Withheld(Patch):
+    """No patch, since it would call a family supported whose port is a stub."""
+
+    def facts(self) -> dict[str, str]:
+        return {"State": "withheld until the port is finished"}
+
+
 def suite_patch(checkout: Checkout, entry: SuiteEntry, folder: Path, *, apply: bool = False) -> Patch:
     """Write `folder/genai-tests.patch`. It shares no file with the port's patch, so either can be applied first."""
-    draft = Draft(checkout)
+    draft, target = Draft(checkout), folder / "genai-tests.patch"
+    if stubs := unfinished_port(checkout, entry.model_type, folder):
+        target.unlink(missing_ok=True)
+        return _withheld(checkout, entry, stubs)
     if not is_upstream(checkout, entry.model_type):
         _add_table_row(draft, entry)
     elif not entry.hosted_id:
@@ -23,7 +45,16 @@ def suite_patch(checkout: Checkout, entry: SuiteEntry, folder: Path, *, apply: b
         return Patch(state="unneeded", notes=(note,))
     problems = _add_tests(draft, entry)
     concerned = [SUITE, MODELS_TABLE, *WORKFLOWS.values()]
-    return draft.finish(folder / "genai-tests.patch", concerned, apply=apply, problems=problems)
+    return draft.finish(target, concerned, apply=apply, problems=problems)
+
+
+def _withheld(checkout: Checkout, entry: SuiteEntry, stubs: list[str]) -> Withheld:
+    stub = f"the port is still a stub: {stubs[0]}" + (f", and {len(stubs) - 1} more" if stubs[1:] else "")
+    note = f"GenAI's tests and its list of supported models gain no entry, since {stub}. Finish it, then run this step."
+    added = "\n".join(line for _, line in checkout.change(MODELS_TABLE, checkout.branch_point()).added_lines())
+    problem = f"{MODELS_TABLE} lists {entry.architecture} as supported, but {stub}. Finish it, or remove the row."
+    is_listed = _script_string(entry.architecture) in added
+    return Withheld(state="unneeded", notes=(note,), problems=(problem,) if is_listed else ())
 
 
 def _add_tests(draft: Draft, entry: SuiteEntry) -> list[str]:
@@ -33,14 +64,24 @@ def _add_tests(draft: Draft, entry: SuiteEntry) -> list[str]:
             "no entry. Have the twin hosted, then set tiny_model_id."
         )
         return []
+    if entry.model_type not in optimum_families():
+        return [
+            f"GenAI's suite exports its models with optimum-intel, which lacks {entry.model_type}, so the suite and "
+            "the workflows gain no entry. Add the family to optimum-intel first, and install that version here."
+        ]
     family = family_for(draft.checkout, entry.model_type)
     shared = shared_pin(draft)
     version = shared if shared in entry.window else entry.transformers_version
     constant = f"MODEL_{family.enum}"
     if entry.model_id not in listed_ids(draft[SUITE], version) or f"\n{constant} = " in draft[SUITE]:
         add_model(draft, entry, constant, version)
-        if version != shared:
-            add_pinned_jobs(draft, entry, family.name)
+        optimum = _own_optimum(draft, entry, constant)
+        if version != shared or optimum:
+            add_pinned_jobs(draft, entry, family.name, version, optimum)
+    if joins_npu_tests(draft[SUITE], entry, version):
+        draft.notes.append(
+            "The model also joins the NPU tests, which have not run. If they fail, add it to NPU_UNSUPPORTED_MODELS."
+        )
     if not entry.hosted_id:
         draft.notes.append(f"The suite names the full-size {entry.hub_id} until you set tiny_model_id to a tiny one.")
     if entry.video_tag and entry.port_has_video:
@@ -51,12 +92,39 @@ def _add_tests(draft: Draft, entry: SuiteEntry) -> list[str]:
             f"encode_videos(), then move {constant} to VIDEO_MODEL_IDS."
         )
     problems = list(silent_skips(draft, entry))
+    name = constant if f"\n{constant} = " in draft[SUITE] else f'"{entry.model_id}"'
+    if entry.has_own_code and trust_own_code(draft, entry, name, version):
+        draft.notes.append(
+            "The model brings its own code, so the suite exports it with trust_remote_code. "
+            f"Check that {REQUIREMENTS} has every package that this code imports."
+        )
+    elif entry.has_own_code:
+        problems.append(
+            f"The model brings its own code, and {SUITE} has no `trust_remote_code=model_id in {{...}}` for it to "
+            "join, so its export would fail. Pass trust_remote_code to the export of this model."
+        )
     if not entry.image_tag and not re.search(rf"(\b{constant}|{re.escape(entry.model_id)}\"): lambda", draft[SUITE]):
         problems.append(
             f"The model's files name no image token, and the suite would silently use an empty tag. "
             f"Add {constant} to IMAGE_TAG_GENERATOR_BY_MODEL in {SUITE}."
         )
     return problems
+
+
+def _own_optimum(draft: Draft, entry: SuiteEntry, constant: str) -> str | None:
+    """The optimum-intel for a job of the model's own, unless the one that GenAI pins is known to have the family."""
+    pin = pin_in(draft[REQUIREMENTS])
+    if not pin or (known := has_family(pin, entry.model_type)):
+        return None
+    skip_where_optimum_lacks(draft, entry, constant)
+    own = installed_requirement()
+    state = "lacks" if known is False else "is not known to have"
+    remedy = f"A job of the model's own installs {own}" if own else "Give the model a job that installs one with it"
+    draft.notes.append(
+        f"GenAI pins optimum-intel {pin}, which {state} {entry.model_type}. {remedy}. "
+        "Jobs whose optimum-intel lacks the family skip the model."
+    )
+    return own
 
 
 def _script_string(text: str) -> str:

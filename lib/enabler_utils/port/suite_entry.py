@@ -8,6 +8,7 @@ from packaging.specifiers import SpecifierSet
 from enabler_utils.errors import BadInput
 from enabler_utils.model.environment import transformers_window
 from enabler_utils.model.files import ModelFiles
+from enabler_utils.model.support import transformers_knows
 from enabler_utils.port.family import native_tag
 from enabler_utils.port.scaffold import has_shipped_port
 
@@ -26,6 +27,7 @@ class SuiteEntry:
     transformers_version: str  # one that is known to export the model
     window: SpecifierSet
     port_has_video: bool = True  # the finished ports that are shipped have none
+    has_own_code: bool = False  # it loads only with trust_remote_code
 
     @property
     def model_id(self) -> str:
@@ -33,7 +35,9 @@ class SuiteEntry:
         return self.hosted_id or self.hub_id
 
 
-def suite_entry(files: ModelFiles, *, hub_id: str, hosted_id: str, transformers_version: str) -> SuiteEntry:
+def suite_entry(
+    files: ModelFiles, *, hub_id: str, hosted_id: str, transformers_version: str, trust_remote_code: bool = False
+) -> SuiteEntry:
     for model_id in filter(None, (hub_id, hosted_id)):
         if not HUB_ID.fullmatch(model_id):
             raise BadInput(f"{model_id!r} is not a Hub id. It must look like owner/name.")
@@ -50,6 +54,7 @@ def suite_entry(files: ModelFiles, *, hub_id: str, hosted_id: str, transformers_
         transformers_version=transformers_version,
         window=transformers_window(files.model_type, files.config.get("transformers_version")),
         port_has_video=not has_shipped_port(files.model_type),
+        has_own_code="auto_map" in files.config and (trust_remote_code or not transformers_knows(files.model_type)),
     )
 
 

@@ -65,7 +65,7 @@ def _strings(node: ast.expr | None, values: dict[str, ast.expr]) -> list[str]:
             return _strings(values.get(name), {key: value for key, value in values.items() if key != name})
         case ast.Starred(value=inner):
             return _strings(inner, values)
-        case ast.List(elts=items) | ast.Dict(keys=items):
+        case ast.List(elts=items) | ast.Set(elts=items) | ast.Dict(keys=items):
             return [text for item in items for text in _strings(item, values)]
     return []
 
@@ -121,10 +121,10 @@ def _offset(text: str, node: ast.expr | ast.stmt) -> int:
     return sum(len(earlier) + 1 for earlier in above) + len(line.encode()[: node.end_col_offset].decode())
 
 
-def _append(draft: Draft, collection: ast.List | ast.Dict, item: str) -> None:
+def _append(draft: Draft, collection: ast.List | ast.Set | ast.Dict, item: str) -> None:
     """Add a last item: many tests take the first model of a list, and must keep theirs."""
     text = draft[SUITE]
-    items = collection.elts if isinstance(collection, ast.List) else collection.values
+    items = collection.values if isinstance(collection, ast.Dict) else collection.elts
     bracket = _offset(text, collection) - 1
     line_start = text.rfind("\n", 0, bracket) + 1
     indent = text[line_start:bracket]
@@ -138,17 +138,54 @@ def _append(draft: Draft, collection: ast.List | ast.Dict, item: str) -> None:
 
 def _add_skip(draft: Draft, entry: SuiteEntry, constant: str) -> None:
     outside = [f'is_transformers_version("{_OUTSIDE[bound.operator]}", "{bound.version}")' for bound in entry.window]
-    if not outside:
-        return
+    if outside:
+        condition = outside[0] if len(outside) == 1 else f"({' or '.join(sorted(outside))})"
+        head = f"if model_id == {constant} and "
+        reason = f"The export of this model needs transformers{entry.window}."
+        _extend_skips(draft, head, f'{head}{condition}:\n        pytest.skip("{reason}")')
+
+
+def skip_where_optimum_lacks(draft: Draft, entry: SuiteEntry, constant: str) -> None:
+    """The shared jobs select the model too, and keep their older optimum-intel."""
+    head = f"if model_id == {constant}:\n"
+    skip = (
+        f"{head}"
+        "        from optimum.intel.openvino.modeling_visual_language import MODEL_TYPE_TO_CLS_MAPPING\n\n"
+        f"        if {_literal(entry.model_type)} not in MODEL_TYPE_TO_CLS_MAPPING:\n"
+        '            pytest.skip("The export of this model needs a newer optimum-intel.")'
+    )
+    _extend_skips(draft, head, skip)
+
+
+def _extend_skips(draft: Draft, head: str, statement: str) -> None:
+    """Unless a statement that begins with `head` is there, perhaps edited."""
     text = draft[SUITE]
     functions = (node for node in _parse(text).body if isinstance(node, ast.FunctionDef))
     function = next((node for node in functions if node.name == _SKIP_FUNCTION), None)
     if not function:
         raise missing_anchor(SUITE, f"the function `{_SKIP_FUNCTION}`")
-    if not any(isinstance(node, ast.Name) and node.id == constant for node in ast.walk(function)):
-        condition = outside[0] if len(outside) == 1 else f"({' or '.join(sorted(outside))})"
-        skip = (
-            f"\n    if model_id == {constant} and {condition}:"
-            f'\n        pytest.skip("The export of this model needs transformers{entry.window}.")'
-        )
-        draft.insert(SUITE, (text + "\n").index("\n", _offset(text, function)), skip)
+    if head not in (ast.get_source_segment(text, function) or ""):
+        draft.insert(SUITE, (text + "\n").index("\n", _offset(text, function)), f"\n    {statement}")
+
+
+def trust_own_code(draft: Draft, entry: SuiteEntry, name: str, version: str) -> bool:
+    """Add `name` to the models that the suite exports with trust_remote_code. False if it has no such list."""
+    values = _assignments(draft[SUITE], version)
+    for call in (node for node in ast.walk(_parse(draft[SUITE])) if isinstance(node, ast.Call)):
+        arguments = {argument.arg: argument.value for argument in call.keywords}
+        match arguments.get("trust_remote_code") if "export" in arguments else None:
+            case ast.Constant(value=True):
+                return True
+            case ast.Compare(ops=[ast.In()], comparators=[named]):
+                trusted = values.get(named.id) if isinstance(named, ast.Name) else named
+                if isinstance(trusted, ast.List | ast.Set):
+                    if entry.model_id not in _strings(trusted, values):
+                        _append(draft, trusted, name)
+                    return True
+    return False
+
+
+def joins_npu_tests(text: str, entry: SuiteEntry, version: str) -> bool:
+    values = _assignments(text, version)
+    left_out = (_strings(values.get(name), values) for name in ("NPU_UNSUPPORTED_MODELS", "VIDEO_MODEL_IDS"))
+    return "NPU_UNSUPPORTED_MODELS" in values and not any(entry.model_id in ids for ids in left_out)

@@ -9,6 +9,7 @@ from enabler_utils.port.checkout import Checkout
 from enabler_utils.port.outcome import Outcome
 from enabler_utils.port.patch import Patch
 from enabler_utils.port.pytest_run import PytestRun, run_counted, shell_text
+from enabler_utils.port.suite import Withheld
 from enabler_utils.port.suite_entry import SuiteEntry, keyword
 from enabler_utils.port.suite_file import SUITE
 from enabler_utils.port.workflows import REQUIREMENTS, WORKFLOWS
@@ -41,6 +42,8 @@ def run_upstream_tests(
         return NotRun(command=command, blocker=blocker, ci_covers=covered if entry.model_id else "Nothing as yet.")
 
     everywhere = list(WORKFLOWS)
+    if isinstance(patch, Withheld):
+        return [not_run("The port is still a stub, so the suite has no entry for it.", everywhere)]
     if not entry.hosted_id:
         return [not_run("The suite downloads its models, and no hosted tiny model is verified.", everywhere)]
     if patch.state == "pending":

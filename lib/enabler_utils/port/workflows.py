@@ -1,4 +1,4 @@
-"""The jobs of GenAI's CI: pinning transformers for one model, and finding tests that no job would run."""
+"""The jobs of GenAI's CI: pinning libraries for one model, and finding tests that no job would run."""
 
 import ast
 import re
@@ -8,6 +8,7 @@ import yaml
 
 from enabler_utils.errors import BadInput
 from enabler_utils.port.checkout import missing_anchor
+from enabler_utils.port.optimum_pin import has_family, pin_in
 from enabler_utils.port.patch import Draft
 from enabler_utils.port.suite_entry import SuiteEntry, keyword
 from enabler_utils.port.suite_file import SUITE, listed_ids
@@ -27,8 +28,9 @@ def shared_pin(draft: Draft) -> str:
     return pin[1]
 
 
-def add_pinned_jobs(draft: Draft, entry: SuiteEntry, family_name: str) -> None:
+def add_pinned_jobs(draft: Draft, entry: SuiteEntry, family_name: str, version: str, optimum: str | None) -> None:
     """Give the model one job of its own on each system. The shared pins stay as they are."""
+    installs = f"    python -m pip install {optimum}\n" if optimum else ""
     for path in WORKFLOWS.values():
         text = draft[path].removesuffix("\n") + "\n"
         jobs = [job for job in _JOB.finditer(text) if SUITE in job[0]]
@@ -37,13 +39,17 @@ def add_pinned_jobs(draft: Draft, entry: SuiteEntry, family_name: str) -> None:
         heading = f"- name: VLM ({family_name})\n"
         selection = f'-k "{keyword(entry.model_id)}"'
         if own := next((job[0] for job in jobs if job[0].startswith(heading)), None):
-            draft[path] = draft[path].replace(own, own.replace(f'-k "{keyword(entry.hub_id)}"', selection))
+            renewed = own.replace(f'-k "{keyword(entry.hub_id)}"', selection)
+            if "optimum-intel" not in own:
+                renewed = renewed.replace("  cmd: |-\n", f"  cmd: |-\n{installs}", 1)
+            draft[path] = draft[path].replace(own, renewed)
             continue
         cache = re.search(r" --override-ini \S+", jobs[-1][0])
         job = (
             f"\n{heading}"
             "  cmd: |-\n"
-            f"    python -m pip install transformers=={entry.transformers_version}\n"
+            f"{installs}"
+            f"    python -m pip install transformers=={version}\n"
             f"    python -m pytest -s -v {SUITE}{cache[0] if cache else ''} {selection}\n"
             "  timeout: 60\n"
             "  components:\n"
@@ -55,17 +61,25 @@ def add_pinned_jobs(draft: Draft, entry: SuiteEntry, family_name: str) -> None:
 def silent_skips(draft: Draft, entry: SuiteEntry) -> Iterator[str]:
     """A skipped test is green, so say on which systems no job would really run this model."""
     for system, path in WORKFLOWS.items():
-        versions = set(_versions_selecting(draft, path, entry.model_id))
-        if not any(v in entry.window and entry.model_id in listed_ids(draft[SUITE], v) for v in versions):
+        jobs = set(_pins_selecting(draft, path, entry.model_id))
+        versions = {version for version, _ in jobs}
+        fitting = [pin for v, pin in jobs if v in entry.window and entry.model_id in listed_ids(draft[SUITE], v)]
+        if not fitting:
             found = f"jobs with transformers {', '.join(sorted(versions))}" if versions else "no job"
             yield (
                 f"On {system}, the tests of {entry.model_id} would be skipped silently. They are selected by {found}, "
                 f"but need one with transformers{entry.window} under which MODEL_IDS lists the model. Edit {path}."
             )
+        elif all(pin and has_family(pin, entry.model_type) is False for pin in fitting):
+            yield (
+                f"On {system}, the tests of {entry.model_id} would be skipped silently. Their jobs install "
+                f"optimum-intel {', '.join(sorted(map(str, set(fitting))))}, which cannot export {entry.model_type}. "
+                f"In {path}, install a release or a public commit that can."
+            )
 
 
-def _versions_selecting(draft: Draft, path: str, model_id: str) -> Iterator[str]:
-    """The transformers version of each pytest command that selects the model's plain, unmarked test."""
+def _pins_selecting(draft: Draft, path: str, model_id: str) -> Iterator[tuple[str, str | None]]:
+    """The transformers and the optimum-intel of each pytest command that selects the model's plain, unmarked test."""
     try:
         jobs = yaml.safe_load(draft[path])
     except yaml.YAMLError as error:
@@ -73,14 +87,15 @@ def _versions_selecting(draft: Draft, path: str, model_id: str) -> Iterator[str]
     if not isinstance(jobs, list):
         raise missing_anchor(path, "a list of jobs")
     for job in jobs:
-        version = shared_pin(draft)
+        version, optimum = shared_pin(draft), pin_in(draft[REQUIREMENTS])
         for line in str(job.get("cmd", "") if isinstance(job, dict) else "").splitlines():
-            if "pip install" in line and (pin := _PIN.search(line)):
-                version = pin[1]
+            if "pip install" in line:
+                version = pin[1] if (pin := _PIN.search(line)) else version
+                optimum = pin_in(line) or optimum
             _, pytest, arguments = line.partition("pytest ")
             test = f"test_vlm_pipeline[{model_id}]"
             if pytest and SUITE in arguments and _selects(arguments, "-k", test) and _selects(arguments, "-m", ""):
-                yield version
+                yield version, optimum
 
 
 def _selects(arguments: str, option: str, names: str) -> bool:

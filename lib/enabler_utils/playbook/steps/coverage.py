@@ -74,7 +74,11 @@ class CoverageStep(Step):
             ]
         checkout, version = Checkout.open(parameters.genai_checkout), session.environment.transformers_version
         entry = suite_entry(
-            session.export, hub_id=session.hub_id, hosted_id=tiny.hosted_id, transformers_version=version
+            session.export,
+            hub_id=session.hub_id,
+            hosted_id=tiny.hosted_id,
+            transformers_version=version,
+            trust_remote_code=parameters.trust_remote_code,
         )
         patch = self._record(
             "GenAI's test suite", suite_patch(checkout, entry, session.folder, apply=parameters.apply_patch)

@@ -30,4 +30,5 @@ class ReviewStep(Step):
     def check_diff(self) -> Any:
         if not self.parameters.genai_checkout:
             return self._skip("Diff", "No genai_checkout was given, so there is no diff to check.")
-        return self._record("Diff", check_diff(Checkout.open(self.parameters.genai_checkout), self.session.folder))
+        checkout, model_type = Checkout.open(self.parameters.genai_checkout), self.session.original.files.model_type
+        return self._record("Diff", check_diff(checkout, self.session.folder, model_type))

@@ -1,0 +1,158 @@
+"""Steps 4 and 5 must not call a pull request ready that GenAI's CI or a maintainer would refuse."""
+
+from dataclasses import replace
+
+import pytest
+import yaml
+from packaging.specifiers import SpecifierSet
+
+from enabler_utils.model.support import optimum_families
+from enabler_utils.port.diff_check import check_diff
+from enabler_utils.port.optimum_pin import has_family, installed_requirement, pin_in
+from enabler_utils.port.scaffold import STAMP, port_patch
+from enabler_utils.port.stubs import stubs_in
+from enabler_utils.port.suite import suite_patch
+from enabler_utils.port.suite_entry import suite_entry
+from enabler_utils.port.upstream_run import run_upstream_tests
+from support.mini_genai import SUITE, TABLE, VLM, WORKFLOWS, commit, edit, snapshot
+
+HOSTED = "optimum-intel-internal-testing/tiny-random-plum"
+REQUIREMENTS = "tests/python_tests/requirements.txt"
+SOURCE = f"{VLM}/idefics3/classes.cpp"
+GENAI_S_PIN = "140e49a68718ab0025a3b5f02864b9ca9f009558"
+FROM_GIT = "optimum-intel @ git+https://github.com/huggingface/optimum-intel.git@"
+
+
+@pytest.fixture
+def entry(idefics3):
+    found = suite_entry(idefics3, hub_id="orchard/Plum-8B", hosted_id=HOSTED, transformers_version="4.57.6")
+    return replace(found, window=SpecifierSet(">=4.46"))
+
+
+def method(body, name="encode"):
+    return f"namespace ov::genai {{\n\nEncoded Plum::{name}(\n    const Tensor& image) const {{\n{body}\n}}\n\n}}\n"
+
+
+@pytest.mark.parametrize(
+    ("source", "is_stub"),
+    [
+        (method('OPENVINO_THROW("encode is not implemented");'), True),
+        (method('OPENVINO_THROW(\n"encode; is not "\n"implemented");'), True),
+        (method('if (a) { b(); }\nthrow std::runtime_error("Not yet implemented");'), True),
+        (method("OPENVINO_NOT_IMPLEMENTED;"), True),
+        (method('OPENVINO_ASSERT(images.empty(), "Merging is not implemented");'), True),
+        (method('if (!images.empty()) {\nlog();\nOPENVINO_THROW("Merging is not implemented");\n}'), True),
+        (method("// TODO(port): resize\nreturn {};"), True),
+        (method("return {};") + f"{STAMP}0123\n", True),
+        (method('OPENVINO_THROW("Video is not implemented");', "encode_frames_of_video"), False),
+        (method('OPENVINO_ASSERT(resample == 3, "This filter is not implemented");'), False),
+        (method('switch (filter) {\ncase 1: return a;\ndefault: OPENVINO_THROW("not implemented");\n}'), False),
+        (method('// Tiling is not implemented upstream, so we throw nothing.\nOPENVINO_THROW("Bad size");'), False),
+    ],
+)
+def test_what_counts_as_a_stub(source, is_stub):
+    assert bool(stubs_in(source)) == is_stub
+
+
+@pytest.mark.parametrize("apply", [True, False])
+def test_a_scaffold_is_not_listed_and_fails_the_review(checkout, entry, idefics3, out, apply):
+    port_patch(checkout, idefics3, out, port="scaffold", apply=apply)
+    before = snapshot(checkout)
+    patch = suite_patch(checkout, entry, out, apply=True)
+    assert (patch.path, snapshot(checkout)) == (None, before)
+    assert f"still a stub: {SOURCE}:" in patch.notes[0]
+    assert "still a stub" in run_upstream_tests(checkout, entry, patch, None, out)[0].blocker
+    problems = check_diff(checkout, out, "idefics3").problems
+    assert problems
+    assert all("still a stub" in problem for problem in problems)
+
+
+def test_deleting_the_stamp_finishes_nothing(checkout, entry, idefics3, out):
+    port_patch(checkout, idefics3, out, port="scaffold", apply=True)
+    for path in (checkout.root / SOURCE).parent.iterdir():
+        path.write_text(path.read_text().partition(STAMP)[0])
+    assert suite_patch(checkout, entry, out).path is None
+    assert 'throws "not implemented"' in " ".join(check_diff(checkout, out, "idefics3").problems)
+
+
+def test_a_family_that_is_listed_already_fails_while_its_port_is_a_stub_or_absent(checkout, entry, idefics3, out):
+    assert "no pull request yet" in check_diff(checkout, out, "idefics3").notes[0]
+    suite_patch(checkout, entry, out, apply=True)
+    assert "has no port of idefics3" in check_diff(checkout, out, "idefics3").problems[0]
+    port_patch(checkout, idefics3, out, port="scaffold", apply=True)
+    assert f"{TABLE} lists Idefics3" in suite_patch(checkout, entry, out).problems[0]
+
+
+def test_the_table_of_releases_agrees_with_the_installed_optimum():
+    assert {name for name in optimum_families() if not has_family("2.2", name)} == set()
+    assert has_family(pin_in(installed_requirement()), "mllama") is False
+
+
+@pytest.mark.parametrize(
+    ("line", "model_type", "said"),
+    [
+        (FROM_GIT + GENAI_S_PIN, "idefics3", None),
+        (FROM_GIT + GENAI_S_PIN, "mistral3", "which lacks mistral3"),
+        ("optimum-intel[nncf]==1.22.0  # old", "idefics3", "which lacks idefics3"),
+        (FROM_GIT + "v2.1.0#egg=optimum-intel", "mistral3", "which lacks mistral3"),
+        (FROM_GIT + "0" * 40, "idefics3", "is not known to have idefics3"),
+    ],
+)
+def test_a_model_that_the_pinned_optimum_may_lack_gets_a_job_that_has_it(checkout, entry, out, line, model_type, said):
+    edit(checkout, REQUIREMENTS, "transformers==5.0.0\n", f"transformers==5.0.0\n{line}\n")
+    commit(checkout.root)
+    entry = replace(entry, model_type=model_type)
+    patch = suite_patch(checkout, entry, out, apply=True)
+    assert patch.passed
+    if said is None:
+        assert (set(patch.files), patch.notes) == ({SUITE, TABLE}, ())
+        return
+    assert said in patch.notes[0]
+    assert f'if "{model_type}" not in MODEL_TYPE_TO_CLS_MAPPING:\n            pytest.skip(' in checkout.read(SUITE)
+    for path in WORKFLOWS:
+        installs = yaml.safe_load(checkout.read(path))[2]["cmd"].splitlines()[:2]
+        assert [line.split()[-1] for line in installs] == [installed_requirement(), "transformers==5.0.0"]
+    before = snapshot(checkout)
+    assert suite_patch(checkout, entry, out, apply=True).passed
+    assert snapshot(checkout) == before
+
+
+def test_no_job_with_an_optimum_that_has_the_family_is_a_problem(checkout, entry, out):
+    edit(checkout, REQUIREMENTS, "transformers==5.0.0\n", f"transformers==5.0.0\n{FROM_GIT}{GENAI_S_PIN}\n")
+    entry = replace(entry, model_type="mistral3")
+    suite_patch(checkout, entry, out, apply=True)
+    edit(checkout, WORKFLOWS[0], installed_requirement(), "optimum-intel==2.1.0")
+    (problem,) = suite_patch(checkout, entry, out).problems
+    assert "On linux" in problem
+    assert "cannot export mistral3" in problem
+
+
+def test_a_family_that_no_optimum_has_gains_no_test(checkout, entry, out):
+    patch = suite_patch(checkout, replace(entry, model_type="plum"), out)
+    assert patch.files == (TABLE,)
+    assert "optimum-intel, which lacks plum" in patch.problems[0]
+
+
+@pytest.mark.parametrize(
+    "export",
+    [
+        'def export(model_id):\n    return dict(export=True, trust_remote_code=model_id in {\n        "a/b",\n    })\n',
+        'OWN = ["a/b"]\ndef export(model_id):\n    return dict(export=True, trust_remote_code=model_id in OWN)\n',
+    ],
+)
+def test_a_model_with_its_own_code_is_trusted_or_flagged(checkout, idefics3, variant, out, export):
+    files = variant(idefics3, config={"model_type": "maira2", "auto_map": {"AutoConfig": "own.Config"}})
+    entry = suite_entry(files, hub_id="", hosted_id=HOSTED, transformers_version="4.57.6")
+    assert any("trust_remote_code" in problem for problem in suite_patch(checkout, entry, out).problems)
+
+    edit(checkout, SUITE, "def _maybe_skip", f"{export}\n\ndef _maybe_skip")
+    for _ in range(2):
+        assert suite_patch(checkout, entry, out, apply=True).passed
+    names = {"is_transformers_version": lambda *_: True}
+    exec(checkout.read(SUITE).replace("from versions import", "#"), names)
+    assert [names["export"](name)["trust_remote_code"] for name in (HOSTED, "a/b", "c/d")] == [True, True, False]
+
+
+def test_joining_the_npu_tests_is_said(checkout, entry, out):
+    edit(checkout, SUITE, "def _maybe_skip", 'NPU_UNSUPPORTED_MODELS = {"a/b"}\n\n\ndef _maybe_skip')
+    assert "NPU tests" in suite_patch(checkout, entry, out).notes[0]
