@@ -5,6 +5,8 @@ from html.parser import HTMLParser
 
 import pytest
 from nbconvert.filters import markdown2html_mistune
+from tokenizers import Tokenizer
+from tokenizers.processors import TemplateProcessing
 
 from enabler_utils.analysis import design_for, has_design_section, inspect_model, inspection, write_analysis
 from enabler_utils.analysis.description import describe
@@ -112,6 +114,47 @@ def test_custom_positions_and_extra_inputs_are_gaps(inspect_here):
     gaps = " ".join(design_for(inspect_here("qwen3_vl"), False, "", ["llava"]).gaps)
     assert "Custom positions" in gaps
     assert "visual_pos_masks, deepstack_visual_embeds" in gaps
+
+
+def test_llama4_s_chunks_and_second_bos_are_gaps(inspect_here):
+    analysis = inspect_here("llama4")
+    gaps = " ".join(design_for(analysis, False, "", None).gaps)
+    assert "in 2 layers a token sees only its own chunk of 8192 tokens" in gaps
+    assert "scale their queries from token 8192" in gaps
+    (warning,) = analysis.prompt_warnings
+    assert "2 BOS tokens <|begin_of_text|>" in warning
+    assert "apply_chat_template(tokenize=True) gives one" in warning
+    assert warning in gaps
+    assert "2 BOS tokens" in describe(analysis)
+
+
+@pytest.mark.parametrize(
+    ("facts", "gap"),
+    [
+        ({}, None),
+        ({"layer_types": {"full_attention": 2}, "sliding_window": 64}, None),
+        ({"sliding_window": 64}, "Sliding attention: layers see the last 64 tokens"),
+        ({"layer_types": {"sliding_attention": 1}, "sliding_window": 64}, "Sliding attention"),
+        ({"layer_types": {"linear_attention": 3}}, "3 are of the type linear_attention"),
+        ({"rope": {"rope_scaling": {"type": "longrope"}}}, "Length-dependent positions"),
+    ],
+)
+def test_attention_that_is_not_plain_is_a_gap(idefics3, design, facts, gap):
+    gaps = design_for(replace(idefics3, model=idefics3.model | facts), False, "", None).gaps
+    assert [gap in found for found in gaps if found not in design.gaps] == [True] * bool(gap)
+    assert idefics3.prompt_warnings == []
+
+
+def test_an_eos_after_the_prompt_is_pointed_out(inspect_here, tmp_path):
+    folder = copy_of(tiny.checkpoint("idefics3"), tmp_path / "model")
+    tokenizer, eos = (
+        Tokenizer.from_file(str(folder / "tokenizer.json")),
+        ModelFiles(folder).tokenizer_config["eos_token"],
+    )
+    tokenizer.post_processor = TemplateProcessing(f"$A {eos}", special_tokens=[(eos, tokenizer.token_to_id(eos))])
+    tokenizer.save(str(folder / "tokenizer.json"))
+    (warning,) = inspect_here("idefics3", folder).prompt_warnings
+    assert f"ends the prompt with the EOS token {eos}" in warning
 
 
 def test_mllama_s_gaps(inspect_here):

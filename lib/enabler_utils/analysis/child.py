@@ -1,5 +1,6 @@
 """The child process that inspects the transformers and optimum-intel sides of a model. It loads no weights."""
 
+import contextlib
 import inspect
 import itertools
 import json
@@ -55,6 +56,8 @@ def _model(folder: str, trust_remote_code: bool) -> dict[str, Any]:
         "layers": Counter(layers),
         "layer_types": Counter(getattr(decoder, "layer_types", None) or []),
         "sliding_window": getattr(decoder, "sliding_window", None),
+        "attention_chunk_size": getattr(decoder, "attention_chunk_size", None),
+        "scales_queries_from": getattr(decoder, "attn_temperature_tuning", None) and getattr(decoder, "floor_scale", 0),
         "rope": {key: value for key, value in decoder.to_dict().items() if key.startswith("rope_") and value},
     }
 
@@ -89,6 +92,7 @@ def _processor(folder: str, trust_remote_code: bool) -> dict[str, Any]:
         "chat_tokens": {added[index]: index for index in chat_ids},
         "image_tokens": {added[index]: index for index in ids if index in added and index not in chat_ids},
         "prompt": "".join(spelled(index, n) for index, n in runs),
+        "outer_tokens": _outer_tokens(processor, tokenizer, ids),
         "samples": [
             {
                 "size": size,
@@ -97,6 +101,26 @@ def _processor(folder: str, trust_remote_code: bool) -> dict[str, Any]:
             }
             for size, batch in zip(_SAMPLE_SIZES, batches, strict=True)
         ],
+    }
+
+
+def _outer_tokens(processor: Any, tokenizer: Any, ids: list[int]) -> dict[str, Any]:
+    """The BOS and EOS around a prompt, when the processor is called on its text and when it tokenizes the chat."""
+
+    def leading(ids: list[int]) -> int:
+        return len(list(itertools.takewhile(lambda index: index == tokenizer.bos_token_id, ids)))
+
+    by_chat = None
+    if getattr(processor, "chat_template", None) and hasattr(processor, "tokenizer"):
+        chat = [{"role": "user", "content": [{"type": "text", "text": PROMPT}]}]
+        with contextlib.suppress(Exception):  # a model's own processor may not tokenize a chat
+            by_chat = leading(processor.apply_chat_template([chat], tokenize=True, return_dict=True)["input_ids"][0])
+    adds_eos = tokenizer(PROMPT)["input_ids"][-1] == ids[-1] == tokenizer.eos_token_id
+    return {
+        "bos": tokenizer.bos_token,
+        "bos_by_call": leading(ids),
+        "bos_by_chat": by_chat,
+        "added_eos": tokenizer.eos_token if adds_eos else None,
     }
 
 

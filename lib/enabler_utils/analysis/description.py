@@ -107,7 +107,8 @@ def _special_tokens(analysis: Analysis) -> str:
     }
     rows = [[use, code(token), text(index)] for use, tokens in uses.items() for token, index in tokens]
     heading = f"The prompt for the first image above, as {code(processor['tokenizer'])} decodes it:"
-    return "\n\n".join([table(["Use", "Token", "Id"], rows), heading, quoted(processor["prompt"])])
+    blocks = [table(["Use", "Token", "Id"], rows), heading, quoted(processor["prompt"])]
+    return "\n\n".join([*blocks, *map(text, analysis.prompt_warnings)])
 
 
 def _positions(analysis: Analysis) -> str:
@@ -117,6 +118,8 @@ def _positions(analysis: Analysis) -> str:
     sentences += [f"{key} is {value}." for key, value in analysis.model.get("rope", {}).items()]
     if "sliding_attention" in analysis.model.get("layer_types", {}):
         sentences.append(f"Sliding layers see the last {analysis.model['sliding_window']} tokens.")
+    if "chunked_attention" in analysis.model.get("layer_types", {}):
+        sentences.append(f"Chunked layers see only their own chunk of {analysis.model['attention_chunk_size']} tokens.")
     return bullets(sentences)
 
 

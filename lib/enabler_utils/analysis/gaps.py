@@ -10,7 +10,7 @@ from enabler_utils.model.export import exported_by_optimum
 
 
 def find_gaps(analysis: Analysis, closest: Match) -> list[str]:
-    finders = (_cross_attention, _language_inputs, _images, _prompt, _reference)
+    finders = (_cross_attention, _attention, _language_inputs, _images, _prompt, _reference)
     return [gap for finder in finders for gap in finder(analysis, closest)]
 
 
@@ -29,6 +29,39 @@ def _cross_attention(analysis: Analysis, closest: Match) -> Iterator[str]:
             "Paged attention: GenAI's continuous batching carries embeddings and positions for each request, and has "
             "no place for cross-attention state. Its prefix cache would also take two images for the same, since "
             "both are one placeholder token."
+        )
+
+
+def _attention(analysis: Analysis, closest: Match) -> Iterator[str]:
+    """Whatever is not full causal attention. Most of it acts only on prompts longer than any default probe."""
+    model = analysis.model
+    kinds = {kind: count for kind, count in model.get("layer_types", {}).items() if kind != "full_attention"}
+    if count := kinds.pop("chunked_attention", 0):
+        yield (
+            f"Chunked attention: in {count} layers a token sees only its own chunk of {model['attention_chunk_size']} "
+            "tokens. The exported graph builds that mask, and paged attention replaces it with a plain causal one, "
+            "so the two back ends part beyond the first chunk. Require SDPA, or refuse longer contexts."
+        )
+    if (kinds.pop("sliding_attention", 0) or not model.get("layer_types")) and model.get("sliding_window"):
+        yield (
+            f"Sliding attention: layers see the last {model['sliding_window']} tokens. Paged attention keeps the "
+            "window only where OpenVINO recognises its mask in the graph. Compare both back ends on a longer prompt."
+        )
+    for kind, count in kinds.items():
+        yield (
+            f"Other layers: {count} are of the type {kind}. Check that paged attention can hold their state, and that "
+            "a chat does not trim it as if it were keys and values."
+        )
+    if start := model.get("scales_queries_from"):
+        yield (
+            f"Position-dependent attention: layers without rotary positions scale their queries from token {start} "
+            "on. Compare both back ends on a longer prompt."
+        )
+    rope = model.get("rope", {}).get("rope_parameters") or model.get("rope", {}).get("rope_scaling") or {}
+    if (kind := rope.get("rope_type") or rope.get("type")) in ("dynamic", "longrope"):
+        yield (
+            f"Length-dependent positions: {kind} changes its frequencies once a sequence outgrows the trained length. "
+            "Compare the export and both back ends on a longer prompt."
         )
 
 
@@ -69,6 +102,7 @@ def _prompt(analysis: Analysis, closest: Match) -> Iterator[str]:
     if new := [token for token in analysis.image_tokens if token not in closest.family.image_tokens]:
         more = f" and {len(new) - 5} more" if len(new) > 5 else ""
         yield f"Image tokens that normalize_prompt must write: {', '.join(new[:5])}{more}."
+    yield from analysis.prompt_warnings
     if not analysis.ir.chat_template:
         yield "There is no chat template, so the port must build the prompt as the processor does."
     elif re.search(r"\|\s*capitalize\b", analysis.ir.chat_template):

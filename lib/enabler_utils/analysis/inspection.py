@@ -57,6 +57,29 @@ class Analysis:
         return list(self.processor.get("image_tokens") or filter(None, [self.ir.image_token]))
 
     @property
+    def prompt_warnings(self) -> list[str]:
+        """Tokens that the tokenizer adds to a prompt which its template has already made complete."""
+        outer, warnings = self.processor.get("outer_tokens", {}), []
+        if (count := outer.get("bos_by_call", 0)) > 1:
+            by_chat = outer["bos_by_chat"]
+            warnings.append(
+                f"The prompt starts with {count} BOS tokens {outer['bos']} when the processor is called on the "
+                "template's text: the template writes one, and the tokenizer adds another. "
+                + (
+                    "apply_chat_template(tokenize=True) gives one, and the reference is run that way. "
+                    "A port must add no special tokens to this template's text."
+                    if by_chat == 1
+                    else "Check on the model's card which it was trained with."
+                )
+            )
+        if eos := outer.get("added_eos"):
+            warnings.append(
+                f"The tokenizer ends the prompt with the EOS token {eos}, so the model may take its answer for "
+                "finished. A tokenizer that was saved for training does so: turn add_eos_token off."
+            )
+        return warnings
+
+    @property
     def preprocessing(self) -> str | None:
         """The kind of preprocessing, judged by what the processor made of images of several sizes."""
         shapes = [sample["shapes"].get("pixel_values") for sample in self.processor.get("samples", [])]
