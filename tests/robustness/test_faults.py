@@ -14,6 +14,7 @@ import pytest
 from jupyter_client.manager import start_new_kernel
 
 from enabler_utils.comparison.runners import compare_runners
+from enabler_utils.jobs.forking import SERVERS_VARIABLE
 from enabler_utils.playbook.parameters import parse_parameters
 from enabler_utils.playbook.session import Session
 from enabler_utils.playbook.staleness import standing
@@ -43,6 +44,7 @@ def mark(monkeypatch):
     """Every process started by the test carries it, and none may remain."""
     value = uuid.uuid4().hex
     monkeypatch.setenv("TEST_MARK", value)
+    monkeypatch.delenv(SERVERS_VARIABLE, raising=False)  # each command then has its own, as a user's does
     yield value
     wait_until(lambda: not marked_processes(value), 30)
 

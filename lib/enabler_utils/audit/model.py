@@ -13,6 +13,7 @@ from enabler_utils.audit.folder import audit_folder
 from enabler_utils.audit.graph import audit_graph
 from enabler_utils.audit.origin import has_random_weights, noted_origin
 from enabler_utils.errors import Blocked
+from enabler_utils.jobs.preloads import WITH_TRANSFORMERS
 from enabler_utils.jobs.protocol import Request
 from enabler_utils.model.environment import Environment
 from enabler_utils.model.source import ModelSource
@@ -23,6 +24,8 @@ _CODE = ("audit/*.py", "probes/length.py", "runners/worker/generation_settings.p
 
 @dataclass(frozen=True)
 class LoadAndAudit(Request[Audit]):
+    preloads = WITH_TRANSFORMERS
+
     folder: Path
     is_checkpoint: bool
     trust_remote_code: bool

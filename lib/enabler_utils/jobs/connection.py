@@ -8,10 +8,12 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import IO, Any, Literal, Self, cast
 
 from enabler_utils.errors import Blocked
+from enabler_utils.jobs.preloads import Preloads
 from enabler_utils.jobs.processes import Child, heartbeat, log_tail, redact
 from enabler_utils.jobs.protocol import Raised, Reply, Request, receive, send
 from enabler_utils.progress import announce
@@ -27,59 +29,73 @@ class NoReply(Exception):
         self.kind, self.for_users = kind, for_users
 
 
-class Connection:
-    def __init__(self, log: Path, env: Mapping[str, str] | None = None, python: str = sys.executable) -> None:
-        self.log = log
-        self._child = Child([python, str(_LAUNCHER)], log, env, talk=True)
-        self._requests = cast(IO[bytes], self._child.process.stdin)
-        self._replies: queue.Queue[Any] = queue.Queue()
-        threading.Thread(target=self._read_replies, daemon=True).start()
+def _send(request: Request[Any], requests: IO[bytes]) -> None:
+    with contextlib.suppress(OSError, ValueError):  # a dead child shows as a missing reply
+        send(request, requests)
 
-    def _read_replies(self) -> None:
+
+class Connection:
+    """The child starts with the first call."""
+
+    def __init__(
+        self, log: Path, env: Mapping[str, str] | None = None, python: str = sys.executable, preloads: Preloads = ()
+    ) -> None:
+        self.log = log
+        self._start = partial(Child, [python, str(_LAUNCHER)], log, env, talk=True, preloads=preloads)
+        self._child: Child | None = None
+        self._replies: queue.Queue[Any] = queue.Queue()
+
+    def _read_replies(self, replies: IO[bytes]) -> None:
         try:
-            with cast(IO[bytes], self._child.process.stdout) as replies, contextlib.suppress(EOFError):
+            with replies, contextlib.suppress(EOFError):
                 while True:
                     self._replies.put(receive(replies))
         finally:
             self._replies.put(_ENDED)
 
-    def _send(self, request: Request[Any]) -> None:
-        with contextlib.suppress(OSError, ValueError):  # a dead child shows as a missing reply
-            send(request, self._requests)
-
     def call(self, request: Request[Reply], waiting: Callable[[float], None], timeout: float = math.inf) -> Reply:
         """`waiting` is told the seconds that have passed, several times a second. Raises `NoReply`."""
-        # On a thread, so that the time limit also holds for a child that does not read.
-        threading.Thread(target=self._send, args=(request,), daemon=True).start()
         started = time.monotonic()
-        while (elapsed := time.monotonic() - started) < timeout:
+
+        def still_waiting() -> None:
+            if (elapsed := time.monotonic() - started) >= timeout:
+                self.close()
+                raise NoReply("hang", f"gave no answer in {timeout:g} s")
+            waiting(elapsed)
+
+        if self._child is None:
+            self._child = self._start(waiting=still_waiting)
+            threading.Thread(target=self._read_replies, args=(self._child.process.stdout,), daemon=True).start()
+        # On a thread, so that the time limit also holds for a child that does not read.
+        threading.Thread(target=_send, args=(request, self._child.process.stdin), daemon=True).start()
+        while True:
             try:
                 reply = self._replies.get(timeout=_POLL_SECONDS)
+                break
             except queue.Empty:
-                waiting(elapsed)
-                continue
-            if isinstance(reply, Raised):
-                raise NoReply("raised", reply.text if reply.for_users else str(reply), reply.for_users)
-            if reply is not _ENDED:
-                return reply
-            self.finish()
-            status = self._child.process.returncode
-            killed = "was killed, most likely for lack of memory"
-            raise NoReply("crash", killed if status == -9 else f"crashed with exit status {status}")
-        self.close()
-        raise NoReply("hang", f"gave no answer in {timeout:g} s")
+                still_waiting()
+        if isinstance(reply, Raised):
+            raise NoReply("raised", reply.text if reply.for_users else str(reply), reply.for_users)
+        if reply is not _ENDED:
+            return reply
+        self.finish()
+        status = self._child.process.returncode
+        killed = "was killed, most likely for lack of memory"
+        raise NoReply("crash", killed if status == -9 else f"crashed with exit status {status}")
 
     def finish(self) -> None:
         """Let the child end by itself, so that its libraries remove their temporary files."""
-        with contextlib.suppress(OSError, subprocess.TimeoutExpired):
-            self._requests.close()
-            self._child.process.wait(10)
+        if self._child:
+            with contextlib.suppress(OSError, subprocess.TimeoutExpired):
+                cast(IO[bytes], self._child.process.stdin).close()
+                self._child.process.wait(10)
         self.close()
 
     def close(self) -> None:
-        self._child.stop()
-        with contextlib.suppress(OSError):
-            self._requests.close()
+        if self._child:
+            self._child.stop()
+            with contextlib.suppress(OSError):
+                cast(IO[bytes], self._child.process.stdin).close()
 
     def __enter__(self) -> Self:
         return self
@@ -99,8 +115,8 @@ def run_jobs(
     """In one child, which pays for its imports once. Raises `Blocked` for any failure."""
     announce(label)
     try:
-        with Connection(log, env, python) as connection:
-            replies = [connection.call(request, heartbeat(log), timeout) for request in requests]
+        with Connection(log, env, python, requests[0].preloads) as connection:
+            replies = [connection.call(request, heartbeat(log, label), timeout) for request in requests]
             connection.finish()
     except NoReply as error:
         what = str(error) if error.kind == "raised" else f"it {error}"

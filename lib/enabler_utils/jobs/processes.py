@@ -15,6 +15,8 @@ from typing import IO, Any
 import psutil
 
 from enabler_utils.errors import Blocked
+from enabler_utils.jobs.forking import Forked, fork, shared_servers
+from enabler_utils.jobs.preloads import Preloads
 from enabler_utils.progress import announce
 
 _HEARTBEAT_SECONDS = 20
@@ -39,6 +41,7 @@ def child_environment(python_path: Sequence[Path] = (), extra: Mapping[str, str]
         "PYTHONUNBUFFERED": "1",
         "PYTHONSAFEPATH": "1",  # a file in the user's working folder must not shadow a library
         "TOKENIZERS_PARALLELISM": "false",
+        **shared_servers(),
         **(extra or {}),
     }
 
@@ -60,14 +63,18 @@ def guard(pid: int) -> subprocess.Popen[bytes]:
 
     A thread inside the child could not do it: native code that hangs may hold the interpreter lock.
     """
-    command = [sys.executable, "-P", str(Path(__file__).with_name("watchdog.py")), str(pid)]
+    command = [sys.executable, "-P", "-S", str(Path(__file__).with_name("watchdog.py")), str(pid)]
     return subprocess.Popen(
         command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, start_new_session=True
     )
 
 
 class Child:
-    """A guarded child whose output goes, redacted, to `log`. With `talk`, its stdin and stdout are ours instead."""
+    """A guarded child whose output goes, redacted, to `log`. With `talk`, its stdin and stdout are ours instead.
+
+    A Python script that talks may have `preloads`. It is then forked where that can be done, and `waiting` is called
+    while its libraries load.
+    """
 
     def __init__(
         self,
@@ -76,16 +83,19 @@ class Child:
         env: Mapping[str, str] | None = None,
         cwd: Path | None = None,
         talk: bool = False,
+        preloads: Preloads = (),
+        waiting: Callable[[], None] = lambda: None,
     ) -> None:
         log.parent.mkdir(parents=True, exist_ok=True)
         log.write_bytes(b"")
         self.log = log
-        self.process = subprocess.Popen(
+        env = env or child_environment()
+        self.process: Forked | subprocess.Popen[bytes] = fork(command, env, preloads, waiting) or subprocess.Popen(
             command,
             stdin=subprocess.PIPE if talk else subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE if talk else subprocess.STDOUT,
-            env=env or child_environment(),
+            env=env,
             cwd=cwd,
             start_new_session=True,  # Ctrl-C reaches us alone, and we stop the child
         )
@@ -120,14 +130,17 @@ def log_tail(log: Path, lines: int = 15) -> str:
     return "\n".join(line[-400:] for line in text.strip().splitlines()[-lines:])
 
 
-def heartbeat(log: Path, name: str = "") -> Callable[[float], None]:
-    """Tell it the seconds that have passed, and it announces now and then that the work goes on."""
-    beats = [0]
+def heartbeat(log: Path, phase: str) -> Callable[[float], None]:
+    """Tell it the seconds that have passed, and it announces now and then that `phase` goes on."""
+    due = _HEARTBEAT_SECONDS
 
     def waiting(elapsed: float) -> None:
-        if elapsed // _HEARTBEAT_SECONDS > beats[0]:
-            beats[0] += 1
-            announce(f"  {elapsed:.0f} s: " + (f"{name} is still working" if name else log_tail(log, 1)[:100]))
+        nonlocal due
+        if elapsed >= due:
+            where = f". Its log is {log}" * (due == _HEARTBEAT_SECONDS)
+            due = elapsed + (_HEARTBEAT_SECONDS if elapsed < 100 else 60)
+            minutes, seconds = divmod(int(elapsed), 60)
+            announce(f"  {phase}: {f'{minutes} min ' * bool(minutes)}{seconds} s so far{where}")
 
     return waiting
 
@@ -140,9 +153,9 @@ def run_logged(
     cwd: Path | None = None,
     timeout: float | None = None,
 ) -> int:
-    """Run another program to its end, announcing `label` and, now and then, its last line. Returns its exit status."""
+    """Run another program to its end, announcing `label` and, now and then, the time. Returns its exit status."""
     announce(label)
-    started, waiting = time.monotonic(), heartbeat(log)
+    started, waiting = time.monotonic(), heartbeat(log, label)
     with Child(command, log, env, cwd) as child:
         while (elapsed := time.monotonic() - started) < (timeout or math.inf):
             with contextlib.suppress(subprocess.TimeoutExpired):

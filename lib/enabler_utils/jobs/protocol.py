@@ -12,15 +12,18 @@ import traceback
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any, Generic, TypeVar
+from typing import IO, Any, ClassVar, Generic, TypeVar
 
 from enabler_utils.errors import EnablerError
+from enabler_utils.jobs.preloads import Preloads
 
 Reply = TypeVar("Reply", covariant=True)
 
 
 class Request(ABC, Generic[Reply]):
     """A frozen dataclass in a module that is quick to import. Heavy imports belong inside `perform`."""
+
+    preloads: ClassVar[Preloads] = ()  # what `perform` imports anyway, so that a fork server may have it ready
 
     @abstractmethod
     def perform(self) -> Reply:

@@ -58,7 +58,7 @@ def check_provenance(checkout: Checkout, build: GenAIBuild, folder: Path) -> Pro
     announce("Checking where openvino_genai comes from")
     try:
         with Connection(log, build.environment() | {"PYTHONDONTWRITEBYTECODE": "1"}, build.python) as child:
-            package, version, binaries = child.call(ImportGenAI(), heartbeat(log), timeout=300)
+            package, version, binaries = child.call(ImportGenAI(), heartbeat(log, "Importing GenAI"), timeout=300)
     except NoReply as error:
         reason = str(error) if error.kind == "raised" else f"the interpreter {error}. {log_tail(log, 5)}"
         problem = f"openvino_genai does not load: {reason}\n{explain_loading_error(reason)}"

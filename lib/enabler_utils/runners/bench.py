@@ -12,6 +12,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from enabler_utils.errors import Blocked
 from enabler_utils.jobs.connection import Connection, NoReply
+from enabler_utils.jobs.preloads import WITH_OPTIMUM, WITH_TRANSFORMERS
 from enabler_utils.jobs.processes import heartbeat, log_tail, redact
 from enabler_utils.jobs.protocol import Reply
 from enabler_utils.model.video import placeholder_ids
@@ -118,9 +119,10 @@ class Bench:
                     os.utime(folder)  # pruning goes by last use
                     return replace(stored, probe=probe.name)
             shown = f"without {', '.join(without)}" if without else purpose
-            self._progress(f"{runner.name}: {probe.name}" + f" ({shown})" * (shown != "free"))
+            phase = f"{runner.name}: {probe.name}" + f" ({shown})" * (shown != "free")
+            self._progress(phase)
             task = probe_task(probe, after, forced, substitution, without)
-            turns, info, failure = self._run(runner, digest(identity), probe, task)
+            turns, info, failure = self._run(runner, digest(identity), probe, task, phase)
             if runner.identity() != identity:
                 raise Blocked(f"The files of {runner.name} changed while it ran. Run again.")
             if failure:
@@ -138,12 +140,12 @@ class Bench:
         write_sealed(self.folder / "traces" / name, {"result": as_json.dump_python(reply, mode="json")})
         return reply
 
-    def call(self, runner: Runner, task: Task[Reply], fingerprint: str | None = None) -> Reply:
+    def call(self, runner: Runner, task: Task[Reply], fingerprint: str | None = None, phase: str = "") -> Reply:
         """A worker's fresh reply. Raises `WorkerFailed`."""
         worker = self._worker_for(runner, fingerprint or runner.fingerprint())
-        log = worker.connection.log
+        log, phase = worker.connection.log, phase or runner.name
         try:
-            return worker.connection.call(OnWorker(worker.setup, task), heartbeat(log, runner.name), self.timeout)
+            return worker.connection.call(OnWorker(worker.setup, task), heartbeat(log, phase), self.timeout)
         except NoReply as error:
             self.close()
             advice = " If it is only slow, raise probe_timeout." if error.kind == "hang" else ""
@@ -160,17 +162,19 @@ class Bench:
             self.close()
             scratch = self._resources.enter_context(scratch_folder(self.folder / ".scratch"))
             log = self.folder / "logs" / f"{runner.name}{'' if runner.taps else '-untapped'}.log"
-            connection = self._resources.enter_context(Connection(log, runner.environment(), runner.python))
+            kind = runner.kind
+            preloads = WITH_OPTIMUM if kind.uses_optimum else WITH_TRANSFORMERS if kind.uses_transformers else ()
+            connection = self._resources.enter_context(Connection(log, runner.environment(), runner.python, preloads))
             self._worker = _Worker(fingerprint, runner.setup(scratch), connection)
         return self._worker
 
     def _run(
-        self, runner: Runner, fingerprint: str, probe: Probe, task: RunProbe
+        self, runner: Runner, fingerprint: str, probe: Probe, task: RunProbe, phase: str
     ) -> tuple[list[Recording], dict[str, Any], Failure | None]:
         if fingerprint in self._load_failures:
             return [], {}, self._load_failures[fingerprint]
         try:
-            reports, raised, info = self.call(runner, task, fingerprint)
+            reports, raised, info = self.call(runner, task, fingerprint, phase)
         except WorkerFailed as error:
             if error.failure.kind == "load":
                 self._load_failures[fingerprint] = error.failure

@@ -9,6 +9,7 @@ from enabler_utils import storage
 from enabler_utils.errors import BadInput, suggestion
 from enabler_utils.families.registry import families_with
 from enabler_utils.jobs.folders import FolderJob, make_folders
+from enabler_utils.jobs.preloads import WITH_TRANSFORMERS
 from enabler_utils.jobs.protocol import Request
 from enabler_utils.model.environment import Environment, environment_for_family
 from enabler_utils.model.example.recipe import Recipe
@@ -18,6 +19,8 @@ EXAMPLE_PREFIX = "example:"
 
 @dataclass(frozen=True)
 class BuildExample(Request[None]):
+    preloads = WITH_TRANSFORMERS
+
     recipe: Recipe
     target: Path
 

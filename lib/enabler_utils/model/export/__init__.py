@@ -12,6 +12,7 @@ from enabler_utils import storage
 from enabler_utils.errors import BadInput, Blocked, suggestion
 from enabler_utils.families.registry import family_of
 from enabler_utils.jobs.folders import FolderJob, check_apart, make_folders
+from enabler_utils.jobs.preloads import WITH_OPTIMUM
 from enabler_utils.jobs.protocol import Request
 from enabler_utils.model.environment import Environment
 from enabler_utils.model.export.command import Names
@@ -28,6 +29,8 @@ TASKS = ("image-text-to-text",)
 
 @dataclass(frozen=True)
 class Export(Request[None]):
+    preloads = WITH_OPTIMUM
+
     checkpoint: Path
     exporter: str | None  # the family whose own exporter to use
     weight_format: str

@@ -8,6 +8,7 @@ from pathlib import Path
 from enabler_utils import storage
 from enabler_utils.errors import BadInput
 from enabler_utils.jobs.folders import FolderJob, check_apart, make_folders
+from enabler_utils.jobs.preloads import WITH_TRANSFORMERS
 from enabler_utils.jobs.protocol import Request
 from enabler_utils.model.environment import Environment
 from enabler_utils.model.source import ModelSource
@@ -20,6 +21,8 @@ _NOT_COPIED = ("config.json", MARKER, "export.json", "openvino_config.json", "qu
 
 @dataclass(frozen=True)
 class BuildTwin(Request[None]):
+    preloads = WITH_TRANSFORMERS
+
     source: Path
     copied: list[Path]
     trust_remote_code: bool
