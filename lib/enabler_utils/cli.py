@@ -101,6 +101,7 @@ def run(model: str | None, file: Path | None, pairs: Any, steps: str, output_dir
 @click.option("--reference", metavar="RUNNER", help="[default: optimum, or transformers where that cannot run]")
 @click.option("--candidate", metavar="RUNNER", help="[default: genai where it loads the model, else prototype]")
 @click.option("--candidate-model", type=_PATH, metavar="DIR", help="Another export of the model, for the candidate.")
+@click.option("--ov-config", metavar="JSON", help="OpenVINO properties for the candidate.")
 @click.option("--image", "images", multiple=True, metavar="FILE", help="Or a folder or a glob. Repeat for several.")
 @click.option("--video", "videos", multiple=True, metavar="FILE", help="Or an animation, or a folder of frames.")
 @click.option("--prompt", help="The text, which follows the images and videos.")

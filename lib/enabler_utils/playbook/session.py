@@ -76,6 +76,7 @@ class Session:
             )
         if any(kind.uses_optimum for kind in kinds) and not exported_by_optimum(self.original.files):
             raise BadInput(f"optimum-intel cannot run {model_type!r}. Use transformers as the reference.")
+        is_same_runner = chosen[0] == chosen[1] and not parameters.moves_candidate
         if parameters.candidate_model:
             other = self._resolve(parameters.candidate_model)
             wanted = "ir" if KINDS.get(parameters.candidate, GENAI).runs_ir else "checkpoint"
@@ -85,9 +86,9 @@ class Session:
                     f"model, and {other.folder} is {'an export' if other.kind == 'ir' else 'a checkpoint'} of type "
                     f"{other.files.model_type!r}."
                 )
-            if chosen[0] == chosen[1] and not parameters.twin and same_model(self.original.files, other.files):
+            if is_same_runner and not parameters.twin and same_model(self.original.files, other.files):
                 raise _self_comparison(chosen[0], ": candidate_model holds the same files as the model")
-        elif chosen[0] == chosen[1]:
+        elif is_same_runner:
             raise _self_comparison(chosen[0], "")
 
     @property
@@ -203,7 +204,6 @@ class Session:
         runner = Runner(
             name,
             folder or (self.export.folder if kind.runs_ir else self.source.folder),
-            self.device,
             python_path=self.environment.python_path if kind.uses_transformers else (),
             family_file=parameters.family_file,
             trust_remote_code=parameters.trust_remote_code,
@@ -230,7 +230,12 @@ class Session:
 
     @property
     def candidate(self) -> Runner:
-        return self.runner(self._candidate_name(), self.parameters.candidate_model)
+        return self.as_candidate(self._candidate_name())
+
+    def as_candidate(self, name: str) -> Runner:
+        """Only a candidate gets `candidate_model`, `device` and `ov_config`."""
+        device = self.device
+        return self.runner(name, self.parameters.candidate_model).moved(device, self.parameters.ov_config)
 
     def _candidate_name(self) -> str:
         parameters, model_type = self.parameters, self.original.files.model_type
@@ -255,7 +260,7 @@ class Session:
 
     def _ask_genai(self, folder: Path | None) -> str | None:
         try:
-            return self.bench.ask(Runner(GENAI.name, folder or self.export.folder, self.device), Refusal())
+            return self.bench.ask(Runner(GENAI.name, folder or self.export.folder), Refusal())
         except WorkerFailed as error:
             if lack_in(str(error)):  # which must not pass for a lack of support
                 raise Blocked(str(error)) from error

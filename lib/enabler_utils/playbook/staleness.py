@@ -8,6 +8,7 @@ from typing import Any
 from enabler_utils.analysis import has_design_section
 from enabler_utils.errors import BadInput
 from enabler_utils.playbook.checkpoints import STEPS, Checkpoint, checkpoint_path, load_checkpoint
+from enabler_utils.playbook.parameters import EVALUATION
 from enabler_utils.playbook.session import Session
 from enabler_utils.port.checkout import Checkout
 from enabler_utils.probes.asked import conversation_probes
@@ -26,7 +27,7 @@ _FIRST_USED_BY = {
     **dict.fromkeys(("tiny_model_id", "require_hosted_tiny_model"), 4),
     # These count by the content that they lead to, or not at all.
     **dict.fromkeys(("model_id", "revision", "subfolder", "analysis_file"), 6),
-    **dict.fromkeys(("output_dir", "probe_timeout", "side_environment"), 6),
+    **dict.fromkeys(("output_dir", "probe_timeout", "side_environment", *EVALUATION), 6),
 }  # every other parameter counts from step 2 on
 
 

@@ -18,7 +18,7 @@ from enabler_utils.runners.runner import Runner
 
 def other_back_end(session: Session) -> Runner | None:
     name = session.candidate.kind.other_back_end
-    return session.runner(name, session.parameters.candidate_model) if name and name != session.reference_name else None
+    return session.as_candidate(name) if name and name != session.reference_name else None
 
 
 def _divergences(comparison: Comparison) -> list[str]:
@@ -59,7 +59,7 @@ class ComparingStep(Step):
         """A port to GenAI must work on both its back ends."""
         first = self.session.candidate
         is_port = first.kind.uses_genai_build and self.parameters.genai_checkout and self.parameters.candidate == "auto"
-        second = other_back_end(self.session) if is_port else None
+        second = other_back_end(self.session) if is_port or self.parameters.both_back_ends else None
         return [first, second] if second else [first]
 
     def _compare(
