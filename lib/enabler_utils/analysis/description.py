@@ -3,6 +3,7 @@
 from enabler_utils.analysis.inspection import Analysis
 from enabler_utils.analysis.markdown import bullets, code, codes, quoted, table, text
 from enabler_utils.ir.declarations import Port
+from enabler_utils.model.export import export_warnings
 
 # By a word of the part's name; the first that fits.
 _ROLES = {
@@ -25,7 +26,7 @@ def describe(analysis: Analysis) -> str:
         "OpenVINO IR": _sub_models(analysis),
         "Transformers": "\n\n".join(f"### {title}\n\n{body}" for title, body in _transformers(analysis).items()),
         "Optimum-intel": _optimum(analysis),
-        "Notes": bullets(analysis.notes),
+        "Notes": bullets([*analysis.notes, *export_warnings(analysis.ir.folder)]),
     }
     body = "\n\n".join(f"## {title}\n\n{content}" for title, content in sections.items())
     return f"# Analysis of {text(analysis.source.name)}\n\n{body}\n"

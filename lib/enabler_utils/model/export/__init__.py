@@ -54,6 +54,11 @@ def export_findings(folder: Path) -> tuple[str, ...]:
     return tuple(_notes(folder).get("findings", ()))
 
 
+def export_warnings(folder: Path) -> tuple[str, ...]:
+    """What the exporter's own libraries warned of, which would otherwise stay in the log."""
+    return tuple(_notes(folder).get("warnings", ()))
+
+
 def export_command(folder: Path) -> str | None:
     """The shell command that gives the same export."""
     return _notes(folder).get("command")

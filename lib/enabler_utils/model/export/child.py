@@ -1,16 +1,20 @@
 """The child process that exports a checkpoint."""
 
+import logging.handlers
 import re
 import shutil
+from contextlib import ExitStack
 
 from enabler_utils import storage
 from enabler_utils.errors import Blocked
 from enabler_utils.families.registry import family_of
 from enabler_utils.ir.declarations import weight_format_of
+from enabler_utils.jobs.processes import redact
 from enabler_utils.model.export import NOTES, Export
 from enabler_utils.model.export.repairs import complete, losses
 from enabler_utils.model.files import ModelFiles
 
+_EXPORTERS = ("optimum", "nncf", "openvino_tokenizers")  # by the names of their loggers
 # OpenVINO's C++ streams do not say why a write failed.
 _WRITE_FAILED = re.compile(r"iostream error|basic_ios|No space left|File too large|[Qq]uota exceeded|not enough space")
 
@@ -18,7 +22,15 @@ _WRITE_FAILED = re.compile(r"iostream error|basic_ios|No space left|File too lar
 def export(request: Export) -> None:
     folder = request.target
     try:
-        storage.write_record(folder / NOTES, _export(request))
+        heard = logging.handlers.BufferingHandler(capacity=10**6)
+        heard.setLevel(logging.WARNING)
+        with ExitStack() as stack:
+            for logger in map(logging.getLogger, _EXPORTERS):
+                logger.addHandler(heard)
+                stack.callback(logger.removeHandler, heard)  # one child may make several exports
+            notes = _export(request)
+        said = (f"{one.name.partition('.')[0]} warns: {redact(one.getMessage())[:500]}" for one in heard.buffer)
+        storage.write_record(folder / NOTES, notes | {"warnings": list(dict.fromkeys(said))[:10]})
     except Exception as error:
         if not _WRITE_FAILED.search(str(error)):
             raise

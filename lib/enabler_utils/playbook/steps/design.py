@@ -4,7 +4,7 @@ from typing import Any
 
 from enabler_utils.analysis import Analysis, Design, design_for, has_design_section, inspect_model, write_analysis
 from enabler_utils.ir.declarations import weight_format_of
-from enabler_utils.model.export import export_command, export_findings
+from enabler_utils.model.export import export_command, export_findings, export_warnings
 from enabler_utils.playbook.steps.step import Finding, Step
 from enabler_utils.port.checkout import Checkout
 from enabler_utils.report.display import table
@@ -27,8 +27,8 @@ class DesignStep(Step):
         }
         if command := export_command(export.folder):
             facts["To export it yourself"] = command
-        found = export_findings(export.folder)
-        self.findings["Export"] = Finding(warnings=list(found), facts=facts)
+        found = [*export_findings(export.folder), *export_warnings(export.folder)]
+        self.findings["Export"] = Finding(warnings=found, facts=facts)
         return table(facts | {f"Finding {number}": text for number, text in enumerate(found, 1)})
 
     def analyse(self) -> Analysis:
@@ -46,6 +46,7 @@ class DesignStep(Step):
         write_analysis(path, analysis, design, self.parameters.analysis_file)
         self.findings["Design"] = Finding(
             problems=[] if has_design_section(path) else ["analysis.md has no design section."],
+            warnings=analysis.prompt_warnings,
             facts={"Installed GenAI": refusal or "loads this model", "Closest family": design.closest},
         )
         return design
