@@ -1,13 +1,18 @@
 """Set-up shared by all tests."""
 
 import contextlib
+import os
 
 import pytest
 
 from enabler_utils.errors import EnablerError
+from enabler_utils.jobs.forking import shared_servers
 from support import tiny
 
 _BROAD_RUN_FOLDERS = 4
+
+# The commands that tests start then import torch no more often than one command does.
+os.environ.update(shared_servers())
 
 
 @pytest.fixture(scope="session", autouse=True)

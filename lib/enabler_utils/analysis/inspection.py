@@ -10,6 +10,7 @@ from enabler_utils import storage
 from enabler_utils.families.traits import FIXED, PATCHES, STANDARD_INPUTS, TILES, VARIABLE
 from enabler_utils.ir.declarations import Declaration, inspect_ir, weight_format_of
 from enabler_utils.jobs.connection import run_jobs
+from enabler_utils.jobs.preloads import WITH_OPTIMUM
 from enabler_utils.jobs.protocol import Request
 from enabler_utils.model.environment import Environment, transformers_window
 from enabler_utils.model.files import ModelFiles
@@ -94,6 +95,8 @@ class Analysis:
 
 @dataclass(frozen=True)
 class InspectSides(Request[dict[str, Any]]):
+    preloads = WITH_OPTIMUM
+
     folder: Path
     trust_remote_code: bool
 

@@ -7,6 +7,7 @@ from functools import cache
 
 from enabler_utils.errors import Blocked
 from enabler_utils.jobs.connection import run_jobs
+from enabler_utils.jobs.preloads import WITH_TRANSFORMERS
 from enabler_utils.jobs.protocol import Request
 from enabler_utils.runners.bench import Bench
 from enabler_utils.storage import Corrupt, digest, locked, read_record, write_record
@@ -40,6 +41,8 @@ def _score(bench: Bench, pairs: list[tuple[str, str]]) -> list[float]:
 
 @dataclass(frozen=True)
 class Score(Request[list[float]]):
+    preloads = WITH_TRANSFORMERS
+
     pairs: list[tuple[str, str]]
 
     def perform(self) -> list[float]:

@@ -64,7 +64,11 @@ class Runner:
         )
 
     def environment(self) -> dict[str, str]:
-        return self.build.environment() if self.kind.uses_genai_build else child_environment(self.python_path)
+        if self.kind.uses_genai_build:
+            return self.build.environment()
+        # As for an export, so that both share a fork server. Only a model's own code has a reason to fetch anything.
+        offline = self.kind.uses_transformers and not self.trust_remote_code
+        return child_environment(self.python_path, {"HF_HUB_OFFLINE": "1"} if offline else {})
 
     def identity(self) -> dict[str, Any]:
         """Everything, besides the probe, that its traces depend on. Read afresh each time, so that edits count."""
