@@ -21,6 +21,7 @@ from enabler_utils.port.family import (
 )
 from enabler_utils.port.generated import is_untouched, render
 from enabler_utils.port.patch import Draft, Patch
+from enabler_utils.port.shipped import add_shipped_support, shipped_paths
 from enabler_utils.port.wiring import FACTORIES, SHARED_FILES, wire
 
 PORTS = ("scaffold", "full")
@@ -69,8 +70,10 @@ def port_patch(
         sources = _shipped_sources(family) if port == "full" else _scaffold_sources(draft, family, files)
         for path, text in sources.items():
             draft[path] = text
+        if port == "full":
+            add_shipped_support(draft, family)
         wire(draft, family)
-    wiring = () if upstream else SHARED_FILES
+    wiring = () if upstream else (*SHARED_FILES, *shipped_paths(family))
     return draft.finish(folder / "genai-port.patch", [*wiring, *family.paths], apply=apply)
 
 
