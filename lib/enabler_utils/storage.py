@@ -18,6 +18,7 @@ from enabler_utils.errors import BadInput, Blocked
 from enabler_utils.progress import announce
 
 FORMAT_VERSION = 2
+LOGS_VARIABLE = "ENABLER_LOGS"
 _HASH_AGAIN_BELOW_BYTES = 1 << 20
 _SETTLED_SECONDS = 2  # a file younger than the coarsest file-system clock can change without its times changing
 
@@ -29,6 +30,11 @@ class Corrupt(Exception):
 def cache_dir() -> Path:
     """The folder of what all runs share: side environments and digests."""
     return Path(os.environ.get("ENABLER_CACHE") or platformdirs.user_cache_dir("vlm-enabler")).absolute()
+
+
+def log_file(workspace: Path, name: str) -> Path:
+    """In the model's folder, unless this process shares that with others and was given a folder of its own."""
+    return Path(os.environ.get(LOGS_VARIABLE) or workspace / "logs") / f"{name}.log"
 
 
 @contextmanager
@@ -52,7 +58,7 @@ def safe_name(text: str) -> str:
 
 
 def write_atomically(path: Path, content: str | bytes) -> None:
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    partial = path.with_name(f".{path.name}.{os.urandom(4).hex()}.partial")  # process ids repeat from host to host
     with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         try:

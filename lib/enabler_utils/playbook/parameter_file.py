@@ -47,6 +47,10 @@ def _parse(text: str, is_json: bool) -> Any:
 
 def read_parameter_file(path: Path) -> dict[str, Any]:
     """Paths in it are relative to the file."""
+    return {name: as_meant(name, value, path.absolute().parent) for name, value in read_as_written(path).items()}
+
+
+def read_as_written(path: Path) -> dict[str, Any]:
     try:
         with path.open("rb") as file:
             content = file.read(MAX_FILE_BYTES + 1)
@@ -62,10 +66,10 @@ def read_parameter_file(path: Path) -> dict[str, Any]:
     if not isinstance(values := values or {}, dict):
         raise BadInput(f"{path} must hold `name: value` lines, or a JSON object.")
     check_names(values, f" in {path}")
-    return {name: _as_meant(name, value, path.absolute().parent) for name, value in values.items()}
+    return values
 
 
-def _as_meant(name: str, value: Any, base: Path) -> Any:
+def as_meant(name: str, value: Any, base: Path) -> Any:
     if name in PROMPTS and isinstance(value, str) and value not in ("", "[]"):
         return [value]  # a file has real lists, so a text that looks like one is one prompt
     try:

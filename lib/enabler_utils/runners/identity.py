@@ -26,9 +26,23 @@ def software_identity(kind: Kind, python_path: tuple[Path, ...]) -> dict[str, An
         "runner": kind.name,
         "libraries": {name: library_state(name, python_path) for name in kind.libraries},
         "code": files_digest(path for pattern in patterns for path in _PACKAGE.glob(pattern)),
-        "machine": digest([platform.node(), platform.machine(), platform.python_version()]),
+        "machine": digest([_processor(), platform.system(), platform.machine(), platform.python_version()]),
         "variables": digest({name: value for name, value in os.environ.items() if name.startswith(_VARIABLES)}),
     }
+
+
+@cache
+def _processor() -> list[str]:
+    """Its model and instruction sets, which choose the kernels. Hosts that are alike in these share their traces."""
+    description = Path("/proc/cpuinfo")
+    if not description.is_file():
+        return [platform.processor(), platform.node() * (platform.system() == "Darwin")]  # which says only "arm"
+    return sorted(set(re.findall(r"(?m)^(?:model name|flags|Features|CPU part)\s*:.*", description.read_text())))
+
+
+def host_identity(device: str) -> dict[str, str]:
+    """Another host's accelerator or driver may give other results under the same name."""
+    return {} if device.upper() == "CPU" else {"host": digest(platform.node())}
 
 
 def folder_digest(folder: Path) -> str:
