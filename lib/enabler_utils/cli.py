@@ -156,6 +156,23 @@ def compare(
 
 
 @enabler.command()
+@click.argument("file", type=_PATH)
+@click.option("--scheduler", metavar="ADDRESS", help="A running Dask scheduler.  [default: workers on this machine]")
+@click.option("--junit", type=_PATH, metavar="FILE", help="[default: junit.xml beside the report]")
+@_output_option
+def matrix(file: Path, scheduler: str | None, junit: Path | None, output_dir: Path | None) -> int:
+    """Check every combination in FILE, a parameter file with lists. A second run goes on from the first.
+
+    Lists: model_id, candidate, candidate_model, weight_format, device, ov_config, genai_build.
+    """
+    from enabler_utils.matrix.run import run_matrix
+
+    finished = run_matrix(file, scheduler, junit, output_dir)
+    click.echo(finished)
+    return finished.result.exit_status
+
+
+@enabler.command()
 @click.argument("model")
 @click.argument("folder", metavar="DIR", type=_PATH)
 @_parameter_option

@@ -10,7 +10,7 @@ from enabler_utils.jobs.connection import run_jobs
 from enabler_utils.jobs.preloads import WITH_TRANSFORMERS
 from enabler_utils.jobs.protocol import Request
 from enabler_utils.runners.bench import Bench
-from enabler_utils.storage import Corrupt, digest, locked, read_record, write_record
+from enabler_utils.storage import Corrupt, digest, locked, log_file, read_record, write_record
 
 MODEL = "sentence-transformers/all-mpnet-base-v2"
 THRESHOLD = 0.95
@@ -30,7 +30,7 @@ def _score(bench: Bench, pairs: list[tuple[str, str]]) -> list[float]:
         with contextlib.suppress(Corrupt, KeyError):
             return read_record(path)["scores"]
         bench.close()
-        log = bench.folder / "logs" / "semantic.log"
+        log = log_file(bench.folder, "semantic")
         try:
             (scores,) = run_jobs([Score(pairs)], log, "Scoring the answers that differ", timeout=bench.timeout)
         except Blocked as error:

@@ -23,6 +23,7 @@ from enabler_utils.runners.runner import Runner
 from enabler_utils.runners.scratch import scratch_folder
 from enabler_utils.runners.worker.messages import ModulePaths
 from enabler_utils.runners.worker.requests import ListModules, WatchModules
+from enabler_utils.storage import log_file
 from enabler_utils.traces.calls import Call, Packed
 from enabler_utils.traces.recorder import Recorder
 from enabler_utils.traces.streams import RESULT, Point, Streams
@@ -159,5 +160,5 @@ def open_sides(bench: Bench, reference: Runner, candidate: Runner, pair: TurnPai
         raise CannotReplay("one side took the start of this turn from its cache")
     with ExitStack() as stack:
         scratch = stack.enter_context(scratch_folder(bench.folder / ".scratch"))
-        child = stack.enter_context(Connection(bench.folder / "logs" / "layers.log"))
+        child = stack.enter_context(Connection(log_file(bench.folder, "layers")))
         yield Sides(bench, child, scratch, pair, source, searched)

@@ -37,6 +37,7 @@ from enabler_utils.runners.kinds import GENAI, KINDS, OPTIMUM, PROTOTYPE, TRANSF
 from enabler_utils.runners.runner import Runner
 from enabler_utils.runners.worker.failures import lack_in
 from enabler_utils.runners.worker.requests import Alongside, Refusal
+from enabler_utils.storage import log_file
 
 
 def _self_comparison(name: str, both: str) -> BadInput:
@@ -117,7 +118,7 @@ class Session:
         return self.folder / f"export-{self.parameters.weight_format}" if self.has_checkpoint else self.original.folder
 
     def log(self, name: str) -> Path:
-        return self.folder / "logs" / f"{name}.log"
+        return log_file(self.folder, name)
 
     @cached_property
     def environment(self) -> Environment:

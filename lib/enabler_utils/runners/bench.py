@@ -23,7 +23,7 @@ from enabler_utils.runners.scratch import scratch_folder
 from enabler_utils.runners.worker.failures import LENGTH, RAISED_BY, UNSUPPORTED, explain_lack, lack_in
 from enabler_utils.runners.worker.messages import Clip, Decoding, Given, Part, Setup, TurnOrder
 from enabler_utils.runners.worker.requests import OnWorker, RunProbe, Task
-from enabler_utils.storage import Corrupt, digest, locked, read_sealed, write_sealed
+from enabler_utils.storage import Corrupt, digest, locked, log_file, read_sealed, write_sealed
 from enabler_utils.traces.calls import jittered
 from enabler_utils.traces.rows import rule_for
 from enabler_utils.traces.stored import Recording
@@ -161,7 +161,7 @@ class Bench:
         if not self._worker or self._worker.fingerprint != fingerprint:
             self.close()
             scratch = self._resources.enter_context(scratch_folder(self.folder / ".scratch"))
-            log = self.folder / "logs" / f"{runner.name}{'' if runner.taps else '-untapped'}.log"
+            log = log_file(self.folder, f"{runner.name}{'' if runner.taps else '-untapped'}")
             kind = runner.kind
             preloads = WITH_OPTIMUM if kind.uses_optimum else WITH_TRANSFORMERS if kind.uses_transformers else ()
             connection = self._resources.enter_context(Connection(log, runner.environment(), runner.python, preloads))

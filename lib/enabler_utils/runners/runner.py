@@ -9,7 +9,7 @@ from typing import Any
 from enabler_utils.jobs.processes import child_environment
 from enabler_utils.model.files import ModelFiles
 from enabler_utils.runners.genai_build import GenAIBuild
-from enabler_utils.runners.identity import folder_digest, software_identity, variables_named_in
+from enabler_utils.runners.identity import folder_digest, host_identity, software_identity, variables_named_in
 from enabler_utils.runners.kinds import KINDS, Kind
 from enabler_utils.runners.worker.messages import Setup
 from enabler_utils.storage import digest, file_digest, files_digest
@@ -79,6 +79,7 @@ class Runner:
         identity = software_identity(kind, self.python_path) | {"trust_remote_code": self.trust_remote_code}
         if kind.runs_ir:
             identity |= {"device": self.device, "properties": dict(self.properties), "taps": self.taps}
+            identity |= host_identity(self.device)
         if kind.uses_genai_build:
             identity |= self.build.identity() | {"build variables": variables_named_in(self.build.module_folder)}
         if kind.uses_family_file and self.family_file:
