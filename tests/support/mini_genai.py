@@ -4,7 +4,8 @@ import subprocess
 
 from enabler_utils.port.checkout import Checkout
 
-VLM = "src/cpp/src/visual_language"
+SOURCES = "src/cpp/src"
+VLM = f"{SOURCES}/visual_language"
 SUITE = "tests/python_tests/test_vlm_pipeline.py"
 TABLE = "site/docs/supported-models/_components/vlm-models-table/models.ts"
 WORKFLOWS = [f".github/workflows/test_matrices/{name}/wheel_tests.yml" for name in ("linux", "manylinux", "windows")]
@@ -110,6 +111,89 @@ FILES = {
     **dict.fromkeys(WORKFLOWS, _JOBS),
 }
 
+# A made-up engine that has only the names on which the Llama 3.2 Vision port hangs its edits.
+_SCHEDULER_PHASES = "".join(
+    f"    void _schedule_{phase}(Groups& all) {{\n        size_t num_running_seqs = 1;\n    }}\n"
+    for phase in ("prompt_phase_dynamic_split_fuse", "generate_phase_dynamic_split_fuse", "prompt_phase_vllm")
+)
+ENGINE = {
+    "lm_encoding.hpp": '#include "openvino/genai/llm_pipeline.hpp"\n\nvoid get_lm_encoded_results(int fruit = 0);\n',
+    "lm_encoding.cpp": """\
+void get_lm_encoded_results(
+    int fruit
+) {
+    auto active_sequence_groups = harvest(fruit);
+    while (ripe()) {
+        update_attention_mask_with_beams(fruit);
+    }
+}
+""",
+    "sequence_group.hpp": """\
+#include "generation_stream.hpp"
+
+class SequenceGroup;
+class SequenceGroup : Basket {
+    ov::Tensor m_per_layer_inputs;
+
+    void add_sequence(Fruit fruit) {}
+};
+""",
+    "sequence_group.cpp": "size_t Sequence::_make_hash(Fruit fruit) {\n    const char* data = peel(fruit);\n}\n",
+    "continuous_batching/pipeline_impl.cpp": """\
+void take() {
+    auto places = m_inputs_embedder->get_position_ids();
+    group = make_shared<SequenceGroup>(fruit,
+                                       lm_extra_inputs, places);
+    other = make_shared<SequenceGroup>(fruit);
+}
+""",
+    "continuous_batching/model_runner.hpp": (
+        "ov::Tensor forward(Groups& all) {\n    _set_block_indices(all);\n}\nvoid _set_block_indices(Groups& all) {}\n"
+    ),
+    "continuous_batching/scheduler.hpp": (
+        "class Scheduler {\n    bool m_dynamic_memory_allocation = true;\n\n    Output schedule(Groups& all) {}\n"
+        f"{_SCHEDULER_PHASES}}};\n"
+    ),
+    "sampling/sampler.cpp": """\
+void ban() {
+    tokens[banned_token].drop();
+}
+
+void Sampler::sample(Groups& all) {
+    LogitProcessor lp(sampling_params, sequence_group->get_prompt_ids(), fruit);
+}
+""",
+    "visual_language/pipeline.cpp": """\
+void answer() {
+    bool use_full_history = ripe();
+    utils::trim_kv_cache(fruit);
+    if (needs_full_reset) {
+        peel();
+    }
+    get_lm_encoded_results(pick(fruit));
+}
+""",
+    "visual_language/vision_encoder.hpp": "struct EncodedImage {\n    size_t num_image_tokens = 7;\n};\n",
+    "visual_language/inputs_embedder.hpp": """\
+#include "lm_encoding.hpp"
+
+class InputsEmbedder {
+    Map get_lm_extra_inputs() const;
+    Callback get_per_layer_embeddings_callback();
+
+    class IInputsEmbedder {
+        Map get_lm_extra_inputs() const;
+    };
+
+    friend class InputsEmbedderApple;
+    friend class InputsEmbedderPearVL;
+};
+""",
+    "visual_language/inputs_embedder.cpp": (
+        FILES[f"{VLM}/inputs_embedder.cpp"] + "\nMap InputsEmbedder::get_lm_extra_inputs() const {}\n"
+    ),
+}
+
 
 def git(root, *arguments):
     settings = ["user.name=test", "user.email=test@example.invalid", "commit.gpgsign=false", "core.autocrlf=false"]
@@ -124,7 +208,7 @@ def git(root, *arguments):
 
 
 def make_checkout(root, newline="\n"):
-    for path, text in FILES.items():
+    for path, text in (FILES | {f"{SOURCES}/{path}": text for path, text in ENGINE.items()}).items():
         (root / path).parent.mkdir(parents=True, exist_ok=True)
         (root / path).write_text(text, encoding="utf-8", newline=newline)
     git(root, "init", "--initial-branch=master")

@@ -23,7 +23,7 @@ def shipped_paths(family: CppFamily) -> list[str]:
 
 
 def add_shipped_support(draft: Draft, family: CppFamily) -> None:
-    """Draft all that the port's `classes.hpp` and `classes.cpp` need. A missing anchor raises, and so changes nothing."""
+    """Draft all that the port's `classes.hpp` and `classes.cpp` need. A missing anchor raises."""
     for path, source in _sources(family).items():
         if path in family.paths:
             continue

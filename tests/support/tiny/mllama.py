@@ -8,8 +8,16 @@ from .parts import square, token_settings, tokenizer
 _ENDS = ("<|begin_of_text|>", "<|eot_id|>", "<|finetune_right_pad_id|>")
 _IDS = special_ids(*_ENDS, "<|end_of_text|>", "<|start_header_id|>", "<|end_header_id|>", "<|python_tag|>", "<|image|>")
 
+# As in the real model's template, a conversation gets a system header only if none of its parts is an image.
+_DATED_HEADER = (
+    "{% set seen = namespace(image=false) %}{% for message in messages %}{% for part in message['content'] %}"
+    "{% if part['type'] == 'image' %}{% set seen.image = true %}{% endif %}{% endfor %}{% endfor %}"
+    "{% if not seen.image %}"
+    "{{ '<|start_header_id|>system<|end_header_id|>\\n\\nToday is 1 May.<|eot_id|>' }}{% endif %}"
+)
 
-def mllama(max_image_tiles=4, image_size=56, patch_size=14):
+
+def mllama(max_image_tiles=4, image_size=56, patch_size=14, dated_system_header=False):
     counts = range(1, max_image_tiles + 1)
     return Recipe(
         config={
@@ -40,7 +48,7 @@ def mllama(max_image_tiles=4, image_size=56, patch_size=14):
         special_tokens=_IDS,
         stop_tokens=["<|end_of_text|>", "<|eot_id|>"],
         chat_template=(
-            "{{ bos_token }}{% for message in messages %}"
+            "{{ bos_token }}" + _DATED_HEADER * dated_system_header + "{% for message in messages %}"
             "{{ '<|start_header_id|>' + message['role'] + '<|end_header_id|>\\n\\n' }}"
             + message_content("<|image|>")
             + "{{ '<|eot_id|>' }}{% endfor %}"

@@ -13,4 +13,5 @@ FAMILY = Family(
         },
     ),
     pixel_scheme="padded to a grid of tiles",
+    port="mllama",
 )
