@@ -3,7 +3,7 @@
 import copy
 import itertools
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
 from xml.etree.ElementTree import Element, ElementTree, SubElement
 
@@ -75,7 +75,7 @@ def _tap_all(graph: Graph, part: str, wanted: Callable[[str], bool]) -> None:
             branch = editor.tap(LOGITS, (edge.source, port), [])
             branch[1].set("names", "tapped_logits")
             editor.add("Result", "opset1", "tapped_logits", branch)
-            if head := find_head(edge.source, lambda node: node.kind, graph.inputs):
+            if wanted(HIDDEN) and (head := find_head(edge.source, lambda node: node.kind, graph.inputs)):
                 hidden = graph.edges_into[head][0]
                 editor.tap(HIDDEN, (hidden.source, hidden.port), [hidden])
         elif part != "language" and wanted(label := f"{part}.out.{_name(port)}"):
@@ -83,8 +83,12 @@ def _tap_all(graph: Graph, part: str, wanted: Callable[[str], bool]) -> None:
             tapped.set("names", port.attrib.pop("names", ""))  # GenAI finds outputs by name
 
 
-def write_tapped_view(export: Path, view: Path, paged: bool) -> Path:
+def write_tapped_view(export: Path, view: Path, paged: bool, only: Collection[str] = ()) -> Path:
+    """With `only`, the logits and these labels are tapped, and no others."""
+
     def wanted(label: str) -> bool:
+        if only:
+            return label in only
         # The conversion to paged attention removes beam_idx, and fails if something else reads it.
         return is_recorded(label) and not (paged and label == BEAM_INDEX)
 

@@ -28,6 +28,7 @@ class Runner:
     genai_build: GenAIBuild | None = None  # None is the installed one
     trust_remote_code: bool = False
     taps: bool = True
+    logits_only: bool = False  # for a dataset: it gives no traces, and keeps one pipeline for all requests
 
     @property
     def files(self) -> ModelFiles:
@@ -61,6 +62,7 @@ class Runner:
             self.family_file and self.family_file.absolute(),
             self.trust_remote_code,
             self.taps,
+            self.logits_only,
         )
 
     def environment(self) -> dict[str, str]:
@@ -80,6 +82,8 @@ class Runner:
         if kind.runs_ir:
             identity |= {"device": self.device, "properties": dict(self.properties), "taps": self.taps}
             identity |= host_identity(self.device)
+        if self.logits_only:
+            identity["logits_only"] = True
         if kind.uses_genai_build:
             identity |= self.build.identity() | {"build variables": variables_named_in(self.build.module_folder)}
         if kind.uses_family_file and self.family_file:

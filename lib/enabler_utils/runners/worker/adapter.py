@@ -11,9 +11,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from enabler_utils.ir.taps import write_tapped_view
 from enabler_utils.model.files import ModelFiles
 from enabler_utils.runners.worker.failures import LENGTH, SETTINGS, TEMPLATE, UNSUPPORTED, TooLong, Unsupported
 from enabler_utils.runners.worker.generation_settings import CHOOSING, FIELDS, in_effect
+from enabler_utils.runners.worker.logits_watch import WATCHED
 from enabler_utils.runners.worker.messages import Clip, Setup
 from enabler_utils.traces.recorder import Recorder
 
@@ -95,6 +97,12 @@ class Adapter(ABC):
         self.setup, self.recorder = setup, recorder
         self.files = ModelFiles(setup.folder)
         self.info: dict[str, Any] = {}
+        self.streamed_at: list[float] = []  # when each token of the last answer came, if it was streamed
+
+    def tapped_view(self, folder: Path, paged: bool) -> Path:
+        return write_tapped_view(
+            folder, self.setup.scratch / "tapped", paged, WATCHED if self.setup.logits_only else ()
+        )
 
     def note_refusal(self, who: str, message: str) -> None:
         """It would raise on the model's generation settings, had we not overridden some."""

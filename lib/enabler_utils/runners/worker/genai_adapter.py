@@ -2,6 +2,7 @@
 
 import gc
 import re
+import time
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,6 @@ import openvino as ov
 import openvino_genai as genai
 
 from enabler_utils.ir.parts import EMBEDS
-from enabler_utils.ir.taps import write_tapped_view
 from enabler_utils.runners.worker.adapter import Adapter, Answer, Question
 from enabler_utils.runners.worker.failures import SETTINGS, TEMPLATE, Unsupported, lack_in, last_line
 from enabler_utils.runners.worker.generation_settings import FILE
@@ -26,9 +26,11 @@ class _IdCollector(genai.StreamerBase):
     def __init__(self) -> None:
         super().__init__()
         self.ids: list[int] = []
+        self.times: list[float] = []
 
     def write(self, tokens: int | list[int]) -> Any:
         self.ids += tokens if isinstance(tokens, list) else [tokens]
+        self.times += [time.perf_counter()] * (len(self.ids) - len(self.times))
         return genai.StreamingStatus.RUNNING
 
     def end(self) -> None:
@@ -96,7 +98,7 @@ class GenAIAdapter(Adapter):
 
     def begin_probe(self) -> None:
         self._history = genai.ChatHistory()
-        if self._pipeline is not None and not self._used:
+        if self._pipeline is not None and (self.setup.logits_only or not self._used):
             return
         # A new pipeline for each probe: its prefix cache would hide rows of a later probe from the taps,
         # and a trace must not depend on which probes happened to run before it.
@@ -106,9 +108,7 @@ class GenAIAdapter(Adapter):
             self._pipeline = self._load(self.setup.folder)
             return
         try:
-            self._view = self._view or write_tapped_view(
-                self.setup.folder, self.setup.scratch / "tapped", self.setup.paged
-            )
+            self._view = self._view or self.tapped_view(self.setup.folder, self.setup.paged)
             self._pipeline = self._load(self._view, extensions=[Tap])
         except RuntimeError as error:
             if lack_in(str(error)):
@@ -138,6 +138,7 @@ class GenAIAdapter(Adapter):
             raise
         finally:
             self._note_backend()
+        self.streamed_at = collector.times if collector else []
         return Answer(collector.ids if collector else None, result.texts[0])
 
     def origin_of(self, error: Exception, request: Question) -> str | None:

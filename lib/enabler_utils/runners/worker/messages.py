@@ -22,6 +22,7 @@ class Setup:
     family_file: Path | None
     trust_remote_code: bool
     taps: bool
+    logits_only: bool = False
 
 
 @dataclass(frozen=True, eq=False)

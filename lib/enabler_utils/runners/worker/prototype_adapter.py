@@ -12,7 +12,6 @@ import openvino as ov
 from PIL import Image
 
 from enabler_utils.errors import BadInput
-from enabler_utils.ir.taps import write_tapped_view
 from enabler_utils.prototype import GenerationConfig, VLMPipeline
 from enabler_utils.prototype.vision_encoder import NoVideo
 from enabler_utils.runners.worker.adapter import Adapter, Answer, Question, overridden
@@ -71,7 +70,7 @@ class PrototypeAdapter(Adapter):
 
     def _tap_engine(self, folder: Path) -> tuple[Path, dict[str, Any]]:
         Tap.recorder = self.recorder
-        return write_tapped_view(folder, self.setup.scratch / "tapped", paged=True), {"extensions": [Tap]}
+        return self.tapped_view(folder, paged=True), {"extensions": [Tap]}
 
     def begin_probe(self) -> None:
         self.pipeline.finish_chat()

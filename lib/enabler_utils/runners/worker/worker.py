@@ -12,6 +12,7 @@ import numpy as np
 from enabler_utils.ir.parts import PIXEL_INPUTS
 from enabler_utils.runners.worker.adapter import Adapter, Message, Question
 from enabler_utils.runners.worker.failures import RAISED_BY, Refused, describe, lack_in, last_line
+from enabler_utils.runners.worker.logits_watch import LogitsWatch
 from enabler_utils.runners.worker.messages import (
     Decoding,
     Exceptional,
@@ -38,7 +39,7 @@ def _import_for_good(module: str) -> ModuleType:
 
 class Worker:
     def __init__(self, setup: Setup) -> None:
-        self.recorder = Recorder()
+        self.recorder = LogitsWatch() if setup.logits_only else Recorder()
         module, name = setup.adapter.split(":")
         self.adapter: Adapter = getattr(_import_for_good(f"{__package__}.{module}"), name)(setup, self.recorder)
 
