@@ -23,7 +23,9 @@ def test_written_tests_fail_on_a_wrong_candidate(idefics3, variant, out):
     ]
     run = run_pytest(cases, out)
     assert (run.passed, run.summary) == (False, "2 failed")
-    assert run.log.read_text(encoding="utf-8").count("assert 'diverged' in") == 2
+    assert run.problems[0].startswith("2 of 2 tests failed.") and ": Diverged at tokens (" in run.problems[0]
+    assert "\nCause: " in run.facts()["Failure 1"] and "\nFix: " in run.facts()["Failure 1"]
+    assert "{'verdict'" not in run.problems[0] and run.problems[0].endswith(f"Log: {run.log}")
 
 
 def test_values_stay_values_and_edits_are_kept(out):

@@ -35,5 +35,11 @@ def test_every_failed_test_is_named_on_a_build_server(variable, tmp_path, monkey
     path = tmp_path / "test_it.py"
     path.write_text("".join(f"def test_{name}(): assert False, 'a long message\\n' * 9\n" for name in "ab"))
     (problem,) = run_pytest([path], tmp_path).problems
-    assert "FAILED test_it.py::test_a" in problem
-    assert "FAILED test_it.py::test_b" in problem
+    log = tmp_path / "logs" / "pytest.log"
+    assert problem == f"2 of 2 tests failed.\ntest_a, test_b: AssertionError: a long message\nLog: {log}"
+
+
+def test_a_file_that_cannot_be_imported_gives_its_error(tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
+    (path := tmp_path / "test_it.py").write_text("import absent_module")
+    assert "No module named 'absent_module'" in run_pytest([path], tmp_path).problems[0]
