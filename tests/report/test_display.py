@@ -75,7 +75,7 @@ def test_a_thousand_probes_stay_small_and_keep_the_one_that_fails(bundle, qwen):
 def test_the_comparison_page_holds_its_plots(hostile, tmp_path):
     write_comparison_page(hostile, path := tmp_path / "é page.html")
     assert_inert(html := path.read_text(encoding="utf-8"))
-    assert len(parsed(html).select("section > img")) >= 3
+    assert len(parsed(html).select("section .ve-plot img")) >= 3
 
 
 def test_the_terminal_names_the_divergence_and_obeys_no_model(qwen, hostile):

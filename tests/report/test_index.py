@@ -22,11 +22,13 @@ def written(folder, comparison, text="plain", fact="plain"):
         "reasons": [text],
         "warnings": [text],
         "seconds": 75.0,
+        "finished": "2026-03-04T05:06:07.000+00:00",
         "report": "03 image.html",
         "comparisons": [{"label": text, **json.loads(json.dumps(comparison.as_dict()))}],
         "facts": {text: {"fact": fact}},
     }
     named = {"model": text, "model_type": text, "reason": text, "notices": [text], "versions": {text: text}}
+    named |= {"next_action": text, "not_run": {text: text}}
     write_index(folder, named | {"status": "diverged", "steps": [step], "links": {text: "javascript:x"}})
     return [(folder / name).read_text(encoding="utf-8") for name in ("index.html", "summary.md")]
 
@@ -34,7 +36,7 @@ def written(folder, comparison, text="plain", fact="plain"):
 def test_both_lead_with_the_status_and_give_the_first_divergence(tmp_path, qwen):
     html, markdown = written(tmp_path, qwen)
     assert parsed(html).select_one(".ve-headline").text == "Diverged" and markdown.splitlines()[0].endswith("diverged")
-    assert parsed(html).select_one("a")["href"] == "03%20image.html"
+    assert parsed(html).select_one("a")["href"] == "03%20image.html#processor"
     for content in (html, markdown):
         assert "169 image tokens against 144" in content and "1 min 15 s" in content
 
@@ -46,7 +48,7 @@ def test_text_stays_text(tmp_path, hostile):
     assert_inert(rendered)
     page = parsed(rendered)
     assert not page.select("a, .math") and "bold" not in [strong.text for strong in page.select("strong")]
-    assert len(page.select("table")) == 3 and "<script>x</script>" in page.select("td")[-1].text
+    assert len(page.select("table")) == 4 and "<script>x</script>" in page.select("td")[-1].text
 
 
 @pytest.mark.parametrize(

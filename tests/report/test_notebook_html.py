@@ -43,7 +43,7 @@ def test_a_failure_is_shown_first_and_keeps_the_plots_before_it(render):
         new_markdown_cell("Never ran"),
     ]
     page = parsed(render(*cells))
-    assert page.select_one("h1 + .ve").text == "StepFailed: 169 against 144" and page.select("img")
+    assert page.select_one("h1 + .ve").text == "169 against 144" and page.select("img")
     assert "An Exception" not in page.text and "Never ran" not in page.text
 
 

@@ -5,17 +5,18 @@ from typing import Any, cast
 
 from enabler_utils.comparison.records import ComparisonRecord
 from enabler_utils.playbook.checkpoints import STEPS
+from enabler_utils.playbook.guidance import ENABLED, PROTOTYPE_VERIFIED, next_action, not_run
 from enabler_utils.playbook.session import Session
 from enabler_utils.playbook.staleness import Standing, standing
 from enabler_utils.report.index import write_index
 from enabler_utils.report.overview import Overview, StepOverview
 from enabler_utils.runners.kinds import GENAI, KINDS, PROTOTYPE
 
-ENABLED, PROTOTYPE_VERIFIED = "enabled in GenAI", "prototype verified, GenAI port pending"
 _DELIVERABLES = {
     "Analysis and design": "analysis.md",
     "Text-only test": "test_text_only_compare.py",
     "Image test": "test_image_text_compare.py",
+    "Video test": "test_video_compare.py",
     "Port patch": "genai-port.patch",
     "Test suite patch": "genai-tests.patch",
     "Pull request diff": "genai-pull-request.patch",
@@ -49,7 +50,7 @@ def status_of(steps: list[Standing], twin: bool, random_weights: bool = False) -
         return "incomplete", "The twin passed. Run without `twin` to verify the real weights."
     ports = [c for step in steps[1:3] if step.checkpoint for c in step.checkpoint.comparisons if c["role"] == "port"]
     open_steps = " and ".join(str(step.step) for step in steps[3:] if step.state != "passed")
-    rest = f" Still to run: step {open_steps}." if open_steps else ""
+    rest = f" Still to run: step{'s' * (' ' in open_steps)} {open_steps}." if open_steps else ""
     warnings = [warning for step in steps[1:3] if step.checkpoint for warning in step.checkpoint.warnings]
     if accepted := sum(warning.startswith("Accepted:") for warning in warnings):
         rest = f" Accepted differences: {accepted}.{rest}"
@@ -81,6 +82,8 @@ def write_overview(session: Session) -> dict[str, Any]:
         "model_type": session.original.files.model_type,
         "status": status,
         "reason": reason,
+        "next_action": next_action(session, steps, status),
+        "not_run": not_run(session, steps),
         "notices": notices(session),
         "steps": [_describe(step) for step in steps],
         "versions": session.environment.versions() | {"openvino-genai": version("openvino-genai")},
@@ -99,6 +102,7 @@ def _describe(step: Standing) -> StepOverview:
         "reasons": step.reasons,
         "warnings": current.warnings if current else [],
         "seconds": current.seconds if current else None,
+        "finished": current.finished if current else "",
         "report": current.report if current else None,
         "comparisons": cast(list[ComparisonRecord], current.comparisons) if current else [],
         "facts": current.facts if current else {},

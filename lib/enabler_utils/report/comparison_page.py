@@ -1,15 +1,20 @@
-"""One comparison as a page of its own, plots included."""
+"""One comparison with its plots: as a page of its own, or as sections of a step's page."""
 
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
+from markupsafe import Markup
+
 from enabler_utils.comparison.checks import Verdict
+from enabler_utils.comparison.records import ComparisonRecord
 from enabler_utils.comparison.results import Comparison
 from enabler_utils.report import plots, views
 from enabler_utils.report.markup import Fragment, join, page, tag
+from enabler_utils.report.navigation import with_contents
 from enabler_utils.report.plots.canvas import Plot
 from enabler_utils.report.plots.layers import searched_stages
+from enabler_utils.report.wording import STAGE_MEANINGS, purpose
 from enabler_utils.storage import write_atomically
 from enabler_utils.traces.turn import Stage
 
@@ -24,16 +29,39 @@ _PLOTS: dict[Stage, Callable[[Comparison], Plot | Fragment]] = {
 }
 
 
-def write_comparison_page(comparison: Comparison, path: Path) -> None:
-    """The plot of the first divergence comes right after the verdict, and the other stages follow in order."""
+def _first_stage(comparison: Comparison) -> Stage | None:
     first = comparison.first_diverged and comparison.first_diverged.first_divergence
-    results = map(comparison.stage, Stage)
+    return first.stage if first else None
+
+
+def telling_plot(comparison: Comparison) -> Markup | None:
+    """Of the first divergence: its layers if they were searched, or else its stage."""
+    if (stage := _first_stage(comparison)) is None:
+        return None
+    return (plots.layers(comparison, stage) if stage in searched_stages(comparison) else _PLOTS[stage](comparison)).html
+
+
+def comparison_section(record: ComparisonRecord, comparison: Comparison) -> Markup:
+    return tag("h2", purpose(record)) + views.comparison_view(comparison).html
+
+
+def stage_sections(comparison: Comparison) -> Markup:
+    """The first divergence leads, and the other stages follow in order."""
+    first, results = _first_stage(comparison), map(comparison.stage, Stage)
     stages = [result.stage for result in results if result.trace and result.verdict is not Verdict.NOT_APPLICABLE]
-    stages.sort(key=lambda stage: not first or stage is not first.stage)
+    return join(
+        tag(
+            "section",
+            tag("h2", tag("code", stage), f": {STAGE_MEANINGS[stage]}"),
+            plots.layers(comparison, stage).html if stage in searched_stages(comparison) else None,
+            _PLOTS[stage](comparison).html,
+        )
+        for stage in sorted(stages, key=lambda stage: stage is not first)
+    )
+
+
+def write_comparison_page(comparison: Comparison, path: Path) -> None:
     title = f"{comparison.reference.files.model_type}: {comparison.title}"
-    parts = [tag("h1", title), views.verdict_view(comparison).html]
-    for stage in stages:
-        layers = plots.layers(comparison, stage).html if stage in searched_stages(comparison) else None
-        parts.append(tag("section", tag("h2", "Stage ", tag("code", stage)), layers, _PLOTS[stage](comparison).html))
-    parts += [tag("h2", "Details"), views.evidence_view(comparison).html]
-    write_atomically(path, page(title, join(parts)))
+    sections = stage_sections(comparison) + tag("h2", "Details") + views.evidence_view(comparison).html
+    body = tag("h1", title) + views.verdict_view(comparison).html + with_contents(sections)
+    write_atomically(path, page(title, body))

@@ -1,18 +1,21 @@
 """HTML in which text stays text: whatever is not `Markup` already is escaped."""
 
 import base64
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any, Literal
 
 from markupsafe import Markup, escape
 
 from enabler_utils.report.palette import colour_of
-from enabler_utils.report.wording import plain
+from enabler_utils.report.wording import counted, plain
 
 MAX_ROWS = 300
+_SENTENCE = 20  # characters
 # Even markup that slipped in could run no script and reach no server.
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'; base-uri 'none'; form-action 'none'"
 
@@ -22,8 +25,9 @@ def join(parts: Iterable[object]) -> Markup:
 
 
 def tag(name: str, *children: object, **attributes: object) -> Markup:
-    """`class_` stands for `class`. Attributes without a value are left out."""
-    pairs = "".join(f' {key.rstrip("_")}="{escape(plain(value))}"' for key, value in attributes.items() if value)
+    """`class_` stands for `class`, and `data_x` for `data-x`. Attributes without a value are left out."""
+    named = {key.rstrip("_").replace("_", "-"): value for key, value in attributes.items() if value}
+    pairs = "".join(f' {key}="{escape(plain(value))}"' for key, value in named.items())
     return Markup(f"<{name}{pairs}>{join(children)}</{name}>")
 
 
@@ -57,6 +61,12 @@ def note(*children: object) -> Markup:
     return tag("div", *children, class_="ve-note") if any(children) else Markup()
 
 
+def with_code(text: str) -> Markup:
+    """What stands between backticks is set as code."""
+    pieces = re.split(r"`([^`\n]+)`", text)
+    return join(tag("code", piece) if index % 2 else piece for index, piece in enumerate(pieces))
+
+
 def folded(summary: object, *children: object, shown: bool = False) -> Markup:
     return tag("details", tag("summary", summary), *children, open=shown)
 
@@ -66,11 +76,23 @@ def verbatim(text: str) -> Markup:
     return tag("pre", escape(plain(text.replace("\r\n", "\n"), len(text))))
 
 
+def scrolling(content: Markup) -> Markup:
+    """What cannot be narrowed scrolls sideways by itself, and not with the page."""
+    return tag("div", content, class_="ve-scroll")
+
+
 def grid(header: Sequence[object], rows: Iterable[Sequence[object]]) -> Markup:
+    """On a narrow screen, a table that holds sentences becomes one card for each row."""
     rows = list(rows)
-    lines = [tag("tr", *(tag("td", cell) for cell in row)) for row in rows[:MAX_ROWS]]
-    table = tag("table", tag("tr", *(tag("th", cell) for cell in header)), *lines)
-    return table + note(f"{len(rows) - MAX_ROWS:,} more rows are not shown." if len(rows) > MAX_ROWS else "")
+    names = [join([name]).striptags() for name in header]
+    lines = [
+        tag("tr", *(tag("td", cell, data_column=name) for name, cell in zip_longest(names, row)))
+        for row in rows[:MAX_ROWS]
+    ]
+    has_sentences = any(len(join([cell]).striptags()) > _SENTENCE for row in rows[:MAX_ROWS] for cell in row)
+    table = tag("table", tag("tr", *(tag("th", cell) for cell in header)), *lines, class_="ve-cards" * has_sentences)
+    left_out = len(rows) - MAX_ROWS
+    return scrolling(table) + note(f"{counted(left_out, 'more row')} not shown." if left_out > 0 else "")
 
 
 def facts(named: Mapping[str, Any]) -> Markup:

@@ -4,28 +4,31 @@ import base64
 import re
 from pathlib import Path
 
-import mistune
 import nbformat
 from markupsafe import Markup, escape
 from nbconvert.exporters.templateexporter import TemplateExporter
 from nbconvert.filters import strip_ansi
 from nbformat import NotebookNode
 
+from enabler_utils import errors as our_errors
 from enabler_utils.jobs.processes import redact
 from enabler_utils.report import markup
 from enabler_utils.report.markup import Fragment, tag
+from enabler_utils.report.navigation import way_back, with_contents, with_file_links
+from enabler_utils.report.prose import nested_prose, prose
 from enabler_utils.report.wording import plain
 from enabler_utils.storage import write_atomically
 
 MAX_OUTPUT_BYTES = 9_000_000  # of all outputs together, which keeps a page under 10 MB
 _SHOWN = ["text/html", "text/markdown", "image/png", "image/jpeg", "text/plain"]
+_HIDDEN = {"papermill-error-cell-tag", "for-editors"}  # a page's reader has no cell to run
 _CODE_SWITCH = Markup('<label><input type="checkbox" id="show-code"> Show code</label>')
 
 
 def render_notebook(ipynb: Path, html: Path, title: str, banner: str | None = None) -> None:
     """`banner` is a warning for the top of the page, such as that gates were ignored."""
     notebook = nbformat.reads(ipynb.read_text(encoding="utf-8"), as_version=4)
-    cells = [cell for cell in notebook.cells if "papermill-error-cell-tag" not in cell.metadata.get("tags", [])]
+    cells = [cell for cell in notebook.cells if not _HIDDEN & set(cell.metadata.get("tags", []))]
     errors = [(at, o) for at, cell in enumerate(cells) for o in cell.get("outputs", []) if o.output_type == "error"]
     # What follows the last cell that ran would describe results that are not there.
     if errors and not any(cell.get("outputs") for cell in cells[errors[-1][0] + 1 :]):
@@ -36,15 +39,15 @@ def render_notebook(ipynb: Path, html: Path, title: str, banner: str | None = No
     notebook.cells = cells
     body = _exporter().from_notebook_node(notebook)[0]
     top = [
-        tag("nav", tag("a", "← Overview", href="index.html"), _CODE_SWITCH),
+        way_back(_CODE_SWITCH),
         tag("h1", title),
         _as_error(errors[0][1]) if errors else _conclusion(cells),
         markup.notice(banner, "warning").html if banner else None,
     ]
     # The page has its own title, and holds the style sheet of our outputs once.
-    content = str(markup.join(top)) + re.sub(r"\A\s*<h1>.*?</h1>", "", body)
+    content = str(markup.join(top) + with_contents(Markup(re.sub(r"\A\s*<h1>.*?</h1>", "", body))))
     content = content.replace(str(markup.fragment_style()), "")
-    write_atomically(html, redact(markup.page(title, Markup(content))))
+    write_atomically(html, redact(markup.page(title, with_file_links(Markup(content), html.parent))))
 
 
 def _conclusion(cells: list[NotebookNode]) -> Markup | None:
@@ -75,25 +78,14 @@ def _keep_within_budget(outputs: list[NotebookNode]) -> None:
             output.update(nbformat.v4.new_output("display_data", {"text/html": str(left_out.html)}))
 
 
-class _TextOnly(mistune.HTMLRenderer):
-    """HTML in Markdown is shown as text, and no image is fetched."""
-
-    def inline_html(self, html: str) -> str:
-        return html if html in ("<code>", "</code>") else str(escape(html))  # tables need these around a bar
-
-    def block_html(self, html: str) -> str:
-        return f"<p>{escape(html)}</p>\n"
-
-    def image(self, text: str, url: str, title: str | None = None) -> str:
-        return text
-
-
 def _as_error(output: NotebookNode) -> Markup:
-    return Fragment(markup.box("failed", tag("b", f"{output.ename}: "), plain(strip_ansi(output.evalue), 8000))).html
+    name = "" if hasattr(our_errors, output.ename) else f"{output.ename}: "  # our own messages need no class name
+    return Fragment(markup.box("failed", tag("b", name), plain(strip_ansi(output.evalue), 8000))).html
 
 
 def _as_image(output: NotebookNode, media_type: str) -> Markup:
-    return markup.image(base64.b64decode(output.data[media_type]), media_type, output.data.get("text/plain", ""))
+    picture = markup.image(base64.b64decode(output.data[media_type]), media_type, output.data.get("text/plain", ""))
+    return tag("div", picture, class_="ve-plot")
 
 
 def _exporter() -> TemplateExporter:
@@ -103,9 +95,8 @@ def _exporter() -> TemplateExporter:
         config={"NbConvertBase": {"display_data_priority": _SHOWN}},
     )
     exporter.register_filter("as_text", lambda text: str(escape(plain(text, 50_000))))
-    exporter.register_filter(
-        "as_markdown", mistune.create_markdown(renderer=_TextOnly(escape=False), plugins=["table"])
-    )
+    exporter.register_filter("as_markdown", prose)
+    exporter.register_filter("as_document", nested_prose)
     exporter.register_filter("as_error", _as_error)
     exporter.register_filter("as_image", _as_image)
     return exporter

@@ -1,5 +1,6 @@
 """The state of one model's enablement, as the index and the summary show it."""
 
+from datetime import datetime
 from typing import TypedDict
 
 from enabler_utils.comparison.records import ComparisonRecord
@@ -13,6 +14,7 @@ class StepOverview(TypedDict):
     reasons: list[str]
     warnings: list[str]
     seconds: float | None
+    finished: str  # in ISO 8601, or empty
     report: str | None  # the name of its page
     comparisons: list[ComparisonRecord]
     facts: dict[str, dict[str, str]]  # tables, by title
@@ -23,6 +25,8 @@ class Overview(TypedDict):
     model_type: str
     status: str
     reason: str
+    next_action: str
+    not_run: dict[str, str]  # how to run it, by what was left out
     notices: list[str]
     steps: list[StepOverview]
     versions: dict[str, str]
@@ -31,3 +35,16 @@ class Overview(TypedDict):
 
 def notices_of(overview: Overview) -> list[str]:
     return overview["notices"] + tolerance_notices(one for step in overview["steps"] for one in step["comparisons"])
+
+
+def last_finished(overview: Overview) -> str:
+    latest = max((step["finished"] for step in overview["steps"]), default="")
+    return latest and f"Latest result: {datetime.fromisoformat(latest):%Y-%m-%d, %H:%M %Z}"
+
+
+def briefly(reason: str, overview: Overview) -> str:
+    """Without the evidence of a divergence, which stands beside its cause."""
+    probes = (probe for step in overview["steps"] for one in step["comparisons"] for probe in one["probes"])
+    for first in filter(None, (probe["first_divergence"] for probe in probes)):
+        reason = reason.replace(f": {first['evidence']}", ".")
+    return reason

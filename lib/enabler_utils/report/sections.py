@@ -5,7 +5,7 @@ from typing import Any
 
 from markupsafe import Markup
 
-from enabler_utils.comparison.records import ComparisonRecord, ProbeRecord, StageRecord
+from enabler_utils.comparison.records import ComparisonRecord, DivergenceRecord, ProbeRecord, StageRecord
 from enabler_utils.report import wording
 from enabler_utils.report.markup import (
     badge,
@@ -18,29 +18,40 @@ from enabler_utils.report.markup import (
     join,
     labelled,
     note,
+    scrolling,
     tag,
     tint,
+    with_code,
 )
 from enabler_utils.report.stage_cell import StageCell
 
 _MAX_PROBES, _MAX_ANSWERED, _MAX_WARNINGS = 120, 30, 20
 
 
-def verdict(result: ComparisonRecord) -> Markup:
-    """The verdict, the warnings, and what to change."""
+def verdict(result: ComparisonRecord, with_divergence: bool = True) -> Markup:
+    """The verdict, what to change, the warnings, and what the verdict speaks for."""
     first, warnings = result["first_divergence"], result["warnings"]
-    reach = (tag("b", f"{name}: ") + join([text]) for name, text in wording.reach(result).items())
-    parts = [banner(result["verdict"], wording.headline(result), wording.scope(result), result["blocker"], *reach)]
+    parts = [banner(result["verdict"], wording.headline(result), wording.scope(result), result["blocker"])]
+    if first and with_divergence:
+        parts.append(divergence(first))
     parts.append(labelled("warning", "Warning", warnings[:_MAX_WARNINGS]))
-    if len(warnings) > _MAX_WARNINGS:
-        parts.append(box("warning", f"There are {len(warnings) - _MAX_WARNINGS} more warnings."))
-    if first:
-        parts += [facts(wording.divergence_facts(first)), other_causes(wording.other_causes_of(first))]
+    if (more := len(warnings) - _MAX_WARNINGS) > 0:
+        parts.append(box("warning", f"And {wording.counted(more, 'more warning')}."))
     if further := wording.further_faults(result):
-        parts += [heading("Further faults"), grid(("stage", "probe", "cause", "observed", "where to fix it"), further)]
+        parts += [heading("Further faults"), grid(("stage", "probe", "cause", "observed", "fix"), further)]
     if accepted := [(probe["name"], probe["accepted"]) for probe in result["probes"] if probe["accepted"]]:
         parts += [heading("Accepted differences"), grid(("probe", "reason"), accepted)]
-    return join(parts)
+    return join([*parts, *(note(tag("b", f"{name}: "), text) for name, text in wording.reach(result).items())])
+
+
+def divergence(first: DivergenceRecord) -> Markup:
+    return diagnosis(wording.divergence_facts(first)) + other_causes(wording.other_causes_of(first))
+
+
+def diagnosis(named: Mapping[str, str]) -> Markup:
+    """Stage, cause and fix. A fix has its function names in backticks."""
+    shown = {name: with_code(text) if name.startswith("Fix") else text for name, text in named.items()}
+    return tag("div", facts(shown), class_="ve-diagnosis")
 
 
 def other_causes(sentences: list[str]) -> Markup:
@@ -77,7 +88,7 @@ def matrix(result: ComparisonRecord) -> Markup:
     legend += "Noise is the reference's own, as measured on this input. " * any(cell.noise for cell in cells)
     legend += "A frame marks a probe's first divergence. " * any(cell.first for cell in cells)
     legend += "".join(dict.fromkeys(f"“{cell.word}”: {cell.meaning}. " for cell in cells if cell.meaning))
-    return tag("table", header, *rows, class_="ve-matrix") + note(
+    return scrolling(tag("table", header, *rows, class_="ve-matrix")) + note(
         legend, wording.left_out(len(probes), len(result["probes"]))
     )
 

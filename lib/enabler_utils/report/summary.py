@@ -7,7 +7,7 @@ from pathlib import Path
 from enabler_utils.analysis import markdown
 from enabler_utils.comparison.records import ComparisonRecord
 from enabler_utils.report import wording
-from enabler_utils.report.overview import Overview, notices_of
+from enabler_utils.report.overview import Overview, briefly, last_finished, notices_of
 from enabler_utils.report.stage_cell import StageCell
 
 _MAX_PROBES = 12  # GitHub takes 65,536 characters
@@ -28,14 +28,22 @@ def summary_markdown(folder: Path, overview: Overview) -> str:
 
     steps = overview["steps"]
     step_rows = [
-        (f"{s['number']}. {s['title']}", s["state"], wording.duration(s["seconds"]), " ".join(s["reasons"]))
-        for s in steps
+        (
+            f"{step['number']}. {step['title']}",
+            step["state"],
+            wording.duration(step["seconds"]),
+            briefly(" ".join(step["reasons"]), overview),
+        )
+        for step in steps
     ]
     blocks = [
         f"## {text(overview['model'])} ({text(overview['model_type'])}): {text(overview['status'])}",
-        text(overview["reason"]),
+        text(briefly(overview["reason"], overview)),
+        text(last_finished(overview)),
         *(f"> **Note:** {text(notice)}" for notice in notices_of(overview)),
-        table(("Step", "State", "Time", "Why"), step_rows),
+        table(("Step", "State", "Time", "Notes"), step_rows),
+        f"**Next:** {text(overview['next_action'])}" if overview["next_action"] else "",
+        table(("Not run", ""), overview["not_run"].items()) if overview["not_run"] else "",
     ]
     for step in steps:
         if step["comparisons"] or step["facts"] or step["warnings"]:
@@ -43,8 +51,8 @@ def summary_markdown(folder: Path, overview: Overview) -> str:
         warnings = [*step["warnings"], *(warning for result in step["comparisons"] for warning in result["warnings"])]
         blocks += [f"> **Warning:** {text(warning)}" for warning in list(dict.fromkeys(warnings))[:_MAX_PROBES]]
         for result in step["comparisons"]:
-            scope = ": ".join(filter(None, (wording.own_label(result), wording.scope(result))))
-            blocks.append(f"**{text(wording.headline(result))}.** {text(scope)}.")
+            blocks.append(f"#### {text(wording.purpose(result))}")
+            blocks.append(f"**{text(wording.headline(result))}.** {text(wording.scope(result))}.")
             blocks.append("\n".join(f"- {text(name)}: {text(fact)}" for name, fact in _findings(result)))
             if (first := result["first_divergence"]) and (others := wording.other_causes_of(first)):
                 fold = f"<details><summary>{wording.OTHER_CAUSES}</summary>"
@@ -64,9 +72,9 @@ def summary_markdown(folder: Path, overview: Overview) -> str:
 def _findings(result: ComparisonRecord) -> list[tuple[str, str]]:
     first = result["first_divergence"]
     return [
-        *wording.reach(result).items(),
         *([("Blocked by", result["blocker"])] if result["blocker"] else []),
         *(wording.divergence_facts(first).items() if first else []),
         *((f"Also at {f.stage}", f"{f.cause}: {f.fix or f.observed}") for f in wording.further_faults(result)),
         *((f"Accepted on {probe['name']}", probe["accepted"]) for probe in result["probes"] if probe["accepted"]),
+        *wording.reach(result).items(),
     ]

@@ -26,14 +26,14 @@ def describe(result: ComparisonRecord) -> str:
     lines += ["", *(f"WARNING: {_line(warning)}" for warning in result["warnings"]), wording.headline(result)]
     if result["blocker"]:
         lines.append(f"  {_line(result['blocker'])}")
-    lines += [f"  {name}: {_line(text)}" for name, text in wording.reach(result).items()]
     if first := result["first_divergence"]:
         lines += [f"  {name}: {_line(text)}" for name, text in wording.divergence_facts(first).items()]
         if first["cause"] == UNKNOWN:  # a terminal has no fold, and what was ruled out can wait for the page
             lines += [f"  {_line(text)}" for text in wording.other_causes([], first.get("untested", {}))]
     for fault in wording.further_faults(result):
         lines.append(_line(f"Also at {fault.stage}, on {fault.probe}: {fault.cause}: {fault.observed}"))
-        lines += [f"  Where to fix it: {_line(fault.fix)}"] * bool(fault.fix)
+        lines += [f"  Fix: {_line(fault.fix)}"] * bool(fault.fix)
+    lines += ["", *(f"{name}: {_line(text)}" for name, text in wording.reach(result).items())]
     return "\n".join(map(wording.plain, lines))
 
 

@@ -21,7 +21,6 @@ from enabler_utils.report.markup import (
     Fragment,
     badge,
     box,
-    facts,
     folded,
     grid,
     heading,
@@ -81,9 +80,10 @@ def _diagnosis(result: StageResult) -> Markup:
     if not (found := result.diagnosis):
         return Markup()
     named = wording.cause_facts(_record(found), [*map(_record, found.also)])
-    opening = {f"Cause at {result.stage}": named.pop("Cause"), "Layer search": found.descent and found.descent.account}
-    others = sections.other_causes(wording.other_causes(found.ruled_out, dict(found.untested)))
-    return facts({name: text for name, text in (opening | named).items() if text}) + others
+    opening = {"Stage": result.stage.value} | ({"Layer": found.descent.account} if found.descent else {})
+    return sections.diagnosis(opening | named) + sections.other_causes(
+        wording.other_causes(found.ruled_out, dict(found.untested))
+    )
 
 
 def _record(found: Diagnosis) -> CauseRecord:

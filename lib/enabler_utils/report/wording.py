@@ -16,6 +16,15 @@ from enabler_utils.comparison.records import (
 from enabler_utils.jobs.processes import redact
 
 OTHER_CAUSES = "Other causes that were considered"
+STAGE_MEANINGS = {
+    "tokens": "the prompt's ids",
+    "processor": "what enters the vision model",
+    "vision": "the image embeddings",
+    "placement": "where the images lie in the prompt",
+    "lm_inputs": "what enters the language model",
+    "logits": "what leaves the language model",
+    "generation": "the answer",
+}
 _GRAVITY = ("diverged", "blocked", "close")
 
 
@@ -55,10 +64,11 @@ def noise(stage: StageRecord) -> str:
     return "" if (measured := stage.get("noise")) is None else f"noise {number(measured)}"
 
 
-def own_label(result: ComparisonRecord) -> str:
-    """A comparison's label, unless it only names the two runners."""
-    label = result.get("label", "")
-    return "" if label == f"{result['reference']} against {result['candidate']}" else label
+def purpose(result: ComparisonRecord) -> str:
+    """What a step's comparison is for, and its label."""
+    label = result.get("label") or f"{result['reference']} against {result['candidate']}"
+    checked = {"export": "The export", "port": "The port"}.get(result.get("role", ""))
+    return f"{checked}: {label}" if checked else label
 
 
 def runners(result: ComparisonRecord) -> dict[str, str]:
@@ -107,29 +117,29 @@ def reach(result: ComparisonRecord) -> dict[str, str]:
     return {name: text for name, text in facts.items() if text}
 
 
+def sentence(text: str) -> str:
+    return text if text.endswith((".", "?", "!")) or not text else f"{text}."
+
+
 def cause_facts(found: CauseRecord, also: Sequence[CauseRecord]) -> dict[str, str]:
-    facts = {
-        "Cause": found["cause"],
-        "Where and how" if found["cause"] == UNKNOWN else "Evidence": found["evidence"],
-        "Error left once undone": number(found["residual"]),
-        "Where to fix it": found["fix"],
-    }
-    for count, further in enumerate(also, 2):
-        facts[f"Cause {count}"] = f"{further['cause']}: {further['evidence']}"
-        facts[f"Where to fix cause {count}"] = further["fix"]
+    facts = {}
+    for count, cause in enumerate((found, *also), 1):
+        suffix = f" {count}" if also else ""
+        facts[f"Cause{suffix}"] = sentence(f"{cause['cause']}: {cause['evidence']}")
+        if (left := cause["residual"]) is not None and not also and "undoing" not in cause["evidence"]:
+            facts["Cause"] += f" Undoing that leaves {f'an error of {number(left)}' if left else 'no error'}."
+        facts[f"Fix{suffix}"] = sentence(cause["fix"])
     return {name: text for name, text in facts.items() if text}
 
 
 def divergence_facts(first: DivergenceRecord) -> dict[str, str]:
-    observed = first["observed"]
+    """Stage, cause and fix, in that order. A proven cause says what was observed better than the raw measurement."""
+    stage = f"{first['stage']} ({STAGE_MEANINGS[first['stage']]}), on the probe {first['probe']}"
+    is_news = first["cause"] == UNKNOWN and first["observed"].rstrip(".") not in first["evidence"]
     facts = {
-        "First divergence": f"{first['stage']}, on the probe {first['probe']}",
-        "First faulty layer": first.get("layer") or "",
-        "Observed": observed,
-        "Layer search": first.get("layer_evidence") or "",
-    }
-    facts |= {
-        n: t for n, t in cause_facts(first, first.get("also", [])).items() if t.rstrip(".") != observed.rstrip(".")
+        "Stage": sentence(f"{stage}: {first['observed']}" if is_news else stage),
+        "Layer": " ".join(filter(None, [sentence(first.get("layer") or ""), first.get("layer_evidence")])),
+        **cause_facts(first, first.get("also", [])),
     }
     return {name: text for name, text in facts.items() if text}
 
@@ -189,4 +199,4 @@ def gravest_probes(probes: Sequence[ProbeRecord], limit: int) -> list[ProbeRecor
 
 
 def left_out(shown: int, total: int) -> str:
-    return f"The gravest {shown} of {total} probes are shown." if shown < total else ""
+    return f"{shown} of {total} probes are shown, those that fail first." if shown < total else ""

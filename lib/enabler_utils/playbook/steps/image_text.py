@@ -86,16 +86,18 @@ class ImageStep(ComparingStep):
             for t in shown
         ]
         return table(
-            rows, f"{len(audited) - len(wrong)} of {len(audited)} added tokens get the same ids; {len(shown)} are shown"
+            rows, f"{len(audited) - len(wrong)} of {len(audited)} added tokens get the same ids (showing {len(shown)})"
         )
 
     def compare_export(self, probes: list[Probe]) -> Any:
         """transformers against optimum-intel: a divergence here belongs to the export."""
         session, self.export_comparison = self.session, None
+        self._forget("Export", "Agreement", "Answers")
         if session.can_check_export:
             reference = session.runner(TRANSFORMERS.name)
             self.export_comparison, _ = self._compare(session, "export", reference, session.reference, probes)
             self.findings["Export"] = Finding()
+            self._choose_main_comparison()
             return self.export_comparison
         if not session.has_checkpoint:
             reason = "only an IR folder was given, so the export itself is not verified"
@@ -109,18 +111,35 @@ class ImageStep(ComparingStep):
     def compare_port(self, probes: list[Probe]) -> list[Comparison]:
         """The reference against the candidate, on each back end under test."""
         session = self.session
+        self._forget("Port", "Agreement", "Answers", "Precision", "Deployment")
         self.port_comparisons = [
             self._compare(session, "port", session.reference, c, probes)[0] for c in self._candidates()
         ]
         self.findings["Port"] = Finding(blockers=[] if len(probes) >= 3 else ["Step 3 needs at least 3 prompts."])
-        self.main_comparison = next((one for one in self._all() if not one.verdict.passes), self.port_comparisons[0])
+        self._choose_main_comparison()
         return self.port_comparisons
+
+    def _forget(self, *titles: str) -> None:
+        """What was concluded from a comparison does not outlive it."""
+        for title in titles:
+            self.findings.pop(title, None)
+
+    def _require_comparisons(self) -> None:
+        self._require("Export", "compare_export(image_probes)")
+        self._require("Port", "compare_port(image_probes)")
+
+    def _choose_main_comparison(self) -> None:
+        """A fault of the export comes first, since the port runs that export."""
+        in_order = [*filter(None, [self.export_comparison]), *self.port_comparisons]
+        diverged = [one for one in in_order if one.first_diverged]
+        self.main_comparison = [*diverged, *(one for one in in_order if not one.verdict.passes), *self._all()][0]
 
     def _all(self) -> list[Comparison]:
         return [*self.port_comparisons, *filter(None, [self.export_comparison])]
 
     def agreement(self) -> Any:
         """Which two of the three agree, since references have faults too."""
+        self._require_comparisons()
         export = self.export_comparison
         port = next((one for one in self.port_comparisons if not one.verdict.passes), self.port_comparisons[0])
         name = port.candidate.name
@@ -141,6 +160,7 @@ class ImageStep(ComparingStep):
 
     def score_answers(self) -> Any:
         """Each answer that differs must be close in meaning. A mean would let one wrong answer through."""
+        self._require_comparisons()
         answers = [
             (f"{comparison.title}, {compared.probe.name}", compared.probe.name, theirs.text, ours.text)
             for comparison in self._all()
@@ -169,6 +189,7 @@ class ImageStep(ComparingStep):
         return table(rows, f"Semantic score of each answer that differs; {semantic.THRESHOLD} passes")
 
     def audit_precision(self) -> PrecisionAudit:
+        self._require("Port", "compare_port(image_probes)")
         session = self.session
         # The format that was asked for concerns our own export, which the first IR runner of the pair runs.
         is_ours = session.has_checkpoint and (session.reference.kind.runs_ir or not self.parameters.candidate_model)
@@ -179,9 +200,10 @@ class ImageStep(ComparingStep):
         return audit
 
     def try_deployment_defaults(self) -> Any:
+        self._require("Port", "compare_port(image_probes)")
         if not self.parameters.deployment_defaults:
             return self._skip(
-                "Deployment", "All ran in strict f32. Set deployment_defaults to rerun as it would be deployed."
+                "Deployment", "Everything ran in strict f32. To try the device's own defaults, set deployment_defaults."
             )
         found = explain_deployment(self.session.bench, self.port_comparisons[0])
         self.findings["Deployment"] = Finding(facts={"Compression, runtime setting or bug?": found.answer})

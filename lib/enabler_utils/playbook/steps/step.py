@@ -1,22 +1,29 @@
 """What all steps share: gates on the way in, findings on the way, a checkpoint at the end."""
 
+import functools
+import inspect
 import os
 import time
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Any, ClassVar, Self, TypeVar
 
+from markupsafe import Markup
+
+from enabler_utils.comparison.results import Comparison
 from enabler_utils.errors import Blocked
 from enabler_utils.playbook.checkpoints import STEPS, Checkpoint
 from enabler_utils.playbook.execution import RENDERED_VARIABLE
 from enabler_utils.playbook.gates import open_session, pass_gates, refusal
-from enabler_utils.playbook.notebook_parameters import notebook_parameters
+from enabler_utils.playbook.notebook_watch import Beginning, watch
 from enabler_utils.playbook.overview import notices, write_overview
 from enabler_utils.playbook.parameters import Parameters
 from enabler_utils.playbook.staleness import Standing, inputs_of
 from enabler_utils.port.outcome import Outcome
 from enabler_utils.report.display import enable_display, notice
+from enabler_utils.report.step_page import conclusion, finding_section, write_step_page
+from enabler_utils.report.telling_plot import store_plot
 
 AnyOutcome = TypeVar("AnyOutcome", bound=Outcome)
 
@@ -29,18 +36,39 @@ class Finding:
     facts: dict[str, str] = field(default_factory=dict)
     comparisons: list[dict[str, Any]] = field(default_factory=list)
     inputs: dict[str, str] | None = None  # as they were when it was found, if a later change would void it
+    compared: Comparison | None = None  # the live object behind `comparisons`
+
+
+def _in_short(gate: Standing) -> str:
+    return f"Step {gate.step} ({STEPS[gate.step][1]}) did not pass. Its own report says why."
+
+
+def _only_while_current(method: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(method)
+    def checked(step: "Step", *arguments: Any, **keywords: Any) -> Any:
+        if step._beginning and (reason := step._beginning.outdated()):
+            raise Blocked(reason)
+        return method(step, *arguments, **keywords)
+
+    return checked
 
 
 class Step:
     number: ClassVar[int]
     required: ClassVar[tuple[str, ...]]  # findings without which the step cannot pass
+    _beginning: Beginning | None = None  # in a notebook
+
+    def __init_subclass__(cls) -> None:
+        for name, method in list(vars(cls).items()):
+            if inspect.isfunction(method) and not name.startswith("_"):
+                setattr(cls, name, _only_while_current(method))
 
     def __init__(self, parameters: Parameters) -> None:
         """Runs the earlier steps that are missing or stale, and raises if one of them has failed."""
         self.parameters = parameters
         self.session = open_session(parameters)
         ignored = pass_gates(self.session, self.number)
-        self.notices = [*notices(self.session), *(f"Ignored gate: {gate}" for gate in ignored)]
+        self.notices = [*notices(self.session), *(f"Ignored gate: {_in_short(gate)}" for gate in ignored)]
         self.findings: dict[str, Finding] = {}
         self._started = time.monotonic()
 
@@ -48,27 +76,60 @@ class Step:
     def begin(cls, namespace: Mapping[str, Any]) -> Self:
         """Start the step from a notebook's `globals()`."""
         enable_display()
-        return cls(notebook_parameters(namespace))
+        earlier = [step._beginning for step in namespace.values() if isinstance(step, Step) and step._beginning]
+        try:
+            beginning = Beginning(namespace)
+            step = cls(beginning.parameters)
+        except BaseException:  # the notebook keeps its earlier step, which must not pass for this one
+            for outdated in earlier:
+                outdated.failed_since = True
+            raise
+        step._beginning = beginning
+        watch(beginning)
+        return step
 
     def _repr_html_(self) -> str:
         source = self.session.original
         opening = notice(
             f"{self.session.hub_id or source.name} ({source.files.model_type}), on {self.parameters.device}"
         )
-        return "".join(shown._repr_html_() for shown in [opening, *(notice(text, "warning") for text in self.notices)])
+        in_banner = [] if self._is_watched else notices(self.session)  # of the rendered page
+        warnings = [notice(text, "warning") for text in self.notices if text not in in_banner]
+        return "".join(shown._repr_html_() for shown in [opening, *warnings])
 
     def _record(self, title: str, outcome: AnyOutcome) -> AnyOutcome:
         self.findings[title] = Finding(list(outcome.problems), warnings=list(outcome.notes), facts=outcome.facts())
         return outcome
 
+    def _require(self, title: str, call: str) -> None:
+        if title not in self.findings:
+            raise Blocked(f"This needs the result of step.{call}. Run that cell first.")
+
     def _skip(self, title: str, reason: str) -> Any:
         self.findings[title] = Finding()
         return notice(reason)
 
-    def _write_report(self) -> str | None:
-        """The report's name. `enabler run` renders the notebook; under JupyterLab or papermill, that is not ours."""
-        return f"{STEPS[self.number][0]}.html" if RENDERED_VARIABLE in os.environ else None
+    def _telling_plot(self) -> Markup | None:
+        """For the index, if the step found a divergence."""
+        return None
 
+    def _sections(self) -> Iterator[Markup]:
+        """Of the page that the step writes where its notebook is not rendered."""
+        for title, found in self.findings.items():
+            if not found.comparisons:
+                yield finding_section(title, found.facts, found.problems + found.blockers, found.warnings)
+
+    def _write_page(self, checkpoint: Checkpoint) -> str:
+        """The report's name. `enabler run` renders the notebook; under JupyterLab or papermill, that is not ours."""
+        name, title = STEPS[self.number]
+        if not self._is_watched:
+            return f"{name}.html"
+        path, verdict = self.session.folder / f"{name}-results.html", str(Standing(self.number, checkpoint, []))
+        title = f"Step {self.number}: {title}, {self.session.original.name}"
+        write_step_page(path, title, checkpoint.status, verdict, self.notices, self._sections())
+        return path.name
+
+    @_only_while_current
     def finish(self) -> Any:
         """Write the checkpoint and the index. Raises unless the step has passed."""
         self.session.bench.close()
@@ -91,11 +152,21 @@ class Step:
             facts={title: finding.facts for title, finding in self.findings.items() if finding.facts},
             finished=datetime.now(UTC).isoformat(timespec="milliseconds"),
             seconds=time.monotonic() - self._started,
-            report=self._write_report(),
         )
+        checkpoint = replace(checkpoint, report=self._write_page(checkpoint))
+        if problems and (plot := self._telling_plot()):
+            store_plot(self.session.folder, self.number, checkpoint.finished, plot)
         checkpoint.save(self.session.folder)
         overview = write_overview(self.session)
+        index = self.session.folder / "index.html"
         if checkpoint.status != "passed":
-            raise refusal(Standing(self.number, checkpoint, []))
+            raise refusal(Standing(self.number, checkpoint, []), f"\nReport: {index}" * self._is_watched)
         status = "" if self.number < 3 else f" Status: {overview['status']}."
-        return notice(f"Step {self.number} passed.{status}", "passed")
+        return conclusion(
+            f"Step {self.number} passed.{status}", overview["next_action"], index if self._is_watched else None
+        )
+
+    @property
+    def _is_watched(self) -> bool:
+        """Whether the notebook is the user's own. `enabler run` makes a page of it, and names the index itself."""
+        return RENDERED_VARIABLE not in os.environ

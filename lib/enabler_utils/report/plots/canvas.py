@@ -16,7 +16,7 @@ from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
 from PIL import Image
 
-from enabler_utils.report.markup import Fragment, image, notice
+from enabler_utils.report.markup import Fragment, image, notice, tag
 from enabler_utils.report.palette import INK
 from enabler_utils.report.wording import plain
 
@@ -105,7 +105,7 @@ class Plot(Figure):
 
     @property
     def html(self) -> Markup:
-        return image(*self.encode(), self.description)
+        return tag("div", image(*self.encode(), self.description), class_="ve-plot")
 
     def _repr_mimebundle_(self, **_: Any) -> tuple[dict[str, str], dict[str, Any]]:
         data, media_type = self.encode()
@@ -117,6 +117,8 @@ def plot(draw: Callable[Arguments, Plot | Fragment]) -> Callable[Arguments, Plot
 
     @functools.wraps(draw)
     def drawn(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> Plot | Fragment:
+        if arguments and arguments[0] is None:
+            return notice("There is nothing to draw yet. Run the cell that makes the comparison first.", "warning")
         try:
             with _style(), np.errstate(all="ignore"):
                 return draw(*arguments, **keywords)

@@ -12,7 +12,7 @@ from enabler_utils.layers.messages import LEAST_FAULT
 from enabler_utils.report.palette import INK
 from enabler_utils.report.plots.canvas import NothingToDraw, Plot, label, plot
 from enabler_utils.report.plots.error_scale import add_colour_bar, decades, error_colours, worst_per_bin
-from enabler_utils.report.plots.selection import Subject, choose
+from enabler_utils.report.plots.selection import Subject, choose, narrowed
 from enabler_utils.traces.turn import Stage
 
 _COLUMNS = 200
@@ -31,8 +31,9 @@ def searched_stages(comparison: Comparison) -> list[Stage]:
 
 
 @plot
-def layers(comparison: Comparison, stage: str | None = None) -> Plot:
+def layers(comparison: Comparison, stage: str | None = None, probe: str | None = None) -> Plot:
     """Every module was fed the reference's input, so a row shows its own error and none that it inherits."""
+    comparison = narrowed(comparison, probe)
     if not (stages := [one for one in searched_stages(comparison) if stage in (None, one)]):
         raise NothingToDraw("No layers were searched: that happens when a sub-model diverges on equal inputs.")
     first = min(stages, key=list(Stage).index)

@@ -6,24 +6,25 @@ from enabler_utils.comparison.results import Comparison
 from enabler_utils.report import wording
 from enabler_utils.report.palette import INK, colour_of
 from enabler_utils.report.plots.canvas import Plot, label, lighter, plot
+from enabler_utils.report.plots.selection import narrowed
 from enabler_utils.report.stage_cell import StageCell
 
 _MAX_PROBES = 45
 
 
 @plot
-def overview(comparison: Comparison) -> Plot:
+def overview(comparison: Comparison, probe: str | None = None) -> Plot:
     """Each probe's verdict and error at each stage. A frame marks its first divergence."""
-    result = comparison.as_dict()
+    result = narrowed(comparison, probe).as_dict()
     probes = wording.gravest_probes(result["probes"], _MAX_PROBES)
     subtitle = f"{wording.scope(result)}. Numbers are the relative error of the worst row. "
     subtitle += "".join(f"{notice} " for notice in wording.tolerance_notices([result]))
     subtitle += wording.left_out(len(probes), len(result["probes"]))
     figure = Plot(wording.headline(result), subtitle, 0.7 + len(probes) * (0.4 if len(probes) < 10 else 0.26))
     axes, legend = figure.subplots(), {}
-    for row, probe in enumerate(probes):
-        for column, stage in enumerate(probe["stages"]):
-            cell = StageCell.of(stage, probe)
+    for row, record in enumerate(probes):
+        for column, stage in enumerate(record["stages"]):
+            cell = StageCell.of(stage, record)
             colour = lighter(colour_of(stage["verdict"]), cell.strength)
             paint = {"facecolor": colour, "edgecolor": INK if cell.first else "none", "linewidth": 2}
             axes.add_patch(Rectangle((column - 0.48, row - 0.44), 0.96, 0.88)).set(**paint)
@@ -33,7 +34,7 @@ def overview(comparison: Comparison) -> Plot:
                 named = "first divergence" if cell.first else f"{cell.word}: {cell.meaning}"
                 legend[named] = Patch(label=named)
                 legend[named].set(**paint)
-    names = [label(probe["name"], 26) + (" (accepted)" if probe["accepted"] else "") for probe in probes]
+    names = [label(one["name"], 26) + (" (accepted)" if one["accepted"] else "") for one in probes]
     axes.set_xticks(range(len(result["stages"])), [stage["stage"] for stage in result["stages"]], weight="bold")
     axes.set_yticks(range(len(probes)), names)
     axes.set(xlim=(-0.5, len(result["stages"]) - 0.5), ylim=(len(probes) - 0.5, -0.5))

@@ -72,6 +72,14 @@ class Subject:
         )
 
 
+def narrowed(comparison: Comparison, probe: str | None) -> Comparison:
+    """With that probe alone, if one is named."""
+    names = [compared.probe.name for compared in comparison.probes]
+    if probe is not None and probe not in names:
+        raise BadInput(f"This comparison has no probe {probe!r}. {suggestion(probe, names)}")
+    return comparison if probe is None else replace(comparison, probes=(comparison[probe],))
+
+
 def choose(
     comparison: Comparison,
     stages: Sequence[Stage],
@@ -80,10 +88,7 @@ def choose(
     drawable: Callable[[TurnPair], bool],
 ) -> Subject:
     """The probe that first diverges at one of these stages, or else the one with the largest error."""
-    names = [compared.probe.name for compared in comparison.probes]
-    if probe is not None and probe not in names:
-        raise BadInput(f"This comparison has no probe {probe!r}. {suggestion(probe, names)}")
-    probes = comparison.probes if probe is None else [comparison[probe]]
+    probes = narrowed(comparison, probe).probes
     if turn is not None and not 0 <= turn < (most := max(len(compared.probe.turns) for compared in probes)):
         raise BadInput(f"There is no turn {turn}. Turns are counted from 0 to {most - 1}.")
     files, subjects = comparison.reference.files, []
