@@ -1,7 +1,6 @@
-"""Executes one notebook and renders it, in a child."""
+"""Executes notebooks and renders them, in a child."""
 
 import json
-import os
 import sys
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,35 +12,60 @@ from enabler_utils.jobs.protocol import Request
 from enabler_utils.storage import write_atomically
 
 _KERNEL = "vlm-enabler"
+_START_SECONDS = 300
+# The kernel runs this while we import papermill. What an import makes stays, so looking for garbage there is wasted.
+_HEAD_START = "import gc; gc.disable(); import enabler_utils.playbook.steps.step; gc.freeze(); gc.enable()"
+_kernels: list[Any] = []  # at most one, which keeps its imports from one notebook to the next
 
 
-def _offer_kernel(scratch: Path) -> None:
+def _start_kernel(scratch: Path) -> Any:
     """This very interpreter, whatever kernels the user has registered."""
+    from jupyter_client.kernelspec import KernelSpecManager
+    from jupyter_client.manager import AsyncKernelManager
+    from jupyter_core.utils import run_sync
+
     argv = [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}", "--HistoryManager.enabled=False"]
+    argv.append(f"--IPKernelApp.exec_lines={_HEAD_START}")
     specification = {"argv": argv, "display_name": "Python 3", "language": "python"}
     write_atomically(scratch / "kernels" / _KERNEL / "kernel.json", json.dumps(specification))
-    os.environ["JUPYTER_PATH"] = os.pathsep.join(filter(None, [str(scratch), os.environ.get("JUPYTER_PATH")]))
+    kernel = AsyncKernelManager(
+        kernel_name=_KERNEL,
+        kernel_spec_manager=KernelSpecManager(kernel_dirs=[str(scratch / "kernels")]),
+        connection_file=str(scratch / "kernel.json"),
+    )
+    run_sync(kernel.start_kernel)()
+    return kernel
 
 
 def _literal(path: Path | str) -> str:
     return str(path).replace("{", "{{").replace("}", "}}")  # papermill fills in braces in paths
 
 
-def _offer_engine() -> list[RuntimeError]:
+def _offer_engine(kernel: Any) -> list[RuntimeError]:
     """An engine that returns the notebook as far as it got when its kernel dies. The list then gains the error."""
-    from papermill.engines import NBClientEngine, papermill_engines
+    from papermill.clientwrap import PapermillNotebookClient
+    from papermill.engines import Engine, papermill_engines
 
     deaths: list[RuntimeError] = []
 
-    class Engine(NBClientEngine):
+    class SharingEngine(Engine):
         @classmethod
-        def execute_managed_notebook(cls, *arguments: Any, **options: Any) -> None:
+        def execute_managed_notebook(cls, notebook: Any, kernel_name: str, **_: Any) -> None:
+            def forget_variables(**_: Any) -> None:
+                client.kc.execute("get_ipython().reset()", silent=True)
+
+            client = PapermillNotebookClient(
+                notebook, kernel, startup_timeout=_START_SECONDS, on_notebook_start=forget_variables
+            )
             try:
-                super().execute_managed_notebook(*arguments, **options)
+                client.execute()
             except RuntimeError as death:
                 deaths.append(death)
+            finally:
+                if client.kc:
+                    client.kc.stop_channels()
 
-    papermill_engines.register(_KERNEL, Engine)
+    papermill_engines.register(_KERNEL, SharingEngine)
     return deaths
 
 
@@ -63,13 +87,14 @@ class RunNotebook(Request[NotebookError | None]):
     def perform(self) -> NotebookError | None:
         # jsonschema would spend two seconds building this optional parser, for a format that notebooks never use.
         sys.modules["rfc3987_syntax"] = None  # type: ignore[assignment]
+        if not _kernels:
+            _kernels.append(_start_kernel(self.scratch))
         import papermill
 
         from enabler_utils.report.notebook_html import render_notebook
 
         running, executed, error = self.scratch / "running.ipynb", self.executed, None
-        banner, deaths = self.banner, _offer_engine()
-        _offer_kernel(self.scratch)
+        banner, deaths = self.banner, _offer_engine(_kernels[0])
         try:
             papermill.execute_notebook(
                 _literal(self.notebook),
@@ -79,8 +104,6 @@ class RunNotebook(Request[NotebookError | None]):
                 kernel_name=_KERNEL,
                 progress_bar=False,
                 request_save_on_cell_execute=False,
-                start_timeout=300,
-                shutdown_kernel="immediate",  # a step has stored all that it found
             )
         except papermill.PapermillExecutionError as failure:
             prefix = "" if hasattr(errors, failure.ename) else f"{failure.ename}: "

@@ -1,6 +1,8 @@
 """Everything that a step's result depends on. Reading it runs no model and changes nothing."""
 
+import os
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -20,6 +22,11 @@ from enabler_utils.storage import digest, file_digest
 
 _PACKAGE = Path(__file__).parents[1]
 _CANDIDATE_CODE = re.compile(r"prototype/|families/\w+/(prototype\.py|port/)")
+# Step 1 compares nothing.
+_COMPARING_CODE = re.compile(
+    r"(comparison|deployment|diagnosis|layers|matrix|precision|reproduction|port/templates|report/plots)/"
+    r"|playbook/steps/(?!step|design)"
+)
 _FIRST_USED_BY = {
     **dict.fromkeys(("task", "weight_format", "trust_remote_code", "twin", "ignore_gates", "device"), 1),
     **dict.fromkeys(("images", "image_prompts", "probes", "full_suite_on", "deployment_defaults"), 3),
@@ -67,9 +74,8 @@ def inputs_of(session: Session, step: int) -> dict[str, str]:
         **{f"parameter {name}": value for name, value in parameters if _FIRST_USED_BY.get(name, 2) <= step},
         "model files": _content(session.checkpoint_folder),
         "export": _content(session.export_folder),
-        "libraries": _identity(session, OPTIMUM) | {"side": _side_versions(session)},
-        "installed GenAI": _identity(session, GENAI),
-        "vlm-enabler's code": _code(candidate=False),
+        **_libraries(session),
+        "vlm-enabler's code": _code(lambda name: not _CANDIDATE_CODE.match(name) and _is_used_by(step, name)),
     }
     if parameters.twin:
         inputs["model description"] = [file_digest(path) for path in session.original.description()]
@@ -78,7 +84,7 @@ def inputs_of(session: Session, step: int) -> dict[str, str]:
         inputs["design section"] = has_design_section(folder / "analysis.md")
         inputs["checkout"] = checkout and checkout.commit
     if step >= 2:
-        inputs["prototype"] = [_identity(session, PROTOTYPE), _code(candidate=True)]
+        inputs["prototype"] = [_identity(session, PROTOTYPE), _code(_CANDIDATE_CODE.match)]
         inputs["GenAI build"] = _built_genai(parameters.genai_build)
         inputs["candidate_model"] = _content(parameters.candidate_model)
         inputs["checkout"] = checkout and checkout.fingerprint("src" if step < 4 else ".")
@@ -92,6 +98,22 @@ def inputs_of(session: Session, step: int) -> dict[str, str]:
         inputs["earlier checkpoints"] = [_content(checkpoint_path(folder, earlier)) for earlier in range(1, 5)]
         inputs["analysis.md"] = _content(folder / "analysis.md")
     return {name: digest(value) for name, value in inputs.items()}
+
+
+def software_of(session: Session) -> str:
+    """A process that has imported our code is current for as long as this stays the same."""
+    return digest([_libraries(session), _code(lambda name: True)])
+
+
+def _libraries(session: Session) -> dict[str, Any]:
+    return {
+        "libraries": _identity(session, OPTIMUM) | {"side": _side_versions(session)},
+        "installed GenAI": _identity(session, GENAI),
+    }
+
+
+def _is_used_by(step: int, name: str) -> bool:
+    return step > 1 or not _COMPARING_CODE.match(name)
 
 
 def _content(path: Path | None) -> str | None:
@@ -124,10 +146,11 @@ def _built_genai(path: Path | None) -> dict[str, str] | None:
         return None
 
 
-def _code(candidate: bool) -> list[str]:
-    paths = sorted(path for path in _PACKAGE.rglob("*") if path.is_file() and "__pycache__" not in path.parts)
-    return [
-        file_digest(path)
-        for path in paths
-        if bool(_CANDIDATE_CODE.match(path.relative_to(_PACKAGE).as_posix())) == candidate
-    ]
+def _code(is_wanted: Callable[[str], object]) -> list[str]:
+    """The digests of those of our files whose names, such as `ir/graph.py`, are wanted."""
+    names = []
+    for folder, folders, files in os.walk(_PACKAGE):
+        folders[:] = [name for name in folders if name != "__pycache__"]
+        prefix = Path(folder).relative_to(_PACKAGE).as_posix().removeprefix(".")
+        names += [f"{prefix}/{name}".removeprefix("/") for name in files]
+    return [file_digest(_PACKAGE / name) for name in sorted(names) if is_wanted(name)]

@@ -7,6 +7,9 @@ import numpy as np
 
 _PACKS_BELOW = 1 / 16  # runs for each value
 _SMALLEST_PACKED = 32
+_SAMPLED, _LARGEST_PALETTE = 1 << 14, 1024  # three channels have 768 levels at most
+_SLOT_BITS, _MULTIPLIERS = 22, (0x9E3779B1, 0x85EBCA6B, 0xC2B2AE35, 0x27D4EB2F)
+_CHUNK = 1 << 18
 
 
 class Tensor(Protocol):
@@ -21,12 +24,16 @@ class Tensor(Protocol):
 
 @dataclass(frozen=True, eq=False)
 class Packed:
-    """A tensor without loss. One that is mostly runs of equal values, as a mask is, keeps only those."""
+    """A tensor without loss. One that is mostly runs of equal values, as a mask is, keeps only those.
+
+    One that has few different values, as the pixels of an 8-bit picture have, keeps indices into a palette.
+    """
 
     dtype: str
     shape: tuple[int, ...]
     values: np.ndarray
     runs: np.ndarray | None = None
+    palette: np.ndarray | None = None
 
     @classmethod
     def of(cls, array: np.ndarray) -> "Packed":
@@ -37,10 +44,37 @@ class Packed:
             if np.count_nonzero(changes) < _PACKS_BELOW * flat.size:
                 starts = np.concatenate([[0], np.flatnonzero(changes) + 1])
                 return cls(dtype, shape, flat[starts], np.diff(starts, append=flat.size))
+            if flat.dtype == np.float32 and (indexed := _indexed(bits)):
+                return cls(dtype, shape, indexed[0], palette=indexed[1].view(flat.dtype))
         return cls(dtype, shape, flat.copy())  # runners reuse their buffers
 
     def array(self) -> np.ndarray:
-        return (self.values if self.runs is None else np.repeat(self.values, self.runs)).reshape(self.shape)
+        values = self.values if self.palette is None else self.palette[self.values]
+        return (values if self.runs is None else np.repeat(values, self.runs)).reshape(self.shape)
+
+
+def _indexed(bits: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
+    """Indices and their palette, by a hash table: sorting millions of pixels would take seconds."""
+    if bits.size < _SAMPLED or len(np.unique(bits[:: bits.size // _SAMPLED | 1])) > _LARGEST_PALETTE:
+        return None
+    chunks = [slice(start, start + _CHUNK) for start in range(0, bits.size, _CHUNK)]
+    for multiplier in map(np.uint32, _MULTIPLIERS):
+        table = np.full(1 << _SLOT_BITS, bits[0])
+        for chunk in chunks:
+            table[_slots(bits[chunk], multiplier)] = bits[chunk]
+        palette = np.unique(np.append(table[table != bits[0]], bits[0]))
+        if len(palette) > _LARGEST_PALETTE:
+            return None
+        index_in = np.zeros(len(table), np.uint8 if len(palette) <= 256 else np.uint16)
+        index_in[_slots(palette, multiplier)] = np.arange(len(palette))
+        indices = np.concatenate([index_in[_slots(bits[chunk], multiplier)] for chunk in chunks])
+        if all(np.array_equal(palette[indices[chunk]], bits[chunk]) for chunk in chunks):  # or two share a slot
+            return indices, palette
+    return None
+
+
+def _slots(bits: np.ndarray, multiplier: np.uint32) -> np.ndarray:
+    return (bits * multiplier) >> np.uint32(32 - _SLOT_BITS)
 
 
 @dataclass(frozen=True)

@@ -53,10 +53,12 @@ class _OnDisk:
     dtype: str
     shape: tuple[int, ...]
     has_runs: bool
+    has_palette: bool
 
     def array(self) -> np.ndarray:
         runs = self.file.read(f"{self.name}.runs") if self.has_runs else None
-        return Packed(self.dtype, self.shape, self.file.read(self.name), runs).array()
+        palette = self.file.read(f"{self.name}.palette") if self.has_palette else None
+        return Packed(self.dtype, self.shape, self.file.read(self.name), runs, palette).array()
 
 
 def write_turns(folder: Path, header: dict[str, Any], turns: Sequence[Recording]) -> None:
@@ -68,12 +70,14 @@ def write_turns(folder: Path, header: dict[str, Any], turns: Sequence[Recording]
     def name_of(tensor: Any) -> str:
         if id(tensor) not in names:
             content = hashlib.sha256(repr((tensor.dtype, tensor.shape)).encode())
-            pieces = {"": tensor.values} | ({} if tensor.runs is None else {".runs": tensor.runs})
+            pieces = {"": tensor.values, ".runs": tensor.runs, ".palette": tensor.palette}
+            pieces = {suffix: piece for suffix, piece in pieces.items() if piece is not None}
             for piece in pieces.values():
                 content.update(piece.data)
             name = names[id(tensor)] = content.hexdigest()[:20]
             arrays.update({name + suffix: piece for suffix, piece in pieces.items()})
-            described[name] = {"dtype": tensor.dtype, "shape": tensor.shape, "has_runs": tensor.runs is not None}
+            packing = {"has_runs": ".runs" in pieces, "has_palette": ".palette" in pieces}
+            described[name] = {"dtype": tensor.dtype, "shape": tensor.shape, **packing}
         return names[id(tensor)]
 
     def listed(call: Call) -> dict[str, Any]:
@@ -103,7 +107,7 @@ def read_turns(folder: Path) -> tuple[dict[str, Any], list[TurnTrace]]:
 
 def _from_calls(record: dict[str, Any], file: _File) -> list[TurnTrace]:
     tensors = {
-        name: _OnDisk(file, name, kept["dtype"], tuple(kept["shape"]), kept["has_runs"])
+        name: _OnDisk(file, name, kept["dtype"], tuple(kept["shape"]), kept["has_runs"], kept.get("has_palette", False))
         for name, kept in record["tensors"].items()
     }
     turns: list[TurnTrace] = []
