@@ -15,6 +15,7 @@ from enabler_utils.storage import digest, safe_name
 
 MAX_CELLS = 1000
 SURVEY = "survey"  # a value of `probes` that only a matrix knows
+_WORDS = ("candidate", "weight_format")  # no value of these holds a comma
 _NOT_FOR_CELLS = {
     "apply_patch": "Patch the checkout with `enabler run`.",
     "build_command": "Build first, and give the result as genai_build.",
@@ -71,6 +72,8 @@ def read_matrix(path: Path, output_dir: Path | None = None) -> list[Cell]:
 
 
 def _choices(name: str, value: Any, path: Path) -> list[Any]:
+    if name in _WORDS and isinstance(value, str) and "," in value:
+        raise BadInput(f"A list needs brackets in {path}: write `{name}: [{value}]`.")
     choices = value if isinstance(value, list) else [value]
     if not choices:
         raise BadInput(f"{name} is an empty list in {path}, which leaves no cell. Give a value, or remove it.")

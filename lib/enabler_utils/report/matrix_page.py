@@ -59,7 +59,7 @@ def _colour(verdict: str) -> str:
 
 def _column(entry: Entry, axes: Sequence[str]) -> Markup:
     lines = [tag("div", tag("small", f"{axis}: "), entry.labels.get(axis, "default")) for axis in axes]
-    return tag("th", *lines or ["result"], style=_CELL)
+    return tag("th", join(lines) or "result", style=_CELL)
 
 
 def _link(content: object, path: str) -> Markup:
