@@ -11,6 +11,8 @@ os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 # The public surface, imported on first use: docs/api.md describes it.
 _HOMES = {
     "compare": "playbook.one_comparison",
+    "evaluate": "playbook.evaluation",
+    "Deployment": "playbook.evaluation",
     "arrays": "workbench",
     "DesignStep": "playbook.steps.design",
     "TextStep": "playbook.steps.text_only",

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from enabler_utils.model.source import ModelSource
     from enabler_utils.playbook.parameters import Parameters
 
-_EXIT_STATUS = {"match": 0, "close": 0, "diverged": 1, "blocked": 3}
+_EXIT_STATUS = {"match": 0, "close": 0, "accepted": 0, "diverged": 1, "rejected": 1, "blocked": 3}
 _PATH = click.Path(path_type=Path)
 _parameter_option = click.option(
     "-p",
@@ -71,7 +71,7 @@ def enabler() -> None:
     """Take a vision-language model to OpenVINO GenAI, and find where two implementations diverge.
 
     MODEL is a Hub id, a checkpoint folder or an exported IR folder.
-    Exit status: 0 match or close, 1 diverged or a failed step, 2 bad input, 3 blocked.
+    Exit status: 0 match, close or accepted, 1 diverged, rejected or a failed step, 2 bad input, 3 blocked.
     """
 
 
@@ -174,6 +174,37 @@ def matrix(file: Path, scheduler: str | None, junit: Path | None, output_dir: Pa
 
 @enabler.command()
 @click.argument("model")
+@click.option("--dataset", metavar="FILE", help="JSONL, with one conversation on each line.  [default: a built-in one]")
+@click.option("--candidate-model", type=_PATH, metavar="DIR", help="The export that you would deploy.")
+@click.option("--candidate", metavar="RUNNER", help="[default: genai where it loads the model, else prototype]")
+@click.option("--ov-config", metavar="JSON", help="OpenVINO properties, over the device's defaults.")
+@_parameter_option
+@_output_option
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object, and nothing else.")
+def evaluate(model: str, pairs: Any, as_json: bool, **options: Any) -> int:
+    """Judge whether a deployment's loss of quality is acceptable, on your dataset.
+
+    Choose the device with -p device GPU. With -p explain_loss true, it also says where the loss comes from.
+    """
+    from enabler_utils.playbook.parameters import parse_parameters
+
+    values = _gather(None, pairs, **options)
+    unmeasured = dict.fromkeys(("top1_agreement", "kl_divergence"))
+    click.get_current_context().ensure_object(dict).update(values, unmeasured=unmeasured)
+    parse_parameters(values | {"model_id": model})
+    with contextlib.redirect_stdout(sys.stderr):
+        from enabler_utils.playbook.evaluation import evaluate as evaluate_deployment
+
+        result = evaluate_deployment(model, **values)
+        report = str(result.write_report())
+    click.echo(
+        json.dumps(result.as_dict() | {"report": report}, indent=1) if as_json else f"{result}\nReport: {report}"
+    )
+    return _EXIT_STATUS[result.verdict]
+
+
+@enabler.command()
+@click.argument("model")
 @click.argument("folder", metavar="DIR", type=_PATH)
 @_parameter_option
 def twin(model: str, folder: Path, pairs: Any) -> None:
@@ -263,7 +294,7 @@ def _explain(error: BaseException) -> tuple[str, int]:
 def _nothing_compared(message: str, asked: dict[str, Any]) -> dict[str, Any]:
     runners = {name: asked.get(name, "auto") for name in ("reference", "candidate")}
     empty: dict[str, Any] = {"first_divergence": None, "stages": [], "warnings": [], "report": None}
-    return {"verdict": "blocked", **runners, **empty, "blocker": message}
+    return {"verdict": "blocked", **runners, **empty, **asked.get("unmeasured", {}), "blocker": message}
 
 
 def main() -> None:
