@@ -9,6 +9,7 @@ from urllib.parse import unquote
 
 from enabler_utils import storage
 from enabler_utils.errors import BadInput
+from enabler_utils.families.registry import families_with
 from enabler_utils.model.example import EXAMPLE_PREFIX, example_checkpoint
 from enabler_utils.model.files import ModelFiles
 from enabler_utils.model.source import validation
@@ -114,7 +115,16 @@ def _no_such_model(given: str) -> BadInput:
         advice = f"For a revision of a Hub model, give: {pinned[1]} -p revision {pinned[2]}"
     elif (inner := re.fullmatch(r"([^/]+/[^/]+)/(.+)", given)) and _HUB_ID.fullmatch(inner[1]):
         advice += f" For a sub-folder of a Hub model, give: {inner[1]} -p subfolder {inner[2]}"
-    return BadInput(f"The model folder {given!r} does not exist. {_near(given) or advice}")
+    advice = " ".join(filter(None, [_near(given), _near_example(given)])) or advice
+    return BadInput(f"The model folder {given!r} does not exist. {advice}")
+
+
+def _near_example(given: str) -> str:
+    name = re.sub(r"^examples?\W*_?", "", given.lower()).replace("-", "_")
+    nearest = difflib.get_close_matches(name, list(families_with("example")), n=1, cutoff=0.85)
+    return (
+        f"Did you mean {EXAMPLE_PREFIX}{nearest[0]}? That is a built-in model with random weights." if nearest else ""
+    )
 
 
 def _local_folder(given: str) -> Path | None:
