@@ -12,6 +12,7 @@ from itertools import product
 from pathlib import Path
 
 from benchmarks.deployment.material import PROMPTS, one_tile_smolvlm, pictures, write_dataset
+
 from enabler_utils import evaluate
 from enabler_utils.deployment.answers import Answers
 from enabler_utils.deployment.evaluation import evaluate_candidate, size_of
@@ -42,14 +43,16 @@ def main():
     model = one_tile_smolvlm(options.folder)
     dataset = write_dataset(options.folder / "photographs.jsonl", product(pictures(), PROMPTS))
     export = {"candidate_model": options.int4} if options.int4 else {"weight_format": "int4"}
-    result = evaluate(model, dataset, output_dir=options.folder / "outputs", try_remedy=True, max_new_tokens=16, **export)
+    result = evaluate(
+        model, dataset, output_dir=options.folder / "outputs", try_remedy=True, max_new_tokens=16, **export
+    )
     print(f"{result}\nReport: {result.write_report()}\n", flush=True)
 
     before, after = result.remedy.trial.before, result.remedy.trial.after
     theirs = replace(before.candidate, folder=_as_nncf_chooses(result.remedy, options.folder / "nncf-ratio-0.8"))
     with result.session.bench as bench:
         mixed = evaluate_candidate(Answers(bench), before.reference, theirs, before.dataset, before.thresholds)
-    print(f"| On {len(after.samples)} held-out samples | Weights | KL divergence | Top-token agreement |\n|---|---|---|---|")
+    print(f"| On {len(after.samples)} held-out samples | Weights | KL divergence | Agreement |\n|---|---|---|---|")
     for name, one in (("All layers in int4", before), ("NNCF, ratio=0.8", mixed), ("The remedy", after)):
         cells = [f"{m.shown(m.estimate.value)} ({m.interval})" for m in one.decision.measures[:2]]
         print(f"| {name} | {size_of(one.candidate) / 1e6:.2f} MB | {' | '.join(cells)} |")

@@ -102,7 +102,7 @@ def test_two_models_of_one_name_get_a_folder_each_and_none_inside_the_model(tmp_
 
 def test_init_copies_the_notebooks_and_keeps_edits(tmp_path):
     enabler("init", tmp_path)
-    assert len(list(tmp_path.glob("notebooks/*.ipynb"))) == 5
+    assert len(list(tmp_path.glob("notebooks/*.ipynb"))) == 6
     (tmp_path / "params" / "smolvlm.yaml").write_text("mine")
     assert "kept" in enabler("init", tmp_path).stdout
     assert (tmp_path / "params" / "smolvlm.yaml").read_text() == "mine"

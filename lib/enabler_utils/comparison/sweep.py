@@ -92,7 +92,7 @@ class Sweep:
 
 def sweep_sizes(bench: Bench, reference: Runner, candidate: Runner, sides: Sequence[int] = ()) -> Sweep:
     """Every width by every height. `sides` replaces those that the reference's configuration suggests."""
-    geometry = geometry_of(reference.files)
+    geometry, candidate = geometry_of(reference.files), candidate.moved("CPU", {})  # sizes are worked out on the host
     axis = tuple(sorted(set(sides or sweep_sides(geometry))))
     grid = [(width, height) for height in axis for width in axis]
     theirs, ours = (_measure(bench, runner, grid, reference.files.image_token_id) for runner in (reference, candidate))

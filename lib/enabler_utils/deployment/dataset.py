@@ -2,11 +2,11 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from enabler_utils.audit.findings import counted
+from enabler_utils.audit.findings import counted, some
 from enabler_utils.errors import BadInput
 from enabler_utils.probes.conversation import MAX_FILE_BYTES, parse_conversation
 from enabler_utils.probes.probe import Probe
@@ -30,16 +30,11 @@ class Dataset:
         places = defaultdict(list)
         for probe in self.probes:
             for note in dict.fromkeys(note for one in (probe, *probe.media) for note in one.notes):
-                places[note.replace(f"{self.name}, {probe.name}", "a sample").replace(probe.name, "a sample")].append(
-                    probe.name
-                )
-        notes = [f"{note[0].upper()}{note[1:]} ({listed(names)})" for note, names in places.items()]
+                shared = note.replace(f"{self.name}, {probe.name}", probe.name).replace(probe.name, "a sample")
+                places[shared].append(probe.name)
+        notes = [f"{note[0].upper()}{note[1:]} ({some(names)})" for note, names in places.items()]
         more = [f"{len(notes) - _MOST_NOTES} more notes on the samples are not shown."] * (len(notes) > _MOST_NOTES)
         return [*self.notes, *notes[:_MOST_NOTES], *more]
-
-
-def listed(names: Sequence[str]) -> str:
-    return ", ".join(names[:3]) + f" and {len(names) - 3} more" * (len(names) > 3)
 
 
 def load_dataset(path: Path, max_new_tokens: int, is_fixed: bool = False) -> Dataset:

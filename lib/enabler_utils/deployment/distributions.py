@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-REST = 1e-4  # the most probability that the unlikely tokens, which are kept as one outcome, may hold together
+REST = 1e-5  # the most probability that the unlikely tokens, which are kept as one outcome, may hold together
 
 
 class Distribution(NamedTuple):

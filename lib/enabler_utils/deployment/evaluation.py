@@ -5,10 +5,10 @@ import statistics
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from enabler_utils.audit.findings import counted
+from enabler_utils.audit.findings import counted, some
 from enabler_utils.comparison import semantic
 from enabler_utils.deployment.answers import Answers, Expected
-from enabler_utils.deployment.dataset import Dataset, listed
+from enabler_utils.deployment.dataset import Dataset
 from enabler_utils.deployment.gate import Decision, Thresholds, decide
 from enabler_utils.deployment.requests import Answer
 from enabler_utils.deployment.samples import Sample
@@ -72,7 +72,7 @@ def evaluate_candidate(
         raise Blocked(f"The reference, {reference.name}, answered no sample: {failed[0].answer.raised}")
     warnings, doubts, observed = dataset.warnings, [], candidate
     if failed:
-        names = listed([one.probe.name for one in failed])
+        names = some([one.probe.name for one in failed])
         left_out = f"The reference failed on {counted(len(failed), 'sample')} ({names}): {failed[0].answer.raised}"
         doubts.append(f"{left_out.rstrip('.')}. Mend or remove those samples.")
     given = answers.of_candidate(candidate, expected, f"{candidate.name} on {candidate.device}")

@@ -5,8 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from enabler_utils.audit.findings import counted
-from enabler_utils.deployment.dataset import listed
+from enabler_utils.audit.findings import counted, some
 from enabler_utils.deployment.samples import Flag, Sample, agreement_of, flaws_of, kl_divergence_of
 from enabler_utils.deployment.statistics import Estimate, score
 
@@ -97,7 +96,7 @@ def _flaws(samples: Sequence[Sample], thresholds: Thresholds) -> Iterator[str]:
             by_chance = in_reference and len(flagged) - mended <= 2 * math.sqrt(len(flagged) + mended)
             if by_chance or len(flagged) <= thresholds.max_flagged_share * len(samples):
                 continue
-        names, raised = listed([sample.name for sample in flagged]), flagged[0].answer.raised
+        names, raised = some([sample.name for sample in flagged]), flagged[0].answer.raised
         yield f"{words} on {len(flagged)} of {counted(len(samples), 'sample')} ({names})" + (
             f": {raised.rstrip('.')}." if raised else "."
         )
@@ -105,7 +104,7 @@ def _flaws(samples: Sequence[Sample], thresholds: Thresholds) -> Iterator[str]:
 
 def _too_few(samples: Sequence[Sample], measures: Sequence[Measure], thresholds: Thresholds) -> Iterator[str]:
     if unseen := [sample.name for sample in samples if not sample.agreements]:
-        yield f"The candidate's logits could not be followed along the reference's tokens ({listed(unseen)})."
+        yield f"The candidate's logits could not be followed along the reference's tokens ({some(unseen)})."
     if len(samples) < thresholds.min_samples:
         yield f"Too few samples to decide: {len(samples)}, and min_samples is {thresholds.min_samples}. Add more."
         return

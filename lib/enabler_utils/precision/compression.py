@@ -4,9 +4,11 @@ from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 
+from enabler_utils.audit.findings import some
 from enabler_utils.comparison.checks import Verdict
 from enabler_utils.comparison.evidence import Restored
 from enabler_utils.comparison.judge import judge
+from enabler_utils.comparison.judge.compression import COMPRESSION
 from enabler_utils.comparison.results import Comparison, ProbeComparison
 from enabler_utils.comparison.runners import compare_runners
 from enabler_utils.diagnosis.diagnose import diagnose
@@ -67,7 +69,25 @@ def grade_compression(bench: Bench, comparison: Comparison, checkpoint: Path | N
         (proof,) = locate_layers(bench, diagnose(bench, replace(again, probes=(proof,)))).probes
         return judged.with_diagnoses({result.stage: result.diagnosis for result in proof.stages})
 
-    return replace(comparison, probes=tuple(graded(c) if c.probe in diverged else c for c in comparison.probes))
+    comparison = replace(comparison, probes=tuple(graded(c) if c.probe in diverged else c for c in comparison.probes))
+    return comparison.with_warnings(*_about_quality(comparison, known.formats))
+
+
+def changed_by_compression(compared: ProbeComparison) -> bool:
+    """Whether the answer is another, and is the reference's again with the original weights put back."""
+    return compared[Stage.GENERATION].harmless == COMPRESSION
+
+
+def _about_quality(comparison: Comparison, formats: str) -> list[str]:
+    if not any(result.harmless == COMPRESSION for compared in comparison.probes for result in compared.stages):
+        return []
+    changed = [compared.probe.name for compared in comparison.probes if changed_by_compression(compared)]
+    which = f" on {len(changed)} of {len(comparison.probes)} probes ({some(changed)})" * (len(comparison.probes) > 1)
+    effect = f"changed the answer{which}" if changed else "changed no answer here"
+    return [
+        f"Compression to {formats} {effect}. `close` says that the difference is only rounding, and not that it is "
+        "small. Whether the quality is good enough is a question for `enabler evaluate`."
+    ]
 
 
 def _restore(bench: Bench, runner: Runner, other: Runner | None, checkpoint: Path | None) -> Restoration:
