@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from enabler_utils.audit.findings import Audit, counted, some
 from enabler_utils.audit.sameness import same_weights
 from enabler_utils.comparison.results import Comparison, Coverage
-from enabler_utils.ir.declarations import weight_format_of
+from enabler_utils.ir.declarations import compression_of
 from enabler_utils.model.export import export_command
 from enabler_utils.model.video import takes_video
 from enabler_utils.runners.runner import STRICT, Runner
@@ -58,7 +58,7 @@ def _not_covered(comparison: Comparison, audit: Audit, has_checkpoint: bool) -> 
         sides = "both sides run the same IR" if is_shared else "both sides run exports"
         how = "step 3 and --reference transformers check it" if has_checkpoint else "that needs the checkpoint"
         yield f"the export, which was not checked against PyTorch ({sides}, and {how})"
-        if is_shared and (stored := weight_format_of(reference.files)) != "fp32":
+        if is_shared and (stored := compression_of(reference.files)):
             yield f"what compression costs, since both sides share the compressed {stored} weights"
     is_genai = [side.kind.uses_genai_build for side in (reference, candidate)]
     if not any(is_genai):

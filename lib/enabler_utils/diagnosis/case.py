@@ -11,7 +11,7 @@ from enabler_utils.comparison.checks import Check, StageResult, Verdict
 from enabler_utils.comparison.pair import TurnPair
 from enabler_utils.comparison.results import ProbeComparison
 from enabler_utils.comparison.tolerance import Tolerance
-from enabler_utils.ir.declarations import weight_format_of
+from enabler_utils.ir.declarations import compression_of
 from enabler_utils.model.files import ModelFiles
 from enabler_utils.runners.bench import Bench
 from enabler_utils.runners.runner import Runner
@@ -70,7 +70,7 @@ class Case:
     @cached_property
     def is_compressed(self) -> bool:
         """Whether the candidate's weights bring noise that no hypothesis can undo."""
-        formats = (weight_format_of(files) for files in (self.reference_files, self.candidate_files))
+        formats = (compression_of(files) for files in (self.reference_files, self.candidate_files))
         return len(set(formats)) > 1
 
     def removes(self, before: float, after: float) -> bool:

@@ -1,11 +1,13 @@
 """What an OpenVINO IR declares, read from its XML alone."""
 
+import contextlib
 import math
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 from xml.etree import ElementTree
 
+from enabler_utils.errors import BadInput
 from enabler_utils.ir.graph import Graph, Node, unreadable
 from enabler_utils.model.files import ModelFiles
 
@@ -61,6 +63,15 @@ def weight_format_of(files: ModelFiles) -> str:
     """The most compressed format that any sub-model really stores weights in, so "fp32" means all of them."""
     formats = {sub_model.weight_format for sub_model in inspect_ir(files).values()}
     return next((name for name in _WEIGHT_FORMATS.values() if name in formats), "fp32")
+
+
+def compression_of(files: ModelFiles) -> str | None:
+    """The format to which its weights were rounded. None for fp32, and for 16 bits that are the checkpoint's own."""
+    stored = weight_format_of(files)
+    with contextlib.suppress(BadInput):  # another tool's file of that name
+        if stored in ("bf16", "fp16") and files.json("export.json").get("weight_format") == "original":
+            return None
+    return None if stored == "fp32" else stored
 
 
 def _format_of(weight_elements: dict[str, int]) -> str:

@@ -11,19 +11,21 @@ from typing import Any
 from enabler_utils import storage
 from enabler_utils.errors import BadInput, Blocked, suggestion
 from enabler_utils.families.registry import family_of
-from enabler_utils.jobs.folders import FolderJob, check_apart, make_folders
+from enabler_utils.jobs.folders import FolderJob, check_apart, is_current, make_folders
 from enabler_utils.jobs.preloads import WITH_OPTIMUM
 from enabler_utils.jobs.protocol import Request
 from enabler_utils.model.environment import Environment
 from enabler_utils.model.export.command import Names
+from enabler_utils.model.export.room import Room, check_room
 from enabler_utils.model.files import ModelFiles
 from enabler_utils.model.source import ModelSource
 from enabler_utils.model.source.validation import check_ir
 from enabler_utils.model.support import optimum_families
 
-WEIGHT_FORMATS = ("fp32", "fp16", "int8", "int4")
+WEIGHT_FORMATS = ("fp32", "fp16", "int8", "int4", "original")
 _MARKER = "export.json"
 NOTES = "export.notes"  # a record of the findings and the command
+_LOADER = ("stored_weights.py", "widening.py")
 TASKS = ("image-text-to-text",)
 
 
@@ -90,6 +92,8 @@ def export_model(
     if source.kind == "ir":
         return source.folder
     job = export_job(source, target, weight_format, environment, task, trust_remote_code)
+    if not is_current(job, _MARKER):
+        check_room(source.files, weight_format, Room.at(target))
     online = trust_remote_code or weight_format == "int4"  # some recipes calibrate on a data set
     run_exports([job], environment, log, f"Exporting {source.name} to OpenVINO IR ({weight_format})", online)
     return target
@@ -114,6 +118,8 @@ def export_job(
     }
     if weight_format in ("int8", "int4"):
         key["recipe_of"] = Path(names.model).name if Path(names.model).is_absolute() else names.model
+    if weight_format == "original":
+        key["loader"] = storage.files_digest(Path(__file__).parents[1] / name for name in _LOADER)
     particulars = {"trust_remote_code": trust_remote_code, "dynamo": os.environ.get("OPENVINO_DYNAMO_EXPORT")}
     key |= {name: value for name, value in particulars.items() if value}
     exporter = None if exported_by_optimum(source.files) else model_type

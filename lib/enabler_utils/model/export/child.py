@@ -63,5 +63,5 @@ def _export(request: Export) -> dict[str, object]:
     repairs = list(complete(checkpoint, folder, names.output, request.trust_remote_code))
     return {
         "findings": [*findings, *(repair.finding for repair in repairs), *losses(checkpoint, ModelFiles(folder))],
-        "command": names.command(options, [repair.command for repair in repairs]),
+        "command": names.command(options, [repair.command for repair in repairs]) if options else None,
     }

@@ -7,8 +7,10 @@ import shutil
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
+from unittest import mock
 
-import safetensors
+import optimum.exporters.openvino.convert as exporter
 from optimum.commands.export.openvino import OVExportCommand
 from optimum.intel.openvino.configuration import get_default_quantization_config
 from optimum.intel.utils.import_utils import is_transformers_version
@@ -17,22 +19,25 @@ from transformers import GenerationConfig
 from enabler_utils.errors import Blocked
 from enabler_utils.links import link
 from enabler_utils.model.files import ModelFiles
-from enabler_utils.model.source.validation import weight_names
+from enabler_utils.model.stored_weights import HALF_TYPES, half_matrices, stored_tensors
+from enabler_utils.model.widening import matrices_as_stored
 
 _GENERATION = "generation_config.json"
 _GROUP_SIZE = 128
-_HALF = {"F16": "float16", "BF16": "bfloat16"}
 
 
 def export(
     checkpoint: ModelFiles, model: str, folder: Path, weight_format: str, task: str, trust_remote_code: bool
 ) -> tuple[list[str], list[str]]:
-    """The options that were given, and findings. `model` is what the command calls the checkpoint."""
+    """The options with which a user gets the same, and findings. `model` is what the command calls the checkpoint."""
+    as_stored = weight_format == "original"
+    weight_format = "fp32" if as_stored else weight_format
     options = ["--task", task, "--library", "transformers", "--weight-format", weight_format]
     options += ["--trust-remote-code"] * trust_remote_code
     findings, changes = [], {}
     if weight_format == "fp32" and (dtype := _hidden_half_type(checkpoint)):
         changes = {"dtype": dtype, "torch_dtype": dtype}
+    if changes and not as_stored:
         findings.append(
             f"The weights are {dtype}, and the top of config.json does not say so. optimum-cli then keeps 16 bits "
             "even with --weight-format fp32. We exported in true fp32. "
@@ -52,7 +57,8 @@ def export(
         OVExportCommand(parser.add_subparsers())
         arguments = parser.parse_args(["openvino", "--model", given, *options, str(folder)])
         try:
-            arguments.func(arguments).run()
+            with _keeping_stored_types(checkpoint) if as_stored else contextlib.nullcontext():
+                arguments.func(arguments).run()
         except (OSError, ImportError, ValueError) as error:
             if recipe and "'dataset'" in str(recipe) and not getattr(error, "errno", None):
                 raise Blocked(
@@ -63,7 +69,24 @@ def export(
             raise
     if refusal:
         (folder / _GENERATION).unlink(missing_ok=True)  # made from config.json; the repairs put the model's own there
-    return options, findings
+    return [] if as_stored else options, findings
+
+
+@contextlib.contextmanager
+def _keeping_stored_types(checkpoint: ModelFiles) -> Iterator[None]:
+    """Makes an fp32 export keep its 16-bit matrices. optimum-cli has no option for that.
+
+    Without a format it compresses a large part to int8, and it rounds all constants to the type that config.json names.
+    """
+    convert = exporter.export_from_model
+
+    def export_from_model(**arguments: Any) -> Any:
+        loading.close()
+        return convert(**arguments | {"patch_16bit_model": bool(half_matrices(checkpoint))})
+
+    with mock.patch.object(exporter, "export_from_model", export_from_model), contextlib.ExitStack() as loading:
+        loading.enter_context(matrices_as_stored(checkpoint))
+        yield
 
 
 def _refusal_of_generation_settings(checkpoint: ModelFiles) -> str | None:
@@ -78,9 +101,7 @@ def _hidden_half_type(checkpoint: ModelFiles) -> str | None:
     """From version 5, transformers loads weights as stored, and optimum-cli casts only if config.json names a type."""
     if checkpoint.config.get("dtype") or checkpoint.config.get("torch_dtype") or is_transformers_version("<", "5"):
         return None
-    with safetensors.safe_open(checkpoint.folder / weight_names(checkpoint)[0], "pt") as file:
-        stored = (file.get_slice(name).get_dtype() for name in file.keys())  # noqa: SIM118 (it is no mapping)
-        return _HALF.get(next((dtype for dtype in stored if "F" in dtype), ""))
+    return HALF_TYPES.get(next((tensor.dtype for tensor in stored_tensors(checkpoint) if "F" in tensor.dtype), ""))
 
 
 def _odd_widths(checkpoint: ModelFiles) -> list[str]:

@@ -13,6 +13,7 @@ from enabler_utils.families.registry import family_of
 from enabler_utils.ir.parts import HIDDEN, LOGITS
 from enabler_utils.model.generating import make_generating
 from enabler_utils.model.random_weights import for_cpu, loader_for
+from enabler_utils.model.widening import in_float32, matrices_as_stored
 from enabler_utils.runners.worker.adapter import Question
 from enabler_utils.runners.worker.huggingface import HuggingFaceAdapter, as_array, remembering_last
 
@@ -35,22 +36,23 @@ class TransformersAdapter(HuggingFaceAdapter):
         config = transformers.AutoConfig.from_pretrained(self.setup.folder, **options)
         loader = loader_for(config, self.setup.trust_remote_code)
         dtype_keyword = "dtype" if hasattr(config, "dtype") else "torch_dtype"  # renamed in 4.56
-        model, loading = loader.from_pretrained(
-            self.setup.folder,
-            config=for_cpu(config),
-            use_safetensors=True,
-            output_loading_info=True,
-            generation_config=self.usable_generation_config(),
-            **{dtype_keyword: torch.float32},
-            **options,
-        )
+        with matrices_as_stored(self.files):
+            model, loading = loader.from_pretrained(
+                self.setup.folder,
+                config=for_cpu(config),
+                use_safetensors=True,
+                output_loading_info=True,
+                generation_config=self.usable_generation_config(),
+                **{dtype_keyword: torch.float32},
+                **options,
+            )
         if missing := sorted(loading["missing_keys"]):
             raise ValueError(
                 f"The checkpoint lacks {len(missing)} weights, such as {missing[0]}, which would be random."
             )
         self.modules = family_of(config.model_type).torch_modules
         self._fed: set[str] = set()
-        self._hook_vision(model.float().eval())
+        self._hook_vision(in_float32(model).eval())
         self._hook_language(make_generating(model, self.tokenizer, self.files.generation_config))
         self.info |= {"torch": torch.__version__, "backend": "pytorch", "model_class": type(model).__name__}
         return model
