@@ -5,11 +5,12 @@ python -m benchmarks.upstream [FAMILY]... [--own-code FOLDER]
 
 import argparse
 import os
+import sys
 from pathlib import Path
 from typing import NamedTuple
 from unittest import mock
 
-from benchmarks.families import NotRun, runner
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))  # the tiny checkpoints are the tests' own
 
 from enabler_utils.comparison.results import Comparison
 from enabler_utils.comparison.runners import compare_probe
@@ -19,6 +20,7 @@ from enabler_utils.probes.probe import Probe
 from enabler_utils.probes.video import moving_card
 from support import video as tiny_video
 from support.bench import shared_bench
+from support.families import NotRun, runner
 
 _FRAMES, _RATE = 10, 24  # GenAI's tests give no rate, and both sides then assume this one
 
@@ -89,7 +91,9 @@ def findings(comparison):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("families", nargs="*", default=list(CASES), metavar="FAMILY")
-    parser.add_argument("--own-code", type=Path, metavar="FOLDER", help="as for benchmarks.families")
+    parser.add_argument(
+        "--own-code", type=Path, metavar="FOLDER", help="run the checkpoint in FOLDER/FAMILY, and trust its code"
+    )
     arguments = parser.parse_args()
     with shared_bench() as bench:
         for family in arguments.families:

@@ -23,6 +23,7 @@ from support.command import ROOT, enabler, marked_processes, start, wait_until, 
 from support.tiny.copies import copy_of
 
 LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+CARD = ROOT / "params" / "card-350x350.png"
 SHORT = {"max_new_tokens": 2, "probes": "survey"}
 QUICK = {"reference": "prototype-paged", "candidate": "prototype", **SHORT}
 
@@ -76,6 +77,10 @@ def grid(folder):
     return [" ".join(part.text for part in cell.select("b, .ve-badge")) for cell in cells]
 
 
+def logged(folder):
+    return [line for log in folder.glob("out/matrix/m/cells/*/logs/cell.log") for line in log.read_text().splitlines()]
+
+
 def waiting_family(folder):
     """A sound family whose candidate says that it has begun, and then waits for the file `go`."""
     wait = (
@@ -90,14 +95,14 @@ def test_a_local_cluster_makes_each_export_and_reference_trace_once(tmp_path, en
     done = enabler(*matrix(tmp_path, **values), env=env)
     assert done.returncode == 1, done.stderr
     paged, sdpa, *absent = cases(tmp_path)
-    assert (paged.tag, paged.text.partition(".")[0], sdpa) == ("failure", "chat: bos_token at tokens", None)
+    assert (paged.tag, sdpa) == ("failure", None)
+    assert paged.text.startswith("chat: bos_token at tokens: the prompt starts with 2 BOS tokens")
     assert [problem.tag for problem in absent] == ["error"] * 2
     assert grid(tmp_path) == ["diverged", "match", "blocked", "blocked"]
 
-    logs = [
-        line for log in tmp_path.glob("out/matrix/m/cells/*/logs/cell.log") for line in log.read_text().splitlines()
-    ]
-    made = Counter(line for line in logs if line.startswith(("Exporting tiny", "optimum: ")) and " s: " not in line)
+    made = Counter(
+        line for line in logged(tmp_path) if line.startswith(("Exporting tiny", "optimum: ")) and " s: " not in line
+    )
     assert len(made) >= 6
     assert set(made.values()) == {1}
 
@@ -168,3 +173,24 @@ def test_hosts_share_traces_unless_their_processor_differs_or_an_accelerator_run
     assert [runner.fingerprint() == known for runner, known in zip(runners, here, strict=True)] == [True, False]
     monkeypatch.setattr(identity, "_processor", lambda: ["another processor"])
     assert runners[0].fingerprint() != here[0]
+
+
+@pytest.mark.slow
+def test_with_a_dataset_each_cell_is_evaluated(tmp_path, env):
+    samples = [{"messages": [{"role": "user", "content": f"Count to {number}."}]} for number in range(12)]
+    (tmp_path / "data.jsonl").write_text("\n".join(map(json.dumps, samples)))
+    values = {"weight_format": ["fp32", "int4"], "dataset": "data.jsonl", "max_kl_divergence": 1e-7}
+    done = enabler(*matrix(tmp_path, model_id=tiny.checkpoint("llava"), **values), env=env)
+    assert (done.returncode, grid(tmp_path)) == (1, ["accepted", "rejected"]), done.stderr
+    assert "KL divergence is" in cases(tmp_path)[1].text
+    assert sum(line.startswith("Running transformers") for line in logged(tmp_path)) == 1
+
+
+@pytest.mark.slow
+def test_the_full_suite_finds_what_the_quick_probes_miss(tmp_path, env):
+    family = write_family(tmp_path / "family" / "family.py", text="embeds = embeds * (2 if ids.shape[1] > 900 else 1)")
+    values = {"probes": "full", "full_suite_on": "model", "max_new_tokens": 2, "images": [CARD], "family_file": family}
+    done = enabler(*matrix(tmp_path, model_id=tiny.export("idefics3"), **values), env=env)
+    assert (done.returncode, grid(tmp_path)) == (1, ["diverged"]), done.stderr
+    (problem,) = cases(tmp_path)
+    assert not [line for line in problem.text.splitlines() if line.startswith(("text-", "image-1"))]

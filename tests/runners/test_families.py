@@ -4,10 +4,11 @@ import re
 from pathlib import Path
 
 import pytest
-from benchmarks.families import compare_family, differences
+import yaml
 
 from enabler_utils.families.registry import genai_families
 from support import tiny
+from support.families import compare_family, differences
 
 RESIZED = {"resized": "processor"}
 EVERY_IMAGE = dict.fromkeys(("image", "two-images", "resized", "chat"), "tokens")
@@ -66,3 +67,8 @@ def test_the_table_has_a_row_for_each_type():
     page = (Path(__file__).parents[2] / "docs" / "families.md").read_text(encoding="utf-8")
     table = page.partition("## By stage")[2].partition("\n## ")[0]
     assert set(re.findall(r"^\| `(.+?)` ", table, re.MULTILINE)) == set(genai_families())
+
+
+def test_the_matrix_file_names_each_family_that_has_a_tiny_checkpoint():
+    listed = yaml.safe_load((Path(__file__).parents[2] / "benchmarks" / "families.yaml").read_bytes())["model_id"]
+    assert {Path(folder).name for folder in listed} == set(genai_families()) & set(tiny.RECIPES)

@@ -18,12 +18,19 @@ class RunCell(Request[Outcome]):
     folder: Path
 
     def perform(self) -> Outcome:
+        started = time.monotonic()
         try:
-            return self._outcome()
+            outcome = self._evaluated() if self.cell.parameters.dataset else self._compared()
         except BadInput as error:
             return Outcome("blocked", str(error), bad_input=True)
+        return outcome if outcome.reused else replace(outcome, seconds=time.monotonic() - started)
 
-    def _outcome(self) -> Outcome:
+    def _evaluated(self) -> Outcome:
+        from enabler_utils.matrix.evaluating import evaluate_cell
+
+        return evaluate_cell(self.cell, self.folder)
+
+    def _compared(self) -> Outcome:
         from enabler_utils.playbook.session import Session
         from enabler_utils.playbook.staleness import inputs_of
 

@@ -45,7 +45,7 @@ def compare_cell(session: Session, survey: bool, folder: Path) -> Outcome:
         gravest(verdicts).value,
         _summary(made[gravest_first[0]]) if not faults or not made[gravest_first[0]].verdict.passes else min(faults),
         findings=list(faults),
-        details=[f"{finding}. {why}" for finding, why in faults.items()],
+        details=[f"{finding}: {why}" for finding, why in faults.items()],
         warnings=list(dict.fromkeys(warnings)),
         reports={name: f"{name}.html" for name in gravest_first},
     )

@@ -68,6 +68,8 @@ def read_matrix(path: Path, output_dir: Path | None = None) -> list[Cell]:
             raise BadInput(f"A matrix does not take {name}. {advice}")
     if parameters.dataset and (survey or parameters.probes == "full"):
         raise BadInput("With a dataset, each cell is evaluated on it and runs no probes. Drop probes or the dataset.")
+    if survey and (unread := [name for name in (*LISTS, "conversation", "system_prompt") if getattr(parameters, name)]):
+        raise BadInput(f"The survey has probes of its own, and would not use {', '.join(unread)}. Drop one of them.")
     return cells
 
 

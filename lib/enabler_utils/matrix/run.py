@@ -8,10 +8,12 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+from enabler_utils.deployment.dataset import load_dataset
 from enabler_utils.errors import BadInput, Blocked
 from enabler_utils.matrix.cluster import check_address, connected, outcomes
 from enabler_utils.matrix.plan import Cell, read_matrix
 from enabler_utils.matrix.task import CellTask, Run
+from enabler_utils.playbook.parameters import Parameters
 from enabler_utils.playbook.users_probes import image_step_probes, text_step_probes
 from enabler_utils.progress import announce
 from enabler_utils.report.matrix_junit import write_junit
@@ -43,7 +45,7 @@ def run_matrix(
         check_address(scheduler)
     cells = read_matrix(file, output_dir)
     parameters = cells[0].parameters
-    text_step_probes(parameters), image_step_probes(parameters)  # a bad file is reported once, before any export
+    _read_media(parameters)
     run = Run(parameters.output_dir / "matrix" / safe_name(file.stem), uuid.uuid4().hex)
     page, record = run.folder / "index.html", run.folder / "results.json"
     done: dict[str, Outcome] = {}
@@ -78,6 +80,15 @@ def run_matrix(
         result = publish(running=False)
         write_sealed(record, {"cells": [asdict(entry) for entry in result.entries]})
     return Finished(result, page)
+
+
+def _read_media(parameters: Parameters) -> None:
+    """So that a bad file is reported once, and before any export."""
+    if parameters.dataset:
+        load_dataset(parameters.dataset, parameters.max_new_tokens)
+    else:
+        text_step_probes(parameters)
+        image_step_probes(parameters)
 
 
 def _spread(cells: Sequence[Cell]) -> list[Cell]:
