@@ -1,18 +1,19 @@
 """What steps 2 and 3 share: comparisons as findings."""
 
-import os
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import cast
 
+from markupsafe import Markup
+
+from enabler_utils.comparison.records import ComparisonRecord
 from enabler_utils.comparison.results import Comparison
-from enabler_utils.playbook.checkpoints import STEPS
-from enabler_utils.playbook.execution import RENDERED_VARIABLE
 from enabler_utils.playbook.session import Session
 from enabler_utils.playbook.staleness import inputs_of
 from enabler_utils.playbook.steps.step import Finding, Step
 from enabler_utils.probes.probe import Probe
-from enabler_utils.report.comparison_page import write_comparison_page
+from enabler_utils.report.comparison_page import comparison_section, stage_sections, telling_plot
 from enabler_utils.runners.runner import Runner
 
 
@@ -74,7 +75,7 @@ class ComparingStep(Step):
             + (" (full suite)" if role == "suite" else "")
             + " on the twin" * (session is not self.session)
         )
-        finding = Finding(warnings=comparison.warnings, inputs=inputs)
+        finding = Finding(warnings=comparison.warnings, inputs=inputs, compared=comparison)
         for one in (compared for compared in comparison.probes if compared.accepted):
             finding.warnings.append(f"Accepted: {one.probe.name} is {one.verdict} in {label}. {one.accepted}")
         finding.problems = [f"{label}: {reason}" for reason in _divergences(comparison)]
@@ -95,9 +96,18 @@ class ComparingStep(Step):
         ]
         self.findings["Accepted differences"] = Finding(warnings=warnings)
 
-    def _write_report(self) -> str | None:
-        if RENDERED_VARIABLE in os.environ or self.main_comparison is None:
-            return super()._write_report()
-        name = f"{STEPS[self.number][0]}-comparison.html"
-        write_comparison_page(self.main_comparison, self.session.folder / name)
-        return name
+    def _recorded(self) -> Iterator[tuple[ComparisonRecord, Comparison]]:
+        """Each comparison that counts, in the order of the index."""
+        for finding in self.findings.values():
+            if finding.compared:
+                yield cast(ComparisonRecord, finding.comparisons[0]), finding.compared
+
+    def _telling_plot(self) -> Markup | None:
+        return next((telling_plot(one) for _, one in self._recorded() if one.first_diverged), None)
+
+    def _sections(self) -> Iterator[Markup]:
+        for record, comparison in self._recorded():
+            yield comparison_section(record, comparison)
+        if self.main_comparison:
+            yield stage_sections(self.main_comparison)
+        yield from super()._sections()

@@ -1,5 +1,6 @@
 """Step 4: tests that keep the model working, on a tiny copy of it."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,11 @@ from enabler_utils.port.tiny_model import TinyModel, choose_tiny_model
 from enabler_utils.port.upstream_run import run_upstream_tests
 from enabler_utils.probes.suite import video_suite
 from enabler_utils.report.display import notice
+
+_OTHER_INPUTS = (
+    "These tests run on the tiny model, with their own prompts and the built-in photograph, and not with your images. "
+    "So they can find a fault that step 3 did not."
+)
 
 
 class CoverageStep(Step):
@@ -63,7 +69,9 @@ class CoverageStep(Step):
             self.findings["Tests"] = Finding(blockers=["No test ran, since there is no tiny model."])
             return notice(self.findings["Tests"].blockers[0], "failed")
         self.session.bench.close()
-        return self._record("Tests", run_pytest(tests, self.session.folder))
+        run = run_pytest(tests, self.session.folder)
+        problems = tuple(f"{problem}\n{_OTHER_INPUTS}" if run.failures else problem for problem in run.problems)
+        return self._record("Tests", replace(run, problems=problems))
 
     def extend_genai_suite(self, tiny: TinyModel) -> list[Any]:
         """The patch to GenAI's tests, docs and workflows, and what came of running those tests."""

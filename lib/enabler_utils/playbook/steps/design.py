@@ -1,6 +1,9 @@
 """Step 1: export the model, analyse it, and design its port."""
 
+from collections.abc import Iterator
 from typing import Any
+
+from markupsafe import Markup
 
 from enabler_utils.analysis import Analysis, Design, design_for, has_design_section, inspect_model, write_analysis
 from enabler_utils.ir.declarations import weight_format_of
@@ -8,6 +11,8 @@ from enabler_utils.model.export import export_command, export_findings, export_w
 from enabler_utils.playbook.steps.step import Finding, Step
 from enabler_utils.port.checkout import Checkout
 from enabler_utils.report.display import table
+from enabler_utils.report.markup import tag
+from enabler_utils.report.prose import nested_prose
 
 
 class DesignStep(Step):
@@ -50,3 +55,7 @@ class DesignStep(Step):
             facts={"Installed GenAI": refusal or "loads this model", "Closest family": design.closest},
         )
         return design
+
+    def _sections(self) -> Iterator[Markup]:
+        yield from super()._sections()
+        yield tag("h2", "Analysis") + nested_prose((self.session.folder / "analysis.md").read_text(encoding="utf-8"))

@@ -22,7 +22,11 @@ class ReviewStep(Step):
         files = {name: (self.session.folder / name).is_file() for name in (*_FILES, *reports)}
         facts = {f"Step {step.step}: {STEPS[step.step][1]}": step.state for step in steps}
         facts |= {name: "present" if present else "missing" for name, present in files.items()}
-        problems = [str(step) for step in steps if step.state != "passed"]
+        problems = [
+            f"Step {step.step} must pass first, and its state is: {step.state}."
+            for step in steps
+            if step.state != "passed"
+        ]
         problems += [f"{name} is missing. Run its step again." for name, present in files.items() if not present]
         self.findings["Deliverables"] = Finding(problems, facts=facts)
         return table(facts)
