@@ -27,11 +27,12 @@ from enabler_utils.model.twin import build_twin, twin_origin
 from enabler_utils.playbook.parameters import Parameters
 from enabler_utils.playbook.workspace import claim_workspace
 from enabler_utils.precision.compression import grade_compression
+from enabler_utils.precision.on_device import check_on_device
 from enabler_utils.probes.defaults import refuse_literal_placeholders
 from enabler_utils.probes.length import refuse_long_texts
 from enabler_utils.probes.probe import Probe
 from enabler_utils.runners.bench import Bench, WorkerFailed, is_too_long
-from enabler_utils.runners.devices import require_device
+from enabler_utils.runners.devices import check_properties, require_device
 from enabler_utils.runners.genai_build import GenAIBuild
 from enabler_utils.runners.kinds import GENAI, KINDS, OPTIMUM, PROTOTYPE, TRANSFORMERS
 from enabler_utils.runners.runner import Runner
@@ -60,6 +61,7 @@ class Session:
         )
         self._check_runners()
         refuse_long_texts([*parameters.text_prompts, *parameters.image_prompts], self.original.files)
+        self.device_warnings: list[str] = []  # known once `device` is
         self._audits: dict[bool, Audit] = {}
         self.folder = claim_workspace(parameters.output_dir, self.original, parameters.twin)
         self.bench = Bench(self.folder, parameters.probe_timeout)
@@ -143,6 +145,7 @@ class Session:
         device = self.parameters.device.upper()
         if not self.parameters.genai_build:  # which may bring its own OpenVINO, and then answers for itself
             require_device(device)
+            self.device_warnings = check_properties(device, self.parameters.ov_config)
         return device
 
     @cached_property
@@ -281,7 +284,8 @@ class Session:
         refuse_literal_placeholders(probes, self.original.files)
         if is_self_comparison(reference, candidate):
             raise _self_comparison(reference.name, ", on the same files")
-        parameters = self.parameters
+        parameters, moved = self.parameters, candidate
+        candidate = moved.moved("CPU", {})  # the port is judged there, and then the move
         self.bench.forget_failures()
         try:
             audit = self.audit(reference, candidate)
@@ -297,7 +301,8 @@ class Session:
                     self.bench, comparison, self.source.folder if self.has_checkpoint else None
                 )
             comparison = diagnose(self.bench, comparison, checkout=parameters.genai_checkout)
-            comparison = locate_layers(self.bench, comparison)
+            comparison = check_on_device(self.bench, locate_layers(self.bench, comparison), moved)
+            comparison = comparison.with_warnings(*self.device_warnings)
             return with_audit(comparison, audit, self.source, parameters.accepted_differences)
         except BaseException:
             self.bench.close()

@@ -18,6 +18,7 @@ from enabler_utils.playbook.steps.full_suite import FullSuite, runnable, suite_p
 from enabler_utils.playbook.steps.step import Finding
 from enabler_utils.playbook.users_probes import for_model, image_step_probes
 from enabler_utils.precision.audit import PrecisionAudit, audit_precision
+from enabler_utils.precision.compression import changed_by_compression
 from enabler_utils.precision.deployment import explain_deployment
 from enabler_utils.probes.images import PHOTO_CREDIT
 from enabler_utils.probes.probe import Probe
@@ -165,11 +166,12 @@ class ImageStep(ComparingStep):
             (f"{comparison.title}, {compared.probe.name}", compared.probe.name, theirs.text, ours.text)
             for comparison in self._all()
             for compared in comparison.probes
+            if not changed_by_compression(compared)  # whether that loss is acceptable is no question of the port
             for theirs, ours in zip(compared.reference.turns, compared.candidate.turns, strict=False)
             if theirs.text is not None and ours.text is not None and theirs.text.strip() != ours.text.strip()
         ]
         if not answers:
-            return self._skip("Answers", "No answers differ, so none needs a semantic score.")
+            return self._skip("Answers", "No answers differ, other than by compression, so none needs a score.")
         if self.session.has_random_weights:
             return self._skip("Answers", "The weights are random, so the answers have no meaning to score.")
         try:

@@ -11,6 +11,7 @@ from enabler_utils.port.build import run_build
 from enabler_utils.port.checkout import Checkout
 from enabler_utils.port.provenance import check_provenance
 from enabler_utils.port.scaffold import has_shipped_port, port_patch
+from enabler_utils.precision.compression import changed_by_compression
 from enabler_utils.probes.probe import Probe
 from enabler_utils.report.display import notice
 from enabler_utils.runners.genai_build import GenAIBuild
@@ -64,7 +65,7 @@ class TextStep(ComparingStep):
             comparison, finding = self._compare(self.session, "port", self.session.reference, candidate, probes)
             for compared in comparison.probes:
                 answers = [[turn.ids for turn in trace.turns] for trace in (compared.reference, compared.candidate)]
-                if compared.verdict.passes and answers[0] != answers[1]:
+                if compared.verdict.passes and answers[0] != answers[1] and not changed_by_compression(compared):
                     name, detail = compared.probe.name, compared[Stage.GENERATION].summary
                     if compared.accepted or name in self.parameters.accepted_differences:
                         finding.warnings.append(
