@@ -8,7 +8,7 @@ from enabler_utils.comparison.cause import UNKNOWN, Descent, Diagnosis
 from enabler_utils.comparison.checks import StageResult, Verdict
 from enabler_utils.comparison.pair import TurnPair
 from enabler_utils.comparison.results import Comparison, ProbeComparison
-from enabler_utils.ir.declarations import weight_format_of
+from enabler_utils.ir.declarations import compression_of
 from enabler_utils.ir.modules import is_numbered
 from enabler_utils.ir.parts import Role
 from enabler_utils.jobs.connection import NoReply
@@ -26,7 +26,7 @@ _FROM_TEXT_MODELS = ("lm_inputs/inputs_embeds", "lm_inputs/per_layer_inputs")
 
 def locate_layers(bench: Bench, comparison: Comparison) -> Comparison:
     """With the first faulty layer in the diagnosis of each stage that diverges on equal inputs, on one probe each."""
-    formats = {weight_format_of(side.files) for side in (comparison.reference, comparison.candidate)}
+    formats = {compression_of(side.files) for side in (comparison.reference, comparison.candidate)}
     if len(formats) > 1:  # every compressed layer has an error of its own
         return comparison
     probes = list(comparison.probes)

@@ -18,7 +18,7 @@ from enabler_utils.deployment.loss import Loss, explain_loss
 from enabler_utils.deployment.records import evaluation_record, loss_record, remedy_record
 from enabler_utils.deployment.remedy import Remedy, choose_remedy, try_remedy
 from enabler_utils.errors import BadInput, Blocked, StepFailed
-from enabler_utils.ir.declarations import weight_format_of
+from enabler_utils.ir.declarations import compression_of, weight_format_of
 from enabler_utils.model.export import export_findings, exported_by_optimum
 from enabler_utils.model.source import resolve_model
 from enabler_utils.playbook.notebook_parameters import notebook_parameters
@@ -99,7 +99,7 @@ class Deployment:
     @cached_property
     def _uncompressed(self) -> Session:
         """Whatever `weight_format` says, a reference runs the whole weights."""
-        if self.parameters.weight_format == "fp32":
+        if self.parameters.weight_format in ("fp32", "original"):
             return self.session
         return Session(self.session.parameters.model_copy(update={"weight_format": "fp32"}))
 
@@ -132,7 +132,7 @@ class Deployment:
 
         doubts = list(filter(None, [blocker_of(audit, parameters.accepted_differences)]))
         warnings += [*map(str, audit.findings), *audit.unchecked, *export_findings(candidate.folder)]
-        if reference.kind.runs_ir and (stored := weight_format_of(reference.files)) != "fp32":
+        if reference.kind.runs_ir and (stored := compression_of(reference.files)):
             compressed = f"The reference is itself an {stored} export, so the loss of that compression is not measured."
             if stored in _NEARLY_WHOLE or parameters.reference != "auto":
                 warnings.append(compressed)

@@ -296,7 +296,11 @@ class Session:
                 if trace.failure and is_too_long(trace) and not skip_too_long:
                     raise BadInput(trace.failure.message)
             # An export that was asked for as fp32 is never excused as compressed.
-            if parameters.weight_format != "fp32" or parameters.candidate_model or not self.has_checkpoint:
+            if (
+                parameters.weight_format not in ("fp32", "original")
+                or parameters.candidate_model
+                or not self.has_checkpoint
+            ):
                 comparison = grade_compression(
                     self.bench, comparison, self.source.folder if self.has_checkpoint else None
                 )

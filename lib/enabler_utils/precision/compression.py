@@ -13,7 +13,7 @@ from enabler_utils.comparison.results import Comparison, ProbeComparison
 from enabler_utils.comparison.runners import compare_runners
 from enabler_utils.diagnosis.diagnose import diagnose
 from enabler_utils.errors import EnablerError
-from enabler_utils.ir.declarations import inspect_ir, weight_format_of
+from enabler_utils.ir.declarations import compression_of, inspect_ir, weight_format_of
 from enabler_utils.layers.descent import locate_layers
 from enabler_utils.precision.audit import narrowing_casts
 from enabler_utils.precision.restoration import Doubt, Restoration, Unproven, restore_from_checkpoint, restore_weights
@@ -24,7 +24,7 @@ from enabler_utils.traces.turn import Stage, stage_of_part
 
 
 def is_compressed(runner: Runner) -> bool:
-    return runner.kind.runs_ir and weight_format_of(runner.files) != "fp32"
+    return runner.kind.runs_ir and compression_of(runner.files) is not None
 
 
 def share_weights(reference: Runner, candidate: Runner) -> bool:

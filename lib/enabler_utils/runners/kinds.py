@@ -31,7 +31,7 @@ TRANSFORMERS = Kind(
     "transformers",
     "transformers_adapter:TransformersAdapter",
     _HUGGING_FACE,
-    _REFERENCE_CODE,
+    (*_REFERENCE_CODE, "model/stored_weights.py", "model/widening.py"),
     runs_ir=False,
     uses_transformers=True,
     takes_substitutes=False,

@@ -21,7 +21,7 @@ from enabler_utils.families.mllama.export.parts import LanguagePart, TextEmbeddi
 from enabler_utils.families.mllama.export.weights import load_part
 from enabler_utils.progress import announce
 
-WEIGHT_FORMATS = ("fp32", "fp16", "int8", "int4")
+WEIGHT_FORMATS = ("fp32", "fp16", "int8", "int4", "original")
 _INT4_GROUP = 128
 
 
