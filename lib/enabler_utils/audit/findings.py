@@ -6,6 +6,8 @@ from typing import Literal, get_args
 
 from pydantic import TypeAdapter
 
+from enabler_utils.words import counted as counted
+
 Cause = Literal["ignored_weights", "overwritten_weights", "made_up_weights", "ignored_setting"]
 CAUSES: tuple[str, ...] = get_args(Cause)
 
@@ -50,7 +52,3 @@ ADAPTER = TypeAdapter(Audit)
 
 def some(names: Sequence[str], shown: int = 3) -> str:
     return ", ".join(names[:shown]) + (f" and {len(names) - shown} more" if names[shown:] else "")
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}" + "s" * (count != 1)

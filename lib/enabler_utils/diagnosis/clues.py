@@ -20,6 +20,7 @@ from enabler_utils.diagnosis.rows import Rows, failed_keys, rows_of, which_rows
 from enabler_utils.diagnosis.settings import changed_settings, describe_changes
 from enabler_utils.traces.assembly import INPUTS_EMBEDS, PIXELS
 from enabler_utils.traces.turn import Stage
+from enabler_utils.words import counted
 
 _CONFIGURATION = ("config.json", "preprocessor_config.json", "processor_config.json", "generation_config.json")
 _TOP_IDS, _TOP_VALUES = "logits/top_ids", "logits/top_values"
@@ -95,7 +96,9 @@ def _in_rows(case: Case, key: str) -> Sighting | None:
     columns = wrong_columns(theirs[rows.wrong], ours[rows.wrong], noise)
     where = f"the error lies in {which_rows(case, rows)}{which_columns(columns)}"
     if fainter := int((~rows.wrong & (rows.errors > case.limit)).sum()):
-        where += f", and far more faintly in {fainter} others, from row {np.argmax(rows.errors > case.limit)} on"
+        where += (
+            f", and far more faintly in {counted(fainter, 'other')}, from row {np.argmax(rows.errors > case.limit)} on"
+        )
     samples, known = Samples(theirs, ours, noise), _known_rows(case, key)
     how = how_rows_differ(samples, rows.wrong, columns, known)
     # Decode steps get their inputs from other code than the prompt does.

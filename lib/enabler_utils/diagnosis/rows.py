@@ -13,6 +13,7 @@ from enabler_utils.diagnosis.hypothesis import Explanation
 from enabler_utils.diagnosis.patterns.fit import spans
 from enabler_utils.traces.assembly import INPUTS_EMBEDS, PIXELS, PROMPT_IDS
 from enabler_utils.traces.turn import Stage
+from enabler_utils.words import counted, some_of
 
 
 @dataclass(frozen=True)
@@ -88,14 +89,15 @@ def undo_in_all(case: Case, undo: Callable[[Rows], tuple[np.ndarray, str] | None
             return None
         accounts.append(undone[1])
         residual = max(residual, after)
-    return Explanation(f"{'; '.join(accounts[:2])}; undoing that leaves {residual:.1e}", residual) if accounts else None
+    evidence = f"{'; '.join(accounts[:2])}; undoing that leaves an error of {residual:.1e}"
+    return Explanation(evidence, residual) if accounts else None
 
 
 def which_rows(case: Case, rows: Rows) -> str:
     """Such as "the 64 image rows of inputs_embeds"."""
     count, pair = int(rows.wrong.sum()), case.pair
     if rows.wrong.all():
-        return f"all {count} rows of {rows.name}"
+        return f"{some_of(count, count, 'row')} of {rows.name}"
     if rows.key in (INPUTS_EMBEDS, HIDDEN_STATES) and pair.has(PROMPT_IDS):
         ids = pair.reference.tensors[PROMPT_IDS][pair.first_position :]
         in_prompt = np.arange(len(rows.wrong)) < len(ids)
@@ -103,7 +105,7 @@ def which_rows(case: Case, rows: Rows) -> str:
         groups = {"image": is_image, "text": ~is_image, "prompt": in_prompt, "generated": ~in_prompt}
         for name, group in (groups | {"prompt text": in_prompt & ~is_image}).items():
             if np.array_equal(group, rows.wrong):
-                return f"the {count} {name} rows of {rows.name}"
+                return f"the {counted(count, f'{name} row')} of {rows.name}"
     tiles = len(pixels) if (pixels := pair.reference.tensors.get(PIXELS)) is not None and pixels.ndim == 4 else 1
     if case.result.stage is Stage.VISION and 1 < tiles < len(rows.wrong) and len(rows.wrong) % tiles == 0:
         by_tile = rows.wrong.reshape(tiles, -1)

@@ -14,6 +14,7 @@ from enabler_utils.comparison.records import (
     StageRecord,
 )
 from enabler_utils.jobs.processes import redact
+from enabler_utils.words import counted
 
 OTHER_CAUSES = "Other causes that were considered"
 STAGE_MEANINGS = {
@@ -48,10 +49,6 @@ def duration(seconds: float | None) -> str:
     if seconds is None:
         return ""
     return f"{seconds:.1f} s" if seconds < 59.95 else "{} min {} s".format(*divmod(round(seconds), 60))
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def verdict_word(stage: StageRecord) -> str:

@@ -22,6 +22,7 @@ from enabler_utils.diagnosis.rows import rows_of
 from enabler_utils.ir.graph import ATTENTION, Graph
 from enabler_utils.traces.assembly import PROMPT_IDS
 from enabler_utils.traces.turn import Stage
+from enabler_utils.words import counted
 
 _MASK_PORT = 3
 _MASK = "the attention mask in the export patch of the language model"
@@ -49,7 +50,8 @@ def feature_layer(case: Case) -> Explanation | None:
     layer = case.reference_files.config.get("vision_feature_layer")
     configured = "" if layer is None else f" (vision_feature_layer is {layer})"
     return if_restoring_files_helps(
-        case, f"the output of {change.file} is taken after {ours} encoder layers, against {theirs}{configured}"
+        case,
+        f"the output of {change.file} is taken after {counted(ours, 'encoder layer')}, against {theirs}{configured}",
     )
 
 

@@ -10,6 +10,7 @@ from enabler_utils.diagnosis.hypothesis import Explanation, hypothesis
 from enabler_utils.diagnosis.rows import rows_of
 from enabler_utils.traces.assembly import INPUTS_EMBEDS
 from enabler_utils.traces.turn import Stage
+from enabler_utils.words import counted
 
 _INPUTS = "`get_language_model_inputs`, and the rule that the input is wrapped in"
 _GET_INPUTS = "`get_inputs_embeds` in visual_language/<family>/classes.cpp"
@@ -45,7 +46,7 @@ def position_counter(case: Case) -> Explanation | None:
     at = int(spatial.argmax())
     cached = f" after {case.pair.first_position} cached tokens" if case.pair.first_position else ""
     return Explanation(
-        f"the candidate counts plainly from {ours[0, 0]} on all {ours.shape[1]} axes{cached}, where the reference "
+        f"the candidate counts up from {ours[0, 0]} on all {ours.shape[1]} axes{cached}, where the reference "
         f"gives {spatial.sum()} image tokens their row and column: {ours[at].tolist()} against {theirs[at].tolist()}"
     )
 
@@ -91,12 +92,12 @@ def _describe(case: Case, key: str) -> str:
     if (rows := rows_of(case, key)) is None:
         return case.failed[0].detail
     if not rows.candidate.any():
-        return f"{name} is all zero, where the reference sets {np.count_nonzero(rows.reference)} values"
+        return f"{name} is all zero, where the reference sets {counted(np.count_nonzero(rows.reference), 'value')}"
     wrong = np.flatnonzero((rows.reference != rows.candidate).any(axis=1))
     prompt = len(rows.reference) - len(case.pair.decode_rows[0])
     if wrong[0] >= prompt:
         beams = f" with {case.pair.probe.num_beams} beams" if case.pair.probe.num_beams > 1 else ""
-        return f"{name} is right in the prompt, and wrong in {len(wrong)} decode rows{beams}"
+        return f"{name} is right in the prompt, and wrong in {counted(len(wrong), 'decode row')}{beams}"
     return case.failed[0].detail
 
 
@@ -127,9 +128,7 @@ def missing_input(case: Case) -> Explanation | None:
             return None
         if key in pair.candidate.tensors and pair.candidate.tensors[key].any():
             return None
-    return Explanation(
-        f"{_describe(case, case.failed[0].name)}; of {len(case.failed)} wrong inputs, all are zero or absent"
-    )
+    return Explanation(f"{_describe(case, case.failed[0].name)}; every input that is wrong is zero or absent")
 
 
 @hypothesis(

@@ -42,7 +42,7 @@ def _outcome(case: Case, reference: Replay, candidate: Replay) -> str:
 
     pair = case.pair
     given = sizes([picture.shape for picture in reference.pictures])
-    text = f"{given} becomes {sizes(candidate.sizes)} against {sizes(reference.sizes)}"
+    text = f"{given} becomes {sizes(candidate.sizes)} in the candidate and {sizes(reference.sizes)} in the reference"
     if pair.has(PROMPT_IDS):
         theirs, ours = (int((ids == pair.files.image_token_id).sum()) for ids in pair.get(PROMPT_IDS))
         text += f", so {ours} image tokens against {theirs}" if ours != theirs else ""
@@ -70,8 +70,8 @@ def _size_changes(case: Case) -> dict[str, tuple[Any, Any]]:
     "size_rounding",
     Stage.PROCESSOR,
     prototype="`target_size`",
-    genai="`target_size` in visual_language/<family>/classes.cpp. `std::round` takes a tie up, and std::nearbyint "
-    "to the even side, as Python does",
+    genai="`target_size` in visual_language/<family>/classes.cpp. `std::round` rounds a half up. Use "
+    "`std::nearbyint`, which rounds it to the even number, as Python does",
     refines=("size_limit", "resize_mode"),  # some other limit gives any size
     costly=True,
 )
@@ -86,7 +86,7 @@ def size_rounding(case: Case) -> Explanation | None:
         other = replace(replay, target_size=partial(_rounded, replay.encoder, rounding))
         ties = [side for picture in replay.pictures for side in picture.shape[:2] if side % (2 * unit) == unit / 2]
         tie = (
-            f" ({ties[0]} / {unit} = {ties[0] / unit:g} is a tie, which the reference takes to the even side)"
+            f" ({ties[0]} / {unit} = {ties[0] / unit:g} is a tie, which the reference rounds to the even number)"
             if ties
             else ""
         )

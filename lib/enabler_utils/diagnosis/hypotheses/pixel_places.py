@@ -13,6 +13,7 @@ from enabler_utils.diagnosis.pixels.schemes import SCHEMES
 from enabler_utils.diagnosis.rows import matching_order, show_order
 from enabler_utils.traces.assembly import PIXELS
 from enabler_utils.traces.turn import Stage
+from enabler_utils.words import some_of
 
 _GENAI = "`preprocess` in visual_language/<family>/classes.cpp"
 _IN_PLACE = 0.98  # a correlation this high leaves no room for a turned or scrambled picture
@@ -46,7 +47,7 @@ def _in_each_tile(case: Case, transforms: Transforms) -> Explanation | None:
     for name, transform in transforms.items():
         for before in (False, True):
             if pixels.agree(apply(transform, before, 1), pixels.candidate[:1]):
-                evidence = f"each of the candidate's {len(levels)} tiles is the reference's, {name}"
+                evidence = f"in {some_of(len(levels), len(levels), 'tile')}, the pixels are the reference's, {name}"
                 if finding := pixels.finding(evidence, apply(transform, before, None), pixels.candidate):
                     return finding
     return None
@@ -143,8 +144,8 @@ def crop_shift(case: Case) -> Explanation | None:
             return None
     if not shifts:
         return None
-    listed = ", ".join(f"{right} pixels right and {down} down" for down, right in shifts[:3])
-    evidence = f"in {len(wanted)} of {len(pixels.reference)} tiles the picture lies {listed}"
+    listed = "; ".join(f"x = {right:+d}, y = {down:+d}" for down, right in shifts[:3])
+    evidence = f"in {some_of(len(wanted), len(pixels.reference), 'tile')}, the picture is shifted by {listed} pixels"
     return pixels.finding(evidence, np.concatenate(wanted, axis=2), np.concatenate(found, axis=2))
 
 

@@ -9,6 +9,7 @@ from enabler_utils.diagnosis.reruns import if_restoring_files_helps
 from enabler_utils.diagnosis.rows import Rows, undo_in_all, which_rows, wrong_rows
 from enabler_utils.ir.declarations import inspect_ir
 from enabler_utils.traces.turn import Stage, stage_of_part
+from enabler_utils.words import counted
 
 _STAGES = (Stage.VISION, Stage.LM_INPUTS, Stage.LOGITS)
 _FP16_MAX = float(np.finfo(np.float16).max)
@@ -40,7 +41,7 @@ def _rounded_to(wanted: np.ndarray, found: np.ndarray) -> str | None:
 def _narrowing_casts(case: Case, target: str) -> list[str]:
     models = inspect_ir(case.candidate_files)
     return [
-        f"{model.path.name} converts f32 to {target} in {count} places"
+        f"{model.path.name} converts f32 to {target} in {counted(count, 'place')}"
         for part, model in models.items()
         if stage_of_part(part) is case.result.stage and (count := model.conversions.get(f"f32->{target}"))
     ]
@@ -50,7 +51,7 @@ def _narrowing_casts(case: Case, target: str) -> list[str]:
 def rounded_values(case: Case) -> Explanation | None:
     def undo(rows: Rows) -> tuple[np.ndarray, str] | None:
         name = _rounded_to(rows.reference[rows.wrong], rows.candidate[rows.wrong])
-        evidence = f"{which_rows(case, rows)} are the reference's, rounded to {name}"
+        evidence = f"in {which_rows(case, rows)}, the values are the reference's, rounded to {name}"
         return (np.where(rows.wrong[:, None], rows.reference, rows.candidate), evidence) if name else None
 
     return undo_in_all(case, undo)
@@ -74,7 +75,7 @@ def cast_in_the_graph(case: Case) -> Explanation | None:
         }
         if names and None not in names:
             casts.append(
-                f"{len(pairs)} constants of {change.file} are stored as f32, but were rounded to {names.pop()}"
+                f"{change.file} holds {counted(len(pairs), 'f32 constant')} with values rounded to {names.pop()}"
             )
         elif change.removed or any(node.kind != "Convert" for node in change.added):
             return None
@@ -90,11 +91,11 @@ def fp16_overflow(case: Case) -> Explanation | None:
     past = np.abs(rows.reference) > _FP16_MAX
     if past.any() and np.array_equal(past, broken | (np.abs(rows.candidate) == _FP16_MAX)):
         return Explanation(
-            f"{rows.name} reaches {peak:.3g}, and exactly its {past.sum()} values past 65504 are lost", None
+            f"the values of {rows.name} reach {peak:.3g}, and exactly those past fp16's limit of 65504 are lost", None
         )
     if not broken.any():
         return None
-    seen = f"{rows.name} has {broken.sum()} values that are Inf or NaN, where the reference's reach {peak:.3g}"
+    seen = f"there is Inf or NaN in {counted(broken.sum(), 'value')} of {rows.name}; the reference reaches {peak:.3g}"
     if not (casts := _narrowing_casts(case, "f16")):
         return None
     if case.reference_files.ir_parts:

@@ -9,6 +9,7 @@ from enabler_utils.diagnosis.hypothesis import Explanation, hypothesis
 from enabler_utils.diagnosis.rows import Rows, matching_order, show_order, undo_in_all
 from enabler_utils.traces.assembly import IMAGE_EMBEDS, INPUTS_EMBEDS, PIXELS, PROMPT_IDS
 from enabler_utils.traces.turn import Stage
+from enabler_utils.words import counted
 
 _MERGE = "`merge` in visual_language/<family>/classes.cpp"
 
@@ -110,7 +111,8 @@ def image_offset(case: Case) -> Explanation | None:
     if not np.array_equal(wanted[theirs], found[ours]) or np.ptp(shift := ours - theirs):
         return None
     return Explanation(
-        f"all {len(ours)} vision rows lie {shift[0]:+d} positions from their placeholders, in the right order"
+        f"all {len(ours)} vision rows lie {counted(abs(shift[0]), 'position')} {'after' if shift[0] > 0 else 'before'} "
+        "their placeholders, in the right order"
     )
 
 

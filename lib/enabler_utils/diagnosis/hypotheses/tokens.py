@@ -13,6 +13,7 @@ from enabler_utils.prototype.chat_template import special_tokens
 from enabler_utils.storage import file_digest
 from enabler_utils.traces.assembly import PROMPT_IDS
 from enabler_utils.traces.turn import Stage
+from enabler_utils.words import counted
 
 _TEMPLATE = "chat_template"
 _TOKENIZER_FILES = ("openvino_tokenizer.xml", "openvino_tokenizer.bin")
@@ -45,8 +46,9 @@ def bos_token(case: Case) -> Explanation | None:
         theirs, ours = _leading(prompts.reference, bos), _leading(prompts.candidate, bos)
         if theirs != ours and prompts.reference[theirs:] == prompts.candidate[ours:]:
             return Explanation(
-                f"the prompt starts with {ours} BOS tokens {case.pair.vocabulary.piece(bos or 0)} (id {bos}), against "
-                f"{theirs} in the reference; the other {len(prompts.reference) - theirs} ids are equal"
+                f"the prompt starts with {counted(ours, 'BOS token')} ({case.pair.vocabulary.piece(bos or 0)}, "
+                f"id {bos}), against {theirs} in the reference; "
+                f"the other {len(prompts.reference) - theirs} ids are equal"
             )
     return None
 
@@ -83,7 +85,7 @@ def added_token_split(case: Case) -> Explanation | None:
     for text, token in case.reference_files.added_tokens.items():
         if (ours := prompts.candidate.count(token)) < (theirs := prompts.reference.count(token)):
             return Explanation(
-                f"the text is the same, but the added token {text} (id {token}) is kept whole {ours} times "
+                f"the text is the same, but the added token {text} (id {token}) is kept whole {counted(ours, 'time')} "
                 f"against {theirs}: {prompts}"
             )
     return None
@@ -205,7 +207,8 @@ def padding(case: Case) -> Explanation | None:
     if padded not in ([pad] * count + plain, plain + [pad] * count):
         return None
     return Explanation(
-        f"{role}, {runner.name}, is wrong: its prompt is filled up with {count} padding tokens, as `padding` in "
+        f"{role}, {runner.name}, is wrong: its prompt is filled up with {counted(count, 'padding token')}, as "
+        f"`padding` in "
         f"{'tokenizer.json' if asked else 'tokenizer_config.json'} asks. The other {len(plain)} ids are equal"
     )
 

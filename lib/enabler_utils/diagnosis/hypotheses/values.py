@@ -31,7 +31,7 @@ def _scaled(case: Case) -> Explanation | None:
         }
         hint = "".join(f", which is {name}" for name, root in roots.items() if np.isclose(factor, root, rtol=5e-3))
         undone = np.where(rows.wrong[:, None], rows.candidate / factor, rows.candidate)
-        return undone, f"{which_rows(case, rows)} are {factor:.5g} times the reference's{hint}"
+        return undone, f"in {which_rows(case, rows)}, the values are {factor:.5g} times the reference's{hint}"
 
     return undo_in_all(case, undo)
 

@@ -14,6 +14,7 @@ from enabler_utils.diagnosis.patterns.in_rows import DIFFUSE, NOT_FINITE
 from enabler_utils.diagnosis.patterns.optics import optics
 from enabler_utils.diagnosis.patterns.regions import region_of
 from enabler_utils.diagnosis.pixels.measure import ROUNDING_PEAK, ROUNDING_RMS
+from enabler_utils.words import counted
 
 NOISE, EDGES = "noise", "edges"
 _PIXELS = 4000
@@ -100,7 +101,7 @@ class Pictures:
     @cached_property
     def how(self) -> Fit:
         if broken := sum(int((~np.isfinite(pane)).sum()) for pane in self.candidate):
-            return Fit(NOT_FINITE, f"{broken} values are Inf or NaN")
+            return Fit(NOT_FINITE, f"there is Inf or NaN in {counted(broken, 'value')}")
         return best_of(self._fits()) or _texture(
             self.reference[self._worst],
             self.candidate[self._worst],

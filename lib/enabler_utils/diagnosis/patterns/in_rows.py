@@ -7,6 +7,7 @@ import numpy as np
 from enabler_utils.diagnosis.patterns import curves, mixes
 from enabler_utils.diagnosis.patterns.copies import copies, reshuffled
 from enabler_utils.diagnosis.patterns.fit import Fit, Samples, best_of, rms, spans
+from enabler_utils.words import near_one
 
 NOT_FINITE, DIFFUSE = "not_finite", "diffuse"
 _FOR_CURVES, _FOR_MIXES = 10_000, 1_500_000  # values
@@ -78,11 +79,11 @@ def _without_a_rule(wrong: Samples) -> Fit:
     cosines, ratios = np.nan_to_num((x * y).sum(axis=1) / (theirs * ours)), np.nan_to_num(ours / theirs, nan=1)
     errors = np.linalg.norm(y - x, axis=1) / np.maximum(theirs, wrong.noise)
     words = (
-        f"no simple rule gives the candidate's rows: they have {ratios.min():.3g} to {ratios.max():.3g} times the "
-        f"reference's length, at a cosine of {cosines.min():.6g} to {cosines.max():.6g}"
+        f"no simple rule gives the candidate's rows: their length is {near_one(ratios.min(), ratios.max())} times "
+        f"the reference's, and their cosine with it is {near_one(cosines.min(), cosines.max())}"
     )
     if np.median(cosines) < 0.3:
-        words += ", and so are unrelated to it"
+        words += ", so the two are unrelated"
     elif len(errors) >= 8 and abs(trend := np.corrcoef(np.arange(len(errors)), errors)[0, 1]) > 0.7:
         words += f", and the error {'grows' if trend > 0 else 'fades'} from row to row"
     return Fit.impression(DIFFUSE, words)
