@@ -1,0 +1,138 @@
+"""The shipped notebooks in a real kernel, with their cells run in the order in which a person might."""
+
+import os
+from dataclasses import dataclass
+
+import nbformat
+import pytest
+from jupyter_client.manager import start_new_kernel
+
+from support.command import ROOT, checkpoint, idefics3, workspace
+from support.reports import parsed
+
+
+@dataclass
+class Output:
+    text: str = ""
+    error: str = ""
+    stderr: str = ""
+
+
+class Notebook:
+    def __init__(self, client, name, folder):
+        cells = nbformat.read(ROOT / "notebooks" / f"{name}.ipynb", as_version=4).cells
+        self.client, self.out = client, folder / "outputs"
+        self.imports, self.parameters, self.begin, *self.rest = (c.source for c in cells if c.cell_type == "code")
+
+    def run(self, source):
+        seen = Output()
+
+        def note(message):
+            kind, content = message["msg_type"], message["content"]
+            data = content.get("data", {})
+            seen.text += data.get("text/html") or data.get("text/plain", "")
+            seen.error += f"{content['ename']}: {content['evalue']}" if kind == "error" else ""
+            seen.stderr += content["text"] if kind == "stream" and content["name"] == "stderr" else ""
+
+        self.client.execute_interactive(source, output_hook=note, timeout=900)
+        return seen
+
+    def set(self, **changes):
+        values = {"model_id": str(idefics3()), "reference": "prototype-paged", "candidate": "prototype"}
+        values |= {"max_new_tokens": 2} | changes
+        return self.run(self.parameters + "".join(f"\n{name} = {value!r}" for name, value in values.items()))
+
+    def start(self):
+        self.run("%reset -f")
+        self.run(self.imports)
+        self.set()
+        assert not self.run(self.begin).error
+        return self
+
+
+@pytest.fixture(scope="module")
+def notebook(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("lab")
+    manager, client = start_new_kernel(startup_timeout=300, cwd=folder, env=dict(os.environ))
+    yield lambda name: Notebook(client, name, folder).start()
+    client.stop_channels()
+    manager.shutdown_kernel(now=True)
+
+
+def test_a_step_names_the_index_which_links_its_page(notebook):
+    lab = notebook("01_design")
+    outputs = [lab.run(cell) for cell in lab.rest]
+    assert not [output for output in outputs if output.error or output.stderr]
+    assert any("0:0" in output.text and "Inspecting" in output.text for output in outputs)
+    index = lab.out.parent / parsed(outputs[-1].text).select_one("a")["href"]
+    assert index == workspace(lab.out) / "index.html"
+    name = parsed(index.read_text(encoding="utf-8")).find("a", string="1. Design")["href"]
+    page = parsed((index.parent / name).read_text(encoding="utf-8"))
+    assert page.select_one("nav a")["href"] == "index.html" and "Closest GenAI family" in page.text
+
+
+def test_a_download_draws_no_red_box(notebook):
+    cell = """
+from enabler_utils.progress import track
+from tqdm.auto import tqdm
+for name in track(["weights"], "Downloading"):
+    list(tqdm(range(3), desc=name))
+"""
+    seen = notebook("01_design").run(cell)
+    assert "weights: 100%" in seen.text and not seen.stderr
+
+
+@pytest.mark.parametrize(
+    "edit", [{"max_new_tokens": 3}, {"model_id": "no/such/folder/here"}, {"device": 5}, {"max_tokens": 3}]
+)
+def test_cells_say_when_the_parameters_have_changed_under_them(notebook, edit):
+    lab, (name,) = notebook("01_design"), edit
+    lab.run("analysis = step.analyse()")
+    lab.run("parts = list(analysis.sub_models)")
+    assert "earlier run" not in lab.run("parts").text
+    assert not lab.set(**edit).text
+    refused = lab.run("step.export()")
+    assert f"{name} changed" in refused.error and not refused.text
+    assert f"{name} changed" in lab.run("parts").text
+
+    began = lab.run(lab.begin)
+    assert bool(began.error) == (name != "max_new_tokens") == bool(lab.run("step.export()").error)
+    assert "earlier run" in lab.run("parts").text and "earlier run" not in lab.run("1 + 1").text
+
+    lab.set(max_new_tokens=4)
+    for cell in (lab.begin, "analysis = step.analyse()", "analysis.model_type"):
+        seen = lab.run(cell)
+        assert not seen.error and "earlier run" not in seen.text
+
+
+def test_a_failed_begin_retires_the_step_though_the_parameters_are_put_back(notebook):
+    lab = notebook("01_design")
+    lab.set(model_id="qwen2_vl")
+    assert "Did you mean example:qwen2_vl?" in lab.run(lab.begin).error
+    lab.set()
+    assert "begin() failed" in lab.run("step.finish()").error
+
+
+def test_a_list_that_grows_is_an_edit_and_a_borrowed_name_is_none(notebook):
+    lab = notebook("01_design")
+    lab.run("import numpy\nreference, candidate, probes = numpy.zeros(3), 'an answer', [1]")
+    assert not lab.run("step.export()").error
+    lab.run("text_prompts.append('Hello')")
+    assert "text_prompts changed" in lab.run("step.export()").error
+
+
+def test_cells_out_of_order_name_the_cell_to_run(notebook):
+    lab = notebook("03_image_text")
+    for call in ("agreement", "score_answers", "audit_precision", "try_deployment_defaults"):
+        assert lab.run(f"step.{call}()").error.startswith("Blocked: This needs the result of step.compare_")
+    assert "Run the cell that makes the comparison" in lab.run("plots.pixels(step.main_comparison)").text
+
+    assert not [seen for seen in map(lab.run, lab.rest) if seen.error or seen.stderr]
+    page = parsed((workspace(lab.out) / checkpoint(lab.out, 3)["report"]).read_text(encoding="utf-8"))
+    assert page.select_one("nav a")["href"] == "index.html" and page.select("#processor + .ve-plot img")
+    for plot in ("overview", "layers"):
+        assert not lab.run(f"plots.{plot}(comparison, probe='image-2')").error
+        assert "Did you mean 'image-" in lab.run(f"plots.{plot}(comparison, probe='image2')").error
+
+    lab.run("step.compare_port(image_probes)")
+    assert "cannot finish without: Agreement, Answers, Precision" in lab.run("step.finish()").error
