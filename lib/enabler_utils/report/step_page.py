@@ -6,7 +6,7 @@ from pathlib import Path
 
 from markupsafe import Markup
 
-from enabler_utils.report.markup import Fragment, box, facts, join, labelled, notice, page, tag
+from enabler_utils.report.markup import Fragment, box, facts, join, labelled, note, notice, page, tag
 from enabler_utils.report.navigation import link, way_back, with_contents, with_file_links
 from enabler_utils.storage import write_atomically
 
@@ -25,6 +25,7 @@ def conclusion(verdict: str, next_action: str, index: Path | None) -> Fragment:
         tag("b", verdict),
         tag("div", "Next: ", next_action) if next_action else None,
         tag("div", "Report: ", link(index, os.path.relpath(index) if is_near else None)),
+        note("JupyterLab's preview does not follow links between pages. For those, open the file in your browser."),
     ]
     return Fragment(box("passed", *lines), f"{verdict} Report: {index}")
 
