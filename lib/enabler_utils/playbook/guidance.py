@@ -31,7 +31,7 @@ def not_run(session: Session, steps: list[Standing]) -> dict[str, str]:
     if not parameters.deployment_defaults:
         left_out["Deployment settings"] = (
             "A device's defaults, such as f16 arithmetic and an 8-bit cache, can change answers. "
-            "Set deployment_defaults to true to measure each."
+            "Set deployment_defaults to true to measure each, or run enabler evaluate on your own requests."
         )
     if not parameters.genai_checkout:
         left_out["GenAI's own tests"] = "Set genai_checkout to a clone of openvino.genai."
@@ -46,17 +46,15 @@ def next_action(session: Session, steps: list[Standing], status: str) -> str:
             f"Fix what stopped step {stopped.step}, and run again. Only what your change affects is run a second time."
             + accept * (status == "diverged")
         )
-    if waiting := next((step for step in steps if step.state != "passed"), None):
-        rest = f"Run step {waiting.step} ({STEPS[waiting.step][1]}), in its notebook or with enabler run."
-    else:
-        rest = ""
-    if waiting and waiting.step <= 3:
-        return rest
     if status == PROTOTYPE_VERIFIED:
-        return f"{_porting(session)} {rest}".strip()
-    if status == ENABLED and not rest and parameters.genai_checkout:
+        return _porting(session)
+    if waiting := next((step for step in steps if step.state != "passed"), None):
+        return f"Run step {waiting.step} ({STEPS[waiting.step][1]}), in its notebook or with enabler run."
+    if status != ENABLED:  # its reason says what is missing
+        return ""
+    if parameters.genai_checkout:
         return "Open the pull request, with genai-pull-request.patch as its change and summary.md as its description."
-    return rest
+    return "Qualify the export and the settings that you will deploy on your own requests, with enabler evaluate."
 
 
 def _porting(session: Session) -> str:
