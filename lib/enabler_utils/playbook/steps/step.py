@@ -1,10 +1,8 @@
 """What all steps share: gates on the way in, findings on the way, a checkpoint at the end."""
 
-import functools
-import inspect
 import os
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Any, ClassVar, Self, TypeVar
@@ -13,10 +11,10 @@ from markupsafe import Markup
 
 from enabler_utils.comparison.results import Comparison
 from enabler_utils.errors import Blocked
+from enabler_utils.playbook.beginning import Begun
 from enabler_utils.playbook.checkpoints import STEPS, Checkpoint
 from enabler_utils.playbook.execution import RENDERED_VARIABLE
 from enabler_utils.playbook.gates import open_session, pass_gates, refusal
-from enabler_utils.playbook.notebook_watch import Beginning, watch
 from enabler_utils.playbook.overview import notices, write_overview
 from enabler_utils.playbook.parameters import Parameters
 from enabler_utils.playbook.staleness import Standing, inputs_of
@@ -43,29 +41,13 @@ def _in_short(gate: Standing) -> str:
     return f"Step {gate.step} ({STEPS[gate.step][1]}) did not pass. Its own report says why."
 
 
-def _only_while_current(method: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(method)
-    def checked(step: "Step", *arguments: Any, **keywords: Any) -> Any:
-        if step._beginning and (reason := step._beginning.outdated()):
-            raise Blocked(reason)
-        return method(step, *arguments, **keywords)
-
-    return checked
-
-
-class Step:
+class Step(Begun):
     number: ClassVar[int]
     required: ClassVar[tuple[str, ...]]  # findings without which the step cannot pass
-    _beginning: Beginning | None = None  # in a notebook
-
-    def __init_subclass__(cls) -> None:
-        for name, method in list(vars(cls).items()):
-            if inspect.isfunction(method) and not name.startswith("_"):
-                setattr(cls, name, _only_while_current(method))
 
     def __init__(self, parameters: Parameters) -> None:
         """Runs the earlier steps that are missing or stale, and raises if one of them has failed."""
-        self.parameters = parameters
+        super().__init__(parameters)
         self.session = open_session(parameters)
         ignored = pass_gates(self.session, self.number)
         self.notices = [*notices(self.session), *(f"Ignored gate: {_in_short(gate)}" for gate in ignored)]
@@ -76,17 +58,7 @@ class Step:
     def begin(cls, namespace: Mapping[str, Any]) -> Self:
         """Start the step from a notebook's `globals()`."""
         enable_display()
-        earlier = [step._beginning for step in namespace.values() if isinstance(step, Step) and step._beginning]
-        try:
-            beginning = Beginning(namespace)
-            step = cls(beginning.parameters)
-        except BaseException:  # the notebook keeps its earlier step, which must not pass for this one
-            for outdated in earlier:
-                outdated.failed_since = True
-            raise
-        step._beginning = beginning
-        watch(beginning)
-        return step
+        return super().begin(namespace)
 
     def _repr_html_(self) -> str:
         source = self.session.original
@@ -129,7 +101,6 @@ class Step:
         write_step_page(path, title, checkpoint.status, verdict, self.notices, self._sections())
         return path.name
 
-    @_only_while_current
     def finish(self) -> Any:
         """Write the checkpoint and the index. Raises unless the step has passed."""
         self.session.bench.close()
