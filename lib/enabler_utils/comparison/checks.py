@@ -95,7 +95,9 @@ class StageResult:
         check = self.decisive
         text = (f"turn {check.turn + 1}: " if check.turn else "") + check.detail
         if self.origin == "inherited" and self.isolated:
-            return f"{text}. Inherited: with the reference's tensors fed earlier, {self.isolated.summary}"
+            return (
+                f"{text}. That is inherited: given the reference's tensors at earlier stages, {self.isolated.summary}"
+            )
         return text
 
     def as_dict(self) -> StageRecord:

@@ -8,6 +8,7 @@ import numpy as np
 from enabler_utils.comparison.checks import Check, Verdict
 from enabler_utils.traces.trace import Trace
 from enabler_utils.traces.turn import Stage
+from enabler_utils.words import counted
 
 _ROW_FLOOR = 1e-2  # a row of almost nothing is judged against this share of a typical row
 
@@ -74,16 +75,21 @@ def measure_tensors(key: str, reference: np.ndarray, candidate: np.ndarray) -> M
     """Shapes and integers must be equal. Floats are at some distance."""
     name = key.split("/", 1)[-1]
     if reference.shape != candidate.shape:
-        detail = f"{name} has shape {list(candidate.shape)}, against {list(reference.shape)} in the reference"
+        detail = f"the shape of {name} is {list(candidate.shape)}, against {list(reference.shape)} in the reference"
         return Check(key, Verdict.DIVERGED, detail, same_shape=False)
     if reference.dtype.kind != "f" and candidate.dtype.kind != "f":
         if not len(wrong := np.argwhere(reference != candidate)):
-            return Check(key, Verdict.MATCH, f"{name} is equal")
+            return Check(key, Verdict.MATCH, f"there is no difference in {name}")
         row = wrong[0][0]
         example = f"{candidate[row].ravel()[:8].tolist()} against {reference[row].ravel()[:8].tolist()}"
-        return Check(key, Verdict.DIVERGED, f"{name} differs in {len(wrong)} values, first in row {row}: {example}")
+        detail = f"the sides differ in {counted(len(wrong), 'value')} of {name}, first in row {row}: {example}"
+        return Check(key, Verdict.DIVERGED, f"{detail} in the reference")
     if not np.isfinite(reference).all():
-        return Check(key, Verdict.BLOCKED, f"the reference's {name} is not finite, so nothing can be judged by it")
+        return Check(
+            key, Verdict.BLOCKED, f"the reference has Inf or NaN in {name}, so there is nothing to compare with"
+        )
     if broken := int((~np.isfinite(candidate)).sum()):
-        return Check(key, Verdict.DIVERGED, f"{name} has {broken} values that are Inf or NaN", np.inf)
+        return Check(
+            key, Verdict.DIVERGED, f"the candidate has Inf or NaN in {counted(broken, 'value')} of {name}", np.inf
+        )
     return Distance(key, row_errors(reference, candidate), cosine(reference, candidate))

@@ -95,7 +95,7 @@ def _disturbance(bench: Bench, runner: Runner, probe: Probe, tapped: Trace, afte
     if answers[0] == answers[1]:
         return None
     if untouched.failure and untouched.failure.kind not in ("raised", "refused"):
-        return f"The untouched pipeline could not be held against the tapped one: {untouched.failure.message}"
+        return f"The untouched pipeline could not be compared with the tapped one: {untouched.failure.message}"
     said = [t.failure.message if t.failure else [turn.text for turn in t.turns] for t in (tapped, untouched)]
     return (
         f"TAPS CHANGED THE ANSWER of {runner.name} on {probe.name}: {said[0]!r} with them, {said[1]!r} without. "

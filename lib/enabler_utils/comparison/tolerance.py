@@ -6,6 +6,7 @@ import numpy as np
 
 from enabler_utils.comparison.checks import Check, Verdict
 from enabler_utils.comparison.measures import Distance
+from enabler_utils.words import amount, some_of
 
 FLOAT_NOISE = "float_noise"
 
@@ -34,13 +35,14 @@ class Tolerance:
     def check(self, distance: Distance, noise: np.ndarray | None = None) -> Check:
         """`noise` has a value for each row of the distance."""
         name, errors, error = distance.name.split("/", 1)[-1], distance.errors, distance.worst
-        verdict, detail = Verdict.MATCH, f"{name} has an error of {error:.1e}" if error else f"{name} is equal"
+        verdict = Verdict.MATCH
+        detail = f"the error in {name} is {amount(error)}" if error else f"there is no difference in {name}"
         worst_noise = None if noise is None else float(noise.max(initial=0))
         if len(over := np.flatnonzero(errors > (self.limit if noise is None else self.limits(noise)))):
             verdict = Verdict.DIVERGED
             both = "" if noise is None else f" and {self.noise_factor:g} times the row's float noise"
             detail += (
-                f", over the tolerance of {self.limit:.1e}{both} in {len(over)} of {len(errors)} rows, "
+                f", over the tolerance of {self.limit:.1e}{both} in {some_of(len(over), len(errors), 'row')}, "
                 f"first in row {over[0]} (cosine {distance.cosine:.6f})"
             )
         elif error > self.limit:

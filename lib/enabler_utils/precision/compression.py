@@ -100,7 +100,7 @@ def _restore(bench: Bench, runner: Runner, other: Runner | None, checkpoint: Pat
             return restore_from_checkpoint(runner.folder, checkpoint, bench.folder, runner.trust_remote_code)
         reason = "have no originals here, since there is neither a checkpoint nor an fp32 export"
     except EnablerError as error:
-        reason = f"could not be held against their originals: {error}"
+        reason = f"could not be compared with their originals: {error}"
     unproven = (Unproven(part, "its weights", Doubt.ABSENT, reason) for part in runner.files.ir_parts)
     return Restoration(runner.folder, 0, tuple(unproven))
 

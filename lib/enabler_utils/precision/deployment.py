@@ -140,7 +140,7 @@ def _under_strict_settings(comparison: Comparison) -> tuple[list[str], list[str]
 
 def _about_settings(trials: list[Trial], blamed: list[Trial], candidate: Runner, limit: float) -> str:
     if not trials:
-        return "No runtime setting was tried, for want of an OpenVINO candidate with a reference to follow."
+        return "No runtime setting was tried, since that needs a candidate on OpenVINO and an answer of the reference."
     if not blamed:
         if failure := trials[0].failure:
             return f"The runtime settings could not be judged: {failure}"

@@ -65,7 +65,7 @@ def restore_weights(export: Path, originals: Sequence[Path], work: Path) -> Rest
     }
     request = partial(Restore, export.absolute(), [folder.absolute() for folder in originals])
     target = work.absolute() / "restored" / f"{storage.safe_name(export.name)[:40]}-{storage.digest(request.args)[:8]}"
-    label = f"Holding the compressed weights of {export.name} against their originals"
+    label = f"Comparing the compressed weights of {export.name} with their originals"
     log = work / "logs" / "restore.log"
     make_folders([FolderJob(target, key, request)], MARKER, None, log, label)
     proof = storage.read_record(target / PROOF)

@@ -45,7 +45,7 @@ def _by_proof(result: StageResult, proof: StageResult, restored: Restored) -> St
     if not result.diverged or not _could_be_noise(result):
         return result
     if not proof.verdict.passes:
-        return _blocked(result, f"With the original weights put back, nothing was learnt: {proof.summary}")
+        return _blocked(result, f"With the original weights put back, the run was blocked: {proof.summary}")
     if cast := restored.casts.get(result.stage):  # a CPU drops some casts that other devices keep
         evidence = f"Compressed weights explain the error on this device, but {cast}."
         return replace(result, origin="own", diagnosis=Diagnosis(CAST, evidence, fix=FIX_CAST))
@@ -75,7 +75,7 @@ def _excused(result: StageResult, cause: str, proof: StageResult) -> StageResult
 
     def excused(check: Check) -> Check:
         name = check.name.split("/", 1)[-1]
-        seen = check.detail if check.error is None else f"{name} has an error of {check.error:.1e}"
+        seen = check.detail if check.error is None else f"the error in {name} is {check.error:.1e}"
         detail = f"{seen}, {cause}; with the originals put back, {outcome}"
         return replace(check, verdict=Verdict.CLOSE, detail=detail, harmless=COMPRESSION)
 

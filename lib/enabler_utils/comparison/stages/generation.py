@@ -10,6 +10,7 @@ from enabler_utils.comparison.pair import TurnPair
 from enabler_utils.comparison.stages.tokens import first_difference
 from enabler_utils.traces.assembly import PROMPT_IDS
 from enabler_utils.traces.turn import TurnTrace
+from enabler_utils.words import counted
 
 IDS, TEXT = "generation/ids", "generation/text"
 FLIP = "generation/flip"  # each side took its own best token, so the logits are the cause
@@ -63,10 +64,11 @@ def _legible(text: str) -> str:
 
 def _check_ids(pair: TurnPair, theirs: list[int], ours: list[int]) -> Check:
     if theirs == ours:
-        return Check(IDS, Verdict.MATCH, f"{len(theirs)} generated ids are identical")
+        return Check(IDS, Verdict.MATCH, f"both generate the same {counted(len(theirs), 'id')}")
     if (flip := find_flip(pair)) is None:
         last = pair.vocabulary.piece(min(theirs, ours, key=len)[-1]) if theirs and ours else "nothing"
-        return Check(IDS, Verdict.DIVERGED, f"{len(ours)} tokens against {len(theirs)}; the shorter ends on {last}")
+        lengths = f"the answer has {counted(len(ours), 'token')}, against {len(theirs)} in the reference"
+        return Check(IDS, Verdict.DIVERGED, f"{lengths}; the shorter ends on {last}")
     chosen, wanted = (pair.vocabulary.piece(token) for token in (flip.candidate_token, flip.reference_token))
     gap = flip.gap and f", with a logit gap of {flip.gap} in the reference"
     detail = f"step {flip.step} gives {chosen} ({flip.candidate_token}) against {wanted} ({flip.reference_token}){gap}"

@@ -6,6 +6,7 @@ from enabler_utils.comparison.checks import Check, Verdict
 from enabler_utils.comparison.pair import TurnPair
 from enabler_utils.comparison.stages.tokens import first_difference
 from enabler_utils.traces.assembly import IMAGE_EMBEDS, INPUTS_EMBEDS, PROMPT_IDS
+from enabler_utils.words import counted
 
 _SAME_DIRECTION = 1e-3  # distance between unit vectors; copies are at 1e-7, and neighbouring patches far above
 
@@ -39,7 +40,14 @@ def _check_counts(pair: TurnPair) -> list[Check]:
         detail = f"{len(candidate)} placeholders for {rows} rows of vision embeddings"
         checks.append(Check("placement/count", verdict, detail, same_shape=verdict.passes))
     if np.array_equal(reference, candidate):
-        return [*checks, Check("placement/positions", Verdict.MATCH, f"{len(reference)} image tokens, equally placed")]
+        return [
+            *checks,
+            Check(
+                "placement/positions",
+                Verdict.MATCH,
+                f"both have {counted(len(reference), 'image token')} in the same places",
+            ),
+        ]
     detail = f"{len(candidate)} image tokens against {len(reference)}"
     if len(candidate) == len(reference):
         at = first_difference(reference, candidate)
@@ -78,7 +86,8 @@ def _check_rows(pair: TurnPair) -> list[Check]:
     at = int(misplaced.argmax())
     holds, expected = (f"vision row {row}" if row >= 0 else "no vision row" for row in (found[at], wanted[at]))
     detail = (
-        f"{misplaced.sum()} positions are wrong; position {pair.first_position + at} holds {holds}, against {expected}"
+        f"position {pair.first_position + at} holds {holds}, against {expected} in the reference "
+        f"({counted(misplaced.sum(), 'wrong position')} in all)"
     )
     return [Check("placement/rows", Verdict.DIVERGED, detail)]
 

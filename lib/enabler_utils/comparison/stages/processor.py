@@ -10,6 +10,7 @@ from enabler_utils.comparison.pair import TurnPair
 from enabler_utils.model.files import ModelFiles
 from enabler_utils.traces.assembly import PIXELS, PROMPT_IDS
 from enabler_utils.traces.turn import Stage
+from enabler_utils.words import amount, some_of
 
 RESIZE_ROUNDING = "resize_rounding"
 # In 8-bit levels. A separable resize rounds twice, so a few pixels may be off by two. See docs/tolerances.md.
@@ -68,11 +69,11 @@ def _measure_pixels(pair: TurnPair) -> Measurement:
     if (levels := float((largest / level_size(pair.files)).max())) < 0.01:
         return found
     if is_rounding(reference, candidate, pair.files):
-        detail = f"pixels differ by at most {levels:.1f} of 255 levels, as 8-bit rounding in a resize does"
+        detail = f"the pixels differ by at most {levels:.1f} of 255 levels, as 8-bit rounding in a resize does"
         return Check(PIXELS, Verdict.CLOSE, detail, found.worst, harmless=RESIZE_ROUNDING)
-    rows = f"{(difference.reshape(len(difference), -1).max(axis=1) > 0.01 * level_size(pair.files).min()).sum()}"
-    pieces = f"{len(reference)} {'tiles' if reference.ndim == 4 else 'patches'}"
-    detail = f"pixels differ by up to {levels:.3g} of 255 levels, in {rows} of {pieces} (error {found.worst:.1e})"
+    wrong = (difference.reshape(len(difference), -1).max(axis=1) > 0.01 * level_size(pair.files).min()).sum()
+    where = some_of(wrong, len(reference), "tile" if reference.ndim == 4 else "patch")
+    detail = f"the pixels differ in {where}, by up to {levels:.3g} of 255 levels (an error of {amount(found.worst)})"
     return Check(PIXELS, Verdict.DIVERGED, detail, found.worst)
 
 

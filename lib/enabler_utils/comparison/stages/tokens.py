@@ -118,6 +118,7 @@ def compare(pair: TurnPair) -> list[Check]:
         return [Check(PROMPT_IDS, Verdict.MATCH, f"{len(reference)} ids are equal")]
     at = first_difference(reference, candidate)
     theirs, ours = (pair.vocabulary.pieces(ids[at : at + 5]) for ids in (reference, candidate))
-    detail = f"{len(candidate)} ids against {len(reference)}, from position {at}: {ours} against {theirs}"
+    detail = f"from position {at}, the candidate has {ours} and the reference {theirs}"
+    detail += f" ({len(candidate)} ids against {len(reference)})"
     same_shape = len({len(ids) for ids in pair.get(PROMPT_IDS)}) == 1
     return [Check(PROMPT_IDS, Verdict.DIVERGED, f"{detail}; {flaw}" if flaw else detail, same_shape=same_shape)]

@@ -106,9 +106,9 @@ class Pixels:
     ) -> Explanation:
         left, residual = self.gap(first, second), relative_error(first, second)
         rounding = "" if left.is_exact else f", which is 8-bit rounding of at most {left.peak:.1f} levels"
-        before = f" of an error of up to {self.error.peak:.3g} levels" if self.same_shape else ""
+        before = f" (the pixels differed by up to {self.error.peak:.3g} levels)" if self.same_shape else ""
         undone = " and ".join(["that", *(also or ())])
-        evidence += f"; undoing {undone} leaves {residual:.1e}{before}{rounding}"
+        evidence += f"; undoing {undone} leaves an error of {residual:.1e}{rounding}{before}"
         return Explanation(evidence, residual, also or {})
 
 
