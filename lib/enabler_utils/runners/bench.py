@@ -30,6 +30,12 @@ from enabler_utils.traces.stored import Recording
 from enabler_utils.traces.trace import Failure, Trace
 from enabler_utils.traces.video_order import passed_rows
 
+_PURPOSES = {
+    "forced": "following the reference's answer",
+    "isolating": "with the reference's tensors",
+    "noise": "measuring float noise",
+    "untapped": "again, without taps",
+}
 _LOG_LINES = 30
 
 
@@ -118,8 +124,8 @@ class Bench:
                 if not stored.failure or stored.failure.kind == "refused" or folder.name in self._failed_here:
                     os.utime(folder)  # pruning goes by last use
                     return replace(stored, probe=probe.name)
-            shown = f"without {', '.join(without)}" if without else purpose
-            phase = f"{runner.name}: {probe.name}" + f" ({shown})" * (shown != "free")
+            shown = f"without {', '.join(without)}" if without else _PURPOSES.get(purpose)
+            phase = f"{runner.name}: {probe.name}" + f" ({shown})" * bool(shown)
             self._progress(phase)
             task = probe_task(probe, after, forced, substitution, without)
             turns, info, failure = self._run(runner, digest(identity), probe, task, phase)
