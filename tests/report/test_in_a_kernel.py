@@ -136,3 +136,9 @@ def test_cells_out_of_order_name_the_cell_to_run(notebook):
 
     lab.run("step.compare_port(image_probes)")
     assert "cannot finish without: Agreement, Answers, Precision" in lab.run("step.finish()").error
+
+
+def test_the_notebook_of_a_deployment_refuses_changed_parameters_too(notebook):
+    lab = notebook("06_deployment")
+    lab.set(min_samples=3)
+    assert "min_samples changed" in lab.run("deployment.evaluate()").error

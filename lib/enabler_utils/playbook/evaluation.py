@@ -21,7 +21,7 @@ from enabler_utils.errors import BadInput, Blocked, StepFailed
 from enabler_utils.ir.declarations import compression_of, weight_format_of
 from enabler_utils.model.export import export_findings, exported_by_optimum
 from enabler_utils.model.source import resolve_model
-from enabler_utils.playbook.notebook_parameters import notebook_parameters
+from enabler_utils.playbook.beginning import Begun
 from enabler_utils.playbook.parameters import Parameters, parse_parameters
 from enabler_utils.playbook.session import Session
 from enabler_utils.playbook.users_probes import for_model
@@ -75,7 +75,7 @@ class Result:
         return describe_evaluation(self.evaluation, self.loss, self.remedy)
 
 
-class Deployment:
+class Deployment(Begun):
     """The stages of an evaluation, for a notebook. Each runs the earlier ones if it must."""
 
     def __init__(self, parameters: Parameters, length_is_fixed: bool = False) -> None:
@@ -94,7 +94,7 @@ class Deployment:
     def begin(cls, namespace: Mapping[str, Any]) -> Self:
         """Start from a notebook's `globals()`."""
         _enable_display()
-        return cls(notebook_parameters(namespace))
+        return super().begin(namespace)
 
     @cached_property
     def _uncompressed(self) -> Session:
