@@ -1,32 +1,50 @@
-"""Wall time and peak memory of whatever this process's children do."""
+"""Time and peak memory of all that this process starts. Linux only."""
 
 import contextlib
+import ctypes
+import os
+import resource
 import subprocess
 import sys
 import threading
 import time
 from dataclasses import dataclass
+from pathlib import Path
 
 import psutil
+
+_ADOPT_ORPHANS = 36  # PR_SET_CHILD_SUBREAPER: a fork server leaves its parent, and must still be counted
+GB = 1e9
 
 
 @dataclass
 class Measured:
     seconds: float = 0
-    peak: int = 0  # bytes resident in all children together
+    cpu: float = 0  # seconds, of the commands that `run` ran
+    peak: int = 0  # bytes resident in all processes together, a shared page counted once
     largest: int = 0  # in any one of them
+    private: int = 0  # the peak without mapped files, which the system can drop
     log: str = ""
+
+
+def _memory(process):
+    with contextlib.suppress(OSError):
+        lines = Path(f"/proc/{process.pid}/smaps_rollup").read_text().splitlines()[1:]
+        return {name: 1024 * int(size) for name, size, _ in map(str.split, lines)}
+    return {}
 
 
 @contextlib.contextmanager
 def measuring():
+    ctypes.CDLL(None).prctl(_ADOPT_ORPHANS, 1, 0, 0, 0)
     measured, done = Measured(), threading.Event()
 
     def sample():
-        while not done.wait(0.2):
-            with contextlib.suppress(psutil.Error):
-                sizes = [child.memory_info().rss for child in psutil.Process().children(recursive=True)]
-                measured.peak, measured.largest = max(measured.peak, sum(sizes)), max([measured.largest, *sizes])
+        while not done.wait(0.3):
+            sizes = list(filter(None, map(_memory, psutil.Process().children(recursive=True))))
+            measured.peak = max(measured.peak, sum(size["Pss:"] for size in sizes))
+            measured.private = max(measured.private, sum(size["Pss_Anon:"] for size in sizes))
+            measured.largest = max([measured.largest, *(size["Rss:"] for size in sizes)])
 
     sampler, started = threading.Thread(target=sample), time.perf_counter()
     sampler.start()
@@ -38,14 +56,47 @@ def measuring():
         sampler.join()
 
 
-def run_module(module, *arguments):
-    with measuring() as measured:
-        done = subprocess.run([sys.executable, "-m", module, *map(str, arguments)], capture_output=True, text=True)
-    if done.returncode:
-        sys.exit(f"{module} failed:\n{done.stderr[-2000:]}")
-    measured.log = done.stderr
+def _cpu_of_ended_children():
+    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+
+
+def run(*command, statuses=(0,), echo=False, **variables):
+    """As from a new shell: with fork servers of its own, and with Python's cache of compiled files."""
+    fresh = {
+        name: v for name, v in os.environ.items() if name not in ("PYTHONDONTWRITEBYTECODE", "ENABLER_FORK_SERVERS")
+    }
+    earlier, cpu, started = set(psutil.Process().children(recursive=True)), _cpu_of_ended_children(), time.monotonic()
+    streams = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    with measuring() as measured, subprocess.Popen(list(map(str, command)), env=fresh | variables, **streams) as child:
+        for line in child.stdout:
+            measured.log += line
+            if echo:
+                print(
+                    f"{time.monotonic() - started:6.0f} s {measured.private / GB:5.1f} GB  {line}", end="", flush=True
+                )
+    while left := set(psutil.Process().children()) - earlier:
+        if psutil.wait_procs(left, 5)[1]:
+            break
+    measured.cpu = _cpu_of_ended_children() - cpu
+    if child.returncode not in statuses:
+        sys.exit(f"{command} failed:\n{measured.log[-2000:]}")
     return measured
+
+
+def run_module(module, *arguments, **options):
+    return run(sys.executable, "-m", module, *arguments, **options)
+
+
+def size_of(*folders):
+    files = (path for folder in folders for path in folder.rglob("*") if path.is_file() and not path.is_symlink())
+    return sum(path.stat().st_size for path in files)
 
 
 def show(what, ours, baseline, unit):
     print(f"{what}: {ours / baseline:.2f}x ({ours:.1f} {unit} against {baseline:.1f} {unit})", flush=True)
+
+
+def show_times(what, ours, baseline):
+    """Each is a list of runs. Wall time is what users feel; CPU time still means something on a busy machine."""
+    for name, field in (("wall", "seconds"), ("CPU", "cpu")):
+        show(f"{what}, {name} time", *(sum(getattr(one, field) for one in runs) for runs in (ours, baseline)), "s")

@@ -35,6 +35,7 @@ def child_environment(python_path: Sequence[Path] = (), extra: Mapping[str, str]
     """Our environment, with `python_path` searched first."""
     search = [*map(str, python_path), *filter(None, [os.environ.get("PYTHONPATH")])]
     return {
+        "OMP_WAIT_POLICY": "PASSIVE",  # where cores are shared, PyTorch's spinning threads slow it several times over
         **os.environ,
         **({"PYTHONPATH": os.pathsep.join(search)} if search else {}),
         "PYTHONUTF8": "1",

@@ -18,7 +18,7 @@ from enabler_utils.model.stored_weights import half_matrices
 
 _LAYERS = (torch.nn.Linear, torch.nn.Embedding)
 _HALVES = (torch.float16, torch.bfloat16)
-_BLOCK_ELEMENTS, _FEWEST_BLOCK_ROWS = 1 << 20, 256  # a block fits the processor's cache
+_BLOCK_ELEMENTS, _FEWEST_BLOCK_ROWS = 1 << 22, 512  # smaller blocks would keep the threads waiting for each other
 
 
 @contextmanager
