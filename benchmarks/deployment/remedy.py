@@ -39,9 +39,10 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("folder", type=Path)
     parser.add_argument("--int4", type=Path, help="an int4 export of the one-tile model, if you have one")
+    parser.add_argument("--pictures", type=int, default=14, help="up to 20, with two prompts each")
     options = parser.parse_args()
     model = one_tile_smolvlm(options.folder)
-    dataset = write_dataset(options.folder / "photographs.jsonl", product(pictures(), PROMPTS))
+    dataset = write_dataset(options.folder / "photographs.jsonl", product(pictures()[: options.pictures], PROMPTS))
     export = {"candidate_model": options.int4} if options.int4 else {"weight_format": "int4"}
     result = evaluate(
         model, dataset, output_dir=options.folder / "outputs", try_remedy=True, max_new_tokens=16, **export

@@ -69,7 +69,7 @@ def test_awq_is_blocked_and_hides_no_earlier_fault(compare, tmp_path):
     comparison = compare(export)
     assert comparison.verdict == "blocked"
     assert "awq" in comparison.blocker
-    assert "accuracy benchmark" in comparison.stage("logits").diagnosis.fix
+    assert "`enabler evaluate`" in comparison.stage("logits").diagnosis.fix
 
     wrong_mean = compare(altered.with_settings(export, tmp_path / "mean", image_mean=[0.4] * 3))
     assert wrong_mean.as_dict()["first_divergence"]["stage"] == "processor"

@@ -18,7 +18,7 @@ from enabler_utils.progress import announce, track
 from enabler_utils.runners.bench import WorkerFailed, probe_task
 from enabler_utils.runners.identity import folder_digest
 from enabler_utils.runners.runner import STRICT, Runner
-from enabler_utils.storage import digest, file_digest, locked, staged_folder
+from enabler_utils.storage import Corrupt, digest, file_digest, locked, read_sealed, staged_folder, write_sealed
 
 MOST_SAMPLES = 8  # each cause costs one more run over them
 
@@ -163,8 +163,15 @@ def _layers(answers: Answers, reference: Runner, candidate: Runner, expected: Se
         raise Blocked("that takes gradients, and so needs the checkpoint as the model")
     announce("Ranking the layers")
     modules, rounding, costs = [matrix.module for matrix in matrices], narrowest(matrices), Counter[str]()
+    code = file_digest(Path(__file__).with_name("sensitivity.py"))
     for one in track(expected, "Ranking the layers"):
-        task = MeasureLayers(probe_task(one.probe, None, False), one.answer.ids, modules, rounding)
-        costs.update(answers.bench.call(replace(reference, logits_only=True), task))
+        path = one.path.with_name(f"{one.path.stem}-layers-{digest([one.answer.ids, modules, rounding, code])}.json")
+        try:
+            found = read_sealed(path)["costs"]
+        except Corrupt:
+            task = MeasureLayers(probe_task(one.probe, None, False), one.answer.ids, modules, rounding)
+            found = answers.bench.call(replace(reference, logits_only=True), task)
+            write_sealed(path, {"costs": found})
+        costs.update(found)
     tokens = sum(len(one.answer.ids) for one in expected)
     return [LayerCost(matrix, costs[matrix.module] / tokens) for matrix in matrices if matrix.module in costs]

@@ -4,6 +4,7 @@ import re
 
 import numpy as np
 from matplotlib.colors import LogNorm
+from matplotlib.ticker import LogLocator, MaxNLocator
 
 from enabler_utils.deployment.evaluation import Evaluation
 from enabler_utils.deployment.gate import KL
@@ -24,7 +25,7 @@ def samples(evaluation: Evaluation) -> Plot:
         raise NothingToDraw("No KL divergence was measured.")
     figure = Plot("KL divergence from the reference", "In nats for each token, along the reference's answers.", 2.9)
     left, right = figure.subplots(1, 2, sharey=True)
-    values = np.maximum([one.kl_divergence for one in measured], _FLOOR)
+    values = np.maximum([one.kl_divergence or 0 for one in measured], _FLOOR)
     kinds = np.array([2 if one.flags else int(one.is_changed) for one in measured])
     styles = (("same answer", REFERENCE, "o"), ("answer changed", CANDIDATE, "s"), ("flagged", VERMILION, "X"))
     for kind, (name, colour, marker) in enumerate(styles):
@@ -43,7 +44,9 @@ def samples(evaluation: Evaluation) -> Plot:
             evaluation.thresholds.max_kl_divergence, color=VERMILION, linestyle="--", linewidth=1, label="limit"
         )
         axes.set(xlabel=name, yscale="log")
-        axes.xaxis.get_major_locator().set_params(integer=True)
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    low, high = left.get_ylim()
+    left.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 300 * low else (1,)))
     left.yaxis.set_major_formatter("{x:g}")
     left.yaxis.set_minor_formatter("")
     figure.legend(*left.get_legend_handles_labels(), loc="outside lower center", ncols=5)
@@ -70,6 +73,6 @@ def layers(loss: Loss) -> Plot:
     drawn = axes.imshow(np.maximum(values, low), "YlOrBr", LogNorm(min(low, peak / 10), peak), aspect="auto")
     axes.set_yticks(range(len(kinds)), [label(kind, 30) for kind in kinds])
     axes.set_xlabel("layer")
-    axes.xaxis.get_major_locator().set_params(integer=True)
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     figure.colorbar(drawn, label="nats", format="%g").minorticks_off()
     return figure

@@ -16,7 +16,7 @@ FIX_CAST = "Find the cast in the model's code, and export with the model loaded 
 _FIX_WEIGHTS = "Compress the model again from the same checkpoint, and check that no tool changed the weights after."
 _FIX_UNPROVEN = (
     "Give the checkpoint or its fp32 export as the model, and verify the pipeline on an export that is fp32 or "
-    "plainly rounded (int8 or int4 without a data set). Judge this export by an accuracy benchmark."
+    "plainly rounded (int8 or int4 without a data set). Judge this export with `enabler evaluate`."
 )
 
 

@@ -1,0 +1,116 @@
+"""The arithmetic of the gate, against plain formulas and simulations."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from scipy.special import log_softmax
+
+from enabler_utils.deployment.answers import Expected
+from enabler_utils.deployment.distributions import distribution_of, step_against
+from enabler_utils.deployment.gate import Thresholds, decide
+from enabler_utils.deployment.loss import split_samples
+from enabler_utils.deployment.requests import Answer
+from enabler_utils.deployment.samples import Sample, loops
+from enabler_utils.deployment.statistics import positive_mean, share
+from enabler_utils.probes.images import card
+from enabler_utils.probes.probe import Probe
+
+LIMITS = Thresholds(0.05, 0.9, 0.8, max_flagged_share=0, min_samples=5)
+IDS, LOOP = list(range(24)), [1, 2, 3] * 8
+
+
+@pytest.mark.parametrize("spread", [0.1, 3, 8], ids=["flat", "as trained", "sharp"])
+@pytest.mark.parametrize("noise", [1e-3, 0.3, 3])
+def test_the_stored_tokens_give_the_kl_divergence_of_the_whole_vocabulary(spread, noise):
+    random = np.random.default_rng(0)
+    theirs = (spread * random.standard_normal(50_000)).astype(np.float32)
+    ours = theirs + (noise * random.standard_normal(50_000)).astype(np.float32)
+    p, q = (log_softmax(logits.astype(np.float64)) for logits in (theirs, ours))
+    step = step_against(distribution_of(theirs), ours)
+    assert step.kl_divergence == pytest.approx(np.exp(p) @ (p - q), rel=0.01)
+    assert step.top_id == ours.argmax()
+    assert step_against(distribution_of(theirs), theirs + 7).kl_divergence < 1e-10
+
+
+@pytest.mark.parametrize("broken", [np.nan, np.inf])
+def test_logits_that_are_not_finite_give_no_number(broken):
+    ours = np.array([0, 1, broken], np.float32)
+    assert np.isnan(step_against(distribution_of(np.zeros(3, np.float32)), ours).kl_divergence)
+    with pytest.raises(ValueError, match="Inf or NaN"):
+        distribution_of(ours)
+
+
+def test_a_token_that_both_rule_out_is_no_fault():
+    logits = np.array([0, 1, -np.inf], np.float32)
+    assert step_against(distribution_of(logits), logits).kl_divergence < 1e-10
+
+
+def test_the_intervals_cover_the_truth_though_the_tokens_of_a_sample_move_together():
+    random, covered = np.random.default_rng(0), []
+    for _ in range(400):
+        divergence = positive_mean(random.lognormal(0, 1, (20, 1)) * random.exponential(1, (20, 16)))
+        agreement = share(random.random((20, 16)) < random.beta(4.5, 0.5, (20, 1)))
+        covered.append([divergence.low < np.exp(0.5) < divergence.high, agreement.low < 0.9 < agreement.high])
+    assert (np.mean(covered, axis=0) > 0.88).all()  # intervals that count tokens as independent cover about 70%
+
+
+@pytest.mark.parametrize(
+    ("ids", "expected"),
+    [
+        (LOOP, True),
+        ([9, *[4] * 12], True),
+        ([9, *range(6), *range(6), *range(6)], True),
+        ([4] * 5, False),
+        (IDS, False),
+    ],
+)
+def test_a_loop_is_a_long_repeated_ending(ids, expected):
+    assert loops(ids) is expected
+
+
+def sample(number, kl=0.001, flips=0, ids=IDS, theirs=IDS, text="yes", picture=None, **more):
+    probe = Probe.ask(f"line {number}", *filter(None, [picture]), "?", max_new_tokens=24)
+    answer = Answer(ids, text, kl_divergences=[kl] * 24, top_ids=[-5] * flips + theirs[flips:], **more)
+    return Sample(Expected(probe, Answer(theirs, "yes"), theirs, Path()), answer)
+
+
+GOOD = [sample(number) for number in range(30)]
+
+
+@pytest.mark.parametrize(
+    ("samples", "verdict", "reason"),
+    [
+        (GOOD, "accepted", ""),
+        (GOOD[:1], "blocked", "Too few samples to decide: 1"),
+        ([sample(1, kl=9)], "blocked", "Too few"),
+        ([sample(n, kl=0.3 + n / 100) for n in range(3)], "rejected", "KL divergence is 0.31"),
+        ([sample(n, kl=(0.005, 0.07)[n % 2]) for n in range(6)], "blocked", "samples, or longer answers, would decide"),
+        ([sample(n, flips=8) for n in range(9)], "rejected", "Top-token agreement is 66.7%"),
+        ([*GOOD, sample(99, kl=np.nan)], "rejected", "Inf or NaN on 1 of 31 samples (line 99)"),
+        ([*GOOD, sample(99, finite=False)], "rejected", "Inf or NaN"),
+        ([*GOOD, sample(99, ids=LOOP)], "rejected", "alone loops"),
+        ([*GOOD, sample(99, text=" \n")], "rejected", "empty answer"),
+        ([*GOOD, sample(99, raised="no way")], "rejected", "no way"),
+        ([*GOOD, sample(99, ids=LOOP), sample(98, theirs=LOOP)], "accepted", ""),
+        ([*(sample(n, ids=LOOP) for n in range(9)), sample(98, theirs=LOOP)], "rejected", "alone loops on 9"),
+        ([*GOOD, Sample(GOOD[0].expected, Answer(IDS, "yes"))], "blocked", "could not be followed"),
+    ],
+)
+def test_the_verdict(samples, verdict, reason):
+    decision = decide(samples, LIMITS)
+    assert decision.verdict == verdict
+    assert reason in " ".join(decision.reasons)
+
+
+def test_a_doubt_prevents_acceptance_and_not_rejection():
+    assert decide(GOOD, LIMITS, ["why"]).verdict == "blocked"
+    assert decide([sample(n, kl=1) for n in range(9)], LIMITS, ["why"]).verdict == "rejected"
+
+
+@pytest.mark.parametrize("pictures", [2, 5, 40])
+def test_held_out_samples_share_no_picture_with_those_that_choose(pictures):
+    chosen, rest = split_samples([sample(n, picture=card(9, 9, n % pictures)) for n in range(40)])
+    seen = [{one.expected.probe.pictures[0].digest for one in part} for part in (chosen, rest)]
+    assert 0 < len(chosen) <= 8 and len(rest) >= 16
+    assert not seen[0] & seen[1]
