@@ -8,6 +8,7 @@ import openvino.opset13 as ops
 import pytest
 import torch
 from benchmarks.faults.tampering import node, splice
+from PIL import Image
 from safetensors.torch import load_file, save_file
 
 import enabler_utils
@@ -17,7 +18,7 @@ from enabler_utils.model.export import export_command
 from enabler_utils.model.export.room import Room, check_room, need_of
 from enabler_utils.model.files import ModelFiles
 from enabler_utils.model.widening import Widened, in_float32
-from enabler_utils.probes.images import PHOTO
+from enabler_utils.probes.images import PHOTO, card
 from support import tiny
 from support.altered_export import with_graph
 
@@ -25,8 +26,8 @@ NOISE = 2e-5  # of float32 on a tiny model; one rounding to 16 bits gives 1e-3
 
 
 def compare(model, tmp_path, **options):
-    options = {"reference": "transformers", "candidate": "optimum", "weight_format": "original"} | options
-    return enabler_utils.compare(str(model), images=[PHOTO], max_new_tokens=4, output_dir=tmp_path, **options).as_dict()
+    usual = {"reference": "transformers", "candidate": "optimum", "weight_format": "original", "images": [PHOTO]}
+    return enabler_utils.compare(str(model), max_new_tokens=4, output_dir=tmp_path, **usual | options).as_dict()
 
 
 def largest_error(found):
@@ -127,3 +128,16 @@ def test_other_families_and_transformers_5(family, tmp_path):
     found = compare(model, tmp_path, candidate="prototype" if family == "mllama" else "optimum")
     assert (found["verdict"], largest_error(found) < NOISE) == ("match", True)
     assert weight_format_of(ModelFiles(export_in(tmp_path))) == "bf16"
+
+
+@pytest.mark.slow
+def test_on_trained_weights_the_errors_are_those_of_fp32(tmp_path):
+    """The fp32 export shares no widening with the reference, so it also proves the reference."""
+    Image.fromarray(card(1003, 241).pixels()).save(picture := tmp_path / "five-tiles.png")
+    errors = {}
+    for weight_format in ("fp32", "original"):
+        found = compare("HuggingFaceTB/SmolVLM-256M-Instruct", tmp_path, weight_format=weight_format, images=[picture])
+        errors[weight_format] = {s["stage"]: s["error"] for s in found["stages"] if s["stage"] in ("vision", "logits")}
+        print(weight_format, errors[weight_format], constant_bytes(next(tmp_path.glob(f"*/*/export-{weight_format}"))))
+        assert found["verdict"] == "match"
+    assert all(errors["original"][stage] < 2 * error for stage, error in errors["fp32"].items())
