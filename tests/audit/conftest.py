@@ -28,6 +28,7 @@ def changed(tmp_path):
 @pytest.fixture
 def compared(tmp_path):
     def run(model, max_new_tokens=4, **options):
-        return compare(model, output_dir=tmp_path / "out", max_new_tokens=max_new_tokens, **options).as_dict()
+        result = compare(model, output_dir=tmp_path / "out", max_new_tokens=max_new_tokens, **options)
+        return result.comparison.as_dict() | result.extra  # without drawing a report
 
     return run

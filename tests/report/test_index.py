@@ -100,4 +100,5 @@ def test_every_report_says_all_that_goes_with_a_verdict(tmp_path, qwen):
 
 def test_a_match_claims_no_more_than_agreement(tiled):
     assert "Match: the two sides agree\n" in describe(tiled.as_dict()) + "\n"
+    assert "defaults: The cache." in describe(tiled.as_dict() | {"deployment": {"answer": "The cache."}})
     assert "within your tolerance" in describe(tiled.as_dict() | {"tolerance": 0.1})

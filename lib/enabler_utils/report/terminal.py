@@ -1,5 +1,7 @@
 """A comparison as plain text."""
 
+from typing import Any, cast
+
 from enabler_utils.comparison.cause import UNKNOWN
 from enabler_utils.comparison.records import ComparisonRecord
 from enabler_utils.report import wording
@@ -33,6 +35,8 @@ def describe(result: ComparisonRecord) -> str:
     for fault in wording.further_faults(result):
         lines.append(_line(f"Also at {fault.stage}, on {fault.probe}: {fault.cause}: {fault.observed}"))
         lines += [f"  Fix: {_line(fault.fix)}"] * bool(fault.fix)
+    if deployed := cast(dict[str, Any], result).get("deployment"):  # `compare` adds it for deployment_defaults
+        lines += ["", f"With the device's defaults: {_line(deployed['answer'])}"]
     lines += ["", *(f"{name}: {_line(text)}" for name, text in wording.reach(result).items())]
     return "\n".join(map(wording.plain, lines))
 

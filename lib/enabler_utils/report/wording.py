@@ -131,7 +131,7 @@ def cause_facts(found: CauseRecord, also: Sequence[CauseRecord]) -> dict[str, st
 
 def divergence_facts(first: DivergenceRecord) -> dict[str, str]:
     """Stage, cause and fix, in that order. A proven cause says what was observed better than the raw measurement."""
-    stage = f"{first['stage']} ({STAGE_MEANINGS[first['stage']]}), on the probe {first['probe']}"
+    stage = f"{first['stage']} ({STAGE_MEANINGS[first['stage']]}), on the probe {first['probe']!r}"
     is_news = first["cause"] == UNKNOWN and first["observed"].rstrip(".") not in first["evidence"]
     facts = {
         "Stage": sentence(f"{stage}: {first['observed']}" if is_news else stage),
