@@ -4,12 +4,14 @@ import contextlib
 import math
 from collections import Counter
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from xml.etree import ElementTree
 
 from enabler_utils.errors import BadInput
 from enabler_utils.ir.graph import Graph, Node, unreadable
 from enabler_utils.model.files import ModelFiles
+from enabler_utils.storage import file_digest
 
 # Element types that hold weights, from the most compressed to the least.
 _WEIGHT_FORMATS = {
@@ -81,6 +83,15 @@ def _format_of(weight_elements: dict[str, int]) -> str:
 
 
 def read_declaration(path: Path) -> Declaration:
+    try:
+        return _declaration(path, file_digest(path))
+    except OSError as error:
+        raise unreadable(path, error) from error
+
+
+@lru_cache(maxsize=32)
+def _declaration(path: Path, _content: str) -> Declaration:
+    """Every comparison asks several times, and a real model's XML takes a second to parse."""
     try:
         return _read(Graph(path))
     except (KeyError, ValueError, IndexError, StopIteration) as error:

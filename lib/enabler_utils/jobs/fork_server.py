@@ -160,7 +160,8 @@ def main() -> None:
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         lifeline = os.open(address.with_name(LIFELINE), os.O_RDONLY | os.O_NONBLOCK)
         os.set_blocking(lifeline, True)
-        command = [sys.executable, "-S", Path(__file__).with_name("watchdog.py"), str(os.getpid()), address.parent]
+        script = Path(__file__).with_name("watchdog.py")
+        command = [sys.executable, "-S", *map(str, (script, os.getpid(), address.parent))]
         watchdog = subprocess.Popen(command, stdin=lifeline, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
         os.close(lifeline)
         try:

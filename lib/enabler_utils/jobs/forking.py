@@ -136,7 +136,7 @@ def _fork(
         if len(preloads) == 1:
             pipe = subprocess.PIPE
             starter: Forked | subprocess.Popen[bytes]
-            starter = subprocess.Popen(server, stdin=listener, stdout=pipe, stderr=pipe, env=fixed)
+            starter = subprocess.Popen(server, stdin=listener.fileno(), stdout=pipe, stderr=pipe, env=fixed)
         else:
             starter = _fork(folder, server, fixed, preloads[:-1], waiting, listener)
         starter.wait()  # it leaves the server behind at once

@@ -133,7 +133,7 @@ def log_tail(log: Path, lines: int = 15) -> str:
 
 def heartbeat(log: Path, phase: str) -> Callable[[float], None]:
     """Tell it the seconds that have passed, and it announces now and then that `phase` goes on."""
-    due = _HEARTBEAT_SECONDS
+    due: float = _HEARTBEAT_SECONDS
 
     def waiting(elapsed: float) -> None:
         nonlocal due

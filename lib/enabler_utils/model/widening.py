@@ -46,7 +46,7 @@ class Widened(torch.Tensor):
         tensor.held = held
         return tensor
 
-    def __repr__(self, **_: Any) -> str:  # type: ignore[override]
+    def __repr__(self, **_: Any) -> str:
         return f"Widened({self.held[0]!r})"
 
     @classmethod
