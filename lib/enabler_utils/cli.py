@@ -144,7 +144,7 @@ def compare(
         from enabler_utils.report.terminal import describe
 
         result = compare_one(model, prompt=prompt, num_beams=num_beams, **values)
-        found: Any = result.as_dict() | {"report": str(result.write_report())}
+        found: Any = result.as_dict()
         if reproduce:
             try:
                 found["reproduction"] = str(result.write_reproduction(reproduce, include_my_files))
@@ -197,9 +197,7 @@ def evaluate(model: str, pairs: Any, as_json: bool, **options: Any) -> int:
 
         result = evaluate_deployment(model, **values)
         report = str(result.write_report())
-    click.echo(
-        json.dumps(result.as_dict() | {"report": report}, indent=1) if as_json else f"{result}\nReport: {report}"
-    )
+    click.echo(json.dumps(result.as_dict(), indent=1) if as_json else f"{result}\nReport: {report}")
     return _EXIT_STATUS[result.verdict]
 
 

@@ -1,5 +1,6 @@
 import json
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -48,6 +49,7 @@ def test_without_an_image_the_image_stages_do_not_apply(tmp_path):
 def test_transformers_stands_in_where_optimum_itself_fails(tmp_path):
     options = {"images": [CARD], "num_beams": 2, "max_new_tokens": 3, "output_dir": tmp_path}
     found = compare(tiny.checkpoint("qwen2_vl"), **options).as_dict()
+    assert Path(found["report"]).is_file()
     assert (found["reference"], found["first_divergence"]["cause"]) == ("transformers", "size_rounding")
     assert any("since optimum raised" in warning for warning in found["warnings"])
 

@@ -52,7 +52,10 @@ class Result:
         return self.evaluation.decision.verdict
 
     def as_dict(self) -> dict[str, Any]:
-        """What `enabler evaluate --json` prints."""
+        """What `enabler evaluate --json` prints. That names the report, so it is written too."""
+        return self._record() | {"report": str(self.write_report())}
+
+    def _record(self) -> dict[str, Any]:
         return {
             **evaluation_record(self.evaluation),
             "twin": self.session.is_twin,
@@ -62,7 +65,7 @@ class Result:
 
     def write_report(self) -> Path:
         """An HTML page with the plots. One that shows these very results is not drawn again."""
-        path = self.folder / "evaluations" / f"{digest(self.as_dict())}.html"
+        path = self.folder / "evaluations" / f"{digest(self._record())}.html"
         if not path.is_file():
             from enabler_utils.report.deployment_page import write_evaluation_page  # with matplotlib
 

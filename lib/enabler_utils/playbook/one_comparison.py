@@ -40,8 +40,8 @@ class Result:
         return self.comparison.verdict.value
 
     def as_dict(self) -> dict[str, Any]:
-        """What `enabler compare --json` prints."""
-        return {**self.comparison.as_dict(), **self.extra}
+        """What `enabler compare --json` prints. That names the report, so it is written too."""
+        return {**self.comparison.as_dict(), **self.extra, "report": str(self.write_report())}
 
     def arrays(self, name: str, *, isolated: bool = False) -> Arrays:
         """Both sides' arrays as they were compared: of a stage, of one of its tensors, or of a layer."""
