@@ -2,15 +2,18 @@
 
 import re
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
+from enabler_utils.blocks import Expansion, PromptBlocks
+from enabler_utils.blocks.language import Tokens
 from enabler_utils.errors import BadInput, Blocked
 from enabler_utils.model.files import ModelFiles
 from enabler_utils.model.video import video_tag, video_token_id
 from enabler_utils.prototype.chat_template import render, special_tokens
-from enabler_utils.prototype.inputs import AppendOne, Embeddings, Increment, NamedInputs
+from enabler_utils.prototype.inputs import AppendOne, Embeddings, NamedInputs
 from enabler_utils.prototype.vision_encoder import EncodedImage, EncodedVideo, VisionEncoder
 
 if TYPE_CHECKING:
@@ -30,10 +33,11 @@ class Prompt:
 
 
 class InputsEmbedder:
-    """Puts each image's embeddings in the place of its placeholders. Families override what differs."""
+    """Puts each image's embeddings in the place of its placeholders, as its `blocks` say."""
 
+    blocks: PromptBlocks = PromptBlocks()
     vision_encoder_class: ClassVar[type[VisionEncoder]] = VisionEncoder
-    # Keys of the configuration files that are typical of the family. They choose the source of a starter file.
+    # Keys of the configuration files that are typical of a family that blocks cannot say, to find its relatives.
     traits: ClassVar[frozenset[str]] = frozenset()
     # For a model that ships no template.
     default_chat_template: ClassVar[str | None] = None
@@ -57,6 +61,12 @@ class InputsEmbedder:
         self.video_token = video_tag(files) or "<video>"
         self.template_arguments: dict[str, Any] = {}  # the tools and the extra context of the history at hand
 
+    @cached_property
+    def _expansion(self) -> Expansion:
+        """With the markers that this model's files name."""
+        given, expansion = self.special_tokens | self.files.processor_config, self.blocks.expansion
+        return expansion.renamed({marker: given.get(name) or marker for name, marker in expansion.named.items()})
+
     def apply_chat_template(self, messages: list[dict[str, Any]]) -> str:
         """The prompt, with one image token for each `{"type": "image"}` in the messages."""
         if self.chat_template is None:
@@ -66,9 +76,8 @@ class InputsEmbedder:
     def normalize_prompt(self, prompt: str, images: list[EncodedImage]) -> str:
         """The templated prompt, with each image token expanded to all that stands for that image."""
         videos = [image for image in images if isinstance(image, EncodedVideo)]
-        expanded = {
-            self.image_token: [self.expand_image(image) for image in images if not isinstance(image, EncodedVideo)]
-        }
+        pictures = [image for image in images if not isinstance(image, EncodedVideo)]
+        expanded = {self._expansion.tag or self.image_token: list(map(self.expand_image, pictures))}
         expanded |= {self.video_token: list(map(self.expand_video, videos))} if videos else {}
         for (token, texts), kind in zip(expanded.items(), ("image", "video"), strict=False):
             if prompt.count(token) != len(texts):
@@ -83,19 +92,22 @@ class InputsEmbedder:
         return self.video_token * (1 if video.embeddings is None else len(video.embeddings))
 
     def expand_image(self, image: EncodedImage) -> str:
-        return self.image_token * (1 if image.embeddings is None else len(image.embeddings))
+        count = 1 if image.embeddings is None else len(image.embeddings)
+        return self._expansion.write(self.image_token, image.grid, count)
 
     def tokenize(self, prompt: str) -> list[int]:
-        # As in transformers: a template that writes its own BOS gets no second one.
-        bos = self.special_tokens.get("bos_token")
-        return self.tokenizer.encode(prompt, add_special_tokens=not (bos and prompt.startswith(bos)))
+        bos, rule = self.special_tokens.get("bos_token"), self.blocks.special_tokens
+        adds = not (bos and prompt.startswith(bos)) if rule == "unless_written" else rule == "always"
+        return self.tokenizer.encode(prompt, add_special_tokens=adds)
 
     def get_language_model_inputs(self, prompt: Prompt) -> NamedInputs:
         """Every input of the language IR but `beam_idx`, for the tokens that are not cached."""
+        tokens = Tokens(prompt.ids == self.image_token_id, [image.grid for image in prompt.images], prompt.cached)
         return {
             "inputs_embeds": Embeddings(self.merge(self.embed_tokens(prompt.new_ids[None]), prompt)),
             "attention_mask": AppendOne(np.ones((1, len(prompt.ids)), np.int64)),
-            "position_ids": Increment(np.arange(prompt.cached, len(prompt.ids))[None]),
+            "position_ids": self.blocks.positions.make(tokens),
+            **({"token_type_ids": self.blocks.token_types.make(tokens)} if self.blocks.token_types else {}),
         }
 
     def embed_tokens(self, ids: np.ndarray) -> np.ndarray:

@@ -1,22 +1,23 @@
 """The base of every family's vision encoder: one picture in, what the language model needs of it out."""
 
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, ClassVar
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, ClassVar, cast
 
 import numpy as np
 from PIL import Image
 
+from enabler_utils.blocks import BucketedPositions, ImageBlocks, StretchedTiles
+from enabler_utils.blocks.composition import blocks_in
+from enabler_utils.blocks.framing import Cut, Tiles
+from enabler_utils.blocks.framing import split_into_tiles as split_into_tiles  # family files import it from here
+from enabler_utils.blocks.host import Preprocessed as Preprocessed
+from enabler_utils.blocks.settings import Settings, Size
 from enabler_utils.errors import Blocked
 from enabler_utils.model.files import ModelFiles
 
 if TYPE_CHECKING:
     from enabler_utils.prototype.submodel import SubModel
-
-
-@dataclass(frozen=True)
-class Preprocessed:
-    inputs: dict[str, np.ndarray]  # by the names of the vision IR's inputs
-    grid: tuple[int, int] = (1, 1)  # rows and columns of tiles or tokens, as the family needs them
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,9 +38,10 @@ class NoVideo(Blocked):
 
 
 class VisionEncoder:
-    """Scales a picture to the configured size and runs `vision_embeddings`. Families override what differs."""
+    """Does what its `blocks` say. A family may override any method for what no block does."""
 
-    # What transformers' image processor assumes where preprocessor_config.json is silent.
+    blocks: ImageBlocks = ImageBlocks()
+    # What transformers assumes where the model's files are silent.
     defaults: ClassVar[dict[str, Any]] = {}
 
     def __init__(self, files: ModelFiles, parts: dict[str, "SubModel"]) -> None:
@@ -54,6 +56,15 @@ class VisionEncoder:
             **self.defaults,
             **{name: value for name, value in files.preprocessor_config.items() if value is not None},
         }
+
+    @property
+    def read(self) -> Settings:
+        return Settings(self.files, self.settings)
+
+    @cached_property
+    def token_side(self) -> int:
+        """Pixels along the side of one token, where sizes are whole tokens, and else 1."""
+        return self.blocks.size.token_side(self.read)
 
     def encode(self, image: np.ndarray) -> EncodedImage:
         preprocessed = self.preprocess(image)
@@ -82,34 +93,41 @@ class VisionEncoder:
         )
 
     def preprocess(self, image: np.ndarray) -> Preprocessed:
-        if self.settings["do_resize"]:
-            image = self.resize(image, *self.target_size(*image.shape[:2]))
-        return Preprocessed({"pixel_values": self.normalize(image)[None]})
+        padded = self.blocks.padding.apply(self.read, image) if self.blocks.padding else image
+        return replace(self._as_inputs(*self.blocks.framing.cut(self, padded)), original=image.shape[:2])
+
+    def _as_inputs(self, tiles: np.ndarray, grid: Size) -> Preprocessed:
+        data = self.blocks.layout.apply(self.read, self.normalize(tiles))
+        return Preprocessed(self.blocks.chain[0].inputs(self, data, grid), grid)
 
     def embed(self, preprocessed: Preprocessed) -> np.ndarray:
         """[..., hidden]: the rows that the language model reads, in the order of their placeholders."""
-        return next(iter(self.parts["vision_embeddings"](preprocessed.inputs).values()))
+        data = self.blocks.chain[0].infer(self, preprocessed.inputs)
+        for link in self.blocks.chain[1:]:
+            data = link.apply(self, data, preprocessed)
+        return data
 
-    def target_size(self, height: int, width: int) -> tuple[int, int]:
-        return self.settings["size"]["height"], self.settings["size"]["width"]
+    def target_size(self, height: int, width: int) -> Size:
+        return self.blocks.size.apply(self, height, width)
 
     def resize(self, image: np.ndarray, height: int, width: int) -> np.ndarray:
-        """uint8 [height, width, 3], by Pillow with the configured filter."""
-        return np.asarray(Image.fromarray(image).resize((width, height), Image.Resampling(self.settings["resample"])))
+        """uint8 [height, width, 3]."""
+        return self.blocks.resampling.apply(self.read, image, height, width)
 
     def normalize(self, image: np.ndarray) -> np.ndarray:
         """uint8 [..., height, width, 3] to float32 [..., 3, height, width]."""
-        levels = np.arange(256, dtype=np.float64)[:, None].repeat(3, axis=1)  # [value, channel]
-        if self.settings["do_rescale"]:
-            levels *= self.settings["rescale_factor"]
-        table = levels.astype(np.float32)
-        if self.settings["do_normalize"]:
-            mean, std = (np.array(self.settings[name], np.float32) for name in ("image_mean", "image_std"))
-            table = (table - mean) / std
-        return np.stack([table[:, channel][image[..., channel]] for channel in range(3)], axis=-3)
+        return self.blocks.normalization.apply(self.read, image)
 
+    # Only the blocks that need them call the methods below.
 
-def split_into_tiles(image: np.ndarray, rows: int, columns: int) -> np.ndarray:
-    """[height, width, 3] to [rows * columns, tile height, tile width, 3], row by row."""
-    height, width = image.shape[0] // rows, image.shape[1] // columns
-    return image.reshape(rows, height, columns, width, 3).swapaxes(1, 2).reshape(-1, height, width, 3)
+    def tile_grid(self, height: int, width: int, tile: int) -> Size:
+        return cast(Tiles, self.blocks.framing).grid.apply(self.read, height, width, tile)
+
+    def split(self, image: np.ndarray) -> Cut:
+        """The scaled picture as uint8 [tiles, tile, tile, 3], and their grid: (0, 0) for a thumbnail alone."""
+        return cast(StretchedTiles, self.blocks.framing).split(self, image)
+
+    def patch_positions(self, side: int) -> np.ndarray:
+        """[side * side] indices into the learned grid of positions."""
+        block = next(one for one in blocks_in(self.blocks) if isinstance(one, BucketedPositions))
+        return block.of_tile(self.read, side)

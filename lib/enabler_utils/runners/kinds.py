@@ -57,7 +57,7 @@ PROTOTYPE = Kind(
     "prototype",
     "prototype_adapter:PrototypeAdapter",
     ("openvino", "openvino-genai", "openvino-tokenizers", "pillow", "numpy", "jinja2"),
-    ("prototype/**/*.py", "families/*/prototype.py"),
+    ("prototype/**/*.py", "blocks/*.py", "families/*/prototype.py"),
     uses_family_file=True,
     other_back_end="prototype-paged",
     port="prototype",

@@ -8,12 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from enabler_utils.blocks import AreaLimits
 from enabler_utils.comparison.checks import RAISED
 from enabler_utils.diagnosis.case import Case, Untestable, if_testable
 from enabler_utils.diagnosis.hypothesis import Explanation, Places, hypothesis
 from enabler_utils.diagnosis.pixels.measure import likeness
 from enabler_utils.diagnosis.pixels.replay import Replay, if_replay_fits, reference_replay, replay_to_vary
-from enabler_utils.diagnosis.pixels.schemes import CentreCropped
+from enabler_utils.diagnosis.pixels.schemes import CROPPED
 from enabler_utils.diagnosis.reruns import on_reference_files
 from enabler_utils.diagnosis.settings import changed_settings, describe_changes, flatten
 from enabler_utils.probes.images import card
@@ -51,8 +52,9 @@ def _outcome(case: Case, reference: Replay, candidate: Replay) -> str:
 
 def _rounded(encoder: VisionEncoder, rounding: Callable[[float], int], height: int, width: int) -> tuple[int, int]:
     """The reference's size before it was rounded, rounded in another way."""
-    unit, wanted = getattr(encoder, "token_side", 1), encoder.target_size(height, width)
-    by_area = [math.sqrt(limit / (height * width)) for limit in getattr(encoder, "area_limits", ())]
+    unit, wanted = encoder.token_side, encoder.target_size(height, width)
+    limits = map(encoder.read, (rule.least, rule.most)) if isinstance(rule := encoder.blocks.size, AreaLimits) else ()
+    by_area = [math.sqrt(limit / (height * width)) for limit in limits]
     by_side = sorted((wanted[0] / height, wanted[1] / width), reverse=unit == 1)
     for scale in (1, *by_area, *by_side):
         exact = [round(side * scale / unit, 9) for side in (height, width)]
@@ -81,7 +83,7 @@ def size_rounding(case: Case) -> Explanation | None:
     if _size_changes(case):
         raise Untestable("the two folders set different sizes")
     pixels, replay = found
-    unit = getattr(replay.encoder, "token_side", 1)
+    unit = replay.encoder.token_side
     for name, rounding in _ROUNDINGS.items():
         other = replace(replay, target_size=partial(_rounded, replay.encoder, rounding))
         ties = [side for picture in replay.pictures for side in picture.shape[:2] if side % (2 * unit) == unit / 2]
@@ -141,10 +143,10 @@ def size_limit_ignored(case: Case) -> Explanation | None:
         return None
     pixels, replay = found
     if pixels.same_shape:
-        if isinstance(replay.encoder, CentreCropped):
+        if replay.scheme == CROPPED:
             raise Untestable("other limits are tried only where they change the shape, which a crop hides")
         return None
-    if hasattr(replay.encoder, "token_side"):
+    if replay.encoder.token_side > 1:
         per_pixel = pixels.reference.size / sum(map(math.prod, replay.sizes))
         guesses = [g for g in _other_limits(replay) if _could_fill(g[3].sizes, pixels.candidate, per_pixel)]
     else:

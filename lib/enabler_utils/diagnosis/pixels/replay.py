@@ -7,12 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from enabler_utils.blocks import Patches
 from enabler_utils.diagnosis.case import Case, Untestable, if_testable, once_per_case
 from enabler_utils.diagnosis.hypothesis import Explanation
 from enabler_utils.diagnosis.pixels import colours
 from enabler_utils.diagnosis.pixels.filters import FILTERS, pillow_name
 from enabler_utils.diagnosis.pixels.measure import Pixels, comparable_pixels, likeness, wrong_pixels
-from enabler_utils.diagnosis.pixels.schemes import SCHEMES
+from enabler_utils.diagnosis.pixels.schemes import SCHEMES, encoder_for
+from enabler_utils.errors import BadInput
 from enabler_utils.model.files import ModelFiles
 from enabler_utils.prototype.vision_encoder import VisionEncoder
 from enabler_utils.traces.assembly import join_padded
@@ -33,12 +35,11 @@ class Replay:
 
     @property
     def encoder(self) -> VisionEncoder:
-        encoder = SCHEMES[self.scheme](self.files, {})
-        encoder.settings |= self.settings
+        encoder = encoder_for(self.scheme, self.files, self.settings)
 
         def resize(image: np.ndarray, height: int, width: int) -> np.ndarray:
             resized = FILTERS[self.filter or ""](image, height, width)
-            if resized.dtype == np.uint8 or getattr(encoder, "takes_fractions", False):
+            if resized.dtype == np.uint8 or isinstance(encoder.blocks.layout, Patches):
                 return resized
             return (resized + 0.5).astype(np.uint8)
 
@@ -63,7 +64,7 @@ class Replay:
         try:
             encoder = self.encoder
             results = [encoder.preprocess(picture).inputs["pixel_values"] for picture in self.pictures]
-        except (KeyError, TypeError, ValueError, ZeroDivisionError):
+        except (KeyError, TypeError, ValueError, ZeroDivisionError, BadInput):
             return np.zeros(0)
         return join_padded(
             [pixels.reshape(-1, *pixels.shape[-3:]) if pixels.ndim > 2 else pixels for pixels in results]

@@ -7,7 +7,7 @@ from typing import Any
 def process(processor: Any, config: Any, messages: list[tuple[str, list[Any]]], images: list[Any]) -> Any:
     """Its processor knows one fixed question. This is the same frame around any text."""
     start, end = processor.message_start_token, processor.message_end_token
-    text = start + processor.system_query + end
+    text = "" if messages[0][0] == "system" else start + processor.system_query + end
     for role, parts in messages:
         text += f"{start}{role}\n"
         for is_text, run in groupby(parts, lambda part: isinstance(part, str)):

@@ -8,6 +8,7 @@ import numpy as np
 from num2words import num2words
 from PIL import Image
 
+from enabler_utils.blocks.composition import follows_blocks
 from enabler_utils.families.idefics3.prototype import (
     LARGEST_EDGE,
     Idefics3InputsEmbedder,
@@ -60,17 +61,19 @@ class SmolVLMVisionEncoder(Idefics3VisionEncoder):
                 encoder.settings["size"] = {"longest_edge": min(size["longest_edge"], LARGEST_EDGE)}
             scaled = (encoder.resize(frame, *encoder.target_size(*frame.shape[:2])) for frame in frames)
             frames = np.stack([encoder.resize(frame, tile, tile) for frame in scaled])
-        return encoder.as_inputs(frames, (0, 0))
+        return encoder._as_inputs(frames, (0, 0))
 
 
 class SmolVLMInputsEmbedder(Idefics3InputsEmbedder):
     vision_encoder_class = SmolVLMVisionEncoder
 
+    @follows_blocks
     def markers(self) -> tuple[str, str]:
         around, thumbnail = super().markers()
         named = self.special_tokens
         return named.get("fake_image_token", around), named.get("global_image_token", thumbnail)
 
+    @follows_blocks  # for all but video, which no port takes
     def apply_chat_template(self, messages: list[dict[str, Any]]) -> str:
         if any(part["type"] == "video" for message in messages for part in message["content"]):
             return render(_VIDEO_TEMPLATE, messages, {})

@@ -1,0 +1,59 @@
+"""A family's two compositions, and the methods that they drive."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import MISSING, dataclass, field, fields, is_dataclass
+from typing import Any, Literal, TypeVar
+
+from enabler_utils.blocks.expansion import Expansion
+from enabler_utils.blocks.framing import Framing, Square, Whole
+from enabler_utils.blocks.language import ImageTokenTypes, InOrder, OnGrid
+from enabler_utils.blocks.pixels import Layout, Normalization, Planes, Resampling
+from enabler_utils.blocks.sizes import FixedSize, SizeRule
+from enabler_utils.blocks.vision import Link, Run
+
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+
+@dataclass(frozen=True, kw_only=True)
+class ImageBlocks:
+    padding: Square | None = None
+    size: SizeRule = field(default_factory=FixedSize)
+    resampling: Resampling = field(default_factory=Resampling)
+    framing: Framing = field(default_factory=Whole)
+    normalization: Normalization = field(default_factory=Normalization)
+    layout: Layout = field(default_factory=Planes)
+    chain: tuple[Run, *tuple[Link, ...]] = field(default_factory=lambda: (Run(),))
+
+
+@dataclass(frozen=True, kw_only=True)
+class PromptBlocks:
+    expansion: Expansion = field(default_factory=Expansion)
+    # When the tokenizer adds its own, such as BOS. transformers does so unless the prompt starts with one.
+    special_tokens: Literal["unless_written", "always", "never"] = "unless_written"
+    positions: InOrder | OnGrid = field(default_factory=InOrder)
+    token_types: ImageTokenTypes | None = None
+
+
+def follows_blocks(method: Method) -> Method:
+    """Marks a built-in method that does what its family's blocks say, so that it needs no stub in the C++."""
+    vars(method)["follows_blocks"] = True
+    return method
+
+
+def own_fields(block: Any) -> dict[str, Any]:
+    """Those that differ from their defaults."""
+    return {
+        one.name: getattr(block, one.name)
+        for one in fields(block)
+        if getattr(block, one.name) != (one.default if one.default_factory is MISSING else one.default_factory())
+    }
+
+
+def blocks_in(value: Any) -> Iterator[Any]:
+    """Every block of a composition, each before those that it holds."""
+    if is_dataclass(value):
+        yield value
+        value = tuple(vars(value).values())
+    if isinstance(value, tuple | dict):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from blocks_in(item)

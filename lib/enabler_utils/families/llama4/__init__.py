@@ -1,0 +1,5 @@
+"""Llama 4."""
+
+from enabler_utils.families.traits import Family
+
+FAMILY = Family("llama4")
