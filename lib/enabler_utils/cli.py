@@ -225,10 +225,12 @@ def twin(model: str, folder: Path, pairs: Any) -> None:
 @click.argument("file", type=_PATH)
 @_parameter_option
 def new_family(model: str, file: Path, pairs: Any) -> None:
-    """Write a prototype family to edit, starting from the closest one. Pass it as family_file."""
-    from enabler_utils.prototype.family_files import write_starter
+    """Work out MODEL's family from its processor, and write it to FILE. Pass that as family_file."""
+    parameters, source = _without_weights(model, pairs)
+    from enabler_utils.playbook.new_family import write_new_family
 
-    click.echo(write_starter(_without_weights(model, pairs)[1].files, file))
+    click.echo("\n".join(write_new_family(parameters, source, file).lines()), err=True)
+    click.echo(file)
 
 
 @enabler.command()

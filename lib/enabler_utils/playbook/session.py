@@ -17,6 +17,7 @@ from enabler_utils.comparison.tolerance import Tolerance
 from enabler_utils.diagnosis.diagnose import diagnose
 from enabler_utils.errors import BadInput, Blocked
 from enabler_utils.families.registry import family_of
+from enabler_utils.fitting.files import fit_remarks, fitted_file
 from enabler_utils.jobs.connection import run_jobs
 from enabler_utils.layers.descent import locate_layers
 from enabler_utils.model.environment import Environment, environment_for
@@ -203,13 +204,21 @@ class Session:
             self.parameters.model_copy(update={"twin": True, "candidate_model": None, "weight_format": "fp32"})
         )
 
+    @cached_property
+    def family_file(self) -> Path | None:
+        """The user's, or else one that is worked out where no family ships."""
+        parameters = self.parameters
+        if parameters.family_file or family_of(self.original.files.model_type).has("prototype"):
+            return parameters.family_file
+        return fitted_file(self.export, self.environment, parameters.trust_remote_code, self.folder)
+
     def runner(self, name: str, folder: Path | None = None) -> Runner:
         parameters, kind = self.parameters, KINDS[name]
         runner = Runner(
             name,
             folder or (self.export.folder if kind.runs_ir else self.source.folder),
             python_path=self.environment.python_path if kind.uses_transformers else (),
-            family_file=parameters.family_file,
+            family_file=self.family_file if kind.uses_family_file else None,
             trust_remote_code=parameters.trust_remote_code,
         )
         return (
@@ -253,14 +262,7 @@ class Session:
             refusal = self._ask_genai(parameters.candidate_model)
         except WorkerFailed:  # GenAI did not say that it lacks the family, so its own message is the evidence
             return (PROTOTYPE if family_of(model_type).has("prototype") else GENAI).name
-        if refusal is None:
-            return GENAI.name
-        if not family_of(model_type).has("prototype"):
-            raise Blocked(
-                f"Nothing can run {model_type!r} yet. GenAI says: {refusal}. The prototype has no such family: "
-                "start one with `enabler new-family MODEL FILE`, and pass that file as family_file."
-            )
-        return PROTOTYPE.name
+        return (GENAI if refusal is None else PROTOTYPE).name
 
     def _ask_genai(self, folder: Path | None) -> str | None:
         try:
@@ -307,6 +309,8 @@ class Session:
             comparison = diagnose(self.bench, comparison, checkout=parameters.genai_checkout)
             comparison = check_on_device(self.bench, locate_layers(self.bench, comparison), moved)
             comparison = comparison.with_warnings(*self.device_warnings)
+            if candidate.family_file and not parameters.family_file:
+                comparison = comparison.with_warnings(*fit_remarks(candidate.family_file))
             return with_audit(comparison, audit, self.source, parameters.accepted_differences)
         except BaseException:
             self.bench.close()

@@ -9,6 +9,7 @@ from typing import Any
 
 from enabler_utils.analysis import has_design_section
 from enabler_utils.errors import BadInput
+from enabler_utils.fitting.files import FITTED_FILE
 from enabler_utils.playbook.checkpoints import STEPS, Checkpoint, checkpoint_path, load_checkpoint
 from enabler_utils.playbook.parameters import EVALUATION
 from enabler_utils.playbook.session import Session

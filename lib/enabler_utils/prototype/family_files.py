@@ -1,4 +1,4 @@
-"""Loads a built-in family or a user's own file, and writes the file that a user starts from."""
+"""Loads a built-in family or a user's own file."""
 
 import sys
 import traceback
@@ -11,20 +11,10 @@ from typing import TYPE_CHECKING
 from enabler_utils.errors import BadInput, Blocked, EnablerError
 from enabler_utils.families.registry import families_with, family_of
 from enabler_utils.model.files import ModelFiles
-from enabler_utils.storage import digest, write_atomically
+from enabler_utils.storage import digest
 
 if TYPE_CHECKING:
     from enabler_utils.prototype.inputs_embedder import InputsEmbedder
-
-_STARTER_HEADER = '''"""A family for the prototype, started as a copy of `{family}`.
-
-Pass this file as `family_file`, then change what the first diverging stage points to:
-  tokens     apply_chat_template, expand_image, tokenize
-  processor  preprocess, target_size, resize, normalize
-  vision     embed
-  placement  expand_image
-  lm_inputs  merge, get_language_model_inputs
-"""'''
 
 
 def load_family(model_type: str, family_file: Path | None = None) -> type["InputsEmbedder"]:
@@ -39,24 +29,17 @@ def load_family(model_type: str, family_file: Path | None = None) -> type["Input
     return _embedder_in(family_of(model_type).load("prototype"))
 
 
-def closest_family(files: ModelFiles) -> str:
-    """The family with the largest share of its traits among the keys of the model's configuration."""
+def relative_of(files: ModelFiles) -> str | None:
+    """A family that blocks cannot say, and whose traits are all among the keys of the model's configuration."""
     sections = (files.config, files.text_config, files.vision_config, files.processor_config, files.preprocessor_config)
     keys = {key for section in sections for key in section}
-    # A relative that only subclasses another declares no traits, and is no file to start from.
-    traits = {name: vars(load_family(name)).get("traits") for name in families_with("prototype")}
-    scores = {name: (len(own & keys) / len(own), len(own)) for name, own in traits.items() if own}
-    return files.model_type if files.model_type in scores else max(scores, key=lambda name: scores[name])
+    traits = {name: load_family(name).traits for name in families_with("prototype")}
+    return next((name for name, own in traits.items() if own and own <= keys), None)
 
 
-def write_starter(files: ModelFiles, target: Path) -> Path:
-    """Write a copy of the closest family for the user to edit."""
-    if target.exists():
-        raise BadInput(f"{target} exists already. Choose another name, or remove it.")
-    family = closest_family(files)
-    _, _, code = (family_of(family).folder / "prototype.py").read_text(encoding="utf-8").split('"""', 2)
-    write_atomically(target, _STARTER_HEADER.format(family=family) + code)
-    return target
+def starter_code(family: str) -> str:
+    """A built-in family's source, without its docstring."""
+    return (family_of(family).folder / "prototype.py").read_text(encoding="utf-8").split('"""', 2)[2].lstrip()
 
 
 @contextmanager

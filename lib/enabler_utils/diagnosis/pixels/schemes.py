@@ -27,9 +27,7 @@ _COMPOSED = {
     "cut into patches": ImageBlocks(size=AreaLimits(), layout=Patches()),
     "stretched": ImageBlocks(size=FixedSize("crop_size")),
     CROPPED: ImageBlocks(size=ShortestEdge(), framing=_CROP),
-    "scaled and padded": ImageBlocks(
-        size=FitInside("crop_size"), framing=CentreCrop(rounding="towards_zero")
-    ),
+    "scaled and padded": ImageBlocks(size=FitInside("crop_size"), framing=CentreCrop(rounding="towards_zero")),
 }
 SCHEMES = (*_BUILT_IN, *_COMPOSED)
 

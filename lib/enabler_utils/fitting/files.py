@@ -1,0 +1,50 @@
+"""The parent's side of a fit: running it, and keeping its file in a workspace."""
+
+import textwrap
+from pathlib import Path
+
+from enabler_utils.fitting.request import Fit, FitFamily
+from enabler_utils.jobs.connection import run_jobs
+from enabler_utils.model.environment import Environment
+from enabler_utils.model.files import ModelFiles
+from enabler_utils.storage import digest, file_digest, files_digest, locked, read_record, write_atomically, write_record
+
+FITTED_FILE = "family.py"
+_PACKAGE = Path(__file__).parents[1]
+
+
+def fit_in_child(files: ModelFiles, environment: Environment, trusted: bool, log: Path) -> Fit:
+    request, label = FitFamily(files.folder, trusted), "Fitting blocks to the reference's processor"
+    return run_jobs([request], log, label, environment.variables(trusted))[0]
+
+
+def with_header(fit: Fit) -> str:
+    printable = ("".join(c if c.isprintable() else ascii(c)[1:-1] for c in line) for line in fit.findings.lines())
+    lines = (textwrap.fill(line, 118, initial_indent="# ", subsequent_indent="#     ") for line in printable)
+    about = '"""A family for the prototype. Pass this file as `family_file`. Any method of either class can be overridden."""'
+    return "\n".join([about, "", *lines, "", fit.code])
+
+
+def fitted_file(files: ModelFiles, environment: Environment, trusted: bool, workspace: Path) -> Path:
+    """Fitted anew when the model's description or our blocks change, unless the user has edited it."""
+    path, record = workspace / FITTED_FILE, workspace / "family.json"
+    described = [*files.folder.glob("*.json"), *files.folder.glob("*.jinja"), *files.ir_parts.values()]
+    key = files_digest([*described, *_PACKAGE.glob("blocks/*.py"), *_PACKAGE.glob("fitting/*.py")])
+    with locked(workspace / "family.lock"):
+        known = read_record(record) if record.is_file() else {}
+        if not path.is_file() or (known.get("file") == file_digest(path) and known.get("key") != digest(key)):
+            fit = fit_in_child(files, environment, trusted, workspace / "logs" / "fit.log")
+            write_atomically(path, with_header(fit))
+            write_record(record, {"key": digest(key), "file": file_digest(path), "open": fit.findings.unexplained})
+    return path
+
+
+def fit_remarks(path: Path) -> list[str]:
+    """What a report must say of a family that nobody wrote."""
+    known = read_record(record) if (record := path.with_suffix(".json")).is_file() else {}
+    if known.get("file") != file_digest(path):
+        return [f"The prototype runs your edit of {path}. Delete that file to have the family worked out again."]
+    return [
+        f"No family ships for this model, so one was worked out from its processor: {path}. You may edit it.",
+        *(f"The fit of the family left this unexplained: {item}" for item in known["open"]),
+    ]

@@ -1,0 +1,69 @@
+"""`enabler new-family`: fit a family, try it on the prototype, and write its file."""
+
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from enabler_utils.comparison.results import Comparison
+from enabler_utils.errors import BadInput, Blocked
+from enabler_utils.fitting.files import fit_in_child, with_header
+from enabler_utils.fitting.request import Findings, Fit
+from enabler_utils.model.source import ModelSource
+from enabler_utils.playbook.parameters import Parameters
+from enabler_utils.playbook.session import Session
+from enabler_utils.probes.suite import full_suite
+from enabler_utils.progress import announce
+from enabler_utils.prototype.family_files import relative_of, starter_code
+from enabler_utils.runners.kinds import PROTOTYPE
+from enabler_utils.storage import write_atomically
+
+_PROBES = ("scaled-up", "very-wide", "two-images-different", "chat-three-turns")
+
+
+def write_new_family(parameters: Parameters, source: ModelSource, target: Path) -> Findings:
+    """A checkpoint is replaced by its twin, so no weights are needed."""
+    if target.exists():
+        raise BadInput(f"{target} exists already. Choose another name, or remove it.")
+    with TemporaryDirectory(prefix="enabler-family-") as scratch:
+        draft = Path(scratch) / "family.py"
+        own = {"output_dir": Path(scratch), "candidate": PROTOTYPE.name, "family_file": draft, "candidate_model": None}
+        session = Session(parameters.model_copy(update=own | {"twin": source.kind == "checkpoint"}))
+        try:
+            fit = _fit_and_try(session, draft)
+        finally:
+            session.bench.close()
+    write_atomically(target, with_header(fit))
+    return fit.findings
+
+
+def _fit_and_try(session: Session, draft: Path) -> Fit:
+    try:
+        files, obstacle = session.export, None
+    except Blocked as error:
+        announce(f"There is no export, so only the processor is fitted. {error}")
+        files, obstacle = session.original.files, error
+    fit = fit_in_child(files, session.environment, session.parameters.trust_remote_code, session.log("fit"))
+    if fit.findings.unexplained and (relative := relative_of(files)):
+        found = (
+            f"Blocks cannot say this model, and its files have all the traits of {relative}. This is a copy of that."
+        )
+        fit = Fit(starter_code(relative), Findings([found]))
+    if not obstacle and not fit.findings.unexplained:
+        write_atomically(draft, fit.code)
+        probes = [probe for probe in full_suite(files, 4) if probe.name in _PROBES]
+        _note(session.compare(session.reference, session.candidate, probes), fit.findings)
+    return fit
+
+
+def _note(comparison: Comparison, findings: Findings) -> None:
+    names = ", ".join(compared.probe.name for compared in comparison.probes)
+    if comparison.verdict.passes:
+        findings.confirmed.append(
+            f"All seven stages against {comparison.reference.name}, on the probes {names}: {comparison.verdict}."
+        )
+    elif (first := comparison.first_diverged) and (found := first.describe_divergence()):
+        findings.unexplained.append(
+            f"The probe {first.probe.name} diverges from {comparison.reference.name} at {found['stage']}: "
+            f"{found['evidence']}. {found['fix'] or ''}"
+        )
+    else:
+        findings.unexplained.append(f"The file could not be tried on the prototype: {comparison.blocker}")
