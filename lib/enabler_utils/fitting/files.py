@@ -21,7 +21,7 @@ def fit_in_child(files: ModelFiles, environment: Environment, trusted: bool, log
 def with_header(fit: Fit) -> str:
     printable = ("".join(c if c.isprintable() else ascii(c)[1:-1] for c in line) for line in fit.findings.lines())
     lines = (textwrap.fill(line, 118, initial_indent="# ", subsequent_indent="#     ") for line in printable)
-    about = '"""A family for the prototype. Pass this file as `family_file`. Any method of either class can be overridden."""'
+    about = '"""A family for the prototype. Pass this file as `family_file`. Any method can be overridden."""'
     return "\n".join([about, "", *lines, "", fit.code])
 
 

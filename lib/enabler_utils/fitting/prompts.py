@@ -95,8 +95,8 @@ class PromptFit:
                     best, missed = replace(guess, tag=None if tag == self._placeholder else tag), left
         if sizes := [size for size, key in texts.items() if key in missed]:
             findings.unexplained.append(
-                f"The expansion of a picture on {len(sizes)} of {len(texts)} sizes. For {sizes[0][1]}x{sizes[0][0]} the "
-                f"prompt is {self._shortened(texts[sizes[0]][1])!r}. Write `expand_image`."
+                f"The expansion of a picture on {len(sizes)} of {len(texts)} sizes. For {sizes[0][1]}x{sizes[0][0]} "
+                f"the prompt is {self._shortened(texts[sizes[0]][1])!r}. Write `expand_image`."
             )
         else:
             findings.confirmed.append(f"The markers around the placeholders, on all {len(texts)} sizes that it takes.")
@@ -116,7 +116,10 @@ class PromptFit:
         named = {
             marker: name
             for name, marker in self._files.processor_config.items()
-            if name.endswith("_token") and isinstance(marker, str) and expansion.renamed({marker: ""}) != expansion
+            if name.endswith("_token")
+            and isinstance(marker, str)
+            and marker != expansion.tag
+            and expansion.renamed({marker: ""}) != expansion
         }
         return replace(expansion, named=named)
 

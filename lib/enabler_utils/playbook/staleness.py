@@ -22,7 +22,7 @@ from enabler_utils.runners.runner import Runner
 from enabler_utils.storage import digest, file_digest
 
 _PACKAGE = Path(__file__).parents[1]
-_CANDIDATE_CODE = re.compile(r"prototype/|families/\w+/(prototype\.py|port/)")
+_CANDIDATE_CODE = re.compile(r"prototype/|blocks/|fitting/|families/\w+/(prototype\.py|port/)")
 # Step 1 compares nothing.
 _COMPARING_CODE = re.compile(
     r"(comparison|deployment|diagnosis|layers|matrix|precision|reproduction|port/templates|report/plots)/"

@@ -4,8 +4,8 @@ import copy
 import hashlib
 import inspect
 from abc import abstractmethod
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from functools import cached_property, partial
 from typing import Any
 
@@ -13,6 +13,7 @@ import numpy as np
 import torch
 import transformers
 from PIL import Image
+from transformers import image_transforms, image_utils
 
 from enabler_utils.model.context import context_length, too_long
 from enabler_utils.runners.worker.adapter import Adapter, Answer, Question, overridden
@@ -35,6 +36,12 @@ def as_array(value: Any) -> np.ndarray:
     if isinstance(value, torch.Tensor):
         return (value.float() if value.dtype is torch.bfloat16 else value).detach().numpy()
     return np.asarray(value)
+
+
+def _rows_first(image: np.ndarray, *arguments: Any, **options: Any) -> Any:
+    is_flat = image.ndim == 3 and image.shape[0] in (1, 3) and image.shape[2] == 3
+    guess = image_utils.infer_channel_dimension_format
+    return image_utils.ChannelDimension.LAST if is_flat else guess(image, *arguments, **options)
 
 
 def remembering_last(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -160,14 +167,18 @@ class HuggingFaceAdapter(Adapter):
                         raise Refused(str(error)) from error
                 raise
 
-    def _channels_last(self, images: list[Image.Image]) -> AbstractContextManager[Any]:
+    @contextmanager
+    def _channels_last(self, images: list[Image.Image]) -> Iterator[None]:
         """Unless told, the NumPy processors take the rows of a picture 1 or 3 pixels high for its channels."""
         preprocess = getattr(self._image_processor, "preprocess", None)
-        guesses = preprocess and "input_data_format" in inspect.signature(preprocess).parameters
-        if not preprocess or not guesses or all(image.height not in (1, 3) for image in images):
-            return nullcontext()
-        told = partial(preprocess, input_data_format="channels_last")
-        return overridden(vars(self._image_processor), preprocess=told)
+        with ExitStack() as stack:
+            if preprocess and "input_data_format" in inspect.signature(preprocess).parameters:
+                if any(image.height in (1, 3) for image in images):
+                    told = partial(preprocess, input_data_format="channels_last")
+                    stack.enter_context(overridden(vars(self._image_processor), preprocess=told))
+                if all(image.width > 3 for image in images):  # padding guesses again, once a sliver is scaled
+                    stack.enter_context(overridden(vars(image_transforms), infer_channel_dimension_format=_rows_first))
+            yield
 
     def _process(self, request: Question, images: list[Image.Image]) -> Any:
         if not takes_chats(self.processor, self.model.config):

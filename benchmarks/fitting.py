@@ -1,0 +1,78 @@
+"""Does `enabler new-family` write a file that passes the full suite with no edit, and how long does it take?
+
+python -m benchmarks.fitting [NAME]... [--varied]
+"""
+
+import argparse
+import os
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+
+from enabler_utils.comparison.sweep import sweep_sizes
+from enabler_utils.model.source import resolve_model
+from enabler_utils.playbook.new_family import write_new_family
+from enabler_utils.playbook.parameters import parse_parameters
+from enabler_utils.playbook.session import Session
+from enabler_utils.playbook.steps.full_suite import runnable, suite_probes
+from support import tiny
+
+_COLOURS = {"image_mean": [0.3, 0.45, 0.6], "image_std": [0.2, 0.35, 0.25]}
+# Each family's other geometry and constants, for --varied.
+VARIED = {
+    "llava": {"side": 84, "size": {"shortest_edge": 97}, "resample": 2, **_COLOURS},
+    "llava_next": {"side": 42, "resample": 1, **_COLOURS},
+    "gemma3": {"resample": 3, "rescale_factor": 1 / 256, **_COLOURS},
+    "qwen2_vl": {"min_pixels": 84 * 84, "max_pixels": 28 * 28 * 90, "resample": 2, **_COLOURS},
+    "qwen2_5_vl": {"min_pixels": 28 * 28, "max_pixels": 28 * 28 * 200},
+    "idefics3": {"size": {"longest_edge": 151}, "resample": 2, **_COLOURS},
+    "smolvlm": {"do_image_splitting": False, "do_normalize": False},
+    "mistral3": {"size": {"longest_edge": 150}, "resample": 2, **_COLOURS},
+    "got_ocr2": {"resample": 2, **_COLOURS},
+    "llama4": {"side": 84, "max_patches": 6, "resample": 3, **_COLOURS},
+}
+
+
+def row(name: str, options: dict, folder: Path, from_export: bool) -> str:
+    export, file = tiny.export(name, **options), folder / f"{name}.py"
+    given = str(export if from_export else tiny.checkpoint(name, **options))
+    started = time.perf_counter()
+    findings = write_new_family(parse_parameters({"model_id": given}), resolve_model(given), file)
+    seconds = time.perf_counter() - started
+
+    chosen = {"model_id": str(export), "family_file": file, "output_dir": folder, "max_new_tokens": 4}
+    session = Session(parse_parameters(chosen))
+    try:
+        probes, left_out = runnable(session, suite_probes(session))
+        comparison = session.compare(session.reference, session.candidate, probes, skip_too_long=True)
+        sweep = sweep_sizes(session.bench, session.reference, session.candidate)
+    finally:
+        session.bench.close()
+    failed = [one for one in comparison.probes if not one.verdict.passes]
+    for text in (*findings.unexplained, *left_out, *([] if sweep.verdict.passes else [sweep.summary])):
+        print(f"  {name}: {text}", file=sys.stderr)
+    for one in failed:
+        print(f"  {name} {one.probe.name}: {one.blocker or one.describe_divergence()['evidence']}", file=sys.stderr)
+    passed = f"{len(probes) - len(failed)} of {len(probes)}"
+    return f"| `{name}` | {seconds:.0f} s | {comparison.verdict} | {passed} | {sweep.verdict} |"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", default=list(VARIED))
+    parser.add_argument("--varied", action="store_true", help="other geometries and constants")
+    parser.add_argument("--from-export", action="store_true", help="skip the twin and its export")
+    arguments = parser.parse_args()
+    os.environ.setdefault("OPENVINO_TELEMETRY_OPTOUT", "1")
+    print("| Family | `new-family` | Full suite | Probes passed | Size sweep |\n|---|--:|---|--:|---|")
+    with tempfile.TemporaryDirectory() as folder:
+        for name in arguments.names:
+            options = VARIED[name] if arguments.varied else {}
+            print(row(name, options, Path(folder), arguments.from_export), flush=True)
+
+
+if __name__ == "__main__":
+    main()
