@@ -84,7 +84,7 @@ class Family:
     twin: TwinSizes = field(default_factory=TwinSizes)
     max_transformers: str | None = None  # where optimum-intel declares none, and breaks with later ones
     pixel_scheme: str | None = None  # how its prototype cuts a picture, if the diagnosis should try that on any model
-    port: str | None = None  # the family whose folder `port/` holds its finished C++
+    port: str | None = None  # the family whose blocks, or whose folder `port/`, give its C++
     home: str | None = None  # its package, which the registry fills in for a family that has a folder
 
     @property

@@ -141,7 +141,7 @@ class PictureFit:
             height, width = min(differing, key=math.prod)
             findings.unexplained.append(
                 f"The values of the pixels in {len(differing)} of {len(self._seen)} pictures, such as "
-                f"{width}x{height}. Compare that size to see how they differ. Write `resize`, `normalize` or `preprocess`."
+                f"{width}x{height}. Compare that size for details. Write `resize`, `normalize` or `preprocess`."
             )
         else:
             how = f", {rounded} of them up to 8-bit rounding in the resize" if rounded else ""

@@ -86,6 +86,7 @@ def inputs_of(session: Session, step: int) -> dict[str, str]:
         inputs["checkout"] = checkout and checkout.commit
     if step >= 2:
         inputs["prototype"] = [_identity(session, PROTOTYPE), _code(_CANDIDATE_CODE.match)]
+        inputs["fitted family"] = _content(folder / FITTED_FILE)
         inputs["GenAI build"] = _built_genai(parameters.genai_build)
         inputs["candidate_model"] = _content(parameters.candidate_model)
         inputs["checkout"] = checkout and checkout.fingerprint("src" if step < 4 else ".")

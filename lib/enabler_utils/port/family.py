@@ -6,11 +6,14 @@ from itertools import count
 
 from enabler_utils.errors import BadInput
 from enabler_utils.families.registry import all_families, family_of
+from enabler_utils.ir.declarations import Declaration
 from enabler_utils.model.files import ModelFiles
 from enabler_utils.model.video import video_tag
 from enabler_utils.port.checkout import TYPE_NAME_ENTRY, TYPE_NAMES, VLM_SOURCES, Checkout
+from enabler_utils.prototype.chat_template import written_for_image
 
 _CLASS_FILES = ("classes.hpp", "classes.cpp")
+_MAX_COMMENT_WIDTH = 115
 
 # Upper-cased, these are common macros. As folders, the last ones are refused by Windows.
 _UNUSABLE = re.compile(r"null|eof|nan|infinity|true|false|debug|error|in|out|delete|con|prn|aux|nul|(com|lpt)\d")
@@ -22,6 +25,24 @@ def cpp_string(text: str) -> str:
     content = text.encode("utf-8", "replace")
     escaped = (named.get(b) or (chr(b) if 32 <= b < 127 and chr(b) not in "?*" else f"\\{b:03o}") for b in content)
     return f'"{"".join(escaped)}"'
+
+
+def cpp_comment(text: str) -> str:
+    """Printable ASCII that stays on its line: a final backslash, or its trigraph, would join the next one."""
+    printable = "".join(char if " " <= char <= "~" else ascii(char)[1:-1] for char in text)
+    if len(printable) > _MAX_COMMENT_WIDTH:
+        printable = printable[: _MAX_COMMENT_WIDTH - 3] + "..."
+    return printable.rstrip() + ("." if printable.rstrip().endswith(("\\", "??/")) else "")
+
+
+def base_class_obstacle(files: ModelFiles, parts: dict[str, Declaration]) -> str | None:
+    """Why the constructors of GenAI's VisionEncoder would throw on this model, and take text prompts with them."""
+    if "vision_embeddings" not in parts:
+        return "The base class compiles openvino_vision_embeddings_model.xml, which this model lacks."
+    for key in ("patch_size", "image_size"):
+        if isinstance(files.preprocessor_config.get(key), dict):
+            return f"The base class reads {key} as one number, and this model gives two."
+    return None
 
 
 @dataclass(frozen=True)
@@ -39,7 +60,10 @@ class CppFamily:
 
     @property
     def paths(self) -> list[str]:
-        return [f"{VLM_SOURCES}/{self.name}/{file}" for file in _CLASS_FILES]
+        return [self.path(file) for file in _CLASS_FILES]
+
+    def path(self, file: str) -> str:
+        return f"{VLM_SOURCES}/{self.name}/{file}"
 
 
 def shipped_family(model_type: str) -> CppFamily | None:
@@ -101,8 +125,8 @@ def native_tag(files: ModelFiles, medium: str = "image") -> str | None:
     placeholder = files.image_token if medium == "image" else video_tag(files)
     if not placeholder:
         return None
-    # Some templates write only the opening token, and leave the placeholders to the processor.
-    template = files.chat_template or ""
-    if medium == "image" and token("boi") and token("boi") in template and placeholder not in template:
-        return token("boi")
+    # Some templates write another token, and leave the placeholders to the processor.
+    written = (written_for_image(files.chat_template or "", files) or "").strip() if medium == "image" else ""
+    if any(known in written for known in files.added_tokens):
+        return written
     return token("vision_start") + placeholder + token("vision_end")

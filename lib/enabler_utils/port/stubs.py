@@ -7,7 +7,7 @@ from pathlib import Path
 from enabler_utils.port.changes import decode
 from enabler_utils.port.checkout import VLM_SOURCES, Checkout
 from enabler_utils.port.family import family_for, is_upstream
-from enabler_utils.port.scaffold import STAMP
+from enabler_utils.port.scaffold_sources import STAMP
 
 _MARK = "TODO(port)"
 _STRING = r'"(?:[^"\\\n]|\\.)*"'

@@ -1,6 +1,8 @@
 """A model's own chat template, rendered in a sandbox with what transformers offers to templates."""
 
 import json
+import re
+from contextlib import suppress
 from datetime import datetime
 from functools import lru_cache
 from typing import Any, NoReturn
@@ -53,3 +55,13 @@ def render(template: str, messages: list[dict[str, Any]], variables: dict[str, A
         )
     except (jinja2.TemplateError, TypeError) as error:
         raise BadInput(f"The model's chat template cannot render this conversation: {error}") from error
+
+
+def written_for_image(template: str, files: ModelFiles) -> str | None:
+    """What a template writes for an image between two texts. None for one that takes no parts."""
+    content = [{"type": "text", "text": "Alpha"}, {"type": "image"}, {"type": "text", "text": "Bravo"}]
+    with suppress(BadInput):
+        prompt = render(template, [{"role": "user", "content": content}], special_tokens(files))
+        if (found := re.search("Alpha(.+)Bravo", prompt, re.DOTALL)) and "'type'" not in found[1]:
+            return found[1]
+    return None

@@ -62,7 +62,7 @@ class InputsEmbedder:
         self.template_arguments: dict[str, Any] = {}  # the tools and the extra context of the history at hand
 
     @cached_property
-    def _expansion(self) -> Expansion:
+    def expansion(self) -> Expansion:
         """With the markers that this model's files name."""
         given, expansion = self.special_tokens | self.files.processor_config, self.blocks.expansion
         return expansion.renamed({marker: given.get(name) or marker for name, marker in expansion.named.items()})
@@ -77,7 +77,7 @@ class InputsEmbedder:
         """The templated prompt, with each image token expanded to all that stands for that image."""
         videos = [image for image in images if isinstance(image, EncodedVideo)]
         pictures = [image for image in images if not isinstance(image, EncodedVideo)]
-        expanded = {self._expansion.tag or self.image_token: list(map(self.expand_image, pictures))}
+        expanded = {self.expansion.tag or self.image_token: list(map(self.expand_image, pictures))}
         expanded |= {self.video_token: list(map(self.expand_video, videos))} if videos else {}
         for (token, texts), kind in zip(expanded.items(), ("image", "video"), strict=False):
             if prompt.count(token) != len(texts):
@@ -93,7 +93,7 @@ class InputsEmbedder:
 
     def expand_image(self, image: EncodedImage) -> str:
         count = 1 if image.embeddings is None else len(image.embeddings)
-        return self._expansion.write(self.image_token, image.grid, count)
+        return self.expansion.write(self.image_token, image.grid, count)
 
     def tokenize(self, prompt: str) -> list[int]:
         bos, rule = self.special_tokens.get("bos_token"), self.blocks.special_tokens

@@ -19,6 +19,14 @@ from enabler_utils.model.files import ModelFiles
 if TYPE_CHECKING:
     from enabler_utils.prototype.submodel import SubModel
 
+ASSUMED_SETTINGS: dict[str, Any] = {
+    "resample": Image.Resampling.BICUBIC,
+    "rescale_factor": 1 / 255,
+    "image_mean": 0.5,
+    "image_std": 0.5,
+    **dict.fromkeys(("do_resize", "do_rescale", "do_normalize"), True),
+}
+
 
 @dataclass(frozen=True, eq=False)
 class EncodedImage:
@@ -48,11 +56,7 @@ class VisionEncoder:
         self.files = files
         self.parts = parts
         self.settings: dict[str, Any] = {
-            "resample": Image.Resampling.BICUBIC,
-            "rescale_factor": 1 / 255,
-            "image_mean": 0.5,
-            "image_std": 0.5,
-            **dict.fromkeys(("do_resize", "do_rescale", "do_normalize"), True),
+            **ASSUMED_SETTINGS,
             **self.defaults,
             **{name: value for name, value in files.preprocessor_config.items() if value is not None},
         }

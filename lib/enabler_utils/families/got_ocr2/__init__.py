@@ -2,4 +2,4 @@
 
 from enabler_utils.families.traits import Family
 
-FAMILY = Family("got_ocr2")
+FAMILY = Family("got_ocr2", port="got_ocr2")

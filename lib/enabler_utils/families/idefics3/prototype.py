@@ -65,5 +65,5 @@ class Idefics3InputsEmbedder(InputsEmbedder):
 
     @follows_blocks
     def expand_image(self, image: EncodedImage) -> str:
-        expansion = self._expansion.renamed(dict(zip((_AROUND, _THUMBNAIL), self.markers(), strict=True)))
+        expansion = self.expansion.renamed(dict(zip((_AROUND, _THUMBNAIL), self.markers(), strict=True)))
         return expansion.write(self.image_token, image.grid, (math.prod(image.grid) + 1) * self.tokens_per_tile())

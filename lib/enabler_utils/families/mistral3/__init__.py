@@ -2,4 +2,4 @@
 
 from enabler_utils.families.traits import Family
 
-FAMILY = Family("mistral3", pixel_scheme="scaled to whole tokens")
+FAMILY = Family("mistral3", pixel_scheme="scaled to whole tokens", port="mistral3")

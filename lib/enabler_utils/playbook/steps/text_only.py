@@ -10,7 +10,7 @@ from enabler_utils.playbook.users_probes import text_step_probes
 from enabler_utils.port.build import run_build
 from enabler_utils.port.checkout import Checkout
 from enabler_utils.port.provenance import check_provenance
-from enabler_utils.port.scaffold import has_shipped_port, port_patch
+from enabler_utils.port.scaffold import port_patch
 from enabler_utils.precision.compression import changed_by_compression
 from enabler_utils.probes.probe import Probe
 from enabler_utils.report.display import notice
@@ -25,11 +25,15 @@ class TextStep(ComparingStep):
     def scaffold(self) -> Any:
         if not self.parameters.genai_checkout:
             return self._skip("Port patch", "No genai_checkout was given, so no C++ is written.")
-        export, port = self.session.export, self.parameters.port
-        if port == "auto":
-            port = "full" if has_shipped_port(export.model_type) else "scaffold"
-        checkout = Checkout.open(self.parameters.genai_checkout)
-        patch = port_patch(checkout, export, self.session.folder, port=port, apply=self.parameters.apply_patch)
+        session, parameters = self.session, self.parameters
+        patch = port_patch(
+            Checkout.open(self.parameters.genai_checkout),
+            session.export,
+            session.folder,
+            port=parameters.port,
+            apply=parameters.apply_patch,
+            family_file=lambda: session.family_file,
+        )
         return self._record("Port patch", patch)
 
     def build(self) -> Any:
