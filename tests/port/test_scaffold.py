@@ -8,7 +8,7 @@ import pytest
 from enabler_utils.errors import BadInput, Blocked
 from enabler_utils.model.files import ModelFiles
 from enabler_utils.port.checkout import Checkout
-from enabler_utils.port.family import SHIPPED_PORTS, cpp_string, family_for
+from enabler_utils.port.family import cpp_string, family_for
 from enabler_utils.port.scaffold import port_patch
 from enabler_utils.report.display import view
 from support import tiny
@@ -117,8 +117,8 @@ def test_untouched_scaffold_becomes_the_full_port_and_stays_so(checkout, idefics
     git(checkout.root, "apply", "--check", port_patch(checkout, idefics3, out, port="full").path)
     for port in ("full", "scaffold", "full"):
         patch = port_patch(checkout, idefics3, out, port=port, apply=True)
-        assert checkout.read(SOURCE) == (SHIPPED_PORTS / "idefics3" / "classes.cpp").read_text()
-        assert len(patch.files) == 2
+        assert "cut_into_tiles" in checkout.read(SOURCE) and "not implemented" not in checkout.read(SOURCE)
+        assert len(patch.files) == 3
         assert "differ" not in " ".join(patch.notes)
 
 
@@ -130,7 +130,7 @@ def test_edited_scaffold_is_never_overwritten(checkout, idefics3, out):
     assert snapshot(checkout) == before
     shutil.rmtree(checkout.root / VLM / "idefics3")
     port_patch(checkout, idefics3, out, port="full", apply=True)
-    assert "split_into_tiles" in checkout.read(SOURCE)
+    assert "cut_into_tiles" in checkout.read(SOURCE)
 
 
 def test_own_sources_are_wired_in_only_if_they_declare_the_classes(checkout, idefics3, out):
@@ -186,7 +186,7 @@ def test_failed_write_undoes_the_others(checkout, idefics3, out, monkeypatch):
 def test_bad_choice_of_port_is_refused(checkout, idefics3, variant, out):
     with pytest.raises(BadInput, match="Did you mean 'full'"):
         port_patch(checkout, idefics3, out, port="ful")
-    with pytest.raises(BadInput, match="only for idefics3"):
+    with pytest.raises(Blocked, match="enabler new-family"):
         port_patch(checkout, variant(idefics3, config={"model_type": "plum"}), out, port="full")
 
 

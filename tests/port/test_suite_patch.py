@@ -131,7 +131,7 @@ def test_scaffold_then_port_then_tests_give_a_clean_diff(checkout, entry, idefic
         assert bool(problems) == (port == "scaffold")
     suite_patch(checkout, entry, out, apply=True)
     diff = check_diff(checkout, out)
-    assert (diff.problems, diff.notes, len(diff.files)) == ((), (), 12)
+    assert (diff.problems, diff.notes, len(diff.files)) == ((), (), 13)
     git(checkout.root, "apply", "--reverse", diff.path)
     assert checkout.changed_paths() == []
 

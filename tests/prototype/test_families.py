@@ -11,7 +11,7 @@ from enabler_utils.errors import BadInput, Blocked
 from enabler_utils.families.registry import family_of
 from enabler_utils.model.files import ModelFiles
 from enabler_utils.prototype import VLMPipeline
-from enabler_utils.prototype.family_files import closest_family, write_starter
+from enabler_utils.prototype.family_files import relative_of, starter_code
 from support import tiny
 from support.prototype import Candidate, assert_same_answer, candidate, linked_copy, picture, reference, tag
 
@@ -48,20 +48,23 @@ def test_got_ocr2_equals_transformers_on_the_prompt_that_its_processor_writes(qu
     ours.assert_matches(result, theirs.generate_from(inputs))
 
 
-@pytest.mark.parametrize("family", ["idefics3", "smolvlm", "mistral3", "got_ocr2", "mllama"])
-def test_a_starter_for_an_unknown_relative_runs_unedited(family, tmp_path):
-    export = tiny.export(family)
+@pytest.mark.parametrize("prompt", ["Only text.", f"{tag(0)}What?", f"{tag(0)} or {tag(1)}?"])
+def test_llama4_equals_transformers(prompt):
+    # Whole tiles or less, where no resize rounds otherwise than torchvision's.
+    assert_same_answer("llama4", prompt, [picture(56, 56), picture(40, 56)][: prompt.count("<ov_")])
+
+
+def test_a_relative_that_blocks_cannot_say_starts_from_a_copy_that_runs_unedited(tmp_path):
+    export = tiny.export("mllama")
     folder = linked_copy(export, tmp_path / "model", without=["config.json"])
-    config = (export / "config.json").read_text().replace(f'"model_type": "{family}"', '"model_type": "newcomer"')
+    config = (export / "config.json").read_text().replace('"model_type": "mllama"', '"model_type": "newcomer"')
     (folder / "config.json").write_text(config)
     with pytest.raises(Blocked, match="enabler new-family"):
         VLMPipeline(folder)
-    assert closest_family(ModelFiles(folder)) == family.replace("smolvlm", "idefics3")
-    starter = write_starter(ModelFiles(folder), tmp_path / "newcomer.py")
-    expected = candidate(family).generate("What?", [A]).token_ids
+    assert relative_of(ModelFiles(tiny.export("llava"))) is None
+    (starter := tmp_path / "newcomer.py").write_text(starter_code(relative_of(ModelFiles(folder))))
+    expected = candidate("mllama").generate("What?", [A]).token_ids
     assert Candidate(folder, family_file=starter).generate("What?", [A]).token_ids == expected
-    with pytest.raises(BadInput, match="exists already"):
-        write_starter(ModelFiles(folder), starter)
 
 
 @pytest.mark.parametrize("family", ["llava", "gemma3"])
@@ -149,22 +152,22 @@ def test_only_a_family_with_a_prototype_has_one():
     assert not any(family_of(name).has("prototype") for name in ["llava", "qwen2_vl", "__init__", "../pipeline", ""])
 
 
-def test_the_prototype_imports_no_reference_library_and_family_lookup_no_openvino(tmp_path):
+def test_the_prototype_imports_no_reference_library_and_family_lookup_no_openvino():
     script = """
         import sys
         from pathlib import Path
         import numpy
         from enabler_utils.model.files import ModelFiles
-        from enabler_utils.prototype.family_files import write_starter
+        from enabler_utils.prototype.family_files import relative_of
 
-        write_starter(ModelFiles(Path(sys.argv[2])), Path(sys.argv[1]))
+        relative_of(ModelFiles(Path(sys.argv[1])))
         assert not {"openvino", "openvino_genai"} & sys.modules.keys()
         from enabler_utils.prototype import VLMPipeline
 
-        for folder in sys.argv[2:]:
+        for folder in sys.argv[1:]:
             for backend in ("stateful", "paged"):
                 VLMPipeline(folder, backend=backend).generate("Hi", [numpy.ones((9, 90, 3), "uint8")], max_new_tokens=2)
         assert not {"torch", "transformers", "optimum"} & sys.modules.keys()
     """
-    arguments = [tmp_path / "starter.py", tiny.export("idefics3"), tiny.export("mllama")]
+    arguments = [tiny.export("idefics3"), tiny.export("mllama")]
     subprocess.run([sys.executable, "-c", textwrap.dedent(script), *arguments], check=True)

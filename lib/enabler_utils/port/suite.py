@@ -1,12 +1,13 @@
 """The patch that adds a model to GenAI's tests, CI and docs."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from enabler_utils.model.support import optimum_families
 from enabler_utils.port.checkout import Checkout, missing_anchor
 from enabler_utils.port.family import family_for, is_upstream
+from enabler_utils.port.generator import GEOMETRY
 from enabler_utils.port.optimum_pin import has_family, installed_requirement, pin_in
 from enabler_utils.port.patch import Draft, Patch
 from enabler_utils.port.stubs import unfinished_port
@@ -70,6 +71,8 @@ def _add_tests(draft: Draft, entry: SuiteEntry) -> list[str]:
             "the workflows gain no entry. Add the family to optimum-intel first, and install that version here."
         ]
     family = family_for(draft.checkout, entry.model_type)
+    if draft.get(family.path(GEOMETRY)):  # a generated port, which has no video until someone writes it
+        entry = replace(entry, port_has_video="encode_videos" in (draft.get(family.paths[0]) or ""))
     shared = shared_pin(draft)
     version = shared if shared in entry.window else entry.transformers_version
     constant = f"MODEL_{family.enum}"
@@ -88,7 +91,7 @@ def _add_tests(draft: Draft, entry: SuiteEntry) -> list[str]:
         draft.notes.append("The model takes video, so the suite will also test that: implement encode_videos().")
     elif entry.video_tag:
         draft.notes.append(
-            "The model takes video, and the shipped port does not. Its video tag is listed: implement "
+            "The model takes video, and the port does not. Its video tag is listed: implement "
             f"encode_videos(), then move {constant} to VIDEO_MODEL_IDS."
         )
     problems = list(silent_skips(draft, entry))

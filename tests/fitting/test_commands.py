@@ -1,0 +1,30 @@
+import json
+
+from enabler_utils.probes.images import PHOTO
+from support import tiny
+from support.command import enabler, workspace
+
+
+def test_new_family_writes_a_file_and_says_what_it_confirmed(tmp_path):
+    done = enabler("new-family", tiny.export("qwen2_vl"), "my family.py", cwd=tmp_path)
+    assert (done.returncode, done.stdout.strip()) == (0, "my family.py"), done.stderr
+    assert "All seven stages against optimum" in done.stderr
+    assert "Not explained:\n  Nothing." in done.stderr
+    assert [path.name for path in tmp_path.iterdir()] == ["my family.py"]
+    assert "AreaLimits(" in (tmp_path / "my family.py").read_text(encoding="utf-8")
+
+
+def test_a_model_with_no_family_gets_one_worked_out_and_an_edit_of_it_is_kept(tmp_path):
+    def compared():
+        options = ["--candidate", "prototype", "--max-new-tokens", 2, "--output-dir", tmp_path, "--json"]
+        return json.loads(enabler("compare", tiny.export("gemma3"), "--image", PHOTO, *options).stdout)
+
+    first = compared()
+    assert first["verdict"] in ("match", "close")
+    assert any("worked out" in warning for warning in first["warnings"])
+
+    file = workspace(tmp_path) / "family.py"
+    file.write_text(file.read_text().replace("<end_of_image>\\n\\n", "<end_of_image>"))
+    second = compared()
+    assert second["first_divergence"]["stage"] == "tokens"
+    assert any("your edit" in warning for warning in second["warnings"])
