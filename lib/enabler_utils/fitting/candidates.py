@@ -20,7 +20,7 @@ _MERGES = ("merge_size", "config.spatial_merge_size", "config.vision_config.spat
 _TILE_COUNTS = ("max_patches", "max_image_tiles", "max_dynamic_patch")
 _AREAS = (("min_pixels", "max_pixels"), ("size.shortest_edge", "size.longest_edge"))
 _LONGEST_EDGE = 1 << 14
-_FILTERS = ("resample", 3, 2, 1)  # some processors take another filter than their file names
+_FILTERS: tuple[Key, ...] = ("resample", 3, 2, 1)  # some processors take another filter than their file names
 
 
 def _given(read: Settings, keys: tuple[str, ...]) -> list[str]:

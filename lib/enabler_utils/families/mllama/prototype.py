@@ -39,7 +39,7 @@ class MllamaVisionEncoder(VisionEncoder):
         slots = self.settings["max_image_tiles"]
         return [(rows, columns) for rows in range(1, slots + 1) for columns in range(1, slots // rows + 1)]
 
-    def tile_grid(self, height: int, width: int) -> tuple[int, int]:
+    def tile_grid(self, height: int, width: int) -> tuple[int, int]:  # type: ignore[override]
         """The grid that enlarges least, or else shrinks least. Of equals, the one with the fewest tiles."""
         tile = self.settings["size"]["height"]
 
