@@ -68,8 +68,9 @@ def _accepted(comparison: Comparison) -> list[str]:
 
 def _summary(comparison: Comparison) -> str:
     if comparison.first_diverged and (first := comparison.first_diverged.describe_divergence()):
-        failing = sum(compared.verdict is Verdict.DIVERGED and not compared.accepted for compared in comparison.probes)
-        return f"{first['cause']} at {first['stage']}; {failing} of {len(comparison.probes)} probes diverge"
+        failing = [found for c in comparison.probes if not c.accepted and (found := c.describe_divergence())]
+        causes = dict.fromkeys(f"{found['cause']} at {found['stage']}" for found in (first, *failing))
+        return f"{', '.join(causes)}; {len(failing)} of {len(comparison.probes)} probes diverge"
     if comparison.blocker:  # without OpenVINO's source paths, which would push the reason out of a cell
         return " ".join(re.sub(r"Exception from \S+", "", comparison.blocker).split())
     return f"{comparison.title}, {len(comparison.probes)} probes"
