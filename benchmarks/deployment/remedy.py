@@ -1,8 +1,9 @@
 """The layers that `try_remedy` keeps wide, beside NNCF's own choice at ratio=0.8, on samples that chose nothing.
 
-python -m benchmarks.deployment.remedy FOLDER [--int4 DIR]
+python -m benchmarks.deployment.remedy FOLDER FP32_EXPORT INT4_EXPORT
 
-FOLDER keeps the exports and answers, so a second run goes on from them.
+Both exports are of SmolVLM-256M-Instruct, and the int4 one has {"size": {"longest_edge": 512}} in its
+preprocessor_config.json. FOLDER keeps further exports and answers, so a second run goes on from them.
 """
 
 import argparse
@@ -16,6 +17,9 @@ from benchmarks.deployment.material import PROMPTS, one_tile_smolvlm, pictures, 
 from enabler_utils import evaluate
 from enabler_utils.deployment.answers import Answers
 from enabler_utils.deployment.evaluation import evaluate_candidate, size_of
+from enabler_utils.deployment.loss import Loss, rank_layers, split_samples
+from enabler_utils.deployment.remedy import choose_remedy, try_remedy
+from enabler_utils.report.deployment_text import remedy_title
 
 _LANGUAGE = "openvino_language_model.xml"
 
@@ -38,19 +42,31 @@ def _as_nncf_chooses(remedy, target):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--int4", type=Path, help="an int4 export of the one-tile model, if you have one")
+    parser.add_argument("fp32", type=Path)
+    parser.add_argument("int4", type=Path)
     parser.add_argument("--pictures", type=int, default=14, help="up to 20, with two prompts each")
     options = parser.parse_args()
     model = one_tile_smolvlm(options.folder)
     dataset = write_dataset(options.folder / "photographs.jsonl", product(pictures()[: options.pictures], PROMPTS))
-    export = {"candidate_model": options.int4} if options.int4 else {"weight_format": "int4"}
-    result = evaluate(
-        model, dataset, output_dir=options.folder / "outputs", try_remedy=True, max_new_tokens=16, **export
-    )
+    settings = {"output_dir": options.folder / "outputs", "max_new_tokens": 16, "min_semantic_score": 0}
+    result = evaluate(model, dataset, candidate_model=options.int4, **settings)
     print(f"{result}\nReport: {result.write_report()}\n", flush=True)
 
-    before, after = result.remedy.trial.before, result.remedy.trial.after
-    theirs = replace(before.candidate, folder=_as_nncf_chooses(result.remedy, options.folder / "nncf-ratio-0.8"))
+    # As `try_remedy` does it, without the runs for each sub-model and setting, which take most of its time.
+    whole, (chosen, held_out) = result.evaluation, split_samples(result.evaluation.samples)
+    with result.session.bench as bench:
+        layers = rank_layers(Answers(bench), whole.reference, whole.candidate, [one.expected for one in chosen])
+        names = (tuple(one.name for one in part) for part in (chosen, held_out))
+        loss = Loss(*names, kl_divergence=None, causes=(), layers=tuple(layers), notes=())
+        remedy = try_remedy(
+            Answers(bench), whole, loss, choose_remedy(loss, options.int4, options.fp32, options.folder)
+        )
+    print(
+        f"{remedy_title(remedy, loss)}\nReport: {replace(result, loss=loss, remedy=remedy).write_report()}", flush=True
+    )
+
+    before, after = remedy.trial.before, remedy.trial.after
+    theirs = replace(before.candidate, folder=_as_nncf_chooses(remedy, options.folder / "nncf-ratio-0.8"))
     with result.session.bench as bench:
         mixed = evaluate_candidate(Answers(bench), before.reference, theirs, before.dataset, before.thresholds)
     print(f"| On {len(after.samples)} held-out samples | Weights | KL divergence | Agreement |\n|---|---|---|---|")

@@ -82,7 +82,7 @@ def explain_loss(answers: Answers, evaluation: Evaluation, uncompressed: Path | 
     except Blocked as error:
         notes.append(f"The runtime settings were not told apart: {error}")
     try:
-        layers = _layers(answers, evaluation.reference, runner, expected)
+        layers = rank_layers(answers, evaluation.reference, runner, expected)
     except (Blocked, WorkerFailed) as error:
         notes.append(f"The layers were not ranked: {str(error).rstrip('.')}.")
     total = kl_divergence_of(chosen)
@@ -91,7 +91,7 @@ def explain_loss(answers: Answers, evaluation: Evaluation, uncompressed: Path | 
         tuple(sample.name for sample in held_out),
         total.value if total else None,
         tuple(sorted(causes, key=lambda cause: -(float("inf") if cause.failure else cause.kl_divergence or 0))),
-        tuple(sorted(layers, key=lambda layer: -layer.kl_divergence)),
+        tuple(layers),
         tuple(notes),
     )
 
@@ -156,7 +156,9 @@ def _settings(answers: Answers, deployed: Runner, expected: Sequence[Expected]) 
     ]
 
 
-def _layers(answers: Answers, reference: Runner, candidate: Runner, expected: Sequence[Expected]) -> list[LayerCost]:
+def rank_layers(
+    answers: Answers, reference: Runner, candidate: Runner, expected: Sequence[Expected]
+) -> list[LayerCost]:
     if not (matrices := rounded_matrices(candidate.files.ir_parts["language"])):
         raise Blocked("the language model stores none of them as int8 or int4")
     if reference.kind.runs_ir:
@@ -174,4 +176,5 @@ def _layers(answers: Answers, reference: Runner, candidate: Runner, expected: Se
             write_sealed(path, {"costs": found})
         costs.update(found)
     tokens = sum(len(one.answer.ids) for one in expected)
-    return [LayerCost(matrix, costs[matrix.module] / tokens) for matrix in matrices if matrix.module in costs]
+    layers = (LayerCost(matrix, costs[matrix.module] / tokens) for matrix in matrices if matrix.module in costs)
+    return sorted(layers, key=lambda layer: -layer.kl_divergence)
