@@ -12,6 +12,10 @@ class GridRule(ABC):
     @abstractmethod
     def apply(self, read: Settings, height: int, width: int, tile: int) -> Size: ...
 
+    def most_tiles(self, read: Settings, tile: int) -> int | None:
+        """None where only the size of the scaled picture limits them."""
+        return read(most) if (most := getattr(self, "most", None)) else None
+
 
 def _grids(least: int, most: int) -> list[Size]:
     """From the fewest tiles up, and of equal ones the narrowest first."""
@@ -41,6 +45,9 @@ class ListedCanvas(GridRule):
 
         canvas = max(read(self.canvases), key=merit)
         return canvas[0] // tile, canvas[1] // tile
+
+    def most_tiles(self, read: Settings, tile: int) -> int | None:
+        return max(map(math.prod, read(self.canvases))) // tile**2
 
 
 @dataclass(frozen=True)

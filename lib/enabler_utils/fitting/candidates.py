@@ -8,6 +8,7 @@ from typing import Literal
 from enabler_utils import blocks
 from enabler_utils.blocks import ImageBlocks
 from enabler_utils.blocks.framing import Framing
+from enabler_utils.blocks.readings import TILING_SWITCHES, area_rules, canvas_rules, given, ratio_rules
 from enabler_utils.blocks.settings import Key, Rounding, Settings
 from enabler_utils.blocks.sizes import SizeRule
 
@@ -17,60 +18,45 @@ _THUMBNAILS: tuple[Literal["first", "last"] | None, ...] = (None, "last", "first
 _BOXES = ("size", "crop_size")
 _TILES = ("max_image_size.longest_edge", "crop_size.height", "size.height", "size.shortest_edge")
 _MERGES = ("merge_size", "config.spatial_merge_size", "config.vision_config.spatial_merge_size")
-_TILE_COUNTS = ("max_patches", "max_image_tiles", "max_dynamic_patch")
-_AREAS = (("min_pixels", "max_pixels"), ("size.shortest_edge", "size.longest_edge"))
-_LONGEST_EDGE = 1 << 14
 _FILTERS: tuple[Key, ...] = ("resample", 3, 2, 1)  # some processors take another filter than their file names
-
-
-def _given(read: Settings, keys: tuple[str, ...]) -> list[str]:
-    return [key for key in keys if read.get(key) is not None]
 
 
 def _switches(read: Settings, *keys: str) -> list[str | None]:
     """A processor may also ignore a switch in its file."""
-    return [*_given(read, keys), None]
+    return [*given(read, keys), None]
 
 
 def _size_rules(read: Settings) -> Iterator[SizeRule]:
-    if read.get("merge_size") and (read.get("size.longest_edge") or 0) > _LONGEST_EDGE:
-        yield from _area_rules()  # such files keep areas under the names of edges
+    for rounding, rule, ratio in product(_ROUNDINGS[::-1], areas := area_rules(read), (None, 200)):
+        yield replace(rule, rounding=rounding, most_ratio=ratio)
+    if areas:  # such a file's edges are areas too
         return
     yield from map(blocks.FixedSize, _BOXES)
     yield blocks.Unchanged()
-    merges: list[Key] = [*_given(read, _MERGES), 1]
+    merges: list[Key] = [*given(read, _MERGES), 1]
     box = None if read.get("size.longest_edge") else "size"
     for rounding in _ROUNDINGS:
         yield blocks.ShortestEdge(rounding=rounding)
         yield from (blocks.FitInside(size, rounding) for size in _BOXES)
         yield from (blocks.LongestEdge(rounding=rounding, multiple=multiple) for multiple in (1, 2))
         yield from (blocks.WholeTokens(merge=merge, rounding=rounding, otherwise=box) for merge in merges)
-    yield from _area_rules()
-
-
-def _area_rules() -> Iterator[SizeRule]:
-    for rounding, (least, most), ratio in product(_ROUNDINGS[::-1], _AREAS, (None, 200)):
-        yield blocks.AreaLimits(least, most, rounding=rounding, most_ratio=ratio)
 
 
 def _framings(read: Settings) -> Iterator[Framing]:
     yield blocks.Whole()
     for size, corner, when in product(_BOXES[::-1], _CORNERS, _switches(read, "do_center_crop")):
         yield blocks.CentreCrop(size, corner, when)
-    least = next(iter(_given(read, ("min_patches", "min_dynamic_patch"))), 1)
-    grids = [blocks.CoveringGrid(), *(blocks.ClosestRatio(least, most) for most in _given(read, _TILE_COUNTS))]
-    switches = _switches(read, "do_image_splitting", "crop_to_patches", "dynamic_image_size")
-    for tile, grid, thumbnail, when in product(_given(read, _TILES), grids, _THUMBNAILS, switches):
+    grids, switches = [blocks.CoveringGrid(), *ratio_rules(read)], _switches(read, *TILING_SWITCHES)
+    for tile, grid, thumbnail, when in product(given(read, _TILES), grids, _THUMBNAILS, switches):
         yield (tiles := blocks.StretchedTiles(tile, grid, thumbnail, when=when))
         if thumbnail:
             yield replace(tiles, thumbnail_of="canvas")
 
 
 def _on_canvas(read: Settings) -> Iterator[tuple[SizeRule, Framing]]:
-    grids = [*map(blocks.ListedCanvas, _given(read, ("image_grid_pinpoints",)))]
     for tile, grid, thumbnail, enlarges, rounding in product(
-        _given(read, _TILES),
-        [*grids, *map(blocks.SmallestCanvas, _given(read, _TILE_COUNTS))],
+        given(read, _TILES),
+        canvas_rules(read),
         _THUMBNAILS,
         (True, False),
         _ROUNDINGS,

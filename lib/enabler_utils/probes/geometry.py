@@ -1,9 +1,13 @@
-"""The image sizes that matter to a model, read from whichever keys its configuration has."""
+"""The image sizes that matter to a model, as the blocks would read them from whichever keys its files have."""
 
 import math
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+from enabler_utils.blocks import ListedCanvas
+from enabler_utils.blocks.readings import TILING_SWITCHES, area_rules, canvas_rules
+from enabler_utils.blocks.settings import Settings
 from enabler_utils.model.files import ModelFiles
 
 Size = tuple[int, int]  # width, height
@@ -13,8 +17,6 @@ Size = tuple[int, int]  # width, height
 _MOST_PATCHES = 6144
 _LONGEST_SIDE = 4200
 _USUAL_PATCH, _USUAL_GRID, _USUAL_TILES = 14, 12, 4
-_TILE_COUNTS = ("max_image_tiles", "max_patches", "max_slice_nums", "max_dynamic_patch", "num_crops", "dynamic_hd")
-_TILING_SWITCHES = ("do_image_splitting", "crop_to_patches", "dynamic_image_size")
 
 
 @dataclass(frozen=True)
@@ -56,9 +58,11 @@ def geometry_of(files: ModelFiles) -> Geometry:
     size = files.preprocessor_config.get("size")
     edges = size if isinstance(size, dict) else {}
     shortest, longest = (_positive(edges.get(key)) for key in ("shortest_edge", "longest_edge"))
-    min_pixels, max_pixels = (_positive(find(key) or edges.get(key)) for key in ("min_pixels", "max_pixels"))
-    if "merge_size" in files.preprocessor_config:  # these processors keep areas under the names of edges
-        min_pixels, max_pixels, shortest, longest = min_pixels or shortest, max_pixels or longest, None, None
+    read = Settings(files, {key: v for source in sources[::-1] for key, v in source.items() if v is not None})
+    areas = [(_positive(read.get(rule.least)), _positive(read.get(rule.most))) for rule in area_rules(read)]
+    min_pixels, max_pixels = (next(filter(None, limits), None) for limits in zip(*areas, (None, None), strict=True))
+    if "merge_size" in files.preprocessor_config:  # its edges are areas
+        shortest = longest = None
     if tokens := _positive(find("max_soft_tokens")):
         max_pixels = tokens * unit**2
 
@@ -70,13 +74,19 @@ def geometry_of(files: ModelFiles) -> Geometry:
     side = max(min(_USUAL_GRID, limit // unit), math.ceil(math.sqrt(min_pixels or 1) / unit)) * unit
     native = (min(fixed[0], _LONGEST_SIDE // 2), min(fixed[1], _LONGEST_SIDE // 2)) if fixed else (side, side)
 
-    tiles = _positive(find(*_TILE_COUNTS)) or (_USUAL_TILES if find(*_TILING_SWITCHES) else 1)
-    if canvases := [canvas for entry in find("image_grid_pinpoints") or () if (canvas := _size(entry))]:
-        tiles = max(map(math.prod, canvases)) // math.prod(native)
-    elif fixed and longest:
+    tiles = _most_tiles(read, max(native))
+    if fixed and longest and not find(ListedCanvas.canvases):
         tiles = math.ceil(longest / max(fixed)) ** 2
-    tiles = tiles if fixed and find(*_TILING_SWITCHES) is not False else 1
+    tiles = tiles if fixed and find(*TILING_SWITCHES) is not False else 1
     return Geometry(native, patch, unit, bool(fixed), max(tiles, 1), longest, min_pixels, max_pixels)
+
+
+def _most_tiles(read: Settings, tile: int) -> int:
+    for rule in canvas_rules(read):
+        with suppress(TypeError, ValueError):  # no list of canvases
+            if count := _positive(rule.most_tiles(read, tile)):
+                return count
+    return _USUAL_TILES if any(map(read.get, TILING_SWITCHES)) else 1
 
 
 def _positive(value: Any) -> int | None:

@@ -92,7 +92,7 @@ def _describe(case: Case, key: str) -> str:
     if (rows := rows_of(case, key)) is None:
         return case.failed[0].detail
     if not rows.candidate.any():
-        return f"{name} is all zero, where the reference sets {counted(np.count_nonzero(rows.reference), 'value')}"
+        return f"{name} is all zero, where the reference sets {counted(int(np.count_nonzero(rows.reference)), 'value')}"
     wrong = np.flatnonzero((rows.reference != rows.candidate).any(axis=1))
     prompt = len(rows.reference) - len(case.pair.decode_rows[0])
     if wrong[0] >= prompt:
