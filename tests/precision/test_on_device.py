@@ -45,7 +45,7 @@ def on_device(bench, folder, ov_config, taps):
     return check_on_device(bench, at_home, replace(home.moved("CPU", ov_config), taps=taps))
 
 
-@pytest.mark.parametrize("taps", [True, False], ids=["tapped", "replayed"])
+@pytest.mark.parametrize("taps", [pytest.param(True, marks=pytest.mark.slow), False], ids=["tapped", "replayed"])
 def test_an_overflow_is_found_in_its_layer(bench, overflowing, taps):
     comparison = on_device(bench, overflowing, F16_CACHE | {"NUM_STREAMS": "1"}, taps)
     first = comparison.as_dict()["first_divergence"]

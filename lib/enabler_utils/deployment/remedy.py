@@ -43,7 +43,7 @@ if model.has_rt_info("runtime_options"):
     del model.get_rt_info()["runtime_options"]
 for name, value in {options!r}.items():  # as in the candidate
     model.set_rt_info(value, ["runtime_options", name])
-left_out = shutil.ignore_patterns("openvino_language_model.*", "openvino_config.json", "export.*")
+left_out = shutil.ignore_patterns("openvino_language_model.*", "openvino_config.json", "export.*", "remedy.json")
 shutil.copytree(CANDIDATE, TARGET, ignore=left_out, dirs_exist_ok=True)
 ov.save_model(model, f"{{TARGET}}/openvino_language_model.xml", compress_to_fp16=False)
 """

@@ -159,10 +159,15 @@ class Deployment(Begun):
             raise BadInput("explain_loss and try_remedy are for a candidate on OpenVINO. Drop them.")
         if result.loss:
             return result.loss
-        export = self._uncompressed.export
-        whole = export.folder if weight_format_of(export) in _NEARLY_WHOLE else None
+        whole, notes = None, []
+        try:
+            export = self._uncompressed.export
+            whole = export.folder if weight_format_of(export) in _NEARLY_WHOLE else None
+        except Blocked as error:  # the verdict stands without it
+            notes.append(str(error))
         with self.session.bench:
             loss = explain_loss(self._answers, result.evaluation, whole)
+        loss = replace(loss, notes=(*notes, *loss.notes))
         remedy = choose_remedy(loss, result.evaluation.candidate.folder, whole, result.folder)
         self._result = replace(result, loss=loss, remedy=remedy)
         return loss

@@ -16,7 +16,7 @@ from enabler_utils.runners.runner import STRICT, Runner
 from enabler_utils.traces.trace import Trace
 from enabler_utils.traces.turn import Stage
 
-RUNTIME_SETTING, BUG = "runtime_setting", "bug"
+RUNTIME_SETTING, BUG, DEVICE, OVERFLOW = "runtime_setting", "bug", "device", "fp16_overflow"
 
 
 @dataclass(frozen=True)
@@ -119,7 +119,12 @@ def _effect(before: _Run, now: _Run, runner: Runner) -> float:
 
 def _under_strict_settings(comparison: Comparison) -> tuple[list[str], list[str]]:
     causes, sentences = [], []
-    if (first := comparison.first_diverged) and (divergence := first.first_divergence):
+    first, candidate = comparison.first_diverged, comparison.candidate
+    divergence = first and first.first_divergence
+    cause = divergence and divergence.diagnosis and divergence.diagnosis.cause
+    if candidate != candidate.moved("CPU", {}) and cause in (RUNTIME_SETTING, DEVICE, OVERFLOW):
+        sentences.append("What diverges first comes with the device or ov_config, and passes under strict settings.")
+    elif first and divergence:
         causes.append(BUG)
         sentences.append(f"A bug: {first.probe.name} diverges at {divergence.stage} under strict settings too.")
     elif comparison.blocker:

@@ -22,7 +22,7 @@ from enabler_utils.jobs.connection import run_jobs
 from enabler_utils.jobs.protocol import Reply, Request
 from enabler_utils.layers.descent import ROLES
 from enabler_utils.layers.messages import Subject
-from enabler_utils.precision.deployment import RUNTIME_SETTING
+from enabler_utils.precision.deployment import DEVICE, OVERFLOW, RUNTIME_SETTING
 from enabler_utils.precision.device_replay import Drift, FindLayer, MeasureDrift
 from enabler_utils.runners.bench import Bench, WorkerFailed
 from enabler_utils.runners.runner import STRICT, Runner
@@ -30,7 +30,6 @@ from enabler_utils.runners.worker.requests import ListModules
 from enabler_utils.traces.calls import Call, Packed
 from enabler_utils.traces.turn import Stage
 
-DEVICE, OVERFLOW = "device", "fp16_overflow"
 _AFFORDABLE = "Whether you can afford the difference is a question for `enabler evaluate`"
 _FIXES = {
     DEVICE: f"In OpenVINO's plugin for that device, or its driver. {_AFFORDABLE}",
