@@ -44,7 +44,7 @@ class Subject:
     def finding(self) -> str:
         causes = [self.result.origin, self.result.harmless] if self.verdict is not Verdict.MATCH else []
         because = f" ({', '.join(filter(None, causes))})" if any(causes) else ""
-        return f"{self.result.stage}: {self.verdict.replace('_', ' ')}{because}. {self.of_turn.decisive.detail}"
+        return f"{self.result.stage}, {self.verdict.replace('_', ' ')}{because}: {self.of_turn.decisive.detail}"
 
     @property
     def tolerance(self) -> float:
