@@ -23,7 +23,6 @@ from support.command import ROOT, enabler, marked_processes, start, wait_until, 
 from support.tiny.copies import copy_of
 
 LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
-CARD = ROOT / "params" / "card-350x350.png"
 SHORT = {"max_new_tokens": 2, "probes": "survey"}
 QUICK = {"reference": "prototype-paged", "candidate": "prototype", **SHORT}
 
@@ -188,9 +187,9 @@ def test_with_a_dataset_each_cell_is_evaluated(tmp_path, env):
 
 @pytest.mark.slow
 def test_the_full_suite_finds_what_the_quick_probes_miss(tmp_path, env):
-    family = write_family(tmp_path / "family" / "family.py", text="embeds = embeds * (2 if ids.shape[1] > 900 else 1)")
-    values = {"probes": "full", "full_suite_on": "model", "max_new_tokens": 2, "images": [CARD], "family_file": family}
-    done = enabler(*matrix(tmp_path, model_id=tiny.export("idefics3"), **values), env=env)
+    values = {"candidate": "genai", "probes": "full", "full_suite_on": "model", "max_new_tokens": 2}
+    done = enabler(*matrix(tmp_path, model_id=tiny.export("llava"), **values), env=env)
     assert (done.returncode, grid(tmp_path)) == (1, ["diverged"]), done.stderr
-    (problem,) = cases(tmp_path)
-    assert not [line for line in problem.text.splitlines() if line.startswith(("text-", "image-1"))]
+    findings = cases(tmp_path)[0].text.splitlines()
+    assert any("bos_token at tokens" in line for line in findings)
+    assert not [line for line in findings if line.startswith(("text-1", "image-1"))]
