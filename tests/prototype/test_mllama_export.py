@@ -77,6 +77,18 @@ def test_an_fp32_export_of_a_bf16_checkpoint_is_fp32_throughout():
     ours.assert_matches(ours.generate(PROMPT, IMAGES), reference("mllama", dtype="bfloat16").generate(PROMPT, IMAGES))
 
 
+def test_genai_gets_the_processors_template_where_the_tokenizer_has_another(tmp_path):
+    import openvino_genai
+
+    from enabler_utils.families.mllama.export.convert import _save_small_files
+
+    checkpoint, target = linked_copy(tiny.checkpoint("mllama"), tmp_path / "checkpoint"), tmp_path / "export"
+    (checkpoint / "chat_template.json").write_text('{"chat_template": "{{ messages[0].content }}!"}')
+    target.mkdir()
+    _save_small_files(checkpoint, target)
+    assert openvino_genai.Tokenizer(target).chat_template == "{{ messages[0].content }}!"
+
+
 def test_missing_weights_are_named(tmp_path):
     with pytest.raises(BadInput, match=r"lack .*embed_tokens"):
         load_part(linked_copy(tiny.checkpoint("mllama"), tmp_path, ["model.safetensors"]), TextEmbeddingsPart, "fp32")

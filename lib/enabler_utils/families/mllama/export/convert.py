@@ -19,6 +19,7 @@ from transformers import AutoConfig, AutoTokenizer
 from enabler_utils.errors import BadInput, Blocked, suggestion
 from enabler_utils.families.mllama.export.parts import LanguagePart, TextEmbeddingsPart, VisionPart
 from enabler_utils.families.mllama.export.weights import load_part
+from enabler_utils.model.files import ModelFiles
 from enabler_utils.progress import announce
 
 WEIGHT_FORMATS = ("fp32", "fp16", "int8", "int4", "original")
@@ -117,6 +118,9 @@ def _save_small_files(checkpoint: Path, target: Path) -> None:
     for path in [*checkpoint.glob("*.json"), *checkpoint.glob("*.jinja")]:
         if not path.name.endswith(".index.json"):
             shutil.copyfile(path, target / path.name)
-    export_tokenizer(AutoTokenizer.from_pretrained(checkpoint), target, task="image-text-to-text")
+    tokenizer = AutoTokenizer.from_pretrained(checkpoint)
+    # GenAI applies the template that is stored in the tokenizer's IR, and transformers the processor's.
+    tokenizer.chat_template = ModelFiles(checkpoint).chat_template
+    export_tokenizer(tokenizer, target, task="image-text-to-text")
     if not (target / "openvino_detokenizer.xml").is_file():  # optimum-intel only logs a failure
         raise Blocked(f"openvino-tokenizers cannot convert the tokenizer in {checkpoint}.")
