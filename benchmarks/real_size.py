@@ -2,7 +2,7 @@
 
 python -m benchmarks.real_size FOLDER [--layers 28] [--vision-layers 32] [--weight-format F] [--max-new-tokens N]
 
-The full shape takes 35 GB in FOLDER. A second run goes on from what the first has left there.
+The full shape takes 35 GB in FOLDER. A second run goes on from what the first has left there, and measures only that.
 """
 
 import argparse
@@ -96,7 +96,9 @@ def main():
     out, size = given.folder / f"outputs-{checkpoint.name}-{given.weight_format}", size_of(checkpoint) / GB
     arguments = ["-p", "weight_format", given.weight_format, "-p", "max_new_tokens", given.max_new_tokens]
     # The status is 0 only if every step passed, so a false alarm ends the benchmark.
-    ran = run_module("enabler_utils", "run", checkpoint, "--steps", "1-3", "--output-dir", out, *arguments, echo=True)
+    # GenAI's default resize for this family really differs from the reference's, so its other one is chosen.
+    arguments += ["--steps", "1-3", "--output-dir", out]
+    ran = run_module("enabler_utils", "run", checkpoint, *arguments, echo=True, VISION_PREPROCESS="CPP")
     print(f"Steps 1 to 3 passed in {ran.seconds:.0f} s, and {ran.cpu:.0f} s of CPU time")
     show("Peak private memory", ran.private / GB, size, "GB")
     show("Disk", size_of(out) / GB, size, "GB")
