@@ -100,9 +100,15 @@ def test_a_widened_layer_is_float32_to_its_model_and_holds_16_bits(dtype):
     with torch.inference_mode():
         torch.testing.assert_close(model(ids), weight[ids] @ weight.T + bias, rtol=1e-5, atol=1e-3)
         assert torch.equal(model[0].weight * 3, weight * 3)
+        assert torch.equal(model[0].weight[5, :], weight[5])
     tied = model[0].weight
     assert tied is model[1].weight and isinstance(tied, Widened)
     assert (tied.dtype, tied.held[0].dtype) == (torch.float32, dtype)
+
+    with torch.inference_mode():
+        for read in (lambda w: w.data, lambda w: w.T, lambda w: w.view(-1), lambda w: w.detach().to(torch.float64)):
+            assert torch.equal(read(tied), read(weight))
+        assert torch.equal(torch.einsum("ij,kj->ik", weight[:2], tied), torch.einsum("ij,kj->ik", weight[:2], weight))
 
     tied.data[3].zero_()  # as a model's own code may
     tied.mul_(1.001)

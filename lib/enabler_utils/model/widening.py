@@ -56,16 +56,19 @@ class Widened(torch.Tensor):
                 return _linear(args[0], args[1].held[0], *args[2:])
             if function is functional.embedding and isinstance(args[1], cls) and not (kwargs or {}).get("max_norm"):
                 return function(args[0], args[1].held[0], *args[2:], **(kwargs or {})).float()
+            if function is torch.Tensor.__getitem__ and isinstance(args[0], cls) and torch.is_inference_mode_enabled():
+                return args[0].held[0][args[1]].float()  # Gemma 4 reads one row of its embeddings
             return function(*args, **(kwargs or {}))
 
     @classmethod
     def __torch_dispatch__(cls, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if function in (torch.ops.aten.detach.default, torch.ops.aten.alias.default):
-            return cls(args[0].held)
-        if function._schema.is_mutable or function.is_view:  # a write must last, so it stays wide from here on
-            for tensor in tree_leaves((args, kwargs)):
-                if isinstance(tensor, cls):
-                    tensor.held[0] = tensor.held[0].float()
+        with torch.inference_mode(False):  # PyTorch refuses an inference tensor as the view of a parameter
+            if function in (torch.ops.aten.detach.default, torch.ops.aten.alias.default):
+                return cls(args[0].held)
+            if function._schema.is_mutable or function.is_view:  # a write must last, so it stays wide from here on
+                for tensor in tree_leaves((args, kwargs)):
+                    if isinstance(tensor, cls):
+                        tensor.held[0] = tensor.held[0].float()
         args, kwargs = tree_map_only(cls, lambda tensor: tensor.held[0].float(), (args, kwargs or {}))
         return function(*args, **kwargs)
 
