@@ -13,7 +13,7 @@ from enabler_utils.playbook.session import Session
 from enabler_utils.probes.suite import full_suite
 from enabler_utils.progress import announce
 from enabler_utils.prototype.family_files import relative_of, starter_code
-from enabler_utils.runners.kinds import PROTOTYPE
+from enabler_utils.runners.kinds import PROTOTYPE, TRANSFORMERS
 from enabler_utils.storage import write_atomically
 
 _PROBES = ("scaled-up", "very-wide", "two-images-different", "chat-three-turns")
@@ -50,7 +50,15 @@ def _fit_and_try(session: Session, draft: Path) -> Fit:
     if not obstacle and not fit.findings.unexplained:
         write_atomically(draft, fit.code)
         probes = [probe for probe in full_suite(files, 4) if probe.name in _PROBES]
-        _note(session.compare(session.reference, session.candidate, probes), fit.findings)
+        comparison = session.compare(session.reference, session.candidate, probes)
+        if not comparison.verdict.passes and session.can_check_export:
+            second = session.compare(session.runner(TRANSFORMERS.name), session.candidate, probes)
+            if second.verdict.passes:
+                fit.findings.found.append(
+                    "optimum-intel does not run this model as transformers does. Set reference to transformers."
+                )
+                comparison = second
+        _note(comparison, fit.findings)
     return fit
 
 
