@@ -12,15 +12,15 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
+from enabler_utils.comparison.checks import gravest
 from enabler_utils.comparison.sweep import sweep_sizes
 from enabler_utils.model.source import resolve_model
 from enabler_utils.playbook.new_family import write_new_family
 from enabler_utils.playbook.parameters import parse_parameters
 from enabler_utils.playbook.session import Session
-from enabler_utils.playbook.steps.full_suite import runnable, suite_probes
+from enabler_utils.playbook.steps.full_suite import runnable, suite_probes, suite_runs
 from support import tiny
 
-_WRONG_IN_OPTIMUM = ("llava_next",)  # it swaps the rows and columns of an oblong grid
 _COLOURS = {"image_mean": [0.3, 0.45, 0.6], "image_std": [0.2, 0.35, 0.25]}
 # Each family's other geometry and constants, for --varied.
 VARIED = {
@@ -37,44 +37,43 @@ VARIED = {
 }
 
 
-def row(name: str, options: dict, folder: Path, from_export: bool) -> str:
-    export, file = tiny.export(name, **options), folder / f"{name}.py"
-    given = str(export if from_export else tiny.checkpoint(name, **options))
+def row(name: str, options: dict, folder: Path) -> str:
+    checkpoint, file = tiny.checkpoint(name, **options), folder / f"{name}.py"
     started = time.perf_counter()
-    findings = write_new_family(parse_parameters({"model_id": given}), resolve_model(given), file)
+    findings = write_new_family(parse_parameters({"model_id": str(checkpoint)}), resolve_model(str(checkpoint)), file)
     seconds = time.perf_counter() - started
 
-    chosen = {"model_id": str(export), "family_file": file, "output_dir": folder, "max_new_tokens": 4}
-    if name in _WRONG_IN_OPTIMUM:
-        chosen |= {"model_id": str(tiny.checkpoint(name, **options)), "reference": "transformers"}
+    chosen = {"model_id": str(checkpoint), "family_file": file, "output_dir": folder, "max_new_tokens": 4}
     session = Session(parse_parameters(chosen))
     try:
         probes, left_out = runnable(session, suite_probes(session))
-        comparison = session.compare(session.reference, session.candidate, probes, skip_too_long=True)
+        runs = [run for run in suite_runs(session, probes)[0] if run[1] == session.candidate]
+        comparisons = [session.compare(*run, skip_too_long=True) for run in runs]
         sweep = sweep_sizes(session.bench, session.reference, session.candidate)
     finally:
         session.bench.close()
-    failed = [one for one in comparison.probes if one.verdict in ("diverged", "blocked")]
+    failed = [one for found in comparisons for one in found.probes if one.verdict in ("diverged", "blocked")]
     for text in (*findings.unexplained, *left_out, *([] if sweep.verdict.passes else [sweep.summary])):
         print(f"  {name}: {text}", file=sys.stderr)
     for one in failed:
-        print(f"  {name} {one.probe.name}: {one.blocker or one.describe_divergence()['evidence']}", file=sys.stderr)
-    passed = f"{len(probes) - len(failed)} of {len(probes)}"
-    return f"| `{name}` | {seconds:.0f} s | {comparison.verdict} | {passed} | {sweep.verdict} |"
+        print(f"  {name} {one.probe.name}: {one.blocker or one.first_divergence.summary}", file=sys.stderr)
+    verdict = gravest(found.verdict for found in comparisons)
+    moved = sum(len(run[2]) for run in runs if run[0] != session.reference)
+    return f"| `{name}` | {seconds:.0f} s | {verdict} | {len(failed)} of {len(probes)} | {moved} | {sweep.verdict} |"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=list(VARIED))
     parser.add_argument("--varied", action="store_true", help="other geometries and constants")
-    parser.add_argument("--from-export", action="store_true", help="skip the twin and its export")
     arguments = parser.parse_args()
     os.environ.setdefault("OPENVINO_TELEMETRY_OPTOUT", "1")
-    print("| Family | `new-family` | Full suite | Probes passed | Size sweep |\n|---|--:|---|--:|---|")
+    print("| Family | `new-family` | Full suite | Failed probes | Held against transformers | Size sweep |")
+    print("|---|--:|---|--:|--:|---|")
     with tempfile.TemporaryDirectory() as folder:
         for name in arguments.names:
             options = VARIED[name] if arguments.varied else {}
-            print(row(name, options, Path(folder), arguments.from_export), flush=True)
+            print(row(name, options, Path(folder)), flush=True)
 
 
 if __name__ == "__main__":

@@ -30,6 +30,7 @@ from enabler_utils.traces.stored import Recording
 from enabler_utils.traces.trace import Failure, Trace
 from enabler_utils.traces.video_order import passed_rows
 
+_FAILED_INFERENCE = "infer_request.cpp"
 _PURPOSES = {
     "forced": "following the reference's answer",
     "isolating": "with the reference's tensors",
@@ -197,6 +198,8 @@ class Bench:
         if lack := _as_lack(runner, failure):
             self.close()  # which frees what it holds
             return [], {}, lack
+        if _FAILED_INFERENCE in failure.message:
+            self.close()  # the compiled model keeps half-updated shapes, and would fail sound inputs too
         return turns, info, failure
 
     def close(self) -> None:

@@ -2,10 +2,13 @@
 
 from dataclasses import dataclass, field
 
+from enabler_utils.comparison.checks import Verdict
 from enabler_utils.comparison.pair import TurnPair
 from enabler_utils.comparison.results import Comparison
+from enabler_utils.comparison.runners import compare_runners
 from enabler_utils.comparison.stages.tokens import flaws_of
 from enabler_utils.comparison.sweep import Sweep
+from enabler_utils.comparison.tolerance import Tolerance
 from enabler_utils.playbook.session import Session
 from enabler_utils.playbook.steps.comparing import other_back_end
 from enabler_utils.probes.probe import Probe
@@ -65,8 +68,30 @@ def runnable(session: Session, probes: list[Probe]) -> tuple[list[Probe], list[s
     return kept, [f"Left out of the tests ({', '.join(names)}): {reason}" for reason, names in left_out.items()]
 
 
-def suite_pairs(session: Session) -> list[tuple[Runner, Runner]]:
-    """The export, where it can be checked, and the candidate on both its back ends."""
-    reference, other = session.reference, other_back_end(session)
-    export = [(session.runner(TRANSFORMERS.name), reference)] if session.can_check_export else []
-    return [*export, (reference, session.candidate), *([(reference, other)] if other else [])]
+def suite_runs(session: Session, probes: list[Probe]) -> tuple[list[tuple[Runner, Runner, list[Probe]]], list[str]]:
+    """The export, where it can be checked, and the candidate on both its back ends, each with its probes."""
+    reference, candidates = session.reference, [session.candidate, *filter(None, [other_back_end(session)])]
+    if not session.can_check_export:
+        return [(reference, candidate, probes) for candidate in candidates], []
+    original = session.runner(TRANSFORMERS.name)
+    moved = _wrong_in_reference(session, original, probes)
+    kept = [probe for probe in probes if probe not in moved]
+    runs = [(original, reference, kept), *((reference, candidate, kept) for candidate in candidates)]
+    runs += [(original, candidate, moved) for candidate in candidates]
+    warning = (
+        f"{reference.name} raises or differs from {original.name} on {', '.join(probe.name for probe in moved)}. "
+        f"{candidates[0].name} agrees with {original.name} there on the same export, so the fault is in "
+        f"{reference.name}'s own code, and these probes are held against {original.name}."
+    )
+    return [run for run in runs if run[2]], [warning] * bool(moved)
+
+
+def _wrong_in_reference(session: Session, original: Runner, probes: list[Probe]) -> list[Probe]:
+    """Those on which the reference leaves transformers, while the candidate shows that the export is sound."""
+    candidate, tolerance = session.candidate, Tolerance(session.parameters.tolerance)
+    if candidate.folder != session.reference.folder:
+        return []
+    checked = compare_runners(session.bench, original, session.reference, probes, tolerance).probes
+    doubtful = [one.probe for one in checked if one.verdict in (Verdict.DIVERGED, Verdict.BLOCKED)]
+    second = compare_runners(session.bench, original, candidate, doubtful, tolerance).probes
+    return [one.probe for one in second if one.verdict.passes]

@@ -14,7 +14,7 @@ from enabler_utils.comparison.vocabulary import visible
 from enabler_utils.errors import Blocked
 from enabler_utils.playbook.parameters import Parameters
 from enabler_utils.playbook.steps.comparing import ComparingStep
-from enabler_utils.playbook.steps.full_suite import FullSuite, runnable, suite_pairs, suite_probes
+from enabler_utils.playbook.steps.full_suite import FullSuite, runnable, suite_probes, suite_runs
 from enabler_utils.playbook.steps.step import Finding
 from enabler_utils.playbook.users_probes import for_model, image_step_probes
 from enabler_utils.precision.audit import PrecisionAudit, audit_precision
@@ -219,8 +219,10 @@ class ImageStep(ComparingStep):
             self.session.bench.close()
             with session.bench:
                 probes, left_out = runnable(session, suite_probes(session))
-                for reference, candidate in suite_pairs(session):
-                    suite.comparisons.append(self._compare(session, "suite", reference, candidate, probes)[0])
+                runs, moved = suite_runs(session, probes)
+                left_out += moved
+                for run in runs:
+                    suite.comparisons.append(self._compare(session, "suite", *run)[0])
                 suite.sweep = sizes = sweep.sweep_sizes(session.bench, session.reference, session.candidate)
             finding = self._gate(sweep.NAME, [] if sizes.verdict.passes else [f"Size sweep: {sizes.summary}"])
             if sizes.verdict is Verdict.BLOCKED:
