@@ -44,7 +44,7 @@ def main():
     parser.add_argument("folder", type=Path)
     parser.add_argument("fp32", type=Path)
     parser.add_argument("int4", type=Path)
-    parser.add_argument("--pictures", type=int, default=14, help="up to 20, with two prompts each")
+    parser.add_argument("--pictures", type=int, default=10, help="up to 20, with two prompts each")
     options = parser.parse_args()
     model = one_tile_smolvlm(options.folder)
     dataset = write_dataset(options.folder / "photographs.jsonl", product(pictures()[: options.pictures], PROMPTS))

@@ -43,8 +43,8 @@ def _run(*command, path=""):
     return sum(after[:2]) - sum(before[:2]), measured.peak, done
 
 
-def _evaluate(model, export, dataset, out):
-    options = ["--dataset", dataset, "--candidate-model", export, "--output-dir", out, "--json"]
+def _evaluate(model, export, dataset, out, *more):
+    options = ["--dataset", dataset, "--candidate-model", export, "--output-dir", out, "--json", *more]
     seconds, peak, done = _run("enabler_utils", "evaluate", model, *options, "-p", "max_new_tokens", TOKENS)
     if (found := json.loads(done.stdout))["kl_divergence"] is None:
         sys.exit(found["blocker"])
@@ -67,12 +67,14 @@ def compare_time(options, work):
 
 
 def compare_memory(_, work):
-    paths, peaks = [work / f"{number}.png" for number in range(200)], []
+    """With GenAI on both sides, since the gigabyte of PyTorch would hide any growth."""
+    paths, peaks, export = [work / f"{number}.bmp" for number in range(200)], [], tiny.export("llava")
     for number, path in enumerate(paths):
-        Image.fromarray(card(800, 600, number).pixels()).save(path, compress_level=1)
+        Image.fromarray(card(400, 300, number).pixels()).save(path)
     for count in (20, 200):
         dataset = write_dataset(work / "d.jsonl", [(path, PROMPTS[0]) for path in paths[:count]])
-        peaks.append(_evaluate(tiny.checkpoint("llava"), tiny.export("llava"), dataset, work / f"out-{count}")[1])
+        sides = ["-p", "reference", "genai-sdpa", "--candidate", "genai", "-p", "min_semantic_score", 0]
+        peaks.append(_evaluate(export, export, dataset, work / f"out-{count}", *sides)[1])
     show("Peak memory of all processes, 200 samples against 20", peaks[1] / 1e6, peaks[0] / 1e6, "MB")
 
 
