@@ -1,0 +1,34 @@
+"""Which reference a probe of the full suite is held against."""
+
+import pytest
+
+from enabler_utils.playbook.parameters import parse_parameters
+from enabler_utils.playbook.session import Session
+from enabler_utils.playbook.steps.full_suite import suite_runs
+from enabler_utils.probes.suite import full_suite
+from support import tiny
+
+WRONG = """
+from enabler_utils.prototype.families.mistral3 import Mistral3InputsEmbedder
+class Family(Mistral3InputsEmbedder):
+    def embed_tokens(self, ids):
+        return super().embed_tokens(ids) * 1.01
+"""
+
+
+@pytest.mark.parametrize("is_sound", [True, False])
+def test_a_probe_that_optimum_cannot_run_moves_to_transformers_only_for_a_candidate_that_agrees(is_sound, tmp_path):
+    chosen = {"model_id": str(tiny.checkpoint("mistral3")), "output_dir": tmp_path / "out"}
+    if not is_sound:
+        chosen["family_file"] = tmp_path / "wrong.py"
+        chosen["family_file"].write_text(WRONG)
+    session = Session(parse_parameters(chosen))
+    # The second follows a failed inference, which must not make it fail too.
+    names = ["two-images-equal", "text-before-image"]
+    probes = [probe for probe in full_suite(session.export, 2) if probe.name in names]
+    assert [probe.name for probe in probes] == names
+    with session.bench:
+        runs, warnings = suite_runs(session, probes)
+    held = {ref.name: [probe.name for probe in some] for ref, other, some in runs if other == session.candidate}
+    assert held == ({"optimum": names[1:], "transformers": names[:1]} if is_sound else {"optimum": names})
+    assert ["two-images-equal" in warning for warning in warnings] == [True] * is_sound
