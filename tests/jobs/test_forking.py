@@ -151,13 +151,13 @@ def test_nothing_outlives_a_killed_command(library, tmp_path, hangs_in):
         "from support.evaluating import Evaluate\n"
         f"Connection(Path('log'), preloads=(('addition',), ('library',))).call(Evaluate({hang!r}), lambda _: None)"
     )
-    (tmp_path / "t").mkdir()
-    variables = environment(library, TEST_MARK=mark, TMPDIR="t", **{SERVERS_VARIABLE: ""})
+    (temporary := tmp_path / ("deeper than a socket's name " * 4)).mkdir()
+    variables = environment(library, TEST_MARK=mark, TMPDIR=str(temporary), **{SERVERS_VARIABLE: ""})
     with subprocess.Popen([sys.executable, "-c", script], env=variables, cwd=tmp_path) as command:
         wait_until(hanging.exists)
         command.send_signal(signal.SIGKILL)
     wait_until(lambda: not marked_processes(mark), 30)
-    assert not list((tmp_path / "t").iterdir())
+    assert not list(temporary.iterdir())
 
 
 def test_the_heartbeat_shows_the_phase_and_the_time_and_never_the_log(tmp_path, monkeypatch, capsys):

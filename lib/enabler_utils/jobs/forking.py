@@ -160,10 +160,13 @@ def _key(python: str, env: Mapping[str, str], preloads: Preloads) -> str:
 
 
 def _connect(address: Path, start_server: Callable[[socket.socket], None]) -> socket.socket:
-    with contextlib.ExitStack() as unless_connected:
+    with contextlib.ExitStack() as always, contextlib.ExitStack() as unless_connected:
+        # The name of a socket holds 107 bytes, and a temporary folder can be deeper than that.
+        always.callback(os.close, folder := os.open(address.parent, os.O_PATH))
+        name = f"/proc/self/fd/{folder}/{address.name}"
         server = unless_connected.enter_context(socket.socket(socket.AF_UNIX))
         try:
-            server.connect(str(address))
+            server.connect(name)
             os.utime(address)
         except (FileNotFoundError, ConnectionRefusedError):
             address.unlink(missing_ok=True)
@@ -171,10 +174,10 @@ def _connect(address: Path, start_server: Callable[[socket.socket], None]) -> so
             for unused in by_use[: 1 - _MOST_SERVERS]:
                 unused.unlink()  # its server notices, and ends
             with socket.socket(socket.AF_UNIX) as listener:
-                listener.bind(str(address))
+                listener.bind(name)
                 listener.listen()
                 start_server(listener)
-                server.connect(str(address))
+                server.connect(name)
         unless_connected.pop_all()
     return server
 
