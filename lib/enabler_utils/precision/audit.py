@@ -20,7 +20,8 @@ FP16_LIMIT = 65504.0
 _NEAR_LIMIT = FP16_LIMIT / 4  # only tensors between sub-models are seen, and those inside are often larger
 _HALF_TYPES = ("f16", "bf16")
 _ACTIVATION_TYPES = ("f32", "f64", "i32", "i64")  # no decompression of weights starts from these
-_NOT_ACTIVATIONS = ("mask", "logits/values", "logits/top_ids")  # masks hold huge values by design; then a sketch, ids
+_NOT_ACTIVATIONS = ("mask", "logits/values")  # masks hold huge values by design, and those logits are a sketch
+_OUR_RANKING = "logits/top_ids"  # no tensor of the model
 
 
 @dataclass(frozen=True)
@@ -167,7 +168,7 @@ def _seen(runner: str, traces: list[Trace]) -> Iterator[StagePrecision]:
         peaks: dict[str, float] = defaultdict(float)
         finite = True
         for turn in (turn for trace in traces for turn in trace.turns):
-            for key in turn.names(stage):
+            for key in (key for key in turn.names(stage) if key != _OUR_RANKING):
                 dtype = turn.origins[key].dtype if key in turn.origins else ""
                 dtypes.add(dtype)
                 if "float" in dtype and not any(word in key for word in _NOT_ACTIVATIONS):
