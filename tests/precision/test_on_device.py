@@ -1,5 +1,6 @@
 """No GPU is needed: a CPU with AVX-512 rounds to bf16 when asked to, and any CPU can keep its cache in f16."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -92,7 +93,8 @@ def test_a_fault_of_the_port_is_not_blamed_on_the_device(bench, compare, tmp_pat
 def test_a_precision_that_the_device_lacks_is_read_back():
     has_f16 = "FP16" in ov.Core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
     warnings = check_properties("CPU", {"INFERENCE_PRECISION_HINT": "f16"})
-    assert ["computes in f32 all the same" in warning for warning in warnings] == [True] * (not has_f16)
+    instead = [bool(re.search("computes in (f32|bf16) all the same", warning)) for warning in warnings]
+    assert instead == [True] * (not has_f16)
 
 
 @pytest.mark.parametrize(

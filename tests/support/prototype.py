@@ -51,8 +51,9 @@ def linked_copy(folder, target, without=()):
 
 class Reference:
     def __init__(self, checkpoint):
-        self.processor = AutoProcessor.from_pretrained(checkpoint, use_fast=False)
         self.model = AutoModelForImageTextToText.from_pretrained(checkpoint, dtype=torch.float32).eval()
+        has_only_fast = self.model.config.model_type == "llama4"
+        self.processor = AutoProcessor.from_pretrained(checkpoint, use_fast=has_only_fast)
 
     def template(self, prompt):
         messages = []
@@ -74,7 +75,7 @@ class Reference:
             return_token_type_ids=False,
             return_tensors="pt",
             **options,
-        )
+        ).to(torch.float32)  # Llama 4's pixels come in bf16
 
     def generate(self, prompt, images=(), **settings):
         return self.generate_from(self.inputs(prompt, images), **settings)
