@@ -17,7 +17,7 @@ lab: .venv/installed  ## open the notebooks
 test: .venv/installed
 	$(BIN)/pytest -n 2 --dist loadfile
 
-test-quick: .venv/installed  ## what needs no reference model, no export of its own and no notebook
+test-quick: .venv/installed  ## about a minute: no notebook, no real weights, and only two tiny exports
 	$(BIN)/pytest -n 2 --dist loadfile $$(cat tests/quick.txt)
 
 test-slow: .venv/installed  ## real weights, the wheel, and many kills
