@@ -1,5 +1,8 @@
 import json
 
+from enabler_utils.playbook.parameters import parse_parameters
+from enabler_utils.playbook.session import Session
+from enabler_utils.playbook.steps.full_suite import suite_probes
 from enabler_utils.probes.images import PHOTO
 from support import tiny
 from support.command import enabler, workspace
@@ -28,3 +31,12 @@ def test_a_model_with_no_family_gets_one_worked_out_and_an_edit_of_it_is_kept(tm
     second = compared()
     assert second["first_divergence"]["stage"] == "tokens"
     assert any("your edit" in warning for warning in second["warnings"])
+
+
+def test_an_image_in_a_later_turn_gets_the_right_token_types(tmp_path):
+    session = Session(
+        parse_parameters({"model_id": tiny.export("gemma3"), "output_dir": tmp_path, "candidate": "prototype"})
+    )
+    with session.bench:
+        [chat] = [probe for probe in suite_probes(session) if probe.name == "chat-three-turns"]
+        assert session.compare(session.reference, session.candidate, [chat]).verdict in ("match", "close")

@@ -157,8 +157,15 @@ class VLMPipeline:
         messages = with_media(shared + messages[len(shared) :], self.inputs_embedder.vision_encoder, images, videos)
         prompt = self._prompt(messages)
         if shared and self._cache_fits(prompt.images):
-            prompt = replace(prompt, cached=self.backend.reuse(prompt.ids))
+            prompt = replace(prompt, cached=self._reusable_tokens(prompt.ids))
         return [prompt], messages
+
+    def _reusable_tokens(self, ids: np.ndarray) -> int:
+        cached = self.backend.reuse(ids)
+        # An export may index token types from the chat's start, and would then mask an image after a cache wrongly.
+        if "token_type_ids" in self.backend.input_names and self.inputs_embedder.image_token_id in ids[cached:]:
+            return 0
+        return cached
 
     def _cache_fits(self, images: list[EncodedImage]) -> bool:
         """Equal ids are not enough to reuse the cache, since all images have the same placeholders."""
