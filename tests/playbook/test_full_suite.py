@@ -32,3 +32,13 @@ def test_a_probe_that_optimum_cannot_run_moves_to_transformers_only_for_a_candid
     held = {ref.name: [probe.name for probe in some] for ref, other, some in runs if other == session.candidate}
     assert held == ({"optimum": names[1:], "transformers": names[:1]} if is_sound else {"optimum": names})
     assert ["two-images-equal" in warning for warning in warnings] == [True] * is_sound
+
+
+def test_a_sliver_that_transformers_cannot_run_leaves_only_the_export_unchecked(tmp_path):
+    session = Session(parse_parameters({"model_id": str(tiny.checkpoint("mistral3")), "output_dir": tmp_path}))
+    probes = [probe for probe in full_suite(session.export, 2) if probe.name in ("tiny-1x1", "tiny-64x3")]
+    with session.bench:
+        runs, [warning] = suite_runs(session, probes)
+    held = {ref.name: [probe.name for probe in some] for ref, _, some in runs}
+    assert held == {"transformers": ["tiny-64x3"], "optimum": ["tiny-1x1", "tiny-64x3"]}
+    assert "not checked on tiny-1x1" in warning and "split_with_sizes" in warning

@@ -22,6 +22,7 @@ from enabler_utils.runners.worker.failures import RAISED_BY, TEMPLATE
 from enabler_utils.traces.assembly import PROMPT_IDS
 
 _MAX_NEW_TOKENS = 8  # the suite looks for faults of structure, which show within a few tokens
+_SLIVER_PIXELS = 3
 
 
 @dataclass
@@ -76,14 +77,29 @@ def suite_runs(session: Session, probes: list[Probe]) -> tuple[list[tuple[Runner
     original = session.runner(TRANSFORMERS.name)
     moved = _wrong_in_reference(session, original, probes)
     kept = [probe for probe in probes if probe not in moved]
-    runs = [(original, reference, kept), *((reference, candidate, kept) for candidate in candidates)]
+    unchecked = {probe.name: why for probe in kept if (why := _raised_on_sliver(session, original, probe))}
+    runs = [(original, reference, [probe for probe in kept if probe.name not in unchecked])]
+    runs += [(reference, candidate, kept) for candidate in candidates]
     runs += [(original, candidate, moved) for candidate in candidates]
     warning = (
         f"{reference.name} raises or differs from {original.name} on {', '.join(probe.name for probe in moved)}. "
         f"{candidates[0].name} agrees with {original.name} there on the same export, so the fault is in "
         f"{reference.name}'s own code, and these probes are held against {original.name}."
     )
-    return [run for run in runs if run[2]], [warning] * bool(moved)
+    warnings = [
+        f"The export is not checked on {name}, where {original.name} itself raises {why}. "
+        f"{candidates[0].name} is still held against {reference.name} there."
+        for name, why in unchecked.items()
+    ]
+    return [run for run in runs if run[2]], [warning] * bool(moved) + warnings
+
+
+def _raised_on_sliver(session: Session, original: Runner, probe: Probe) -> str | None:
+    """A model need not take a picture this thin. An exception on any other probe still blocks the step."""
+    if not any(min(picture.size) <= _SLIVER_PIXELS for picture in probe.pictures):
+        return None
+    failure = session.bench.trace(original, probe).failure
+    return failure.message if failure and failure.kind == "raised" else None
 
 
 def _wrong_in_reference(session: Session, original: Runner, probes: list[Probe]) -> list[Probe]:
