@@ -1,10 +1,14 @@
 """Which reference a probe of the full suite is held against."""
 
+from pathlib import Path
+
 import pytest
 
 from enabler_utils.playbook.parameters import parse_parameters
 from enabler_utils.playbook.session import Session
+from enabler_utils.playbook.steps.coverage import CoverageStep
 from enabler_utils.playbook.steps.full_suite import suite_runs
+from enabler_utils.port.pytest_run import run_pytest
 from enabler_utils.probes.suite import full_suite
 from support import tiny
 
@@ -42,3 +46,11 @@ def test_a_sliver_that_transformers_cannot_run_leaves_only_the_export_unchecked(
     held = {ref.name: [probe.name for probe in some] for ref, _, some in runs}
     assert held == {"transformers": ["tiny-64x3"], "optimum": ["tiny-1x1", "tiny-64x3"]}
     assert "not checked on tiny-1x1" in warning and "split_with_sizes" in warning
+
+
+def test_the_tests_of_step_4_pass_on_a_case_that_optimum_cannot_run(tmp_path, monkeypatch):
+    monkeypatch.setattr("enabler_utils.playbook.steps.step.pass_gates", lambda *_: [])  # steps 1 to 3 take a minute
+    step = CoverageStep(parse_parameters({"model_id": str(tiny.checkpoint("mistral3")), "output_dir": tmp_path}))
+    _, image = step.write_tests(step.choose_tiny_model())
+    run = run_pytest([Path(f"{image}::test_image_and_text_agree_with_the_reference[two_images]")], step.session.folder)
+    assert run.passed, run.problems

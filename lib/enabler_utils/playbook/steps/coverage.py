@@ -55,7 +55,7 @@ class CoverageStep(Step):
             tiny.folder,
             self.session.folder,
             video=videos[0].videos[0] if videos else None,
-            reference=self.session.reference_name,
+            reference=parameters.reference,
             candidate=self.session.candidate.name,
             family_file=parameters.family_file,
             genai_build=parameters.genai_build,
