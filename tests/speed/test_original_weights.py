@@ -147,3 +147,13 @@ def test_on_trained_weights_the_errors_are_those_of_fp32(tmp_path):
         print(weight_format, errors[weight_format], constant_bytes(next(tmp_path.glob(f"*/*/export-{weight_format}"))))
         assert found["verdict"] == "match"
     assert all(errors["original"][stage] < 2 * error for stage, error in errors["fp32"].items())
+
+
+def test_gradients_pass_through_a_matrix_of_several_blocks():
+    """`explain_loss` needs them, and a real model's head is such a matrix."""
+    torch.manual_seed(0)
+    layer, inputs = torch.nn.Linear(576, 9000).bfloat16(), torch.randn(1, 3, 576, requires_grad=True)
+    expected = torch.nn.functional.linear(inputs, layer.weight.float(), layer.bias.float())
+    found, direction = in_float32(layer)(inputs), torch.randn_like(expected)
+    torch.testing.assert_close(found, expected)
+    torch.testing.assert_close(*(torch.autograd.grad(one, inputs, direction)[0] for one in (found, expected)))
