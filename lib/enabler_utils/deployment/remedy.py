@@ -31,8 +31,12 @@ KEPT_IN_INT8 = [
 {modules}
 ]
 
+model = ov.Core().read_model(f"{{FP32}}/openvino_language_model.xml")
+for node in model.get_ops():  # NNCF's new nodes get names of this form too, and it raises on a name that occurs twice
+    if re.fullmatch(rf"{{node.get_type_name()}}_\\d+", node.friendly_name):
+        node.friendly_name += "_exported"
 model = nncf.compress_weights(
-    ov.Core().read_model(f"{{FP32}}/openvino_language_model.xml"),
+    model,
     mode=nncf.CompressWeightsMode.{mode},
     group_size={group_size},
     ignored_scope=nncf.IgnoredScope(patterns=[f".*{{re.escape(name)}}/.*" for name in KEPT_IN_INT8]),
