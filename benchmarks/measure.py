@@ -34,9 +34,13 @@ def _memory(process):
     return {}
 
 
+def adopt_orphans():
+    ctypes.CDLL(None).prctl(_ADOPT_ORPHANS, 1, 0, 0, 0)
+
+
 @contextlib.contextmanager
 def measuring():
-    ctypes.CDLL(None).prctl(_ADOPT_ORPHANS, 1, 0, 0, 0)
+    adopt_orphans()
     measured, done = Measured(), threading.Event()
 
     def sample():
