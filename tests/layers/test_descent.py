@@ -64,12 +64,9 @@ def without_residual(model):
     total.input(0).replace_source_output(node(model, "layers.0/aten::add/Add_1").output(0))
 
 
-def past_the_last_sum(model):
-    """The MLP is right, though it is now the layer's last operation."""
-    splice(
-        node(model, "layers.0/aten::add/Add_1").output(0),
-        lambda _: node(model, "layers.0.mlp.down_proj/aten::linear/MatMul"),
-    )
+def cut_short_at(ending):
+    """The module there is not at fault, though it is now the layer's last."""
+    return lambda model: splice(node(model, "layers.0/aten::add/Add_1").output(0), lambda _: node(model, ending))
 
 
 def in_decoding(model):
@@ -99,7 +96,12 @@ FAULTS = {
     "every attention": ("language", in_every_attention, f"{TEXT}.layers.0.self_attn"),
     "a residual": ("language", without_residual, f"{TEXT}.layers.1"),
     "a scale behind a layer": ("language", scaled("layers.0/aten::add/Add_1"), f"{TEXT}.layers.0"),
-    "a layer cut short": ("language", past_the_last_sum, TEXT),
+    "a layer cut short": ("language", cut_short_at("layers.0.mlp.down_proj/aten::linear/MatMul"), TEXT),
+    "a layer cut short in a norm": (
+        "language",
+        cut_short_at("layers.0.post_attention_layernorm/aten::mul/Multiply"),
+        TEXT,
+    ),
     "the rotation": ("language", scaled("rotary_emb/aten::cos/Cos"), f"{TEXT}.rotary_emb"),
     "the shared mask": ("language", in_the_shared_mask, TEXT),
     "decoding alone": ("language", in_decoding, f"{TEXT}.layers.1.mlp"),
@@ -131,6 +133,15 @@ def test_the_module_is_named_against_another_export(search, tmp_path, fault, nam
     part, change, layer = FAULTS[fault]
     found = first(search(runner("genai-sdpa", "llava"), spoilt(tmp_path, part, change, name=name)))
     assert found["layer"] == layer, found["layer_evidence"]
+
+
+def test_no_norm_is_blamed_for_an_edge_that_skips_the_rest_of_the_tower(search, tmp_path):
+    def change(model):
+        normalised = node(model, "layers.0.layer_norm1/aten::layer_norm/MVN")
+        node(model, "neck/aten::permute/Transpose").input(0).replace_source_output(normalised.output(0))
+
+    candidate = spoilt(tmp_path, "vision_embeddings", change, "got_ocr2", "prototype")
+    assert first(search(runner("optimum", "got_ocr2"), candidate))["layer"] == "model.model.vision_tower"
 
 
 def test_the_two_back_ends_are_held_against_each_other(search, tmp_path):

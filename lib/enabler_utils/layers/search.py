@@ -74,8 +74,16 @@ class _Search:
     def level(self) -> Level:
         inside = self._outer.inside or "" if self._outer else ""
         shown = [cut for cut in self._cuts if cut.point.side == OUTPUT and is_within(cut.point.module, inside)]
-        suspect = self._blame(self._first_wrong) if self._first_wrong else None
+        wrong = self._first_wrong
+        suspect = self._blame(wrong) if wrong and not self._ends_its_parent_early(wrong) else None
         return Level({cut.point.module: self._own[cut] for cut in shown}, suspect)
+
+    def _ends_its_parent_early(self, cut: Cut) -> bool:
+        """One tensor with two errors is two tensors in the reference: an edge skips what lies between them."""
+        outer = self._outer
+        if outer is None or outer.cut.point.side != OUTPUT or cut.tensor != outer.cut.tensor:
+            return False
+        return not np.allclose(self._own[cut], outer.errors, rtol=0.01, atol=LEAST_FAULT)
 
     def _is_noise(self, cut: Cut) -> bool:
         """Noise falls anew when the input moves in its last bit, and a fault stays as it is."""
