@@ -113,7 +113,8 @@ def _edge(nodes: list[ov.Node], random: Random) -> Mutation | None:
     if not alike:
         return None
     port.replace_source_output(random.choice(alike).output(0))
-    is_bypassed = not old.get_target_inputs()
+    # A reader of its shape alone takes no value out of the module.
+    is_bypassed = all(reader.get_node().get_type_name() == "ShapeOf" for reader in old.get_target_inputs())
     return _at("another edge", nodes[at], module_path(old.get_node().get_friendly_name()) if is_bypassed else None)
 
 
