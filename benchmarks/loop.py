@@ -6,6 +6,7 @@ python -m benchmarks.loop report --released CHECKOUT   # a checkout of the commi
 """
 
 import argparse
+import contextlib
 import sys
 import tempfile
 from pathlib import Path
@@ -68,9 +69,9 @@ def peer(scratch, given):
     wwb = [given.wwb_python, "-c", _WWB.format(prompts=list(IMAGE_PROMPTS)), "--model-type", "visual-text"]
     wwb += ["--gt-data", scratch / "gt.csv", "--max_new_tokens", NEW_TOKENS]
     variables = {"PICTURES": ":".join(map(str, pictures))}
-    theirs = [
-        run(*wwb, *side, **variables) for side in (["--base-model", export], ["--target-model", export, "--genai"])
-    ]
+    sides = ["--base-model", export], ["--target-model", export, "--genai"]
+    with contextlib.chdir(scratch):  # it writes into the working folder
+        theirs = [run(*wwb, *side, **variables) for side in sides]
     show_times("Steps 1 to 3 against who-what-benchmark", [ours], theirs)
 
 
@@ -94,7 +95,7 @@ if __name__ == "__main__":
     choices = parser.add_subparsers(required=True)
     for benchmark, option, settings in (
         (rerun, "--repeats", {"type": int, "default": 3}),
-        (peer, "--wwb-python", {"required": True}),
+        (peer, "--wwb-python", {"type": lambda path: Path(path).absolute(), "required": True}),
         (report, "--released", {"type": Path, "required": True}),
     ):
         choice = choices.add_parser(benchmark.__name__, help=benchmark.__doc__)
