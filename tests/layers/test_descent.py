@@ -15,6 +15,7 @@ from enabler_utils.probes.images import card
 from enabler_utils.probes.probe import Probe
 from enabler_utils.report import plots
 from enabler_utils.runners.bench import Bench
+from enabler_utils.traces.streams import MASK, Point, Streams, mask_rows, seen_by_last
 from support import tiny
 from support.altered_export import scaled_output, with_graph, without_causal_mask
 from support.bench import runner, shared_bench
@@ -149,6 +150,33 @@ def test_the_two_back_ends_are_held_against_each_other(search, tmp_path):
     stateful = spoilt(tmp_path, "language", without_causal_mask)
     paged = runner("genai", "llava", folder=stateful.folder)
     assert first(search(stateful, paged))["layer"] == f"{TEXT}.layers.1.self_attn"
+
+
+@pytest.mark.parametrize("reference", ["transformers", "optimum"])
+def test_no_attention_is_blamed_for_a_window_that_paged_attention_lost(search, tmp_path, reference):
+    """The factor changes no mask, but hides the pattern in which OpenVINO finds the window."""
+    candidate = spoilt(tmp_path, "language", scaled("aten::masked_fill/Select", 0.5), "gemma3", "genai")
+    found = first(search(runner(reference, "gemma3"), candidate))
+    window = candidate.files.text_config["sliding_window"]
+    assert found["layer"] == TEXT, found["layer_evidence"]
+    assert f"and {window} in the reference" in found["layer_evidence"]
+
+
+def test_an_attention_whose_window_is_right_keeps_the_blame(search, tmp_path):
+    def change(model):
+        splice(node(model, "layers.0.self_attn.v_proj/aten::linear/MatMul").output(0), ops.relu)
+
+    found = first(search(runner("transformers", "gemma3"), spoilt(tmp_path, "language", change, "gemma3", "genai")))
+    assert found["layer"] == f"{TEXT}.layers.0.self_attn", found["layer_evidence"]
+
+
+@pytest.mark.parametrize("padding", [0, 5])
+@pytest.mark.parametrize(("window", "seen"), [(4, 4), (20, 10)])
+def test_the_padding_of_a_static_cache_is_no_window(tmp_path, padding, window, seen):
+    behind = np.arange(10)[:, None] - np.arange(10 + padding)
+    streams, point = Streams(tmp_path), Point("attention", MASK)
+    streams.append(point, 0, mask_rows((behind >= 0) & (behind < window)))
+    assert seen_by_last(streams.at(point)[0], tokens=10) == seen
 
 
 def test_a_module_that_the_exporter_rewrote_is_named_by_the_one_around_it(search, tmp_path):

@@ -13,6 +13,7 @@ from enabler_utils.ir.modules import is_numbered
 from enabler_utils.ir.parts import Role
 from enabler_utils.jobs.connection import NoReply
 from enabler_utils.layers.messages import Suspect
+from enabler_utils.layers.paged_mask import blame_mask
 from enabler_utils.layers.requests import PlanCuts, Search
 from enabler_utils.layers.sides import CannotReplay, Sides, open_sides
 from enabler_utils.progress import announce
@@ -98,7 +99,9 @@ def _search_part(sides: Sides, part: str) -> Descent | None:
     if found is None:
         return None
     prompt_rows = sides.pair.candidate.prefill_rows if part == "language" else None
-    return Descent(_account(found, subject.path.name, prompt_rows), found.module or None, tuple(errors), prompt_rows)
+    of_the_mask = blame_mask(sides, subject, streams, found.module) if part == "language" else None
+    module, account = of_the_mask or (found.module, _account(found, subject.path.name, prompt_rows))
+    return Descent(account, module or None, tuple(errors), prompt_rows)
 
 
 def _account(found: Suspect, file: str, prompt_rows: int | None) -> str:

@@ -10,6 +10,7 @@ import openvino as ov
 import openvino.opset13 as ops
 from openvino._offline_transformations import paged_attention_transformation
 
+from enabler_utils.ir.modules import is_within
 from enabler_utils.layers.flow import Flow
 from enabler_utils.layers.messages import Cut, Subject, Suspect, Tensor
 from enabler_utils.prototype.blocks import BlockPool, BlockTables
@@ -20,6 +21,7 @@ from enabler_utils.traces.logits import sketch
 from enabler_utils.traces.streams import MASK, OUTPUT, RESULT, Point, Streams, mask_rows
 
 Visit = Callable[[Tensor, np.ndarray], np.ndarray]  # sees a tensor, and returns what goes on in its place
+_PAGED_ATTENTION, _WINDOW_PORT = "PagedAttentionExtension", 10
 
 
 def as_stored(point: Point, values: np.ndarray) -> np.ndarray:
@@ -52,6 +54,14 @@ class Replay:
             inner = [*(cut for cut in inner if cut.tensor != outer.cut.tensor), outer.cut]
         needed = flow.upstream(outer.cut.tensor)[0]
         return [cut for cut in inner if cut.tensor[0] in needed]
+
+    def paged_window(self, module: str) -> tuple[str, int] | None:
+        """The attention inside the module, and how many tokens it looks back: 0 for all."""
+        for index, operation in self.flow.operations.items():
+            if operation.kind == _PAGED_ATTENTION and is_within(owner := self.flow.owner(index) or "", module):
+                window = ov.Model([ops.result(self.flow.nodes[index].input_value(_WINDOW_PORT))], [])
+                return owner, self._core.compile_model(window, "CPU")()[0].item()
+        return None
 
     def record(self, points: Iterable[Point], streams: Streams) -> None:
         places = [(point, *place) for point in points for place in enumerate(self.flow.tensors_at(point))]

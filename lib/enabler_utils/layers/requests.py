@@ -54,6 +54,15 @@ class Search(Request[Level]):
 
 
 @dataclass(frozen=True)
+class PagedWindow(Request[tuple[str, int] | None]):
+    subject: Subject
+    module: str
+
+    def perform(self) -> tuple[str, int] | None:
+        return _replay(self.subject).paged_window(self.module)
+
+
+@dataclass(frozen=True)
 class ListLayers(Request[tuple[list[str], set[str]]]):
     """The layers of the part, and all its modules."""
 

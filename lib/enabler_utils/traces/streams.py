@@ -61,3 +61,12 @@ def mask_rows(mask: np.ndarray) -> np.ndarray:
     )
     from_the_end = np.arange(rows.shape[1], 0, -1)
     return np.stack([1 + hidden.sum(axis=1), hidden @ np.cos(from_the_end), bias], axis=1).astype(np.float32)
+
+
+def seen_by_last(masks: Path, tokens: int) -> int | None:
+    """How many keys a prompt's last token sees, from a stream of `mask_rows`. None if it has no row for that token."""
+    hidden = read(masks)[::3].astype(int) - 1
+    if len(hidden) < tokens:
+        return None
+    keys = max(tokens, hidden[0] + 1)  # a static cache pads them, and the first token sees only itself
+    return int(keys - hidden[tokens - 1])
