@@ -136,6 +136,25 @@ def test_the_module_is_named_against_another_export(search, tmp_path, fault, nam
     assert found["layer"] == layer, found["layer_evidence"]
 
 
+@pytest.mark.parametrize("reference", ["transformers", "optimum"])
+@pytest.mark.parametrize(
+    ("ending", "operation", "layer"),
+    [
+        ("layers.0/aten::add/Add", ops.subtract, f"{TEXT}.layers.0"),
+        ("layers.1/aten::add/Add", ops.maximum, f"{TEXT}.layers.1"),
+        # Two cosines: either may be the wrong one, so neither can be fed.
+        ("rotary_emb/aten::sin/Sin", ops.cos, TEXT),
+    ],
+)
+def test_no_neighbour_is_blamed_for_an_operation_without_a_name(search, tmp_path, reference, ending, operation, layer):
+    def change(model):
+        old = node(model, ending)
+        splice(old.output(0), lambda _: operation(*old.input_values()))
+
+    found = first(search(runner(reference, "llava"), spoilt(tmp_path, "language", change)))
+    assert found["layer"] == layer, found["layer_evidence"]
+
+
 def test_no_norm_is_blamed_for_an_edge_that_skips_the_rest_of_the_tower(search, tmp_path):
     def change(model):
         normalised = node(model, "layers.0.layer_norm1/aten::layer_norm/MVN")

@@ -24,6 +24,7 @@ class Fed(NamedTuple):
     errors: Errors
     drifts: dict[Cut, np.ndarray]  # each row's relative difference in a few dimensions, to tell two replays apart
     misfed: set[Cut]  # those that were fed, and then turned out to have another size
+    chosen: dict[Cut, Path]  # which of its module's tensors each was held against
 
 
 @dataclass
@@ -78,6 +79,7 @@ def feed(
         {cut: np.concatenate(reading.errors) for cut, reading in fitting.items()},
         {cut: np.concatenate(reading.drifts) for cut, reading in fitting.items()},
         misfed={cut for cut, reading in readings.values() if reading.errors and cut in replaced and not reading.fits},
+        chosen={cut: reading.choices[0] for cut, reading in fitting.items()},
     )
 
 

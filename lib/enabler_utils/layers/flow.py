@@ -84,6 +84,14 @@ class Flow:
     def owner(self, index: int) -> str | None:
         return self._adopted[index]
 
+    def maker(self, tensor: Tensor) -> str | None:
+        """As `owner`. But a sum without a name, such as a residual, lies between its latest input and its readers."""
+        operation = self.operations[tensor[0]]
+        joined = [source for source in operation.inputs if self.is_activation(source)]
+        if operation.module is not None or len(joined) < 2:
+            return self.owner(tensor[0])
+        return enclosing(filter(None, map(self.owner, (max(joined)[0], *self.readers[tensor]))))
+
     def upstream(self, tensor: Tensor, stops: Collection[Tensor] = ()) -> tuple[set[int], set[Tensor]]:
         """The operations that make the tensor from those in `stops`, and which of those they read."""
         found, reached, waiting = set(), set(), [tensor[0]]

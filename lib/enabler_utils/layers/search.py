@@ -6,6 +6,7 @@ of its name gave. A cut is therefore blamed only if feeding the reference's tens
 
 from collections.abc import Callable, Collection, Sequence
 from functools import cached_property
+from itertools import combinations
 
 import numpy as np
 
@@ -67,9 +68,23 @@ class _Search:
 
     def unfit(self) -> set[Cut]:
         """Cuts that were fed, though they do not hold the reference's tensor."""
+        if rivals := self._rivals():
+            return rivals
         if self._first.misfed or self._first_wrong is None or self._is_faulty(self._first_wrong):
             return self._first.misfed
         return {self._first_wrong}
+
+    def _rivals(self) -> set[Cut]:
+        """Two branches that hold the same of a module's tensors, while none holds another: a cosine for the sine."""
+        chosen = {cut: path for cut, path in self._first.chosen.items() if cut not in self._wrong}
+        return {
+            cut
+            for early, late in combinations(sorted(chosen, key=lambda cut: cut.tensor), 2)
+            if chosen[early] == chosen[late]
+            and not set(self._streams.at(early.point)) <= set(self._first.chosen.values())
+            and early.tensor[0] not in self._flow.upstream(late.tensor)[0]
+            for cut in (early, late)
+        }
 
     def level(self) -> Level:
         inside = self._outer.inside or "" if self._outer else ""
@@ -118,7 +133,7 @@ class _Search:
         operations = [flow.operations[index] for index in flow.upstream(cut.tensor, stops)[0] - cleared]
         modules = [one.module for one in operations if one.computes and one.module is not None]
         unchecked = any(one.input_name in self._subject.unchecked_inputs for one in operations)
-        own = cut.point.module if cut.point.side == OUTPUT else flow.owner(cut.tensor[0]) or flow.root
+        own = cut.point.module if cut.point.side == OUTPUT else flow.maker(cut.tensor) or flow.root
         module = flow.root if unchecked else enclosing(modules or [own])
         upstream = flow.upstream(cut.tensor)[0]
         before = [one for one in self._cuts if one.tensor < cut.tensor and one.tensor[0] in upstream]
