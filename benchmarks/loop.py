@@ -7,6 +7,7 @@ python -m benchmarks.loop report --released CHECKOUT   # a checkout of the commi
 
 import argparse
 import contextlib
+import shutil
 import sys
 import tempfile
 from pathlib import Path
@@ -66,7 +67,8 @@ def peer(scratch, given):
     images = [word for picture in pictures for word in ("-p", "images", picture)]
     arguments = ["--steps", "1-3", "--output-dir", scratch, "-p", "max_new_tokens", NEW_TOKENS, *images]
     ours = enabler("run", export, *arguments, echo=given.echo)
-    wwb = [given.wwb_python, "-c", _WWB.format(prompts=list(IMAGE_PROMPTS)), "--model-type", "visual-text"]
+    python = Path(shutil.which(given.wwb_python) or given.wwb_python).absolute()
+    wwb = [python, "-c", _WWB.format(prompts=list(IMAGE_PROMPTS)), "--model-type", "visual-text"]
     wwb += ["--gt-data", scratch / "gt.csv", "--max_new_tokens", NEW_TOKENS]
     variables = {"PICTURES": ":".join(map(str, pictures))}
     sides = ["--base-model", export], ["--target-model", export, "--genai"]
@@ -95,7 +97,7 @@ if __name__ == "__main__":
     choices = parser.add_subparsers(required=True)
     for benchmark, option, settings in (
         (rerun, "--repeats", {"type": int, "default": 3}),
-        (peer, "--wwb-python", {"type": lambda path: Path(path).absolute(), "required": True}),
+        (peer, "--wwb-python", {"required": True}),
         (report, "--released", {"type": Path, "required": True}),
     ):
         choice = choices.add_parser(benchmark.__name__, help=benchmark.__doc__)
