@@ -8,7 +8,6 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import optimum.exporters.openvino.convert as exporter
 from optimum.commands.export.openvino import OVExportCommand
@@ -84,9 +83,13 @@ def _keeping_stored_types(checkpoint: ModelFiles) -> Iterator[None]:
         loading.close()
         return convert(**arguments | {"patch_16bit_model": bool(half_matrices(checkpoint))})
 
-    with mock.patch.object(exporter, "export_from_model", export_from_model), contextlib.ExitStack() as loading:
-        loading.enter_context(matrices_as_stored(checkpoint))
-        yield
+    exporter.export_from_model = export_from_model
+    try:
+        with contextlib.ExitStack() as loading:
+            loading.enter_context(matrices_as_stored(checkpoint))
+            yield
+    finally:
+        exporter.export_from_model = convert
 
 
 def _refusal_of_generation_settings(checkpoint: ModelFiles) -> str | None:
