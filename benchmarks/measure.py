@@ -76,7 +76,7 @@ def run(*command, statuses=(0,), echo=False, **variables):
             measured.log += line
             if echo:
                 print(
-                    f"{time.monotonic() - started:6.0f} s {measured.private / GB:5.1f} GB  {line}", end="", flush=True
+                    f"{time.monotonic() - started:6.1f} s {measured.private / GB:5.1f} GB  {line}", end="", flush=True
                 )
     while left := set(psutil.Process().children()) - earlier:
         if psutil.wait_procs(left, 5)[1]:

@@ -164,6 +164,27 @@ def test_no_norm_is_blamed_for_an_edge_that_skips_the_rest_of_the_tower(search, 
     assert first(search(runner("optimum", "got_ocr2"), candidate))["layer"] == "model.model.vision_tower"
 
 
+@pytest.mark.parametrize("reference", ["transformers", "optimum"])
+def test_no_norm_is_blamed_for_an_edge_from_its_middle_past_the_last_layer(search, tmp_path, reference):
+    def change(model):
+        normalised = node(model, "layers.1.input_layernorm/aten::mul/Multiply").output(0)
+        last = node(model, "language_model.norm/aten::mul/Multiply_1")
+        port = next(port for port in last.inputs() if port.get_source_output().get_node().inputs())
+        port.replace_source_output(normalised)
+
+    found = first(search(runner(reference, "llava"), spoilt(tmp_path, "language", change)))
+    assert found["layer"] == TEXT, found["layer_evidence"]
+
+
+def test_the_only_module_of_a_part_is_not_blamed_for_the_operations_around_it(search, tmp_path):
+    def change(model):
+        splice(node(model, "aten::view/Reshape_1").output(0), ops.tanh)
+
+    candidate = spoilt(tmp_path, "vision_embeddings", change, "qwen2_5_vl")
+    found = first(search(runner("transformers", "qwen2_5_vl"), candidate))
+    assert found["layer"] == "model.visual.patch_embed", found["layer_evidence"]
+
+
 def test_the_two_back_ends_are_held_against_each_other(search, tmp_path):
     """Paged attention makes its own mask, so the two differ on one and the same export."""
     stateful = spoilt(tmp_path, "language", without_causal_mask)

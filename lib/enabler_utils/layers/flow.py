@@ -26,6 +26,14 @@ class Operation:
     input_name: str | None
 
 
+def _root(used: set[str], named: Collection[str], nodes: Sequence[ov.Node]) -> str:
+    """The module around all that are used. If the graph names it too, operations without a path lie further out."""
+    root = enclosing(used)
+    names = (node.get_friendly_name() for node in nodes if node.get_type_name() not in ("Constant", "Result"))
+    is_inner = root in named and any(is_traced(name) and module_path(name) is None for name in names)
+    return root.rpartition(".")[0] if is_inner else root
+
+
 class Flow:
     def __init__(self, model: ov.Model, their_paths: Sequence[str], root: str) -> None:
         """Modules go by the reference's paths. One that the reference lacks counts to the module around it."""
@@ -33,7 +41,7 @@ class Flow:
         paths = {path for node in self.nodes if node.inputs() and (path := module_path(node.get_friendly_name()))}
         names = match_paths({outer for path in paths for outer in lineage(path)}, their_paths)
         used = {next((names[outer] for outer in reversed(lineage(path)) if outer in names), "") for path in paths}
-        self.root = root = root or enclosing(used - {""})
+        self.root = root = root or _root(used - {""}, names.values(), self.nodes)
         self.modules = {path for path in names.values() if is_within(path, root)}
         self._results = {port_name(port): port.get_node().get_name() for port in model.outputs}
         self.operations: dict[int, Operation] = {}
@@ -103,9 +111,10 @@ class Flow:
         return found, reached
 
     def layers(self) -> list[str]:
-        """The numbered layers, and the largest modules that have none. Failing those, the part itself."""
+        """The numbered layers, and the largest modules that have none. Failing two of those, the part itself."""
         holders = {outer for path in self.modules if is_numbered(path) for outer in lineage(path)[:-1]}
-        return self._outermost(self.root, lambda path: is_numbered(path) or path not in holders) or [self.root]
+        found = self._outermost(self.root, lambda path: is_numbered(path) or path not in holders)
+        return found if len(found) > 1 else [self.root]
 
     def children(self, module: str) -> list[str]:
         return self._outermost(

@@ -18,7 +18,7 @@ def blame_mask(sides: Sides, subject: Subject, streams: Streams, module: str) ->
     ours, theirs = min(window or tokens, tokens), seen_by_last(masks[0], tokens) if masks else None
     if theirs in (None, ours):
         return None
-    return layer.rsplit(".", 2)[0], (
+    return ".".join(layer.split(".")[:-2]), (
         f"Paged attention makes its own mask, and it differs: in {attention}, the prompt's last token sees {ours} "
         f"tokens, and {theirs} in the reference. OpenVINO takes the window from the operations that make the mask in "
         f"{subject.path.name}, and only from patterns that it knows. The SDPA back end uses that mask as it is."

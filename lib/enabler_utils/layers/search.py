@@ -90,15 +90,21 @@ class _Search:
         inside = self._outer.inside or "" if self._outer else ""
         shown = [cut for cut in self._cuts if cut.point.side == OUTPUT and is_within(cut.point.module, inside)]
         wrong = self._first_wrong
-        suspect = self._blame(wrong) if wrong and not self._ends_its_parent_early(wrong) else None
-        return Level({cut.point.module: self._own[cut] for cut in shown}, suspect)
+        suspect = self._blame(wrong) if wrong else None
+        errors = {cut.point.module: self._own[cut] for cut in shown}
+        return Level(errors, None if suspect and self._ends_its_parent_early(suspect) else suspect)
 
-    def _ends_its_parent_early(self, cut: Cut) -> bool:
-        """One tensor with two errors is two tensors in the reference: an edge skips what lies between them."""
-        outer = self._outer
+    def _ends_its_parent_early(self, suspect: Suspect) -> bool:
+        """Whether an edge skips what lies between the child and its parent's end.
+
+        A child that ends its parent is at fault only if it does so in the reference too. It then has the same error.
+        """
+        outer, cut = self._outer, suspect.cut
         if outer is None or outer.cut.point.side != OUTPUT or cut.tensor != outer.cut.tensor:
             return False
-        return not np.allclose(self._own[cut], outer.errors, rtol=0.01, atol=LEAST_FAULT)
+        if cut == outer.cut:
+            return is_within(suspect.module, cut.point.module) and suspect.module != cut.point.module
+        return not np.allclose(suspect.errors, outer.errors, rtol=0.01, atol=LEAST_FAULT)
 
     def _is_noise(self, cut: Cut) -> bool:
         """Noise falls anew when the input moves in its last bit, and a fault stays as it is."""
