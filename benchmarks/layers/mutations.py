@@ -97,6 +97,7 @@ def _constant(nodes: list[ov.Node], random: Random) -> Mutation | None:
     noise = np.random.RandomState(random.randrange(2**31)).randn(*values.shape)
     # A tiny scalar, such as an epsilon, is changed by orders of magnitude.
     changed = values + size * noise * max(float(np.sqrt(np.square(values.astype(float)).mean())), 0.1)
+    changed = changed.clip(np.finfo(np.float32).min, np.finfo(np.float32).max)  # a mask's constant is at the limit
     changed = np.abs(changed) if values.size == 1 and values.item() > 0 else changed
     port.replace_source_output(ops.constant(np.asarray(changed, np.float32)).output(0))
     return _at("another constant", port.get_node())

@@ -77,12 +77,13 @@ def run_trials(bench: Bench, torch_bench: Bench, reference: Runner, candidate: R
             if compared.verdict != "diverged" or compared.candidate.failure:
                 yield Outcome(part, mutation, NO_EFFECT, None, "")
                 continue
-            first = locate_layers(torch_bench, Comparison(reference, mutated, (compared,))).as_dict()[
-                "first_divergence"
-            ]
+            result = locate_layers(torch_bench, Comparison(reference, mutated, (compared,))).as_dict()
+        first = result["first_divergence"]
         assert first
         evidence = f"{first['stage']}: {first['layer_evidence'] or first['observed']}"
-        grades = [
-            grade(module, first["layer"]) for module in (mutation.module, mutation.bypassed) if module is not None
-        ]
-        yield Outcome(part, mutation, min(grades, key=GRADES.index), first["layer"], evidence)
+        # A mutation may send GenAI to a back end with an earlier fault of its own, so every stage's layer counts.
+        named = [stage["layer"] for stage in result["stages"] if stage["layer"]] or [None]
+        places = [module for module in (mutation.module, mutation.bypassed) if module is not None]
+        grades = {layer: min((grade(module, layer) for module in places), key=GRADES.index) for layer in named}
+        worst = max(grades, key=lambda layer: GRADES.index(grades[layer]))
+        yield Outcome(part, mutation, grades[worst], worst, evidence)

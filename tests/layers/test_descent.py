@@ -13,7 +13,7 @@ from enabler_utils.ir.modules import enclosing, match_paths
 from enabler_utils.layers.descent import locate_layers
 from enabler_utils.probes.images import card
 from enabler_utils.probes.probe import Probe
-from enabler_utils.report import plots
+from enabler_utils.report import plots, wording
 from enabler_utils.runners.bench import Bench
 from enabler_utils.traces.streams import MASK, Point, Streams, mask_rows, seen_by_last
 from support import tiny
@@ -200,6 +200,16 @@ def test_no_attention_is_blamed_for_a_window_that_paged_attention_lost(search, t
     window = candidate.files.text_config["sliding_window"]
     assert found["layer"] == TEXT, found["layer_evidence"]
     assert f"and {window} in the reference" in found["layer_evidence"]
+
+
+def test_a_layer_is_reported_behind_an_earlier_fault(search, tmp_path):
+    """On SDPA, GenAI has a fault of its own in Gemma 3's positions."""
+    change = scaled("layers.0.mlp.gate_proj/aten::linear/MatMul", -1)
+    result = search(runner("optimum", "gemma3"), spoilt(tmp_path, "language", change, "gemma3")).as_dict()
+    assert (result["first_divergence"]["stage"], result["first_divergence"]["layer"]) == ("lm_inputs", None)
+    assert [stage["layer"] for stage in result["stages"] if stage["stage"] == "logits"] == [f"{TEXT}.layers.0.mlp"]
+    (further,) = wording.further_faults(result)
+    assert further.observed.startswith(f"in {TEXT}.layers.0.mlp, the error")
 
 
 def test_an_attention_whose_window_is_right_keeps_the_blame(search, tmp_path):

@@ -111,6 +111,7 @@ class StageResult:
             "origin": self.origin,
             "cause": self.diagnosis.cause if self.diagnosis else self.harmless,
             "fix": self.diagnosis.fix if self.diagnosis else "",
+            "layer": self.diagnosis.descent.layer if self.diagnosis and self.diagnosis.descent else None,
         }
 
 

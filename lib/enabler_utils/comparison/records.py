@@ -34,6 +34,7 @@ class StageRecord(TypedDict):
     origin: str | None
     cause: str | None
     fix: NotRequired[str]
+    layer: NotRequired[str | None]
 
 
 class ProbeRecord(TypedDict):

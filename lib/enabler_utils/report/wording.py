@@ -176,6 +176,8 @@ def further_faults(result: ComparisonRecord) -> list[Fault]:
             fix = stage.get("fix", "")
             fault = Fault(stage["stage"], probe["name"], stage["cause"] or UNKNOWN, stage["detail"], fix)
             found.setdefault((fault.stage, fault.cause), fault)
+            if layer := stage.get("layer"):  # it is searched on one probe, which then speaks for the fault
+                found[fault.stage, fault.cause] = fault._replace(observed=f"in {layer}, {fault.observed}")
     if first := result["first_divergence"]:
         for cause in (first, *first.get("also", [])):
             found.pop((first["stage"], cause["cause"]), None)
