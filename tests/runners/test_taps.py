@@ -14,6 +14,7 @@ from enabler_utils.ir.taps import write_tapped_view
 from enabler_utils.jobs import connection
 from enabler_utils.probes.probe import Probe
 from enabler_utils.runners.bench import Bench
+from enabler_utils.traces.trace import Trace
 from support import tiny
 from support.bench import runner
 
@@ -37,20 +38,20 @@ def test_weights_are_never_copied(tmp_path, monkeypatch, symlinks):
     ]
 
 
-def with_edited_tap(tmp_path, monkeypatch, old, new):
-    """Workers start from a copy of the package in which the tap is broken."""
+def with_edited_worker(tmp_path, monkeypatch, old, new, file="tap.py", probes=(PROBE,)):
+    """Workers start from a copy of the package in which this file is broken."""
     package = shutil.copytree(connection._LAUNCHER.parents[1], tmp_path / "copy" / "enabler_utils")
-    tap = package / "runners" / "worker" / "tap.py"
-    assert old in tap.read_text()
-    tap.write_text(tap.read_text().replace(old, new))
+    edited = package / "runners" / "worker" / file
+    assert old in edited.read_text()
+    edited.write_text(edited.read_text().replace(old, new))
     monkeypatch.setattr(connection, "_LAUNCHER", package / "jobs" / "launch.py")
     with Bench(tmp_path / "bench") as bench:
-        return compare_runners(bench, runner("genai-sdpa", "llava"), runner("genai", "llava"), [PROBE])
+        return compare_runners(bench, runner("genai-sdpa", "llava"), runner("genai", "llava"), probes)
 
 
 def test_taps_that_change_the_answer_prevent_a_match(tmp_path, monkeypatch):
     old = "np.copyto(outputs[0].data, passed)"
-    comparison = with_edited_tap(
+    comparison = with_edited_worker(
         tmp_path, monkeypatch, old, old.replace("passed", "-passed if 'hidden' in label else passed")
     )
     assert comparison.probes[0]["logits"].verdict == "match"  # both sides are disturbed alike
@@ -58,9 +59,21 @@ def test_taps_that_change_the_answer_prevent_a_match(tmp_path, monkeypatch):
     assert comparison.warnings[0].startswith("TAPS CHANGED THE ANSWER")
 
 
+def test_state_in_a_shared_untapped_pipeline_is_not_put_down_to_the_taps(tmp_path, monkeypatch):
+    """Here a pipeline's later answers are wrong. The second probe then gets a new one, and the first needs none."""
+    old = "        self._used = True\n"
+    new = f"        if self._used:\n            return Answer([], 'left over')\n{old}"
+    probes = (PROBE, Probe.ask("second", "what is it", max_new_tokens=4))
+    comparison = with_edited_worker(tmp_path, monkeypatch, old, new, "genai_adapter.py", probes)
+    assert (comparison.verdict, comparison.warnings) == ("match", [])
+    untapped = [Trace.load(folder) for folder in (tmp_path / "bench" / "traces").glob("genai-untapped-*/")]
+    found = sorted((trace.probe, trace.turns[0].text == "left over") for trace in untapped)
+    assert found == [("second", False), ("second", True), ("text", False)]
+
+
 def test_where_taps_cannot_run_the_answers_are_still_compared(tmp_path, monkeypatch):
     old = "def has_evaluate(self) -> bool:\n        return "
-    comparison = with_edited_tap(tmp_path, monkeypatch, old + "True", old + "False")
+    comparison = with_edited_worker(tmp_path, monkeypatch, old + "True", old + "False")
     stages = {result.stage.value: result.verdict for result in comparison.probes[0].stages}
     assert (stages["logits"], stages["generation"], comparison.verdict) == ("not_observed", "match", "blocked")
     assert any("Taps cannot run" in warning for warning in comparison.warnings)

@@ -90,10 +90,12 @@ def _disturbance(bench: Bench, runner: Runner, probe: Probe, tapped: Trace, afte
     """Taps rewrite the graphs, so what they show counts only if the untouched pipeline gives the same answer."""
     if not runner.kind.uses_genai_build or not tapped.info.get("tapped"):
         return None
-    untouched = bench.trace(replace(runner, taps=False), probe, after)
-    answers = [[(turn.ids, turn.text) for turn in trace.turns] for trace in (tapped, untouched)]
-    if answers[0] == answers[1]:
-        return None
+    # A pipeline that has served other probes saves a load. It can confirm an answer, but only a new one can refute it.
+    for keeps_pipeline in (False,) if tapped.failure else (True, False):
+        untouched = bench.trace(replace(runner, taps=False, keeps_pipeline=keeps_pipeline), probe, after)
+        answers = [[(turn.ids, turn.text) for turn in trace.turns] for trace in (tapped, untouched)]
+        if answers[0] == answers[1]:
+            return None
     if untouched.failure and untouched.failure.kind not in ("raised", "refused"):
         return f"The untouched pipeline could not be compared with the tapped one: {untouched.failure.message}"
     said = [t.failure.message if t.failure else [turn.text for turn in t.turns] for t in (tapped, untouched)]

@@ -98,7 +98,7 @@ class GenAIAdapter(Adapter):
 
     def begin_probe(self) -> None:
         self._history = genai.ChatHistory()
-        if self._pipeline is not None and (self.setup.logits_only or not self._used):
+        if self._pipeline is not None and (self.setup.keeps_pipeline or not self._used):
             return
         # A new pipeline for each probe: its prefix cache would hide rows of a later probe from the taps,
         # and a trace must not depend on which probes happened to run before it.
