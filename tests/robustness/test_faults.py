@@ -112,7 +112,7 @@ def test_a_kernel_interrupt_stops_the_worker_and_the_cell_can_run_again(tmp_path
 def test_a_dead_kernel_leaves_its_notebook_and_a_report(tmp_path, mark):
     process = start("run", idefics3(), "--steps", "1", "--output-dir", tmp_path)
     wait_until(lambda: list(tmp_path.glob("*/*/logs/analysis.log")))
-    (kernel,) = [found for found in marked_processes(mark) if "ipykernel_launcher" in found.cmdline()]
+    (kernel,) = [found for found in marked_processes(mark) if "ipykernel" in " ".join(found.cmdline())]
     kernel.kill()
     _, errors = process.communicate(timeout=120)
     assert (process.returncode, "kernel ended" in errors) == (3, True), errors

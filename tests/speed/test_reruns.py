@@ -11,6 +11,7 @@ from enabler_utils.playbook import staleness
 from enabler_utils.playbook.parameters import parse_parameters
 from enabler_utils.playbook.session import Session
 from support import tiny
+from support.command import checkpoint, enabler, idefics3, workspace, write_family
 
 
 def figure(value=1.0, pixel=0, title="a", unit="s", top=None):
@@ -52,8 +53,30 @@ def test_an_edit_to_our_code_voids_the_steps_that_it_can_change(tmp_path, monkey
     package = shutil.copytree(staleness._PACKAGE, tmp_path / "package", ignore=shutil.ignore_patterns("__pycache__"))
     monkeypatch.setattr(staleness, "_PACKAGE", package)
     session = Session(parse_parameters({"model_id": str(tiny.checkpoint("idefics3")), "output_dir": tmp_path / "out"}))
-    before, software = {step: staleness.inputs_of(session, step) for step in (1, 2, 3)}, staleness.software_of(session)
+    before, software = (
+        {step: staleness.inputs_of(session, step) for step in (1, 2, 3)},
+        staleness.Inputs(session).software,
+    )
     with (package / edited).open("a") as file:
         file.write("# edited\n")
     assert [step for step in before if staleness.inputs_of(session, step) != before[step]] == [*range(first_stale, 4)]
-    assert staleness.software_of(session) != software  # so no kernel that has the old code runs another step
+    assert staleness.Inputs(session).software != software  # so no kernel that has the old code runs another step
+
+
+def test_after_an_edit_one_worker_serves_steps_2_and_3_and_has_the_new_code(tmp_path):
+    out, workers = tmp_path / "out", tmp_path / "workers.txt"
+    note = f"print(os.getpid(), file=open({str(workers)!r}, 'a'))"
+    family = write_family(tmp_path / "family" / "f.py", text=note)
+    arguments = ["run", idefics3(), "--steps", "1-3", "--output-dir", out, "-p", "family_file", family]
+    assert enabler(*arguments, "-p", "max_new_tokens", 2).returncode == 0
+
+    workers.unlink()
+    write_family(family, vision="pixels = pixels * (1 + 2.0**-22)", text=note)
+    done = enabler(*arguments, "-p", "max_new_tokens", 2)
+    assert (done.returncode, "prototype: text-1" in done.stderr, "prototype: image-1" in done.stderr) == (0, True, True)
+    assert len(set(workers.read_text().split())) == 1
+    assert not list(workspace(out).glob(".scratch/*/"))
+
+    write_family(family, vision="pixels = pixels * 1.1")
+    assert enabler(*arguments, "-p", "max_new_tokens", 2).returncode == 1
+    assert checkpoint(out, 3)["comparisons"][0]["first_divergence"]["stage"] == "processor"

@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import os
 import queue
 import subprocess
 import sys
@@ -44,6 +45,7 @@ class Connection:
         self._start = partial(Child, [python, str(_LAUNCHER)], log, env, talk=True, preloads=preloads)
         self._child: Child | None = None
         self._replies: queue.Queue[Any] = queue.Queue()
+        self._posted = 0
 
     def _read_replies(self, replies: IO[bytes]) -> None:
         try:
@@ -52,6 +54,17 @@ class Connection:
                     self._replies.put(receive(replies))
         finally:
             self._replies.put(_ENDED)
+
+    def _started(self, waiting: Callable[[], None]) -> Child:
+        if self._child is None:
+            self._child = self._start(waiting=waiting)
+            threading.Thread(target=self._read_replies, args=(self._child.process.stdout,), daemon=True).start()
+        return self._child
+
+    def post(self, request: Request[None]) -> None:
+        """A small request that nobody waits for. If it fails, the next call raises."""
+        _send(request, cast(IO[bytes], self._started(lambda: None).process.stdin))
+        self._posted += 1
 
     def call(self, request: Request[Reply], waiting: Callable[[float], None], timeout: float = math.inf) -> Reply:
         """`waiting` is told the seconds that have passed, several times a second. Raises `NoReply`."""
@@ -63,23 +76,27 @@ class Connection:
                 raise NoReply("hang", f"gave no answer in {timeout:g} s")
             waiting(elapsed)
 
-        if self._child is None:
-            self._child = self._start(waiting=still_waiting)
-            threading.Thread(target=self._read_replies, args=(self._child.process.stdout,), daemon=True).start()
+        child = self._started(still_waiting)
+        while self._posted:
+            self._posted -= 1
+            self._next_reply(child, still_waiting)
         # On a thread, so that the time limit also holds for a child that does not read.
-        threading.Thread(target=_send, args=(request, self._child.process.stdin), daemon=True).start()
+        threading.Thread(target=_send, args=(request, child.process.stdin), daemon=True).start()
+        return cast(Reply, self._next_reply(child, still_waiting))
+
+    def _next_reply(self, child: Child, waiting: Callable[[], None]) -> Any:
         while True:
             try:
                 reply = self._replies.get(timeout=_POLL_SECONDS)
                 break
             except queue.Empty:
-                still_waiting()
+                waiting()
         if isinstance(reply, Raised):
             raise NoReply("raised", reply.text if reply.for_users else str(reply), reply.for_users)
         if reply is not _ENDED:
             return reply
         self.finish()
-        status = self._child.process.returncode
+        status = child.process.returncode
         killed = "was killed, most likely for lack of memory"
         raise NoReply("crash", killed if status == -9 else f"crashed with exit status {status}")
 
@@ -102,6 +119,15 @@ class Connection:
 
     def __exit__(self, *_: Any) -> None:
         self.close()
+
+
+def preload(preloads: Preloads, env: Mapping[str, str]) -> None:
+    """Has the fork servers import these libraries in the background, for a child that will soon be needed."""
+
+    def start_idle_child() -> None:
+        Child([sys.executable, str(_LAUNCHER)], Path(os.devnull), env, talk=True, preloads=preloads).stop()
+
+    threading.Thread(target=start_idle_child, daemon=True).start()
 
 
 def run_jobs(

@@ -1,5 +1,9 @@
 """The libraries that a child may find imported. Each group of modules adds to the fork server of the one before it."""
 
+import gc
+import importlib
+from types import ModuleType
+
 Preloads = tuple[tuple[str, ...], ...]
 
 # Without optimum-intel, whose import patches transformers and torch: the reference must be the plain library.
@@ -12,3 +16,13 @@ WITH_TRANSFORMERS: Preloads = (
     ),
 )
 WITH_OPTIMUM: Preloads = (*WITH_TRANSFORMERS, ("optimum.intel.openvino.modeling_visual_language",))
+
+
+def import_for_good(module: str) -> ModuleType:
+    """A sixth of the time to import torch and optimum-intel goes on looking for garbage among what stays."""
+    gc.disable()
+    try:
+        return importlib.import_module(module)
+    finally:
+        gc.freeze()
+        gc.enable()

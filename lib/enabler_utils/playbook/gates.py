@@ -5,12 +5,15 @@ from contextlib import closing
 from typing import Any
 
 from enabler_utils.errors import Blocked, StepFailed
+from enabler_utils.jobs.connection import preload
+from enabler_utils.jobs.preloads import WITH_OPTIMUM
 from enabler_utils.playbook.checkpoints import checkpoint_path
-from enabler_utils.playbook.execution import Kernel, execute_step
+from enabler_utils.playbook.execution import execute_step
+from enabler_utils.playbook.kernel import Kernel
 from enabler_utils.playbook.overview import write_overview
 from enabler_utils.playbook.parameters import Parameters
 from enabler_utils.playbook.session import Session
-from enabler_utils.playbook.staleness import Standing, standing
+from enabler_utils.playbook.staleness import Inputs, Standing
 from enabler_utils.playbook.users_probes import for_model, image_step_probes, text_step_probes
 from enabler_utils.progress import announce
 from enabler_utils.storage import locked
@@ -24,46 +27,61 @@ def open_session(parameters: Parameters) -> Session:
     return session
 
 
-def pass_gates(
-    session: Session, step: int, already_run: Sequence[int] = (), kernel: Kernel | None = None
-) -> list[Standing]:
+class _Run:
+    def __init__(self, session: Session, kernel: Kernel) -> None:
+        self.session, self._kernel, self.inputs = session, kernel, Inputs(session)
+
+    def execute(self, step: int) -> Standing:
+        if step == 1:  # it needs them for the export and the inspection, and the kernel is still starting
+            preload(WITH_OPTIMUM, self.session.environment.variables(self.session.parameters.trust_remote_code))
+        checkpoint = execute_step(self.inputs, step, self._kernel)
+        self.inputs = Inputs(self.session)
+        return Standing(step, checkpoint, [])
+
+    def pass_gates(self, step: int, already_run: Sequence[int] = ()) -> list[Standing]:
+        ignored = []
+        for earlier in range(1, step):
+            found = self.inputs.standing(earlier)
+            may_have_cleared = found.state == "blocked" and earlier not in already_run
+            if found.state in ("not run", "stale") or may_have_cleared:
+                found = self.execute(earlier)
+            if found.state != "passed":
+                if not self.session.parameters.ignore_gates:
+                    raise refusal(found, f"\nThat blocks step {step}: fix it, or set ignore_gates.")
+                ignored.append(found)
+        return ignored
+
+
+def pass_gates(session: Session, step: int) -> list[Standing]:
     """Run each earlier step that is missing or stale. Returns the failures that `ignore_gates` lets through."""
-    ignored = []
-    for earlier in range(1, step):
-        found = standing(session, earlier)
-        may_have_cleared = found.state == "blocked" and earlier not in already_run
-        if found.state in ("not run", "stale") or may_have_cleared:
-            found = Standing(earlier, execute_step(session, earlier, kernel), [])
-        if found.state != "passed":
-            if not session.parameters.ignore_gates:
-                raise refusal(found, f"\nThat blocks step {step}: fix it, or set ignore_gates.")
-            ignored.append(found)
-    return ignored
+    with closing(Kernel(last_step=step - 1)) as kernel:
+        return _Run(session, kernel).pass_gates(step)
 
 
 def refusal(step: Standing, advice: str = "") -> Exception:
     return (StepFailed if step.state == "failed" else Blocked)(f"{step}{advice}")
 
 
-def run_steps(session: Session, steps: Sequence[int]) -> dict[str, Any]:
+def run_steps(session: Session, steps: Sequence[int], kernel: Kernel) -> dict[str, Any]:
     """Run the steps that are not up to date, and return the overview. Raises for the first that does not pass."""
     failures: list[Standing] = []
     done: list[int] = []
-    with locked(session.folder / "run"), closing(Kernel()) as kernel:
-        write_overview(session)  # an earlier index must not outlive the results that it shows
+    with locked(session.folder / "run"), closing(kernel):
+        run = _Run(session, kernel)
+        write_overview(run.inputs)  # an earlier index must not outlive the results that it shows
         for step in steps:
-            failures += pass_gates(session, step, done, kernel)
-            found = standing(session, step)
+            failures += run.pass_gates(step, done)
+            found = run.inputs.standing(step)
             if found.state == "passed" and _has_notebook_report(session, found):
                 announce(f"Step {step} is up to date")
             else:
-                found = Standing(step, execute_step(session, step, kernel), [])
+                found = run.execute(step)
             done = list(range(1, step + 1))
             if found.state != "passed":
                 failures.append(found)
                 if not session.parameters.ignore_gates:
                     break
-        overview = write_overview(session)
+        overview = write_overview(run.inputs)
     if failures:
         raise refusal(failures[0], f"\nReport: {session.folder / 'index.html'}")
     return overview

@@ -7,7 +7,7 @@ from enabler_utils.comparison.records import ComparisonRecord
 from enabler_utils.playbook.checkpoints import STEPS
 from enabler_utils.playbook.guidance import ENABLED, PROTOTYPE_VERIFIED, next_action, not_run
 from enabler_utils.playbook.session import Session
-from enabler_utils.playbook.staleness import Standing, standing
+from enabler_utils.playbook.staleness import Inputs, Standing
 from enabler_utils.report.index import write_index
 from enabler_utils.report.overview import Overview, StepOverview
 from enabler_utils.runners.kinds import GENAI, KINDS, PROTOTYPE
@@ -73,9 +73,9 @@ def status_of(steps: list[Standing], twin: bool, random_weights: bool = False) -
     return "incomplete", "Neither GenAI nor the prototype was the candidate."
 
 
-def write_overview(session: Session) -> dict[str, Any]:
+def write_overview(inputs: Inputs) -> dict[str, Any]:
     """Write index.html and summary.md, and return what they show."""
-    steps = [standing(session, step) for step in STEPS]
+    session, steps = inputs.session, [inputs.standing(step) for step in STEPS]
     status, reason = status_of(steps, session.parameters.twin, session.has_random_weights)
     overview: Overview = {
         "model": session.hub_id or session.original.name,

@@ -7,15 +7,29 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from enabler_utils import errors
+from enabler_utils.jobs.preloads import import_for_good
 from enabler_utils.jobs.processes import redact
 from enabler_utils.jobs.protocol import Request
 from enabler_utils.storage import write_atomically
 
 _KERNEL = "vlm-enabler"
 _START_SECONDS = 300
-# The kernel runs this while we import papermill. What an import makes stays, so looking for garbage there is wasted.
-_HEAD_START = "import gc; gc.disable(); import enabler_utils.playbook.steps.step; gc.freeze(); gc.enable()"
-_kernels: list[Any] = []  # at most one, which keeps its imports from one notebook to the next
+# What an import makes stays, so looking for garbage there is wasted. Nobody can attach a debugger to this kernel.
+_LAUNCH = (
+    "import gc, sys; gc.disable(); sys.modules['debugpy'] = None; "
+    "from ipykernel import kernelapp; kernelapp.launch_new_instance()"
+)
+_HEAD_START = "import enabler_utils.playbook.steps.comparing, gc; gc.freeze(); gc.enable()"  # while we import papermill
+
+
+@dataclass
+class _Kernel:
+    manager: Any
+    scratch: Path
+    client: Any = None  # a new one would wait a fifth of a second for stray messages
+
+
+_kernels: list[_Kernel] = []  # at most one, which keeps its imports from one notebook to the next
 
 
 def _start_kernel(scratch: Path) -> Any:
@@ -24,7 +38,7 @@ def _start_kernel(scratch: Path) -> Any:
     from jupyter_client.manager import AsyncKernelManager
     from jupyter_core.utils import run_sync
 
-    argv = [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}", "--HistoryManager.enabled=False"]
+    argv = [sys.executable, "-c", _LAUNCH, "-f", "{connection_file}", "--HistoryManager.enabled=False"]
     argv.append(f"--IPKernelApp.exec_lines={_HEAD_START}")
     specification = {"argv": argv, "display_name": "Python 3", "language": "python"}
     write_atomically(scratch / "kernels" / _KERNEL / "kernel.json", json.dumps(specification))
@@ -41,7 +55,7 @@ def _literal(path: Path | str) -> str:
     return str(path).replace("{", "{{").replace("}", "}}")  # papermill fills in braces in paths
 
 
-def _offer_engine(kernel: Any) -> list[RuntimeError]:
+def _offer_engine(kernel: _Kernel) -> list[RuntimeError]:
     """An engine that returns the notebook as far as it got when its kernel dies. The list then gains the error."""
     from papermill.clientwrap import PapermillNotebookClient
     from papermill.engines import Engine, papermill_engines
@@ -51,19 +65,13 @@ def _offer_engine(kernel: Any) -> list[RuntimeError]:
     class SharingEngine(Engine):
         @classmethod
         def execute_managed_notebook(cls, notebook: Any, kernel_name: str, **_: Any) -> None:
-            def forget_variables(**_: Any) -> None:
-                client.kc.execute("get_ipython().reset()", silent=True)
-
-            client = PapermillNotebookClient(
-                notebook, kernel, startup_timeout=_START_SECONDS, on_notebook_start=forget_variables
-            )
+            executor = PapermillNotebookClient(notebook, kernel.manager, startup_timeout=_START_SECONDS)
             try:
-                client.execute()
+                executor.kc = kernel.client = kernel.client or executor.start_new_kernel_client()
+                kernel.client.execute("get_ipython().reset()", silent=True)  # forgets the last notebook's variables
+                executor.execute()
             except RuntimeError as death:
                 deaths.append(death)
-            finally:
-                if client.kc:
-                    client.kc.stop_channels()
 
     papermill_engines.register(_KERNEL, SharingEngine)
     return deaths
@@ -76,25 +84,33 @@ class NotebookError(NamedTuple):
 
 
 @dataclass(frozen=True)
+class StartKernel(Request[None]):
+    scratch: Path
+
+    def perform(self) -> None:
+        # jsonschema would spend two seconds building this optional parser, for a format that notebooks never use.
+        sys.modules["rfc3987_syntax"] = None  # type: ignore[assignment]
+        _kernels.append(_Kernel(_start_kernel(self.scratch), self.scratch))
+        for module in ("papermill", "enabler_utils.report.notebook_html"):
+            import_for_good(module)
+
+
+@dataclass(frozen=True)
 class RunNotebook(Request[NotebookError | None]):
     notebook: Path
     executed: Path
     title: str
     banner: str | None
     parameters: dict[str, Any]
-    scratch: Path
 
     def perform(self) -> NotebookError | None:
-        # jsonschema would spend two seconds building this optional parser, for a format that notebooks never use.
-        sys.modules["rfc3987_syntax"] = None  # type: ignore[assignment]
-        if not _kernels:
-            _kernels.append(_start_kernel(self.scratch))
         import papermill
 
         from enabler_utils.report.notebook_html import render_notebook
 
-        running, executed, error = self.scratch / "running.ipynb", self.executed, None
-        banner, deaths = self.banner, _offer_engine(_kernels[0])
+        (kernel,) = _kernels
+        running, executed, error = kernel.scratch / "running.ipynb", self.executed, None
+        banner, deaths = self.banner, _offer_engine(kernel)
         try:
             papermill.execute_notebook(
                 _literal(self.notebook),

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -63,55 +64,89 @@ class Standing:
         return " ".join([f"Step {self.step} ({STEPS[self.step][1]}) {state}.", *self.reasons[:1], *more])
 
 
+class Inputs:
+    """What the steps depend on, as it is now. What they share is read once, so make a new one after any wait."""
+
+    def __init__(self, session: Session) -> None:
+        self.session = session
+
+    def standing(self, step: int) -> Standing:
+        checkpoint = load_checkpoint(self.session.folder, step)
+        return Standing(step, checkpoint, checkpoint.changed_inputs(self.of(step)) if checkpoint else [])
+
+    def of(self, step: int) -> dict[str, str]:
+        session = self.session
+        parameters, folder = session.parameters, session.folder
+        checkout = Checkout.open(parameters.genai_checkout) if parameters.genai_checkout else None
+        inputs: dict[str, Any] = {
+            **{f"parameter {name}": value for name, value in parameters if _FIRST_USED_BY.get(name, 2) <= step},
+            **self._model,
+            **self._libraries,
+            "vlm-enabler's code": self._code(lambda name: not _CANDIDATE_CODE.match(name) and _is_used_by(step, name)),
+        }
+        if parameters.twin:
+            inputs["model description"] = [file_digest(path) for path in session.original.description()]
+        if step == 1:
+            inputs["analysis_file"] = _content(parameters.analysis_file)
+            inputs["design section"] = has_design_section(folder / "analysis.md")
+            inputs["checkout"] = checkout and checkout.commit
+        if step >= 2:
+            inputs["prototype"] = self._prototype
+            inputs["fitted family"] = _content(folder / FITTED_FILE)
+            inputs["GenAI build"] = _built_genai(parameters.genai_build)
+            inputs["candidate_model"] = _content(parameters.candidate_model)
+            inputs["checkout"] = checkout and checkout.fingerprint("src" if step < 4 else ".")
+        if step >= 3:
+            inputs["images"] = [_content(path) for path in parameters.images]
+            inputs["videos"] = [_content(path) for path in parameters.videos]
+            inputs["conversation"] = _conversation(parameters.conversation)
+        if step >= 4:
+            inputs["tests"] = [_content(path) for path in sorted(folder.glob("test_*.py"))]
+        if step == 5:
+            inputs["earlier checkpoints"] = [_content(checkpoint_path(folder, earlier)) for earlier in range(1, 5)]
+            inputs["analysis.md"] = _content(folder / "analysis.md")
+        return {name: digest(value) for name, value in inputs.items()}
+
+    @property
+    def software(self) -> str:
+        """A process that has imported our code is current for as long as this stays the same."""
+        return digest([self._libraries, self._code(lambda name: True)])
+
+    @cached_property
+    def _model(self) -> dict[str, str | None]:
+        return {"model files": _content(self.session.checkpoint_folder), "export": _content(self.session.export_folder)}
+
+    @cached_property
+    def _libraries(self) -> dict[str, Any]:
+        return {
+            "libraries": _identity(self.session, OPTIMUM) | {"side": _side_versions(self.session)},
+            "installed GenAI": _identity(self.session, GENAI),
+        }
+
+    @cached_property
+    def _prototype(self) -> list[Any]:
+        return [_identity(self.session, PROTOTYPE), self._code(_CANDIDATE_CODE.match)]
+
+    @cached_property
+    def _our_files(self) -> dict[str, str]:
+        """The digest of each, by a name such as `ir/graph.py`."""
+        names = []
+        for folder, folders, files in os.walk(_PACKAGE):
+            folders[:] = [name for name in folders if name != "__pycache__"]
+            prefix = Path(folder).relative_to(_PACKAGE).as_posix().removeprefix(".")
+            names += [f"{prefix}/{name}".removeprefix("/") for name in files]
+        return {name: file_digest(_PACKAGE / name) for name in sorted(names)}
+
+    def _code(self, is_wanted: Callable[[str], object]) -> list[str]:
+        return [content for name, content in self._our_files.items() if is_wanted(name)]
+
+
 def standing(session: Session, step: int) -> Standing:
-    checkpoint = load_checkpoint(session.folder, step)
-    return Standing(step, checkpoint, checkpoint.changed_inputs(inputs_of(session, step)) if checkpoint else [])
+    return Inputs(session).standing(step)
 
 
 def inputs_of(session: Session, step: int) -> dict[str, str]:
-    parameters, folder = session.parameters, session.folder
-    checkout = Checkout.open(parameters.genai_checkout) if parameters.genai_checkout else None
-    inputs: dict[str, Any] = {
-        **{f"parameter {name}": value for name, value in parameters if _FIRST_USED_BY.get(name, 2) <= step},
-        "model files": _content(session.checkpoint_folder),
-        "export": _content(session.export_folder),
-        **_libraries(session),
-        "vlm-enabler's code": _code(lambda name: not _CANDIDATE_CODE.match(name) and _is_used_by(step, name)),
-    }
-    if parameters.twin:
-        inputs["model description"] = [file_digest(path) for path in session.original.description()]
-    if step == 1:
-        inputs["analysis_file"] = _content(parameters.analysis_file)
-        inputs["design section"] = has_design_section(folder / "analysis.md")
-        inputs["checkout"] = checkout and checkout.commit
-    if step >= 2:
-        inputs["prototype"] = [_identity(session, PROTOTYPE), _code(_CANDIDATE_CODE.match)]
-        inputs["fitted family"] = _content(folder / FITTED_FILE)
-        inputs["GenAI build"] = _built_genai(parameters.genai_build)
-        inputs["candidate_model"] = _content(parameters.candidate_model)
-        inputs["checkout"] = checkout and checkout.fingerprint("src" if step < 4 else ".")
-    if step >= 3:
-        inputs["images"] = [_content(path) for path in parameters.images]
-        inputs["videos"] = [_content(path) for path in parameters.videos]
-        inputs["conversation"] = _conversation(parameters.conversation)
-    if step >= 4:
-        inputs["tests"] = [_content(path) for path in sorted(folder.glob("test_*.py"))]
-    if step == 5:
-        inputs["earlier checkpoints"] = [_content(checkpoint_path(folder, earlier)) for earlier in range(1, 5)]
-        inputs["analysis.md"] = _content(folder / "analysis.md")
-    return {name: digest(value) for name, value in inputs.items()}
-
-
-def software_of(session: Session) -> str:
-    """A process that has imported our code is current for as long as this stays the same."""
-    return digest([_libraries(session), _code(lambda name: True)])
-
-
-def _libraries(session: Session) -> dict[str, Any]:
-    return {
-        "libraries": _identity(session, OPTIMUM) | {"side": _side_versions(session)},
-        "installed GenAI": _identity(session, GENAI),
-    }
+    return Inputs(session).of(step)
 
 
 def _is_used_by(step: int, name: str) -> bool:
@@ -146,13 +181,3 @@ def _built_genai(path: Path | None) -> dict[str, str] | None:
         return GenAIBuild.locate(path).identity() if path else None
     except BadInput:  # step 2 has yet to build it
         return None
-
-
-def _code(is_wanted: Callable[[str], object]) -> list[str]:
-    """The digests of those of our files whose names, such as `ir/graph.py`, are wanted."""
-    names = []
-    for folder, folders, files in os.walk(_PACKAGE):
-        folders[:] = [name for name in folders if name != "__pycache__"]
-        prefix = Path(folder).relative_to(_PACKAGE).as_posix().removeprefix(".")
-        names += [f"{prefix}/{name}".removeprefix("/") for name in files]
-    return [file_digest(_PACKAGE / name) for name in sorted(names) if is_wanted(name)]

@@ -2,6 +2,7 @@
 
 import base64
 import re
+from functools import cache
 from pathlib import Path
 
 import nbformat
@@ -88,6 +89,7 @@ def _as_image(output: NotebookNode, media_type: str) -> Markup:
     return tag("div", picture, class_="ve-plot")
 
 
+@cache
 def _exporter() -> TemplateExporter:
     exporter = TemplateExporter(
         raw_template=Path(__file__).with_name("notebook.html.j2").read_text(encoding="utf-8"),

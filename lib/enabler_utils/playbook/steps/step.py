@@ -11,19 +11,22 @@ from markupsafe import Markup
 
 from enabler_utils.comparison.results import Comparison
 from enabler_utils.errors import Blocked
+from enabler_utils.picture_store import PICTURES_VARIABLE
 from enabler_utils.playbook.beginning import Begun
 from enabler_utils.playbook.checkpoints import STEPS, Checkpoint
-from enabler_utils.playbook.execution import RENDERED_VARIABLE
 from enabler_utils.playbook.gates import open_session, pass_gates, refusal
+from enabler_utils.playbook.kernel import RENDERED_VARIABLE
 from enabler_utils.playbook.overview import notices, write_overview
 from enabler_utils.playbook.parameters import Parameters
-from enabler_utils.playbook.staleness import Standing, inputs_of
+from enabler_utils.playbook.staleness import Inputs, Standing
 from enabler_utils.port.outcome import Outcome
 from enabler_utils.report.display import enable_display, notice
 from enabler_utils.report.step_page import conclusion, finding_section, write_step_page
 from enabler_utils.report.telling_plot import store_plot
+from enabler_utils.runners.bench import Bench
 
 AnyOutcome = TypeVar("AnyOutcome", bound=Outcome)
+_handed_on: list[Bench] = []  # from one notebook to the next, in the kernel of `enabler run`
 
 
 @dataclass
@@ -44,11 +47,16 @@ def _in_short(gate: Standing) -> str:
 class Step(Begun):
     number: ClassVar[int]
     required: ClassVar[tuple[str, ...]]  # findings without which the step cannot pass
+    shares_worker_with_next: ClassVar[bool] = False
 
     def __init__(self, parameters: Parameters) -> None:
         """Runs the earlier steps that are missing or stale, and raises if one of them has failed."""
         super().__init__(parameters)
         self.session = open_session(parameters)
+        if _handed_on:
+            self.session.bench = _handed_on.pop()
+        if not self._is_watched:
+            os.environ[PICTURES_VARIABLE] = str(self.session.folder.absolute() / ".pictures")
         ignored = pass_gates(self.session, self.number)
         self.notices = [*notices(self.session), *(f"Ignored gate: {_in_short(gate)}" for gate in ignored)]
         self.findings: dict[str, Finding] = {}
@@ -103,10 +111,14 @@ class Step(Begun):
 
     def finish(self) -> Any:
         """Write the checkpoint and the index. Raises unless the step has passed."""
-        self.session.bench.close()
+        if self._goes_on and self.shares_worker_with_next:
+            _handed_on.append(self.session.bench)
+        else:
+            self.session.bench.close()
         if missing := [title for title in self.required if title not in self.findings]:
             raise Blocked(f"The step cannot finish without: {', '.join(missing)}. Run the cells above first.")
-        inputs, findings = inputs_of(self.session, self.number), self.findings.values()
+        now = Inputs(self.session)
+        inputs, findings = now.of(self.number), self.findings.values()
         for title, finding in self.findings.items():
             if changed := [name for name, value in (finding.inputs or {}).items() if inputs.get(name) != value]:
                 raise Blocked(f"Changed since {title!r} ran: {', '.join(changed)}. Run the cells above again.")
@@ -128,7 +140,7 @@ class Step(Begun):
         if problems and (plot := self._telling_plot()):
             store_plot(self.session.folder, self.number, checkpoint.finished, plot)
         checkpoint.save(self.session.folder)
-        overview = write_overview(self.session)
+        overview = write_overview(now)
         index = self.session.folder / "index.html"
         if checkpoint.status != "passed":
             raise refusal(Standing(self.number, checkpoint, []), f"\nReport: {index}" * self._is_watched)
@@ -136,6 +148,12 @@ class Step(Begun):
         return conclusion(
             f"Step {self.number} passed.{status}", overview["next_action"], index if self._is_watched else None
         )
+
+    @property
+    def _goes_on(self) -> bool:
+        """Whether `enabler run` will give this kernel the next step."""
+        passes = not any(finding.problems or finding.blockers for finding in self.findings.values())
+        return passes and not self._is_watched and self.number < int(os.environ[RENDERED_VARIABLE])
 
     @property
     def _is_watched(self) -> bool:

@@ -21,6 +21,7 @@ from enabler_utils.traces.turn import Stage
 class TextStep(ComparingStep):
     number = 2
     required = ("Port patch", "Build", "Provenance", "Comparison")
+    shares_worker_with_next = True  # after an edit to the candidate, step 3 needs no other
 
     def scaffold(self) -> Any:
         if not self.parameters.genai_checkout:

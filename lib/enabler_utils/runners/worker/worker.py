@@ -1,15 +1,13 @@
 """Runs probes on one implementation, and reports what its sub-models were given."""
 
-import gc
-import importlib
 import re
 import time
 import zlib
-from types import ModuleType
 
 import numpy as np
 
 from enabler_utils.ir.parts import PIXEL_INPUTS
+from enabler_utils.jobs.preloads import import_for_good
 from enabler_utils.runners.worker.adapter import Adapter, Message, Question
 from enabler_utils.runners.worker.failures import RAISED_BY, Refused, describe, lack_in, last_line
 from enabler_utils.runners.worker.logits_watch import LogitsWatch
@@ -27,21 +25,11 @@ from enabler_utils.traces.calls import Call
 from enabler_utils.traces.recorder import Recorder
 
 
-def _import_for_good(module: str) -> ModuleType:
-    """A sixth of the time to import torch and optimum-intel goes on looking for garbage among what stays."""
-    gc.disable()
-    try:
-        return importlib.import_module(module)
-    finally:
-        gc.freeze()
-        gc.enable()
-
-
 class Worker:
     def __init__(self, setup: Setup) -> None:
         self.recorder = LogitsWatch() if setup.logits_only else Recorder()
         module, name = setup.adapter.split(":")
-        self.adapter: Adapter = getattr(_import_for_good(f"{__package__}.{module}"), name)(setup, self.recorder)
+        self.adapter: Adapter = getattr(import_for_good(f"{__package__}.{module}"), name)(setup, self.recorder)
 
     def refusal(self) -> str | None:
         """Why the implementation does not support this model, if it does not. Other errors may not last."""
