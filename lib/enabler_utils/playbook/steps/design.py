@@ -1,6 +1,7 @@
 """Step 1: export the model, analyse it, and design its port."""
 
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Any
 
 from markupsafe import Markup
@@ -36,15 +37,21 @@ class DesignStep(Step):
         self.findings["Export"] = Finding(warnings=found, facts=facts)
         return table(facts | {f"Finding {number}": text for number, text in enumerate(found, 1)})
 
+    @cached_property
+    def _genai_refusal(self) -> str | None:
+        refusal = self.session.genai_refusal()
+        self.session.bench.close()
+        return refusal
+
     def analyse(self) -> Analysis:
         session = self.session
-        trusted = self.parameters.trust_remote_code
+        _, trusted = self._genai_refusal, self.parameters.trust_remote_code  # while the inspection's libraries load
         return inspect_model(session.source, session.export, session.environment, trusted, session.log("analysis"))
 
     def design(self, analysis: Analysis) -> Design:
-        """Asks the installed GenAI whether it loads the export, and writes analysis.md."""
+        """Writes analysis.md, which says too whether the installed GenAI loads the export."""
         checkout = self.parameters.genai_checkout
-        refusal = self.session.genai_refusal()
+        refusal = self._genai_refusal
         families = list(Checkout.open(checkout).families) if checkout else None
         design = design_for(analysis, refusal is None, refusal or "", families)
         path = self.session.folder / "analysis.md"
