@@ -155,6 +155,16 @@ def test_no_neighbour_is_blamed_for_an_operation_without_a_name(search, tmp_path
     assert found["layer"] == layer, found["layer_evidence"]
 
 
+@pytest.mark.parametrize("reference", ["transformers", "optimum"])
+def test_no_norm_is_blamed_for_a_residual_without_a_name_on_the_models_input(search, tmp_path, reference):
+    def change(model):
+        old = node(model, "layers.0/aten::add/Add")
+        splice(old.output(0), lambda _: ops.subtract(*old.input_values()))
+
+    found = first(search(runner(reference, "gemma3"), spoilt(tmp_path, "language", change, "gemma3", "genai")))
+    assert found["layer"] == f"{TEXT}.layers.0", found["layer_evidence"]
+
+
 def test_no_norm_is_blamed_for_an_edge_that_skips_the_rest_of_the_tower(search, tmp_path):
     def change(model):
         normalised = node(model, "layers.0.layer_norm1/aten::layer_norm/MVN")
@@ -202,14 +212,21 @@ def test_no_attention_is_blamed_for_a_window_that_paged_attention_lost(search, t
     assert f"and {window} in the reference" in found["layer_evidence"]
 
 
-def test_a_layer_is_reported_behind_an_earlier_fault(search, tmp_path):
+@pytest.mark.parametrize(
+    ("ending", "layer"),
+    [
+        ("layers.0.mlp.gate_proj/aten::linear/MatMul", "layers.0.mlp"),
+        # Between the cache and the attention, so that OpenVINO cannot fuse the two.
+        ("layers.0.self_attn/aten::reshape/Reshape", "layers.0.self_attn"),
+    ],
+)
+def test_a_layer_is_reported_behind_an_earlier_fault(search, tmp_path, ending, layer):
     """On SDPA, GenAI has a fault of its own in Gemma 3's positions."""
-    change = scaled("layers.0.mlp.gate_proj/aten::linear/MatMul", -1)
-    result = search(runner("optimum", "gemma3"), spoilt(tmp_path, "language", change, "gemma3")).as_dict()
+    result = search(runner("optimum", "gemma3"), spoilt(tmp_path, "language", scaled(ending, -1), "gemma3")).as_dict()
     assert (result["first_divergence"]["stage"], result["first_divergence"]["layer"]) == ("lm_inputs", None)
-    assert [stage["layer"] for stage in result["stages"] if stage["stage"] == "logits"] == [f"{TEXT}.layers.0.mlp"]
+    assert [stage["layer"] for stage in result["stages"] if stage["stage"] == "logits"] == [f"{TEXT}.{layer}"]
     (further,) = wording.further_faults(result)
-    assert further.observed.startswith(f"in {TEXT}.layers.0.mlp, the error")
+    assert further.observed.startswith(f"in {TEXT}.{layer}, the error")
 
 
 def test_an_attention_whose_window_is_right_keeps_the_blame(search, tmp_path):

@@ -84,8 +84,8 @@ class Flow:
         owners: dict[int, str | None] = {}
         for index, operation in self.operations.items():
             read = [owners[tensor[0]] for tensor in operation.inputs if self.is_activation(tensor)]
-            named = [owner for owner in read if owner is not None]
-            adopted = enclosing(named) if named and operation.kind != "Result" else None
+            named = [self.root if owner is None else owner for owner in read]  # the part's input is the root's
+            adopted = enclosing(named) if set(read) - {None} and operation.kind != "Result" else None
             owners[index] = adopted if operation.module is None else operation.module
         return owners
 

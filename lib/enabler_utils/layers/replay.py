@@ -95,6 +95,7 @@ class Replay:
     def _run(self, compiled: ov.CompiledModel, labels: dict[str, Tensor], _alive: list[Tap], visit: Visit) -> None:
         Tap.recorder = cast(Any, SimpleNamespace(see=lambda label, values: visit(labels[label], values)))
         part = SubModel("replay", compiled, None)
+        part.request.reset_state()  # until then, the cache of an attention that was not fused has a batch of 0
         for inputs in self._paged_inputs(part) if self._paged else (call.inputs for call in self.subject.calls):
             # transformers and optimum-intel name the one input of a part in their own ways.
             named = dict(zip(part.inputs, inputs.values(), strict=True)) if len(part.inputs) == 1 else inputs
