@@ -213,16 +213,17 @@ def test_no_attention_is_blamed_for_a_window_that_paged_attention_lost(search, t
 
 
 @pytest.mark.parametrize(
-    ("ending", "layer"),
+    ("name", "ending", "layer"),
     [
-        ("layers.0.mlp.gate_proj/aten::linear/MatMul", "layers.0.mlp"),
-        # Between the cache and the attention, so that OpenVINO cannot fuse the two.
-        ("layers.0.self_attn/aten::reshape/Reshape", "layers.0.self_attn"),
+        ("genai-sdpa", "layers.0.mlp.gate_proj/aten::linear/MatMul", "layers.0.mlp"),
+        # Between the cache and the attention, so that GenAI falls back from paged attention.
+        ("genai", "layers.0.self_attn/aten::reshape/Reshape", "layers.0.self_attn"),
     ],
 )
-def test_a_layer_is_reported_behind_an_earlier_fault(search, tmp_path, ending, layer):
+def test_a_layer_is_reported_behind_an_earlier_fault(search, tmp_path, name, ending, layer):
     """On SDPA, GenAI has a fault of its own in Gemma 3's positions."""
-    result = search(runner("optimum", "gemma3"), spoilt(tmp_path, "language", scaled(ending, -1), "gemma3")).as_dict()
+    candidate = spoilt(tmp_path, "language", scaled(ending, -1), "gemma3", name)
+    result = search(runner("optimum", "gemma3"), candidate).as_dict()
     assert (result["first_divergence"]["stage"], result["first_divergence"]["layer"]) == ("lm_inputs", None)
     assert [stage["layer"] for stage in result["stages"] if stage["stage"] == "logits"] == [f"{TEXT}.{layer}"]
     (further,) = wording.further_faults(result)

@@ -95,13 +95,17 @@ class Replay:
     def _run(self, compiled: ov.CompiledModel, labels: dict[str, Tensor], _alive: list[Tap], visit: Visit) -> None:
         Tap.recorder = cast(Any, SimpleNamespace(see=lambda label, values: visit(labels[label], values)))
         part = SubModel("replay", compiled, None)
-        part.request.reset_state()  # until then, the cache of an attention that was not fused has a batch of 0
-        for inputs in self._paged_inputs(part) if self._paged else (call.inputs for call in self.subject.calls):
+        for inputs in self._paged_inputs(part) if self._paged else self._recorded_inputs(part):
             # transformers and optimum-intel name the one input of a part in their own ways.
             named = dict(zip(part.inputs, inputs.values(), strict=True)) if len(part.inputs) == 1 else inputs
             part.request.infer(
                 {name: _typed(part.inputs, name, value) for name, value in named.items()}, share_outputs=True
             )
+
+    def _recorded_inputs(self, part: SubModel) -> Iterator[dict[str, np.ndarray]]:
+        """Where GenAI fell back from paged attention, `beam_idx` had no tap. Only one beam is ever replayed."""
+        untapped = {"beam_idx": np.zeros(1, np.int32)} if "beam_idx" in part.inputs else {}
+        return (untapped | call.inputs for call in self.subject.calls)
 
     def _paged_inputs(self, part: SubModel) -> Iterator[dict[str, np.ndarray]]:
         """The recorded inputs lie behind the axis that the transformation adds, and the block tables are ours."""
