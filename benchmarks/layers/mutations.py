@@ -93,10 +93,10 @@ def _constant(nodes: list[ov.Node], random: Random) -> Mutation | None:
     if not (ports := [port for port in ports if _is_float(port.get_source_output())]):
         return None
     port = random.choice(ports)
-    values, size = port.get_source_output().get_node().get_data(), 10 ** random.uniform(-2.5, 0)
+    values, size = port.get_source_output().get_node().get_data().astype(float), 10 ** random.uniform(-2.5, 0)
     noise = np.random.RandomState(random.randrange(2**31)).randn(*values.shape)
     # A tiny scalar, such as an epsilon, is changed by orders of magnitude.
-    changed = values + size * noise * max(float(np.sqrt(np.square(values.astype(float)).mean())), 0.1)
+    changed = values + size * noise * max(float(np.sqrt(np.square(values).mean())), 0.1)
     changed = changed.clip(np.finfo(np.float32).min, np.finfo(np.float32).max)  # a mask's constant is at the limit
     changed = np.abs(changed) if values.size == 1 and values.item() > 0 else changed
     port.replace_source_output(ops.constant(np.asarray(changed, np.float32)).output(0))

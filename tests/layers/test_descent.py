@@ -252,6 +252,11 @@ def test_a_module_that_the_exporter_rewrote_is_named_by_the_one_around_it(search
     assert first(search(runner("transformers", "mllama"), candidate))["layer"] == f"{TEXT}.layers.1"
 
 
+def test_the_tower_is_not_blamed_for_a_module_beside_it_that_the_exporter_renamed(search, tmp_path):
+    candidate = spoilt(tmp_path, "vision_embeddings", scaled("projector/aten::linear/MatMul"), "mllama", "prototype")
+    assert first(search(runner("transformers", "mllama"), candidate))["layer"] == "model"
+
+
 def test_a_factor_that_moved_from_one_module_to_the_next_is_no_fault(search, tmp_path):
     def change(model):
         scaled("layers.0.post_attention_layernorm/aten::mul/Multiply_1", 2)(model)

@@ -14,6 +14,7 @@ from enabler_utils.prototype.submodel import port_name
 from enabler_utils.traces.streams import INPUT, MASK, OUTPUT, RESULT, Point
 
 _MASK_PORT = 3
+_BASE_MODEL = "model"  # in transformers, it holds all but the head
 
 
 @dataclass(frozen=True)
@@ -26,22 +27,29 @@ class Operation:
     input_name: str | None
 
 
-def _root(used: set[str], named: Collection[str], nodes: Sequence[ov.Node]) -> str:
-    """The module around all that are used. If the graph names it too, operations without a path lie further out."""
-    root = enclosing(used)
-    names = (node.get_friendly_name() for node in nodes if node.get_type_name() not in ("Constant", "Result"))
-    is_inner = root in named and any(is_traced(name) and module_path(name) is None for name in names)
-    return root.rpartition(".")[0] if is_inner else root
+def _root(paths: Collection[str], names: dict[str, str]) -> str:
+    """The reference's module that holds the whole part. `paths` are the graph's, and empty for its root's operations.
+
+    An operation that lies outside the modules that both have is in none of them, so the root lies as much further out.
+    """
+    shared = {next((outer for outer in reversed(lineage(path)) if outer in names), "") for path in paths} - {""}
+    levels = len(lineage(enclosing(shared))) - len(lineage(enclosing(paths)))
+    root = enclosing(names[path] for path in shared)
+    for _ in range(levels):
+        root = root if root == _BASE_MODEL else root.rpartition(".")[0]
+    return root
 
 
 class Flow:
     def __init__(self, model: ov.Model, their_paths: Sequence[str], root: str) -> None:
         """Modules go by the reference's paths. One that the reference lacks counts to the module around it."""
         self.nodes = model.get_ordered_ops()
-        paths = {path for node in self.nodes if node.inputs() and (path := module_path(node.get_friendly_name()))}
+        computing = (
+            node.get_friendly_name() for node in self.nodes if node.inputs() and node.get_type_name() != "Result"
+        )
+        paths = {module_path(name) or "" for name in computing if module_path(name) or is_traced(name)}
         names = match_paths({outer for path in paths for outer in lineage(path)}, their_paths)
-        used = {next((names[outer] for outer in reversed(lineage(path)) if outer in names), "") for path in paths}
-        self.root = root = root or _root(used - {""}, names.values(), self.nodes)
+        self.root = root = root or _root(paths, names)
         self.modules = {path for path in names.values() if is_within(path, root)}
         self._results = {port_name(port): port.get_node().get_name() for port in model.outputs}
         self.operations: dict[int, Operation] = {}
