@@ -70,6 +70,11 @@ def cut_short_at(ending):
     return lambda model: splice(node(model, "layers.0/aten::add/Add_1").output(0), lambda _: node(model, ending))
 
 
+def attention_cut_short(model):
+    total = node(model, "layers.1/aten::add/Add")
+    total.input(1).replace_source_output(node(model, "layers.1.self_attn.q_proj/aten::linear/MatMul").output(0))
+
+
 def in_decoding(model):
     def change(out):
         tokens = ops.gather(ops.shape_of(out), np.int64(1), np.int64(0))
@@ -103,6 +108,7 @@ FAULTS = {
         cut_short_at("layers.0.post_attention_layernorm/aten::mul/Multiply"),
         TEXT,
     ),
+    "an attention cut short": ("language", attention_cut_short, f"{TEXT}.layers.1"),
     "the rotation": ("language", scaled("rotary_emb/aten::cos/Cos"), f"{TEXT}.rotary_emb"),
     "the shared mask": ("language", in_the_shared_mask, TEXT),
     "decoding alone": ("language", in_decoding, f"{TEXT}.layers.1.mlp"),

@@ -90,21 +90,15 @@ class _Search:
         inside = self._outer.inside or "" if self._outer else ""
         shown = [cut for cut in self._cuts if cut.point.side == OUTPUT and is_within(cut.point.module, inside)]
         wrong = self._first_wrong
-        suspect = self._blame(wrong) if wrong else None
-        errors = {cut.point.module: self._own[cut] for cut in shown}
-        return Level(errors, None if suspect and self._ends_its_parent_early(suspect) else suspect)
+        suspect = self._blame(wrong) if wrong and not self._ends_its_parent_early(wrong) else None
+        return Level({cut.point.module: self._own[cut] for cut in shown}, suspect)
 
-    def _ends_its_parent_early(self, suspect: Suspect) -> bool:
-        """Whether an edge skips what lies between the child and its parent's end.
-
-        A child that ends its parent is at fault only if it does so in the reference too. It then has the same error.
-        """
-        outer, cut = self._outer, suspect.cut
+    def _ends_its_parent_early(self, cut: Cut) -> bool:
+        """One tensor with two errors is two tensors in the reference: an edge skips what lies between them."""
+        outer = self._outer
         if outer is None or outer.cut.point.side != OUTPUT or cut.tensor != outer.cut.tensor:
             return False
-        if cut == outer.cut:
-            return is_within(suspect.module, cut.point.module) and suspect.module != cut.point.module
-        return not np.allclose(suspect.errors, outer.errors, rtol=0.01, atol=LEAST_FAULT)
+        return not np.allclose(self._own[cut], outer.errors, rtol=0.01, atol=LEAST_FAULT)
 
     def _is_noise(self, cut: Cut) -> bool:
         """Noise falls anew when the input moves in its last bit, and a fault stays as it is."""
@@ -145,7 +139,10 @@ class _Search:
         before = [one for one in self._cuts if one.tensor < cut.tensor and one.tensor[0] in upstream]
         readers = [flow.owner(index) for index in flow.readers[cut.tensor]]
         around = enclosing([module, own, *filter(None, readers)])
-        return Suspect(cut, self._own[cut], module, around, self._next_inside(cut, module), before, cleared)
+        inside = self._next_inside(cut, module)
+        if cut.point.side == OUTPUT and module != own and is_within(module, own):
+            module = around  # a child was held against its parent's output, and an edge may skip what lies between
+        return Suspect(cut, self._own[cut], module, around, inside, before, cleared)
 
     def _next_inside(self, cut: Cut, module: str) -> str | None:
         """The search ends at the children of a layer: attention, MLP or norm."""
