@@ -23,7 +23,7 @@ from support.command import write_family
 from support.reports import text_of
 
 PROBE = Probe.ask("image", card(112, 112), "what is it", max_new_tokens=4)
-TEXT, VISION = "model.language_model", "model.vision_tower.vision_model"
+TEXT, VISION, PROJECTOR = "model.language_model", "model.vision_tower.vision_model", "model.multi_modal_projector"
 
 
 @pytest.fixture(scope="module")
@@ -199,6 +199,36 @@ def test_the_only_module_of_a_part_is_not_blamed_for_the_operations_around_it(se
     candidate = spoilt(tmp_path, "vision_embeddings", change, "qwen2_5_vl")
     found = first(search(runner("transformers", "qwen2_5_vl"), candidate))
     assert found["layer"] == "model.visual.patch_embed", found["layer_evidence"]
+
+
+def replaced(ending, operation):
+    """By an operation without a name."""
+
+    def change(model):
+        old = node(model, ending)
+        splice(old.output(0), lambda _: operation(old.input_value(0)))
+
+    return change
+
+
+def past_the_tower(model):
+    patches = node(model, "vision_tower/aten::numpy_T/Transpose").output(0)
+    node(model, "multi_modal_projector.norm/aten::mul/Multiply_1").input(1).replace_source_output(patches)
+
+
+@pytest.mark.parametrize(
+    ("reference", "family", "part", "change", "layer"),
+    [
+        ("transformers", "mistral3", "multi_modal_projector", replaced("act/aten::gelu/Gelu", ops.relu), PROJECTOR),
+        ("optimum", "gemma3", "language", replaced("rotary_emb_local/aten::cos/Cos", ops.sin), TEXT),
+        ("transformers", "mistral3", "vision_embeddings", past_the_tower, "model"),
+    ],
+    ids=["an activation without a name", "a cosine without a name", "an edge past all layers"],
+)
+def test_a_fault_between_two_modules_is_put_down_to_neither(search, tmp_path, reference, family, part, change, layer):
+    candidate = spoilt(tmp_path, part, change, family, "genai" if family == "gemma3" else "prototype")
+    found = first(search(runner(reference, family), candidate))
+    assert found["layer"] == layer, found["layer_evidence"]
 
 
 def test_the_two_back_ends_are_held_against_each_other(search, tmp_path):

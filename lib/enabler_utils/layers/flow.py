@@ -51,6 +51,7 @@ class Flow:
         names = match_paths({outer for path in paths for outer in lineage(path)}, their_paths)
         self.root = root = root or _root(paths, names)
         self.modules = {path for path in names.values() if is_within(path, root)}
+        self._missing = set(their_paths) - self.modules
         self._results = {port_name(port): port.get_node().get_name() for port in model.outputs}
         self.operations: dict[int, Operation] = {}
         self.readers: dict[Tensor, list[int]] = defaultdict(list)
@@ -107,6 +108,25 @@ class Flow:
         if operation.module is not None or len(joined) < 2:
             return self.owner(tensor[0])
         return enclosing(filter(None, map(self.owner, (max(joined)[0], *self.readers[tensor]))))
+
+    def modules_of(self, indices: Collection[int]) -> list[str]:
+        """Those in which the named ones compute, and the makers of any without a name that come before those."""
+        named, leading, behind_named = [], [], set[int]()
+        for index in sorted(indices):
+            operation = self.operations[index]
+            if operation.computes and operation.module is not None:
+                named.append(operation.module)
+                behind_named.add(index)
+            elif any(source in behind_named for source, _ in operation.inputs):
+                behind_named.add(index)
+            elif self.is_activation((index, 0)) and (maker := self.maker((index, 0))) is not None:
+                leading.append(maker)
+        return named and named + leading
+
+    def lacks_layers_of(self, module: str) -> bool:
+        """Whether the reference has layers in it that the graph has not. A list inside a layer may have been fused."""
+        is_in_a_layer = any(map(is_numbered, lineage(module)))
+        return not is_in_a_layer and any(is_numbered(path) and is_within(path, module) for path in self._missing)
 
     def upstream(self, tensor: Tensor, stops: Collection[Tensor] = ()) -> tuple[set[int], set[Tensor]]:
         """The operations that make the tensor from those in `stops`, and which of those they read."""

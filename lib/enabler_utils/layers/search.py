@@ -130,9 +130,9 @@ class _Search:
         cleared = frozenset(self._outer.cleared if self._outer else ()).union(
             *(flow.upstream(one.tensor, stops)[0] for one in right)
         )
-        operations = [flow.operations[index] for index in flow.upstream(cut.tensor, stops)[0] - cleared]
-        modules = [one.module for one in operations if one.computes and one.module is not None]
-        unchecked = any(one.input_name in self._subject.unchecked_inputs for one in operations)
+        suspects = flow.upstream(cut.tensor, stops)[0] - cleared
+        modules = flow.modules_of(suspects)
+        unchecked = any(flow.operations[index].input_name in self._subject.unchecked_inputs for index in suspects)
         own = cut.point.module if cut.point.side == OUTPUT else flow.maker(cut.tensor) or flow.root
         module = flow.root if unchecked else enclosing(modules or [own])
         upstream = flow.upstream(cut.tensor)[0]
@@ -140,8 +140,9 @@ class _Search:
         readers = [flow.owner(index) for index in flow.readers[cut.tensor]]
         around = enclosing([module, own, *filter(None, readers)])
         inside = self._next_inside(cut, module)
-        if cut.point.side == OUTPUT and module != own and is_within(module, own):
-            module = around  # a child was held against its parent's output, and an edge may skip what lies between
+        # Where a module ends in a child or has lost its layers, an edge of its reader's may skip the rest of it.
+        if cut.point.side == OUTPUT and is_within(module, own) and (module != own or flow.lacks_layers_of(own)):
+            module = around
         return Suspect(cut, self._own[cut], module, around, inside, before, cleared)
 
     def _next_inside(self, cut: Cut, module: str) -> str | None:
