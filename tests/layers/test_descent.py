@@ -211,6 +211,11 @@ def replaced(ending, operation):
     return change
 
 
+def past_the_activation(model):
+    unbiased = node(model, "merger.mlp.0/aten::linear/MatMul").output(0)
+    node(model, "merger.mlp.2/aten::linear/MatMul").input(0).replace_source_output(unbiased)
+
+
 def past_the_tower(model):
     patches = node(model, "vision_tower/aten::numpy_T/Transpose").output(0)
     node(model, "multi_modal_projector.norm/aten::mul/Multiply_1").input(1).replace_source_output(patches)
@@ -222,11 +227,12 @@ def past_the_tower(model):
         ("transformers", "mistral3", "multi_modal_projector", replaced("act/aten::gelu/Gelu", ops.relu), PROJECTOR),
         ("optimum", "gemma3", "language", replaced("rotary_emb_local/aten::cos/Cos", ops.sin), TEXT),
         ("transformers", "mistral3", "vision_embeddings", past_the_tower, "model"),
+        ("optimum", "qwen2_5_vl", "vision_embeddings_merger", past_the_activation, "merger"),
     ],
-    ids=["an activation without a name", "a cosine without a name", "an edge past all layers"],
+    ids=["an activation without a name", "a cosine without a name", "an edge past all layers", "an edge past one"],
 )
 def test_a_fault_between_two_modules_is_put_down_to_neither(search, tmp_path, reference, family, part, change, layer):
-    candidate = spoilt(tmp_path, part, change, family, "genai" if family == "gemma3" else "prototype")
+    candidate = spoilt(tmp_path, part, change, family, "prototype" if family == "mistral3" else "genai")
     found = first(search(runner(reference, family), candidate))
     assert found["layer"] == layer, found["layer_evidence"]
 

@@ -123,9 +123,13 @@ class Flow:
                 leading.append(maker)
         return named and named + leading
 
-    def lacks_layers_of(self, module: str) -> bool:
-        """Whether the reference has layers in it that the graph has not. A list inside a layer may have been fused."""
-        is_in_a_layer = any(map(is_numbered, lineage(module)))
+    def skips_layers_at(self, module: str) -> bool:
+        """Whether the graph lacks layers that the reference has in this module, or between it and a later one."""
+        if is_numbered(module):
+            holder, _, number = module.rpartition(".")
+            later = [f"{holder}.{n}" for n in range(int(number) + 1, int(number) + 2 + len(self._missing))]
+            return later[0] in self._missing and not self.modules.isdisjoint(later)
+        is_in_a_layer = any(map(is_numbered, lineage(module)))  # where a list, such as of experts, may have been fused
         return not is_in_a_layer and any(is_numbered(path) and is_within(path, module) for path in self._missing)
 
     def upstream(self, tensor: Tensor, stops: Collection[Tensor] = ()) -> tuple[set[int], set[Tensor]]:

@@ -140,8 +140,8 @@ class _Search:
         readers = [flow.owner(index) for index in flow.readers[cut.tensor]]
         around = enclosing([module, own, *filter(None, readers)])
         inside = self._next_inside(cut, module)
-        # Where a module ends in a child or has lost its layers, an edge of its reader's may skip the rest of it.
-        if cut.point.side == OUTPUT and is_within(module, own) and (module != own or flow.lacks_layers_of(own)):
+        # Where a module ends in a child, or layers are missing, an edge of its reader's may skip the rest of it.
+        if cut.point.side == OUTPUT and is_within(module, own) and (module != own or flow.skips_layers_at(own)):
             module = around
         return Suspect(cut, self._own[cut], module, around, inside, before, cleared)
 
