@@ -34,7 +34,7 @@ wwb.main()
 
 
 def enabler(*arguments, **options):
-    return run_module("enabler_utils", *arguments, **options)
+    return run_module("enabler_utils", *arguments, memory=False, **options)
 
 
 def rerun(scratch, given):
@@ -73,7 +73,7 @@ def peer(scratch, given):
     variables = {"PICTURES": ":".join(map(str, pictures))}
     sides = ["--base-model", export], ["--target-model", export, "--genai"]
     with contextlib.chdir(scratch):  # it writes into the working folder
-        theirs = [run(*wwb, *side, **variables) for side in sides]
+        theirs = [run(*wwb, *side, memory=False, **variables) for side in sides]
     show_times("Steps 1 to 3 against who-what-benchmark", [ours], theirs)
 
 

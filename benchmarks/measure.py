@@ -39,12 +39,13 @@ def adopt_orphans():
 
 
 @contextlib.contextmanager
-def measuring():
+def measuring(memory=True):
+    """Reading the memory takes a share of a core, and more from a run with more processes."""
     adopt_orphans()
     measured, done = Measured(), threading.Event()
 
     def sample():
-        while not done.wait(0.3):
+        while memory and not done.wait(0.3):
             sizes = list(filter(None, map(_memory, psutil.Process().children(recursive=True))))
             measured.peak = max(measured.peak, sum(size["Pss:"] for size in sizes))
             measured.private = max(measured.private, sum(size["Pss_Anon:"] for size in sizes))
@@ -64,20 +65,20 @@ def _cpu_of_ended_children():
     return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
 
 
-def run(*command, statuses=(0,), echo=False, **variables):
+def run(*command, statuses=(0,), echo=False, memory=True, **variables):
     """As from a new shell: with fork servers of its own, and with Python's cache of compiled files."""
     fresh = {
         name: v for name, v in os.environ.items() if name not in ("PYTHONDONTWRITEBYTECODE", "ENABLER_FORK_SERVERS")
     }
     earlier, cpu, started = set(psutil.Process().children(recursive=True)), _cpu_of_ended_children(), time.monotonic()
     streams = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-    with measuring() as measured, subprocess.Popen(list(map(str, command)), env=fresh | variables, **streams) as child:
+    words = list(map(str, command))
+    with measuring(memory) as measured, subprocess.Popen(words, env=fresh | variables, **streams) as child:
         for line in child.stdout:
             measured.log += line
             if echo:
-                print(
-                    f"{time.monotonic() - started:6.1f} s {measured.private / GB:5.1f} GB  {line}", end="", flush=True
-                )
+                held = f"{measured.private / GB:5.1f} GB " * memory
+                print(f"{time.monotonic() - started:6.1f} s {held} {line}", end="", flush=True)
     while left := set(psutil.Process().children()) - earlier:
         if psutil.wait_procs(left, 5)[1]:
             break

@@ -14,7 +14,6 @@ from enabler_utils.ir.taps import write_tapped_view
 from enabler_utils.jobs import connection
 from enabler_utils.probes.probe import Probe
 from enabler_utils.runners.bench import Bench
-from enabler_utils.traces.trace import Trace
 from support import tiny
 from support.bench import runner
 
@@ -38,15 +37,15 @@ def test_weights_are_never_copied(tmp_path, monkeypatch, symlinks):
     ]
 
 
-def with_edited_worker(tmp_path, monkeypatch, old, new, file="tap.py", probes=(PROBE,)):
-    """Workers start from a copy of the package in which this file is broken."""
+def with_edited_worker(tmp_path, monkeypatch, old, new):
+    """Workers start from a copy of the package in which the tap is broken."""
     package = shutil.copytree(connection._LAUNCHER.parents[1], tmp_path / "copy" / "enabler_utils")
-    edited = package / "runners" / "worker" / file
+    edited = package / "runners" / "worker" / "tap.py"
     assert old in edited.read_text()
     edited.write_text(edited.read_text().replace(old, new))
     monkeypatch.setattr(connection, "_LAUNCHER", package / "jobs" / "launch.py")
     with Bench(tmp_path / "bench") as bench:
-        return compare_runners(bench, runner("genai-sdpa", "llava"), runner("genai", "llava"), probes)
+        return compare_runners(bench, runner("genai-sdpa", "llava"), runner("genai", "llava"), [PROBE])
 
 
 def test_taps_that_change_the_answer_prevent_a_match(tmp_path, monkeypatch):
@@ -57,18 +56,6 @@ def test_taps_that_change_the_answer_prevent_a_match(tmp_path, monkeypatch):
     assert comparison.probes[0]["logits"].verdict == "match"  # both sides are disturbed alike
     assert comparison.verdict == "blocked"
     assert comparison.warnings[0].startswith("TAPS CHANGED THE ANSWER")
-
-
-def test_state_in_a_shared_untapped_pipeline_is_not_put_down_to_the_taps(tmp_path, monkeypatch):
-    """Here a pipeline's later answers are wrong. The second probe then gets a new one, and the first needs none."""
-    old = "        self._used = True\n"
-    new = f"        if self._used:\n            return Answer([], 'left over')\n{old}"
-    probes = (PROBE, Probe.ask("second", "what is it", max_new_tokens=4))
-    comparison = with_edited_worker(tmp_path, monkeypatch, old, new, "genai_adapter.py", probes)
-    assert (comparison.verdict, comparison.warnings) == ("match", [])
-    untapped = [Trace.load(folder) for folder in (tmp_path / "bench" / "traces").glob("genai-untapped-*/")]
-    found = sorted((trace.probe, trace.turns[0].text == "left over") for trace in untapped)
-    assert found == [("second", False), ("second", True), ("text", False)]
 
 
 def test_where_taps_cannot_run_the_answers_are_still_compared(tmp_path, monkeypatch):

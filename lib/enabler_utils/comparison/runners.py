@@ -1,6 +1,6 @@
 """Runs two runners on probes, with the further passes that a trustworthy verdict needs, and has them judged."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache
 
@@ -14,9 +14,11 @@ from enabler_utils.comparison.measures import Pass, relative_error
 from enabler_utils.comparison.noise import with_noise
 from enabler_utils.comparison.pair import TurnPair
 from enabler_utils.comparison.results import Comparison, ProbeComparison
+from enabler_utils.comparison.sharing import after_earlier_requests, matches_in_full, may_follow
 from enabler_utils.comparison.stages.logits import VALUES
 from enabler_utils.comparison.tolerance import DEFAULT, Tolerance
 from enabler_utils.comparison.traces import measure_traces
+from enabler_utils.comparison.untapped import run_untapped
 from enabler_utils.model.files import ModelFiles
 from enabler_utils.probes.probe import Probe
 from enabler_utils.runners.bench import Bench, Substitution
@@ -30,15 +32,75 @@ def compare_runners(
 ) -> Comparison:
     """One runner does all its probes before the next starts, since only one worker lives at a time."""
     traces = [bench.trace(reference, probe) for probe in probes]
-    doubts = [_disturbance(bench, reference, probe, t, None) for probe, t in zip(probes, traces, strict=True)]
-    first = [compare_probe(bench, reference, candidate, p, t, tolerance) for p, t in zip(probes, traces, strict=True)]
-    compared = []
-    for one, doubt in zip(first, doubts, strict=True):
-        if doubt := doubt or _disturbance(bench, candidate, one.probe, one.candidate, one.reference):
+    theirs = list(run_untapped(bench, reference, [(p, t, None) for p, t in zip(probes, traces, strict=True)]))
+    tapped = list(_in_a_row(bench, reference, candidate, zip(probes, traces, strict=True), tolerance))
+    ours = list(run_untapped(bench, candidate, [(one.probe, one.candidate, one.reference) for one, _ in tapped]))
+    compared: list[ProbeComparison] = []
+    for (one, unsteady), of_reference, of_candidate in zip(tapped, theirs, ours, strict=True):
+        if doubt := of_reference.doubt or of_candidate.doubt:
             one = judge(one.evidence.doubting(doubt), tolerance)
+        one = with_noise(bench, reference, one, tolerance)
+        if one.verdict.passes and (unsteady or of_candidate.unsteady):
+            one = _in_sequence(bench, reference, candidate, compared, one, tolerance)
         compared.append(one)
-    compared = [with_noise(bench, reference, one, tolerance) for one in compared]
     return Comparison(reference, candidate, tuple(compared), tolerance)
+
+
+def _in_a_row(
+    bench: Bench, reference: Runner, candidate: Runner, wanted: Iterable[tuple[Probe, Trace]], tolerance: Tolerance
+) -> Iterator[tuple[ProbeComparison, bool]]:
+    """Each probe, and whether it went otherwise after the earlier ones than on a new pipeline.
+
+    GenAI keeps its pipeline while all matches. Anything else is judged on a new one, where it can be run again.
+    """
+    served: list[ProbeComparison] = []
+    shares = candidate.kind.uses_genai_build
+    for probe, trace in wanted:
+        later = None
+        if shares and may_follow(served, probe):
+            later = bench.trace(candidate, probe, trace, follows=served[-1].candidate)
+            one = judge(_evidence(probe, reference, candidate, trace, later, later), tolerance)
+            if matches_in_full(one):
+                served.append(one)
+                yield one, False
+                continue
+            shares = False  # what spoilt this pass, such as a cached system prompt, would spoil the next
+        one = compare_probe(bench, reference, candidate, probe, trace, tolerance)
+        served = [one] if matches_in_full(one) else []
+        new = one.candidate
+        is_steady = not later or (
+            later.answers == new.answers and _is_repeated(probe, reference, new, later, tolerance)
+        )
+        yield one, not is_steady
+
+
+def _in_sequence(
+    bench: Bench,
+    reference: Runner,
+    candidate: Runner,
+    earlier: Sequence[ProbeComparison],
+    alone: ProbeComparison,
+    tolerance: Tolerance,
+) -> ProbeComparison:
+    """A probe that is right on a new pipeline, and went otherwise on a used one, is judged after earlier requests."""
+    if probe := after_earlier_requests(earlier, alone.probe):
+        again = compare_probe(bench, reference, candidate, probe, bench.trace(reference, probe), tolerance)
+        if not (again := with_noise(bench, reference, again, tolerance)).verdict.passes:
+            return again
+    warning = (
+        f"{candidate.name} gave another result for {alone.probe.name} after other probes than on a new pipeline. "
+        "No fault was proven. Its prefix cache rounds differently, which can tip a near tie. "
+        "The full suite tests further for state that leaks between requests."
+    )
+    return judge(replace(alone.evidence, warnings=(*alone.evidence.warnings, warning)), tolerance)
+
+
+def _evidence(
+    probe: Probe, reference: Runner, candidate: Runner, wanted: Trace, forced: Trace, free: Trace
+) -> Evidence:
+    warnings = (*_warnings(wanted), *_warnings(free), *helper_warnings(probe, wanted, candidate))
+    measured = measure_traces(probe, reference.files, wanted, forced, free)
+    return Evidence(probe, wanted, free, measured, warnings=warnings)
 
 
 def compare_probe(
@@ -56,14 +118,14 @@ def compare_probe(
         trace = bench.trace(candidate, probe, wanted, can_force, Substitution(wanted, forced, keys))
         return measure_traces(probe, reference.files, wanted, trace, trace)
 
-    measured = measure_traces(probe, reference.files, wanted, forced, free)
-    warnings = (*_warnings(wanted), *_warnings(free), *helper_warnings(probe, wanted, candidate))
-    evidence = Evidence(probe, wanted, free, measured, warnings=warnings)
+    evidence = _evidence(probe, reference, candidate, wanted, forced, free)
     if forced is not free and not _is_repeated(probe, reference, free, forced, tolerance):
-        if at_face_value(measured, tolerance)[Stage.LOGITS].verdict.passes:  # the fault showed in the free pass alone
-            forced, measured = free, measure_traces(probe, reference.files, wanted, free, free)
+        if at_face_value(evidence.measured, tolerance)[
+            Stage.LOGITS
+        ].verdict.passes:  # the free pass alone has the fault
+            forced, evidence = free, _evidence(probe, reference, candidate, wanted, free, free)
         doubt = f"{candidate.name} gave other logits when {probe.name} ran again: it keeps some state."
-        evidence = replace(evidence, measured=measured).doubting(doubt)
+        evidence = evidence.doubting(doubt)
     can_isolate = observed and candidate.kind.takes_substitutes
     return judge(replace(evidence, rerun=rerun if can_isolate else None), tolerance)
 
@@ -84,25 +146,6 @@ def _is_repeated(probe: Probe, reference: Runner, free: Trace, forced: Trace, to
         if pair.reference.ids != pair.candidate.ids:
             break
     return True
-
-
-def _disturbance(bench: Bench, runner: Runner, probe: Probe, tapped: Trace, after: Trace | None) -> str | None:
-    """Taps rewrite the graphs, so what they show counts only if the untouched pipeline gives the same answer."""
-    if not runner.kind.uses_genai_build or not tapped.info.get("tapped"):
-        return None
-    # A pipeline that has served other probes saves a load. It can confirm an answer, but only a new one can refute it.
-    for keeps_pipeline in (False,) if tapped.failure else (True, False):
-        untouched = bench.trace(replace(runner, taps=False, keeps_pipeline=keeps_pipeline), probe, after)
-        answers = [[(turn.ids, turn.text) for turn in trace.turns] for trace in (tapped, untouched)]
-        if answers[0] == answers[1]:
-            return None
-    if untouched.failure and untouched.failure.kind not in ("raised", "refused"):
-        return f"The untouched pipeline could not be compared with the tapped one: {untouched.failure.message}"
-    said = [t.failure.message if t.failure else [turn.text for turn in t.turns] for t in (tapped, untouched)]
-    return (
-        f"TAPS CHANGED THE ANSWER of {runner.name} on {probe.name}: {said[0]!r} with them, {said[1]!r} without. "
-        "Its stages may not show what the untouched pipeline does."
-    )
 
 
 def _warnings(trace: Trace) -> list[str]:

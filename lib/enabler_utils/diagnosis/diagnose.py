@@ -75,7 +75,8 @@ def _test_all(case: Case) -> _Tested:
     """A cause is ruled out only if each of its hypotheses ran."""
     held: dict[str, tuple[Hypothesis, Explanation]] = {}
     untested: dict[str, str] = {}
-    waiting = sorted((one for one in all_hypotheses() if case.result.stage in one.stages), key=lambda one: one.costly)
+    waiting = [one for one in all_hypotheses() if case.result.stage in one.stages]
+    waiting.sort(key=lambda one: (not one.overrules, one.costly))
     causes = {one.cause for one in waiting}
     for one in waiting:
         if one.cause in held:
@@ -83,6 +84,8 @@ def _test_all(case: Case) -> _Tested:
         if one.costly and any(not earlier.costly for earlier, _ in held.values()):
             causes.discard(one.cause)
         elif isinstance(outcome := _attempt(one.test, case), Explanation):
+            if one.overrules:
+                return _Tested([(one, outcome)], set(), {})
             held[one.cause] = one, outcome
         elif outcome:
             untested.setdefault(one.cause, str(outcome))

@@ -40,12 +40,19 @@ class Hypothesis:
     genai: str  # and in GenAI, under src/cpp/src, in the form that `places.in_genai` reads
     refines: tuple[str, ...]  # broader causes that hold whenever this one does, and give way to it
     costly: bool  # reruns or replays, and so is tried only when no other holds
+    overrules: bool  # is tried first, and if it holds, others could only say what its error looks like
 
 
 def hypothesis(
-    cause: str, *stages: Stage, prototype: str, genai: str, refines: tuple[str, ...] = (), costly: bool = False
+    cause: str,
+    *stages: Stage,
+    prototype: str,
+    genai: str,
+    refines: tuple[str, ...] = (),
+    costly: bool = False,
+    overrules: bool = False,
 ) -> Callable[[Test], Hypothesis]:
-    return lambda test: Hypothesis(cause, stages, test, prototype, genai, refines, costly)
+    return lambda test: Hypothesis(cause, stages, test, prototype, genai, refines, costly, overrules)
 
 
 @cache

@@ -95,6 +95,7 @@ class Bench:
         self._resources = contextlib.ExitStack()
         self._load_failures: dict[str, Failure] = {}
         self._failed_here: set[str] = set()
+        self._last_served: Path | None = None  # the trace that the worker made last, if it has done nothing since
 
     def trace(
         self,
@@ -104,10 +105,12 @@ class Bench:
         forced: bool = False,
         substitution: Substitution | None = None,
         without: tuple[str, ...] = (),
+        follows: Trace | None = None,
     ) -> Trace:
         """One pass over the probe. A chat continues from the answers of `after`; `forced` also follows its tokens.
 
         `without` names fields of generation_config.json that are to have no effect.
+        If the worker has just made `follows`, the probe runs on the same pipeline. That trace is stored apart.
         """
         if after and is_too_long(after):  # a runner that does not count would try to allocate for it
             return Trace(runner.name, probe.name, [], {RAISED_BY: LENGTH}, after.failure)
@@ -118,24 +121,32 @@ class Bench:
             substitution.purpose if substitution else "forced" if forced else "free" if runner.taps else "untapped"
         )
         folder = self.folder / "traces" / f"{runner.name}-{purpose}-{key}"
+        later = folder.with_name(f"{runner.name}-{purpose}-later-{key}")
         with locked(folder):
-            with contextlib.suppress(Corrupt):
-                stored = Trace.load(folder)
-                # Any failure but a refused image may have been bad luck, such as a lack of memory.
-                if not stored.failure or stored.failure.kind == "refused" or folder.name in self._failed_here:
-                    os.utime(folder)  # pruning goes by last use
-                    return replace(stored, probe=probe.name)
+            for known in (later, folder) if follows else (folder,):
+                with contextlib.suppress(Corrupt):
+                    stored = Trace.load(known)
+                    # A failure may have been bad luck, such as a lack of memory. But the state of `later` is gone.
+                    if known == later or self._stands(stored.failure, known):
+                        os.utime(known)  # pruning goes by last use
+                        return replace(stored, probe=probe.name)
             shown = f"without {', '.join(without)}" if without else _PURPOSES.get(purpose)
             phase = f"{runner.name}: {probe.name}" + f" ({shown})" * bool(shown)
             self._progress(phase)
             task = probe_task(probe, after, forced, substitution, without)
+            if follows and not follows.failure and follows.folder == self._last_served:
+                folder, task = later, replace(task, follows=True)
             turns, info, failure = self._run(runner, digest(identity), probe, task, phase)
             if runner.identity() != identity:
                 raise Blocked(f"The files of {runner.name} changed while it ran. Run again.")
             if failure:
                 self._failed_here.add(folder.name)
             info |= {"identity": identity, "purpose": purpose}
+            self._last_served = folder
             return Trace.store(folder, runner.name, probe.name, turns, info, failure)
+
+    def _stands(self, failure: Failure | None, folder: Path) -> bool:
+        return not failure or failure.kind == "refused" or folder.name in self._failed_here
 
     def ask(self, runner: Runner, task: Task[Reply]) -> Reply:
         """A worker's stored or fresh reply to a task that holds no arrays. Raises `WorkerFailed`."""
@@ -150,7 +161,7 @@ class Bench:
     def call(self, runner: Runner, task: Task[Reply], fingerprint: str | None = None, phase: str = "") -> Reply:
         """A worker's fresh reply. Raises `WorkerFailed`."""
         worker = self._worker_for(runner, fingerprint or runner.fingerprint())
-        log, phase = worker.connection.log, phase or runner.name
+        log, phase, self._last_served = worker.connection.log, phase or runner.name, None
         try:
             return worker.connection.call(OnWorker(worker.setup, task), heartbeat(log, phase), self.timeout)
         except NoReply as error:
@@ -204,7 +215,7 @@ class Bench:
 
     def close(self) -> None:
         """Stop the worker. The next request starts another."""
-        self._worker = None
+        self._worker = self._last_served = None
         self._resources.close()
 
     def forget_failures(self) -> None:

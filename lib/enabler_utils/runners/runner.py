@@ -29,7 +29,6 @@ class Runner:
     trust_remote_code: bool = False
     taps: bool = True
     logits_only: bool = False  # for a dataset: it gives no traces, and keeps one pipeline for all requests
-    keeps_pipeline: bool = False  # from one probe to the next, so a trace may depend on the probes before it
 
     @property
     def files(self) -> ModelFiles:
@@ -64,7 +63,6 @@ class Runner:
             self.trust_remote_code,
             self.taps,
             self.logits_only,
-            self.keeps_pipeline or self.logits_only,
         )
 
     def environment(self) -> dict[str, str]:
@@ -86,8 +84,6 @@ class Runner:
             identity |= host_identity(self.device)
         if self.logits_only:
             identity["logits_only"] = True
-        if self.keeps_pipeline:
-            identity["keeps_pipeline"] = True
         if kind.uses_genai_build:
             identity |= self.build.identity() | {"build variables": variables_named_in(self.build.module_folder)}
         if kind.uses_family_file and self.family_file:

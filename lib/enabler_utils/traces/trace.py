@@ -29,6 +29,11 @@ class Trace:
     folder: Path | None = None
     checksum: str = ""
 
+    @property
+    def answers(self) -> list[tuple[list[int] | None, str | None]]:
+        """The ids and the text of each turn."""
+        return [(turn.ids, turn.text) for turn in self.turns]
+
     @classmethod
     def store(
         cls,

@@ -16,7 +16,7 @@ _PLACES: Places = {
 }
 
 
-@hypothesis("state_leak", *Stage, costly=True, **_PLACES)
+@hypothesis("state_leak", *Stage, overrules=True, **_PLACES)
 def between_requests(case: Case) -> Explanation | None:
     pair = case.pair
     if not pair.index:

@@ -121,8 +121,8 @@ class Adapter(ABC):
         return SETTINGS if named & set(in_effect(self.files.generation_config, "kept")) else None
 
     @abstractmethod
-    def begin_probe(self) -> None:
-        """Load the model if need be, and forget earlier probes."""
+    def begin_probe(self, keep_pipeline: bool = False) -> None:
+        """Load the model if need be, and forget earlier probes: all of them, or all but what GenAI's pipeline keeps."""
 
     @abstractmethod
     def generate(self, request: Question) -> Answer: ...

@@ -96,13 +96,11 @@ class GenAIAdapter(Adapter):
         tokenizer = genai.Tokenizer(self.setup.folder)
         return [tokenizer.encode(text, add_special_tokens=False).input_ids.data[0].tolist() for text in texts]
 
-    def begin_probe(self) -> None:
+    def begin_probe(self, keep_pipeline: bool = False) -> None:
         self._history = genai.ChatHistory()
-        if self._pipeline is not None and (self.setup.keeps_pipeline or not self._used):
+        if self._pipeline is not None and (keep_pipeline or not self._used):
             return
-        # A new pipeline for each probe: its prefix cache would hide rows of a later probe from the taps,
-        # and a trace must not depend on which probes happened to run before it.
-        self._pipeline, self._used = None, False
+        self._pipeline, self._used = None, False  # nothing less empties its prefix cache
         gc.collect()
         if not self.info["tapped"]:
             self._pipeline = self._load(self.setup.folder)

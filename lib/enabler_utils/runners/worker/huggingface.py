@@ -105,7 +105,7 @@ class HuggingFaceAdapter(Adapter):
     def _image_processor(self) -> Any:
         return getattr(self.processor, "image_processor", self.processor)
 
-    def begin_probe(self) -> None:
+    def begin_probe(self, keep_pipeline: bool = False) -> None:
         _ = self.model
 
     def tokenize(self, texts: list[str]) -> list[list[int]]:

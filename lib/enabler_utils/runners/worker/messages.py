@@ -23,7 +23,6 @@ class Setup:
     trust_remote_code: bool
     taps: bool
     logits_only: bool = False
-    keeps_pipeline: bool = False
 
 
 @dataclass(frozen=True, eq=False)

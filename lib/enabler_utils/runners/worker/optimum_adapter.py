@@ -71,7 +71,7 @@ class OptimumAdapter(HuggingFaceAdapter):
         }
         return model
 
-    def begin_probe(self) -> None:
+    def begin_probe(self, keep_pipeline: bool = False) -> None:
         if "input_helper" not in self.info:
             self.info["input_helper"] = helper_differences(self.model, self.processor, self._prepare)
 

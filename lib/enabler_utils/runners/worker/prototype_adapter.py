@@ -72,7 +72,7 @@ class PrototypeAdapter(Adapter):
         Tap.recorder = self.recorder
         return self.tapped_view(folder, paged=True), {"extensions": [Tap]}
 
-    def begin_probe(self) -> None:
+    def begin_probe(self, keep_pipeline: bool = False) -> None:
         self.pipeline.finish_chat()
 
     def observe_geometry(self, request: Question) -> None:

@@ -68,9 +68,10 @@ class MeasureSizes(Task[list[SizeReport]]):
 class RunProbe(Task[TraceReport]):
     turns: list[TurnOrder]
     decoding: Decoding
+    follows: bool = False  # the last probe, on the same pipeline
 
     def on(self, worker: Worker) -> TraceReport:
-        return worker.run_probe(self.turns, self.decoding)
+        return worker.run_probe(self.turns, self.decoding, self.follows)
 
 
 @dataclass(frozen=True)

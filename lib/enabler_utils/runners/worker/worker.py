@@ -41,9 +41,9 @@ class Worker:
             return last_line(error)
         return None
 
-    def run_probe(self, turns: list[TurnOrder], decoding: Decoding) -> TraceReport:
+    def run_probe(self, turns: list[TurnOrder], decoding: Decoding, follows: bool) -> TraceReport:
         started = time.perf_counter()
-        self.adapter.begin_probe()
+        self.adapter.begin_probe(follows or self.adapter.setup.logits_only)
         loaded = time.perf_counter()
         history: list[Given] = []
         reports, failure, raised_by = [], None, {}
