@@ -6,13 +6,14 @@ from enabler_utils.playbook.checkpoints import STEPS, Checkpoint, load_checkpoin
 from enabler_utils.playbook.kernel import Kernel
 from enabler_utils.playbook.overview import notices, write_overview
 from enabler_utils.playbook.papermill_child import RunNotebook
+from enabler_utils.playbook.session import Session
 from enabler_utils.playbook.staleness import Inputs, inputs_of
 from enabler_utils.progress import announce
 
 
-def execute_step(inputs: Inputs, step: int, kernel: Kernel) -> Checkpoint:
+def execute_step(session: Session, step: int, kernel: Kernel) -> Checkpoint:
     """Leaves the executed notebook, its HTML and a checkpoint, also when the step fails."""
-    session, (name, title) = inputs.session, STEPS[step]
+    name, title = STEPS[step]
     announce(f"Step {step}: {title}")
     before = load_checkpoint(session.folder, step)
     request = RunNotebook(
@@ -22,7 +23,7 @@ def execute_step(inputs: Inputs, step: int, kernel: Kernel) -> Checkpoint:
         banner=" ".join(notices(session)) or None,
         parameters=session.parameters.model_dump(mode="json"),
     )
-    error = kernel.run(request, inputs.software, session.log(name))
+    error = kernel.run(request, session.log(name))
     if error and error.name == "BadInput":
         raise errors.BadInput(error.message)
     checkpoint = load_checkpoint(session.folder, step)

@@ -34,7 +34,7 @@ class _Run:
     def execute(self, step: int) -> Standing:
         if step == 1:  # it needs them for the export and the inspection, and the kernel is still starting
             preload(WITH_OPTIMUM, self.session.environment.variables(self.session.parameters.trust_remote_code))
-        checkpoint = execute_step(self.inputs, step, self._kernel)
+        checkpoint = execute_step(self.session, step, self._kernel)
         self.inputs = Inputs(self.session)
         return Standing(step, checkpoint, [])
 
@@ -66,7 +66,7 @@ def run_steps(session: Session, steps: Sequence[int], kernel: Kernel) -> dict[st
     """Run the steps that are not up to date, and return the overview. Raises for the first that does not pass."""
     failures: list[Standing] = []
     done: list[int] = []
-    with locked(session.folder / "run"), closing(kernel):
+    with locked(session.folder / "run"):
         run = _Run(session, kernel)
         write_overview(run.inputs)  # an earlier index must not outlive the results that it shows
         for step in steps:

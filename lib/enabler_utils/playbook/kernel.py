@@ -1,6 +1,7 @@
 """The kernel in which steps run as notebooks. This module is quick to import, so the kernel can start early."""
 
 import shutil
+import sys
 import tempfile
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
@@ -14,13 +15,24 @@ from enabler_utils.progress import RELAY_VARIABLE, announce
 
 # Tells a step that its notebook will become its report. The value is the last step that the kernel is to run.
 RENDERED_VARIABLE = "ENABLER_RENDERS_NOTEBOOK"
+_PACKAGE = Path(__file__).parents[1]
+
+
+def software_stamp() -> list[tuple[str, int, int]]:
+    """It changes with each edit to our files, and with each package that is installed or removed."""
+    ours = [path for path in _PACKAGE.rglob("*.*") if path.suffix != ".pyc"]
+    stamp = []
+    for path in [*ours, *(Path(entry) for entry in sys.path if entry.endswith("-packages"))]:
+        with suppress(OSError):  # an editor's temporary file may be gone by now
+            stamp.append((str(path), (status := path.stat()).st_size, status.st_mtime_ns))
+    return sorted(stamp)
 
 
 @dataclass
 class _Running:
     progress: IO[str]
     child: Connection
-    software: str | None = None  # as it was for the first notebook
+    software: list[tuple[str, int, int]]  # as it was before anything was imported
 
     def follow(self, _elapsed: float = 0) -> None:
         for line in self.progress:
@@ -43,13 +55,12 @@ class Kernel:
         progress = self._resources.enter_context(relay.open(encoding="utf-8", errors="replace"))
         variables = {RELAY_VARIABLE: str(relay), RENDERED_VARIABLE: str(self._last_step)}
         child = self._resources.enter_context(Connection(scratch / "log", child_environment(extra=variables)))
-        self._running = _Running(progress, child)
+        self._running = _Running(progress, child, software_stamp())
         child.post(StartKernel(scratch))
         return self._running
 
-    def run(self, request: RunNotebook, software: str, log: Path) -> NotebookError | None:
-        running = self._running if self._running and self._running.software in (None, software) else self.start()
-        running.software = software
+    def run(self, request: RunNotebook, log: Path) -> NotebookError | None:
+        running = self._running if self._running and self._running.software == software_stamp() else self.start()
         try:
             error = running.child.call(request, running.follow)
         except NoReply as failure:

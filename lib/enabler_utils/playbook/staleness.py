@@ -107,11 +107,6 @@ class Inputs:
             inputs["analysis.md"] = _content(folder / "analysis.md")
         return {name: digest(value) for name, value in inputs.items()}
 
-    @property
-    def software(self) -> str:
-        """A process that has imported our code is current for as long as this stays the same."""
-        return digest([self._libraries, self._code(lambda name: True)])
-
     @cached_property
     def _model(self) -> dict[str, str | None]:
         return {"model files": _content(self.session.checkpoint_folder), "export": _content(self.session.export_folder)}

@@ -2,13 +2,12 @@
 
 import base64
 import re
-from functools import cache
+from collections.abc import Callable
 from pathlib import Path
 
 import nbformat
+from click import unstyle
 from markupsafe import Markup, escape
-from nbconvert.exporters.templateexporter import TemplateExporter
-from nbconvert.filters import strip_ansi
 from nbformat import NotebookNode
 
 from enabler_utils import errors as our_errors
@@ -37,8 +36,7 @@ def render_notebook(ipynb: Path, html: Path, title: str, banner: str | None = No
     for cell in (cell for cell in cells if cell.cell_type == "code"):
         cell.outputs = _tidy(cell.outputs)
     _keep_within_budget([output for cell in cells for output in cell.get("outputs", [])])
-    notebook.cells = cells
-    body = _exporter().from_notebook_node(notebook)[0]
+    body = str(markup.join(map(_cell, cells)))
     top = [
         way_back(_CODE_SWITCH),
         tag("h1", title),
@@ -81,7 +79,7 @@ def _keep_within_budget(outputs: list[NotebookNode]) -> None:
 
 def _as_error(output: NotebookNode) -> Markup:
     name = "" if hasattr(our_errors, output.ename) else f"{output.ename}: "  # our own messages need no class name
-    return Fragment(markup.box("failed", tag("b", name), plain(strip_ansi(output.evalue), 8000))).html
+    return Fragment(markup.box("failed", tag("b", name), plain(unstyle(output.evalue), 8000))).html
 
 
 def _as_image(output: NotebookNode, media_type: str) -> Markup:
@@ -89,16 +87,34 @@ def _as_image(output: NotebookNode, media_type: str) -> Markup:
     return tag("div", picture, class_="ve-plot")
 
 
-@cache
-def _exporter() -> TemplateExporter:
-    exporter = TemplateExporter(
-        raw_template=Path(__file__).with_name("notebook.html.j2").read_text(encoding="utf-8"),
-        template_name="base",
-        config={"NbConvertBase": {"display_data_priority": _SHOWN}},
-    )
-    exporter.register_filter("as_text", lambda text: str(escape(plain(text, 50_000))))
-    exporter.register_filter("as_markdown", prose)
-    exporter.register_filter("as_document", nested_prose)
-    exporter.register_filter("as_error", _as_error)
-    exporter.register_filter("as_image", _as_image)
-    return exporter
+def _as_text(text: str, class_: str | None = None) -> Markup:
+    return tag("pre", escape(plain(unstyle(text), 50_000)), class_=class_)
+
+
+def _aside(summary: str, text: str) -> Markup:
+    return tag("details", tag("summary", summary), _as_text(text), class_="aside")
+
+
+def _output(output: NotebookNode) -> Markup | None:
+    if output.output_type == "error":
+        return _as_error(output) + _aside("Traceback", "\n".join(output.traceback))
+    if output.output_type == "stream":
+        return _aside("Progress and messages", output.text) if output.name == "stderr" else _as_text(output.text)
+    media_type = next((media_type for media_type in _SHOWN if media_type in output.data), "")
+    if media_type.startswith("image/"):
+        return _as_image(output, media_type)
+    return _TEXTS[media_type](output.data[media_type]) if media_type else None
+
+
+_TEXTS: dict[str, Callable[[str], Markup]] = {
+    "text/html": Markup,
+    "text/markdown": nested_prose,
+    "text/plain": _as_text,
+}
+
+
+def _cell(cell: NotebookNode) -> Markup | None:
+    if cell.cell_type != "code":
+        return prose(cell.source) if cell.cell_type == "markdown" else None
+    outputs = (tag("div", _output(output), class_="output") for output in cell.outputs)
+    return _as_text(cell.source, "code") + markup.join(outputs)
