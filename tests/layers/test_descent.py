@@ -280,6 +280,13 @@ def test_an_attention_whose_window_is_right_keeps_the_blame(search, tmp_path):
     assert found["layer"] == f"{TEXT}.layers.0.self_attn", found["layer_evidence"]
 
 
+def test_keys_that_pytorch_drops_behind_its_window_put_no_blame_on_the_mask(search, tmp_path):
+    change = scaled("layers.0.self_attn.v_proj/aten::linear/MatMul", -1)
+    candidate = spoilt(tmp_path, "language", change, "gemma3", "optimum")
+    found = first(search(runner("transformers", "gemma3"), candidate))
+    assert found["layer"] == f"{TEXT}.layers.0.self_attn", found["layer_evidence"]
+
+
 @pytest.mark.parametrize("padding", [0, 5])
 @pytest.mark.parametrize(("window", "seen"), [(4, 4), (20, 10)])
 def test_the_padding_of_a_static_cache_is_no_window(tmp_path, padding, window, seen):

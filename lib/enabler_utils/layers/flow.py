@@ -127,8 +127,9 @@ class Flow:
         """Whether the graph lacks layers that the reference has in this module, or between it and a later one."""
         if is_numbered(module):
             holder, _, number = module.rpartition(".")
-            later = [f"{holder}.{n}" for n in range(int(number) + 1, int(number) + 2 + len(self._missing))]
-            return later[0] in self._missing and not self.modules.isdisjoint(later)
+            siblings = (path.rpartition(".") for path in self.modules if is_numbered(path))
+            last = max((int(own) for outer, _, own in siblings if outer == holder), default=0)
+            return int(number) < last and f"{holder}.{int(number) + 1}" in self._missing
         is_in_a_layer = any(map(is_numbered, lineage(module)))  # where a list, such as of experts, may have been fused
         return not is_in_a_layer and any(is_numbered(path) and is_within(path, module) for path in self._missing)
 

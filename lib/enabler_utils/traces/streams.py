@@ -51,7 +51,10 @@ def read(stream: Path, start: int = 0, count: int = -1) -> np.ndarray:
 
 
 def mask_rows(mask: np.ndarray) -> np.ndarray:
-    """An attention mask in linear space, [queries, 3]: how many keys each query does not see, and where they lie."""
+    """An attention mask in linear space, [queries, 3]: how many keys each query sees, and where they lie.
+
+    The hidden ones would not do: PyTorch's cache drops the keys that a window has passed, and an IR masks them.
+    """
     rows = mask.reshape(-1, *mask.shape[-2:])[0]
     hidden = ~rows if rows.dtype == bool else rows < -1e4
     bias = (
@@ -60,13 +63,10 @@ def mask_rows(mask: np.ndarray) -> np.ndarray:
         else np.ptp(np.where(hidden, rows.max(1, keepdims=True), rows), axis=1)
     )
     from_the_end = np.arange(rows.shape[1], 0, -1)
-    return np.stack([1 + hidden.sum(axis=1), hidden @ np.cos(from_the_end), bias], axis=1).astype(np.float32)
+    return np.stack([(~hidden).sum(axis=1), ~hidden @ np.cos(from_the_end), bias], axis=1).astype(np.float32)
 
 
 def seen_by_last(masks: Path, tokens: int) -> int | None:
     """How many keys a prompt's last token sees, from a stream of `mask_rows`. None if it has no row for that token."""
-    hidden = read(masks)[::3].astype(int) - 1
-    if len(hidden) < tokens:
-        return None
-    keys = max(tokens, hidden[0] + 1)  # a static cache pads them, and the first token sees only itself
-    return int(keys - hidden[tokens - 1])
+    seen = read(masks)[::3]
+    return int(seen[tokens - 1]) if len(seen) >= tokens else None
