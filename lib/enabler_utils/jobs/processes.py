@@ -36,6 +36,7 @@ def child_environment(python_path: Sequence[Path] = (), extra: Mapping[str, str]
     search = [*map(str, python_path), *filter(None, [os.environ.get("PYTHONPATH")])]
     return {
         "OMP_WAIT_POLICY": "PASSIVE",  # where cores are shared, PyTorch's spinning threads slow it several times over
+        "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",  # huge pages on request, as NumPy has: far fewer page faults
         **os.environ,
         **({"PYTHONPATH": os.pathsep.join(search)} if search else {}),
         "PYTHONUTF8": "1",

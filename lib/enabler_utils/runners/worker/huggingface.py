@@ -5,7 +5,7 @@ import hashlib
 import inspect
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import cached_property, partial
 from typing import Any
 
@@ -111,9 +111,12 @@ class HuggingFaceAdapter(Adapter):
     def tokenize(self, texts: list[str]) -> list[list[int]]:
         return [self.tokenizer.encode(text, add_special_tokens=False) for text in texts]
 
-    def observe_geometry(self, request: Question) -> None:
+    def _geometry_only(self) -> AbstractContextManager[None]:
         settings = vars(self._image_processor)
-        with overridden(settings, **{name: value for name, value in _GEOMETRY_ONLY.items() if name in settings}):
+        return overridden(settings, **{name: value for name, value in _GEOMETRY_ONLY.items() if name in settings})
+
+    def observe_geometry(self, request: Question) -> None:
+        with self._geometry_only():
             inputs = self._prepare(request)
         if not torch.is_tensor(inputs.get("pixel_values")):  # only the model knows what it makes of these
             self.generate(request)

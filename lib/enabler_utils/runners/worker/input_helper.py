@@ -13,20 +13,17 @@ from enabler_utils.runners.worker.adapter import Message, Question
 _TEXT = "Describe."
 
 
-def helper_differences(model: Any, processor: Any, prepare: Callable[[Question], Any]) -> dict[str, list[str]]:
-    """The helper's prompt and then the compared one, for `image` and for `text` if they differ."""
-    tokenizer, picture, found = tokenizer_of(processor), np.zeros((224, 224, 3), np.uint8), {}
-    for kind, pictures in (("image", [picture]), ("text", [])):
-        try:
-            image = Image.fromarray(picture) if pictures else None
-            helped = model.preprocess_inputs(_TEXT, image, processor, tokenizer, model.config)
-            compared = prepare(Question([Message("user", [*pictures, _TEXT])], max_new_tokens=1))
-        except Exception:  # then it builds no prompt at all, which its users see for themselves
-            continue
-        prompts = [inputs["input_ids"][0].tolist() for inputs in (helped, compared)]
-        if prompts[0] != prompts[1]:
-            found[kind] = [_readable(ids, tokenizer) for ids in prompts]
-    return found
+def helper_difference(model: Any, processor: Any, prepare: Callable[[Question], Any], with_image: bool) -> list[str]:
+    """The helper's prompt and then the compared one, if they differ."""
+    tokenizer, pictures = tokenizer_of(processor), [np.zeros((224, 224, 3), np.uint8)] * with_image
+    try:
+        image = Image.fromarray(pictures[0]) if pictures else None
+        helped = model.preprocess_inputs(_TEXT, image, processor, tokenizer, model.config)
+        compared = prepare(Question([Message("user", [*pictures, _TEXT])], max_new_tokens=1))
+    except Exception:  # then it builds no prompt at all, which its users see for themselves
+        return []
+    prompts = [inputs["input_ids"][0].tolist() for inputs in (helped, compared)]
+    return [] if prompts[0] == prompts[1] else [_readable(ids, tokenizer) for ids in prompts]
 
 
 def _readable(ids: list[int], tokenizer: Any) -> str:

@@ -12,8 +12,9 @@ from optimum.intel import OVModelForVisualCausalLM
 
 from enabler_utils.ir.head import head_of
 from enabler_utils.ir.parts import HIDDEN, LOGITS
+from enabler_utils.runners.worker.adapter import Answer, Question
 from enabler_utils.runners.worker.huggingface import HuggingFaceAdapter, as_array, remembering_last
-from enabler_utils.runners.worker.input_helper import helper_differences
+from enabler_utils.runners.worker.input_helper import helper_difference
 from enabler_utils.traces.recorder import Recorder
 
 _SETTINGS = ("INFERENCE_PRECISION_HINT", "KV_CACHE_PRECISION", "DYNAMIC_QUANTIZATION_GROUP_SIZE")
@@ -71,9 +72,12 @@ class OptimumAdapter(HuggingFaceAdapter):
         }
         return model
 
-    def begin_probe(self, keep_pipeline: bool = False) -> None:
-        if "input_helper" not in self.info:
-            self.info["input_helper"] = helper_differences(self.model, self.processor, self._prepare)
+    def generate(self, request: Question) -> Answer:
+        known, kind = self.info.setdefault("input_helper", {}), "image" if request.pictures() else "text"
+        if kind not in known and not self.setup.logits_only:
+            with self._geometry_only():
+                known[kind] = helper_difference(self.model, self.processor, self._prepare, kind == "image")
+        return super().generate(request)
 
     def _hook_ids(self, model: Any) -> None:
         """Not at the text embeddings: for some families optimum-intel blanks the placeholders before it embeds."""
