@@ -32,8 +32,8 @@ def _floats(value: Any) -> list[torch.Tensor]:
     return [item for item in items if isinstance(item, torch.Tensor) and item.is_floating_point()]
 
 
-def _mask_of(module: Any, arguments: dict[str, Any]) -> list[np.ndarray]:
-    """Without a mask, attention is causal or sees all."""
+def _mask_of(module: Any, arguments: dict[str, Any], earlier: int) -> list[np.ndarray]:
+    """Without a mask, attention sees all of its input, or is causal and sees the `earlier` tokens too."""
     if isinstance(mask := arguments.get("attention_mask"), torch.Tensor):
         return [mask_rows(mask.numpy())] if mask.ndim > 2 else []
     if isinstance(ends := arguments.get("cu_seqlens"), torch.Tensor):  # each image or window sees itself
@@ -41,14 +41,16 @@ def _mask_of(module: Any, arguments: dict[str, Any]) -> list[np.ndarray]:
         return [mask_rows(piece[:, None] == piece)]
     if not hasattr(module, "is_causal") or not (states := _floats(arguments)):
         return []
-    seen = np.ones((states[0].shape[-2],) * 2, bool)
-    return [mask_rows(np.tril(seen) if module.is_causal else seen)]
+    tokens = states[0].shape[-2]
+    seen = np.tri(tokens, earlier + tokens, earlier, bool) if module.is_causal else np.ones((tokens, tokens), bool)
+    return [mask_rows(seen)]
 
 
 @contextmanager
 def watching(model: Any, recorder: Recorder, task: WatchModules) -> Iterator[None]:
     streams, steps = task.streams, task.steps
     turn_of: dict[Point, object] = {}
+    tokens_at: dict[Point, int] = {}  # that have passed an attention in this turn
 
     def keep(point: Point, arrays: list[np.ndarray]) -> None:
         if turn_of.get(point) is not recorder.calls:
@@ -59,8 +61,12 @@ def watching(model: Any, recorder: Recorder, task: WatchModules) -> Iterator[Non
 
     def before(point: Point, module: Any, args: Any, kwargs: Any) -> None:
         arguments = {**dict(zip(inspect.signature(module.forward).parameters, args, strict=False)), **kwargs}
-        first = [tensor.float().numpy() for tensor in _floats(arguments)[:1]]
-        keep(point, first if point.side == INPUT else _mask_of(module, arguments))
+        if point.side == INPUT:
+            keep(point, [tensor.float().numpy() for tensor in _floats(arguments)[:1]])
+            return
+        earlier = tokens_at.get(point, 0) if recorder.step else 0
+        keep(point, masks := _mask_of(module, arguments, earlier))
+        tokens_at[point] = earlier + sum(map(len, masks))
 
     def after(point: Point, module: Any, args: Any, output: Any) -> None:
         keep(point, [tensor.float().numpy() for tensor in _floats(output)])
