@@ -19,7 +19,9 @@ _LAUNCH = (
     "import gc, sys; gc.disable(); sys.modules['debugpy'] = None; "
     "from ipykernel import kernelapp; kernelapp.launch_new_instance()"
 )
-_HEAD_START = "import enabler_utils.playbook.steps.comparing, gc; gc.freeze(); gc.enable()"  # while we import papermill
+_HEAD_START = (  # while we import papermill
+    "import enabler_utils.playbook.steps.comparing, enabler_utils.playbook.verdict, gc; gc.freeze(); gc.enable()"
+)
 
 
 @dataclass

@@ -10,16 +10,11 @@ from enabler_utils.audit.findings import Audit
 from enabler_utils.audit.model import LoadAndAudit, audit_files, audit_loading
 from enabler_utils.audit.origin import has_random_weights, note_origin
 from enabler_utils.audit.sameness import is_self_comparison, same_model
-from enabler_utils.audit.verdict import with_audit
 from enabler_utils.comparison.results import Comparison
-from enabler_utils.comparison.runners import compare_runners
-from enabler_utils.comparison.tolerance import Tolerance
-from enabler_utils.diagnosis.diagnose import diagnose
 from enabler_utils.errors import BadInput, Blocked
 from enabler_utils.families.registry import family_of
-from enabler_utils.fitting.files import fit_remarks, fitted_file
+from enabler_utils.fitting.files import fitted_file
 from enabler_utils.jobs.connection import run_jobs
-from enabler_utils.layers.descent import locate_layers
 from enabler_utils.model.environment import Environment, environment_for
 from enabler_utils.model.export import export_model, exported_by_optimum
 from enabler_utils.model.files import ModelFiles
@@ -27,12 +22,10 @@ from enabler_utils.model.source import ModelSource, resolve_model
 from enabler_utils.model.twin import build_twin, twin_origin
 from enabler_utils.playbook.parameters import Parameters
 from enabler_utils.playbook.workspace import claim_workspace
-from enabler_utils.precision.compression import grade_compression
-from enabler_utils.precision.on_device import check_on_device
 from enabler_utils.probes.defaults import refuse_literal_placeholders
 from enabler_utils.probes.length import refuse_long_texts
 from enabler_utils.probes.probe import Probe
-from enabler_utils.runners.bench import Bench, WorkerFailed, is_too_long
+from enabler_utils.runners.bench import Bench, WorkerFailed
 from enabler_utils.runners.devices import check_properties, require_device
 from enabler_utils.runners.genai_build import GenAIBuild
 from enabler_utils.runners.kinds import GENAI, KINDS, OPTIMUM, PROTOTYPE, TRANSFORMERS
@@ -283,35 +276,14 @@ class Session:
         self, reference: Runner, candidate: Runner, probes: Sequence[Probe], skip_too_long: bool = False
     ) -> Comparison:
         """Audit the files, run both, compare every stage, and name the cause of each divergence."""
+        from enabler_utils.playbook.verdict import reach_verdict  # `enabler run` leaves these imports to its kernel
+
         refuse_literal_placeholders(probes, self.original.files)
         if is_self_comparison(reference, candidate):
             raise _self_comparison(reference.name, ", on the same files")
-        parameters, moved = self.parameters, candidate
-        candidate = moved.moved("CPU", {})  # the port is judged there, and then the move
         self.bench.forget_failures()
         try:
-            audit = self.audit(reference, candidate)
-            if self.has_checkpoint and self.export_folder in (reference.folder, candidate.folder):
-                note_origin(self.export, audit)
-            comparison = compare_runners(self.bench, reference, candidate, probes, Tolerance(parameters.tolerance))
-            for trace in (trace for one in comparison.probes for trace in (one.reference, one.candidate)):
-                if trace.failure and is_too_long(trace) and not skip_too_long:
-                    raise BadInput(trace.failure.message)
-            # An export that was asked for as fp32 is never excused as compressed.
-            if (
-                parameters.weight_format not in ("fp32", "original")
-                or parameters.candidate_model
-                or not self.has_checkpoint
-            ):
-                comparison = grade_compression(
-                    self.bench, comparison, self.source.folder if self.has_checkpoint else None
-                )
-            comparison = diagnose(self.bench, comparison, checkout=parameters.genai_checkout)
-            comparison = check_on_device(self.bench, locate_layers(self.bench, comparison), moved)
-            comparison = comparison.with_warnings(*self.device_warnings)
-            if candidate.family_file and not parameters.family_file:
-                comparison = comparison.with_warnings(*fit_remarks(candidate.family_file))
-            return with_audit(comparison, audit, self.source, parameters.accepted_differences)
+            return reach_verdict(self, reference, candidate, probes, skip_too_long)
         except BaseException:
             self.bench.close()
             raise
