@@ -1,5 +1,7 @@
 """GenAI serves one probe after another on one pipeline. That saves loads, and shows state that leaks."""
 
+from dataclasses import replace
+
 import numpy as np
 import openvino as ov
 import openvino.opset13 as ops
@@ -82,3 +84,10 @@ def test_state_that_leaks_from_one_probe_to_the_next_is_a_divergence(tmp_path, e
         first = comparison.as_dict()["first_divergence"]
         assert [one.verdict for one in comparison.probes] == ["match", "diverged"]
         assert (first["stage"], first["cause"], first["probe"]) == ("vision", "state_leak", "image-2")
+
+
+def test_another_answer_on_a_used_pipeline_is_reported_where_it_cannot_be_run_again(tmp_path):
+    """Requests with different settings cannot be the turns of one probe."""
+    plain, other = asking(0, 1)
+    comparison = compared(tmp_path, [plain, replace(other, stop_ids=(1,))], leaking(tmp_path, growing(-30)))
+    assert any("another result for image-2 after other probes" in warning for warning in comparison.warnings)

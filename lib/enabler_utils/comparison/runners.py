@@ -120,9 +120,8 @@ def compare_probe(
 
     evidence = _evidence(probe, reference, candidate, wanted, forced, free)
     if forced is not free and not _is_repeated(probe, reference, free, forced, tolerance):
-        if at_face_value(evidence.measured, tolerance)[
-            Stage.LOGITS
-        ].verdict.passes:  # the free pass alone has the fault
+        logits = at_face_value(evidence.measured, tolerance)[Stage.LOGITS]
+        if logits.verdict.passes:  # the fault showed in the free pass alone
             forced, evidence = free, _evidence(probe, reference, candidate, wanted, free, free)
         doubt = f"{candidate.name} gave other logits when {probe.name} ran again: it keeps some state."
         evidence = evidence.doubting(doubt)
