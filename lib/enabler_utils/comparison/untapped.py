@@ -25,14 +25,13 @@ def run_untapped(
             yield Untapped()
             continue
         previous = bench.trace(untouched, probe, after, follows=None if tapped.failure else previous)
-        if previous.answers == tapped.answers:
-            yield Untapped()
-            continue
         # A pipeline that has served other probes saves a load, but only a new one can put the blame on the taps.
-        previous = bench.trace(untouched, probe, after)
-        yield (
-            Untapped(unsteady=True) if previous.answers == tapped.answers else Untapped(_doubt(probe, tapped, previous))
-        )
+        if differed := previous.answers != tapped.answers:
+            previous = bench.trace(untouched, probe, after)
+        if previous.answers == tapped.answers:
+            yield Untapped(unsteady=differed)
+        else:
+            yield Untapped(_doubt(probe, tapped, previous))
 
 
 def _doubt(probe: Probe, tapped: Trace, untouched: Trace) -> str:

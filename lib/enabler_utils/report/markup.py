@@ -67,8 +67,8 @@ def with_code(text: str) -> Markup:
     return join(tag("code", piece) if index % 2 else piece for index, piece in enumerate(pieces))
 
 
-def folded(summary: object, *children: object, shown: bool = False) -> Markup:
-    return tag("details", tag("summary", summary), *children, open=shown)
+def folded(summary: object, *children: object, shown: bool = False, class_: str = "") -> Markup:
+    return tag("details", tag("summary", summary), *children, open=shown, class_=class_)
 
 
 def verbatim(text: str) -> Markup:

@@ -92,7 +92,7 @@ def _as_text(text: str, class_: str | None = None) -> Markup:
 
 
 def _aside(summary: str, text: str) -> Markup:
-    return tag("details", tag("summary", summary), _as_text(text), class_="aside")
+    return markup.folded(summary, _as_text(text), class_="aside")
 
 
 def _output(output: NotebookNode) -> Markup | None:
