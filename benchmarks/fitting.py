@@ -12,13 +12,13 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
-from enabler_utils.comparison.checks import gravest
-from enabler_utils.comparison.sweep import sweep_sizes
-from enabler_utils.model.source import resolve_model
+from enabler_utils.models.source import resolve_model
 from enabler_utils.playbook.new_family import write_new_family
 from enabler_utils.playbook.parameters import parse_parameters
 from enabler_utils.playbook.session import Session
 from enabler_utils.playbook.steps.full_suite import runnable, suite_probes, suite_runs
+from enabler_utils.verdict.checks import gravest
+from enabler_utils.verdict.sweep import sweep_sizes
 from support import tiny
 
 _COLOURS = {"image_mean": [0.3, 0.45, 0.6], "image_std": [0.2, 0.35, 0.25]}

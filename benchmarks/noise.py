@@ -18,10 +18,10 @@ import numpy as np
 import sklearn.datasets
 from PIL import Image, ImageDraw
 
-from enabler_utils.comparison.runners import compare_runners
-from enabler_utils.comparison.tolerance import DEFAULT
 from enabler_utils.probes.images import PHOTO, card, load_picture
 from enabler_utils.probes.probe import Picture, Probe
+from enabler_utils.verdict.runners import compare_runners
+from enabler_utils.verdict.tolerance import DEFAULT
 from support import altered_export, trained
 from support.bench import shared_bench
 

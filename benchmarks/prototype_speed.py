@@ -22,11 +22,11 @@ from optimum.intel import OVModelForVisualCausalLM
 from PIL import Image
 from transformers import AutoProcessor, StoppingCriteriaList
 
-from enabler_utils import storage
-from enabler_utils.model.environment import environment_for
-from enabler_utils.model.export import export_model
-from enabler_utils.model.source import resolve_model
-from enabler_utils.progress import track
+from enabler_utils.core import storage
+from enabler_utils.core.progress import track
+from enabler_utils.models.environment import environment_for
+from enabler_utils.models.export import export_model
+from enabler_utils.models.source import resolve_model
 from enabler_utils.prototype import VLMPipeline
 
 MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"

@@ -19,9 +19,9 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))  # the tokenizer an
 
 from benchmarks.measure import GB, run_module, show, size_of
 
-from enabler_utils.jobs.folders import FolderJob, make_folders
-from enabler_utils.jobs.processes import child_environment
-from enabler_utils.jobs.protocol import Request
+from enabler_utils.core.jobs.processes import child_environment
+from enabler_utils.core.jobs.protocol import Request
+from enabler_utils.core.store.folders import FolderJob, make_folders
 from support import tiny
 
 TEXT = {

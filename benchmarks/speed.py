@@ -15,14 +15,14 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))  # the tiny checkpo
 from benchmarks.measure import measuring, run_module, show
 from PIL import Image
 
-from enabler_utils.model.source import resolve_model
+from enabler_utils.core.storage import cache_dir
+from enabler_utils.models.source import resolve_model
 from enabler_utils.playbook.parameters import parse_parameters
 from enabler_utils.playbook.session import Session
 from enabler_utils.probes.images import PHOTO, card
 from enabler_utils.probes.probe import Probe
 from enabler_utils.runners.bench import Bench
 from enabler_utils.runners.runner import Runner
-from enabler_utils.storage import cache_dir
 from support import tiny
 
 SMOLVLM = "HuggingFaceTB/SmolVLM-256M-Instruct"

@@ -12,12 +12,12 @@ from unittest import mock
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))  # the tiny checkpoints are the tests' own
 
-from enabler_utils.comparison.results import Comparison
-from enabler_utils.comparison.runners import compare_probe
 from enabler_utils.diagnosis.diagnose import diagnose
 from enabler_utils.probes.images import card
 from enabler_utils.probes.probe import Probe
 from enabler_utils.probes.video import moving_card
+from enabler_utils.verdict.results import Comparison
+from enabler_utils.verdict.runners import compare_probe
 from support import video as tiny_video
 from support.bench import shared_bench
 from support.families import NotRun, runner

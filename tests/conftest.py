@@ -5,8 +5,8 @@ import os
 
 import pytest
 
+from enabler_utils.core.jobs.forking import shared_servers
 from enabler_utils.errors import EnablerError
-from enabler_utils.jobs.forking import shared_servers
 from support import tiny
 
 _BROAD_RUN_FILES = 40  # more than tests/quick.txt lists

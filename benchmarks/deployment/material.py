@@ -4,8 +4,8 @@ import json
 from importlib.util import find_spec
 from pathlib import Path
 
-from enabler_utils.links import link
-from enabler_utils.model.source import resolve_model
+from enabler_utils.core.links import link
+from enabler_utils.models.source import resolve_model
 
 PROMPTS = ("Describe this image.", "What stands out in this image, and why?")
 _PICTURES = {

@@ -15,10 +15,10 @@ from pathlib import Path
 from benchmarks.deployment.material import PROMPTS, one_tile_smolvlm, pictures, write_dataset
 
 from enabler_utils import evaluate
-from enabler_utils.deployment.answers import Answers
-from enabler_utils.deployment.evaluation import evaluate_candidate, size_of
-from enabler_utils.deployment.loss import Loss, rank_layers, split_samples
-from enabler_utils.deployment.remedy import choose_remedy, try_remedy
+from enabler_utils.quality.answers import Answers
+from enabler_utils.quality.evaluation import evaluate_candidate, size_of
+from enabler_utils.quality.loss import Loss, rank_layers, split_samples
+from enabler_utils.quality.remedy import choose_remedy, try_remedy
 from enabler_utils.report.deployment_text import remedy_title
 
 _LANGUAGE = "openvino_language_model.xml"

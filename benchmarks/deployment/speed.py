@@ -21,7 +21,7 @@ from benchmarks.deployment.material import PROMPTS, one_tile_smolvlm, pictures, 
 from benchmarks.measure import measuring, show
 from PIL import Image
 
-from enabler_utils.jobs.forking import SERVERS_VARIABLE
+from enabler_utils.core.jobs.forking import SERVERS_VARIABLE
 from enabler_utils.probes.images import card
 from support import tiny
 

@@ -9,13 +9,13 @@ from random import Random
 
 from benchmarks.faults.trial import THREE_PROMPTS, Site, Trial
 
-from enabler_utils.comparison.cause import UNKNOWN
-from enabler_utils.comparison.results import Comparison
-from enabler_utils.comparison.runners import compare_runners
 from enabler_utils.diagnosis.diagnose import diagnose
 from enabler_utils.diagnosis.patterns.in_rows import DIFFUSE
 from enabler_utils.runners.bench import Bench
 from enabler_utils.runners.runner import Runner
+from enabler_utils.verdict.cause import UNKNOWN
+from enabler_utils.verdict.results import Comparison
+from enabler_utils.verdict.runners import compare_runners
 from support.bench import runner
 
 

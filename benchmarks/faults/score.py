@@ -5,9 +5,9 @@ from statistics import mean
 
 from benchmarks.faults.run import Outcome
 
-from enabler_utils.comparison.cause import UNKNOWN
-from enabler_utils.comparison.semantic import THRESHOLD, similarities
 from enabler_utils.runners.bench import Bench
+from enabler_utils.verdict.cause import UNKNOWN
+from enabler_utils.verdict.semantic import THRESHOLD, similarities
 
 _RIGHT_CAUSE_SHARE = 0.9
 

@@ -9,7 +9,7 @@ from enabler_utils.probes.defaults import IMAGE_PROMPTS
 from enabler_utils.probes.images import PHOTO, card, load_picture
 from enabler_utils.probes.probe import Probe, Turn
 from enabler_utils.runners.runner import Runner
-from enabler_utils.traces.trace import Trace
+from enabler_utils.runners.traces.trace import Trace
 
 _WIDE, _TALL, _WHOLE_PATCHES = card(300, 190), card(90, 160, 1), card(168, 112)
 TEXT = Probe.ask("text", "Write one sentence about the sea.", max_new_tokens=6)

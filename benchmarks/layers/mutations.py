@@ -8,7 +8,7 @@ import numpy as np
 import openvino as ov
 import openvino.opset13 as ops
 
-from enabler_utils.ir.modules import module_path
+from enabler_utils.core.ir.modules import module_path
 
 _SWAPS: dict[str, list[Callable[..., ov.Node]]] = {
     "Add": [ops.subtract, ops.maximum],

@@ -15,11 +15,11 @@ import openvino.opset13 as ops
 from benchmarks.faults.tampering import node, splice
 from benchmarks.measure import GB, adopt_orphans, measuring, show
 
-from enabler_utils.comparison.runners import compare_runners
-from enabler_utils.layers.descent import locate_layers
+from enabler_utils.diagnosis.layers.descent import locate_layers
 from enabler_utils.probes.images import card
 from enabler_utils.probes.probe import Probe
 from enabler_utils.runners.bench import Bench
+from enabler_utils.verdict.runners import compare_runners
 from support import trained
 from support.altered_export import with_graph
 

@@ -10,14 +10,14 @@ from random import Random
 import openvino as ov
 from benchmarks.layers.mutations import Mutation, mutate
 
-from enabler_utils.comparison.results import Comparison
-from enabler_utils.comparison.runners import compare_probe
-from enabler_utils.ir.graph import Graph
-from enabler_utils.layers.descent import locate_layers
+from enabler_utils.core.ir.graph import Graph
+from enabler_utils.diagnosis.layers.descent import locate_layers
 from enabler_utils.probes.images import card
 from enabler_utils.probes.probe import Probe
 from enabler_utils.runners.bench import Bench
 from enabler_utils.runners.runner import Runner
+from enabler_utils.verdict.results import Comparison
+from enabler_utils.verdict.runners import compare_probe
 
 PROBE = Probe.ask("image", card(224, 112), "What is it?", max_new_tokens=3)
 GRADES = RIGHT, WIDER, NONE, WRONG = "right", "a wider module", "no layer", "WRONG"

@@ -13,7 +13,7 @@ _HOMES = {
     "compare": "playbook.one_comparison",
     "evaluate": "playbook.evaluation",
     "Deployment": "playbook.evaluation",
-    "arrays": "workbench",
+    "arrays": "playbook.workbench",
     "DesignStep": "playbook.steps.design",
     "TextStep": "playbook.steps.text_only",
     "ImageStep": "playbook.steps.image_text",

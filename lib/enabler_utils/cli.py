@@ -16,7 +16,7 @@ import click
 from enabler_utils.errors import BadInput, Blocked, EnablerError
 
 if TYPE_CHECKING:
-    from enabler_utils.model.source import ModelSource
+    from enabler_utils.models.source import ModelSource
     from enabler_utils.playbook.parameters import Parameters
 
 _EXIT_STATUS = {"match": 0, "close": 0, "accepted": 0, "diverged": 1, "rejected": 1, "blocked": 3}
@@ -49,7 +49,7 @@ def _without_weights(model: str, pairs: tuple[tuple[str, str], ...]) -> tuple["P
     from enabler_utils.playbook.parameters import parse_parameters
 
     chosen = parse_parameters(_gather(None, pairs, model_id=model))
-    from enabler_utils.model.source import resolve_model
+    from enabler_utils.models.source import resolve_model
 
     place = {"revision": chosen.revision, "subfolder": chosen.subfolder}
     return chosen, resolve_model(model, trust_remote_code=chosen.trust_remote_code, weights=False, **place)
@@ -136,7 +136,7 @@ def compare(
     click.get_current_context().ensure_object(dict).update(values)
     parse_parameters(values | {"model_id": model})
     if reproduce:
-        from enabler_utils.reproduction.folder import check_target
+        from enabler_utils.report.reproduction.folder import check_target
 
         check_target(reproduce, [])
     elif include_my_files:
@@ -167,7 +167,7 @@ def matrix(file: Path, scheduler: str | None, junit: Path | None, output_dir: Pa
 
     Lists: model_id, candidate, candidate_model, weight_format, device, ov_config, genai_build.
     """
-    from enabler_utils.matrix.run import run_matrix
+    from enabler_utils.playbook.matrix.run import run_matrix
 
     finished = run_matrix(file, scheduler, junit, output_dir)
     click.echo(finished)
@@ -210,9 +210,9 @@ def evaluate(model: str, pairs: Any, as_json: bool, **options: Any) -> int:
 def twin(model: str, folder: Path, pairs: Any) -> None:
     """Build a tiny random-weight copy of MODEL in DIR. No weights are downloaded."""
     parameters, source = _without_weights(model, pairs)
-    from enabler_utils.model.environment import environment_for
-    from enabler_utils.model.twin import build_twin
-    from enabler_utils.storage import cache_dir, digest, write_atomically
+    from enabler_utils.core.storage import cache_dir, digest, write_atomically
+    from enabler_utils.models.environment import environment_for
+    from enabler_utils.models.twin import build_twin
 
     environment = environment_for(source.files, allow_side=parameters.side_environment)
     log = cache_dir() / "logs" / f"twin-{digest(folder.absolute())}.log"
@@ -239,8 +239,8 @@ def new_family(model: str, file: Path, pairs: Any) -> None:
 @click.argument("folder", metavar="[DIR]", type=_PATH, default=".")
 def init(folder: Path) -> None:
     """Copy the notebooks and parameter files to DIR for editing. Files that exist are kept."""
+    from enabler_utils.core.storage import write_atomically
     from enabler_utils.playbook.bundled import bundled
-    from enabler_utils.storage import write_atomically
 
     for name in ("notebooks", "params"):
         for source in sorted(path for path in bundled(name).iterdir() if path.is_file()):
@@ -260,19 +260,23 @@ def _is_damaged(path: Path) -> bool:
 
 
 @enabler.command()
-@click.option("--output-dir", type=click.Path(exists=True, file_okay=False, path_type=Path), default="outputs")
-@click.option("--prune", is_flag=True, help="Remove the listed traces. Checkpoints and reports stay.")
+@click.option("--output-dir", type=_PATH, default="outputs")
+@click.option("--cache", is_flag=True, help="What all models share, in place of an output folder.")
+@click.option("--prune", is_flag=True, help="Remove what is listed. Exports, checkpoints and reports stay.")
 @click.option("--unused-for", type=click.FloatRange(0), default=0, metavar="DAYS", help="Only those unused this long.")
-def traces(output_dir: Path, prune: bool, unused_for: float) -> None:
-    """List the stored traces by size, or prune them."""
-    from enabler_utils.playbook.disk import list_traces, remove_trace
+def traces(output_dir: Path, cache: bool, prune: bool, unused_for: float) -> None:
+    """List the stored traces, answers and other results by size, or prune them."""
+    from enabler_utils.core.storage import cache_dir
+    from enabler_utils.core.store.listing import list_entries, remove_entry
 
-    chosen = [trace for trace in list_traces(output_dir) if trace.idle_days >= unused_for]
-    for trace in chosen:
-        click.echo(f"{trace.size / 1e6:9.1f} MB {trace.idle_days:5.0f} d  {trace.folder}  {trace.probe}")
+    if not cache and not output_dir.is_dir():
+        raise BadInput(f"The output folder {output_dir} does not exist. Give it with --output-dir.")
+    chosen = [entry for entry in list_entries(cache_dir() if cache else output_dir) if entry.idle_days >= unused_for]
+    for entry in chosen:
+        click.echo(f"{entry.size / 1e6:9.1f} MB {entry.idle_days:5.0f} d  {entry.path}")
         if prune:
-            remove_trace(trace)
-    click.echo(f"{sum(trace.size for trace in chosen) / 1e6:9.1f} MB in {len(chosen)} traces" + " removed" * prune)
+            remove_entry(entry)
+    click.echo(f"{sum(entry.size for entry in chosen) / 1e6:9.1f} MB in {len(chosen)} entries" + " removed" * prune)
 
 
 def _explain(error: BaseException) -> tuple[str, int]:
@@ -307,7 +311,7 @@ def main() -> None:
     try:
         status = enabler(standalone_mode=False, obj=asked) or 0
     except (Exception, KeyboardInterrupt) as error:
-        from enabler_utils.jobs.processes import redact
+        from enabler_utils.core.jobs.processes import redact
 
         message, status = _explain(error)
         message = re.sub(r"[^\S\n ]|[\x00-\x09\x0b-\x1f\x7f-\x9f]", " ", redact(message))

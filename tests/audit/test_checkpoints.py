@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
 
-from enabler_utils.audit.child import audit
+from enabler_utils.verdict.audit.child import audit
 from support import tiny
 from support.tiny.copies import copy_of, edit_json
 

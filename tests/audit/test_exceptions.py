@@ -6,10 +6,10 @@ import openvino as ov
 import pytest
 
 from enabler_utils import BadInput, Blocked
-from enabler_utils.comparison.runners import compare_runners
 from enabler_utils.probes.images import load_picture
 from enabler_utils.probes.probe import Probe
 from enabler_utils.runners.devices import require_device
+from enabler_utils.verdict.runners import compare_runners
 from support import tiny
 from support.bench import runner, shared_bench
 from support.command import ROOT, idefics3, write_family

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
 
-from enabler_utils.audit.model import LoadAndAudit
-from enabler_utils.jobs.connection import run_jobs
-from enabler_utils.model.environment import environment_for_family
+from enabler_utils.core.jobs.connection import run_jobs
+from enabler_utils.models.environment import environment_for_family
+from enabler_utils.verdict.audit.model import LoadAndAudit
 from support import tiny
 from support.tiny.copies import copy_of, edit_json
 

@@ -7,10 +7,10 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 from enabler_utils import BadInput, Blocked
-from enabler_utils.audit.findings import Audit
-from enabler_utils.audit.graph import audit_graph
-from enabler_utils.audit.origin import has_random_weights, note_origin
-from enabler_utils.model.files import ModelFiles
+from enabler_utils.models.files import ModelFiles
+from enabler_utils.verdict.audit.findings import Audit
+from enabler_utils.verdict.audit.graph import audit_graph
+from enabler_utils.verdict.audit.origin import has_random_weights, note_origin
 from support import tiny
 from support.command import ROOT, checkpoint, enabler, idefics3, workspace
 from support.tiny.copies import copy_of, edit_json

@@ -2,9 +2,9 @@
 
 import pytest
 
-from enabler_utils.comparison.runners import compare_runners
 from enabler_utils.probes.images import card
 from enabler_utils.probes.probe import Probe
+from enabler_utils.verdict.runners import compare_runners
 from support.bench import runner, shared_bench
 
 

@@ -5,10 +5,10 @@ import shutil
 
 import pytest
 
-from enabler_utils.comparison.runners import compare_probe, compare_runners
 from enabler_utils.probes.images import card
 from enabler_utils.probes.probe import Probe
 from enabler_utils.runners.bench import Bench
+from enabler_utils.verdict.runners import compare_probe, compare_runners
 from support import tiny
 from support.bench import runner, shared_bench
 from support.command import write_family

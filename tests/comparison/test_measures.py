@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from enabler_utils.comparison.measures import Distance, measure_tensors
-from enabler_utils.comparison.stages.processor import is_rounding, level_size
-from enabler_utils.comparison.tolerance import DEFAULT
-from enabler_utils.model.files import ModelFiles
+from enabler_utils.models.files import ModelFiles
 from enabler_utils.probes.images import card
+from enabler_utils.verdict.measures import Distance, measure_tensors
+from enabler_utils.verdict.stages.processor import is_rounding, level_size
+from enabler_utils.verdict.tolerance import DEFAULT
 from support import tiny
 
 ROWS = np.random.RandomState(0).randn(2000, 64).astype(np.float32)

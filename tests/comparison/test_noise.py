@@ -8,12 +8,12 @@ import pytest
 from benchmarks.noise import pictures
 
 from enabler_utils import compare
-from enabler_utils.comparison.measures import measure_tensors
-from enabler_utils.comparison.runners import compare_runners
-from enabler_utils.comparison.tolerance import DEFAULT, Tolerance
 from enabler_utils.probes.images import card
 from enabler_utils.probes.probe import Probe
 from enabler_utils.runners.bench import Bench
+from enabler_utils.verdict.measures import measure_tensors
+from enabler_utils.verdict.runners import compare_runners
+from enabler_utils.verdict.tolerance import DEFAULT, Tolerance
 from support import tiny, trained
 from support.altered_export import on_output, scaled_output, with_graph
 from support.bench import runner, shared_bench

@@ -1,7 +1,7 @@
 import pytest
 
-from enabler_utils.comparison.semantic import THRESHOLD, similarities
 from enabler_utils.runners.bench import Bench
+from enabler_utils.verdict.semantic import THRESHOLD, similarities
 
 
 def test_equal_answers_load_no_model(tmp_path):

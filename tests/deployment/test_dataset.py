@@ -4,8 +4,8 @@ import re
 import pytest
 from PIL import Image
 
-from enabler_utils.deployment.dataset import load_dataset
 from enabler_utils.errors import BadInput
+from enabler_utils.quality.dataset import load_dataset
 
 PICTURE = {"type": "image_url", "image_url": {"url": "pics/a.png"}}
 REQUESTS = [

@@ -11,10 +11,10 @@ from openvino import opset13 as ops
 from PIL import Image
 
 from enabler_utils import compare, evaluate
-from enabler_utils.deployment.answers import Answers
-from enabler_utils.deployment.evaluation import evaluate_candidate
 from enabler_utils.playbook.parameters import EVALUATION, parse_parameters
 from enabler_utils.probes.images import card
+from enabler_utils.quality.answers import Answers
+from enabler_utils.quality.evaluation import evaluate_candidate
 from enabler_utils.runners.runner import STRICT
 from support import altered_export as altered
 from support import tiny

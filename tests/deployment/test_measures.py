@@ -6,15 +6,15 @@ import numpy as np
 import pytest
 from scipy.special import log_softmax
 
-from enabler_utils.deployment.answers import Expected
-from enabler_utils.deployment.distributions import distribution_of, step_against
-from enabler_utils.deployment.gate import Thresholds, decide
-from enabler_utils.deployment.loss import split_samples
-from enabler_utils.deployment.requests import Answer
-from enabler_utils.deployment.samples import Sample, loops
-from enabler_utils.deployment.statistics import positive_mean, share
 from enabler_utils.probes.images import card
 from enabler_utils.probes.probe import Probe
+from enabler_utils.quality.answers import Expected
+from enabler_utils.quality.distributions import distribution_of, step_against
+from enabler_utils.quality.gate import Thresholds, decide
+from enabler_utils.quality.loss import split_samples
+from enabler_utils.quality.requests import Answer
+from enabler_utils.quality.samples import Sample, loops
+from enabler_utils.quality.statistics import positive_mean, share
 
 LIMITS = Thresholds(0.05, 0.9, 0.8, max_flagged_share=0, min_samples=5)
 IDS, LOOP = list(range(24)), [1, 2, 3] * 8

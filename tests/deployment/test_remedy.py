@@ -5,9 +5,9 @@ import sys
 
 import openvino as ov
 
-from enabler_utils.deployment.loss import LayerCost
-from enabler_utils.deployment.remedy import Remedy
-from enabler_utils.deployment.weights import narrowest, rounded_matrices
+from enabler_utils.quality.loss import LayerCost
+from enabler_utils.quality.remedy import Remedy
+from enabler_utils.quality.weights import narrowest, rounded_matrices
 from support import altered_export as altered
 from support import tiny
 

@@ -4,7 +4,7 @@ import pytest
 from benchmarks.faults import catalogue, score
 from benchmarks.faults.run import Outcome, run_trials
 
-from enabler_utils.traces.turn import Stage
+from enabler_utils.runners.traces.turn import Stage
 from support.bench import shared_bench
 
 

@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 from benchmarks.faults.trial import CHAT_32, IMAGE, PHOTOGRAPH, TIE
 
-from enabler_utils.comparison.results import Comparison
-from enabler_utils.comparison.runners import compare_runners
 from enabler_utils.diagnosis import places
 from enabler_utils.diagnosis.diagnose import diagnose
 from enabler_utils.diagnosis.hypothesis import all_hypotheses
 from enabler_utils.diagnosis.pixels.measure import normalization_of, planes
-from enabler_utils.traces.assembly import IMAGE_EMBEDS, INPUTS_EMBEDS, PIXELS
+from enabler_utils.runners.traces.assembly import IMAGE_EMBEDS, INPUTS_EMBEDS, PIXELS
+from enabler_utils.verdict.results import Comparison
+from enabler_utils.verdict.runners import compare_runners
 from support.bench import runner, shared_bench
 from support.reports import at_face_value
 

@@ -8,16 +8,16 @@ import numpy as np
 import pytest
 from benchmarks.faults.trial import IMAGE
 
-from enabler_utils.comparison.cause import Diagnosis
-from enabler_utils.comparison.checks import Verdict
-from enabler_utils.comparison.results import Comparison
-from enabler_utils.comparison.vocabulary import Vocabulary
 from enabler_utils.diagnosis import diagnose as module
 from enabler_utils.diagnosis.hypothesis import Explanation, all_hypotheses, hypothesis
 from enabler_utils.diagnosis.pixels.measure import normalization_of, planes
 from enabler_utils.diagnosis.pixels.replay import Replay
-from enabler_utils.traces.assembly import IMAGE_EMBEDS, PIXELS
-from enabler_utils.traces.turn import Stage
+from enabler_utils.runners.traces.assembly import IMAGE_EMBEDS, PIXELS
+from enabler_utils.runners.traces.turn import Stage
+from enabler_utils.verdict.cause import Diagnosis
+from enabler_utils.verdict.checks import Verdict
+from enabler_utils.verdict.results import Comparison
+from enabler_utils.verdict.vocabulary import Vocabulary
 from support.bench import runner, shared_bench
 from support.reports import at_face_value
 

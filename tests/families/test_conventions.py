@@ -8,18 +8,18 @@ import json
 import numpy as np
 import pytest
 
-from enabler_utils.comparison.evidence import Evidence
-from enabler_utils.comparison.judge import judge
-from enabler_utils.comparison.traces import measure_traces
-from enabler_utils.ir.parts import EMBEDS, LOGITS, MASK
-from enabler_utils.model.files import ModelFiles
+from enabler_utils.core.ir.parts import EMBEDS, LOGITS, MASK
+from enabler_utils.models.files import ModelFiles
 from enabler_utils.probes.images import card
 from enabler_utils.probes.probe import Probe, Turn
-from enabler_utils.traces.assembly import PROMPT_IDS, assemble_turn
-from enabler_utils.traces.recorder import Recorder
-from enabler_utils.traces.rows import from_rows, rule_for
-from enabler_utils.traces.stored import Recording
-from enabler_utils.traces.trace import Trace
+from enabler_utils.runners.traces.assembly import PROMPT_IDS, assemble_turn
+from enabler_utils.runners.traces.recorder import Recorder
+from enabler_utils.runners.traces.rows import from_rows, rule_for
+from enabler_utils.runners.traces.stored import Recording
+from enabler_utils.runners.traces.trace import Trace
+from enabler_utils.verdict.evidence import Evidence
+from enabler_utils.verdict.judge import judge
+from enabler_utils.verdict.traces import measure_traces
 
 RANDOM = np.random.default_rng(0)
 TABLE = RANDOM.normal(size=(40, 16)).astype(np.float32)

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from enabler_utils.families.registry import family_of, genai_families
-from enabler_utils.families.tagged import tagged_prompt
+from enabler_utils.models.registry import family_of, genai_families
+from enabler_utils.models.tagged import tagged_prompt
 from support import tiny
 
 PLAIN_TEXT = "{% for m in messages %}{{ m['role'] + ':' + m['content'] + ';' }}{% endfor %}"
@@ -58,7 +58,7 @@ def test_a_model_that_delegates_generates_as_its_language_model_does(tokenizer, 
     import torch
     import transformers
 
-    from enabler_utils.model.generating import make_generating
+    from enabler_utils.models.generating import make_generating
 
     class Delegating(torch.nn.Module):
         """It embeds the prompt itself, fixes some settings, and returns text."""

@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 
 from enabler_utils.errors import BadInput
-from enabler_utils.fitting.expansions import Example, guesses, reproduces
-from enabler_utils.fitting.family import fit_family
-from enabler_utils.fitting.files import with_header
-from enabler_utils.fitting.observer import QUESTION, Observer
-from enabler_utils.fitting.request import Findings, Fit
-from enabler_utils.model.files import ModelFiles
+from enabler_utils.families.fitting.expansions import Example, guesses, reproduces
+from enabler_utils.families.fitting.family import fit_family
+from enabler_utils.families.fitting.files import with_header
+from enabler_utils.families.fitting.observer import QUESTION, Observer
+from enabler_utils.families.fitting.request import Findings, Fit
+from enabler_utils.models.files import ModelFiles
 from enabler_utils.probes.images import card
 from enabler_utils.prototype.family_files import load_family
 from enabler_utils.prototype.vision_encoder import EncodedImage

@@ -10,10 +10,10 @@ import uuid
 import psutil
 import pytest
 
-from enabler_utils.jobs import processes
-from enabler_utils.jobs.connection import Connection, NoReply
-from enabler_utils.jobs.forking import SERVERS_VARIABLE
-from enabler_utils.jobs.processes import child_environment
+from enabler_utils.core.jobs import processes
+from enabler_utils.core.jobs.connection import Connection, NoReply
+from enabler_utils.core.jobs.forking import SERVERS_VARIABLE
+from enabler_utils.core.jobs.processes import child_environment
 from support.command import ROOT, marked_processes, wait_until
 from support.evaluating import Evaluate
 
@@ -147,7 +147,7 @@ def test_nothing_outlives_a_killed_command(library, tmp_path, hangs_in):
     hang = f"open({str(hanging)!r}, 'w').close() or __import__('ctypes').PyDLL(None).sleep(600)"
     write(library, hang if hangs_in == "import" else "")
     script = (
-        "from pathlib import Path; from enabler_utils.jobs.connection import Connection\n"
+        "from pathlib import Path; from enabler_utils.core.jobs.connection import Connection\n"
         "from support.evaluating import Evaluate\n"
         f"Connection(Path('log'), preloads=(('addition',), ('library',))).call(Evaluate({hang!r}), lambda _: None)"
     )

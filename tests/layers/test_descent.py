@@ -6,16 +6,16 @@ import pytest
 from benchmarks.faults.tampering import node, splice
 
 from enabler_utils import arrays
-from enabler_utils.comparison.results import Comparison
-from enabler_utils.comparison.runners import compare_probe
+from enabler_utils.core.ir.modules import enclosing, match_paths
+from enabler_utils.diagnosis.layers.descent import locate_layers
 from enabler_utils.errors import BadInput
-from enabler_utils.ir.modules import enclosing, match_paths
-from enabler_utils.layers.descent import locate_layers
 from enabler_utils.probes.images import card
 from enabler_utils.probes.probe import Probe
 from enabler_utils.report import plots, wording
 from enabler_utils.runners.bench import Bench
-from enabler_utils.traces.streams import MASK, Point, Streams, mask_rows, seen_by_last
+from enabler_utils.runners.traces.streams import MASK, Point, Streams, mask_rows, seen_by_last
+from enabler_utils.verdict.results import Comparison
+from enabler_utils.verdict.runners import compare_probe
 from support import tiny
 from support.altered_export import scaled_output, with_graph, without_causal_mask
 from support.bench import runner, shared_bench

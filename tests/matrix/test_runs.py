@@ -14,8 +14,8 @@ from xml.etree import ElementTree
 import pytest
 from bs4 import BeautifulSoup
 
-from enabler_utils.matrix.plan import read_matrix
-from enabler_utils.matrix.task import CellTask, Run
+from enabler_utils.playbook.matrix.plan import read_matrix
+from enabler_utils.playbook.matrix.task import CellTask, Run
 from enabler_utils.runners import identity
 from enabler_utils.runners.runner import Runner
 from support import tiny

@@ -8,15 +8,15 @@ from nbconvert.filters import markdown2html_mistune
 from tokenizers import Tokenizer
 from tokenizers.processors import TemplateProcessing
 
-from enabler_utils.analysis import design_for, has_design_section, inspect_model, inspection, write_analysis
-from enabler_utils.analysis.description import describe
-from enabler_utils.analysis.markdown import code, table, text
-from enabler_utils.analysis.ranking import rank
 from enabler_utils.errors import BadInput
-from enabler_utils.families.registry import genai_families
-from enabler_utils.model.environment import environment_for
-from enabler_utils.model.files import ModelFiles
-from enabler_utils.model.source import resolve_model
+from enabler_utils.models.environment import environment_for
+from enabler_utils.models.files import ModelFiles
+from enabler_utils.models.registry import genai_families
+from enabler_utils.models.source import resolve_model
+from enabler_utils.port.analysis import design_for, has_design_section, inspect_model, inspection, write_analysis
+from enabler_utils.port.analysis.description import describe
+from enabler_utils.port.analysis.markdown import code, table, text
+from enabler_utils.port.analysis.ranking import rank
 from support import tiny
 from support.tiny.copies import copy_of, edit_json
 

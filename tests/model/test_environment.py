@@ -6,12 +6,12 @@ import sys
 
 import pytest
 
+from enabler_utils.core.jobs.processes import child_environment
+from enabler_utils.core.storage import write_atomically, write_record
 from enabler_utils.errors import Blocked
-from enabler_utils.jobs.processes import child_environment
-from enabler_utils.model.environment import environment_for, environment_for_family, transformers_window
-from enabler_utils.model.files import ModelFiles
-from enabler_utils.model.support import optimum_families, transformers_knows
-from enabler_utils.storage import write_atomically, write_record
+from enabler_utils.models.environment import environment_for, environment_for_family, transformers_window
+from enabler_utils.models.files import ModelFiles
+from enabler_utils.models.support import optimum_families, transformers_knows
 from support import tiny
 
 

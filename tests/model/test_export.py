@@ -6,13 +6,13 @@ from dataclasses import replace
 import openvino
 import pytest
 
+from enabler_utils.core.store.folders import is_current
 from enabler_utils.errors import BadInput, Blocked
-from enabler_utils.ir.declarations import inspect_ir, weight_format_of
-from enabler_utils.jobs.folders import is_current
-from enabler_utils.model.environment import environment_for
-from enabler_utils.model.export import export_findings, export_job, export_model
-from enabler_utils.model.files import ModelFiles
-from enabler_utils.model.source import resolve_model
+from enabler_utils.models.declarations import inspect_ir, weight_format_of
+from enabler_utils.models.environment import environment_for
+from enabler_utils.models.export import export_findings, export_job, export_model
+from enabler_utils.models.files import ModelFiles
+from enabler_utils.models.source import resolve_model
 from support import tiny
 from support.tiny.copies import copy_of, edit_json
 

@@ -1,8 +1,8 @@
 import pytest
 
-from enabler_utils.model.environment import environment_for
-from enabler_utils.model.export import export_model, export_warnings
-from enabler_utils.model.source import resolve_model
+from enabler_utils.models.environment import environment_for
+from enabler_utils.models.export import export_model, export_warnings
+from enabler_utils.models.source import resolve_model
 from support import tiny
 
 

@@ -15,7 +15,7 @@ RESOLVE = """
 import json, sys
 from pathlib import Path
 from enabler_utils.errors import EnablerError
-from enabler_utils.model.source import resolve_model
+from enabler_utils.models.source import resolve_model
 from enabler_utils.playbook.workspace import claim_workspace
 try:
     source = resolve_model(sys.argv[1], weights=sys.argv[2] == "True", revision=sys.argv[3], subfolder=sys.argv[4])

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from enabler_utils.model.environment import Environment
-from enabler_utils.model.libraries import library_state
-from enabler_utils.model.support import optimum_families
+from enabler_utils.models.environment import Environment
+from enabler_utils.models.libraries import library_state
+from enabler_utils.models.support import optimum_families
 
 
 def install(site, name, origin=None):

@@ -10,12 +10,12 @@ import sysconfig
 import openvino_genai
 import pytest
 
-from enabler_utils.ir.declarations import weight_format_of
-from enabler_utils.model.environment import environment_for
-from enabler_utils.model.export import NOTES, export_command, export_findings, export_model
-from enabler_utils.model.export.repairs import complete, losses
-from enabler_utils.model.files import ModelFiles
-from enabler_utils.model.source import resolve_model
+from enabler_utils.models.declarations import weight_format_of
+from enabler_utils.models.environment import environment_for
+from enabler_utils.models.export import NOTES, export_command, export_findings, export_model
+from enabler_utils.models.export.repairs import complete, losses
+from enabler_utils.models.files import ModelFiles
+from enabler_utils.models.source import resolve_model
 from support import tiny
 from support.command import enabler
 from support.local_hub import local_hub
@@ -24,9 +24,9 @@ from support.tiny.copies import copy_of, edit_json
 FROM_THE_HUB = """
 import sys
 from pathlib import Path
-from enabler_utils.model.environment import environment_for
-from enabler_utils.model.export import export_model
-from enabler_utils.model.source import resolve_model
+from enabler_utils.models.environment import environment_for
+from enabler_utils.models.export import export_model
+from enabler_utils.models.source import resolve_model
 source = resolve_model(sys.argv[1], revision=sys.argv[2], subfolder=sys.argv[3])
 export_model(source, Path("ours"), weight_format="int4", environment=environment_for(source.files), log=Path("log"))
 """

@@ -6,7 +6,7 @@ import os
 import pytest
 
 from enabler_utils.errors import BadInput
-from enabler_utils.model.source import resolve_model
+from enabler_utils.models.source import resolve_model
 from support import tiny
 from support.tiny.copies import copy_of, edit_json
 

@@ -5,7 +5,7 @@ import openvino
 import openvino_genai
 import pytest
 
-from enabler_utils.model.source import resolve_model
+from enabler_utils.models.source import resolve_model
 from support import tiny
 
 IN_GENAI = ["llava", "llava_next", "qwen2_vl", "qwen2_5_vl", "qwen3_vl", "gemma3", "gemma3n", "gemma4"]

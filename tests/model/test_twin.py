@@ -4,13 +4,13 @@ import json
 
 import pytest
 
-from enabler_utils import storage
+from enabler_utils.core import storage
 from enabler_utils.errors import BadInput, Blocked
-from enabler_utils.model.environment import environment_for
-from enabler_utils.model.export import export_model
-from enabler_utils.model.files import ModelFiles
-from enabler_utils.model.source import resolve_model
-from enabler_utils.model.twin import build_twin, twin_origin
+from enabler_utils.models.environment import environment_for
+from enabler_utils.models.export import export_model
+from enabler_utils.models.files import ModelFiles
+from enabler_utils.models.source import resolve_model
+from enabler_utils.models.twin import build_twin, twin_origin
 from support import tiny
 from support.tiny.copies import copy_of, edit_json
 
@@ -72,7 +72,7 @@ def describe(name, folder):
 
 def build_here(folder, target):
     """The child's work, done in this process so that its imports are paid once."""
-    from enabler_utils.model.twin.child import build
+    from enabler_utils.models.twin.child import build
 
     target.mkdir()
     build(str(folder), [path for path in folder.iterdir() if path.name != "config.json"], target, False)

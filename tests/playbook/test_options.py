@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from enabler_utils.comparison.token_audit import audit_tokens
+from enabler_utils.verdict.token_audit import audit_tokens
 from support import tiny
 from support.bench import runner, shared_bench
 from support.command import checkpoint, enabler, idefics3, workspace, write_family

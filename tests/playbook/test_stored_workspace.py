@@ -7,16 +7,16 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
+from enabler_utils.core.storage import FORMAT_VERSION
+from enabler_utils.core.store.listing import list_entries
 from enabler_utils.errors import BadInput
 from enabler_utils.playbook.checkpoints import load_checkpoint
-from enabler_utils.playbook.disk import list_traces
 from enabler_utils.playbook.overview import write_overview
 from enabler_utils.playbook.parameter_file import read_parameter_file
 from enabler_utils.playbook.parameters import parse_parameters
 from enabler_utils.playbook.session import Session
 from enabler_utils.playbook.staleness import Inputs
-from enabler_utils.storage import FORMAT_VERSION
-from enabler_utils.traces.trace import Trace
+from enabler_utils.runners.traces.trace import Trace
 from support.command import ROOT, idefics3
 from support.released import RELEASE
 
@@ -35,10 +35,10 @@ def test_its_checkpoints_open_whole(folder, statuses):
 
 @pytest.mark.parametrize(("folder", "count"), [(STORED, 2), (PASSED, 4)])
 def test_every_field_and_tensor_of_its_traces_is_read(folder, count):
-    listed = list_traces(folder)
+    listed = list_entries(folder)
     assert len(listed) == count
     for stored in listed:
-        trace, record = Trace.load(stored.folder), json.loads((stored.folder / "trace.json").read_bytes())
+        trace, record = Trace.load(stored.path), json.loads((stored.folder / "trace.json").read_bytes())
         assert (trace.runner, trace.probe, trace.info) == (record["runner"], record["probe"], record["info"])
         assert all(getattr(trace.failure, key) == value for key, value in (record["failure"] or {}).items())
         for turn, fields in zip(trace.turns, record["turns"], strict=True):
@@ -61,7 +61,7 @@ def test_a_model_takes_its_old_workspace_over_and_nothing_in_it_is_lost(tmp_path
 
 def test_the_fault_that_it_found_is_still_there():
     assert load_checkpoint(STORED, 3).comparisons[1]["first_divergence"]["cause"] == "normalization"
-    traces = {trace.runner: trace for trace in (Trace.load(stored.folder) for stored in list_traces(STORED))}
+    traces = {trace.runner: trace for trace in (Trace.load(stored.path) for stored in list_entries(STORED))}
     reference, candidate = traces["optimum"].turns[0], traces["prototype"].turns[0]
     assert all(turn.tensors[name].size for turn in (reference, candidate) for name in turn.tensors)
     assert len(reference.ids) == 2 and reference.origins["processor/pixels"].dtype == "float32"

@@ -3,7 +3,7 @@ import shutil
 
 import pytest
 
-from enabler_utils.model.files import ModelFiles
+from enabler_utils.models.files import ModelFiles
 from support import tiny
 from support.mini_genai import make_checkout
 

@@ -16,7 +16,7 @@ from enabler_utils.blocks.composition import blocks_in
 from enabler_utils.blocks.language import Tokens
 from enabler_utils.blocks.settings import ROUNDINGS
 from enabler_utils.errors import BadInput
-from enabler_utils.model.files import ModelFiles
+from enabler_utils.models.files import ModelFiles
 from enabler_utils.port.family import CppFamily, native_tag
 from enabler_utils.port.generator import GeneratePort
 from enabler_utils.port.generator.chat import chat_needs

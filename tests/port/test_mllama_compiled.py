@@ -12,8 +12,8 @@ import openvino_genai
 import pytest
 
 from enabler_utils.families.mllama.prototype import MllamaInputsEmbedder, MllamaVisionEncoder
-from enabler_utils.families.registry import family_of
-from enabler_utils.model.files import ModelFiles
+from enabler_utils.models.files import ModelFiles
+from enabler_utils.models.registry import family_of
 from enabler_utils.prototype.chat_template import render
 from enabler_utils.prototype.inputs import RepeatLast, SetOnce, Zero
 from enabler_utils.prototype.inputs_embedder import Prompt

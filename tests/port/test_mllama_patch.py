@@ -3,7 +3,7 @@ import shutil
 import pytest
 
 from enabler_utils.errors import BadInput
-from enabler_utils.model.files import ModelFiles
+from enabler_utils.models.files import ModelFiles
 from enabler_utils.port.diff_check import check_diff
 from enabler_utils.port.family import shipped_family
 from enabler_utils.port.scaffold import port_patch

@@ -6,7 +6,7 @@ import pytest
 import yaml
 from packaging.specifiers import SpecifierSet
 
-from enabler_utils.model.support import optimum_families
+from enabler_utils.models.support import optimum_families
 from enabler_utils.port.diff_check import check_diff
 from enabler_utils.port.optimum_pin import has_family, installed_requirement, pin_in
 from enabler_utils.port.scaffold import STAMP, port_patch

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from enabler_utils.errors import BadInput, Blocked
-from enabler_utils.model.files import ModelFiles
+from enabler_utils.models.files import ModelFiles
 from enabler_utils.port.checkout import Checkout
 from enabler_utils.port.family import cpp_string, family_for
 from enabler_utils.port.scaffold import port_patch

@@ -5,7 +5,7 @@ import yaml
 from packaging.specifiers import SpecifierSet
 
 from enabler_utils.errors import BadInput
-from enabler_utils.model.files import ModelFiles
+from enabler_utils.models.files import ModelFiles
 from enabler_utils.port.diff_check import check_diff
 from enabler_utils.port.scaffold import port_patch
 from enabler_utils.port.suite import suite_patch

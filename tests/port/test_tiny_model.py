@@ -6,7 +6,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from enabler_utils.errors import BadInput
-from enabler_utils.model.files import ModelFiles
+from enabler_utils.models.files import ModelFiles
 from enabler_utils.port.tiny_model import HOSTED_PREFIX, choose_tiny_model
 from support import tiny
 

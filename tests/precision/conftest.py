@@ -1,9 +1,9 @@
 import pytest
 
-from enabler_utils.comparison.runners import compare_runners
-from enabler_utils.precision.compression import grade_compression
+from enabler_utils.diagnosis.compression import grade_compression
 from enabler_utils.probes.images import card
 from enabler_utils.probes.probe import Probe
+from enabler_utils.verdict.runners import compare_runners
 from support import tiny
 from support.bench import runner, shared_bench
 

@@ -3,13 +3,13 @@ import json
 import openvino as ov
 from openvino import opset13 as ops
 
-from enabler_utils.comparison.runners import compare_runners
-from enabler_utils.model.files import ModelFiles
-from enabler_utils.precision.audit import audit_precision
+from enabler_utils.models.files import ModelFiles
 from enabler_utils.probes.images import card
 from enabler_utils.probes.probe import Probe
 from enabler_utils.report.display import view
 from enabler_utils.runners.runner import STRICT
+from enabler_utils.verdict.precision.audit import audit_precision
+from enabler_utils.verdict.runners import compare_runners
 from support import altered_export as altered
 from support import tiny
 from support.bench import runner

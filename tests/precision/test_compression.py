@@ -2,11 +2,11 @@ import json
 
 import pytest
 
-from enabler_utils.comparison.runners import compare_runners
-from enabler_utils.comparison.tolerance import DEFAULT
-from enabler_utils.precision.compression import grade_compression
+from enabler_utils.diagnosis.compression import grade_compression
 from enabler_utils.probes.images import card
 from enabler_utils.probes.probe import Probe, Turn
+from enabler_utils.verdict.runners import compare_runners
+from enabler_utils.verdict.tolerance import DEFAULT
 from support import altered_export as altered
 from support import tiny
 from support.bench import runner

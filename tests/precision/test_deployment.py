@@ -1,9 +1,9 @@
 import json
 
-from enabler_utils.comparison.tolerance import DEFAULT
-from enabler_utils.precision.deployment import explain_deployment
+from enabler_utils.diagnosis.defaults import explain_deployment
 from enabler_utils.report.display import view
 from enabler_utils.runners.runner import STRICT
+from enabler_utils.verdict.tolerance import DEFAULT
 from support import altered_export as altered
 from support import tiny
 

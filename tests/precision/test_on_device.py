@@ -9,13 +9,13 @@ import pytest
 from openvino import opset13 as ops
 
 from enabler_utils import BadInput, compare
-from enabler_utils.comparison.runners import compare_runners
-from enabler_utils.precision.on_device import check_on_device
+from enabler_utils.diagnosis.on_device import check_on_device
 from enabler_utils.probes.images import card
 from enabler_utils.probes.probe import Probe
 from enabler_utils.report import plots
 from enabler_utils.report.plots.canvas import Plot
 from enabler_utils.runners.devices import check_properties
+from enabler_utils.verdict.runners import compare_runners
 from support import altered_export as altered
 from support import tiny
 from support.bench import runner

@@ -5,16 +5,16 @@ from pathlib import Path
 
 import pytest
 
-from enabler_utils.comparison.runners import compare_runners
-from enabler_utils.model.environment import environment_for
-from enabler_utils.model.export import export_model
-from enabler_utils.model.source import resolve_model
-from enabler_utils.precision.compression import grade_compression
+from enabler_utils.core.storage import cache_dir
+from enabler_utils.diagnosis.compression import grade_compression
+from enabler_utils.models.environment import environment_for
+from enabler_utils.models.export import export_model
+from enabler_utils.models.source import resolve_model
 from enabler_utils.probes.images import card
 from enabler_utils.probes.probe import Probe
 from enabler_utils.runners.bench import Bench
 from enabler_utils.runners.runner import Runner
-from enabler_utils.storage import cache_dir
+from enabler_utils.verdict.runners import compare_runners
 from support import altered_export as altered
 
 pytestmark = pytest.mark.slow

@@ -7,7 +7,7 @@ import pytest
 from nncf import CompressWeightsMode as Mode
 from openvino import opset13 as ops
 
-from enabler_utils.precision.restoration import restore_weights
+from enabler_utils.verdict.precision.restoration import restore_weights
 from support import altered_export as altered
 from support import tiny
 

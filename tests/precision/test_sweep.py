@@ -2,10 +2,10 @@ import json
 
 import pytest
 
-from enabler_utils.comparison.sweep import Sweep, judge_size, sweep_sides, sweep_sizes
 from enabler_utils.probes.geometry import geometry_of
 from enabler_utils.report.display import view
 from enabler_utils.runners.worker.messages import Exceptional, SizeReport
+from enabler_utils.verdict.sweep import Sweep, judge_size, sweep_sides, sweep_sizes
 from support.bench import runner
 
 FAMILY = """

@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 
 from enabler_utils.errors import BadInput
-from enabler_utils.model.files import ModelFiles
+from enabler_utils.models.files import ModelFiles
 from enabler_utils.playbook.parameters import parse_parameters
 from enabler_utils.probes.asked import fitted, with_system
 from enabler_utils.probes.conversation import load_conversation, parse_conversation

@@ -2,11 +2,10 @@ import json
 
 import pytest
 
-from enabler_utils.comparison.runners import compare_runners
-from enabler_utils.model.files import ModelFiles
+from enabler_utils.models.files import ModelFiles
 from enabler_utils.probes.geometry import geometry_of
 from enabler_utils.probes.suite import full_suite, stop_probe, suite_sizes
-from enabler_utils.traces.trace import Trace
+from enabler_utils.verdict.runners import compare_runners
 from support.bench import runner, shared_bench
 
 QWEN = {"patch_size": 14, "merge_size": 2, "min_pixels": 3136, "max_pixels": 12_845_056}
@@ -79,13 +78,13 @@ def test_the_penalty_avoids_an_image_token_that_has_no_logit(tmp_path):
 
 
 def test_no_stop_probe_is_made_without_an_answer(tmp_path):
-    assert stop_probe(Trace("optimum", "failed", []), full_suite(model(tmp_path, QWEN), 6)[0]) is None
+    assert stop_probe([], full_suite(model(tmp_path, QWEN), 6)[0]) is None
 
 
 def run_suite(bench, family, reference, candidate):
     reference = runner(reference, family)
     probes = full_suite(reference.files, 6)
-    probes.append(stop_probe(bench.trace(reference, probes[0]), probes[0]))
+    probes.append(stop_probe(bench.trace(reference, probes[0]).turns[0].ids, probes[0]))
     return compare_runners(bench, reference, runner(candidate, family), probes)
 
 

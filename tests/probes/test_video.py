@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 from enabler_utils.errors import BadInput
-from enabler_utils.model.files import ModelFiles
+from enabler_utils.models.files import ModelFiles
 from enabler_utils.probes import video
 from enabler_utils.probes.asked import fitted
 from enabler_utils.probes.probe import Probe

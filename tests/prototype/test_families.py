@@ -8,8 +8,8 @@ import pytest
 from PIL import Image
 
 from enabler_utils.errors import BadInput, Blocked
-from enabler_utils.families.registry import family_of
-from enabler_utils.model.files import ModelFiles
+from enabler_utils.models.files import ModelFiles
+from enabler_utils.models.registry import family_of
 from enabler_utils.prototype import VLMPipeline
 from enabler_utils.prototype.family_files import relative_of, starter_code
 from support import tiny
@@ -157,7 +157,7 @@ def test_the_prototype_imports_no_reference_library_and_family_lookup_no_openvin
         import sys
         from pathlib import Path
         import numpy
-        from enabler_utils.model.files import ModelFiles
+        from enabler_utils.models.files import ModelFiles
         from enabler_utils.prototype.family_files import relative_of
 
         relative_of(ModelFiles(Path(sys.argv[1])))

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
+from enabler_utils.prototype.families.idefics3 import Idefics3VisionEncoder
 from PIL import Image
 from transformers import Idefics3ImageProcessor
 
-from enabler_utils.model.files import ModelFiles
-from enabler_utils.prototype.families.idefics3 import Idefics3VisionEncoder
+from enabler_utils.models.files import ModelFiles
 from support import tiny
 from support.prototype import assert_same_answer, candidate, picture, reference, tag
 

@@ -1,12 +1,12 @@
 import numpy as np
 import pytest
 import torch
+from enabler_utils.prototype.families.mllama import MllamaVisionEncoder
 from PIL import Image
 from transformers import MllamaImageProcessor
 
-from enabler_utils.model.files import ModelFiles
+from enabler_utils.models.files import ModelFiles
 from enabler_utils.prototype import VLMPipeline
-from enabler_utils.prototype.families.mllama import MllamaVisionEncoder
 from enabler_utils.prototype.inputs import RepeatLast, SetOnce
 from support import tiny
 from support.prototype import STRICT, TOLERANCE, assert_same_answer, candidate, error, picture, reference, tag

@@ -9,8 +9,8 @@ from transformers import AutoConfig, AutoProcessor, MllamaForConditionalGenerati
 from enabler_utils.errors import BadInput
 from enabler_utils.families.mllama.export.parts import TextEmbeddingsPart
 from enabler_utils.families.mllama.export.weights import load_part
-from enabler_utils.ir.declarations import inspect_ir, weight_format_of
-from enabler_utils.model.files import ModelFiles
+from enabler_utils.models.declarations import inspect_ir, weight_format_of
+from enabler_utils.models.files import ModelFiles
 from support import tiny
 from support.prototype import Candidate, Reference, error, linked_copy, picture, reference, tag
 

@@ -5,7 +5,7 @@ from tokenizers import AddedToken, Tokenizer, decoders, models, pre_tokenizers, 
 from transformers import PreTrainedTokenizerFast
 
 from enabler_utils.errors import BadInput
-from enabler_utils.model.files import ModelFiles
+from enabler_utils.models.files import ModelFiles
 from enabler_utils.prototype import tokenizer as ours
 from enabler_utils.prototype.chat_template import render
 from support import tiny

@@ -2,12 +2,12 @@ from dataclasses import replace
 
 import pytest
 
-from enabler_utils.comparison.cause import Diagnosis
-from enabler_utils.comparison.results import Comparison
-from enabler_utils.comparison.runners import compare_runners
 from enabler_utils.probes.images import card
 from enabler_utils.probes.probe import Probe, Turn
-from enabler_utils.traces.trace import Failure
+from enabler_utils.runners.traces.trace import Failure
+from enabler_utils.verdict.cause import Diagnosis
+from enabler_utils.verdict.results import Comparison
+from enabler_utils.verdict.runners import compare_runners
 from support.bench import runner, shared_bench
 from support.reports import HOSTILE
 

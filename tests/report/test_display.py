@@ -6,8 +6,6 @@ from dataclasses import replace
 import pytest
 from IPython.core.interactiveshell import InteractiveShell
 
-from enabler_utils.comparison.checks import Check, StageResult, Verdict
-from enabler_utils.comparison.results import Comparison
 from enabler_utils.playbook.steps.full_suite import FullSuite
 from enabler_utils.port.build import Build
 from enabler_utils.port.patch import Patch
@@ -15,7 +13,9 @@ from enabler_utils.report import plots
 from enabler_utils.report.comparison_page import write_comparison_page
 from enabler_utils.report.display import enable_display, notice, table
 from enabler_utils.report.terminal import describe
-from enabler_utils.traces.turn import Stage
+from enabler_utils.runners.traces.turn import Stage
+from enabler_utils.verdict.checks import Check, StageResult, Verdict
+from enabler_utils.verdict.results import Comparison
 from support.reports import HOSTILE, assert_inert, parsed, with_probe
 
 

@@ -73,7 +73,7 @@ def test_a_step_names_the_index_which_links_its_page(notebook):
 
 def test_a_download_draws_no_red_box(notebook):
     cell = """
-from enabler_utils.progress import track
+from enabler_utils.core.progress import track
 from tqdm.auto import tqdm
 for name in track(["weights"], "Downloading"):
     list(tqdm(range(3), desc=name))

@@ -4,13 +4,13 @@ from dataclasses import replace
 import mistune
 import pytest
 
-from enabler_utils.comparison.cause import Descent, Diagnosis
-from enabler_utils.comparison.results import Coverage
-from enabler_utils.comparison.tolerance import Tolerance
 from enabler_utils.report.display import view
 from enabler_utils.report.index import write_index
 from enabler_utils.report.terminal import describe
-from enabler_utils.traces.turn import Stage
+from enabler_utils.runners.traces.turn import Stage
+from enabler_utils.verdict.cause import Descent, Diagnosis
+from enabler_utils.verdict.results import Coverage
+from enabler_utils.verdict.tolerance import Tolerance
 from support.reports import HOSTILE, assert_inert, parsed
 
 

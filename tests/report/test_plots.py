@@ -5,14 +5,14 @@ import pytest
 from matplotlib.figure import Figure
 from PIL import Image
 
-from enabler_utils.comparison.pair import TurnPair
-from enabler_utils.comparison.results import Comparison
-from enabler_utils.comparison.sweep import sweep_sizes
 from enabler_utils.diagnosis.pixels.panes import panes_of
 from enabler_utils.errors import BadInput
 from enabler_utils.report import plots
 from enabler_utils.report.plots.error_scale import worst_per_bin
 from enabler_utils.report.plots.panes import as_colours
+from enabler_utils.verdict.pair import TurnPair
+from enabler_utils.verdict.results import Comparison
+from enabler_utils.verdict.sweep import sweep_sizes
 from support.bench import shared_bench
 from support.reports import assert_inert, parsed, tampered, text_of, with_probe
 

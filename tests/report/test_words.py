@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 
-from enabler_utils.comparison.measures import measure_tensors
-from enabler_utils.comparison.tolerance import DEFAULT
+from enabler_utils.core.words import amount, counted, near_one, some_of
 from enabler_utils.errors import BadInput
-from enabler_utils.model.source import resolve_model
-from enabler_utils.words import amount, counted, near_one, some_of
+from enabler_utils.models.source import resolve_model
+from enabler_utils.verdict.measures import measure_tensors
+from enabler_utils.verdict.tolerance import DEFAULT
 
 
 def test_a_count_agrees_with_its_noun():

@@ -6,18 +6,18 @@ from dataclasses import dataclass, replace
 import pytest
 from PIL import Image
 
-from enabler_utils.comparison.results import Comparison
-from enabler_utils.comparison.runners import compare_runners
 from enabler_utils.errors import BadInput
 from enabler_utils.playbook.reproducing import write_reproduction
 from enabler_utils.probes.geometry import geometry_of
 from enabler_utils.probes.images import card
 from enabler_utils.probes.probe import Picture, Probe, Turn
-from enabler_utils.reproduction.folder import check_target, copy_model, publish, without_paths
-from enabler_utils.reproduction.script import picture_files, script_text, sides_of
-from enabler_utils.reproduction.shrinking import plain, shrink
-from enabler_utils.reproduction.witness import Witness
-from enabler_utils.reproduction.writing import Draft, write
+from enabler_utils.report.reproduction.folder import check_target, copy_model, publish, without_paths
+from enabler_utils.report.reproduction.script import picture_files, script_text, sides_of
+from enabler_utils.report.reproduction.shrinking import plain, shrink
+from enabler_utils.report.reproduction.witness import Witness
+from enabler_utils.report.reproduction.writing import Draft, write
+from enabler_utils.verdict.results import Comparison
+from enabler_utils.verdict.runners import compare_runners
 from support import tiny
 from support.bench import runner, shared_bench
 

@@ -13,15 +13,15 @@ import nbformat
 import pytest
 from jupyter_client.manager import start_new_kernel
 
-from enabler_utils.comparison.runners import compare_runners
-from enabler_utils.jobs.forking import SERVERS_VARIABLE
+from enabler_utils.core.jobs.forking import SERVERS_VARIABLE
 from enabler_utils.playbook.parameters import parse_parameters
 from enabler_utils.playbook.session import Session
 from enabler_utils.playbook.staleness import standing
 from enabler_utils.probes.images import card
 from enabler_utils.probes.probe import Probe
 from enabler_utils.runners.bench import Bench
-from enabler_utils.traces.trace import Trace
+from enabler_utils.runners.traces.trace import Trace
+from enabler_utils.verdict.runners import compare_runners
 from support.bench import runner
 from support.command import (
     QUICK,

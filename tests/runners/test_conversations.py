@@ -8,14 +8,14 @@ from xml.sax.saxutils import quoteattr
 import pytest
 from PIL import Image
 
-from enabler_utils.comparison.runners import compare_runners
-from enabler_utils.comparison.vocabulary import Vocabulary
 from enabler_utils.diagnosis.diagnose import diagnose
-from enabler_utils.model.example.recipe import message_content
+from enabler_utils.models.example.recipe import message_content
 from enabler_utils.probes.conversation import parse_conversation
 from enabler_utils.probes.images import card
 from enabler_utils.probes.suite import full_suite
-from enabler_utils.traces.assembly import PROMPT_IDS
+from enabler_utils.runners.traces.assembly import PROMPT_IDS
+from enabler_utils.verdict.runners import compare_runners
+from enabler_utils.verdict.vocabulary import Vocabulary
 from support import tiny
 from support.bench import runner, shared_bench
 from support.command import QUICK, enabler, idefics3

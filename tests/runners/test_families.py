@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from enabler_utils.families.registry import genai_families
+from enabler_utils.models.registry import genai_families
 from support import tiny
 from support.families import compare_family, differences
 

@@ -7,12 +7,12 @@ import openvino as ov
 import openvino.opset13 as ops
 import pytest
 
-from enabler_utils.comparison.runners import compare_runners
 from enabler_utils.diagnosis.diagnose import diagnose
 from enabler_utils.probes.geometry import geometry_of
 from enabler_utils.probes.images import card
 from enabler_utils.probes.probe import Probe
 from enabler_utils.runners.bench import Bench
+from enabler_utils.verdict.runners import compare_runners
 from support import tiny
 from support.altered_export import on_output, with_graph
 from support.bench import runner

@@ -9,11 +9,11 @@ import openvino.opset13 as ops
 import pytest
 from openvino.utils import replace_node
 
-from enabler_utils.comparison.runners import compare_runners
-from enabler_utils.ir.taps import write_tapped_view
-from enabler_utils.jobs import connection
+from enabler_utils.core.jobs import connection
 from enabler_utils.probes.probe import Probe
 from enabler_utils.runners.bench import Bench
+from enabler_utils.runners.worker.tapped_view import write_tapped_view
+from enabler_utils.verdict.runners import compare_runners
 from support import tiny
 from support.bench import runner
 

@@ -6,12 +6,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from enabler_utils.comparison.runners import compare_runners, compare_traces
 from enabler_utils.diagnosis.diagnose import diagnose
 from enabler_utils.probes.probe import Probe, Turn
 from enabler_utils.probes.suite import video_suite
-from enabler_utils.traces.assembly import IMAGE_EMBEDS, PIXELS
-from enabler_utils.traces.turn import Stage
+from enabler_utils.runners.traces.assembly import IMAGE_EMBEDS, PIXELS
+from enabler_utils.runners.traces.turn import Stage
+from enabler_utils.verdict.runners import compare_runners, compare_traces
 from support import tiny
 from support.bench import shared_bench
 from support.command import QUICK, enabler, idefics3, write_family

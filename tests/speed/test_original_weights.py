@@ -13,11 +13,11 @@ from safetensors.torch import load_file, save_file
 
 import enabler_utils
 from enabler_utils.errors import Blocked
-from enabler_utils.ir.declarations import compression_of, inspect_ir, weight_format_of
-from enabler_utils.model.export import export_command
-from enabler_utils.model.export.room import Room, check_room, need_of
-from enabler_utils.model.files import ModelFiles
-from enabler_utils.model.widening import Widened, in_float32
+from enabler_utils.models.declarations import compression_of, inspect_ir, weight_format_of
+from enabler_utils.models.export import export_command
+from enabler_utils.models.export.room import Room, check_room, need_of
+from enabler_utils.models.files import ModelFiles
+from enabler_utils.models.widening import Widened, in_float32
 from enabler_utils.probes.images import PHOTO, card
 from support import tiny
 from support.altered_export import with_graph

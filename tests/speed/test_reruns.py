@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 from matplotlib.figure import Figure
 
-from enabler_utils.picture_store import PICTURES_VARIABLE, stored_picture
 from enabler_utils.playbook import kernel, staleness
 from enabler_utils.playbook.papermill_child import RunNotebook
 from enabler_utils.playbook.parameters import parse_parameters
 from enabler_utils.playbook.session import Session
+from enabler_utils.report.picture_store import PICTURES_VARIABLE, stored_picture
 from support import tiny
 from support.command import checkpoint, enabler, idefics3, workspace, write_family
 

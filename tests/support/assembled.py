@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from enabler_utils import storage
-from enabler_utils.jobs.folders import FolderJob, make_folders
-from enabler_utils.jobs.processes import child_environment
-from enabler_utils.jobs.protocol import Request
-from enabler_utils.model.example.recipe import chat_ml
+from enabler_utils.core import storage
+from enabler_utils.core.jobs.processes import child_environment
+from enabler_utils.core.jobs.protocol import Request
+from enabler_utils.core.store.folders import FolderJob, make_folders
+from enabler_utils.models.example.recipe import chat_ml
 
 TOWERS = {"dinov2": "facebook/dinov2-small", "vit": "google/vit-base-patch16-224"}
 LANGUAGE_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"

@@ -4,10 +4,10 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
-from enabler_utils.model.environment import environment_for
+from enabler_utils.core.storage import cache_dir
+from enabler_utils.models.environment import environment_for
 from enabler_utils.runners.bench import Bench
 from enabler_utils.runners.runner import Runner
-from enabler_utils.storage import cache_dir
 from support import tiny
 
 

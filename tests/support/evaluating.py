@@ -3,7 +3,7 @@
 import importlib
 from dataclasses import dataclass
 
-from enabler_utils.jobs.protocol import Request
+from enabler_utils.core.jobs.protocol import Request
 
 
 @dataclass(frozen=True)

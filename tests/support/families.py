@@ -3,15 +3,15 @@
 import json
 from dataclasses import replace
 
-from enabler_utils import storage
-from enabler_utils.comparison.runners import compare_runners
+from enabler_utils.core import storage
+from enabler_utils.core.links import link
 from enabler_utils.diagnosis.diagnose import diagnose
-from enabler_utils.links import link
-from enabler_utils.matrix.survey import survey_probes
-from enabler_utils.model.environment import environment_for
-from enabler_utils.model.export import export_job, run_exports
-from enabler_utils.model.source import resolve_model
+from enabler_utils.models.environment import environment_for
+from enabler_utils.models.export import export_job, run_exports
+from enabler_utils.models.source import resolve_model
+from enabler_utils.playbook.matrix.survey import survey_probes
 from enabler_utils.runners.runner import Runner
+from enabler_utils.verdict.runners import compare_runners
 from support import tiny
 from support.bench import runner as tiny_runner
 from support.bench import shared_bench

@@ -9,7 +9,7 @@ import torch
 from PIL import Image
 from transformers import AutoModelForImageTextToText, AutoProcessor
 
-from enabler_utils.links import link
+from enabler_utils.core.links import link
 from enabler_utils.prototype import VLMPipeline
 from support import tiny
 

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 from bs4 import BeautifulSoup
 
-from enabler_utils.comparison.evidence import Evidence
-from enabler_utils.comparison.results import Comparison, ProbeComparison
-from enabler_utils.comparison.runners import compare_traces
+from enabler_utils.verdict.evidence import Evidence
+from enabler_utils.verdict.results import Comparison, ProbeComparison
+from enabler_utils.verdict.runners import compare_traces
 
 HOSTILE = "<script>x</script><img src=x onerror=y> $\\frac{ **bold** [a](b.html) | \x1b[2J \u202e 你好 नमस्ते 🙂"
 

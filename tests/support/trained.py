@@ -1,10 +1,10 @@
 """Models with trained weights, and their exports. They are downloaded, so only slow tests and benchmarks use them."""
 
-from enabler_utils.model.environment import environment_for
-from enabler_utils.model.export import export_model
-from enabler_utils.model.source import resolve_model
+from enabler_utils.core.storage import cache_dir
+from enabler_utils.models.environment import environment_for
+from enabler_utils.models.export import export_model
+from enabler_utils.models.source import resolve_model
 from enabler_utils.runners.runner import Runner
-from enabler_utils.storage import cache_dir
 from support import assembled
 
 _ON_THE_HUB = {

@@ -6,12 +6,12 @@ from inspect import getsource
 
 import av
 
-from enabler_utils.model.files import ModelFiles
-from enabler_utils.model.video import video_token
+from enabler_utils.core.storage import cache_dir, digest, locked, staged_folder
+from enabler_utils.models.files import ModelFiles
+from enabler_utils.models.video import video_token
 from enabler_utils.port.family import native_tag
 from enabler_utils.probes.video import moving_card
 from enabler_utils.runners.identity import folder_digest
-from enabler_utils.storage import cache_dir, digest, locked, staged_folder
 from support import bench
 from support.tiny.copies import edit_json
 from support.tiny.parts import with_video

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from enabler_utils.traces.calls import _MULTIPLIERS, Call, Packed, _slots
-from enabler_utils.traces.stored import Recording
-from enabler_utils.traces.trace import Trace
+from enabler_utils.runners.traces.calls import _MULTIPLIERS, Call, Packed, _slots
+from enabler_utils.runners.traces.stored import Recording
+from enabler_utils.runners.traces.trace import Trace
 
 LEVELS = np.random.default_rng(0).integers(0, 256, (2, 3, 300, 300)).astype(np.float32) / 255
 BY_CHANNEL = (LEVELS - np.float32([0.48, 0.46, 0.41])[:, None, None]) / np.float32([0.27, 0.26, 0.28])[:, None, None]

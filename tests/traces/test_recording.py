@@ -3,12 +3,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from enabler_utils.comparison.measures import relative_error
-from enabler_utils.comparison.tolerance import DEFAULT
-from enabler_utils.ir.parts import LOGITS
-from enabler_utils.traces.logits import BUCKETS, sketch
-from enabler_utils.traces.recorder import Recorder
-from enabler_utils.traces.rows import from_rows, rule_for
+from enabler_utils.core.ir.parts import LOGITS
+from enabler_utils.runners.traces.logits import BUCKETS, sketch
+from enabler_utils.runners.traces.recorder import Recorder
+from enabler_utils.runners.traces.rows import from_rows, rule_for
+from enabler_utils.verdict.measures import relative_error
+from enabler_utils.verdict.tolerance import DEFAULT
 
 RANDOM = np.random.RandomState(0)
 VOCABULARY = 260_000

@@ -9,7 +9,7 @@ from hypothesis.extra import numpy as arrays
 from enabler_utils.probes.images import card
 from enabler_utils.probes.probe import Probe
 from enabler_utils.runners.runner import STRICT
-from enabler_utils.traces.calls import Packed
+from enabler_utils.runners.traces.calls import Packed
 from support.bench import runner, shared_bench
 
 

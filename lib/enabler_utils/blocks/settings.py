@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from enabler_utils.model.files import ModelFiles
+from enabler_utils.models.files import ModelFiles
 
 # A dotted path into the image processor's settings, or into config.json after "config.". A number stands for itself.
 Key = str | int | float

@@ -7,14 +7,14 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from enabler_utils.comparison.checks import Check, StageResult, Verdict
-from enabler_utils.comparison.pair import TurnPair
-from enabler_utils.comparison.results import ProbeComparison
-from enabler_utils.comparison.tolerance import Tolerance
-from enabler_utils.ir.declarations import compression_of
-from enabler_utils.model.files import ModelFiles
+from enabler_utils.models.declarations import compression_of
+from enabler_utils.models.files import ModelFiles
 from enabler_utils.runners.bench import Bench
 from enabler_utils.runners.runner import Runner
+from enabler_utils.verdict.checks import Check, StageResult, Verdict
+from enabler_utils.verdict.pair import TurnPair
+from enabler_utils.verdict.results import ProbeComparison
+from enabler_utils.verdict.tolerance import Tolerance
 
 T = TypeVar("T")
 _CLEAR_DROP = 5

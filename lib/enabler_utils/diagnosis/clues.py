@@ -4,8 +4,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from enabler_utils.comparison.stages.lm_inputs import POSITIONS, comparable_positions
-from enabler_utils.comparison.stages.logits import HIDDEN_STATES, VALUES
+from enabler_utils.core.words import counted
 from enabler_utils.diagnosis.case import Case, if_testable
 from enabler_utils.diagnosis.graphs import graph_changes
 from enabler_utils.diagnosis.patterns.copies import in_another_number
@@ -18,9 +17,10 @@ from enabler_utils.diagnosis.pixels.replay import RESIZE_FILTER, other_filter
 from enabler_utils.diagnosis.prompts import wrong_prompts
 from enabler_utils.diagnosis.rows import Rows, failed_keys, rows_of, which_rows
 from enabler_utils.diagnosis.settings import changed_settings, describe_changes
-from enabler_utils.traces.assembly import INPUTS_EMBEDS, PIXELS
-from enabler_utils.traces.turn import Stage
-from enabler_utils.words import counted
+from enabler_utils.runners.traces.assembly import INPUTS_EMBEDS, PIXELS
+from enabler_utils.runners.traces.turn import Stage
+from enabler_utils.verdict.stages.lm_inputs import POSITIONS, comparable_positions
+from enabler_utils.verdict.stages.logits import HIDDEN_STATES, VALUES
 
 _CONFIGURATION = ("config.json", "preprocessor_config.json", "processor_config.json", "generation_config.json")
 _TOP_IDS, _TOP_VALUES = "logits/top_ids", "logits/top_values"

@@ -7,15 +7,15 @@ from typing import TypeVar
 
 import numpy as np
 
-from enabler_utils.comparison.cause import UNKNOWN, Diagnosis
-from enabler_utils.comparison.checks import RAISED
-from enabler_utils.comparison.results import Comparison, ProbeComparison
 from enabler_utils.diagnosis import places
 from enabler_utils.diagnosis.case import Case, Untestable
 from enabler_utils.diagnosis.clues import circumstances, sightings
 from enabler_utils.diagnosis.hypothesis import Explanation, Hypothesis, all_hypotheses
 from enabler_utils.runners.bench import Bench
-from enabler_utils.traces.turn import Stage
+from enabler_utils.runners.traces.turn import Stage
+from enabler_utils.verdict.cause import UNKNOWN, Diagnosis
+from enabler_utils.verdict.checks import RAISED
+from enabler_utils.verdict.results import Comparison, ProbeComparison
 
 T = TypeVar("T")
 

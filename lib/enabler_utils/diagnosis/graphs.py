@@ -8,10 +8,10 @@ from functools import cached_property
 
 import numpy as np
 
+from enabler_utils.core.ir.graph import ATTENTION, Graph, Node
+from enabler_utils.core.storage import file_digest
 from enabler_utils.diagnosis.case import Case, once_per_case
-from enabler_utils.ir.graph import ATTENTION, Graph, Node
-from enabler_utils.storage import file_digest
-from enabler_utils.traces.turn import stage_of_part
+from enabler_utils.runners.traces.turn import stage_of_part
 
 VALUE_ROLES = WEIGHTS, NORM_EPSILON, GRAPH_CONSTANT = "weights", "norm_epsilon", "graph_constant"
 _LANDMARKS = (ATTENTION, "Sin", "Cos", "Result")

@@ -9,7 +9,7 @@ from typing import TypedDict
 
 from enabler_utils.diagnosis import hypotheses
 from enabler_utils.diagnosis.case import Case
-from enabler_utils.traces.turn import Stage
+from enabler_utils.runners.traces.turn import Stage
 
 
 @dataclass(frozen=True)

@@ -4,9 +4,9 @@ import posixpath
 import re
 from pathlib import Path
 
-from enabler_utils.families.registry import family_of
-from enabler_utils.families.traits import IMAGE_JOBS, InGenAI
-from enabler_utils.storage import safe_name
+from enabler_utils.core.storage import safe_name
+from enabler_utils.models.registry import family_of
+from enabler_utils.models.traits import IMAGE_JOBS, InGenAI
 
 _SOURCES = "src/cpp/src"
 _OF_THE_FAMILY = "visual_language/<family>/classes.cpp"

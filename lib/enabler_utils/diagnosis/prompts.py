@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from difflib import SequenceMatcher
 from functools import cached_property
 
-from enabler_utils.comparison.pair import TurnPair
-from enabler_utils.comparison.stages.tokens import comparable_ids
 from enabler_utils.diagnosis.case import Case, once_per_case
-from enabler_utils.traces.assembly import PROMPT_IDS
+from enabler_utils.runners.traces.assembly import PROMPT_IDS
+from enabler_utils.verdict.pair import TurnPair
+from enabler_utils.verdict.stages.tokens import comparable_ids
 
 
 @dataclass(frozen=True)

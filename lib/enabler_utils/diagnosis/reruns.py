@@ -3,11 +3,11 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
-from enabler_utils.comparison.checks import StageResult
-from enabler_utils.comparison.runners import compare_probe, compare_traces
 from enabler_utils.diagnosis.case import Case, Untestable, once_per_case
 from enabler_utils.diagnosis.hypothesis import Explanation
 from enabler_utils.runners.bench import Substitution
+from enabler_utils.verdict.checks import StageResult
+from enabler_utils.verdict.runners import compare_probe, compare_traces
 
 
 @once_per_case

@@ -6,14 +6,14 @@ from functools import cached_property
 
 import numpy as np
 
-from enabler_utils.comparison.measures import relative_error, row_errors
-from enabler_utils.comparison.stages.logits import HIDDEN_STATES, VALUES
+from enabler_utils.core.words import counted, some_of
 from enabler_utils.diagnosis.case import Case, Untestable, once_per_case
 from enabler_utils.diagnosis.hypothesis import Explanation
 from enabler_utils.diagnosis.patterns.fit import spans
-from enabler_utils.traces.assembly import INPUTS_EMBEDS, PIXELS, PROMPT_IDS
-from enabler_utils.traces.turn import Stage
-from enabler_utils.words import counted, some_of
+from enabler_utils.runners.traces.assembly import INPUTS_EMBEDS, PIXELS, PROMPT_IDS
+from enabler_utils.runners.traces.turn import Stage
+from enabler_utils.verdict.measures import relative_error, row_errors
+from enabler_utils.verdict.stages.logits import HIDDEN_STATES, VALUES
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """Gemma 4."""
 
-from enabler_utils.families.traits import LLAVA_MERGE, PATCHES, Family, InGenAI, preprocessed_in
+from enabler_utils.models.traits import LLAVA_MERGE, PATCHES, Family, InGenAI, preprocessed_in
 
 IN_GENAI = InGenAI(
     "gemma4",

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from enabler_utils.families import gemma4
-from enabler_utils.families.traits import Family, TorchModules
+from enabler_utils.models.traits import Family, TorchModules
 
 FAMILY = Family(
     "gemma4_unified",

@@ -1,6 +1,6 @@
 """LLaVA."""
 
-from enabler_utils.families.traits import FIXED, LLAVA_MERGE, Family, InGenAI, preprocessed_in
+from enabler_utils.models.traits import FIXED, LLAVA_MERGE, Family, InGenAI, preprocessed_in
 
 FAMILY = Family(
     "llava",

@@ -1,6 +1,6 @@
 """LLaVA-NeXT."""
 
-from enabler_utils.families.traits import TILES, Family, InGenAI, preprocessed_in
+from enabler_utils.models.traits import TILES, Family, InGenAI, preprocessed_in
 
 FAMILY = Family(
     "llava_next",

@@ -1,6 +1,6 @@
 """Muse Glimmer."""
 
-from enabler_utils.families.traits import PATCHES, Family, InGenAI, TorchModules
+from enabler_utils.models.traits import PATCHES, Family, InGenAI, TorchModules
 
 FAMILY = Family(
     "muse_glimmer",

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from enabler_utils.families import qwen2_vl
-from enabler_utils.families.traits import Family
+from enabler_utils.models.traits import Family
 
 FAMILY = Family(
     "qwen2_5_vl",

@@ -1,6 +1,6 @@
 """VideoChat-Flash."""
 
-from enabler_utils.families.traits import FIXED, NEGATIVE_ID, Family, InGenAI
+from enabler_utils.models.traits import FIXED, NEGATIVE_ID, Family, InGenAI
 
 FAMILY = Family(
     "videochat_flash_qwen",

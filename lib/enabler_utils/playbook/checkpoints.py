@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from pydantic import TypeAdapter, ValidationError
 
-from enabler_utils.storage import Corrupt, read_sealed, write_sealed
+from enabler_utils.core.storage import Corrupt, read_sealed, write_sealed
 
 STEPS = {
     1: ("01_design", "Design"),

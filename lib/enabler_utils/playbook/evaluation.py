@@ -7,29 +7,29 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
-from enabler_utils.audit.sameness import is_self_comparison
-from enabler_utils.audit.verdict import blocker_of
-from enabler_utils.deployment.answers import Answers
-from enabler_utils.deployment.built_in import built_in_dataset
-from enabler_utils.deployment.dataset import load_dataset
-from enabler_utils.deployment.evaluation import Evaluation, evaluate_candidate, with_semantic_scores
-from enabler_utils.deployment.gate import Thresholds
-from enabler_utils.deployment.loss import Loss, explain_loss
-from enabler_utils.deployment.records import evaluation_record, loss_record, remedy_record
-from enabler_utils.deployment.remedy import Remedy, choose_remedy, try_remedy
+from enabler_utils.core.storage import digest
 from enabler_utils.errors import BadInput, Blocked, StepFailed
-from enabler_utils.ir.declarations import compression_of, weight_format_of
-from enabler_utils.model.export import export_findings, exported_by_optimum
-from enabler_utils.model.source import resolve_model
+from enabler_utils.models.declarations import compression_of, weight_format_of
+from enabler_utils.models.export import export_findings, exported_by_optimum
+from enabler_utils.models.source import resolve_model
 from enabler_utils.playbook.beginning import Begun
 from enabler_utils.playbook.parameters import Parameters, parse_parameters
 from enabler_utils.playbook.session import Session
 from enabler_utils.playbook.users_probes import for_model
 from enabler_utils.probes.asked import with_system
+from enabler_utils.quality.answers import Answers
+from enabler_utils.quality.built_in import built_in_dataset
+from enabler_utils.quality.dataset import load_dataset
+from enabler_utils.quality.evaluation import Evaluation, evaluate_candidate, with_semantic_scores
+from enabler_utils.quality.gate import Thresholds
+from enabler_utils.quality.loss import Loss, explain_loss
+from enabler_utils.quality.records import evaluation_record, loss_record, remedy_record
+from enabler_utils.quality.remedy import Remedy, choose_remedy, try_remedy
 from enabler_utils.runners.devices import check_properties
 from enabler_utils.runners.kinds import KINDS, OPTIMUM, PROTOTYPE, TRANSFORMERS
 from enabler_utils.runners.runner import Runner
-from enabler_utils.storage import digest
+from enabler_utils.verdict.audit.sameness import is_self_comparison
+from enabler_utils.verdict.audit.verdict import blocker_of
 
 _FOR_THE_STEPS = ("text_prompts", "images", "image_prompts", "videos", "conversation")
 _NEARLY_WHOLE = ("fp32", "fp16", "bf16")

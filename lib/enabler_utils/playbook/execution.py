@@ -1,6 +1,7 @@
 """Runs a step's notebook, and sees that it leaves a checkpoint."""
 
 from enabler_utils import errors
+from enabler_utils.core.progress import announce
 from enabler_utils.playbook.bundled import bundled
 from enabler_utils.playbook.checkpoints import STEPS, Checkpoint, load_checkpoint
 from enabler_utils.playbook.kernel import Kernel
@@ -8,7 +9,6 @@ from enabler_utils.playbook.overview import notices, write_overview
 from enabler_utils.playbook.papermill_child import RunNotebook
 from enabler_utils.playbook.session import Session
 from enabler_utils.playbook.staleness import Inputs, inputs_of
-from enabler_utils.progress import announce
 
 
 def execute_step(session: Session, step: int, kernel: Kernel) -> Checkpoint:

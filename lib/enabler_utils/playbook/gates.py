@@ -4,9 +4,11 @@ from collections.abc import Sequence
 from contextlib import closing
 from typing import Any
 
+from enabler_utils.core.jobs.connection import preload
+from enabler_utils.core.jobs.preloads import WITH_OPTIMUM
+from enabler_utils.core.progress import announce
+from enabler_utils.core.storage import locked
 from enabler_utils.errors import Blocked, StepFailed
-from enabler_utils.jobs.connection import preload
-from enabler_utils.jobs.preloads import WITH_OPTIMUM
 from enabler_utils.playbook.checkpoints import checkpoint_path
 from enabler_utils.playbook.execution import execute_step
 from enabler_utils.playbook.kernel import Kernel
@@ -15,8 +17,6 @@ from enabler_utils.playbook.parameters import Parameters
 from enabler_utils.playbook.session import Session
 from enabler_utils.playbook.staleness import Inputs, Standing
 from enabler_utils.playbook.users_probes import for_model, image_step_probes, text_step_probes
-from enabler_utils.progress import announce
-from enabler_utils.storage import locked
 
 
 def open_session(parameters: Parameters) -> Session:

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
-from enabler_utils.jobs.connection import Connection, NoReply
-from enabler_utils.jobs.processes import child_environment
+from enabler_utils.core.jobs.connection import Connection, NoReply
+from enabler_utils.core.jobs.processes import child_environment
+from enabler_utils.core.progress import RELAY_VARIABLE, announce
 from enabler_utils.playbook.papermill_child import NotebookError, RunNotebook, StartKernel
-from enabler_utils.progress import RELAY_VARIABLE, announce
 
 # Tells a step that its notebook will become its report. The value is the last step that the kernel is to run.
 RENDERED_VARIABLE = "ENABLER_RENDERS_NOTEBOOK"

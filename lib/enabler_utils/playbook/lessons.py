@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from enabler_utils.model.files import ModelFiles
+from enabler_utils.models.files import ModelFiles
 from enabler_utils.playbook import guidance
 from enabler_utils.playbook.staleness import inputs_of, standing
 from enabler_utils.playbook.steps.step import Step

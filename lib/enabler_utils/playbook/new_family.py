@@ -3,18 +3,18 @@
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from enabler_utils.comparison.results import Comparison
+from enabler_utils.core.progress import announce
+from enabler_utils.core.storage import write_atomically
 from enabler_utils.errors import BadInput, Blocked
-from enabler_utils.fitting.files import fit_in_child, with_header
-from enabler_utils.fitting.request import Findings, Fit
-from enabler_utils.model.source import ModelSource
+from enabler_utils.families.fitting.files import fit_in_child, with_header
+from enabler_utils.families.fitting.request import Findings, Fit
+from enabler_utils.models.source import ModelSource
 from enabler_utils.playbook.parameters import Parameters
 from enabler_utils.playbook.session import Session
 from enabler_utils.probes.suite import full_suite
-from enabler_utils.progress import announce
 from enabler_utils.prototype.family_files import relative_of, starter_code
 from enabler_utils.runners.kinds import PROTOTYPE, TRANSFORMERS
-from enabler_utils.storage import write_atomically
+from enabler_utils.verdict.results import Comparison
 
 _PROBES = ("scaled-up", "very-wide", "two-images-different", "chat-three-turns")
 
@@ -41,7 +41,7 @@ def _fit_and_try(session: Session, draft: Path) -> Fit:
     except Blocked as error:
         announce(f"There is no export, so only the processor is fitted. {error}")
         files, obstacle = session.original.files, error
-    fit = fit_in_child(files, session.environment, session.parameters.trust_remote_code, session.log("fit"))
+    fit = fit_in_child(files, session.environment, session.parameters.trust_remote_code, session.log("fit")).value
     if fit.findings.unexplained and (relative := relative_of(files)):
         found = (
             f"Blocks cannot say this model, and its files have all the traits of {relative}. This is a copy of that."

@@ -6,13 +6,13 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from enabler_utils.comparison.results import Comparison
+from enabler_utils.core.storage import digest
+from enabler_utils.diagnosis.defaults import explain_deployment
 from enabler_utils.errors import BadInput
 from enabler_utils.playbook.parameters import Parameters, parse_parameters
 from enabler_utils.playbook.session import Session
 from enabler_utils.playbook.users_probes import for_model
-from enabler_utils.precision.audit import cast_warnings
-from enabler_utils.precision.deployment import explain_deployment
+from enabler_utils.playbook.workbench import Arrays, arrays
 from enabler_utils.probes.asked import VIDEO_PROMPT, with_system
 from enabler_utils.probes.conversation import load_conversation
 from enabler_utils.probes.defaults import IMAGE_PROMPTS, TEXT_PROMPTS
@@ -21,8 +21,8 @@ from enabler_utils.probes.limits import MAX_BEAMS
 from enabler_utils.probes.probe import Part, Probe
 from enabler_utils.probes.video import load_video
 from enabler_utils.runners.kinds import TRANSFORMERS
-from enabler_utils.storage import digest
-from enabler_utils.workbench import Arrays, arrays
+from enabler_utils.verdict.precision.audit import cast_warnings
+from enabler_utils.verdict.results import Comparison
 
 
 @dataclass(frozen=True)

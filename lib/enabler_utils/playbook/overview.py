@@ -3,7 +3,6 @@
 from importlib.metadata import version
 from typing import Any, cast
 
-from enabler_utils.comparison.records import ComparisonRecord
 from enabler_utils.playbook.checkpoints import STEPS
 from enabler_utils.playbook.guidance import ENABLED, PROTOTYPE_VERIFIED, next_action, not_run
 from enabler_utils.playbook.session import Session
@@ -11,6 +10,7 @@ from enabler_utils.playbook.staleness import Inputs, Standing
 from enabler_utils.report.index import write_index
 from enabler_utils.report.overview import Overview, StepOverview
 from enabler_utils.runners.kinds import GENAI, KINDS, PROTOTYPE
+from enabler_utils.verdict.records import ComparisonRecord
 
 _DELIVERABLES = {
     "Analysis and design": "analysis.md",

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from enabler_utils import errors
-from enabler_utils.jobs.preloads import import_for_good
-from enabler_utils.jobs.processes import redact
-from enabler_utils.jobs.protocol import Request
-from enabler_utils.storage import write_atomically
+from enabler_utils.core.jobs.preloads import import_for_good
+from enabler_utils.core.jobs.processes import redact
+from enabler_utils.core.jobs.protocol import Request
+from enabler_utils.core.storage import write_atomically
 
 _KERNEL = "vlm-enabler"
 _START_SECONDS = 300

@@ -5,20 +5,20 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from enabler_utils.comparison.results import Comparison, ProbeComparison
+from enabler_utils.core.progress import announce
 from enabler_utils.errors import BadInput, EnablerError, suggestion
-from enabler_utils.model.example import EXAMPLE_PREFIX
-from enabler_utils.model.export import exported_by_optimum
+from enabler_utils.models.example import EXAMPLE_PREFIX
+from enabler_utils.models.export import exported_by_optimum
 from enabler_utils.playbook.session import Session
 from enabler_utils.probes.geometry import geometry_of
 from enabler_utils.probes.probe import Probe
-from enabler_utils.progress import announce
-from enabler_utils.reproduction.folder import check_target
-from enabler_utils.reproduction.shrinking import Fault, failing_turn, plain, shrink
-from enabler_utils.reproduction.writing import Draft, write
+from enabler_utils.report.reproduction.folder import check_target
+from enabler_utils.report.reproduction.shrinking import Fault, failing_turn, plain, shrink
+from enabler_utils.report.reproduction.writing import Draft, write
 from enabler_utils.runners.bench import Bench
 from enabler_utils.runners.kinds import GENAI, OPTIMUM
 from enabler_utils.runners.runner import Runner
+from enabler_utils.verdict.results import Comparison, ProbeComparison
 
 
 class NothingToReproduce(BadInput):

@@ -6,20 +6,17 @@ from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
-from enabler_utils.audit.findings import Audit
-from enabler_utils.audit.model import LoadAndAudit, audit_files, audit_loading
-from enabler_utils.audit.origin import has_random_weights, note_origin
-from enabler_utils.audit.sameness import is_self_comparison, same_model
-from enabler_utils.comparison.results import Comparison
+from enabler_utils.core.storage import log_file
+from enabler_utils.core.store.code import Made
+from enabler_utils.core.store.values import in_child
 from enabler_utils.errors import BadInput, Blocked
-from enabler_utils.families.registry import family_of
-from enabler_utils.fitting.files import fitted_file
-from enabler_utils.jobs.connection import run_jobs
-from enabler_utils.model.environment import Environment, environment_for
-from enabler_utils.model.export import export_model, exported_by_optimum
-from enabler_utils.model.files import ModelFiles
-from enabler_utils.model.source import ModelSource, resolve_model
-from enabler_utils.model.twin import build_twin, twin_origin
+from enabler_utils.families.fitting.files import fitted_file
+from enabler_utils.models.environment import Environment, environment_for
+from enabler_utils.models.export import export_edits, export_model, exported_by_optimum
+from enabler_utils.models.files import ModelFiles
+from enabler_utils.models.registry import family_of
+from enabler_utils.models.source import ModelSource, resolve_model
+from enabler_utils.models.twin import build_twin, twin_origin
 from enabler_utils.playbook.parameters import Parameters
 from enabler_utils.playbook.workspace import claim_workspace
 from enabler_utils.probes.defaults import refuse_literal_placeholders
@@ -32,7 +29,11 @@ from enabler_utils.runners.kinds import GENAI, KINDS, OPTIMUM, PROTOTYPE, TRANSF
 from enabler_utils.runners.runner import Runner
 from enabler_utils.runners.worker.failures import lack_in
 from enabler_utils.runners.worker.requests import Alongside, Refusal
-from enabler_utils.storage import log_file
+from enabler_utils.verdict.audit.findings import Audit
+from enabler_utils.verdict.audit.model import LoadAndAudit, audit_files, audit_loading
+from enabler_utils.verdict.audit.origin import has_random_weights, note_origin
+from enabler_utils.verdict.audit.sameness import is_self_comparison, same_model
+from enabler_utils.verdict.results import Comparison
 
 
 def _self_comparison(name: str, both: str) -> BadInput:
@@ -159,6 +160,8 @@ class Session:
             if self.log("export").is_file() and not lack_in(str(error)) and (cause := self._made_up_weights()):
                 raise Blocked(f"{cause}\n{error}") from error
             raise
+        if self.has_checkpoint and export_edits(folder):
+            self._resolve(folder)  # which names a file that the edit has broken
         if self.has_checkpoint and self.has_random_weights and not has_random_weights(ModelFiles(folder)):
             note_origin(ModelFiles(folder), Audit(random_weights=True))
         return ModelFiles(folder)
@@ -173,12 +176,12 @@ class Session:
         host = next((runner for runner in runners if runner.kind.uses_transformers), None)
         is_loaded = self.has_checkpoint or host is not None
 
-        def perform(request: LoadAndAudit) -> Audit:
+        def perform(request: LoadAndAudit) -> Made[Audit]:
             if host:
                 with suppress(WorkerFailed):  # its probes will report that
-                    return self.bench.call(host, Alongside(request))
+                    return self.bench.make(host, Alongside(request))
             variables = self.environment.variables(self.parameters.trust_remote_code)
-            return run_jobs([request], self.log("audit"), f"Auditing the files of {self.source.name}", variables)[0]
+            return in_child(request, self.log("audit"), f"Auditing the files of {self.source.name}", variables)
 
         if is_loaded not in self._audits:
             trusted = self.parameters.trust_remote_code

@@ -1,34 +1,25 @@
 """Everything that a step's result depends on. Reading it runs no model and changes nothing."""
 
-import os
-import re
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from enabler_utils.analysis import has_design_section
+from enabler_utils.core.storage import digest, file_digest
+from enabler_utils.core.store.code import Code, package_code
 from enabler_utils.errors import BadInput
-from enabler_utils.fitting.files import FITTED_FILE
+from enabler_utils.families.fitting.files import FITTED_FILE
 from enabler_utils.playbook.checkpoints import STEPS, Checkpoint, checkpoint_path, load_checkpoint
 from enabler_utils.playbook.parameters import EVALUATION
 from enabler_utils.playbook.session import Session
+from enabler_utils.port.analysis import has_design_section
 from enabler_utils.port.checkout import Checkout
 from enabler_utils.probes.asked import conversation_probes
 from enabler_utils.runners.genai_build import GenAIBuild
 from enabler_utils.runners.identity import folder_digest
 from enabler_utils.runners.kinds import GENAI, OPTIMUM, PROTOTYPE, Kind
 from enabler_utils.runners.runner import Runner
-from enabler_utils.storage import digest, file_digest
 
-_PACKAGE = Path(__file__).parents[1]
-_CANDIDATE_CODE = re.compile(r"prototype/|blocks/|fitting/|families/\w+/(prototype\.py|port/)")
-# Step 1 compares nothing.
-_COMPARING_CODE = re.compile(
-    r"(comparison|deployment|diagnosis|layers|matrix|precision|reproduction|port/templates|report/plots)/"
-    r"|playbook/steps/(?!step|design)"
-)
 _FIRST_USED_BY = {
     **dict.fromkeys(("task", "weight_format", "trust_remote_code", "twin", "ignore_gates", "device"), 1),
     **dict.fromkeys(("images", "image_prompts", "probes", "full_suite_on", "deployment_defaults"), 3),
@@ -82,7 +73,7 @@ class Inputs:
             **{f"parameter {name}": value for name, value in parameters if _FIRST_USED_BY.get(name, 2) <= step},
             **self._model,
             **self._libraries,
-            "vlm-enabler's code": self._code(lambda name: not _CANDIDATE_CODE.match(name) and _is_used_by(step, name)),
+            "vlm-enabler's code": self._code,
         }
         if parameters.twin:
             inputs["model description"] = [file_digest(path) for path in session.original.description()]
@@ -91,7 +82,7 @@ class Inputs:
             inputs["design section"] = has_design_section(folder / "analysis.md")
             inputs["checkout"] = checkout and checkout.commit
         if step >= 2:
-            inputs["prototype"] = self._prototype
+            inputs["prototype"] = _identity(session, PROTOTYPE)
             inputs["fitted family"] = _content(folder / FITTED_FILE)
             inputs["GenAI build"] = _built_genai(parameters.genai_build)
             inputs["candidate_model"] = _content(parameters.candidate_model)
@@ -119,21 +110,8 @@ class Inputs:
         }
 
     @cached_property
-    def _prototype(self) -> list[Any]:
-        return [_identity(self.session, PROTOTYPE), self._code(_CANDIDATE_CODE.match)]
-
-    @cached_property
-    def _our_files(self) -> dict[str, str]:
-        """The digest of each, by a name such as `ir/graph.py`."""
-        names = []
-        for folder, folders, files in os.walk(_PACKAGE):
-            folders[:] = [name for name in folders if name != "__pycache__"]
-            prefix = Path(folder).relative_to(_PACKAGE).as_posix().removeprefix(".")
-            names += [f"{prefix}/{name}".removeprefix("/") for name in files]
-        return {name: file_digest(_PACKAGE / name) for name in sorted(names)}
-
-    def _code(self, is_wanted: Callable[[str], object]) -> list[str]:
-        return [content for name, content in self._our_files.items() if is_wanted(name)]
+    def _code(self) -> Code:
+        return package_code()
 
 
 def standing(session: Session, step: int) -> Standing:
@@ -142,10 +120,6 @@ def standing(session: Session, step: int) -> Standing:
 
 def inputs_of(session: Session, step: int) -> dict[str, str]:
     return Inputs(session).of(step)
-
-
-def _is_used_by(step: int, name: str) -> bool:
-    return step > 1 or not _COMPARING_CODE.match(name)
 
 
 def _content(path: Path | None) -> str | None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from enabler_utils.model.files import ModelFiles
+from enabler_utils.models.files import ModelFiles
 from enabler_utils.playbook.parameters import Parameters
 from enabler_utils.probes.asked import conversation_probes, fitted, video_probes, with_system
 from enabler_utils.probes.defaults import image_probes, refuse_literal_placeholders, text_probes

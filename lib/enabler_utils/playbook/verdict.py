@@ -3,20 +3,20 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from enabler_utils.audit.origin import note_origin
-from enabler_utils.audit.verdict import with_audit
-from enabler_utils.comparison.results import Comparison
-from enabler_utils.comparison.runners import compare_runners
-from enabler_utils.comparison.tolerance import Tolerance
+from enabler_utils.diagnosis.compression import grade_compression
 from enabler_utils.diagnosis.diagnose import diagnose
+from enabler_utils.diagnosis.layers.descent import locate_layers
+from enabler_utils.diagnosis.on_device import check_on_device
 from enabler_utils.errors import BadInput
-from enabler_utils.fitting.files import fit_remarks
-from enabler_utils.layers.descent import locate_layers
-from enabler_utils.precision.compression import grade_compression
-from enabler_utils.precision.on_device import check_on_device
+from enabler_utils.families.fitting.files import fit_remarks
 from enabler_utils.probes.probe import Probe
 from enabler_utils.runners.bench import is_too_long
 from enabler_utils.runners.runner import Runner
+from enabler_utils.verdict.audit.origin import note_origin
+from enabler_utils.verdict.audit.verdict import with_audit
+from enabler_utils.verdict.results import Comparison
+from enabler_utils.verdict.runners import compare_runners
+from enabler_utils.verdict.tolerance import Tolerance
 
 if TYPE_CHECKING:
     from enabler_utils.playbook.session import Session

@@ -3,9 +3,9 @@
 import contextlib
 from pathlib import Path
 
+from enabler_utils.core.storage import Corrupt, digest, locked, read_record, safe_name, write_record
 from enabler_utils.errors import BadInput
-from enabler_utils.model.source import ModelSource
-from enabler_utils.storage import Corrupt, digest, locked, read_record, safe_name, write_record
+from enabler_utils.models.source import ModelSource
 
 
 def claim_workspace(output_dir: Path, source: ModelSource, twin: bool = False) -> Path:

@@ -5,8 +5,8 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from enabler_utils.core.jobs.processes import log_tail, redact, run_logged
 from enabler_utils.errors import BadInput
-from enabler_utils.jobs.processes import log_tail, redact, run_logged
 from enabler_utils.port.checkout import Checkout
 from enabler_utils.port.outcome import Outcome
 

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from enabler_utils.core.storage import digest, file_digest
 from enabler_utils.errors import BadInput, Blocked
 from enabler_utils.port.changes import Change, decode, uses_crlf
-from enabler_utils.storage import digest, file_digest
 
 VLM_SOURCES = "src/cpp/src/visual_language"
 TYPE_NAMES = f"{VLM_SOURCES}/vlm_config.cpp"

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
-from enabler_utils.jobs.processes import redact
+from enabler_utils.core.jobs.processes import redact
+from enabler_utils.core.storage import write_atomically
 from enabler_utils.port.changes import Change, patch_bytes
 from enabler_utils.port.checkout import VLM_SOURCES, Checkout
 from enabler_utils.port.family import registered_enum
@@ -14,7 +15,6 @@ from enabler_utils.port.stubs import stubs_in, unfinished_port
 from enabler_utils.port.suite import MODELS_TABLE
 from enabler_utils.port.suite_file import SUITE
 from enabler_utils.port.workflows import WORKFLOWS
-from enabler_utils.storage import write_atomically
 
 _CPP = (".cpp", ".hpp", ".h", ".c", ".inl")
 _SUFFIXES_BY_FOLDER = {

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from itertools import count
 
 from enabler_utils.errors import BadInput
-from enabler_utils.families.registry import all_families, family_of
-from enabler_utils.ir.declarations import Declaration
-from enabler_utils.model.files import ModelFiles
-from enabler_utils.model.video import video_tag
+from enabler_utils.models.declarations import Declaration
+from enabler_utils.models.files import ModelFiles
+from enabler_utils.models.registry import all_families, family_of
+from enabler_utils.models.video import video_tag
 from enabler_utils.port.checkout import TYPE_NAME_ENTRY, TYPE_NAMES, VLM_SOURCES, Checkout
 from enabler_utils.prototype.chat_template import written_for_image
 

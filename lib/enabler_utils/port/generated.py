@@ -6,7 +6,7 @@ from typing import Any
 
 import jinja2
 
-from enabler_utils.storage import digest
+from enabler_utils.core.storage import digest
 
 
 def render(template: str, stamp: str, values: dict[str, Any], **filters: Callable[[str], str]) -> str:

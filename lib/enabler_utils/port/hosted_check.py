@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from enabler_utils.core.jobs.protocol import Request
 from enabler_utils.errors import Blocked, EnablerError
-from enabler_utils.jobs.protocol import Request
-from enabler_utils.model.files import ModelFiles
+from enabler_utils.models.files import ModelFiles
 
 _REFUSALS = {401: "it is private or does not exist", 403: "it is gated or private", 404: "it does not exist"}
 _PICKLES = ["*.bin", "*.pt", "*.pth", "*.ckpt", "*.pkl"]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from enabler_utils.jobs.protocol import Request
+from enabler_utils.core.jobs.protocol import Request
 
 
 def _loaded_binaries(package: Path) -> list[Path]:

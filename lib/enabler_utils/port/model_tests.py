@@ -3,10 +3,10 @@
 from pathlib import Path
 from typing import Any
 
+from enabler_utils.core.progress import announce
+from enabler_utils.core.storage import write_atomically
 from enabler_utils.port.generated import is_untouched, render
 from enabler_utils.probes.probe import Video
-from enabler_utils.progress import announce
-from enabler_utils.storage import write_atomically
 
 TEXT_TEST = "test_text_only_compare.py"
 IMAGE_TEST = "test_image_text_compare.py"

@@ -6,7 +6,7 @@ from importlib.metadata import distribution
 
 from packaging.version import Version
 
-from enabler_utils.model.support import optimum_families
+from enabler_utils.models.support import optimum_families
 
 _PIN = re.compile(
     r"optimum[-_]intel(?:\[[\w,-]+\])?==(?P<release>\d+(?:\.\d+)*)(?![\w.])|optimum-intel(?:\.git)?@(?P<ref>[\w./-]+)"

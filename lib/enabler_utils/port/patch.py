@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from enabler_utils.core.storage import write_atomically
 from enabler_utils.errors import Blocked
 from enabler_utils.port.changes import Change, encode, patch_bytes, uses_crlf
 from enabler_utils.port.checkout import Checkout, missing_anchor
 from enabler_utils.port.outcome import Outcome
-from enabler_utils.storage import write_atomically
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,12 +8,12 @@ from pathlib import Path
 from urllib.parse import urlparse
 from urllib.request import url2pathname
 
-from enabler_utils.jobs.connection import Connection, NoReply
-from enabler_utils.jobs.processes import heartbeat, log_tail
+from enabler_utils.core.jobs.connection import Connection, NoReply
+from enabler_utils.core.jobs.processes import heartbeat, log_tail
+from enabler_utils.core.progress import announce
 from enabler_utils.port.checkout import Checkout
 from enabler_utils.port.import_probe import ImportGenAI
 from enabler_utils.port.outcome import Outcome
-from enabler_utils.progress import announce
 from enabler_utils.runners.genai_build import GenAIBuild
 
 _SOURCE_SUFFIXES = {".c", ".cc", ".cpp", ".h", ".hpp", ".inl"}

@@ -13,9 +13,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from xml.etree import ElementTree
 
-from enabler_utils.jobs.processes import child_environment, log_tail, run_logged
+from enabler_utils.core.jobs.processes import child_environment, log_tail, run_logged
+from enabler_utils.core.progress import RELAY_VARIABLE
 from enabler_utils.port.outcome import Outcome
-from enabler_utils.progress import RELAY_VARIABLE
 
 _KINDS = ("passed", "failed", "error", "skipped", "deselected", "xfailed", "xpassed")
 _SHOWN_FAILURES = 5

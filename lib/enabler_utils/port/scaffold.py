@@ -3,10 +3,11 @@
 from collections.abc import Callable
 from pathlib import Path
 
+from enabler_utils.core.jobs.connection import run_jobs
+from enabler_utils.core.storage import digest, read_record, write_record
 from enabler_utils.errors import BadInput, Blocked, suggestion
-from enabler_utils.families.registry import family_of
-from enabler_utils.jobs.connection import run_jobs
-from enabler_utils.model.files import ModelFiles
+from enabler_utils.models.files import ModelFiles
+from enabler_utils.models.registry import family_of
 from enabler_utils.port.checkout import Checkout
 from enabler_utils.port.family import CppFamily, family_for, is_upstream, registered_enum, shipped_family
 from enabler_utils.port.generated import is_untouched
@@ -15,7 +16,6 @@ from enabler_utils.port.patch import Draft, Patch
 from enabler_utils.port.scaffold_sources import STAMP, scaffold_sources
 from enabler_utils.port.shipped import add_shipped_support, shipped_paths
 from enabler_utils.port.wiring import FACTORIES, SHARED_FILES, wire
-from enabler_utils.storage import digest, read_record, write_record
 
 PORTS = ("scaffold", "full", "auto")
 _WRITTEN = "genai-port.json"  # the digests of generated sources, which carry no stamp since they are finished

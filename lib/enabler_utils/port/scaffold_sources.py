@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from enabler_utils.errors import BadInput
-from enabler_utils.ir.declarations import Declaration, inspect_ir
-from enabler_utils.model.files import ModelFiles
+from enabler_utils.models.declarations import Declaration, inspect_ir
+from enabler_utils.models.files import ModelFiles
 from enabler_utils.port.family import CppFamily, base_class_obstacle, cpp_comment, cpp_string, native_tag
 from enabler_utils.port.generated import render
 from enabler_utils.port.generator.chat import missing_filters

@@ -8,7 +8,7 @@ import tomllib
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
-from enabler_utils.families.registry import family_of
+from enabler_utils.models.registry import family_of
 from enabler_utils.port.anchors import Edit
 from enabler_utils.port.checkout import VLM_SOURCES
 from enabler_utils.port.family import CppFamily

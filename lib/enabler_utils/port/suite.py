@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from enabler_utils.model.support import optimum_families
+from enabler_utils.models.support import optimum_families
 from enabler_utils.port.checkout import Checkout, missing_anchor
 from enabler_utils.port.family import family_for, is_upstream
 from enabler_utils.port.generator import GEOMETRY

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from packaging.specifiers import SpecifierSet
 
 from enabler_utils.errors import BadInput
-from enabler_utils.model.environment import transformers_window
-from enabler_utils.model.files import ModelFiles
-from enabler_utils.model.support import transformers_knows
+from enabler_utils.models.environment import transformers_window
+from enabler_utils.models.files import ModelFiles
+from enabler_utils.models.support import transformers_knows
 from enabler_utils.port.family import native_tag
 from enabler_utils.port.scaffold import has_shipped_port
 

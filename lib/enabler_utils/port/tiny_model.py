@@ -8,13 +8,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from enabler_utils.core.jobs.connection import run_jobs
+from enabler_utils.core.jobs.processes import child_environment, redact
+from enabler_utils.core.storage import locked, safe_name, staged_folder
 from enabler_utils.errors import BadInput, Blocked
-from enabler_utils.jobs.connection import run_jobs
-from enabler_utils.jobs.processes import child_environment, redact
-from enabler_utils.model.files import ModelFiles
+from enabler_utils.models.files import ModelFiles
 from enabler_utils.port.hosted_check import CheckHosted
 from enabler_utils.port.outcome import Outcome
-from enabler_utils.storage import locked, safe_name, staged_folder
 
 HOSTED_PREFIX = "optimum-intel-internal-testing/tiny-random-"
 

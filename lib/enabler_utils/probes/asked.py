@@ -6,8 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from enabler_utils.errors import BadInput
-from enabler_utils.model.files import ModelFiles
-from enabler_utils.model.video import fixed_frame_count, takes_video
+from enabler_utils.models.files import ModelFiles
+from enabler_utils.models.video import fixed_frame_count, takes_video
 from enabler_utils.probes.conversation import load_conversation
 from enabler_utils.probes.geometry import geometry_of
 from enabler_utils.probes.probe import Message, Probe, Video

@@ -5,8 +5,8 @@ from itertools import cycle, islice
 from pathlib import Path
 
 from enabler_utils.errors import BadInput
-from enabler_utils.model.files import ModelFiles
-from enabler_utils.model.video import video_token
+from enabler_utils.models.files import ModelFiles
+from enabler_utils.models.video import video_token
 from enabler_utils.probes.images import PHOTO, card, load_picture
 from enabler_utils.probes.probe import Probe
 

@@ -8,7 +8,7 @@ from typing import Any
 from enabler_utils.blocks import ListedCanvas
 from enabler_utils.blocks.readings import TILING_SWITCHES, area_rules, canvas_rules
 from enabler_utils.blocks.settings import Settings
-from enabler_utils.model.files import ModelFiles
+from enabler_utils.models.files import ModelFiles
 
 Size = tuple[int, int]  # width, height
 

@@ -8,8 +8,8 @@ from typing import Any
 from tokenizers import Tokenizer
 
 from enabler_utils.errors import BadInput
-from enabler_utils.model.context import context_length, too_long
-from enabler_utils.model.files import ModelFiles
+from enabler_utils.models.context import context_length, too_long
+from enabler_utils.models.files import ModelFiles
 
 
 @lru_cache(maxsize=2)

@@ -5,13 +5,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from enabler_utils.model.files import ModelFiles
-from enabler_utils.model.video import fixed_frame_count, takes_video, video_settings, video_token_id
+from enabler_utils.models.files import ModelFiles
+from enabler_utils.models.video import fixed_frame_count, takes_video, video_settings, video_token_id
 from enabler_utils.probes.geometry import Geometry, Size, geometry_of
 from enabler_utils.probes.images import card
 from enabler_utils.probes.probe import Message, Probe, Turn
 from enabler_utils.probes.video import moving_card
-from enabler_utils.traces.trace import Trace
 
 STOP_PROBE = "stop-id"
 _QUESTION = "Describe this image."
@@ -33,12 +32,11 @@ def full_suite(files: ModelFiles, max_new_tokens: int) -> list[Probe]:
     return [*sized, *_conversations(files, geometry, max_new_tokens), *video_suite(files, max_new_tokens)]
 
 
-def stop_probe(reference_trace: Trace, probe: Probe) -> Probe | None:
-    """The probe again, to be stopped midway by an id that the reference really generates for it.
+def stop_probe(ids: list[int], probe: Probe) -> Probe | None:
+    """The probe again, to be stopped midway by one of the `ids` that the reference generates for it.
 
     None when the reference's answer is too short to be cut.
     """
-    ids = (reference_trace.turns[0].ids if reference_trace.turns else None) or []
     first_uses = [step for step, token in enumerate(ids[:-1]) if token not in ids[:step]]
     if not first_uses:
         return None

@@ -14,7 +14,7 @@ import jinja2.parser
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from enabler_utils.errors import BadInput
-from enabler_utils.model.files import ModelFiles
+from enabler_utils.models.files import ModelFiles
 
 
 class _GenerationBlock(jinja2.ext.Extension):

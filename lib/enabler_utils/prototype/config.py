@@ -5,7 +5,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from enabler_utils.errors import BadInput, suggestion
-from enabler_utils.model.files import ModelFiles
+from enabler_utils.models.files import ModelFiles
 
 
 class GenerationConfig(BaseModel):

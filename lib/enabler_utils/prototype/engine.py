@@ -11,9 +11,9 @@ import openvino as ov
 import openvino.opset13 as ops
 import openvino_genai as genai
 
+from enabler_utils.core.links import link
+from enabler_utils.core.progress import announce
 from enabler_utils.errors import Blocked
-from enabler_utils.links import link
-from enabler_utils.progress import announce
 from enabler_utils.prototype.config import GenerationConfig
 from enabler_utils.prototype.decoding import Embed, Steps
 from enabler_utils.prototype.inputs import NamedInputs

@@ -8,10 +8,10 @@ from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING
 
+from enabler_utils.core.storage import digest
 from enabler_utils.errors import BadInput, Blocked, EnablerError
-from enabler_utils.families.registry import families_with, family_of
-from enabler_utils.model.files import ModelFiles
-from enabler_utils.storage import digest
+from enabler_utils.models.files import ModelFiles
+from enabler_utils.models.registry import families_with, family_of
 
 if TYPE_CHECKING:
     from enabler_utils.prototype.inputs_embedder import InputsEmbedder

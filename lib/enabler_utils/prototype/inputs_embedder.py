@@ -10,8 +10,8 @@ import numpy as np
 from enabler_utils.blocks import Expansion, PromptBlocks
 from enabler_utils.blocks.language import Tokens
 from enabler_utils.errors import BadInput, Blocked
-from enabler_utils.model.files import ModelFiles
-from enabler_utils.model.video import video_tag, video_token_id
+from enabler_utils.models.files import ModelFiles
+from enabler_utils.models.video import video_tag, video_token_id
 from enabler_utils.prototype.chat_template import render, special_tokens
 from enabler_utils.prototype.inputs import AppendOne, Embeddings, NamedInputs
 from enabler_utils.prototype.vision_encoder import EncodedImage, EncodedVideo, VisionEncoder

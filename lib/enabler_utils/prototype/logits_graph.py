@@ -5,8 +5,8 @@ from collections.abc import Callable
 import openvino as ov
 import openvino.opset13 as ops
 
+from enabler_utils.core.ir.head import head_of
 from enabler_utils.errors import Blocked
-from enabler_utils.ir.head import head_of
 
 
 def narrow_logits(model: ov.Model, select: Callable[[ov.Output], ov.Node], expose_hidden: bool) -> None:

@@ -11,7 +11,7 @@ import numpy as np
 import openvino as ov
 
 from enabler_utils.errors import BadInput, suggestion
-from enabler_utils.model.files import ModelFiles
+from enabler_utils.models.files import ModelFiles
 from enabler_utils.prototype.config import GenerationConfig
 from enabler_utils.prototype.conversation import (
     Frames,

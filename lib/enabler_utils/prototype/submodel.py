@@ -9,7 +9,7 @@ import numpy as np
 import openvino as ov
 
 from enabler_utils.errors import BadInput, Blocked, suggestion
-from enabler_utils.model.files import ModelFiles
+from enabler_utils.models.files import ModelFiles
 
 Tap = Callable[[str, np.ndarray], np.ndarray]
 

@@ -8,7 +8,7 @@ from functools import cached_property
 import openvino_genai
 
 from enabler_utils.errors import BadInput
-from enabler_utils.model.files import ModelFiles
+from enabler_utils.models.files import ModelFiles
 
 
 class Tokenizer:

@@ -14,7 +14,7 @@ from enabler_utils.blocks.framing import split_into_tiles as split_into_tiles  #
 from enabler_utils.blocks.host import Preprocessed as Preprocessed
 from enabler_utils.blocks.settings import Settings, Size
 from enabler_utils.errors import Blocked
-from enabler_utils.model.files import ModelFiles
+from enabler_utils.models.files import ModelFiles
 
 if TYPE_CHECKING:
     from enabler_utils.prototype.submodel import SubModel

@@ -6,17 +6,17 @@ from pathlib import Path
 
 from markupsafe import Markup
 
-from enabler_utils.comparison.checks import Verdict
-from enabler_utils.comparison.records import ComparisonRecord
-from enabler_utils.comparison.results import Comparison
+from enabler_utils.core.storage import write_atomically
 from enabler_utils.report import plots, views
 from enabler_utils.report.markup import Fragment, join, page, tag
 from enabler_utils.report.navigation import with_contents
 from enabler_utils.report.plots.canvas import Plot
 from enabler_utils.report.plots.layers import searched_stages
 from enabler_utils.report.wording import STAGE_MEANINGS, purpose
-from enabler_utils.storage import write_atomically
-from enabler_utils.traces.turn import Stage
+from enabler_utils.runners.traces.turn import Stage
+from enabler_utils.verdict.checks import Verdict
+from enabler_utils.verdict.records import ComparisonRecord
+from enabler_utils.verdict.results import Comparison
 
 _PLOTS: dict[Stage, Callable[[Comparison], Plot | Fragment]] = {
     Stage.TOKENS: plots.token_diff,

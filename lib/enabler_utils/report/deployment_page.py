@@ -2,13 +2,13 @@
 
 from pathlib import Path
 
-from enabler_utils.deployment.evaluation import Evaluation
-from enabler_utils.deployment.loss import Loss
-from enabler_utils.deployment.remedy import Remedy
+from enabler_utils.core.storage import write_atomically
+from enabler_utils.quality.evaluation import Evaluation
+from enabler_utils.quality.loss import Loss
+from enabler_utils.quality.remedy import Remedy
 from enabler_utils.report import deployment_plots, deployment_text
 from enabler_utils.report.deployment_views import evaluation_view, loss_view, remedy_view, worst_samples
 from enabler_utils.report.markup import join, page, tag
-from enabler_utils.storage import write_atomically
 
 
 def write_evaluation_page(

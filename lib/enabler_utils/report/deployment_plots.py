@@ -6,9 +6,9 @@ import numpy as np
 from matplotlib.colors import LogNorm
 from matplotlib.ticker import LogLocator, MaxNLocator
 
-from enabler_utils.deployment.evaluation import Evaluation
-from enabler_utils.deployment.gate import KL
-from enabler_utils.deployment.loss import Loss
+from enabler_utils.quality.evaluation import Evaluation
+from enabler_utils.quality.gate import KL
+from enabler_utils.quality.loss import Loss
 from enabler_utils.report.palette import CANDIDATE, GREY, INK, REFERENCE, VERMILION
 from enabler_utils.report.plots.canvas import NothingToDraw, Plot, label, plot
 

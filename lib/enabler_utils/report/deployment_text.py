@@ -1,11 +1,11 @@
 """An evaluation in words and table rows, the same in the terminal and in HTML."""
 
-from enabler_utils.deployment.evaluation import Cost, Evaluation
-from enabler_utils.deployment.gate import KL, TOP1
-from enabler_utils.deployment.loss import Cause, Loss
-from enabler_utils.deployment.remedy import Remedy
-from enabler_utils.deployment.samples import Sample
-from enabler_utils.ir.declarations import weight_format_of
+from enabler_utils.models.declarations import weight_format_of
+from enabler_utils.quality.evaluation import Cost, Evaluation
+from enabler_utils.quality.gate import KL, TOP1
+from enabler_utils.quality.loss import Cause, Loss
+from enabler_utils.quality.remedy import Remedy
+from enabler_utils.quality.samples import Sample
 from enabler_utils.report.wording import counted, plain
 from enabler_utils.runners.runner import STRICT
 

@@ -2,12 +2,11 @@
 
 from markupsafe import Markup
 
-from enabler_utils.comparison.vocabulary import Vocabulary
-from enabler_utils.deployment.evaluation import Evaluation
-from enabler_utils.deployment.loss import Loss
-from enabler_utils.deployment.records import flip_record
-from enabler_utils.deployment.remedy import Remedy
-from enabler_utils.deployment.samples import Sample
+from enabler_utils.quality.evaluation import Evaluation
+from enabler_utils.quality.loss import Loss
+from enabler_utils.quality.records import flip_record
+from enabler_utils.quality.remedy import Remedy
+from enabler_utils.quality.samples import Sample
 from enabler_utils.report import deployment_text as text
 from enabler_utils.report.display import enable_display, view
 from enabler_utils.report.markup import (
@@ -25,6 +24,7 @@ from enabler_utils.report.markup import (
     verbatim,
 )
 from enabler_utils.report.views import probe_view
+from enabler_utils.verdict.vocabulary import Vocabulary
 
 __all__ = ["enable_display"]  # importing it from here also registers the views below
 

@@ -4,20 +4,20 @@ from functools import singledispatch
 
 from IPython.core.getipython import get_ipython
 
-from enabler_utils.analysis.description import describe
-from enabler_utils.analysis.inspection import Analysis
-from enabler_utils.comparison.checks import StageResult
-from enabler_utils.comparison.results import Comparison, ProbeComparison
-from enabler_utils.comparison.sweep import Sweep
+from enabler_utils.diagnosis.defaults import DeploymentFindings
+from enabler_utils.port.analysis.description import describe
+from enabler_utils.port.analysis.inspection import Analysis
 from enabler_utils.port.outcome import Outcome
 from enabler_utils.port.patch import Patch
-from enabler_utils.precision.audit import PrecisionAudit
-from enabler_utils.precision.deployment import DeploymentFindings
 from enabler_utils.probes.probe import Probe
 from enabler_utils.report import port_views, precision_views, views
 from enabler_utils.report.markup import Fragment, notice, table
 from enabler_utils.report.wording import plain
-from enabler_utils.traces.trace import Trace
+from enabler_utils.runners.traces.trace import Trace
+from enabler_utils.verdict.checks import StageResult
+from enabler_utils.verdict.precision.audit import PrecisionAudit
+from enabler_utils.verdict.results import Comparison, ProbeComparison
+from enabler_utils.verdict.sweep import Sweep
 
 __all__ = ["enable_display", "notice", "table", "view"]
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from markupsafe import Markup
 
-from enabler_utils.comparison.records import ComparisonRecord
+from enabler_utils.core.storage import write_atomically
 from enabler_utils.report import sections, wording
 from enabler_utils.report.markup import (
     Fragment,
@@ -24,7 +24,7 @@ from enabler_utils.report.navigation import link, with_file_links
 from enabler_utils.report.overview import Overview, StepOverview, briefly, last_finished, notices_of
 from enabler_utils.report.summary import summary_markdown
 from enabler_utils.report.telling_plot import stored_plot
-from enabler_utils.storage import write_atomically
+from enabler_utils.verdict.records import ComparisonRecord
 
 
 def write_index(folder: Path, overview: Overview) -> None:

@@ -3,9 +3,9 @@
 from pathlib import Path
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
+from enabler_utils.core.storage import write_atomically
 from enabler_utils.report.matrix_records import FAILING, MatrixResult
 from enabler_utils.report.wording import plain
-from enabler_utils.storage import write_atomically
 
 _MAX_CHARACTERS = 20_000
 

@@ -6,10 +6,10 @@ from urllib.parse import quote
 
 from markupsafe import Markup
 
+from enabler_utils.core.storage import write_atomically
 from enabler_utils.report.markup import Fragment, badge, banner, box, facts, folded, grid, join, note, page, tag, tint
 from enabler_utils.report.matrix_records import AXES, Entry, MatrixResult, Outcome
 from enabler_utils.report.wording import counted, duration, plain
-from enabler_utils.storage import write_atomically
 
 _DOWN = AXES[:3]  # these choose the files, and the others how they run
 _COLOURED_AS = {"accepted": "match", "rejected": "diverged"}

@@ -11,13 +11,13 @@ from markupsafe import Markup, escape
 from nbformat import NotebookNode
 
 from enabler_utils import errors as our_errors
-from enabler_utils.jobs.processes import redact
+from enabler_utils.core.jobs.processes import redact
+from enabler_utils.core.storage import write_atomically
 from enabler_utils.report import markup
 from enabler_utils.report.markup import Fragment, tag
 from enabler_utils.report.navigation import way_back, with_contents, with_file_links
 from enabler_utils.report.prose import nested_prose, prose
 from enabler_utils.report.wording import plain
-from enabler_utils.storage import write_atomically
 
 MAX_OUTPUT_BYTES = 9_000_000  # of all outputs together, which keeps a page under 10 MB
 _SHOWN = ["text/html", "text/markdown", "image/png", "image/jpeg", "text/plain"]

@@ -3,8 +3,8 @@
 from datetime import datetime
 from typing import TypedDict
 
-from enabler_utils.comparison.records import ComparisonRecord
 from enabler_utils.report.wording import tolerance_notices
+from enabler_utils.verdict.records import ComparisonRecord
 
 
 class StepOverview(TypedDict):

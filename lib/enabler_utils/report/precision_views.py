@@ -3,11 +3,11 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
-from enabler_utils.precision.audit import PrecisionAudit, listed
-from enabler_utils.precision.deployment import DeploymentFindings
+from enabler_utils.diagnosis.defaults import DeploymentFindings
 from enabler_utils.report.markup import Fragment, box, grid, labelled, tag
 from enabler_utils.report.wording import number
-from enabler_utils.traces.turn import Stage
+from enabler_utils.runners.traces.turn import Stage
+from enabler_utils.verdict.precision.audit import PrecisionAudit, listed
 
 _FLOAT_STAGES = (Stage.PROCESSOR, Stage.VISION, Stage.LM_INPUTS, Stage.LOGITS)
 

@@ -5,7 +5,6 @@ from typing import Any
 
 from markupsafe import Markup
 
-from enabler_utils.comparison.records import ComparisonRecord, DivergenceRecord, ProbeRecord, StageRecord
 from enabler_utils.report import wording
 from enabler_utils.report.markup import (
     badge,
@@ -24,6 +23,7 @@ from enabler_utils.report.markup import (
     with_code,
 )
 from enabler_utils.report.stage_cell import StageCell
+from enabler_utils.verdict.records import ComparisonRecord, DivergenceRecord, ProbeRecord, StageRecord
 
 _MAX_PROBES, _MAX_ANSWERED, _MAX_WARNINGS = 120, 30, 20
 

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from enabler_utils.comparison.records import ProbeRecord, StageRecord
 from enabler_utils.report import wording
+from enabler_utils.verdict.records import ProbeRecord, StageRecord
 
 _OWN, _ENTANGLED = "diverged, own", "diverged*"
 _STRENGTH = {"diverged": 0.7, _OWN: 0.7, _ENTANGLED: 0.4, "inherited": 0.2, "n/a": 0.1}

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from markupsafe import Markup
 
+from enabler_utils.core.storage import write_atomically
 from enabler_utils.report.markup import Fragment, box, facts, join, labelled, note, notice, page, tag
 from enabler_utils.report.navigation import link, way_back, with_contents, with_file_links
-from enabler_utils.storage import write_atomically
 
 
 def finding_section(title: str, named: dict[str, str], problems: list[str], warnings: list[str]) -> Markup:

@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from enabler_utils.analysis import markdown
-from enabler_utils.comparison.records import ComparisonRecord
+from enabler_utils.port.analysis import markdown
 from enabler_utils.report import wording
 from enabler_utils.report.overview import Overview, briefly, last_finished, notices_of
 from enabler_utils.report.stage_cell import StageCell
+from enabler_utils.verdict.records import ComparisonRecord
 
 _MAX_PROBES = 12  # GitHub takes 65,536 characters
 _NAME = r"[^\s/\\]+"

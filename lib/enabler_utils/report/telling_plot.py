@@ -4,7 +4,7 @@ from pathlib import Path
 
 from markupsafe import Markup
 
-from enabler_utils.storage import Corrupt, read_sealed, write_sealed
+from enabler_utils.core.storage import Corrupt, read_sealed, write_sealed
 
 
 def _path(folder: Path, step: int) -> Path:

@@ -2,9 +2,9 @@
 
 from typing import Any, cast
 
-from enabler_utils.comparison.cause import UNKNOWN
-from enabler_utils.comparison.records import ComparisonRecord
 from enabler_utils.report import wording
+from enabler_utils.verdict.cause import UNKNOWN
+from enabler_utils.verdict.records import ComparisonRecord
 
 _MAX_PROBES = 10
 

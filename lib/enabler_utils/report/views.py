@@ -10,11 +10,6 @@ import numpy as np
 from markupsafe import Markup
 from PIL import Image
 
-from enabler_utils.comparison.cause import Diagnosis
-from enabler_utils.comparison.checks import Check, StageResult, Verdict
-from enabler_utils.comparison.records import CauseRecord
-from enabler_utils.comparison.results import Comparison, ProbeComparison
-from enabler_utils.comparison.sweep import Sweep
 from enabler_utils.probes.probe import Message, Part, Picture, Probe, Video
 from enabler_utils.report import sections, wording
 from enabler_utils.report.markup import (
@@ -30,7 +25,12 @@ from enabler_utils.report.markup import (
     note,
     tag,
 )
-from enabler_utils.traces.trace import Trace
+from enabler_utils.runners.traces.trace import Trace
+from enabler_utils.verdict.cause import Diagnosis
+from enabler_utils.verdict.checks import Check, StageResult, Verdict
+from enabler_utils.verdict.records import CauseRecord
+from enabler_utils.verdict.results import Comparison, ProbeComparison
+from enabler_utils.verdict.sweep import Sweep
 
 _MAX_DETAILED, _MAX_THUMBNAILS, _THUMBNAIL = 12, 8, (200, 120)
 

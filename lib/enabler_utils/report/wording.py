@@ -4,8 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from enabler_utils.comparison.cause import UNKNOWN
-from enabler_utils.comparison.records import (
+from enabler_utils.core.jobs.processes import redact
+from enabler_utils.core.words import counted
+from enabler_utils.verdict.cause import UNKNOWN
+from enabler_utils.verdict.records import (
     CauseRecord,
     ComparisonRecord,
     CoverageRecord,
@@ -13,8 +15,6 @@ from enabler_utils.comparison.records import (
     ProbeRecord,
     StageRecord,
 )
-from enabler_utils.jobs.processes import redact
-from enabler_utils.words import counted
 
 OTHER_CAUSES = "Other causes that were considered"
 STAGE_MEANINGS = {

@@ -1,34 +1,34 @@
 """Gives traces: from disk when nothing they depend on has changed, else from a worker."""
 
 import contextlib
-import os
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
-from pydantic import TypeAdapter, ValidationError
 
+from enabler_utils.core.jobs.connection import Connection, NoReply
+from enabler_utils.core.jobs.preloads import WITH_OPTIMUM, WITH_TRANSFORMERS
+from enabler_utils.core.jobs.processes import heartbeat, log_tail, redact
+from enabler_utils.core.jobs.protocol import Reply
+from enabler_utils.core.progress import announce
+from enabler_utils.core.storage import Corrupt, digest, locked, log_file
+from enabler_utils.core.store.code import Made, Witnessed, is_unchanged
+from enabler_utils.core.store.values import FACTS, TRACES, place_of, remembered, touch
 from enabler_utils.errors import Blocked
-from enabler_utils.jobs.connection import Connection, NoReply
-from enabler_utils.jobs.preloads import WITH_OPTIMUM, WITH_TRANSFORMERS
-from enabler_utils.jobs.processes import heartbeat, log_tail, redact
-from enabler_utils.jobs.protocol import Reply
-from enabler_utils.model.video import placeholder_ids
+from enabler_utils.models.video import placeholder_ids
 from enabler_utils.probes.probe import Message, Picture, Probe
-from enabler_utils.progress import announce
 from enabler_utils.runners.runner import Runner
 from enabler_utils.runners.scratch import scratch_folder
+from enabler_utils.runners.traces.calls import jittered
+from enabler_utils.runners.traces.rows import rule_for
+from enabler_utils.runners.traces.stored import Recording
+from enabler_utils.runners.traces.trace import Failure, Trace
+from enabler_utils.runners.traces.video_order import passed_rows
 from enabler_utils.runners.worker.failures import LENGTH, RAISED_BY, UNSUPPORTED, explain_lack, lack_in
 from enabler_utils.runners.worker.messages import Clip, Decoding, Given, Part, Setup, TurnOrder
 from enabler_utils.runners.worker.requests import OnWorker, RunProbe, Task
-from enabler_utils.storage import Corrupt, digest, locked, log_file, read_sealed, write_sealed
-from enabler_utils.traces.calls import jittered
-from enabler_utils.traces.rows import rule_for
-from enabler_utils.traces.stored import Recording
-from enabler_utils.traces.trace import Failure, Trace
-from enabler_utils.traces.video_order import passed_rows
 
 _FAILED_INFERENCE = "infer_request.cpp"
 _PURPOSES = {
@@ -51,6 +51,7 @@ class _Worker:
     fingerprint: str
     setup: Setup
     connection: Connection
+    code: dict[str, str] = field(default_factory=dict)  # that it has run so far
 
 
 @dataclass(frozen=True)
@@ -120,15 +121,17 @@ class Bench:
         purpose = (
             substitution.purpose if substitution else "forced" if forced else "free" if runner.taps else "untapped"
         )
-        folder = self.folder / "traces" / f"{runner.name}-{purpose}-{key}"
+        folder = self.folder / TRACES / f"{runner.name}-{purpose}-{key}"
         later = folder.with_name(f"{runner.name}-{purpose}-later-{key}")
         with locked(folder):
             for known in (later, folder) if follows else (folder,):
                 with contextlib.suppress(Corrupt):
                     stored = Trace.load(known)
                     # A failure may have been bad luck, such as a lack of memory. But the state of `later` is gone.
-                    if known == later or self._stands(stored.failure, known):
-                        os.utime(known)  # pruning goes by last use
+                    if is_unchanged(stored.info.get("code")) and (
+                        known == later or self._stands(stored.failure, known)
+                    ):
+                        touch(known)
                         return replace(stored, probe=probe.name)
             shown = f"without {', '.join(without)}" if without else _PURPOSES.get(purpose)
             phase = f"{runner.name}: {probe.name}" + f" ({shown})" * bool(shown)
@@ -141,7 +144,7 @@ class Bench:
                 raise Blocked(f"The files of {runner.name} changed while it ran. Run again.")
             if failure:
                 self._failed_here.add(folder.name)
-            info |= {"identity": identity, "purpose": purpose}
+            info = {"code": {}, **info, "identity": identity, "purpose": purpose}
             self._last_served = folder
             return Trace.store(folder, runner.name, probe.name, turns, info, failure)
 
@@ -150,20 +153,21 @@ class Bench:
 
     def ask(self, runner: Runner, task: Task[Reply]) -> Reply:
         """A worker's stored or fresh reply to a task that holds no arrays. Raises `WorkerFailed`."""
-        fingerprint, as_json = runner.fingerprint(), TypeAdapter(type(task).on.__annotations__["return"])
-        name = f"{runner.name}-{type(task).__name__.lower()}-{digest([fingerprint, vars(task)])}.json"
-        with contextlib.suppress(Corrupt, ValidationError):
-            return as_json.validate_python(read_sealed(self.folder / "traces" / name)["result"])
-        reply = self.call(runner, task, fingerprint)
-        write_sealed(self.folder / "traces" / name, {"result": as_json.dump_python(reply, mode="json")})
-        return reply
+        fingerprint, name = runner.fingerprint(), f"{runner.name}-{type(task).__name__.lower()}"
+        place = place_of(self.folder, FACTS, name, [fingerprint, vars(task)])
+        return remembered(place, type(task).on.__annotations__["return"], lambda: self.make(runner, task, fingerprint))
 
-    def call(self, runner: Runner, task: Task[Reply], fingerprint: str | None = None, phase: str = "") -> Reply:
+    def call(self, runner: Runner, task: Task[Reply]) -> Reply:
         """A worker's fresh reply. Raises `WorkerFailed`."""
+        return self.make(runner, task).value
+
+    def make(self, runner: Runner, task: Task[Reply], fingerprint: str | None = None, phase: str = "") -> Made[Reply]:
         worker = self._worker_for(runner, fingerprint or runner.fingerprint())
         log, phase, self._last_served = worker.connection.log, phase or runner.name, None
         try:
-            return worker.connection.call(OnWorker(worker.setup, task), heartbeat(log, phase), self.timeout)
+            made = worker.connection.call(Witnessed(OnWorker(worker.setup, task)), heartbeat(log, phase), self.timeout)
+            worker.code.update(made.code)
+            return made
         except NoReply as error:
             self.close()
             advice = " If it is only slow, raise probe_timeout." if error.kind == "hang" else ""
@@ -176,7 +180,7 @@ class Bench:
             raise
 
     def _worker_for(self, runner: Runner, fingerprint: str) -> _Worker:
-        if not self._worker or self._worker.fingerprint != fingerprint:
+        if not self._worker or self._worker.fingerprint != fingerprint or not is_unchanged(self._worker.code):
             self.close()
             scratch = self._resources.enter_context(scratch_folder(self.folder / ".scratch"))
             log = log_file(self.folder, f"{runner.name}{'' if runner.taps else '-untapped'}")
@@ -192,11 +196,12 @@ class Bench:
         if fingerprint in self._load_failures:
             return [], {}, self._load_failures[fingerprint]
         try:
-            reports, raised, info = self.call(runner, task, fingerprint, phase)
+            (reports, raised, info), code = self.make(runner, task, fingerprint, phase)
         except WorkerFailed as error:
             if error.failure.kind == "load":
                 self._load_failures[fingerprint] = error.failure
             return [], {}, error.failure
+        info["code"] = code
         placeholders = placeholder_ids(runner.files) if probe.videos else None
         turns = [
             Recording(*report, continues_chat=probe.chat, new_pictures=bool(asked.media), placeholders=placeholders)

@@ -5,11 +5,11 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
+from enabler_utils.core.jobs.connection import Connection, NoReply
+from enabler_utils.core.jobs.packages import FindPackages
+from enabler_utils.core.jobs.processes import child_environment
+from enabler_utils.core.storage import cache_dir, files_digest
 from enabler_utils.errors import BadInput
-from enabler_utils.jobs.connection import Connection, NoReply
-from enabler_utils.jobs.packages import FindPackages
-from enabler_utils.jobs.processes import child_environment
-from enabler_utils.storage import cache_dir, files_digest
 
 _PACKAGES = ("openvino_genai", "openvino", "openvino_tokenizers")
 

@@ -1,31 +1,29 @@
-"""What a trace depends on, besides the runner's settings and the probe: libraries, our code, the machine, the model."""
+"""What a trace depends on, besides the runner's settings and the probe: libraries, the machine, the model."""
 
+import ast
 import os
 import platform
 import re
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
 
-from enabler_utils.model.libraries import library_state
+from enabler_utils.core.storage import digest, file_digest, files_digest
+from enabler_utils.models.libraries import library_state
 from enabler_utils.runners.kinds import Kind
-from enabler_utils.storage import digest, file_digest, files_digest
 
-_PACKAGE = Path(__file__).parents[1]
 # Prefixes of what GenAI, OpenVINO, PyTorch and the loader read, as far as it can change a result.
 _VARIABLES = (
     *("VISION_", "CDPRUNER_", "OPENVINO_TOKENIZERS", "OV_"),
     *("ONEDNN_", "DNNL_", "ATEN_CPU", "MKL_CBWR", "MKL_ENABLE", "LD_", "PYTHONPATH"),
 )
-_RECORDING_CODE = ("runners/worker/*.py", "traces/*.py", "ir/graph.py", "ir/parts.py", "ir/taps.py", "model/files.py")
 
 
 def software_identity(kind: Kind, python_path: tuple[Path, ...]) -> dict[str, Any]:
-    patterns = (*_RECORDING_CODE, *kind.code)
     return {
         "runner": kind.name,
         "libraries": {name: library_state(name, python_path) for name in kind.libraries},
-        "code": files_digest(path for pattern in patterns for path in _PACKAGE.glob(pattern)),
         "machine": digest([_processor(), platform.system(), platform.machine(), platform.python_version()]),
         "variables": digest({name: value for name, value in os.environ.items() if name.startswith(_VARIABLES)}),
     }
@@ -47,6 +45,27 @@ def host_identity(device: str) -> dict[str, str]:
 
 def folder_digest(folder: Path) -> str:
     return files_digest(p for p in folder.iterdir() if p.is_file() and p.suffix != ".md" and not p.name.startswith("."))
+
+
+def family_digest(path: Path) -> str:
+    """Of a family file, and of whatever lies beside it that it imports or names in a string."""
+    found, waiting = set[Path](), [path]
+    while waiting:
+        found.add(file := waiting.pop())
+        for name in _names_used_by(file) & {entry.name for entry in path.parent.iterdir()}:
+            named = path.parent / name
+            waiting += {named} - found if named.is_file() else set(named.rglob("*.py")) - found
+    return files_digest(found)
+
+
+def _names_used_by(file: Path) -> set[str]:
+    names: set[str] = set()
+    with suppress(SyntaxError, ValueError):  # which loading it will report
+        for node in ast.walk(ast.parse(file.read_bytes())) if file.suffix == ".py" else ():
+            said = node.name if isinstance(node, ast.alias) else getattr(node, "module", getattr(node, "value", None))
+            if isinstance(said, str):
+                names |= {said, stem := said.partition(".")[0], f"{stem}.py"}
+    return names
 
 
 def variables_named_in(module_folder: Path) -> dict[str, str]:

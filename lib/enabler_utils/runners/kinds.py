@@ -9,7 +9,6 @@ class Kind:
     name: str
     adapter: str  # "module:Class" in runners/worker
     libraries: tuple[str, ...]  # whose versions its traces depend on
-    code: tuple[str, ...] = ()  # patterns of our own files that it runs, besides the worker
     runs_ir: bool = True  # or else the checkpoint; only an IR takes a device and runtime settings
     uses_transformers: bool = False  # and so the side environment, if the model needs one
     uses_optimum: bool = False  # and so runs only the families that optimum-intel has
@@ -22,16 +21,11 @@ class Kind:
 
 
 _HUGGING_FACE = ("torch", "torchvision", "transformers", "tokenizers", "pillow", "numpy", "timm", "optimum-intel")
-_REFERENCE_CODE = (
-    *("families/*.py", "families/*/__init__.py", "families/*/prompt.py", "families/*/pytorch.py"),
-    "model/generating.py",
-)
 
 TRANSFORMERS = Kind(
     "transformers",
     "transformers_adapter:TransformersAdapter",
     _HUGGING_FACE,
-    (*_REFERENCE_CODE, "model/stored_weights.py", "model/widening.py"),
     runs_ir=False,
     uses_transformers=True,
     takes_substitutes=False,
@@ -40,7 +34,6 @@ OPTIMUM = Kind(
     "optimum",
     "optimum_adapter:OptimumAdapter",
     (*_HUGGING_FACE, "openvino", "optimum"),
-    _REFERENCE_CODE,
     uses_transformers=True,
     uses_optimum=True,
 )
@@ -57,7 +50,6 @@ PROTOTYPE = Kind(
     "prototype",
     "prototype_adapter:PrototypeAdapter",
     ("openvino", "openvino-genai", "openvino-tokenizers", "pillow", "numpy", "jinja2"),
-    ("prototype/**/*.py", "blocks/*.py", "families/*/prototype.py"),
     uses_family_file=True,
     other_back_end="prototype-paged",
     port="prototype",

@@ -6,13 +6,19 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from enabler_utils.jobs.processes import child_environment
-from enabler_utils.model.files import ModelFiles
+from enabler_utils.core.jobs.processes import child_environment
+from enabler_utils.core.storage import digest
+from enabler_utils.models.files import ModelFiles
 from enabler_utils.runners.genai_build import GenAIBuild
-from enabler_utils.runners.identity import folder_digest, host_identity, software_identity, variables_named_in
+from enabler_utils.runners.identity import (
+    family_digest,
+    folder_digest,
+    host_identity,
+    software_identity,
+    variables_named_in,
+)
 from enabler_utils.runners.kinds import KINDS, Kind
 from enabler_utils.runners.worker.messages import Setup
-from enabler_utils.storage import digest, file_digest, files_digest
 
 STRICT = {"INFERENCE_PRECISION_HINT": "f32", "KV_CACHE_PRECISION": "f32", "DYNAMIC_QUANTIZATION_GROUP_SIZE": "0"}
 
@@ -87,8 +93,7 @@ class Runner:
         if kind.uses_genai_build:
             identity |= self.build.identity() | {"build variables": variables_named_in(self.build.module_folder)}
         if kind.uses_family_file and self.family_file:
-            neighbours = files_digest(self.family_file.parent.glob("*.py"))  # which it may import
-            identity["family_file"] = digest([file_digest(self.family_file), neighbours])
+            identity["family_file"] = family_digest(self.family_file)
         return identity
 
     def fingerprint(self) -> str:

@@ -8,11 +8,11 @@ import inspect
 from collections import defaultdict
 from dataclasses import replace
 
-from enabler_utils import storage
-from enabler_utils.model.environment import environment_for_family
-from enabler_utils.model.example import build_checkpoints
-from enabler_utils.model.export import export_job, run_exports
-from enabler_utils.model.source import resolve_model
+from enabler_utils.core import storage
+from enabler_utils.models.environment import environment_for_family
+from enabler_utils.models.example import build_checkpoints
+from enabler_utils.models.export import export_job, run_exports
+from enabler_utils.models.source import resolve_model
 
 from .gemma import gemma3, gemma3n, gemma4, gemma4_unified
 from .got_ocr2 import got_ocr2

@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from enabler_utils.model.example.recipe import Recipe, decoder_config, message_content
-from enabler_utils.model.example.vocabulary import special_ids
+from enabler_utils.models.example.recipe import Recipe, decoder_config, message_content
+from enabler_utils.models.example.vocabulary import special_ids
 
 from .parts import HALF, encoder_config, square, token_settings, tokenizer
 

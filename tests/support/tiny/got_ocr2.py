@@ -1,7 +1,7 @@
 """GOT-OCR2. Its processor always writes 256 placeholders, which fixes the image at 1024 pixels."""
 
-from enabler_utils.model.example.recipe import Recipe, decoder_config
-from enabler_utils.model.example.vocabulary import special_ids
+from enabler_utils.models.example.recipe import Recipe, decoder_config
+from enabler_utils.models.example.vocabulary import special_ids
 
 from .parts import encoder_config, square, token_settings, tokenizer
 

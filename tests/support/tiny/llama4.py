@@ -1,7 +1,7 @@
 """Llama 4, whose processor normalises pixels in bf16."""
 
-from enabler_utils.model.example.recipe import Recipe, decoder_config, message_content
-from enabler_utils.model.example.vocabulary import special_ids
+from enabler_utils.models.example.recipe import Recipe, decoder_config, message_content
+from enabler_utils.models.example.vocabulary import special_ids
 
 from .parts import encoder_config, square, token_settings, tokenizer
 

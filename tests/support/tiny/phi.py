@@ -1,7 +1,7 @@
 """Phi-4 Multimodal as transformers has it, with tiles of the size that GenAI fixes."""
 
-from enabler_utils.model.example.recipe import Recipe, decoder_config, message_content
-from enabler_utils.model.example.vocabulary import special_ids
+from enabler_utils.models.example.recipe import Recipe, decoder_config, message_content
+from enabler_utils.models.example.vocabulary import special_ids
 
 from .parts import encoder_config, token_settings, tokenizer
 

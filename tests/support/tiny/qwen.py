@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 from enabler_utils.families.qwen2_vl.example import IDS, TOKEN_SETTINGS, recipe
-from enabler_utils.model.example.recipe import decoder_config
-from enabler_utils.model.example.vocabulary import special_ids
+from enabler_utils.models.example.recipe import decoder_config
+from enabler_utils.models.example.vocabulary import special_ids
 
 from .parts import HALF
 

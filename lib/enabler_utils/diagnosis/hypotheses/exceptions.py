@@ -1,10 +1,10 @@
 """The candidate raises, and its runner could repeat the exception with one part of the pipeline alone."""
 
-from enabler_utils.comparison.checks import RAISED
 from enabler_utils.diagnosis.case import Case
 from enabler_utils.diagnosis.hypothesis import Explanation, hypothesis
+from enabler_utils.runners.traces.turn import Stage
 from enabler_utils.runners.worker.failures import RAISED_BY, TEMPLATE
-from enabler_utils.traces.turn import Stage
+from enabler_utils.verdict.checks import RAISED
 
 
 @hypothesis(

@@ -7,13 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from enabler_utils.comparison.checks import RAISED
-from enabler_utils.comparison.runners import compare_traces
-from enabler_utils.comparison.stages.generation import TEXT, find_flip, penalty_of
 from enabler_utils.diagnosis.case import Case
 from enabler_utils.diagnosis.hypothesis import Explanation, Places, hypothesis
 from enabler_utils.diagnosis.reruns import if_restoring_files_helps
 from enabler_utils.diagnosis.settings import Changes, changed_settings, describe_changes
+from enabler_utils.runners.traces.assembly import PROMPT_IDS
+from enabler_utils.runners.traces.turn import Stage, TurnTrace
 from enabler_utils.runners.worker.generation_settings import (
     CHOOSING,
     FILE,
@@ -21,8 +20,9 @@ from enabler_utils.runners.worker.generation_settings import (
     in_effect,
     who_honours,
 )
-from enabler_utils.traces.assembly import PROMPT_IDS
-from enabler_utils.traces.turn import Stage, TurnTrace
+from enabler_utils.verdict.checks import RAISED
+from enabler_utils.verdict.runners import compare_traces
+from enabler_utils.verdict.stages.generation import TEXT, find_flip, penalty_of
 
 _PLACES: Places = {
     "prototype": f"the export's {FILE}, which `GenerationConfig.of_model` reads",

@@ -4,9 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from enabler_utils.comparison.measures import row_errors
-from enabler_utils.comparison.stages.logits import HIDDEN_STATES
-from enabler_utils.comparison.stages.tokens import first_difference
+from enabler_utils.core.ir.graph import ATTENTION, Graph
+from enabler_utils.core.words import counted
 from enabler_utils.diagnosis.case import Case, if_testable
 from enabler_utils.diagnosis.graphs import (
     GRAPH_CONSTANT,
@@ -19,10 +18,11 @@ from enabler_utils.diagnosis.graphs import (
 from enabler_utils.diagnosis.hypothesis import Explanation, Hypothesis, hypothesis
 from enabler_utils.diagnosis.reruns import if_restoring_files_helps, need_second_export
 from enabler_utils.diagnosis.rows import rows_of
-from enabler_utils.ir.graph import ATTENTION, Graph
-from enabler_utils.traces.assembly import PROMPT_IDS
-from enabler_utils.traces.turn import Stage
-from enabler_utils.words import counted
+from enabler_utils.runners.traces.assembly import PROMPT_IDS
+from enabler_utils.runners.traces.turn import Stage
+from enabler_utils.verdict.measures import row_errors
+from enabler_utils.verdict.stages.logits import HIDDEN_STATES
+from enabler_utils.verdict.stages.tokens import first_difference
 
 _MASK_PORT = 3
 _MASK = "the attention mask in the export patch of the language model"

@@ -4,12 +4,12 @@ import os
 
 import numpy as np
 
-from enabler_utils.comparison.runners import compare_traces
 from enabler_utils.diagnosis.case import Case
 from enabler_utils.diagnosis.hypothesis import Explanation, hypothesis
-from enabler_utils.traces.assembly import PIXELS
-from enabler_utils.traces.trace import Trace
-from enabler_utils.traces.turn import Stage
+from enabler_utils.runners.traces.assembly import PIXELS
+from enabler_utils.runners.traces.trace import Trace
+from enabler_utils.runners.traces.turn import Stage
+from enabler_utils.verdict.runners import compare_traces
 
 _SWITCH, _OUTSIDE = "VISION_PREPROCESS", "CPP"
 

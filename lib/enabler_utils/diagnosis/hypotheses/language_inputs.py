@@ -4,13 +4,13 @@ from collections.abc import Callable
 
 import numpy as np
 
-from enabler_utils.comparison.stages.lm_inputs import ATTENTION_MASK, POSITIONS, comparable_positions
+from enabler_utils.core.words import counted
 from enabler_utils.diagnosis.case import Case, once_per_case
 from enabler_utils.diagnosis.hypothesis import Explanation, hypothesis
 from enabler_utils.diagnosis.rows import rows_of
-from enabler_utils.traces.assembly import INPUTS_EMBEDS
-from enabler_utils.traces.turn import Stage
-from enabler_utils.words import counted
+from enabler_utils.runners.traces.assembly import INPUTS_EMBEDS
+from enabler_utils.runners.traces.turn import Stage
+from enabler_utils.verdict.stages.lm_inputs import ATTENTION_MASK, POSITIONS, comparable_positions
 
 _INPUTS = "`get_language_model_inputs`, and the rule that the input is wrapped in"
 _GET_INPUTS = "`get_inputs_embeds` in visual_language/<family>/classes.cpp"

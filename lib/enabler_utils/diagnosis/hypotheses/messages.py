@@ -5,7 +5,7 @@ import re
 from enabler_utils.diagnosis.case import Case
 from enabler_utils.diagnosis.hypothesis import Explanation, hypothesis
 from enabler_utils.diagnosis.prompts import wrong_prompts
-from enabler_utils.traces.turn import Stage
+from enabler_utils.runners.traces.turn import Stage
 
 
 @hypothesis(

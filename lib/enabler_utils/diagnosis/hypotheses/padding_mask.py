@@ -3,12 +3,12 @@
 import numpy as np
 import openvino as ov
 
-from enabler_utils.comparison.measures import relative_error
 from enabler_utils.diagnosis.case import Case
 from enabler_utils.diagnosis.hypothesis import Explanation, hypothesis
 from enabler_utils.runners.runner import STRICT
-from enabler_utils.traces.assembly import IMAGE_EMBEDS
-from enabler_utils.traces.turn import Stage
+from enabler_utils.runners.traces.assembly import IMAGE_EMBEDS
+from enabler_utils.runners.traces.turn import Stage
+from enabler_utils.verdict.measures import relative_error
 
 _MASK = "key_padding_mask"
 _EXPORT = f"the export, which must trace {_MASK} as a boolean"

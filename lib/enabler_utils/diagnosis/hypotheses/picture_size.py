@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from enabler_utils.blocks import AreaLimits
-from enabler_utils.comparison.checks import RAISED
 from enabler_utils.diagnosis.case import Case, Untestable, if_testable
 from enabler_utils.diagnosis.hypothesis import Explanation, Places, hypothesis
 from enabler_utils.diagnosis.pixels.measure import likeness
@@ -20,8 +19,9 @@ from enabler_utils.diagnosis.settings import changed_settings, describe_changes,
 from enabler_utils.probes.images import card
 from enabler_utils.probes.probe import Probe
 from enabler_utils.prototype.vision_encoder import VisionEncoder
-from enabler_utils.traces.assembly import PIXELS, PROMPT_IDS
-from enabler_utils.traces.turn import Stage
+from enabler_utils.runners.traces.assembly import PIXELS, PROMPT_IDS
+from enabler_utils.runners.traces.turn import Stage
+from enabler_utils.verdict.checks import RAISED
 
 _SIZE_WORDS = ("size", "pixels", "tiles", "pinpoints", "splitting", "crops", "patches", "tokens", "slice")
 _LIMITS = ("max_pixels", "min_pixels", "size.longest_edge", "size.shortest_edge")

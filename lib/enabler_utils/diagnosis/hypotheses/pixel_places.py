@@ -5,15 +5,15 @@ from dataclasses import replace
 
 import numpy as np
 
+from enabler_utils.core.words import some_of
 from enabler_utils.diagnosis.case import Case, if_testable
 from enabler_utils.diagnosis.hypothesis import Explanation, hypothesis
 from enabler_utils.diagnosis.pixels.measure import comparable_pixels, comparable_tiles, likeness, planes
 from enabler_utils.diagnosis.pixels.replay import if_replay_fits, replay_to_vary
 from enabler_utils.diagnosis.pixels.schemes import SCHEMES
 from enabler_utils.diagnosis.rows import matching_order, show_order
-from enabler_utils.traces.assembly import PIXELS
-from enabler_utils.traces.turn import Stage
-from enabler_utils.words import some_of
+from enabler_utils.runners.traces.assembly import PIXELS
+from enabler_utils.runners.traces.turn import Stage
 
 _GENAI = "`preprocess` in visual_language/<family>/classes.cpp"
 _IN_PLACE = 0.98  # a correlation this high leaves no room for a turned or scrambled picture

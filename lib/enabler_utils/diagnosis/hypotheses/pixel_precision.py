@@ -8,7 +8,7 @@ from enabler_utils.diagnosis.case import Case
 from enabler_utils.diagnosis.hypothesis import Explanation, hypothesis
 from enabler_utils.diagnosis.patterns.curves import FLOAT_TYPES, keeping_bits
 from enabler_utils.diagnosis.pixels.measure import Pixels, comparable_pixels, planes, sample
-from enabler_utils.traces.turn import Stage
+from enabler_utils.runners.traces.turn import Stage
 
 _SAME_TYPE = "which must work in the same number type as the reference's processor"
 

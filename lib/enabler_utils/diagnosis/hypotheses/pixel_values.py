@@ -13,7 +13,7 @@ from enabler_utils.diagnosis.pixels.measure import ROUNDING_PEAK, Pixels, compar
 from enabler_utils.diagnosis.pixels.replay import RESIZE_FILTER, other_filter
 from enabler_utils.diagnosis.reruns import if_restoring_files_helps
 from enabler_utils.diagnosis.settings import changed_settings, describe_changes
-from enabler_utils.traces.turn import Stage
+from enabler_utils.runners.traces.turn import Stage
 
 _PREPROCESS: Places = {"prototype": "`preprocess`", "genai": "`preprocess` in visual_language/<family>/classes.cpp"}
 _NORMALIZE: Places = {

@@ -2,14 +2,14 @@
 
 import numpy as np
 
+from enabler_utils.core.words import counted
 from enabler_utils.diagnosis.case import Case
 from enabler_utils.diagnosis.graphs import VALUE_ROLES, graph_changes
 from enabler_utils.diagnosis.hypothesis import Explanation, Places, hypothesis
 from enabler_utils.diagnosis.reruns import if_restoring_files_helps
 from enabler_utils.diagnosis.rows import Rows, undo_in_all, which_rows, wrong_rows
-from enabler_utils.ir.declarations import inspect_ir
-from enabler_utils.traces.turn import Stage, stage_of_part
-from enabler_utils.words import counted
+from enabler_utils.models.declarations import inspect_ir
+from enabler_utils.runners.traces.turn import Stage, stage_of_part
 
 _STAGES = (Stage.VISION, Stage.LM_INPUTS, Stage.LOGITS)
 _FP16_MAX = float(np.finfo(np.float16).max)

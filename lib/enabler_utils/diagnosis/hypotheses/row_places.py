@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from enabler_utils.comparison.measures import relative_error
-from enabler_utils.comparison.stages.placement import vision_row_at
+from enabler_utils.core.words import counted
 from enabler_utils.diagnosis.case import Case, once_per_case
 from enabler_utils.diagnosis.hypothesis import Explanation, hypothesis
 from enabler_utils.diagnosis.rows import Rows, matching_order, show_order, undo_in_all
-from enabler_utils.traces.assembly import IMAGE_EMBEDS, INPUTS_EMBEDS, PIXELS, PROMPT_IDS
-from enabler_utils.traces.turn import Stage
-from enabler_utils.words import counted
+from enabler_utils.runners.traces.assembly import IMAGE_EMBEDS, INPUTS_EMBEDS, PIXELS, PROMPT_IDS
+from enabler_utils.runners.traces.turn import Stage
+from enabler_utils.verdict.measures import relative_error
+from enabler_utils.verdict.stages.placement import vision_row_at
 
 _MERGE = "`merge` in visual_language/<family>/classes.cpp"
 

@@ -2,12 +2,12 @@
 
 from dataclasses import replace
 
-from enabler_utils.comparison.measures import relative_error
-from enabler_utils.comparison.runners import compare_probe
 from enabler_utils.diagnosis.case import Case, Untestable
 from enabler_utils.diagnosis.hypothesis import Explanation, Places, hypothesis
 from enabler_utils.probes.probe import Probe
-from enabler_utils.traces.turn import Stage
+from enabler_utils.runners.traces.turn import Stage
+from enabler_utils.verdict.measures import relative_error
+from enabler_utils.verdict.runners import compare_probe
 
 _PLACES: Places = {
     "prototype": "whatever the encoder or embedder keeps on `self` between calls",

@@ -3,17 +3,17 @@
 import itertools
 import re
 
-from enabler_utils.comparison.stages.tokens import flaws_of, squeezed, whose_flaw
+from enabler_utils.core.storage import file_digest
+from enabler_utils.core.words import counted
 from enabler_utils.diagnosis.case import Case
 from enabler_utils.diagnosis.hypothesis import Explanation, hypothesis
 from enabler_utils.diagnosis.prompts import Prompts, wrong_prompts
-from enabler_utils.model.video import video_token_id
+from enabler_utils.models.video import video_token_id
 from enabler_utils.probes.length import length_limits
 from enabler_utils.prototype.chat_template import special_tokens
-from enabler_utils.storage import file_digest
-from enabler_utils.traces.assembly import PROMPT_IDS
-from enabler_utils.traces.turn import Stage
-from enabler_utils.words import counted
+from enabler_utils.runners.traces.assembly import PROMPT_IDS
+from enabler_utils.runners.traces.turn import Stage
+from enabler_utils.verdict.stages.tokens import flaws_of, squeezed, whose_flaw
 
 _TEMPLATE = "chat_template"
 _TOKENIZER_FILES = ("openvino_tokenizer.xml", "openvino_tokenizer.bin")

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from enabler_utils.comparison.measures import relative_error
-from enabler_utils.comparison.stages.logits import VALUES
 from enabler_utils.diagnosis.case import Case
 from enabler_utils.diagnosis.hypothesis import Explanation, Places, hypothesis
 from enabler_utils.diagnosis.rows import Rows, undo_in_all, which_rows
-from enabler_utils.traces.turn import Stage
+from enabler_utils.runners.traces.turn import Stage
+from enabler_utils.verdict.measures import relative_error
+from enabler_utils.verdict.stages.logits import VALUES
 
 _VISION: Places = {"prototype": "the vision IR, which `embed` runs", "genai": "the export's vision IR"}
 _MERGE: Places = {

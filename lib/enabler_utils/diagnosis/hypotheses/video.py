@@ -7,16 +7,16 @@ from itertools import product, zip_longest
 import numpy as np
 from num2words import num2words
 
-from enabler_utils.comparison.measures import relative_error
-from enabler_utils.comparison.stages.lm_inputs import POSITIONS, comparable_positions
 from enabler_utils.diagnosis.case import Case, Untestable, once_per_case
 from enabler_utils.diagnosis.hypothesis import Explanation, Places, hypothesis
 from enabler_utils.diagnosis.pixels.frames import Looks
 from enabler_utils.diagnosis.pixels.panes import panes_of, placeholder_runs
 from enabler_utils.diagnosis.prompts import wrong_prompts
-from enabler_utils.model.video import video_settings, video_token, video_token_id
-from enabler_utils.traces.assembly import PIXELS, PROMPT_IDS
-from enabler_utils.traces.turn import Stage
+from enabler_utils.models.video import video_settings, video_token, video_token_id
+from enabler_utils.runners.traces.assembly import PIXELS, PROMPT_IDS
+from enabler_utils.runners.traces.turn import Stage
+from enabler_utils.verdict.measures import relative_error
+from enabler_utils.verdict.stages.lm_inputs import POSITIONS, comparable_positions
 
 _OF_THE_FAMILY = "visual_language/<family>/classes.cpp"
 _FRAMES: Places = {"prototype": "`preprocess_frames`", "genai": f"`encode_frames` in {_OF_THE_FAMILY}"}

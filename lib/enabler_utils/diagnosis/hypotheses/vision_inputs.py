@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from enabler_utils.comparison.checks import Check, Verdict
-from enabler_utils.comparison.measures import relative_error
 from enabler_utils.diagnosis.case import Case, Untestable
 from enabler_utils.diagnosis.hypothesis import Explanation, hypothesis
 from enabler_utils.diagnosis.patterns.fit import spans
 from enabler_utils.diagnosis.reruns import with_reference_tensors
-from enabler_utils.traces.turn import Stage
+from enabler_utils.runners.traces.turn import Stage
+from enabler_utils.verdict.checks import Check, Verdict
+from enabler_utils.verdict.measures import relative_error
 
 _POSITION_WORDS, _WINDOW_WORDS = ("position", "rotary", "_pos."), ("attention_mask", "window_index", "seqlens")
 

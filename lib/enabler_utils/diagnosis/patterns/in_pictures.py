@@ -7,6 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
+from enabler_utils.core.words import counted
 from enabler_utils.diagnosis.patterns import curves, mixes
 from enabler_utils.diagnosis.patterns.copies import copies, reshuffled
 from enabler_utils.diagnosis.patterns.fit import Fit, Samples, best_of, rms, spans
@@ -14,7 +15,6 @@ from enabler_utils.diagnosis.patterns.in_rows import DIFFUSE, NOT_FINITE
 from enabler_utils.diagnosis.patterns.optics import optics
 from enabler_utils.diagnosis.patterns.regions import region_of
 from enabler_utils.diagnosis.pixels.measure import ROUNDING_PEAK, ROUNDING_RMS
-from enabler_utils.words import counted
 
 NOISE, EDGES = "noise", "edges"
 _PIXELS = 4000

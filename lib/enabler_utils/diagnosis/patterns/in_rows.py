@@ -4,10 +4,10 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
+from enabler_utils.core.words import near_one
 from enabler_utils.diagnosis.patterns import curves, mixes
 from enabler_utils.diagnosis.patterns.copies import copies, reshuffled
 from enabler_utils.diagnosis.patterns.fit import Fit, Samples, best_of, rms, spans
-from enabler_utils.words import near_one
 
 NOT_FINITE, DIFFUSE = "not_finite", "diffuse"
 _FOR_CURVES, _FOR_MIXES = 10_000, 1_500_000  # values

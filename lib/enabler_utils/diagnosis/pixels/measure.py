@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from enabler_utils.comparison.measures import relative_error
-from enabler_utils.comparison.stages.processor import level_size
 from enabler_utils.diagnosis.case import Case, Untestable, once_per_case
 from enabler_utils.diagnosis.hypothesis import Explanation
-from enabler_utils.model.files import ModelFiles
-from enabler_utils.traces.assembly import PIXELS
+from enabler_utils.models.files import ModelFiles
+from enabler_utils.runners.traces.assembly import PIXELS
+from enabler_utils.verdict.measures import relative_error
+from enabler_utils.verdict.stages.processor import level_size
 
 # Slightly over the comparison's own bound for rounding, since a fitted constant is not exact.
 ROUNDING_PEAK, ROUNDING_RMS = 2.5, 0.75

@@ -4,11 +4,11 @@ import math
 
 import numpy as np
 
-from enabler_utils.comparison.pair import TurnPair
 from enabler_utils.diagnosis.pixels.frames import Looks, frames_in, unfolded
-from enabler_utils.model.video import video_token_id
-from enabler_utils.traces.assembly import PIXELS, PROMPT_IDS
-from enabler_utils.traces.turn import Stage, TurnTrace
+from enabler_utils.models.video import video_token_id
+from enabler_utils.runners.traces.assembly import PIXELS, PROMPT_IDS
+from enabler_utils.runners.traces.turn import Stage, TurnTrace
+from enabler_utils.verdict.pair import TurnPair
 
 
 def placeholder_runs(turn: TurnTrace, placeholder: int | None) -> list[tuple[int, int]]:

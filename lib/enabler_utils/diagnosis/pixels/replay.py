@@ -15,9 +15,9 @@ from enabler_utils.diagnosis.pixels.filters import FILTERS, pillow_name
 from enabler_utils.diagnosis.pixels.measure import Pixels, comparable_pixels, likeness, wrong_pixels
 from enabler_utils.diagnosis.pixels.schemes import SCHEMES, encoder_for
 from enabler_utils.errors import BadInput
-from enabler_utils.model.files import ModelFiles
+from enabler_utils.models.files import ModelFiles
 from enabler_utils.prototype.vision_encoder import VisionEncoder
-from enabler_utils.traces.assembly import join_padded
+from enabler_utils.runners.traces.assembly import join_padded
 
 RESIZE_FILTER = "resize_filter"
 _SAME_SCENE = 0.6  # the least correlation between two filters on the finest texture

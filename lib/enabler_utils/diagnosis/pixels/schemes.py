@@ -12,8 +12,8 @@ from enabler_utils.blocks import (
     ShortestEdge,
     ToCanvas,
 )
-from enabler_utils.families.registry import all_families
-from enabler_utils.model.files import ModelFiles
+from enabler_utils.models.files import ModelFiles
+from enabler_utils.models.registry import all_families
 from enabler_utils.prototype.family_files import load_family
 from enabler_utils.prototype.vision_encoder import VisionEncoder
 

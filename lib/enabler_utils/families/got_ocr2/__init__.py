@@ -1,5 +1,5 @@
 """GOT-OCR 2."""
 
-from enabler_utils.families.traits import Family
+from enabler_utils.models.traits import Family
 
 FAMILY = Family("got_ocr2", port="got_ocr2")

@@ -1,6 +1,6 @@
 """InternVL."""
 
-from enabler_utils.families.traits import TILES, Family, InGenAI, TorchModules, preprocessed_in
+from enabler_utils.models.traits import TILES, Family, InGenAI, TorchModules, preprocessed_in
 
 START, PLACEHOLDER, END = "<img>", "<IMG_CONTEXT>", "</img>"
 FAMILY = Family(

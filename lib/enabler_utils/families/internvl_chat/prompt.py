@@ -5,7 +5,7 @@ from typing import Any
 import torch
 
 from enabler_utils.families.internvl_chat import END, PLACEHOLDER, START
-from enabler_utils.families.tagged import Messages, tagged_prompt, tokenizer_of
+from enabler_utils.models.tagged import Messages, tagged_prompt, tokenizer_of
 
 _TAG = "<image>"
 

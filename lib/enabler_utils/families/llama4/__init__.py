@@ -1,5 +1,5 @@
 """Llama 4."""
 
-from enabler_utils.families.traits import Family
+from enabler_utils.models.traits import Family
 
 FAMILY = Family("llama4", port="llama4")

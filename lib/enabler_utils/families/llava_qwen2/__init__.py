@@ -1,6 +1,6 @@
 """nanoLLaVA. Its prompt has one placeholder for each image, which the model itself widens."""
 
-from enabler_utils.families.traits import FIXED, NEGATIVE_ID, Family, InGenAI, TorchModules, TwinSizes, preprocessed_in
+from enabler_utils.models.traits import FIXED, NEGATIVE_ID, Family, InGenAI, TorchModules, TwinSizes, preprocessed_in
 
 FAMILY = Family(
     "llava-qwen2",

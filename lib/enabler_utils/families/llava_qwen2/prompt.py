@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from transformers.dynamic_module_utils import get_class_from_dynamic_module
 
-from enabler_utils.families.tagged import Messages, tagged_prompt, tokenizer_of
+from enabler_utils.models.tagged import Messages, tagged_prompt, tokenizer_of
 
 _TAG, _PLACEHOLDER = "<image>", -200
 

@@ -1,6 +1,6 @@
 """MiniCPM-V."""
 
-from enabler_utils.families.traits import TILES, Family, InGenAI, TorchModules, TwinSizes, preprocessed_in
+from enabler_utils.models.traits import TILES, Family, InGenAI, TorchModules, TwinSizes, preprocessed_in
 
 FAMILY = Family(
     "minicpmv",

@@ -1,6 +1,6 @@
 """Llama 3.2 Vision."""
 
-from enabler_utils.families.traits import Family, TorchModules
+from enabler_utils.models.traits import Family, TorchModules
 
 FAMILY = Family(
     "mllama",

@@ -1,6 +1,6 @@
 """Phi-3 and Phi-3.5 Vision."""
 
-from enabler_utils.families.traits import NEGATIVE_ID, TILES, Family, InGenAI, TorchModules, preprocessed_in
+from enabler_utils.models.traits import NEGATIVE_ID, TILES, Family, InGenAI, TorchModules, preprocessed_in
 
 TORCH_MODULES = TorchModules(encoder=("img_processor",), projector=("img_projection",), merges_in_decoder=True)
 FAMILY = Family(

@@ -3,6 +3,6 @@
 from dataclasses import replace
 
 from enabler_utils.families import phi3_v
-from enabler_utils.families.traits import Family
+from enabler_utils.models.traits import Family
 
 FAMILY = Family("phi4_multimodal", torch_modules=replace(phi3_v.TORCH_MODULES, projector=("img_projection_down",)))

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from enabler_utils.families.tagged import Messages, tagged_prompt
+from enabler_utils.models.tagged import Messages, tagged_prompt
 
 
 def process(processor: Any, config: Any, messages: Messages, images: list[Any]) -> Any:

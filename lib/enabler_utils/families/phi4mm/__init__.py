@@ -1,7 +1,7 @@
 """Phi-4 Multimodal, with its own code."""
 
 from enabler_utils.families import phi3_v
-from enabler_utils.families.traits import TILES, Family, InGenAI, preprocessed_in
+from enabler_utils.models.traits import TILES, Family, InGenAI, preprocessed_in
 
 FAMILY = Family(
     "phi4mm",

@@ -1,6 +1,6 @@
 """Qwen2-VL."""
 
-from enabler_utils.families.traits import PATCHES, Family, InGenAI
+from enabler_utils.models.traits import PATCHES, Family, InGenAI
 
 IN_GENAI = InGenAI(
     "qwen2vl",

@@ -1,7 +1,7 @@
 """A tiny Qwen2-VL with the real image geometry: patches of 14 pixels, merged two by two."""
 
-from enabler_utils.model.example.recipe import Recipe, chat_ml, decoder_config
-from enabler_utils.model.example.vocabulary import special_ids
+from enabler_utils.models.example.recipe import Recipe, chat_ml, decoder_config
+from enabler_utils.models.example.vocabulary import special_ids
 
 IDS = special_ids(
     "<|endoftext|>",

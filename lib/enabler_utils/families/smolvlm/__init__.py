@@ -1,5 +1,5 @@
 """SmolVLM2."""
 
-from enabler_utils.families.traits import Family
+from enabler_utils.models.traits import Family
 
 FAMILY = Family("smolvlm", port="idefics3")

@@ -14,7 +14,7 @@ from enabler_utils.families.idefics3.prototype import (
     Idefics3InputsEmbedder,
     Idefics3VisionEncoder,
 )
-from enabler_utils.model.video import video_settings
+from enabler_utils.models.video import video_settings
 from enabler_utils.prototype.chat_template import render
 from enabler_utils.prototype.vision_encoder import EncodedImage, EncodedVideo, Preprocessed
 

@@ -7,14 +7,14 @@ from typing import cast
 
 from markupsafe import Markup
 
-from enabler_utils.comparison.records import ComparisonRecord
-from enabler_utils.comparison.results import Comparison
 from enabler_utils.playbook.session import Session
 from enabler_utils.playbook.staleness import inputs_of
 from enabler_utils.playbook.steps.step import Finding, Step
 from enabler_utils.probes.probe import Probe
 from enabler_utils.report.comparison_page import comparison_section, stage_sections, telling_plot
 from enabler_utils.runners.runner import Runner
+from enabler_utils.verdict.records import ComparisonRecord
+from enabler_utils.verdict.results import Comparison
 
 
 def other_back_end(session: Session) -> Runner | None:

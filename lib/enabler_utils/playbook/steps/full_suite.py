@@ -2,13 +2,6 @@
 
 from dataclasses import dataclass, field
 
-from enabler_utils.comparison.checks import Verdict
-from enabler_utils.comparison.pair import TurnPair
-from enabler_utils.comparison.results import Comparison
-from enabler_utils.comparison.runners import compare_runners
-from enabler_utils.comparison.stages.tokens import flaws_of
-from enabler_utils.comparison.sweep import Sweep
-from enabler_utils.comparison.tolerance import Tolerance
 from enabler_utils.playbook.session import Session
 from enabler_utils.playbook.steps.comparing import other_back_end
 from enabler_utils.probes.probe import Probe
@@ -18,8 +11,15 @@ from enabler_utils.report.markup import Fragment
 from enabler_utils.runners.bench import is_unsupported
 from enabler_utils.runners.kinds import TRANSFORMERS
 from enabler_utils.runners.runner import Runner
+from enabler_utils.runners.traces.assembly import PROMPT_IDS
 from enabler_utils.runners.worker.failures import RAISED_BY, TEMPLATE
-from enabler_utils.traces.assembly import PROMPT_IDS
+from enabler_utils.verdict.checks import Verdict
+from enabler_utils.verdict.pair import TurnPair
+from enabler_utils.verdict.results import Comparison
+from enabler_utils.verdict.runners import compare_runners
+from enabler_utils.verdict.stages.tokens import flaws_of
+from enabler_utils.verdict.sweep import Sweep
+from enabler_utils.verdict.tolerance import Tolerance
 
 _MAX_NEW_TOKENS = 8  # the suite looks for faults of structure, which show within a few tokens
 _SLIVER_PIXELS = 3
@@ -39,7 +39,8 @@ def _suite_view(suite: FullSuite) -> Fragment:
 
 def suite_probes(session: Session) -> list[Probe]:
     probes = full_suite(session.export, min(session.parameters.max_new_tokens, _MAX_NEW_TOKENS))
-    stopped = stop_probe(session.bench.trace(session.reference, probes[0]), probes[0])
+    answers = session.bench.trace(session.reference, probes[0]).answers
+    stopped = stop_probe(answers[0][0] or [], probes[0]) if answers else None
     return [*probes, stopped] if stopped else probes
 
 

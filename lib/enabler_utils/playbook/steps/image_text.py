@@ -5,26 +5,26 @@ from typing import Any
 
 from IPython.display import display
 
-from enabler_utils.audit.findings import CAUSES
-from enabler_utils.comparison import semantic, sweep
-from enabler_utils.comparison.checks import Verdict
-from enabler_utils.comparison.results import Comparison
-from enabler_utils.comparison.token_audit import audit_tokens
-from enabler_utils.comparison.vocabulary import visible
+from enabler_utils.diagnosis.compression import changed_by_compression
+from enabler_utils.diagnosis.defaults import explain_deployment
 from enabler_utils.errors import Blocked
 from enabler_utils.playbook.parameters import Parameters
 from enabler_utils.playbook.steps.comparing import ComparingStep
 from enabler_utils.playbook.steps.full_suite import FullSuite, runnable, suite_probes, suite_runs
 from enabler_utils.playbook.steps.step import Finding
 from enabler_utils.playbook.users_probes import for_model, image_step_probes
-from enabler_utils.precision.audit import PrecisionAudit, audit_precision
-from enabler_utils.precision.compression import changed_by_compression
-from enabler_utils.precision.deployment import explain_deployment
 from enabler_utils.probes.images import PHOTO_CREDIT
 from enabler_utils.probes.probe import Probe
 from enabler_utils.report.display import notice, table
 from enabler_utils.runners.kinds import GENAI, OPTIMUM, TRANSFORMERS
 from enabler_utils.runners.runner import Runner
+from enabler_utils.verdict import semantic, sweep
+from enabler_utils.verdict.audit.findings import CAUSES
+from enabler_utils.verdict.checks import Verdict
+from enabler_utils.verdict.precision.audit import PrecisionAudit, audit_precision
+from enabler_utils.verdict.results import Comparison
+from enabler_utils.verdict.token_audit import audit_tokens
+from enabler_utils.verdict.vocabulary import visible
 
 TOKEN_AUDIT = "token-audit"
 _SHOWN_TOKENS, _SHOWN_PROBES = 12, 6

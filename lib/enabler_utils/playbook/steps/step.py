@@ -9,9 +9,7 @@ from typing import Any, ClassVar, Self, TypeVar
 
 from markupsafe import Markup
 
-from enabler_utils.comparison.results import Comparison
 from enabler_utils.errors import Blocked
-from enabler_utils.picture_store import PICTURES_VARIABLE
 from enabler_utils.playbook.beginning import Begun
 from enabler_utils.playbook.checkpoints import STEPS, Checkpoint
 from enabler_utils.playbook.gates import open_session, pass_gates, refusal
@@ -21,9 +19,11 @@ from enabler_utils.playbook.parameters import Parameters
 from enabler_utils.playbook.staleness import Inputs, Standing
 from enabler_utils.port.outcome import Outcome
 from enabler_utils.report.display import enable_display, notice
+from enabler_utils.report.picture_store import PICTURES_VARIABLE
 from enabler_utils.report.step_page import conclusion, finding_section, write_step_page
 from enabler_utils.report.telling_plot import store_plot
 from enabler_utils.runners.bench import Bench
+from enabler_utils.verdict.results import Comparison
 
 AnyOutcome = TypeVar("AnyOutcome", bound=Outcome)
 _handed_on: list[Bench] = []  # from one notebook to the next, in the kernel of `enabler run`

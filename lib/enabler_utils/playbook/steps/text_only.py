@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from enabler_utils.comparison.results import Comparison
+from enabler_utils.diagnosis.compression import changed_by_compression
 from enabler_utils.errors import BadInput
 from enabler_utils.playbook.steps.comparing import ComparingStep
 from enabler_utils.playbook.steps.step import Finding
@@ -11,11 +11,11 @@ from enabler_utils.port.build import run_build
 from enabler_utils.port.checkout import Checkout
 from enabler_utils.port.provenance import check_provenance
 from enabler_utils.port.scaffold import port_patch
-from enabler_utils.precision.compression import changed_by_compression
 from enabler_utils.probes.probe import Probe
 from enabler_utils.report.display import notice
 from enabler_utils.runners.genai_build import GenAIBuild
-from enabler_utils.traces.turn import Stage
+from enabler_utils.runners.traces.turn import Stage
+from enabler_utils.verdict.results import Comparison
 
 
 class TextStep(ComparingStep):

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from enabler_utils.jobs.protocol import Request
+from enabler_utils.core.jobs.protocol import Request
 from enabler_utils.port.family import CppFamily
 
 GEOMETRY = "geometry.hpp"

@@ -12,7 +12,7 @@ from typing import Any
 
 from enabler_utils.blocks import Expansion
 from enabler_utils.errors import BadInput
-from enabler_utils.model.files import ModelFiles
+from enabler_utils.models.files import ModelFiles
 from enabler_utils.port.family import native_tag
 from enabler_utils.prototype.chat_template import render, special_tokens, written_for_image
 

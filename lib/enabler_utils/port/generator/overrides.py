@@ -10,7 +10,7 @@ import numpy as np
 import openvino as ov
 
 from enabler_utils.errors import EnablerError
-from enabler_utils.model.files import ModelFiles
+from enabler_utils.models.files import ModelFiles
 from enabler_utils.probes.geometry import geometry_of
 from enabler_utils.probes.images import card
 from enabler_utils.prototype.inputs_embedder import InputsEmbedder, Prompt

@@ -13,9 +13,9 @@ from enabler_utils.blocks.composition import blocks_in
 from enabler_utils.blocks.framing import Tiles
 from enabler_utils.blocks.settings import Rounding
 from enabler_utils.errors import BadInput
-from enabler_utils.families.registry import family_of
-from enabler_utils.ir.declarations import inspect_ir
-from enabler_utils.model.files import ModelFiles
+from enabler_utils.models.declarations import inspect_ir
+from enabler_utils.models.files import ModelFiles
+from enabler_utils.models.registry import family_of
 from enabler_utils.port.family import base_class_obstacle, cpp_comment, cpp_string
 from enabler_utils.port.generator import GEOMETRY, Generated, GeneratePort
 from enabler_utils.port.generator.chat import chat_needs

@@ -17,9 +17,9 @@ from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
 from PIL import Image
 
-from enabler_utils.picture_store import stored_picture
 from enabler_utils.report.markup import Fragment, image, notice, tag
 from enabler_utils.report.palette import INK
+from enabler_utils.report.picture_store import stored_picture
 from enabler_utils.report.wording import plain
 
 Arguments = ParamSpec("Arguments")

@@ -8,11 +8,11 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Colormap, LinearSegmentedColormap, Normalize
 from matplotlib.ticker import MaxNLocator
 
-from enabler_utils.comparison.checks import Verdict
 from enabler_utils.report.palette import BLUE, BROWN, GREEN, INK, SKY, VERMILION
 from enabler_utils.report.plots.canvas import Plot, lighter
 from enabler_utils.report.plots.selection import Subject
 from enabler_utils.report.wording import number
+from enabler_utils.verdict.checks import Verdict
 
 MAX_POINTS = 600
 _ZERO, _SMALLEST, _LARGEST, _BROKEN = -9.0, -8.0, 1.0, 2.0  # as powers of ten

@@ -5,15 +5,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 from matplotlib.ticker import MaxNLocator
 
-from enabler_utils.comparison.cause import Descent
-from enabler_utils.comparison.results import Comparison
-from enabler_utils.ir.modules import enclosing, is_within
-from enabler_utils.layers.messages import LEAST_FAULT
+from enabler_utils.core.ir.modules import enclosing, is_within
+from enabler_utils.diagnosis.layers.messages import LEAST_FAULT
 from enabler_utils.report.palette import INK
 from enabler_utils.report.plots.canvas import NothingToDraw, Plot, label, plot
 from enabler_utils.report.plots.error_scale import add_colour_bar, decades, error_colours, worst_per_bin
 from enabler_utils.report.plots.selection import Subject, choose, narrowed
-from enabler_utils.traces.turn import Stage
+from enabler_utils.runners.traces.turn import Stage
+from enabler_utils.verdict.cause import Descent
+from enabler_utils.verdict.results import Comparison
 
 _COLUMNS = 200
 

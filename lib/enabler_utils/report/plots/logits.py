@@ -4,15 +4,15 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.patches import Rectangle
 
-from enabler_utils.comparison.measures import row_errors
-from enabler_utils.comparison.pair import TurnPair
-from enabler_utils.comparison.results import Comparison
-from enabler_utils.comparison.stages.logits import VALUES
 from enabler_utils.report.palette import GREY, VERMILION
 from enabler_utils.report.plots.canvas import NothingToDraw, Plot, label, lighter, plot
 from enabler_utils.report.plots.error_scale import draw_errors
 from enabler_utils.report.plots.selection import Subject, choose
-from enabler_utils.traces.turn import Stage
+from enabler_utils.runners.traces.turn import Stage
+from enabler_utils.verdict.measures import row_errors
+from enabler_utils.verdict.pair import TurnPair
+from enabler_utils.verdict.results import Comparison
+from enabler_utils.verdict.stages.logits import VALUES
 
 _STEPS, _TOP = 7, 4
 

@@ -2,12 +2,12 @@
 
 from matplotlib.patches import Patch, Rectangle
 
-from enabler_utils.comparison.results import Comparison
 from enabler_utils.report import wording
 from enabler_utils.report.palette import INK, colour_of
 from enabler_utils.report.plots.canvas import Plot, label, lighter, plot
 from enabler_utils.report.plots.selection import narrowed
 from enabler_utils.report.stage_cell import StageCell
+from enabler_utils.verdict.results import Comparison
 
 _MAX_PROBES = 45
 

@@ -7,11 +7,11 @@ import numpy as np
 from matplotlib.axes import Axes
 from PIL import Image
 
-from enabler_utils.comparison.pair import TurnPair
-from enabler_utils.comparison.stages.processor import level_size
 from enabler_utils.diagnosis.pixels.frames import Looks
 from enabler_utils.diagnosis.pixels.panes import nearest_grid
-from enabler_utils.model.files import ModelFiles
+from enabler_utils.models.files import ModelFiles
+from enabler_utils.verdict.pair import TurnPair
+from enabler_utils.verdict.stages.processor import level_size
 
 MAX_PANES = 48
 _SHEET_PIXELS = 640

@@ -6,17 +6,17 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap, Normalize
 
-from enabler_utils.comparison.measures import row_errors
-from enabler_utils.comparison.results import Comparison
-from enabler_utils.comparison.stages.processor import level_size
 from enabler_utils.diagnosis.pixels.panes import media_runs, panes_of
 from enabler_utils.report.palette import BROWN, CANDIDATE, INK, ORANGE, REFERENCE, VERMILION
 from enabler_utils.report.plots.canvas import NothingToDraw, Plot, plot
 from enabler_utils.report.plots.error_scale import draw_errors
 from enabler_utils.report.plots.panes import Sheet, as_colours
 from enabler_utils.report.plots.selection import Subject, choose
-from enabler_utils.traces.assembly import PIXELS
-from enabler_utils.traces.turn import Stage
+from enabler_utils.runners.traces.assembly import PIXELS
+from enabler_utils.runners.traces.turn import Stage
+from enabler_utils.verdict.measures import row_errors
+from enabler_utils.verdict.results import Comparison
+from enabler_utils.verdict.stages.processor import level_size
 
 _TITLE = "Pixels fed to the vision model"
 _DIFFERENCE = LinearSegmentedColormap.from_list("difference", ["#eef1f4", ORANGE, VERMILION, BROWN])

@@ -3,15 +3,15 @@
 import numpy as np
 from matplotlib.axes import Axes
 
-from enabler_utils.comparison.results import Comparison
-from enabler_utils.comparison.stages.placement import vision_row_at
 from enabler_utils.diagnosis.pixels.panes import media_runs
 from enabler_utils.report.palette import CANDIDATE, GREY, REFERENCE
 from enabler_utils.report.plots.canvas import Plot, lighter, plot
 from enabler_utils.report.plots.selection import Subject, choose
 from enabler_utils.report.wording import counted
-from enabler_utils.traces.assembly import IMAGE_EMBEDS, INPUTS_EMBEDS, PROMPT_IDS
-from enabler_utils.traces.turn import Stage, TurnTrace
+from enabler_utils.runners.traces.assembly import IMAGE_EMBEDS, INPUTS_EMBEDS, PROMPT_IDS
+from enabler_utils.runners.traces.turn import Stage, TurnTrace
+from enabler_utils.verdict.results import Comparison
+from enabler_utils.verdict.stages.placement import vision_row_at
 
 
 @plot

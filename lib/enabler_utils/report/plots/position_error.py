@@ -4,18 +4,18 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from enabler_utils.comparison.measures import row_errors
-from enabler_utils.comparison.pair import TurnPair
-from enabler_utils.comparison.results import Comparison
-from enabler_utils.comparison.stages.lm_inputs import ATTENTION_MASK, POSITION_SHIFT, POSITIONS, comparable_positions
-from enabler_utils.comparison.stages.logits import HIDDEN_STATES, VALUES
 from enabler_utils.diagnosis.pixels.panes import media_runs
 from enabler_utils.report.palette import BLUE, GREY
 from enabler_utils.report.plots.canvas import NothingToDraw, Plot, label, lighter, plot
 from enabler_utils.report.plots.error_scale import add_colour_bar, decades, error_colours, worst_per_bin
 from enabler_utils.report.plots.selection import Subject, choose
-from enabler_utils.traces.assembly import INPUTS_EMBEDS
-from enabler_utils.traces.turn import Stage
+from enabler_utils.runners.traces.assembly import INPUTS_EMBEDS
+from enabler_utils.runners.traces.turn import Stage
+from enabler_utils.verdict.measures import row_errors
+from enabler_utils.verdict.pair import TurnPair
+from enabler_utils.verdict.results import Comparison
+from enabler_utils.verdict.stages.lm_inputs import ATTENTION_MASK, POSITION_SHIFT, POSITIONS, comparable_positions
+from enabler_utils.verdict.stages.logits import HIDDEN_STATES, VALUES
 
 _MAX_COLUMNS = 200  # so that each is at least a pixel wide
 

@@ -3,13 +3,13 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from enabler_utils.comparison.checks import StageResult, Verdict
-from enabler_utils.comparison.pair import TurnPair
-from enabler_utils.comparison.results import Comparison, ProbeComparison
-from enabler_utils.comparison.tolerance import DEFAULT
 from enabler_utils.errors import BadInput, suggestion
 from enabler_utils.report.plots.canvas import NothingToDraw, Plot
-from enabler_utils.traces.turn import Stage
+from enabler_utils.runners.traces.turn import Stage
+from enabler_utils.verdict.checks import StageResult, Verdict
+from enabler_utils.verdict.pair import TurnPair
+from enabler_utils.verdict.results import Comparison, ProbeComparison
+from enabler_utils.verdict.tolerance import DEFAULT
 
 
 @dataclass(frozen=True)

@@ -2,10 +2,10 @@
 
 from matplotlib.patches import Patch, Rectangle
 
-from enabler_utils.comparison.checks import Verdict
-from enabler_utils.comparison.sweep import SizeResult, Sweep
 from enabler_utils.report.palette import INK, colour_of
 from enabler_utils.report.plots.canvas import NothingToDraw, Plot, lighter, plot
+from enabler_utils.verdict.checks import Verdict
+from enabler_utils.verdict.sweep import SizeResult, Sweep
 
 _MAX_LABELLED_SIDES = 24
 _MEANING = {

@@ -7,16 +7,16 @@ from typing import Literal, NamedTuple
 
 from markupsafe import Markup
 
-from enabler_utils.comparison.results import Comparison
-from enabler_utils.comparison.stages.generation import IDS
-from enabler_utils.comparison.stages.tokens import first_difference
-from enabler_utils.model.video import video_token_id
+from enabler_utils.models.video import video_token_id
 from enabler_utils.report.markup import Fragment, badge, heading, join, note, tag, tint
 from enabler_utils.report.plots.canvas import plot
 from enabler_utils.report.plots.selection import Subject, choose
 from enabler_utils.report.wording import counted, plain
-from enabler_utils.traces.assembly import PROMPT_IDS
-from enabler_utils.traces.turn import Stage
+from enabler_utils.runners.traces.assembly import PROMPT_IDS
+from enabler_utils.runners.traces.turn import Stage
+from enabler_utils.verdict.results import Comparison
+from enabler_utils.verdict.stages.generation import IDS
+from enabler_utils.verdict.stages.tokens import first_difference
 
 _CONTEXT, _MAX_COLUMNS, _MAX_ALIGNED = 40, 400, 1500
 

@@ -3,17 +3,17 @@
 import numpy as np
 from matplotlib.axes import Axes
 
-from enabler_utils.comparison.measures import row_errors
-from enabler_utils.comparison.pair import TurnPair
-from enabler_utils.comparison.results import Comparison
-from enabler_utils.comparison.stages.vision import is_final
 from enabler_utils.diagnosis.pixels.panes import nearest_grid, panes_of
 from enabler_utils.report.plots.canvas import NothingToDraw, Plot, label, plot
 from enabler_utils.report.plots.error_scale import add_colour_bar, decades, draw_errors, error_colours
 from enabler_utils.report.plots.panes import Sheet, as_colours
 from enabler_utils.report.plots.selection import Subject, choose
-from enabler_utils.traces.assembly import PIXELS
-from enabler_utils.traces.turn import Stage
+from enabler_utils.runners.traces.assembly import PIXELS
+from enabler_utils.runners.traces.turn import Stage
+from enabler_utils.verdict.measures import row_errors
+from enabler_utils.verdict.pair import TurnPair
+from enabler_utils.verdict.results import Comparison
+from enabler_utils.verdict.stages.vision import is_final
 
 _TITLE = "Vision error per image token"
 _MAX_RULED = 48  # tokens across; lines between more would hide them

@@ -11,13 +11,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from enabler_utils.ir.taps import write_tapped_view
-from enabler_utils.model.files import ModelFiles
+from enabler_utils.models.files import ModelFiles
+from enabler_utils.runners.traces.recorder import Recorder
 from enabler_utils.runners.worker.failures import LENGTH, SETTINGS, TEMPLATE, UNSUPPORTED, TooLong, Unsupported
 from enabler_utils.runners.worker.generation_settings import CHOOSING, FIELDS, in_effect
 from enabler_utils.runners.worker.logits_watch import WATCHED
 from enabler_utils.runners.worker.messages import Clip, Setup
-from enabler_utils.traces.recorder import Recorder
+from enabler_utils.runners.worker.tapped_view import write_tapped_view
 
 
 class Message(NamedTuple):

@@ -9,13 +9,13 @@ from typing import Any
 import openvino as ov
 import openvino_genai as genai
 
-from enabler_utils.ir.parts import EMBEDS
+from enabler_utils.core.ir.parts import EMBEDS
+from enabler_utils.runners.traces.recorder import Recorder
 from enabler_utils.runners.worker.adapter import Adapter, Answer, Question
 from enabler_utils.runners.worker.failures import SETTINGS, TEMPLATE, Unsupported, lack_in, last_line
 from enabler_utils.runners.worker.generation_settings import FILE
 from enabler_utils.runners.worker.messages import Setup
 from enabler_utils.runners.worker.tap import Tap
-from enabler_utils.traces.recorder import Recorder
 
 _NO_VIDEO = "Video preprocessing isn't implemented|does not support 'video' input"
 

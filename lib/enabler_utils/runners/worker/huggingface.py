@@ -15,7 +15,7 @@ import transformers
 from PIL import Image
 from transformers import image_transforms, image_utils
 
-from enabler_utils.model.context import context_length, too_long
+from enabler_utils.models.context import context_length, too_long
 from enabler_utils.runners.worker.adapter import Adapter, Answer, Question, overridden
 from enabler_utils.runners.worker.chat_inputs import process_with_template
 from enabler_utils.runners.worker.failures import Refused, TooLong, Unsupported

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from enabler_utils.families.tagged import tokenizer_of
+from enabler_utils.models.tagged import tokenizer_of
 from enabler_utils.runners.worker.adapter import Message, Question
 
 _TEXT = "Describe."

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from enabler_utils.ir.parts import EMBEDS, LOGITS
-from enabler_utils.traces.recorder import Recorder
+from enabler_utils.core.ir.parts import EMBEDS, LOGITS
+from enabler_utils.runners.traces.recorder import Recorder
 
 WATCHED = (LOGITS, EMBEDS)  # the shape of the embeddings tells which back end ran
 Reader = Callable[[int, np.ndarray], Any]  # is given the step and its logits

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from enabler_utils.traces.calls import Call
+from enabler_utils.runners.traces.calls import Call
 
 
 @dataclass(frozen=True)

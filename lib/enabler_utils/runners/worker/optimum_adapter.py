@@ -10,12 +10,12 @@ import torch
 from openvino.utils.data_helpers import OVDict
 from optimum.intel import OVModelForVisualCausalLM
 
-from enabler_utils.ir.head import head_of
-from enabler_utils.ir.parts import HIDDEN, LOGITS
+from enabler_utils.core.ir.head import head_of
+from enabler_utils.core.ir.parts import HIDDEN, LOGITS
+from enabler_utils.runners.traces.recorder import Recorder
 from enabler_utils.runners.worker.adapter import Answer, Question
 from enabler_utils.runners.worker.huggingface import HuggingFaceAdapter, as_array, remembering_last
 from enabler_utils.runners.worker.input_helper import helper_difference
-from enabler_utils.traces.recorder import Recorder
 
 _SETTINGS = ("INFERENCE_PRECISION_HINT", "KV_CACHE_PRECISION", "DYNAMIC_QUANTIZATION_GROUP_SIZE")
 

@@ -4,11 +4,11 @@ from abc import abstractmethod
 from dataclasses import dataclass
 from typing import Generic
 
+from enabler_utils.core.jobs.protocol import Reply, Request
 from enabler_utils.errors import Blocked
-from enabler_utils.jobs.protocol import Reply, Request
+from enabler_utils.runners.traces.streams import Point, Streams
 from enabler_utils.runners.worker.messages import Decoding, ModulePaths, Setup, SizeReport, TraceReport, TurnOrder
 from enabler_utils.runners.worker.worker import Worker
-from enabler_utils.traces.streams import Point, Streams
 
 _workers: list[Worker] = []  # at most one: it keeps its model between requests
 

@@ -5,8 +5,8 @@ from typing import Any, ClassVar
 import numpy as np
 import openvino as ov
 
-from enabler_utils.ir.parts import LOGITS
-from enabler_utils.traces.recorder import Recorder
+from enabler_utils.core.ir.parts import LOGITS
+from enabler_utils.runners.traces.recorder import Recorder
 
 
 class Tap(ov.Op):

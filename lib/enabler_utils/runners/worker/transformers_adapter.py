@@ -9,11 +9,11 @@ import numpy as np
 import torch
 import transformers
 
-from enabler_utils.families.registry import family_of
-from enabler_utils.ir.parts import HIDDEN, LOGITS
-from enabler_utils.model.generating import make_generating
-from enabler_utils.model.random_weights import for_cpu, loader_for
-from enabler_utils.model.widening import in_float32, matrices_as_stored
+from enabler_utils.core.ir.parts import HIDDEN, LOGITS
+from enabler_utils.models.generating import make_generating
+from enabler_utils.models.random_weights import for_cpu, loader_for
+from enabler_utils.models.registry import family_of
+from enabler_utils.models.widening import in_float32, matrices_as_stored
 from enabler_utils.runners.worker.adapter import Question
 from enabler_utils.runners.worker.huggingface import HuggingFaceAdapter, as_array, remembering_last
 

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from enabler_utils.families.registry import family_of
-from enabler_utils.families.tagged import tokenizer_of
+from enabler_utils.models.registry import family_of
+from enabler_utils.models.tagged import tokenizer_of
 from enabler_utils.runners.worker.adapter import Message, Question, overridden
 
 

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from enabler_utils.ir.modules import is_within
+from enabler_utils.core.ir.modules import is_within
+from enabler_utils.runners.traces.recorder import Recorder
+from enabler_utils.runners.traces.streams import INPUT, MASK, Point, mask_rows
 from enabler_utils.runners.worker.messages import ModulePaths
 from enabler_utils.runners.worker.requests import WatchModules
-from enabler_utils.traces.recorder import Recorder
-from enabler_utils.traces.streams import INPUT, MASK, Point, mask_rows
 
 
 def module_paths(model: Any) -> ModulePaths:

@@ -6,8 +6,10 @@ import zlib
 
 import numpy as np
 
-from enabler_utils.ir.parts import PIXEL_INPUTS
-from enabler_utils.jobs.preloads import import_for_good
+from enabler_utils.core.ir.parts import PIXEL_INPUTS
+from enabler_utils.core.jobs.preloads import import_for_good
+from enabler_utils.runners.traces.calls import Call
+from enabler_utils.runners.traces.recorder import Recorder
 from enabler_utils.runners.worker.adapter import Adapter, Message, Question
 from enabler_utils.runners.worker.failures import RAISED_BY, Refused, describe, lack_in, last_line
 from enabler_utils.runners.worker.logits_watch import LogitsWatch
@@ -21,8 +23,6 @@ from enabler_utils.runners.worker.messages import (
     TurnOrder,
     TurnReport,
 )
-from enabler_utils.traces.calls import Call
-from enabler_utils.traces.recorder import Recorder
 
 
 class Worker:

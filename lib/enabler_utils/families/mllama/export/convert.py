@@ -16,11 +16,11 @@ from optimum.exporters.openvino.stateful import patch_stateful
 from torch import Tensor, nn
 from transformers import AutoConfig, AutoTokenizer
 
+from enabler_utils.core.progress import announce
 from enabler_utils.errors import BadInput, Blocked, suggestion
 from enabler_utils.families.mllama.export.parts import LanguagePart, TextEmbeddingsPart, VisionPart
 from enabler_utils.families.mllama.export.weights import load_part
-from enabler_utils.model.files import ModelFiles
-from enabler_utils.progress import announce
+from enabler_utils.models.files import ModelFiles
 
 WEIGHT_FORMATS = ("fp32", "fp16", "int8", "int4", "original")
 _INT4_GROUP = 128

@@ -1,1 +1,0 @@
-"""Comparison: two traces judged stage by stage."""

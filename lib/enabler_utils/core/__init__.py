@@ -1,0 +1,1 @@
+"""What every other package builds on: files, child processes, the store, and the reader of OpenVINO graphs."""

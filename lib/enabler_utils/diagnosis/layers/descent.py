@@ -1,0 +1,123 @@
+"""From a diverged stage down to its first faulty layer."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from enabler_utils.core.ir.modules import is_numbered
+from enabler_utils.core.ir.parts import Role
+from enabler_utils.core.jobs.connection import NoReply
+from enabler_utils.core.progress import announce
+from enabler_utils.diagnosis.layers.messages import Suspect
+from enabler_utils.diagnosis.layers.paged_mask import blame_mask
+from enabler_utils.diagnosis.layers.requests import PlanCuts, Search
+from enabler_utils.diagnosis.layers.sides import CannotReplay, Sides, open_sides
+from enabler_utils.models.declarations import compression_of
+from enabler_utils.runners.bench import Bench, WorkerFailed
+from enabler_utils.runners.traces.streams import INPUT, RESULT
+from enabler_utils.runners.traces.turn import Stage
+from enabler_utils.verdict.cause import UNKNOWN, Descent, Diagnosis
+from enabler_utils.verdict.checks import StageResult, Verdict
+from enabler_utils.verdict.pair import TurnPair
+from enabler_utils.verdict.results import Comparison, ProbeComparison
+
+ROLES = {Stage.VISION: Role.VISION, Stage.LM_INPUTS: Role.TEXT, Stage.LOGITS: Role.LANGUAGE}
+_FROM_TEXT_MODELS = ("lm_inputs/inputs_embeds", "lm_inputs/per_layer_inputs")
+
+
+def locate_layers(bench: Bench, comparison: Comparison) -> Comparison:
+    """With the first faulty layer in the diagnosis of each stage that diverges on equal inputs, on one probe each."""
+    formats = {compression_of(side.files) for side in (comparison.reference, comparison.candidate)}
+    if len(formats) > 1:  # every compressed layer has an error of its own
+        return comparison
+    probes = list(comparison.probes)
+    for stage in ROLES:
+        having = [index for index, compared in enumerate(probes) if _lies_in_a_graph(compared[stage])]
+        if having:
+            at = min(having, key=lambda index: probes[index].first_divergence is not probes[index][stage])
+            probes[at] = probes[at].with_diagnoses({stage: _with_layer(bench, comparison, probes[at], stage)})
+    return replace(comparison, probes=tuple(probes))
+
+
+def _lies_in_a_graph(result: StageResult) -> bool:
+    if not result.diverged or result.origin != "own" or (result.diagnosis and result.diagnosis.descent):
+        return False
+    failed = [check for check in result.alone.checks if check.verdict is Verdict.DIVERGED]
+    if result.stage is Stage.LM_INPUTS:
+        return any(check.name in _FROM_TEXT_MODELS and check.error is not None for check in failed)
+    return any(check.error is not None for check in failed)
+
+
+def _with_layer(bench: Bench, comparison: Comparison, compared: ProbeComparison, stage: Stage) -> Diagnosis:
+    result = compared[stage].alone
+    diagnosis = compared[stage].diagnosis or Diagnosis(UNKNOWN, result.summary)
+    pair = TurnPair(
+        compared.probe,
+        comparison.reference.files,
+        compared.reference,
+        result.trace or compared.candidate,
+        result.decisive.turn,
+    )
+    announce(f"Searching the layers behind {stage}")
+    try:
+        with open_sides(bench, comparison.reference, comparison.candidate, pair) as sides:
+            descent = _descend(sides, result)
+    except (CannotReplay, NoReply, WorkerFailed) as reason:  # the verdict stands without a layer
+        descent = Descent(f"No layer was searched, because {str(reason).splitlines()[-1][:300].rstrip('.')}.")
+    return replace(diagnosis, descent=descent)
+
+
+def _descend(sides: Sides, result: StageResult) -> Descent:
+    origins, turn = sides.searched.trace.turns[sides.pair.index].origins, sides.pair.index
+    failed = [check.name for check in result.checks if check.verdict is Verdict.DIVERGED and check.turn == turn]
+    misfed = [origins[name].label for name in failed if name in origins and ".in." in origins[name].label]
+    for part in sides.parts([ROLES[result.stage]]):
+        if result.stage is Stage.VISION and (wrong := [label for label in misfed if label.startswith(f"{part}.")]):
+            return Descent(f"No layer is at fault before {wrong[0]}, an input that differs already.")
+        if descent := _search_part(sides, part):
+            return descent
+    return Descent(
+        "Given the reference's inputs, every layer of the IR is right, so the fault lies in the code around it."
+    )
+
+
+def _search_part(sides: Sides, part: str) -> Descent | None:
+    subject, streams = sides.subject(sides.searched, part), sides.streams(part)
+    errors: list[tuple[str, np.ndarray]] = []
+    found: Suspect | None = None
+    while found is None or found.inside is not None:
+        cuts = sides.ask(PlanCuts(subject, found))
+        sides.record(sides.source, part, [cut.point for cut in cuts], streams)
+        level = sides.ask(Search(subject, cuts, streams, found))
+        names = [name for name, _ in errors]
+        at = names.index(found.inside) + 1 if found and found.inside in names else len(errors)
+        errors[at:at] = [item for item in level.errors.items() if item[0] not in names]
+        if level.suspect is None:
+            found = found and replace(found, module=found.around)
+            break
+        found = level.suspect
+    if found is None:
+        return None
+    prompt_rows = sides.pair.candidate.prefill_rows if part == "language" else None
+    of_the_mask = blame_mask(sides, subject, streams, found.module) if part == "language" else None
+    module, account = of_the_mask or (found.module, _account(found, subject.path.name, prompt_rows))
+    return Descent(account, module or None, tuple(errors), prompt_rows)
+
+
+def _account(found: Suspect, file: str, prompt_rows: int | None) -> str:
+    point, error = found.cut.point, float(found.errors.max())
+    size = "Inf or NaN" if np.isinf(error) else f"an error of {error:.1e}"
+    first_row = int(np.argmax(found.errors > min(error, 1) / 100))
+    in_decoding = prompt_rows is not None and first_row >= (prompt_rows if len(found.errors) > prompt_rows else 1)
+    when = " It begins only in decoding." * in_decoding
+    place = {INPUT: f"the input of {point.module}", RESULT: f"the output {point.module}"}.get(point.side, point.module)
+    if found.module and (point.module == found.module or point.side == RESULT):
+        own = " Its children are right, so look at its own operations, such as a residual sum."
+        return f"Given the reference's input, {found.module} in {file} gives {size}.{own * _only_own(found)}{when}"
+    within = f"in operations of {found.module}" if found.module else "in operations that no module holds"
+    return f"The error of {file} begins {within}: given the reference's input, {place} has {size}.{when}"
+
+
+def _only_own(found: Suspect) -> bool:
+    inner = [cut.point.module for cut in found.before if cut.point.module.startswith(f"{found.module}.")]
+    return is_numbered(found.module) and bool(inner)

@@ -1,0 +1,196 @@
+"""A candidate on its own device and settings, held against itself on the CPU under strict ones.
+
+The port is judged on the CPU first. What differs here has the same code and weights, so the move is its proven cause.
+"""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from statistics import median
+from typing import Any
+
+from enabler_utils.core.ir.graph import Graph
+from enabler_utils.core.ir.modules import lineage
+from enabler_utils.core.ir.parts import Role, role_of
+from enabler_utils.core.jobs.connection import run_jobs
+from enabler_utils.core.jobs.protocol import Reply, Request
+from enabler_utils.diagnosis.defaults import DEVICE, OVERFLOW, RUNTIME_SETTING
+from enabler_utils.diagnosis.device_replay import Drift, FindLayer, MeasureDrift
+from enabler_utils.diagnosis.layers.descent import ROLES
+from enabler_utils.diagnosis.layers.messages import Subject
+from enabler_utils.errors import Blocked
+from enabler_utils.runners.bench import Bench, WorkerFailed
+from enabler_utils.runners.runner import STRICT, Runner
+from enabler_utils.runners.traces.calls import Call, Packed
+from enabler_utils.runners.traces.turn import Stage
+from enabler_utils.runners.worker.requests import ListModules
+from enabler_utils.verdict.cause import Descent, Diagnosis
+from enabler_utils.verdict.checks import Check, StageResult, Verdict, gravest
+from enabler_utils.verdict.measures import Distance
+from enabler_utils.verdict.results import Comparison, ProbeComparison
+from enabler_utils.verdict.runners import compare_runners
+
+_AFFORDABLE = "Whether you can afford the difference is a question for `enabler evaluate`"
+_FIXES = {
+    DEVICE: f"In OpenVINO's plugin for that device, or its driver. {_AFFORDABLE}",
+    RUNTIME_SETTING: f"In ov_config. {_AFFORDABLE}",
+    OVERFLOW: "In ov_config: use f32 or bf16 for that setting, or raise ACTIVATIONS_SCALE_FACTOR on a GPU",
+}
+
+
+def check_on_device(bench: Bench, at_home: Comparison, moved: Runner) -> Comparison:
+    """`at_home` has `moved` on the CPU under strict settings as its candidate."""
+    if moved == at_home.candidate:
+        return at_home
+    place = _place_of(moved)
+    if not (sound := [compared.probe for compared in at_home.probes if compared.verdict.passes]):
+        return at_home.with_warnings(f"It does not pass on the CPU under strict settings, so it was not run {place}.")
+    there = compare_runners(bench, at_home.candidate, moved, sound, at_home.tolerance)
+    explained: dict[Stage, Diagnosis] = {}
+
+    def merged(home: ProbeComparison) -> ProbeComparison:
+        if home.probe not in sound:
+            return home
+        found = there[home.probe.name]
+        replays = _Replays(bench, at_home, moved, home)
+        results, notes, doubt = {result.stage: result for result in found.stages}, found.warnings, found.doubt
+        if not found.candidate.info.get("tapped", True) and not found.candidate.failure:
+            results |= {stage: replays.result(stage) for stage in Stage if stage is not Stage.GENERATION}
+            if results[Stage.GENERATION].diverged and any(results[stage].diverged for stage in ROLES):
+                results[Stage.GENERATION] = replace(results[Stage.GENERATION], origin="inherited")
+            notes, doubt = (_REPLAYED.format(moved.name, moved.device),), None
+        stages = tuple(_graver(home[stage], result, place) for stage, result in results.items())
+        evidence = replace(home.evidence, candidate=found.candidate)
+        compared = ProbeComparison(evidence, stages, (*home.warnings, *notes), doubt)
+        for result in (result for result in compared.faults if result.stage not in explained):
+            explained[result.stage] = replays.diagnosis(result)
+            compared = compared.with_diagnoses({result.stage: explained[result.stage]})
+        rest = (result for result in compared.faults if not result.diagnosis)  # one search is enough
+        return compared.with_diagnoses({result.stage: _likewise(explained[result.stage]) for result in rest})
+
+    return replace(at_home, candidate=moved, probes=tuple(map(merged, at_home.probes)))
+
+
+_REPLAYED = (
+    "Taps cannot run in {} on {}. Its stages were seen on the CPU, and each sub-model was then given the same inputs "
+    "on the device. Paged attention there, and later turns of a chat, show only in the answers."
+)
+
+
+def _settings_of(moved: Runner) -> dict[str, Any]:
+    return {name: value for name, value in moved.properties.items() if STRICT.get(name) != value}
+
+
+def _spelled(settings: Mapping[str, Any]) -> str:
+    return " and ".join(f"{name}={value}" for name, value in settings.items())
+
+
+def _place_of(moved: Runner) -> str:
+    return f"on {moved.device}" + (f" with {_spelled(settings)}" if (settings := _settings_of(moved)) else "")
+
+
+def _graver(home: StageResult, there: StageResult, place: str) -> StageResult:
+    if gravest([home.verdict, there.verdict]) is home.verdict:
+        return home
+    checks = (replace(check, detail=f"{place}, {check.detail}") for check in there.checks)
+    return replace(there, checks=tuple(checks))
+
+
+def _likewise(found: Diagnosis) -> Diagnosis:
+    return Diagnosis(
+        found.cause, f"It passes on the CPU under strict settings. On an earlier probe: {found.evidence}", fix=found.fix
+    )
+
+
+@dataclass(frozen=True)
+class _Replays:
+    """One probe's calls, as the candidate made them on the CPU."""
+
+    bench: Bench
+    comparison: Comparison
+    moved: Runner
+    home: ProbeComparison
+
+    def _subjects(self, stage: Stage) -> Iterator[tuple[str, Subject]]:
+        runner, probe = self.comparison.candidate, self.home.probe
+        if runner.kind.paged:  # a paged cache belongs to GenAI's engine, and a stateful one to the graph
+            runner = replace(runner, name=runner.kind.other_back_end or runner.name)
+        trace = self.bench.trace(runner, probe, after=self.home.reference)
+        if trace.failure:
+            raise Blocked(f"its calls could not be recorded without paged attention: {trace.failure.message}")
+        # Only the first turn starts from an empty cache, and beams cannot be made again after the prompt.
+        calls = [
+            Call(call.part, call.step, {f"in.{name}": Packed.of(array) for name, array in call.inputs.items()})
+            for index, turn in enumerate(trace.turns)
+            for call in turn.calls
+            if role_of(call.part) is ROLES.get(stage) and call.part in runner.files.ir_parts
+            if call.part != "language" or (index == 0 and (probe.num_beams == 1 or call.step == 0))
+        ]
+        for part in dict.fromkeys(call.part for call in calls):
+            own, path = [call for call in calls if call.part == part], runner.files.ir_parts[part]
+            yield part, Subject(path, self.moved.device, dict(self.moved.properties), False, own, [])
+
+    def _ask(self, request: Request[Reply], part: str) -> Reply:
+        self.bench.close()
+        label, log = f"Replaying {part} on {self.moved.device}", self.bench.folder / "logs" / "device.log"
+        return run_jobs([request], log, label, timeout=self.bench.timeout)[0]
+
+    def _checks(self, stage: Stage, part: str, drifts: Mapping[str, Drift]) -> list[Check]:
+        def check(name: str, drift: Drift) -> Check:
+            if math.isinf(drift.errors.max(initial=0)):
+                return Check(name, Verdict.DIVERGED, f"{name.partition('/')[2]} has Inf or NaN", math.inf)
+            return self.comparison.tolerance.check(Distance(name, drift.errors, drift.cosine), drift.noise)
+
+        return [check(f"{stage}/{part}.out.{name}", drift) for name, drift in drifts.items()]
+
+    def result(self, stage: Stage) -> StageResult:
+        """Not observed for a stage that runs on the host alone."""
+        checks = []
+        try:
+            for part, subject in self._subjects(stage) if stage in ROLES else ():
+                checks += self._checks(stage, part, self._ask(MeasureDrift(subject, [subject.properties]), part)[0])
+        except Blocked as error:
+            checks.append(Check(stage.value, Verdict.BLOCKED, str(error)))
+        result = StageResult.of(stage, checks, self.home[stage].trace)
+        return replace(result, origin="own") if result.diverged else result
+
+    def diagnosis(self, result: StageResult) -> Diagnosis:
+        settings = _settings_of(self.moved)
+        cause = DEVICE if self.moved.device != "CPU" else RUNTIME_SETTING
+        evidence = f"It passes on the CPU under strict settings, and {result.summary}"
+        try:
+            for part, subject in self._subjects(result.stage) if result.stage in ROLES else ():
+                base = {name: STRICT[name] for name in subject.properties if name in STRICT}
+                trials = [subject.properties, base, *(base | {name: value} for name, value in settings.items())]
+                drifts = self._ask(MeasureDrift(subject, trials if settings else trials[:1]), part)
+                whole, *alone = (StageResult.of(result.stage, self._checks(result.stage, part, one)) for one in drifts)
+                if whole.diverged:
+                    if alone and not alone[0].diverged:
+                        guilty = [item for item, one in zip(settings.items(), alone[1:], strict=True) if one.diverged]
+                        cause, settings = RUNTIME_SETTING, dict(guilty) or settings
+                        evidence += f". Replayed alone, {part} differs with {_spelled(settings)}, and not without"
+                    if whole.decisive.error == math.inf and ("f16" in settings.values() or not base):
+                        cause = OVERFLOW
+                    return Diagnosis(cause, evidence, 0.0, _FIXES[cause], descent=self._descent(part, subject))
+            descent = Descent("No sub-model differs there when it is replayed alone, without paged attention.")
+        except (Blocked, WorkerFailed) as error:
+            descent = Descent(f"No layer was searched: {str(error).splitlines()[0][:300].rstrip('.')}.")
+        return Diagnosis(cause, evidence, 0.0, _FIXES[cause], descent=descent)
+
+    def _module_paths(self, part: str, subject: Subject) -> list[str]:
+        if (reference := self.comparison.reference).kind.runs_ir:
+            return list({path: None for node in Graph(subject.path).operations for path in lineage(node.module or "")})
+        paths = self.bench.ask(reference, ListModules())
+        return paths.vision if role_of(part) is Role.VISION else paths.language
+
+    def _descent(self, part: str, subject: Subject) -> Descent:
+        layers, worst = self._ask(FindLayer(replace(subject, paths=self._module_paths(part, subject))), part)
+        if not worst or not worst.module or worst.worst <= self.comparison.tolerance.limit / 5:
+            return Descent(f"No layer of {subject.path.name} differs by itself when it is given the CPU's input.")
+        where = f"Given the CPU's input, {worst.module} in {subject.path.name}"
+        account = f"{where} is the first to give Inf or NaN."
+        if math.isfinite(worst.worst):
+            usual = median(layer.worst for layer in layers)
+            account = f"{where} drifts most, by {worst.worst:.1e}. The median module drifts by {usual:.1e}."
+        prompt_rows = subject.calls[0].inputs["inputs_embeds"].shape[1] if part == "language" else None
+        return Descent(account, worst.module, tuple((one.module, one.errors) for one in layers), prompt_rows)

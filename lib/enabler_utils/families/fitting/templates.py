@@ -1,0 +1,57 @@
+"""Writes a chat template for a processor that builds its prompt in code, from what it makes of a few chats."""
+
+import json
+import re
+from contextlib import suppress
+
+import numpy as np
+
+from enabler_utils.families.fitting.observer import Observer
+from enabler_utils.runners.worker.adapter import Message
+
+_WORDS = ("Alpha", "Bravo", "Charlie")
+
+
+def _literal(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
+def _around(observer: Observer, *roles: str) -> list[str]:
+    """The texts before, between and after the messages."""
+    seen = observer.ask(*(Message(role, [word]) for role, word in zip(roles, _WORDS, strict=False)))
+    pieces = re.split("|".join(_WORDS), seen.text)
+    if len(pieces) != len(roles) + 1:
+        raise ValueError("the prompt does not hold each message once")
+    return pieces
+
+
+def learn_template(observer: Observer, picture: np.ndarray, placeholder: str) -> str:
+    opening, closing = _around(observer, "user")
+    before = {"user": opening}
+    with suppress(Exception):  # a processor that takes no history, or no system message, raises what it likes
+        _, before["user assistant"], before["assistant user"], _ = _around(observer, "user", "assistant", "user")
+    with suppress(Exception):
+        before["system"], before["system user"], _ = _around(observer, "system", "user")
+
+    one, two = (
+        observer.ask(Message("user", [*[picture] * count, _WORDS[0]])).text.removeprefix(opening).split(_WORDS[0])[0]
+        for count in (1, 2)
+    )
+    image = "{{ " + _literal(placeholder) + " }}"
+    if two != one * 2 and placeholder in one:  # adjacent pictures share their markers
+        head, tail = one.split(placeholder)[0], one.split(placeholder)[-1]
+        joint = two.split(placeholder)[one.count(placeholder)]
+        image = (
+            f"{{{{ {_literal(head)} if loop.first or loop.previtem.type != 'image' else {_literal(joint)} }}}}{image}"
+            f"{{{{ {_literal(tail)} if loop.last or loop.nextitem.type != 'image' else '' }}}}"
+        )
+    return (
+        f"{{% set before = {_literal(before)} %}}\n"
+        "{% for message in messages %}\n"
+        "{% set turn = message.role if loop.first else loop.previtem.role + ' ' + message.role %}\n"
+        "{% if turn not in before %}{{ raise_exception('No prompt is known for the roles: ' + turn) }}{% endif %}\n"
+        "{{ before[turn] }}{% for part in message.content %}\n"
+        f"{{% if part.type != 'image' %}}{{{{ part.text }}}}{{% else %}}{image}{{% endif %}}\n"
+        "{% endfor %}{% endfor %}\n"
+        f"{{{{ {_literal(closing)} }}}}"
+    )

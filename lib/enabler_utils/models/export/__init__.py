@@ -1,0 +1,156 @@
+"""Export a checkpoint to OpenVINO IR, once for each content, weight format and set of library versions."""
+
+import contextlib
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from enabler_utils.core import storage
+from enabler_utils.core.jobs.preloads import WITH_OPTIMUM
+from enabler_utils.core.jobs.protocol import Request
+from enabler_utils.core.store.edits import edits_in
+from enabler_utils.core.store.folders import FolderJob, check_apart, is_current, make_folders
+from enabler_utils.errors import BadInput, Blocked, suggestion
+from enabler_utils.models.environment import Environment
+from enabler_utils.models.export.command import Names
+from enabler_utils.models.export.room import Room, check_room
+from enabler_utils.models.files import ModelFiles
+from enabler_utils.models.registry import family_of
+from enabler_utils.models.source import ModelSource
+from enabler_utils.models.source.validation import check_ir
+from enabler_utils.models.support import optimum_families
+
+WEIGHT_FORMATS = ("fp32", "fp16", "int8", "int4", "original")
+_MARKER = "export.json"
+NOTES = "export.notes"  # a record of the findings and the command
+TASKS = ("image-text-to-text",)
+
+
+@dataclass(frozen=True)
+class Export(Request[None]):
+    preloads = WITH_OPTIMUM
+
+    checkpoint: Path
+    exporter: str | None  # the family whose own exporter to use
+    weight_format: str
+    task: str
+    trust_remote_code: bool
+    names: Names
+    target: Path
+
+    def perform(self) -> None:
+        from enabler_utils.models.export.child import export
+
+        export(self)
+
+
+def exported_by_optimum(files: ModelFiles) -> bool:
+    return not family_of(files.model_type).has("export")
+
+
+def export_findings(folder: Path) -> tuple[str, ...]:
+    """What was repaired in this export, or is lost in it, as sentences for the user."""
+    return tuple(_notes(folder).get("findings", ()))
+
+
+def export_warnings(folder: Path) -> tuple[str, ...]:
+    """What the exporter's own libraries warned of, which would otherwise stay in the log."""
+    return tuple(_notes(folder).get("warnings", ()))
+
+
+def export_command(folder: Path) -> str | None:
+    """The shell command that gives the same export."""
+    return _notes(folder).get("command")
+
+
+def export_edits(folder: Path) -> dict[str, str]:
+    """What the user has changed, added or removed in an export of ours."""
+    return edits_in(folder, _MARKER) if (folder / _MARKER).is_file() else {}
+
+
+def _notes(folder: Path) -> dict[str, Any]:
+    """Empty for a folder that is not our export, or that has been edited since."""
+    with contextlib.suppress(storage.Corrupt):
+        if (folder / _MARKER).is_file() and set(export_edits(folder).values()) <= {"added"}:
+            return storage.read_record(folder / NOTES)
+    return {}
+
+
+def export_model(
+    source: ModelSource,
+    target: Path,
+    *,
+    weight_format: str = "fp32",
+    task: str = "image-text-to-text",
+    environment: Environment,
+    trust_remote_code: bool = False,
+    log: Path,
+) -> Path:
+    """The model's IR folder: `target`, or the source itself if it is one."""
+    for name, value, choices in (("weight_format", weight_format, WEIGHT_FORMATS), ("task", task, TASKS)):
+        if value not in choices:
+            raise BadInput(f"{name} cannot be {value!r}. {suggestion(str(value), choices)}")
+    if source.kind == "ir":
+        return source.folder
+    job = export_job(source, target, weight_format, environment, task, trust_remote_code)
+    if not is_current(job, _MARKER):
+        check_room(source.files, weight_format, Room.at(target))
+    online = trust_remote_code or weight_format == "int4"  # some recipes calibrate on a data set
+    run_exports([job], environment, log, f"Exporting {source.name} to OpenVINO IR ({weight_format})", online)
+    return target
+
+
+def export_job(
+    source: ModelSource,
+    target: Path,
+    weight_format: str,
+    environment: Environment,
+    task: str = TASKS[0],
+    trust_remote_code: bool = False,
+) -> FolderJob:
+    check_apart(source.folder, target)
+    model_type = source.files.model_type
+    names = Names.of(source, weight_format)
+    key: dict[str, Any] = {
+        "source": source.fingerprint(),
+        "weight_format": weight_format,
+        "task": task,
+        "versions": environment.versions(),
+    }
+    if weight_format in ("int8", "int4"):
+        key["recipe_of"] = Path(names.model).name if Path(names.model).is_absolute() else names.model
+    particulars = {"trust_remote_code": trust_remote_code, "dynamo": os.environ.get("OPENVINO_DYNAMO_EXPORT")}
+    key |= {name: value for name, value in particulars.items() if value}
+    exporter = None if exported_by_optimum(source.files) else model_type
+    if not exporter and model_type not in optimum_families():
+        raise Blocked(
+            f"optimum-intel {environment.versions()['optimum-intel']} cannot export the model type {model_type!r}. "
+            f"Install a version that can, or give an exported IR folder. It exports: "
+            f"{', '.join(sorted(optimum_families()))}."
+        )
+    request = partial(Export, source.folder, exporter, weight_format, task, trust_remote_code, names)
+    return FolderJob(target.absolute(), key, request, _is_whole)
+
+
+def _is_whole(folder: Path) -> bool:
+    with contextlib.suppress(BadInput):
+        check_ir(ModelFiles(folder))
+        return True
+    return False
+
+
+def run_exports(
+    jobs: Sequence[FolderJob], environment: Environment, log: Path, label: str, online: bool = False
+) -> None:
+    """Run several exports in one child, which pays for the imports once."""
+
+    def check(folder: Path) -> None:
+        try:
+            check_ir(ModelFiles(folder))
+        except BadInput as error:
+            raise Blocked(f"{label} left out files that are needed; see {log}. {error}") from error
+
+    make_folders(jobs, _MARKER, environment.variables(online), log, label, check)

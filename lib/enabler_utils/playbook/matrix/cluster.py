@@ -1,0 +1,110 @@
+"""The Dask side: a cluster of our own or the user's, and the outcome of each task whatever happens to it."""
+
+import contextlib
+import logging
+import os
+import re
+import time
+from collections.abc import Iterator, Sequence
+
+import dask
+import psutil
+from dask.system import CPU_COUNT
+from distributed import Client, Future, KilledWorker, LocalCluster
+from distributed.system import MEMORY_LIMIT
+
+from enabler_utils.core.progress import announce
+from enabler_utils.errors import BadInput, Blocked
+from enabler_utils.playbook.matrix.plan import Cell
+from enabler_utils.playbook.matrix.sizing import bytes_per_cell, worker_count
+from enabler_utils.playbook.matrix.task import WORKER_DIED, CellTask
+from enabler_utils.report.matrix_records import Outcome
+from enabler_utils.report.wording import counted
+
+LOOPBACK = "127.0.0.1"
+_ADDRESS = re.compile(r"((tcp|tls)://)?(\[[\da-fA-F:]+\]|[\w.-]+):\d{1,5}")
+_CONNECT_SECONDS, _POLL_SECONDS, _REPORT_SECONDS = 10, 0.2, 60
+NO_WORKER_SECONDS = 300  # long enough for a cluster that starts its workers on demand
+
+
+def check_address(scheduler: str) -> None:
+    if not _ADDRESS.fullmatch(scheduler):
+        raise BadInput(
+            f"--scheduler cannot be {scheduler!r}. Give the address that `dask scheduler` prints, such as "
+            "tcp://HOST:8786, or leave it out to run on this machine."
+        )
+
+
+@contextlib.contextmanager
+def connected(scheduler: str | None, cells: Sequence[Cell]) -> Iterator[Client]:
+    with contextlib.ExitStack() as stack:
+        cluster = scheduler or stack.enter_context(_local_cluster(cells))
+        try:
+            client = stack.enter_context(Client(cluster, timeout=_CONNECT_SECONDS, set_as_default=False))
+        except OSError as error:
+            raise Blocked(
+                f"No Dask scheduler answers at {cluster}. Start one with `dask scheduler`, or check the address."
+            ) from error
+        yield client
+
+
+@contextlib.contextmanager
+def _local_cluster(cells: Sequence[Cell]) -> Iterator[LocalCluster]:
+    needed, free = bytes_per_cell(cells), min(psutil.virtual_memory().available, MEMORY_LIMIT)
+    workers = worker_count(len(cells), CPU_COUNT, free, needed)
+    announce(
+        f"{counted(len(cells), 'cell')} on {counted(workers, 'local worker')}: "
+        f"a cell may need {needed / 2**30:.0f} GB, and {free / 2**30:.0f} GB are free."
+    )
+    # Dask would limit PyTorch to one thread, however few the workers are.
+    threads = {"OMP_NUM_THREADS": os.environ.get("OMP_NUM_THREADS") or CPU_COUNT // workers}
+    with (
+        dask.config.set({"distributed.nanny.pre-spawn-environ": threads}),
+        LocalCluster(
+            n_workers=workers,
+            threads_per_worker=1,
+            memory_limit=0,  # the memory is used by a worker's children, which Dask does not count
+            host=LOOPBACK,
+            dashboard_address=None,
+            scheduler_kwargs={"dashboard_address": f"{LOOPBACK}:0"},  # its HTTP server runs even without a dashboard
+            silence_logs=logging.CRITICAL,
+        ) as cluster,
+    ):
+        yield cluster
+
+
+def outcomes(client: Client, tasks: Sequence[CellTask]) -> Iterator[tuple[Cell, Outcome]]:
+    """As they finish. Earlier tasks start first. Raises `Blocked` once the cluster can finish no more."""
+    pending = {
+        client.submit(task, key=f"cell-{task.run.id}-{index}", priority=-index): task.cell
+        for index, task in enumerate(tasks)
+    }
+    staffed = reported = time.monotonic()
+    while pending:
+        for future in [future for future in pending if future.done() and not future.cancelled()]:
+            yield pending.pop(future), _outcome_of(future)
+        workers, now = _count_workers(client, pending), time.monotonic()
+        staffed = now if workers else staffed
+        if now - staffed > NO_WORKER_SECONDS:
+            raise Blocked(f"The scheduler has had no worker for {NO_WORKER_SECONDS} s. Start some, and run this again.")
+        if now - reported > _REPORT_SECONDS:
+            announce(f"  {counted(len(pending), 'cell')} to go, on {counted(workers, 'worker')}")
+            reported = now
+        time.sleep(_POLL_SECONDS)
+
+
+def _count_workers(client: Client, pending: dict[Future, Cell]) -> int:
+    with contextlib.suppress(OSError):
+        if client.status == "running" and not any(future.cancelled() for future in pending):
+            return len(client.nthreads())
+    raise Blocked("The scheduler has gone, or has cancelled the cells. Finished ones are kept: run this again.")
+
+
+def _outcome_of(future: Future) -> Outcome:
+    try:
+        return future.result()
+    except KilledWorker:
+        return Outcome("blocked", WORKER_DIED)
+    except Exception as error:
+        advice = "The scheduler and every worker need the same vlm-enabler as this command."
+        return Outcome("blocked", f"Dask could not run this cell: {type(error).__name__}: {error}. {advice}")

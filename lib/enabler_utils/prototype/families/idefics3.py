@@ -1,1 +1,0 @@
-from enabler_utils.families.idefics3.prototype import *  # noqa: F403

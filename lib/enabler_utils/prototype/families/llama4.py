@@ -1,1 +1,0 @@
-from enabler_utils.families.llama4.prototype import *  # noqa: F403

@@ -1,1 +1,0 @@
-from enabler_utils.families.mistral3.prototype import *  # noqa: F403

@@ -1,1 +1,0 @@
-from enabler_utils.families.mllama.prototype import *  # noqa: F403

@@ -1,1 +1,0 @@
-from enabler_utils.families.smolvlm.prototype import *  # noqa: F403

@@ -1,0 +1,59 @@
+"""A trace: one runner's pass over one probe."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from enabler_utils.core.storage import digest
+from enabler_utils.runners.traces.stored import Recording, read_turns, write_turns
+from enabler_utils.runners.traces.turn import TurnTrace
+
+
+@dataclass(frozen=True)
+class Failure:
+    """Why a trace ends early. `refused` and `raised` are the implementation's own answer; the others are no answer."""
+
+    kind: Literal["refused", "raised", "load", "crash", "hang"]
+    message: str
+    log: str = ""
+
+
+@dataclass(frozen=True)
+class Trace:
+    runner: str
+    probe: str
+    turns: list[TurnTrace]
+    info: dict[str, Any] = field(default_factory=dict)  # library versions, back end, settings in force, timings
+    failure: Failure | None = None
+    folder: Path | None = None
+    checksum: str = ""
+
+    @property
+    def answers(self) -> list[tuple[list[int] | None, str | None]]:
+        """The ids and the text of each turn."""
+        return [(turn.ids, turn.text) for turn in self.turns]
+
+    @classmethod
+    def store(
+        cls,
+        folder: Path,
+        runner: str,
+        probe: str,
+        turns: Sequence[Recording],
+        info: dict[str, Any],
+        failure: Failure | None,
+    ) -> "Trace":
+        """Write it whole or not at all, and return it as read back."""
+        write_turns(
+            folder, {"runner": runner, "probe": probe, "info": info, "failure": failure and asdict(failure)}, turns
+        )
+        return cls.load(folder)
+
+    @classmethod
+    def load(cls, folder: Path) -> "Trace":
+        """Raises `Corrupt` unless the trace is there and whole."""
+        record, turns = read_turns(folder)
+        failure = Failure(**record["failure"]) if record["failure"] else None
+        checksum = digest([record["tensors_sha256"], record["turns"]])
+        return cls(record["runner"], record["probe"], turns, record["info"], failure, folder, checksum)

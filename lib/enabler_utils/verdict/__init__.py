@@ -1,0 +1,1 @@
+"""Measurements of two runners stage by stage, the audit of their files, and the judge."""

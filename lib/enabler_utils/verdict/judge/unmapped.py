@@ -1,0 +1,29 @@
+"""Tells a tensor that our rules cannot line up from one that is wrong."""
+
+from dataclasses import replace
+
+from enabler_utils.runners.traces.turn import Stage
+from enabler_utils.verdict.checks import RAISED, Check, Results, StageResult, Verdict
+from enabler_utils.verdict.stages.vision import REORDERED
+
+_BEFORE_THE_LANGUAGE_MODEL = (Stage.TOKENS, Stage.PROCESSOR, Stage.VISION, Stage.PLACEMENT)
+
+
+def block_unmapped(seen: Results) -> Results:
+    """If the language model gets and gives the same on both sides, an earlier tensor of another shape is only stored
+    in another way. That is no divergence, and no match either, since its values were never compared."""
+    if any(seen[stage].verdict is not Verdict.MATCH for stage in (Stage.LM_INPUTS, Stage.LOGITS)):
+        return seen
+    earlier = (seen[stage] for stage in _BEFORE_THE_LANGUAGE_MODEL if seen[stage].diverged)
+    return seen | {one.stage: StageResult.of(one.stage, map(_blocked, one.checks), one.trace) for one in earlier}
+
+
+def _blocked(check: Check) -> Check:
+    is_layout = not check.same_shape or check.detail.endswith(REORDERED)
+    if check.verdict is not Verdict.DIVERGED or check.name == RAISED or not is_layout:
+        return check
+    detail = (
+        f"{check.detail}. Yet the language model's inputs and logits agree, so the two sides lay this tensor out "
+        "differently and it cannot be compared. It needs a rule in traces/rows.py"
+    )
+    return replace(check, verdict=Verdict.BLOCKED, detail=detail)

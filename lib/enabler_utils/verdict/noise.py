@@ -1,0 +1,71 @@
+"""How far float rounding alone moves a stage: the reference runs again, with its input changed in the last bit.
+
+Every rounding after that falls anew, as it does in another correct implementation. Only the reference is measured. A
+faulty candidate, such as one that rounds to 16 bits, would show a large noise and so excuse itself.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from enabler_utils.runners.bench import Bench, Substitution
+from enabler_utils.runners.runner import Runner
+from enabler_utils.runners.traces.assembly import FED_IDS, INPUTS_EMBEDS, PIXELS
+from enabler_utils.runners.traces.trace import Trace
+from enabler_utils.runners.traces.turn import Stage
+from enabler_utils.verdict.checks import StageResult, Verdict
+from enabler_utils.verdict.evidence import Noise
+from enabler_utils.verdict.judge import judge
+from enabler_utils.verdict.measures import row_errors
+from enabler_utils.verdict.results import ProbeComparison
+from enabler_utils.verdict.tolerance import Tolerance
+
+_INPUT_OF = {Stage.VISION: PIXELS, Stage.LOGITS: INPUTS_EMBEDS}  # the other stages compute nothing in floats
+_MOST_SAMPLES = 4
+_SAMPLE_SPREAD = 4  # how much larger than the first sample a later one may well be
+
+
+def with_noise(bench: Bench, reference: Runner, compared: ProbeComparison, tolerance: Tolerance) -> ProbeComparison:
+    """Judged again, with the noise of each stage whose error might be noise. A probe that passes costs nothing."""
+    for stage in _INPUT_OF:
+        for seed in range(1, _MOST_SAMPLES + 1):
+            if compared[stage] not in compared.faults or not _may_be_noise(compared[stage].alone, tolerance):
+                break
+            known = compared.evidence.noise
+            if not (sample := _sample(bench, reference, compared, stage, seed)):
+                break
+            larger = {place: np.maximum(rows, known.get(place, 0)) for place, rows in sample.items()}
+            compared = judge(replace(compared.evidence, noise={**known, **larger}), tolerance)
+    return compared
+
+
+def _may_be_noise(result: StageResult, tolerance: Tolerance) -> bool:
+    failed = [check for check in result.checks if check.verdict is Verdict.DIVERGED]
+    return all(
+        check.error is not None
+        and check.error <= tolerance.ceiling
+        and (check.noise is None or check.error <= _SAMPLE_SPREAD * tolerance.noise_factor * check.noise)
+        for check in failed
+    )
+
+
+def _sample(bench: Bench, reference: Runner, compared: ProbeComparison, stage: Stage, seed: int) -> Noise:
+    wanted, probe = compared.reference, compared.probe
+    jitter = Substitution(wanted, wanted, (_INPUT_OF[stage],), jitter=seed)
+    forced = probe.num_beams == 1 and all(turn.ids for turn in wanted.turns)
+    again = bench.trace(reference, probe, wanted, forced, jitter)
+    if again.failure or (stage is Stage.LOGITS and not _fed_alike(wanted, again)):
+        return {}
+    pairs = {
+        (index, key): (theirs.tensors[key], ours.tensors[key])
+        for index, (theirs, ours) in enumerate(zip(wanted.turns, again.turns, strict=True))
+        for key in theirs.names(stage)
+        if key in ours.tensors
+    }
+    return {place: row_errors(a, b) for place, (a, b) in pairs.items() if a.shape == b.shape and a.dtype.kind == "f"}
+
+
+def _fed_alike(first: Trace, second: Trace) -> bool:
+    """Beams cannot be forced, and rows of other tokens are no measure of noise."""
+    turns = zip(first.turns, second.turns, strict=True)
+    return all(np.array_equal(a.tensors.get(FED_IDS, []), b.tensors.get(FED_IDS, [])) for a, b in turns)

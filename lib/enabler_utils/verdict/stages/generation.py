@@ -1,0 +1,90 @@
+"""The answer, with both sides running free."""
+
+import re
+from dataclasses import dataclass
+
+import numpy as np
+
+from enabler_utils.core.words import counted
+from enabler_utils.runners.traces.assembly import PROMPT_IDS
+from enabler_utils.runners.traces.turn import TurnTrace
+from enabler_utils.verdict.checks import Check, Verdict
+from enabler_utils.verdict.pair import TurnPair
+from enabler_utils.verdict.stages.tokens import first_difference
+
+IDS, TEXT = "generation/ids", "generation/text"
+FLIP = "generation/flip"  # each side took its own best token, so the logits are the cause
+
+
+@dataclass(frozen=True)
+class Flip:
+    """The first step at which the two chose different tokens."""
+
+    step: int
+    reference_token: int
+    candidate_token: int
+    gap: str  # by how much the reference prefers its token: a lower bound if the other is not among its best
+    follows_logits: bool
+
+
+def scores_at(turn: TurnTrace, step: int, penalty: float) -> dict[int, float]:
+    """The best tokens of a step, after the repetition penalty."""
+    seen = {*turn.tensors.get(PROMPT_IDS, np.zeros(0)).tolist(), *(turn.ids or [])[:step]}
+    top = zip(
+        turn.tensors["logits/top_ids"][step].tolist(), turn.tensors["logits/top_values"][step].tolist(), strict=True
+    )
+    return {
+        token: (value / penalty if value > 0 else value * penalty) if token in seen else value for token, value in top
+    }
+
+
+def penalty_of(pair: TurnPair) -> float:
+    return float(pair.probe.repetition_penalty or pair.files.generation_config.get("repetition_penalty") or 1)
+
+
+def find_flip(pair: TurnPair) -> Flip | None:
+    theirs, ours = pair.reference.ids or [], pair.candidate.ids or []
+    step = first_difference(theirs, ours)
+    if step == min(len(theirs), len(ours)):
+        return None
+    if pair.probe.num_beams > 1 or not pair.has("logits/top_ids") or step >= min(map(len, pair.get("logits/top_ids"))):
+        return Flip(step, theirs[step], ours[step], "", False)
+    their_scores, our_scores = (scores_at(turn, step, penalty_of(pair)) for turn in (pair.reference, pair.candidate))
+    follows = all(s.get(t) == max(s.values()) for s, t in ((their_scores, theirs[step]), (our_scores, ours[step])))
+    last = min(their_scores.values())
+    lead = their_scores.get(theirs[step], last) - their_scores.get(ours[step], last)
+    gap = f"{lead:.3g}" if ours[step] in their_scores else f"over {lead:.3g}"
+    return Flip(step, theirs[step], ours[step], gap, follows)
+
+
+def _legible(text: str) -> str:
+    """Detokenizers differ in outer spaces, and in how many marks they put for a broken character."""
+    return re.sub("\ufffd+", "\ufffd", text).strip()
+
+
+def _check_ids(pair: TurnPair, theirs: list[int], ours: list[int]) -> Check:
+    if theirs == ours:
+        return Check(IDS, Verdict.MATCH, f"both generate the same {counted(len(theirs), 'id')}")
+    if (flip := find_flip(pair)) is None:
+        last = pair.vocabulary.piece(min(theirs, ours, key=len)[-1]) if theirs and ours else "nothing"
+        lengths = f"the answer has {counted(len(ours), 'token')}, against {len(theirs)} in the reference"
+        return Check(IDS, Verdict.DIVERGED, f"{lengths}; the shorter ends on {last}")
+    chosen, wanted = (pair.vocabulary.piece(token) for token in (flip.candidate_token, flip.reference_token))
+    gap = flip.gap and f", with a logit gap of {flip.gap} in the reference"
+    detail = f"step {flip.step} gives {chosen} ({flip.candidate_token}) against {wanted} ({flip.reference_token}){gap}"
+    return Check(FLIP if flip.follows_logits else IDS, Verdict.DIVERGED, detail)
+
+
+def compare(pair: TurnPair) -> list[Check]:
+    reference, candidate = pair.reference, pair.candidate
+    if reference.text is None or candidate.text is None:
+        return [Check(TEXT, Verdict.NOT_OBSERVED, "no answer")]
+    checks = [] if reference.ids is None or candidate.ids is None else [_check_ids(pair, reference.ids, candidate.ids)]
+    if checks and not checks[0].verdict.passes:
+        return checks
+    if _legible(reference.text) == _legible(candidate.text):
+        return [*checks, Check(TEXT, Verdict.MATCH, "the text is equal")]
+    return [
+        *checks,
+        Check(TEXT, Verdict.DIVERGED, f"the text is {candidate.text[:200]!r} against {reference.text[:200]!r}"),
+    ]

@@ -1,0 +1,44 @@
+"""What a video adds to the stages: its own placeholders, and proof that its frames were among the compared rows."""
+
+import numpy as np
+
+from enabler_utils.models.video import video_token_id
+from enabler_utils.runners.traces.assembly import IMAGE_EMBEDS, INPUTS_EMBEDS, PROMPT_IDS
+from enabler_utils.runners.traces.turn import Stage
+from enabler_utils.verdict.checks import Check, Verdict
+from enabler_utils.verdict.pair import TurnPair
+from enabler_utils.verdict.stages.placement import vision_row_at
+
+VIDEO_PLACES = "placement/video"
+
+
+def checks_at(stage: Stage, pair: TurnPair) -> list[Check]:
+    """Where frames take the image's placeholder, the image's checks are theirs too."""
+    token = video_token_id(pair.files)
+    if token is None or not pair.probe.videos_in_context(pair.index) or not pair.has(PROMPT_IDS):
+        return []
+    if stage not in (Stage.PROCESSOR, Stage.VISION, Stage.PLACEMENT):
+        return []
+    theirs, ours = (np.flatnonzero(ids == token) for ids in pair.get(PROMPT_IDS))
+    if not _frames_were_seen(pair, theirs):
+        detail = f"the rows of the video were not seen on their way through {pair.reference_trace.runner}"
+        return [Check(f"{stage}/video", Verdict.NOT_OBSERVED, detail)]
+    if stage is not Stage.PLACEMENT or (not len(ours) and pair.candidate.rows_without_ids):
+        return []  # a runner may embed only the text between the media
+    if np.array_equal(theirs, ours):
+        return [Check(VIDEO_PLACES, Verdict.MATCH, f"{len(theirs)} video tokens, equally placed")]
+    detail = f"{len(ours)} video tokens against {len(theirs)}"
+    if len(ours) == len(theirs):
+        at = int((ours != theirs).argmax())
+        detail = f"video token {at} lies at position {ours[at]}, against {theirs[at]}"
+    return [Check(VIDEO_PLACES, Verdict.DIVERGED, detail, same_shape=pair.same_length)]
+
+
+def _frames_were_seen(pair: TurnPair, places: np.ndarray) -> bool:
+    """An image's rows alone could pass these stages. So each video token must hold one of the recorded rows."""
+    turn = pair.reference
+    if not len(places) or IMAGE_EMBEDS not in turn.tensors or INPUTS_EMBEDS not in turn.tensors:
+        return False
+    rows, tokens = turn.tensors[IMAGE_EMBEDS], turn.tensors[INPUTS_EMBEDS]
+    fed = places[places >= turn.offset] - turn.offset  # the others were in the cache, and checked in their own turn
+    return not len(fed) or (rows.shape[1] == tokens.shape[1] and bool((vision_row_at(tokens[fed], rows) >= 0).all()))

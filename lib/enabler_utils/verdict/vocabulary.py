@@ -1,0 +1,51 @@
+"""Token ids as people read them."""
+
+from collections.abc import Iterable
+from functools import lru_cache
+from pathlib import Path
+
+from tokenizers import Tokenizer
+
+from enabler_utils.models.files import ModelFiles
+
+
+@lru_cache(maxsize=2)
+def _load(path: Path, _changed: int) -> Tokenizer | None:
+    try:
+        return Tokenizer.from_file(str(path))
+    except Exception:  # the library raises nothing narrower; ids are then shown as numbers
+        return None
+
+
+class Vocabulary:
+    def __init__(self, files: ModelFiles) -> None:
+        self._path = files.folder / "tokenizer.json"
+
+    @property
+    def _tokenizer(self) -> Tokenizer | None:
+        return _load(self._path, self._path.stat().st_mtime_ns) if self._path.is_file() else None
+
+    def text(self, ids: Iterable[int]) -> str:
+        """With special tokens."""
+        ids = [int(token) for token in ids]
+        if self._tokenizer is None or min(ids, default=0) < 0:
+            return "".join(f"<{token}>" for token in ids)
+        return self._tokenizer.decode(ids, skip_special_tokens=False)
+
+    def piece(self, token: int) -> str:
+        """One token with its whitespace made visible."""
+        name = self._tokenizer.id_to_token(int(token)) if self._tokenizer and token >= 0 else None
+        if name is None:
+            return f"<{token}>"
+        text = self.text([token])
+        if name.startswith("▁") and not text.startswith(" "):  # SentencePiece drops it from a first token
+            text = " " + text
+        return name if "\ufffd" in text or not text else visible(text)
+
+    def pieces(self, ids: Iterable[int]) -> str:
+        return "[" + " ".join(self.piece(token) for token in ids) + "]"
+
+
+def visible(text: str) -> str:
+    marks = {" ": "·", "\n": "↵", "\t": "→"}
+    return "".join(marks.get(char, char if char.isprintable() else ascii(char)[1:-1]) for char in text)
