@@ -4,41 +4,14 @@ import shutil
 from contextlib import closing
 
 import nbformat
-import numpy as np
 import pytest
-from matplotlib.figure import Figure
 
 from enabler_utils.playbook import kernel, staleness
 from enabler_utils.playbook.papermill_child import RunNotebook
 from enabler_utils.playbook.parameters import parse_parameters
 from enabler_utils.playbook.session import Session
-from enabler_utils.report.picture_store import PICTURES_VARIABLE, stored_picture
 from support import tiny
 from support.command import checkpoint, enabler, idefics3, workspace, write_family
-
-
-def figure(value=1.0, pixel=0, title="a", unit="s", top=None):
-    made = Figure(layout="constrained")
-    left, right = made.subplots(1, 2)
-    left.plot([0, 1], [2, value])
-    left.set(title=title, yscale="log", ylim=(None, top))
-    left.xaxis.set_major_formatter(lambda tick, _: f"{tick} {unit}")
-    right.imshow(np.array([[pixel, 1], [2, 3]]))
-    return made
-
-
-def test_a_plot_is_drawn_again_if_anything_in_it_differs(tmp_path, monkeypatch):
-    monkeypatch.setenv(PICTURES_VARIABLE, str(tmp_path))
-
-    def picture(drawn, **changes):
-        return stored_picture(figure(**changes), lambda: (drawn, "image/png"))[0]
-
-    assert (picture(b"first"), picture(b"second")) == (b"first", b"first")
-    for change in ({"value": 1 + 1e-12}, {"pixel": 1}, {"title": "b"}, {"unit": "ms"}, {"top": 9}):
-        assert picture(b"new", **change) == b"new", change
-    for path in tmp_path.iterdir():
-        path.write_bytes(path.read_bytes().replace(b"image/png", b"image/gif"))
-    assert picture(b"mended") == b"mended"
 
 
 @pytest.mark.parametrize(
@@ -79,18 +52,14 @@ def test_a_kernel_that_started_before_an_edit_runs_no_notebook(tmp_path, monkeyp
     assert (int(nbformat.read(executed, 4).cells[-1].outputs[0].text) != early) == edited
 
 
-def test_after_an_edit_one_worker_serves_steps_2_and_3_and_has_the_new_code(tmp_path):
-    out, workers = tmp_path / "out", tmp_path / "workers.txt"
-    note = f"print(os.getpid(), file=open({str(workers)!r}, 'a'))"
-    family = write_family(tmp_path / "family" / "f.py", text=note)
+def test_after_an_edit_steps_2_and_3_run_the_new_code(tmp_path):
+    out, family = tmp_path / "out", write_family(tmp_path / "family" / "f.py")
     arguments = ["run", idefics3(), "--steps", "1-3", "--output-dir", out, "-p", "family_file", family]
     assert enabler(*arguments, "-p", "max_new_tokens", 2).returncode == 0
 
-    workers.unlink()
-    write_family(family, vision="pixels = pixels * (1 + 2.0**-22)", text=note)
+    write_family(family, vision="pixels = pixels * (1 + 2.0**-22)")
     done = enabler(*arguments, "-p", "max_new_tokens", 2)
     assert (done.returncode, "prototype: text-1" in done.stderr, "prototype: image-1" in done.stderr) == (0, True, True)
-    assert len(set(workers.read_text().split())) == 1
     assert not list(workspace(out).glob(".scratch/*/"))
 
     write_family(family, vision="pixels = pixels * 1.1")

@@ -19,14 +19,11 @@ from enabler_utils.playbook.parameters import Parameters
 from enabler_utils.playbook.staleness import Inputs, Standing
 from enabler_utils.port.outcome import Outcome
 from enabler_utils.report.display import enable_display, notice
-from enabler_utils.report.picture_store import PICTURES_VARIABLE
 from enabler_utils.report.step_page import conclusion, finding_section, write_step_page
 from enabler_utils.report.telling_plot import store_plot
-from enabler_utils.runners.bench import Bench
 from enabler_utils.verdict.results import Comparison
 
 AnyOutcome = TypeVar("AnyOutcome", bound=Outcome)
-_handed_on: list[Bench] = []  # from one notebook to the next, in the kernel of `enabler run`
 
 
 @dataclass
@@ -47,16 +44,11 @@ def _in_short(gate: Standing) -> str:
 class Step(Begun):
     number: ClassVar[int]
     required: ClassVar[tuple[str, ...]]  # findings without which the step cannot pass
-    shares_worker_with_next: ClassVar[bool] = False
 
     def __init__(self, parameters: Parameters) -> None:
         """Runs the earlier steps that are missing or stale, and raises if one of them has failed."""
         super().__init__(parameters)
         self.session = open_session(parameters)
-        if _handed_on:
-            self.session.bench = _handed_on.pop()
-        if not self._is_watched:
-            os.environ[PICTURES_VARIABLE] = str(self.session.folder.absolute() / ".pictures")
         ignored = pass_gates(self.session, self.number)
         self.notices = [*notices(self.session), *(f"Ignored gate: {_in_short(gate)}" for gate in ignored)]
         self.findings: dict[str, Finding] = {}
@@ -111,10 +103,7 @@ class Step(Begun):
 
     def finish(self) -> Any:
         """Write the checkpoint and the index. Raises unless the step has passed."""
-        if self._goes_on and self.shares_worker_with_next:
-            _handed_on.append(self.session.bench)
-        else:
-            self.session.bench.close()
+        self.session.bench.close()
         if missing := [title for title in self.required if title not in self.findings]:
             raise Blocked(f"The step cannot finish without: {', '.join(missing)}. Run the cells above first.")
         now = Inputs(self.session)
@@ -148,12 +137,6 @@ class Step(Begun):
         return conclusion(
             f"Step {self.number} passed.{status}", overview["next_action"], index if self._is_watched else None
         )
-
-    @property
-    def _goes_on(self) -> bool:
-        """Whether `enabler run` will give this kernel the next step."""
-        passes = not any(finding.problems or finding.blockers for finding in self.findings.values())
-        return passes and not self._is_watched and self.number < int(os.environ[RENDERED_VARIABLE])
 
     @property
     def _is_watched(self) -> bool:

@@ -21,7 +21,6 @@ from enabler_utils.verdict.results import Comparison
 class TextStep(ComparingStep):
     number = 2
     required = ("Port patch", "Build", "Provenance", "Comparison")
-    shares_worker_with_next = True  # after an edit to the candidate, step 3 needs no other
 
     def scaffold(self) -> Any:
         if not self.parameters.genai_checkout:

@@ -5,7 +5,6 @@ import functools
 import io
 import textwrap
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, ParamSpec
 
 import matplotlib.style
@@ -19,13 +18,11 @@ from PIL import Image
 
 from enabler_utils.report.markup import Fragment, image, notice, tag
 from enabler_utils.report.palette import INK
-from enabler_utils.report.picture_store import stored_picture
 from enabler_utils.report.wording import plain
 
 Arguments = ParamSpec("Arguments")
 WIDTH = 10.4  # inches
 _DPI, _MAX_PNG_BYTES = 125, 250_000
-_SOURCE = Path(__file__).read_bytes()  # the style applies only when a figure is drawn
 _FONTS = ("DejaVu Sans", "Noto Sans CJK SC", "Noto Sans CJK JP", "Microsoft YaHei", "Nirmala UI", "Arial Unicode MS")
 
 
@@ -97,9 +94,6 @@ class Plot(Figure):
 
     def encode(self) -> tuple[bytes, str]:
         """The picture and its media type: PNG, or JPEG where a photograph would make that large."""
-        return stored_picture([self, matplotlib.__version__, list(_fonts()), _SOURCE], self._render)
-
-    def _render(self) -> tuple[bytes, str]:
         canvas = FigureCanvasAgg(self)
         canvas.draw()
         picture = Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
