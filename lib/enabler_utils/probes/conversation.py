@@ -62,6 +62,7 @@ class Conversation:
     repetition_penalty: float | None
     stop_ids: tuple[int, ...]
     notes: tuple[str, ...]  # what of the request is not applied, as sentences for the user
+    labels: tuple[str, ...]  # the user's own answers
 
     def as_probe(self, name: str, max_new_tokens: int) -> Probe:
         """GenAI takes media only with the last user message, so each earlier one that has some ends a turn too."""
@@ -144,6 +145,8 @@ def _read(value: Any, folder: Path, name: str) -> Conversation:
             raise ValueError(f"in message {number}, {str(error)[0].lower()}{str(error)[1:]}") from None
     if messages[-1].role == "assistant":
         notes.append(f"{name} ends with the assistant's answer. It is left out, and the runners write their own.")
+    last = "".join(part for part in messages[-1].parts if isinstance(part, str))
+    labels = (last,) if last and messages[-1].role == "assistant" else ()
     while messages and messages[-1].role == "assistant":
         messages.pop()
     if all(message.role != "user" for message in messages):
@@ -156,6 +159,7 @@ def _read(value: Any, folder: Path, name: str) -> Conversation:
         request.repetition_penalty,
         tuple(request.stop_token_ids),
         tuple(notes),
+        labels,
     )
 
 

@@ -2,8 +2,8 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from enabler_utils.core.progress import track
@@ -23,6 +23,22 @@ class Dataset:
     name: str
     probes: tuple[Probe, ...]  # each is named after its place in the file
     notes: tuple[str, ...] = ()
+    labels: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # the user's own answers, by probe name
+    order: tuple[str, ...] = ()  # the name of each sample's probe, repeats too. Empty if that is `probes`
+
+    @property
+    def _names(self) -> tuple[str, ...]:
+        return self.order or tuple(probe.name for probe in self.probes)
+
+    @property
+    def numbers(self) -> Mapping[str, int]:
+        """Each probe's first place among the samples, from 1."""
+        return {name: number for number, name in reversed(list(enumerate(self._names, 1)))}
+
+    def sample(self, number: int) -> Probe:
+        if not 1 <= number <= len(names := self._names):
+            raise BadInput(f"There is no sample {number} in {self.name}. Give a number from 1 to {len(names)}.")
+        return next(probe for probe in self.probes if probe.name == names[number - 1])
 
     @property
     def warnings(self) -> list[str]:
@@ -37,13 +53,14 @@ class Dataset:
         return [*self.notes, *notes[:_MOST_NOTES], *more]
 
 
-def load_dataset(path: Path, max_new_tokens: int, is_fixed: bool = False) -> Dataset:
+def load_dataset(path: Path, max_new_tokens: int, is_fixed: bool = False, prompt: str | None = None) -> Dataset:
     """A sample's own `max_tokens` holds, unless the length `is_fixed`. Raises `BadInput` for the first bad sample."""
     entries = list(_entries(_text(path)))
     if not 0 < len(entries) <= MAX_SAMPLES:
         problem = f"is over the limit of {MAX_SAMPLES:,} samples. Give fewer." if entries else f"is empty. {_FORM}"
         raise BadInput(f"The dataset {path} {problem}")
     probes: dict[str, Probe] = {}
+    labels, order = defaultdict[str, set[str]](set), []
     for place, entry in track(entries, f"Reading {path.name}"):
         try:
             read = parse_conversation(entry, path.absolute().parent, f"{path.name}, {place}")
@@ -54,10 +71,12 @@ def load_dataset(path: Path, max_new_tokens: int, is_fixed: bool = False) -> Dat
         probe = read.as_probe(place, max_new_tokens if is_fixed else read.max_new_tokens or max_new_tokens)
         if probe.num_beams > 1:
             probe = replace(probe, num_beams=1, notes=(*probe.notes, f"{place} asks for beams, and runs greedily."))
-        probes.setdefault(digest(probe.content()), probe)
+        order.append(probes.setdefault(digest(probe.content()), probe).name)
+        labels[order[-1]].update(read.labels)
     repeats = len(entries) - len(probes)
     notes = [f"Left out as repeats of earlier ones: {counted(repeats, 'sample')}."] * bool(repeats)
-    return Dataset(path.name, tuple(probes.values()), tuple(notes))
+    answers = {name: tuple(sorted(found)) for name, found in labels.items() if found}
+    return Dataset(path.name, tuple(probes.values()), tuple(notes), answers, tuple(order))
 
 
 def _text(path: Path) -> str:

@@ -57,3 +57,11 @@ def score(values: Sequence[float]) -> Estimate:
     mean, error = _mean_and_error([[value] for value in values])
     reach = _student(values) * error
     return Estimate(mean, max(mean - reach, -1), min(mean + reach, 1))
+
+
+def paired_difference(before: Sequence[float], after: Sequence[float]) -> Estimate:
+    """Of scores from 0 to 1. One win and one loss are added (Bonett and Price), so that few samples prove little."""
+    differences = np.subtract(after, before)
+    padded, mean = np.append(differences, (-1, 1)), float(differences.mean())
+    centre, reach = float(padded.mean()), float(ndtri(_QUANTILE) * padded.std() / math.sqrt(len(padded)))
+    return Estimate(mean, max(min(centre - reach, mean), -1), min(max(centre + reach, mean), 1))
