@@ -169,6 +169,7 @@ class Probe:
     repetition_penalty: float | None = None  # None leaves the model's own default in force
     stop_ids: tuple[int, ...] = ()  # in addition to the model's own
     template_arguments: Mapping[str, Any] = field(default_factory=dict, hash=False)  # `tools`, and switches
+    leaves_chat_open: bool = False  # as a program does that never calls GenAI's finish_chat()
     notes: tuple[str, ...] = ()  # what of the user's request is not applied, as sentences
 
     @classmethod
@@ -218,5 +219,6 @@ class Probe:
             "num_beams": self.num_beams,
             "repetition_penalty": self.repetition_penalty,
             "stop_ids": list(self.stop_ids),
+            "leaves_chat_open": self.leaves_chat_open,
             **({"template_arguments": json.dumps(self.template_arguments)} if self.template_arguments else {}),
         }

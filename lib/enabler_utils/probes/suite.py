@@ -19,6 +19,7 @@ _EXTREME_RATIO = 23
 _WORDS = ("the", "red", "and", "green", "sea", "is", "near", "a", "blue", "house", "with", "one", "small", "door")
 _LONG_PROMPT_WORDS, _WIDEST_WINDOW = 300, 4096
 _HISTORY = (Message("user", ("Name a colour.",)), Message("assistant", ("Blue, like the sea.",)))
+_SYSTEM = (Message("system", ("Answer in one word.",)),)
 _PENALTY, _PENALTY_TOKENS = 2.0, 16  # enough tokens for one to come twice
 
 
@@ -42,6 +43,12 @@ def stop_probe(ids: list[int], probe: Probe) -> Probe | None:
         return None
     step = min(first_uses, key=lambda step: abs(step - len(ids) // 2))
     return replace(probe, name=STOP_PROBE, turns=probe.turns[:1], stop_ids=(ids[step],))
+
+
+def after_a_history(max_new_tokens: int) -> Probe:
+    """Plain requests after one with a system prompt. GenAI 2026.4 fails it in any family, so no suite has it."""
+    plain = Turn(("Hello",), max_new_tokens)
+    return Probe("after-a-history", (replace(plain, earlier=_SYSTEM), plain, plain), leaves_chat_open=True)
 
 
 def suite_sizes(geometry: Geometry) -> dict[str, Size]:
@@ -134,7 +141,7 @@ def _conversations(files: ModelFiles, geometry: Geometry, tokens: int) -> list[P
         Probe.ask("outer-whitespace", wide, f" {_QUESTION} \n", max_new_tokens=tokens),
         Probe("text-image-text", (text, request, text)),
         Probe("chat-three-turns", chat, chat=True),
-        Probe("system-prompt", (replace(request, earlier=(Message("system", ("Answer in one word.",)),)),)),
+        Probe("system-prompt", (replace(request, earlier=_SYSTEM),)),
         Probe("given-history", (replace(request, earlier=_HISTORY),)),
         Probe("repeated-request", (request, request)),
         Probe.ask("past-sliding-window" if window else "long-prompt", wide, " ".join(words), max_new_tokens=tokens),

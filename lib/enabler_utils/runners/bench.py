@@ -288,4 +288,4 @@ def probe_task(
         for index, turn in enumerate(probe.turns)
     ]
     settings = probe.chat, probe.num_beams, probe.repetition_penalty, probe.stop_ids
-    return RunProbe(turns, Decoding(*settings, without, dict(probe.template_arguments)))
+    return RunProbe(turns, Decoding(*settings, without, dict(probe.template_arguments), probe.leaves_chat_open))

@@ -16,6 +16,28 @@ _PLACES: Places = {
 }
 
 
+@hypothesis(
+    "chat_mode",
+    *Stage,
+    overrules=True,
+    prototype="`generate`, which must not continue a chat that was never started",
+    genai="pipeline.cpp and continuous_batching/pipeline_base.cpp, where `generate` with a ChatHistory turns chat "
+    "mode on and leaves it so. Until that is mended, call finish_chat() after each such request",
+)
+def a_history_leaves_chat_mode_on(case: Case) -> Explanation | None:
+    probe = case.pair.probe
+    if not probe.leaves_chat_open or not case.pair.index:
+        return None
+    closed, wanted = replace(probe, leaves_chat_open=False), case.compared.reference
+    again = compare_probe(case.bench, case.reference, case.candidate, closed, wanted, case.tolerance)[case.result.stage]
+    if not again.verdict.passes:
+        return None
+    return Explanation(
+        f"request {case.pair.index + 1} continues the conversation of an earlier one ({case.failed[0].detail}), and "
+        "is right once finish_chat() is called between them"
+    )
+
+
 @hypothesis("state_leak", *Stage, overrules=True, **_PLACES)
 def between_requests(case: Case) -> Explanation | None:
     pair = case.pair

@@ -36,6 +36,7 @@ class Question:
     without: tuple[str, ...] = ()
     forced: bool = False  # the recorder picks the tokens, so no stop id may end the answer
     template_arguments: dict[str, Any] = field(default_factory=dict)
+    leaves_chat_open: bool = False
     fields: dict[int, dict[str, Any]] = field(default_factory=dict)  # of each message that has more, by its index
     new: int = 1  # how many of the messages came with this turn
 

@@ -79,7 +79,7 @@ class GenAIAdapter(Adapter):
         Tap.recorder = recorder
         self._pipeline: Any = None
         self._view: Path | None = None
-        self._used = False
+        self._used = self._in_chat = False
         requested = "paged" if setup.paged else "sdpa"
         self.info |= {
             "openvino-genai": genai.get_version(),
@@ -100,7 +100,7 @@ class GenAIAdapter(Adapter):
         self._history = genai.ChatHistory()
         if self._pipeline is not None and (keep_pipeline or not self._used):
             return
-        self._pipeline, self._used = None, False  # nothing less empties its prefix cache
+        self._pipeline, self._used, self._in_chat = None, False, False  # nothing less empties its prefix cache
         gc.collect()
         if not self.info["tapped"]:
             self._pipeline = self._load(self.setup.folder)
@@ -120,7 +120,9 @@ class GenAIAdapter(Adapter):
         return genai.VLMPipeline(folder, self.setup.device, **self.setup.properties, **properties)
 
     def generate(self, request: Question) -> Answer:
-        self._used = True
+        if self._in_chat and request.new == len(request.messages) and not request.leaves_chat_open:
+            self._pipeline.finish_chat()  # a ChatHistory leaves GenAI in chat mode, which later requests would join
+        self._used, self._in_chat = True, not request.is_plain
         self._history = chat_history(request, self._history if request.chat else None)
         collector = _IdCollector() if request.num_beams == 1 else None  # GenAI does not stream beams
         try:

@@ -62,6 +62,7 @@ class Decoding:
     stop_ids: tuple[int, ...] = ()
     without: tuple[str, ...] = ()  # fields of generation_config.json that are to have no effect
     template_arguments: dict[str, Any] = field(default_factory=dict)
+    leaves_chat_open: bool = False
 
 
 class TurnReport(NamedTuple):
