@@ -156,6 +156,15 @@ def test_a_hypothesis_that_raises_loses_nothing(bench, monkeypatch):
     assert "other" not in alone.evidence and "passed through tanh" in alone.evidence
 
 
+@pytest.mark.parametrize("error", [MemoryError(), RuntimeError("Failed to allocate 9000000000 bytes of memory")])
+def test_a_lack_of_memory_is_not_swallowed(bench, monkeypatch, error):
+    def greedy(_):
+        raise error
+
+    with pytest.raises(MemoryError):
+        with_hypotheses(bench, monkeypatch, greedy=greedy)
+
+
 def test_conflicting_causes_are_unknown(bench, monkeypatch):
     diagnosis = with_hypotheses(
         bench, monkeypatch, one=lambda _: Explanation("this"), two=lambda _: Explanation("that")

@@ -9,8 +9,10 @@ import numpy as np
 
 from enabler_utils.models.declarations import compression_of
 from enabler_utils.models.files import ModelFiles
+from enabler_utils.probes.probe import Probe
 from enabler_utils.runners.bench import Bench
 from enabler_utils.runners.runner import Runner
+from enabler_utils.runners.traces.trace import Trace
 from enabler_utils.verdict.checks import Check, StageResult, Verdict
 from enabler_utils.verdict.pair import TurnPair
 from enabler_utils.verdict.results import ProbeComparison
@@ -60,6 +62,13 @@ class Case:
     def limit(self) -> float:
         """The largest error of a row that is no fault."""
         return self.tolerance.limit
+
+    def run(self, runner: Runner, probe: Probe, *arguments: Any, **options: Any) -> Trace:
+        """As `Bench.trace`. A worker that lacked memory, crashed or hung has ruled nothing out."""
+        trace = self.bench.trace(runner, probe, *arguments, **options)
+        if trace.failure and trace.failure.kind not in ("raised", "refused"):
+            raise Untestable(trace.failure.message)
+        return trace
 
     def fails(self, prefix: str) -> bool:
         return any(check.name.startswith(prefix) for check in self.failed)

@@ -13,6 +13,7 @@ from enabler_utils.diagnosis.clues import circumstances, sightings
 from enabler_utils.diagnosis.hypothesis import Explanation, Hypothesis, all_hypotheses
 from enabler_utils.runners.bench import Bench
 from enabler_utils.runners.traces.turn import Stage
+from enabler_utils.runners.worker.failures import lack_in
 from enabler_utils.verdict.cause import UNKNOWN, Diagnosis
 from enabler_utils.verdict.checks import RAISED
 from enabler_utils.verdict.results import Comparison, ProbeComparison
@@ -48,7 +49,8 @@ def explain(case: Case, checkout: Path | None = None) -> Diagnosis:
     if len(tested.held) == 1:
         one, finding = tested.held[0]
         further = _further(case, finding.also, finding.residual, checkout)
-        found = Diagnosis(one.cause, finding.evidence, finding.residual, _place_to_fix(one, case, checkout), further)
+        fix = finding.fix or _place_to_fix(one, case, checkout)
+        found = Diagnosis(one.cause, finding.evidence, finding.residual, fix, further)
     else:
         found = (None if tested.held else _input_by_input(case, checkout)) or _described(case, tested, checkout)
     if found.fix and (others := [further.cause for further in found.also if further.cause != UNKNOWN]):
@@ -67,7 +69,11 @@ def _attempt(step: Callable[[Case], T], case: Case) -> T | Untestable:
             return step(case)
     except Untestable as reason:
         return reason
+    except MemoryError:
+        raise
     except Exception as error:  # a step meets tensors that nobody foresaw, and the verdict must outlive it
+        if lack_in(str(error)) == "memory":  # as OpenVINO reports it
+            raise MemoryError(str(error)) from error
         return Untestable(f"it broke ({f'{type(error).__name__}: {error}'[:120]})")
 
 

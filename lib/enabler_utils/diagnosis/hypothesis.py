@@ -19,6 +19,7 @@ class Explanation:
     evidence: str
     residual: float | None = 0.0  # the relative error left: 0 where ids or counts become equal, None if not measured
     also: Mapping[str, str] = field(default_factory=dict)  # the evidence of each cause that was undone with it
+    fix: str = ""  # where the case shows more than the hypothesis's own place to fix
 
 
 class Places(TypedDict):

@@ -127,8 +127,8 @@ def generation_setting(case: Case) -> Explanation | None:
     def passes_without(names: tuple[str, ...]) -> bool:
         if not names:
             return False
-        wanted = pair.reference_trace if raised else case.bench.trace(case.reference, pair.probe, without=names)
-        found = case.bench.trace(case.candidate, pair.probe, wanted, without=names)
+        wanted = pair.reference_trace if raised else case.run(case.reference, pair.probe, without=names)
+        found = case.run(case.candidate, pair.probe, wanted, without=names)
         if raised:
             return not found.failure
         results = compare_traces(pair.probe, pair.files, wanted, found, found, case.tolerance)
@@ -136,7 +136,7 @@ def generation_setting(case: Case) -> Explanation | None:
 
     changes = _changes(case)
     for kept in [None, *suspects] if not raised and len(suspects) > 1 else []:  # while the reference's worker lives
-        case.bench.trace(case.reference, pair.probe, without=_all_but(sorted(suspects), kept))
+        case.run(case.reference, pair.probe, without=_all_but(sorted(suspects), kept))
     if culprits := _culprits(sorted(suspects), passes_without):
         sides = {side.kind.port or "transformers" for side in (case.reference, case.candidate)}
         facts = [f"{FILE} sets " + " and ".join(f"{name} to {json.dumps(suspects[name]):.80}" for name in culprits)]

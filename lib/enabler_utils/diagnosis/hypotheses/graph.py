@@ -123,7 +123,7 @@ def _sees_later_tokens(case: Case) -> Explanation | None:
     if case.pair.index or not case.fails(HIDDEN_STATES):
         return None
     longer = replace(probe.turns[0], parts=(*probe.turns[0].parts, " And what else?"), max_new_tokens=1)
-    trace = case.bench.trace(case.candidate, replace(probe, name="other ending", turns=(longer,), num_beams=1))
+    trace = case.run(case.candidate, replace(probe, name="other ending", turns=(longer,), num_beams=1))
     if trace.failure or not all({PROMPT_IDS, HIDDEN_STATES} <= set(turn.tensors) for turn in (before, trace.turns[0])):
         return None
     after = trace.turns[0].tensors

@@ -17,7 +17,7 @@ _SWITCH, _OUTSIDE = "VISION_PREPROCESS", "CPP"
 def _outside_the_graph(case: Case) -> Trace:
     before, os.environ[_SWITCH] = os.environ.get(_SWITCH), _OUTSIDE
     try:
-        return case.bench.trace(case.candidate, case.compared.probe, case.compared.reference)
+        return case.run(case.candidate, case.compared.probe, case.compared.reference)
     finally:
         del os.environ[_SWITCH]
         os.environ.update({} if before is None else {_SWITCH: before})
@@ -34,7 +34,7 @@ def graph_resize(case: Case) -> Explanation | None:
     if not case.candidate.kind.uses_genai_build or os.environ.get(_SWITCH) == _OUTSIDE or not case.fails(PIXELS):
         return None
     probe, wanted, seen = case.compared.probe, case.compared.reference, case.pair.candidate.tensors[PIXELS]
-    plain = case.bench.trace(case.candidate, probe, wanted).turns[case.pair.index]
+    plain = case.run(case.candidate, probe, wanted).turns[case.pair.index]
     if not np.array_equal(plain.tensors[PIXELS], seen):  # the switch must be the only change
         return None
     trace = _outside_the_graph(case)

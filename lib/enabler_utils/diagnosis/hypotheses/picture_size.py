@@ -13,7 +13,7 @@ from enabler_utils.diagnosis.case import Case, Untestable, if_testable
 from enabler_utils.diagnosis.hypothesis import Explanation, Places, hypothesis
 from enabler_utils.diagnosis.pixels.measure import likeness
 from enabler_utils.diagnosis.pixels.replay import Replay, if_replay_fits, reference_replay, replay_to_vary
-from enabler_utils.diagnosis.pixels.schemes import CROPPED
+from enabler_utils.diagnosis.pixels.schemes import CROPPED, PATCHES
 from enabler_utils.diagnosis.reruns import on_reference_files
 from enabler_utils.diagnosis.settings import changed_settings, describe_changes, flatten
 from enabler_utils.probes.images import card
@@ -24,7 +24,6 @@ from enabler_utils.runners.traces.turn import Stage
 from enabler_utils.verdict.checks import RAISED
 
 _SIZE_WORDS = ("size", "pixels", "tiles", "pinpoints", "splitting", "crops", "patches", "tokens", "slice")
-_LIMITS = ("max_pixels", "min_pixels", "size.longest_edge", "size.shortest_edge")
 _ROUNDINGS: dict[str, Callable[[float], int]] = {
     "half up": lambda x: math.floor(x + 0.5),
     "down": math.floor,
@@ -119,8 +118,9 @@ def size_limit_in_the_files(case: Case) -> Explanation | None:
 
 def _other_limits(replay: Replay) -> Iterator[tuple[str, int, int, Replay]]:
     """Each limit at other values, the nearest first, once for each size that results."""
-    settings, seen = replay.encoder.settings, {tuple(replay.sizes)}
-    limits = {key: value for key, value in flatten(settings).items() if key in _LIMITS and isinstance(value, int)}
+    settings, seen, rule = replay.encoder.settings, {tuple(replay.sizes)}, replay.encoder.blocks.size
+    keys = (rule.least, rule.most) if isinstance(rule, AreaLimits) else ("size.longest_edge",)
+    limits = {key: value for key, value in flatten(settings).items() if key in keys}
     factors = sorted(np.geomspace(1 / 1024, 1024, 2800), key=lambda factor: abs(math.log(factor)))
     for key, configured in limits.items():
         outer, _, inner = key.partition(".")
@@ -158,7 +158,12 @@ def size_limit_ignored(case: Case) -> Explanation | None:
         f"{_outcome(case, replay, other)}: the candidate acts as if {key} were about {value}, "
         f"while preprocessor_config.json says {configured}"
     )
-    return if_replay_fits(case, pixels, other, evidence)
+    finding = if_replay_fits(case, pixels, other, evidence)
+    plain = {"size.shortest_edge": "min_pixels", "size.longest_edge": "max_pixels"}.get(key)
+    if finding and plain and replay.scheme == PATCHES and case.candidate.kind.uses_genai_build:
+        fix = f"Set {plain} to {configured} beside `size` in the export's image settings. GenAI reads `size` only if "
+        return replace(finding, fix=fix + "neither min_pixels nor max_pixels is set")
+    return finding
 
 
 def _in_whole_tiles(replay: Replay, tile: int) -> Iterator[tuple[str, int, int, Replay]]:
@@ -184,6 +189,6 @@ def image_refused(case: Case) -> Explanation | None:
         return Explanation(f"{case.failed[0].detail} ({listed})")
     if all(min(size) >= _ORDINARY_SIDE and max(size) <= _ORDINARY_RATIO * min(size) for size in sizes):
         return None
-    if case.bench.trace(case.candidate, Probe.ask("ordinary size", card(320, 240), "?", max_new_tokens=1)).failure:
+    if case.run(case.candidate, Probe.ask("ordinary size", card(320, 240), "?", max_new_tokens=1)).failure:
         return None
     return Explanation(f"on {listed}, which the reference takes, {case.failed[-1].detail}; on 320x240 it does not")

@@ -9,7 +9,7 @@ from enabler_utils.core.words import some_of
 from enabler_utils.diagnosis.case import Case, if_testable
 from enabler_utils.diagnosis.hypothesis import Explanation, hypothesis
 from enabler_utils.diagnosis.pixels.measure import comparable_pixels, comparable_tiles, likeness, planes
-from enabler_utils.diagnosis.pixels.replay import if_replay_fits, replay_to_vary
+from enabler_utils.diagnosis.pixels.replay import Replay, if_replay_fits, replay_to_vary
 from enabler_utils.diagnosis.pixels.schemes import SCHEMES
 from enabler_utils.diagnosis.rows import matching_order, show_order
 from enabler_utils.runners.traces.assembly import PIXELS
@@ -57,12 +57,12 @@ def _in_the_picture(case: Case, transforms: Transforms) -> Explanation | None:
     if (found := replay_to_vary(case)) is None or likeness(found[0].reference, found[0].candidate) > _IN_PLACE:
         return None
     pixels, replay = found
-    replays = {
-        name: replace(replay, pictures=[np.ascontiguousarray(transform(picture)) for picture in replay.pictures])
-        for name, transform in transforms.items()
-    }
-    name = max(replays, key=lambda name: likeness(replays[name].run(), pixels.candidate))
-    return if_replay_fits(case, pixels, replays[name], f"the candidate starts from the picture {name}")
+
+    def changed(name: str) -> Replay:
+        return replace(replay, pictures=[np.ascontiguousarray(transforms[name](one)) for one in replay.pictures])
+
+    name = max(transforms, key=lambda name: likeness(changed(name).run(), pixels.candidate))
+    return if_replay_fits(case, pixels, changed(name), f"the candidate starts from the picture {name}")
 
 
 @hypothesis("orientation", Stage.PROCESSOR, prototype="`preprocess`", genai=_GENAI)

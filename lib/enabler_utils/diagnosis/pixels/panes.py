@@ -73,6 +73,8 @@ def _from_positions(turn: TurnTrace, pixels: np.ndarray, patch: int) -> list[np.
     panes = []
     for rows in filter(len, np.split(real, np.flatnonzero(~places[real].any(axis=1)))):
         x, y = places[rows].T
+        if (y.max() + 1) * (x.max() + 1) > 2 * len(rows):  # these are no places on a grid
+            return []
         cells = np.zeros((y.max() + 1, x.max() + 1, patch, patch, 3), np.float32)
         cells[y, x] = pixels[rows].reshape(-1, patch, patch, 3)
         panes.append(cells.transpose(0, 2, 1, 3, 4).reshape(len(cells) * patch, -1, 3))

@@ -1,6 +1,7 @@
 """Preprocessing done again with one thing changed, to see whether that gives the candidate's pixels."""
 
 import contextlib
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -13,7 +14,7 @@ from enabler_utils.diagnosis.hypothesis import Explanation
 from enabler_utils.diagnosis.pixels import colours
 from enabler_utils.diagnosis.pixels.filters import FILTERS, pillow_name
 from enabler_utils.diagnosis.pixels.measure import Pixels, comparable_pixels, likeness, wrong_pixels
-from enabler_utils.diagnosis.pixels.schemes import SCHEMES, encoder_for
+from enabler_utils.diagnosis.pixels.schemes import SCHEMES, encoder_for, framed_area
 from enabler_utils.errors import BadInput
 from enabler_utils.models.files import ModelFiles
 from enabler_utils.prototype.vision_encoder import VisionEncoder
@@ -22,6 +23,12 @@ from enabler_utils.runners.traces.assembly import join_padded
 RESIZE_FILTER = "resize_filter"
 _SAME_SCENE = 0.6  # the least correlation between two filters on the finest texture
 _SAME_PIXELS = 1 - 1e-9
+# In values. A picture is larger before its crop than after it, and a sliver far larger.
+_MOST_GROWTH, _ALWAYS_ALLOWED = 8, 1 << 24
+
+
+class _TooLarge(Exception):
+    """The replay would make far more than the tensors that it is to explain."""
 
 
 @dataclass(frozen=True)
@@ -29,22 +36,29 @@ class Replay:
     files: ModelFiles
     pictures: list[np.ndarray]
     scheme: str
+    explained: int = 0  # the number of values in the larger of the tensors that it is to explain
     filter: str | None = None  # None is the configured one
     settings: dict[str, Any] = field(default_factory=dict)  # in place of the configured ones
     target_size: Callable[[int, int], tuple[int, int]] | None = None
 
+    def _allow(self, values: int) -> None:
+        if values > max(_MOST_GROWTH * self.explained, _ALWAYS_ALLOWED):
+            raise _TooLarge
+
     @property
     def encoder(self) -> VisionEncoder:
         encoder = encoder_for(self.scheme, self.files, self.settings)
+        configured = encoder.resize
 
         def resize(image: np.ndarray, height: int, width: int) -> np.ndarray:
-            resized = FILTERS[self.filter or ""](image, height, width)
+            self._allow(3 * height * width)
+            self._allow(3 * len(image) * width - image.size)  # between the two passes
+            resized = (FILTERS[self.filter] if self.filter else configured)(image, height, width)
             if resized.dtype == np.uint8 or isinstance(encoder.blocks.layout, Patches):
                 return resized
             return (resized + 0.5).astype(np.uint8)
 
-        if self.filter:
-            vars(encoder)["resize"] = resize
+        vars(encoder)["resize"] = resize
         if self.target_size:
             vars(encoder)["target_size"] = self.target_size
         return encoder
@@ -60,15 +74,18 @@ class Replay:
         return [encoder.target_size(*picture.shape[:2]) for picture in self.pictures]
 
     def run(self) -> np.ndarray:
-        """In the layout of a trace. Empty where the scheme does not fit the model's settings."""
+        """In the layout of a trace. Empty where the scheme does not fit the model's settings or the tensors' size."""
+        pieces: list[np.ndarray] = []
         try:
             encoder = self.encoder
-            results = [encoder.preprocess(picture).inputs["pixel_values"] for picture in self.pictures]
-        except (KeyError, TypeError, ValueError, ZeroDivisionError, BadInput):
+            for picture in self.pictures:
+                self._allow(3 * framed_area(encoder, *picture.shape[:2]))
+                pixels = encoder.preprocess(picture).inputs["pixel_values"]
+                pieces.append(pixels.reshape(-1, *pixels.shape[-3:]) if pixels.ndim > 2 else pixels)
+                self._allow(sum(map(len, pieces)) * math.prod(np.max([one.shape[1:] for one in pieces], axis=0)))
+        except (KeyError, TypeError, ValueError, ZeroDivisionError, BadInput, _TooLarge):
             return np.zeros(0)
-        return join_padded(
-            [pixels.reshape(-1, *pixels.shape[-3:]) if pixels.ndim > 2 else pixels for pixels in results]
-        )
+        return join_padded(pieces)
 
     def with_best_filter(self, wanted: np.ndarray) -> tuple["Replay", np.ndarray]:
         """The filter whose result is most like `wanted`, whatever the constants of normalisation."""
@@ -92,8 +109,8 @@ def reference_replay(case: Case) -> tuple[Pixels, Replay] | None:
     if case.pair.probe.videos_in_context(case.pair.index):
         raise Untestable("the preprocessing of a video is not replayed")
     pictures = [picture.decode() for picture in case.pair.probe.pictures_in_context(case.pair.index)]
-    tried = []
-    for replay in (Replay(case.reference_files, pictures, scheme) for scheme in SCHEMES):
+    tried, explained = [], max(pixels.reference.size, pixels.candidate.size)
+    for replay in (Replay(case.reference_files, pictures, scheme, explained) for scheme in SCHEMES):
         if pixels.agree(replayed := replay.run(), pixels.reference):
             return pixels, replay
         tried.append((likeness(replayed, pixels.reference), replay))
