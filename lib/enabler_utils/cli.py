@@ -83,18 +83,14 @@ def enabler() -> None:
 @_output_option
 def run(model: str | None, file: Path | None, pairs: Any, steps: str, output_dir: Path | None) -> None:
     """Run the playbook's notebooks and write their reports."""
-    from enabler_utils.playbook.kernel import Kernel
+    from enabler_utils.playbook.parameters import parse_parameters
 
     numbers = _parse_steps(steps)
-    with contextlib.closing(Kernel(last_step=numbers[-1])) as kernel:
-        kernel.start()
-        from enabler_utils.playbook.parameters import parse_parameters
+    parameters = parse_parameters(_gather(file, pairs, model_id=model, output_dir=output_dir))
+    from enabler_utils.playbook.gates import open_session, run_steps
 
-        parameters = parse_parameters(_gather(file, pairs, model_id=model, output_dir=output_dir))
-        from enabler_utils.playbook.gates import open_session, run_steps
-
-        session = open_session(parameters)
-        overview = run_steps(session, numbers, kernel)
+    session = open_session(parameters)
+    overview = run_steps(session, numbers)
     click.echo(f"{overview['status']}: {overview['reason']}\nReport: {session.folder / 'index.html'}")
 
 

@@ -29,7 +29,7 @@ def test_a_page_leads_with_the_verdict_and_hides_code_and_progress(render):
     page = parsed(render(new_markdown_cell("# Own title\nA *lesson*"), new_code_cell("a = 1", outputs=[bar]), passed))
     assert [heading.text for heading in page.select("h1")] == ["Title"] and page.select_one("em").text == "lesson"
     assert page.select_one("h1 + .ve").text == "Step passed." and page.select_one("a")["href"] == "index.html"
-    assert page.select_one("pre.code").text == "a = 1" and page.select_one("details pre").text == "100%"
+    assert page.select_one("pre.code").text == "a = 1" and page.select_one("details pre").text.strip() == "100%"
     assert not page.select("body style")
 
 

@@ -1,13 +1,10 @@
 """What a rerun leaves out cannot have changed."""
 
 import shutil
-from contextlib import closing
 
-import nbformat
 import pytest
 
-from enabler_utils.playbook import kernel, staleness
-from enabler_utils.playbook.papermill_child import RunNotebook
+from enabler_utils.playbook import staleness
 from enabler_utils.playbook.parameters import parse_parameters
 from enabler_utils.playbook.session import Session
 from support import tiny
@@ -33,23 +30,6 @@ def test_an_edit_to_our_code_voids_the_steps_that_it_can_change(tmp_path, monkey
     with (package / edited).open("a") as file:
         file.write("# edited\n")
     assert [step for step in before if staleness.inputs_of(session, step) != before[step]] == [*range(first_stale, 4)]
-
-
-@pytest.mark.parametrize("edited", [False, True])
-def test_a_kernel_that_started_before_an_edit_runs_no_notebook(tmp_path, monkeypatch, edited):
-    (ours := tmp_path / "package" / "ours.py").parent.mkdir()
-    ours.touch()
-    monkeypatch.setattr(kernel, "_PACKAGE", ours.parent)
-    source, executed = tmp_path / "in.ipynb", tmp_path / "out.ipynb"
-    metadata = {"kernelspec": {"name": "python3", "display_name": "Python 3", "language": "python"}}
-    cell = nbformat.v4.new_code_cell("import os; print(os.getppid())")
-    nbformat.write(nbformat.v4.new_notebook(cells=[cell], metadata=metadata), source)
-    with closing(kernel.Kernel(last_step=1)) as shared:
-        early = shared.start().child._child.process.pid
-        if edited:
-            ours.write_text("# edited")
-        assert shared.run(RunNotebook(source, executed, "title", None, {}), tmp_path / "log") is None
-    assert (int(nbformat.read(executed, 4).cells[-1].outputs[0].text) != early) == edited
 
 
 def test_after_an_edit_steps_2_and_3_run_the_new_code(tmp_path):

@@ -1,7 +1,6 @@
 """Each checkpoint gates the next step."""
 
 from collections.abc import Sequence
-from contextlib import closing
 from typing import Any
 
 from enabler_utils.core.jobs.connection import preload
@@ -11,7 +10,6 @@ from enabler_utils.core.storage import locked
 from enabler_utils.errors import Blocked, StepFailed
 from enabler_utils.playbook.checkpoints import checkpoint_path
 from enabler_utils.playbook.execution import execute_step
-from enabler_utils.playbook.kernel import Kernel
 from enabler_utils.playbook.overview import write_overview
 from enabler_utils.playbook.parameters import Parameters
 from enabler_utils.playbook.session import Session
@@ -28,13 +26,13 @@ def open_session(parameters: Parameters) -> Session:
 
 
 class _Run:
-    def __init__(self, session: Session, kernel: Kernel) -> None:
-        self.session, self._kernel, self.inputs = session, kernel, Inputs(session)
+    def __init__(self, session: Session) -> None:
+        self.session, self.inputs = session, Inputs(session)
 
     def execute(self, step: int) -> Standing:
-        if step == 1:  # it needs them for the export and the inspection, and the kernel is still starting
+        if step == 1:  # it needs them for the export and the inspection, and they load while the kernel starts
             preload(WITH_OPTIMUM, self.session.environment.variables(self.session.parameters.trust_remote_code))
-        checkpoint = execute_step(self.session, step, self._kernel)
+        checkpoint = execute_step(self.session, step)
         self.inputs = Inputs(self.session)
         return Standing(step, checkpoint, [])
 
@@ -54,20 +52,19 @@ class _Run:
 
 def pass_gates(session: Session, step: int) -> list[Standing]:
     """Run each earlier step that is missing or stale. Returns the failures that `ignore_gates` lets through."""
-    with closing(Kernel(last_step=step - 1)) as kernel:
-        return _Run(session, kernel).pass_gates(step)
+    return _Run(session).pass_gates(step)
 
 
 def refusal(step: Standing, advice: str = "") -> Exception:
     return (StepFailed if step.state == "failed" else Blocked)(f"{step}{advice}")
 
 
-def run_steps(session: Session, steps: Sequence[int], kernel: Kernel) -> dict[str, Any]:
+def run_steps(session: Session, steps: Sequence[int]) -> dict[str, Any]:
     """Run the steps that are not up to date, and return the overview. Raises for the first that does not pass."""
     failures: list[Standing] = []
     done: list[int] = []
     with locked(session.folder / "run"):
-        run = _Run(session, kernel)
+        run = _Run(session)
         write_overview(run.inputs)  # an earlier index must not outlive the results that it shows
         for step in steps:
             failures += run.pass_gates(step, done)

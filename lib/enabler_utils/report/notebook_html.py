@@ -1,14 +1,16 @@
-"""An executed notebook as a page that opens offline, with its code hidden."""
+"""An executed notebook as a page that opens offline, with its code hidden. nbconvert renders the cells."""
 
 import base64
 import re
-from collections.abc import Callable
 from pathlib import Path
 
 import nbformat
 from click import unstyle
 from markupsafe import Markup, escape
+from nbconvert import TemplateExporter
+from nbconvert.preprocessors import CoalesceStreamsPreprocessor
 from nbformat import NotebookNode
+from traitlets.config import Config
 
 from enabler_utils import errors as our_errors
 from enabler_utils.core.jobs.processes import redact
@@ -33,10 +35,9 @@ def render_notebook(ipynb: Path, html: Path, title: str, banner: str | None = No
     # What follows the last cell that ran would describe results that are not there.
     if errors and not any(cell.get("outputs") for cell in cells[errors[-1][0] + 1 :]):
         cells = cells[: errors[-1][0] + 1]
-    for cell in (cell for cell in cells if cell.cell_type == "code"):
-        cell.outputs = _tidy(cell.outputs)
     _keep_within_budget([output for cell in cells for output in cell.get("outputs", [])])
-    body = str(markup.join(map(_cell, cells)))
+    notebook.cells = cells
+    body, _ = _exporter().from_notebook_node(notebook)
     top = [
         way_back(_CODE_SWITCH),
         tag("h1", title),
@@ -56,16 +57,6 @@ def _conclusion(cells: list[NotebookNode]) -> Markup | None:
     return Markup(result["text/html"]) if len(cells) > 1 and 0 < len(result.get("text/html", "")) < 20_000 else None
 
 
-def _tidy(outputs: list[NotebookNode]) -> list[NotebookNode]:
-    """All of standard error as one output, without the states that a progress bar has overwritten."""
-    progress = "".join(output.text for output in outputs if output.get("name") == "stderr")
-    lines = [line.rstrip("\r").rsplit("\r", 1)[-1] for line in progress.split("\n")]
-    kept = [output for output in outputs if output.get("name") != "stderr"]
-    if text := "\n".join(line for line in lines if line.strip()):
-        kept.append(nbformat.v4.new_output("stream", name="stderr", text=text))
-    return kept
-
-
 def _keep_within_budget(outputs: list[NotebookNode]) -> None:
     """Leave out the largest outputs first: verdicts are small."""
     sizes = [len(str(output).encode("utf-8", "replace")) for output in outputs]
@@ -82,39 +73,25 @@ def _as_error(output: NotebookNode) -> Markup:
     return Fragment(markup.box("failed", tag("b", name), plain(unstyle(output.evalue), 8000))).html
 
 
-def _as_image(output: NotebookNode, media_type: str) -> Markup:
-    picture = markup.image(base64.b64decode(output.data[media_type]), media_type, output.data.get("text/plain", ""))
+def _as_plot(data: NotebookNode, media_type: str) -> Markup:
+    picture = markup.image(base64.b64decode(data[media_type]), media_type, data.get("text/plain", ""))
     return tag("div", picture, class_="ve-plot")
 
 
-def _as_text(text: str, class_: str | None = None) -> Markup:
-    return tag("pre", escape(plain(unstyle(text), 50_000)), class_=class_)
+def _as_text(text: str) -> Markup:
+    return escape(plain(unstyle(text), 50_000))
 
 
-def _aside(summary: str, text: str) -> Markup:
-    return markup.folded(summary, _as_text(text), class_="aside")
+def _aside(text: str, summary: str) -> Markup:
+    return markup.folded(summary, tag("pre", _as_text(text)), class_="aside")
 
 
-def _output(output: NotebookNode) -> Markup | None:
-    if output.output_type == "error":
-        return _as_error(output) + _aside("Traceback", "\n".join(output.traceback))
-    if output.output_type == "stream":
-        return _aside("Progress and messages", output.text) if output.name == "stderr" else _as_text(output.text)
-    media_type = next((media_type for media_type in _SHOWN if media_type in output.data), "")
-    if media_type.startswith("image/"):
-        return _as_image(output, media_type)
-    return _TEXTS[media_type](output.data[media_type]) if media_type else None
-
-
-_TEXTS: dict[str, Callable[[str], Markup]] = {
-    "text/html": Markup,
-    "text/markdown": nested_prose,
-    "text/plain": _as_text,
-}
-
-
-def _cell(cell: NotebookNode) -> Markup | None:
-    if cell.cell_type != "code":
-        return prose(cell.source) if cell.cell_type == "markdown" else None
-    outputs = (tag("div", _output(output), class_="output") for output in cell.outputs)
-    return _as_text(cell.source, "code") + markup.join(outputs)
+def _exporter() -> TemplateExporter:
+    filters = (prose, nested_prose, _as_error, _as_plot, _as_text, _aside)
+    return TemplateExporter(
+        config=Config(NbConvertBase={"display_data_priority": _SHOWN}),
+        raw_template=Path(__file__).with_name("notebook.html.j2").read_text(encoding="utf-8"),
+        filters={function.__name__.lstrip("_"): function for function in filters},
+        preprocessors=[CoalesceStreamsPreprocessor(enabled=True)],
+        optimistic_validation=True,
+    )

@@ -45,7 +45,6 @@ class Connection:
         self._start = partial(Child, [python, str(_LAUNCHER)], log, env, talk=True, preloads=preloads)
         self._child: Child | None = None
         self._replies: queue.Queue[Any] = queue.Queue()
-        self._posted = 0
 
     def _read_replies(self, replies: IO[bytes]) -> None:
         try:
@@ -61,11 +60,6 @@ class Connection:
             threading.Thread(target=self._read_replies, args=(self._child.process.stdout,), daemon=True).start()
         return self._child
 
-    def post(self, request: Request[None]) -> None:
-        """A small request that nobody waits for. If it fails, the next call raises."""
-        _send(request, cast(IO[bytes], self._started(lambda: None).process.stdin))
-        self._posted += 1
-
     def call(self, request: Request[Reply], waiting: Callable[[float], None], timeout: float = math.inf) -> Reply:
         """`waiting` is told the seconds that have passed, several times a second. Raises `NoReply`."""
         started = time.monotonic()
@@ -77,9 +71,6 @@ class Connection:
             waiting(elapsed)
 
         child = self._started(still_waiting)
-        while self._posted:
-            self._posted -= 1
-            self._next_reply(child, still_waiting)
         # On a thread, so that the time limit also holds for a child that does not read.
         threading.Thread(target=_send, args=(request, child.process.stdin), daemon=True).start()
         return cast(Reply, self._next_reply(child, still_waiting))

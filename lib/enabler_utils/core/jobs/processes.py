@@ -20,6 +20,7 @@ from enabler_utils.core.progress import announce
 from enabler_utils.errors import Blocked
 
 _HEARTBEAT_SECONDS = 20
+_WATCHDOG = str(Path(__file__).with_name("watchdog.py"))
 _HUB_TOKEN = re.compile(r"\bhf_[A-Za-z0-9]{20,}")
 
 
@@ -57,7 +58,8 @@ def kill_tree(pid: int) -> None:
         root = psutil.Process(pid)
         for process in [*root.children(recursive=True), root]:
             with contextlib.suppress(psutil.Error):
-                process.kill()
+                if _WATCHDOG not in process.cmdline():  # it then kills the forked child that it guards, and ends
+                    process.kill()
 
 
 def guard(pid: int) -> subprocess.Popen[bytes]:
@@ -65,7 +67,7 @@ def guard(pid: int) -> subprocess.Popen[bytes]:
 
     A thread inside the child could not do it: native code that hangs may hold the interpreter lock.
     """
-    command = [sys.executable, "-P", "-S", str(Path(__file__).with_name("watchdog.py")), str(pid)]
+    command = [sys.executable, "-P", "-S", _WATCHDOG, str(pid)]
     return subprocess.Popen(
         command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, start_new_session=True
     )
