@@ -4,17 +4,21 @@ Each runner here makes the calls that its namesake makes, in the same shapes and
 """
 
 import json
+import re
 
 import numpy as np
 import pytest
 
 from enabler_utils.core.ir.parts import EMBEDS, LOGITS, MASK
+from enabler_utils.errors import BadInput
 from enabler_utils.models.files import ModelFiles
+from enabler_utils.models.traits import TensorRule
 from enabler_utils.probes.images import card
 from enabler_utils.probes.probe import Probe, Turn
+from enabler_utils.runners.tensor_rules import tensor_rules
 from enabler_utils.runners.traces.assembly import PROMPT_IDS, assemble_turn
 from enabler_utils.runners.traces.recorder import Recorder
-from enabler_utils.runners.traces.rows import from_rows, rule_for
+from enabler_utils.runners.traces.rows import Substitute, from_rows, rule_for
 from enabler_utils.runners.traces.stored import Recording
 from enabler_utils.runners.traces.trace import Trace
 from enabler_utils.verdict.evidence import Evidence
@@ -91,7 +95,7 @@ def after(context, cached):
     return rest
 
 
-def run(folder, name, contexts, embed, vision=plain_vision):
+def run(folder, name, contexts, embed, vision=plain_vision, rules=()):
     """optimum starts each turn anew. GenAI keeps its cache, and under paged attention still embeds all the text."""
     turns, cached, encoded = [], 0, 0
     for context in contexts:
@@ -105,17 +109,18 @@ def run(folder, name, contexts, embed, vision=plain_vision):
         if name != "genai":
             recorder.see(MASK, np.ones((1, len(rows)), np.int64))
         recorder.see(LOGITS, (np.arange(len(rows)) @ rows @ TABLE.T)[None, None].astype(np.float32))
-        turns.append(Recording(recorder.calls, [ANSWER], "x", bool(turns), len(pictures) > encoded))
+        turns.append(Recording(recorder.calls, [ANSWER], "x", bool(turns), len(pictures) > encoded, rules=rules))
         cached, encoded = len(rows) * (name != "optimum"), len(pictures)
     return Trace.store(folder / name, name, "probe", turns, {"backend": "paged" if name == "genai" else "sdpa"}, None)
 
 
 @pytest.fixture
 def compare(tmp_path):
-    def compare(model_type, probe, reference, candidate):
+    def compare(model_type, probe, reference, candidate, rules=()):
         (tmp_path / "config.json").write_text(json.dumps({"model_type": model_type}))
         (tmp_path / "added_tokens.json").write_text(json.dumps({"<unk>": UNK, "<|endoftext10|>": UNK}))
-        wanted, found = run(tmp_path, "optimum", *reference), run(tmp_path, *candidate)
+        stored = list(map(vars, rules))
+        wanted, found = run(tmp_path, "optimum", *reference, rules=stored), run(tmp_path, *candidate, rules=stored)
         return judge(Evidence(probe, wanted, found, measure_traces(probe, ModelFiles(tmp_path), wanted, found, found)))
 
     return compare
@@ -240,6 +245,35 @@ def test_tensors_that_no_rule_maps_block_and_hide_no_fault(compare, theirs, ours
     assert compare("unheard_of", TWO, (PAIR, *theirs), ("genai", wrong, *ours)).verdict == "diverged"
 
 
+@pytest.mark.parametrize("label", ["vision_embeddings.in.a", "mixer.in.a"])
+def test_the_rule_that_a_blocker_gives_lines_the_tensor_up_and_hides_no_fault(compare, label, tmp_path):
+    def compared(values, rules=()):
+        ours = "genai", PAIR, UNKNOWNS, with_input(label, values.reshape(20, 32))
+        return compare("phi4mm", TWO, (PAIR, UNKNOWNS, with_input(label, TABLE)), ours, rules)
+
+    if label.startswith("mixer"):  # between two vision parts, another shape alone blocks nothing
+        advice = ["from enabler_utils.blocks import TensorRule", f"TENSOR_RULES = [TensorRule({label!r}, 'flat')]"]
+    else:
+        advice = re.findall("`(.*TensorRule.*?)`", compared(TABLE).blocker.replace(", then ", "\n"))
+    (file := tmp_path / "mine.py").write_text("\n".join(advice))
+    rules = tensor_rules("phi4mm", file, tmp_path)
+    assert compared(TABLE, rules).verdict == "match"
+    assert compared(TABLE * 1.5, rules).verdict == "diverged"
+
+
+@pytest.mark.parametrize(
+    "fields", [{"rows": "flatt"}, {"axis": 1}, {"label": "*", "rows": "ignored"}, {"label": EMBEDS, "rows": "ignored"}]
+)
+def test_a_rule_that_cannot_act_is_refused(fields):
+    with pytest.raises(BadInput):
+        TensorRule(**{"label": "mixer.in.a", **fields})
+
+
+def test_no_rule_blinds_the_language_model_s_stages(compare):
+    wrong, blind = [[[1], FIRST, [2], FIRST, [3]]], [TensorRule("*", "zero_count")]
+    assert compare("phi4mm", TWO, (PAIR, UNKNOWNS), ("genai", wrong, UNKNOWNS), blind).verdict == "diverged"
+
+
 def filled_up(see, pictures):
     """As Phi's processors do it: each picture gets blank tiles, up to a fixed number."""
     tiles = np.concatenate([np.pad(picture.tiles, [(0, 2), (0, 0), (0, 0), (0, 0)]) for picture in pictures])
@@ -253,7 +287,7 @@ def test_blank_tiles_that_fill_a_batch_are_left_out(compare):
 
 def test_other_pixels_are_fed_around_blank_tiles():
     recorder, label = Recorder(), "vision_embeddings.in.pixel_values"
-    recorder.begin_turn(substitutes={label: np.stack([SECOND.tiles[0], FIRST.tiles[0]])})
+    recorder.begin_turn(substitutes={label: Substitute(rule_for(label), np.stack([SECOND.tiles[0], FIRST.tiles[0]]))})
     blank = np.zeros_like(FIRST.tiles[0])
     fed = recorder.see(label, np.stack([FIRST.tiles[0], blank, SECOND.tiles[0]]))
     np.testing.assert_array_equal(fed, [SECOND.tiles[0], blank, FIRST.tiles[0]])

@@ -170,7 +170,9 @@ def test_the_sweep_holds_every_block(tmp_path):
     families = [load_family(FAMILIES[name][0], family_file(name, tmp_path)) for name in FAMILIES]
     families.append(load_family("got_ocr2"))
     used = {type(block) for one in families for block in blocks_in((one.blocks, one.vision_encoder_class.blocks))}
-    assert used == {kind for name in blocks.__all__ if is_dataclass(kind := getattr(blocks, name))}
+    assert used | {blocks.TensorRule} == {
+        kind for name in blocks.__all__ if is_dataclass(kind := getattr(blocks, name))
+    }
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from enabler_utils.core.ir.parts import LOGITS
 from enabler_utils.runners.traces.logits import BUCKETS, sketch
 from enabler_utils.runners.traces.recorder import Recorder
-from enabler_utils.runners.traces.rows import from_rows, rule_for
+from enabler_utils.runners.traces.rows import from_rows, rule_for, to_rows
 from enabler_utils.verdict.measures import relative_error
 from enabler_utils.verdict.tolerance import DEFAULT
 
@@ -54,8 +54,8 @@ def test_forcing_changes_the_choice_and_not_the_record():
 )
 def test_rows_do_not_depend_on_the_back_end_and_can_be_put_back(label, stateful, paged):
     values, rule = RANDOM.randn(int(np.prod(paged))).astype(np.float32), rule_for(label)
-    rows = rule.to_rows(values.reshape(stateful))
-    assert np.array_equal(rows, rule.to_rows(values.reshape(paged)))
+    rows = to_rows(rule, values.reshape(stateful))
+    assert np.array_equal(rows, to_rows(rule, values.reshape(paged)))
     assert np.array_equal(from_rows(rule, rows, np.zeros(paged, np.float32)), values.reshape(paged))
     assert from_rows(rule, rows[1:], np.zeros(paged, np.float32)) is None
 
@@ -67,4 +67,4 @@ def test_any_changed_entry_of_a_square_mask_shows(row, column):
     wrong = mask.copy()
     wrong[0, row, column] = -np.inf if mask[0, row, column] == 0 else 0
     rule = rule_for("vision_embeddings_merger.in.attention_mask")
-    assert not np.array_equal(rule.to_rows(mask), rule.to_rows(wrong))
+    assert not np.array_equal(to_rows(rule, mask), to_rows(rule, wrong))

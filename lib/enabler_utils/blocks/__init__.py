@@ -25,6 +25,7 @@ from enabler_utils.blocks.vision_inputs import (
     WindowAttention,
     WindowOrder,
 )
+from enabler_utils.models.traits import TensorRule
 
 __all__ = [
     "AreaLimits",
@@ -56,6 +57,7 @@ __all__ = [
     "SmallestCanvas",
     "Square",
     "StretchedTiles",
+    "TensorRule",
     "ToCanvas",
     "Unchanged",
     "Unpad",

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from enabler_utils.families import qwen2_vl
-from enabler_utils.models.traits import Family
+from enabler_utils.models.traits import Family, TensorRule
 
 FAMILY = Family(
     "qwen2_5_vl",
@@ -13,4 +13,5 @@ FAMILY = Family(
         functions={"embed": "run_video_image_embeddings_merger"},
         derives_from=qwen2_vl.IN_GENAI,
     ),
+    tensors=(TensorRule("*.in.window_index", "indices"), *qwen2_vl.TENSORS),
 )

@@ -15,4 +15,5 @@ FAMILY = Family(
         functions={},
         derives_from=qwen3_vl.IN_GENAI,
     ),
+    tensors=qwen3_vl.TENSORS,
 )

@@ -17,5 +17,6 @@ FAMILY = Family(
         derives_from=None,
     ),
     TorchModules(generator="thinker"),
+    tensors=qwen3_vl.TENSORS,
     max_transformers="5.2.99",  # optimum-intel tells a decode step by `cache_position`, which 5.5 no longer passes
 )

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from enabler_utils.families import qwen2_vl
-from enabler_utils.models.traits import Family
+from enabler_utils.models.traits import Family, TensorRule
 
 IN_GENAI = replace(
     qwen2_vl.IN_GENAI,
@@ -13,4 +13,9 @@ IN_GENAI = replace(
     functions={"embed": "run_video_image_embeddings_merger", "get_inputs_embeds": "get_inputs_embeds"},
     derives_from=qwen2_vl.IN_GENAI,
 )
-FAMILY = Family("qwen3_vl", IN_GENAI)
+TENSORS = (
+    TensorRule("*.deepstack_*", "first_axis", axis=-2, handed_over_as="deepstack"),
+    TensorRule("language.in.deepstack_visual_embeds", placed_by="visual_pos_masks"),
+    *qwen2_vl.TENSORS,
+)
+FAMILY = Family("qwen3_vl", IN_GENAI, tensors=TENSORS)

@@ -5,7 +5,9 @@ import importlib.util
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import ModuleType
-from typing import Literal
+from typing import Literal, get_args
+
+from enabler_utils.errors import BadInput, suggestion
 
 HOMES = Path(__file__).parents[1] / "families"
 
@@ -69,6 +71,34 @@ class TorchModules:
     merges_in_decoder: bool = False  # the decoder is given ids and pixels, and not embeddings
 
 
+RowForm = Literal[
+    "as_is", "last_axis", "first_axis", "tokens", "flat", "tiles", "patches", "positions", "ids",
+    "mask_length", "square_mask", "zero_count", "unpadded", "indices", "ignored",
+]  # fmt: skip
+
+
+@dataclass(frozen=True)
+class TensorRule:
+    """How to line up a tensor that two runners lay out differently. See docs/adding-a-family.md."""
+
+    label: str  # `<part>.<in|out>.<name>`, where `*` stands for any text
+    rows: RowForm | None = None
+    axis: int = 0  # is moved to the front before the rows are taken
+    handed_over_as: str | None = None  # the stage's name for a vision output that the language model gets
+    placed_by: str | None = None  # the language input that marks the tokens to which these rows go
+    videos_first: bool | None = None  # where one call takes both videos and pictures
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.label, str) or not isinstance(self.axis, int) or (self.axis and not self.rows):
+            raise BadInput(f"{self} needs a text as its label, and takes a whole number as `axis` only with `rows`.")
+        if self.rows not in (None, *get_args(RowForm)):
+            advice = suggestion(str(self.rows), get_args(RowForm))
+            raise BadInput(f"The rule for {self.label} has rows={self.rows!r}. {advice}")
+        part = self.label.partition(".")[0]
+        if self.rows == "ignored" and (not part.isidentifier() or part in ("language", "text_embeddings")):
+            raise BadInput(f"{self.label} cannot be ignored. The label must start with the name of a vision part.")
+
+
 @dataclass(frozen=True)
 class TwinSizes:
     """Sizes that the model's own code fixes, and that a twin must respect."""
@@ -85,6 +115,7 @@ class Family:
     placeholder: str | int | None = None  # the token or id that stands for image content, where no file names it
     twin: TwinSizes = field(default_factory=TwinSizes)
     max_transformers: str | None = None  # where optimum-intel declares none, and breaks with later ones
+    tensors: tuple[TensorRule, ...] = ()
     pixel_scheme: str | None = None  # how its prototype cuts a picture, if the diagnosis should try that on any model
     port: str | None = None  # the family whose blocks, or whose folder `port/`, give its C++
     home: str | None = None  # its package, which the registry fills in for a family that has a folder

@@ -14,6 +14,7 @@ from enabler_utils.probes.limits import MAX_GIVEN_FRAMES, MAX_NEW_TOKENS
 from enabler_utils.probes.sources import as_path
 from enabler_utils.runners.kinds import KINDS
 from enabler_utils.runners.properties import parse_properties
+from enabler_utils.runners.tensor_rules import has_tensor_rules
 
 MAX_PROBES = 1000
 MAX_PROMPT_CHARACTERS = 1_000_000
@@ -218,6 +219,7 @@ def _check_together(parameters: Parameters) -> None:
         and candidate
         and candidate.uses_genai_build
         and not (reference and reference.uses_family_file)
+        and not (parameters.genai_checkout or has_tensor_rules(parameters.family_file))
     ):
         raise BadInput(
             f"family_file is for the prototype, and the candidate is {parameters.candidate}. Drop one of them."

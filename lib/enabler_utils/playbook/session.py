@@ -10,7 +10,7 @@ from enabler_utils.core.storage import log_file
 from enabler_utils.core.store.code import Made
 from enabler_utils.core.store.values import in_child
 from enabler_utils.errors import BadInput, Blocked
-from enabler_utils.families.fitting.files import fitted_file
+from enabler_utils.families.fitting.files import FITTED_FILE, fitted_file
 from enabler_utils.models.environment import Environment, environment_for
 from enabler_utils.models.export import export_edits, export_model, exported_by_optimum
 from enabler_utils.models.files import ModelFiles
@@ -27,6 +27,7 @@ from enabler_utils.runners.devices import check_properties, require_device
 from enabler_utils.runners.genai_build import GenAIBuild
 from enabler_utils.runners.kinds import GENAI, KINDS, OPTIMUM, PROTOTYPE, TRANSFORMERS
 from enabler_utils.runners.runner import Runner
+from enabler_utils.runners.tensor_rules import tensor_rules
 from enabler_utils.runners.worker.failures import lack_in
 from enabler_utils.runners.worker.requests import Alongside, Refusal
 from enabler_utils.verdict.audit.findings import Audit
@@ -210,12 +211,14 @@ class Session:
 
     def runner(self, name: str, folder: Path | None = None) -> Runner:
         parameters, kind = self.parameters, KINDS[name]
+        rules_file = parameters.family_file or self.folder / FITTED_FILE
         runner = Runner(
             name,
             folder or (self.export.folder if kind.runs_ir else self.source.folder),
             python_path=self.environment.python_path if kind.uses_transformers else (),
             family_file=self.family_file if kind.uses_family_file else None,
             trust_remote_code=parameters.trust_remote_code,
+            tensor_rules=tensor_rules(self.original.files.model_type, rules_file, self.folder),
         )
         return (
             replace(runner, genai_build=GenAIBuild.locate(parameters.genai_build))

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 def load_family(model_type: str, family_file: Path | None = None) -> type["InputsEmbedder"]:
     """The inputs embedder in `family_file`, or else ours for `model_type`."""
     if family_file:
-        return _embedder_in(_run_file(family_file))
+        return _embedder_in(run_file(family_file))
     if not family_of(model_type).has("prototype"):
         raise Blocked(
             f"The prototype has no family for model type {model_type!r}, only {', '.join(families_with('prototype'))}. "
@@ -63,7 +63,7 @@ def blaming(family_file: Path | None) -> Iterator[None]:
         raise BadInput(f"The family file {family_file} failed {place}: {type(error).__name__}: {error}") from error
 
 
-def _run_file(path: Path) -> ModuleType:
+def run_file(path: Path) -> ModuleType:
     """Run from source: cached bytecode could hide an edit made within the same second."""
     if not path.is_file():
         raise BadInput(f"The family file {path} does not exist. `enabler new-family MODEL FILE` writes one.")

@@ -22,7 +22,7 @@ from enabler_utils.probes.probe import Message, Picture, Probe
 from enabler_utils.runners.runner import Runner
 from enabler_utils.runners.scratch import scratch_folder
 from enabler_utils.runners.traces.calls import jittered
-from enabler_utils.runners.traces.rows import rule_for
+from enabler_utils.runners.traces.rows import Substitute, is_reversible, rule_for
 from enabler_utils.runners.traces.stored import Recording
 from enabler_utils.runners.traces.trace import Failure, Trace
 from enabler_utils.runners.traces.video_order import passed_rows
@@ -63,16 +63,16 @@ class Substitution:
     keys: tuple[str, ...]
     jitter: int = 0  # if set, the seed by which each value moves up or down in its last bit
 
-    def rows(self, turn: int) -> dict[str, np.ndarray]:
+    def rows(self, turn: int) -> dict[str, Substitute]:
         """By the label at which they are fed."""
         if turn >= min(len(self.reference.turns), len(self.own.turns)):
             return {}
         theirs, origins = self.reference.turns[turn].tensors, self.own.turns[turn].origins
         return {
-            origin.label: self._jittered(passed_rows(origin, theirs[key]))
+            origin.label: Substitute(rule, self._jittered(passed_rows(origin, theirs[key])))
             for key, origin in origins.items()
             if key in self.keys and key in theirs and origin.fresh_rows
-            if (rule := rule_for(origin.label)) and rule.reversible
+            if (rule := rule_for(origin.label, self.own.turns[turn].rules)) and is_reversible(rule)
         }
 
     def _jittered(self, rows: np.ndarray) -> np.ndarray:
@@ -204,7 +204,7 @@ class Bench:
         info["code"] = code
         placeholders = placeholder_ids(runner.files) if probe.videos else None
         turns = [
-            Recording(*report, continues_chat=probe.chat, new_pictures=bool(asked.media), placeholders=placeholders)
+            Recording(*report, probe.chat, bool(asked.media), placeholders, list(map(vars, runner.tensor_rules)))
             for report, asked in zip(reports, probe.turns, strict=False)
         ]
         if raised is None:

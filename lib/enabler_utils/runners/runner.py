@@ -9,6 +9,7 @@ from typing import Any
 from enabler_utils.core.jobs.processes import child_environment
 from enabler_utils.core.storage import digest
 from enabler_utils.models.files import ModelFiles
+from enabler_utils.models.traits import TensorRule
 from enabler_utils.runners.genai_build import GenAIBuild
 from enabler_utils.runners.identity import (
     family_digest,
@@ -35,6 +36,7 @@ class Runner:
     trust_remote_code: bool = False
     taps: bool = True
     logits_only: bool = False  # for a dataset: it gives no traces, and keeps one pipeline for all requests
+    tensor_rules: tuple[TensorRule, ...] = ()  # the model's own, which its traces keep
 
     @property
     def files(self) -> ModelFiles:
@@ -88,6 +90,8 @@ class Runner:
         if kind.runs_ir:
             identity |= {"device": self.device, "properties": dict(self.properties), "taps": self.taps}
             identity |= host_identity(self.device)
+        if self.tensor_rules:
+            identity["tensor_rules"] = list(map(vars, self.tensor_rules))
         if self.logits_only:
             identity["logits_only"] = True
         if kind.uses_genai_build:

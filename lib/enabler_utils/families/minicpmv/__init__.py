@@ -1,6 +1,6 @@
 """MiniCPM-V."""
 
-from enabler_utils.models.traits import TILES, Family, InGenAI, TorchModules, TwinSizes, preprocessed_in
+from enabler_utils.models.traits import TILES, Family, InGenAI, TensorRule, TorchModules, TwinSizes, preprocessed_in
 
 FAMILY = Family(
     "minicpmv",
@@ -20,4 +20,8 @@ FAMILY = Family(
     TorchModules(generator="llm"),
     placeholder="<unk>",
     twin=TwinSizes(width=128),  # its resampler has one head for each 128
+    tensors=(  # how far a tile is padded depends on which others share the call
+        TensorRule("resampler.in.key_padding_mask", "zero_count"),
+        TensorRule("resampler.in.pos_embed", "unpadded", axis=1),
+    ),
 )

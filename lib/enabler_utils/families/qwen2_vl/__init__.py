@@ -1,6 +1,6 @@
 """Qwen2-VL."""
 
-from enabler_utils.models.traits import PATCHES, Family, InGenAI
+from enabler_utils.models.traits import PATCHES, Family, InGenAI, TensorRule
 
 IN_GENAI = InGenAI(
     "qwen2vl",
@@ -20,4 +20,8 @@ IN_GENAI = InGenAI(
         "get_position_ids": "get_position_ids",
     },
 )
-FAMILY = Family("qwen2_vl", IN_GENAI)
+TENSORS = (
+    TensorRule("vision_embeddings_merger.in.*attention_mask", "square_mask"),
+    TensorRule("vision_embeddings_merger.*", videos_first=True),  # only GenAI runs one call for both kinds
+)
+FAMILY = Family("qwen2_vl", IN_GENAI, tensors=TENSORS)

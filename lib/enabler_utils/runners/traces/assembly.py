@@ -1,39 +1,29 @@
 """The stages of a turn, as a view of its calls.
 
-The mapping needs no knowledge of the family, so it holds for a fresh port too: the float input of the first vision
-model is the pixels, and the last vision output that is as wide as the language model is the image embeddings.
+The mapping names no family, so it holds for a fresh port too: the float input of the first vision model is the pixels,
+and the last vision output that is as wide as the language model is the image embeddings. `TensorRule`s say the rest.
 A tensor that never passed is simply absent, which the comparison reports as `not_observed`.
 """
 
 import math
 import re
 from collections import defaultdict
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from enabler_utils.core.ir.parts import EMBEDS, HIDDEN, LOGITS, MASK
-from enabler_utils.runners.traces.blank_tiles import without_blank_tiles
-from enabler_utils.runners.traces.calls import Call, Tensor
-from enabler_utils.runners.traces.rows import rule_for
+from enabler_utils.models.traits import TensorRule
+from enabler_utils.runners.traces.calls import Call, Packed, Tensor
+from enabler_utils.runners.traces.rows import PIXEL_LABELS, real_tiles, rule_for, to_rows
 from enabler_utils.runners.traces.turn import LazyTensors, Origin, TurnTrace
 from enabler_utils.runners.traces.video_order import MixedOrigin, Placeholders, images_first
 
 PIXELS, IMAGE_EMBEDS = "processor/pixels", "vision/embeds"
 PROMPT_IDS, FED_IDS, INPUTS_EMBEDS = "tokens/ids", "generation/fed_ids", "lm_inputs/inputs_embeds"
-
-# The first pattern that fits a vision-side label gives its key.
-_VISION_KEYS = (
-    (r"vision_embeddings\.in\.(pixel_values|hidden_states|images)", PIXELS),
-    (r"vision_embeddings\.in\.(.*position.*)", r"vision/\1"),
-    (r"vision_embeddings\.in\.(.*)", r"processor/\1"),
-    (r".*\.out\.(cross_.*)", r"vision/\1"),
-    (r".*\.out\.deepstack_.*", "vision/deepstack"),
-    (r"(.*)", r"vision/\1"),
-)
-
 
 _SET_ONCE_ELEMENTS = 1 << 16  # a language input this large is not per token, and counts from the prefill alone
 _PREFILL = (0,)
@@ -49,13 +39,14 @@ class _Seen(NamedTuple):
 class _Turn:
     """The tensors of each label, and the stages' keys that are made from them on demand."""
 
-    def __init__(self, calls: Sequence[Call]) -> None:
+    def __init__(self, calls: Sequence[Call], rules: tuple[TensorRule, ...]) -> None:
+        self.rule = partial(rule_for, own=rules)
         self.seen: dict[str, list[_Seen]] = defaultdict(list)
-        for call in map(without_blank_tiles, calls):
+        for call in map(_without_blank_tiles, calls):
             if (call.part, call.step) == ("text_embeddings", 0) and EMBEDS in self.seen:
                 continue  # no part of the prompt: GenAI may go on decoding after a prefill that gave no logits
             for name, tensor in call.tensors.items():
-                if rule_for(label := f"{call.part}.{name}") and not self._is_set_once(label, call.step, tensor):
+                if self.rule(label := f"{call.part}.{name}") and not self._is_set_once(label, call.step, tensor):
                     self.seen[label].append(_Seen(call.step, tensor))
         self.seen = dict(self.seen)
         self.makers: dict[str, Make] = {}
@@ -67,8 +58,8 @@ class _Turn:
         return math.prod(tensor.shape) > _SET_ONCE_ELEMENTS and tensor.shape == self.seen[label][0].tensor.shape
 
     def pieces(self, label: str, steps: Container[int] | None = None) -> list[np.ndarray]:
-        rule, chosen = rule_for(label), self.seen.get(label, [])
-        return [rule.to_rows(one.tensor.array()) for one in chosen if rule and (steps is None or one.step in steps)]
+        rule, chosen = self.rule(label), self.seen.get(label, [])
+        return [to_rows(rule, one.tensor.array()) for one in chosen if rule and (steps is None or one.step in steps)]
 
     def rows(self, label: str, steps: Container[int] | None = None) -> np.ndarray:
         chosen = self.pieces(label, steps)
@@ -99,9 +90,14 @@ def assemble_turn(
     new_pictures: bool,
     previous: TurnTrace | None,
     placeholders: Sequence[int] | None = None,
+    rules: Sequence[Mapping[str, Any]] = (),
 ) -> TurnTrace:
-    """`previous` is the turn before it on the same pipeline. `placeholders` are the ids for image and video."""
-    turn = _Turn(calls)
+    """`previous` is the turn before it on the same pipeline. `placeholders` are the ids for image and video.
+
+    `rules` are the fields of the model's own `TensorRule`s, as a trace stores them.
+    """
+    own_rules = tuple(TensorRule(**rule) for rule in rules)
+    turn = _Turn(calls, own_rules)
     per_step = turn.rows_per_step(EMBEDS)
     prefill_rows = per_step.get(0, 0)
     earlier = previous if continues_chat else None
@@ -125,7 +121,19 @@ def assemble_turn(
         rows_per_step=[per_step[step] for step in sorted(per_step) if step],
         vocabulary=int(logits[0].tensor.array()[-1]) if logits else 0,
         calls=calls,
+        rules=own_rules,
     )
+
+
+def is_final(key: str) -> bool:
+    """Whether the language model gets this vision tensor. The others keep their label, or are positions."""
+    return key.startswith("vision/") and not re.search(r"\.(in|out)\.|position", key)
+
+
+def label_of(key: str) -> str:
+    """Of a vision tensor that is not final."""
+    name = key.partition("/")[2]
+    return PIXEL_LABELS[0] if key == PIXELS else name if "." in name else f"vision_embeddings.in.{name}"
 
 
 def join_padded(pieces: list[np.ndarray]) -> np.ndarray:
@@ -139,6 +147,14 @@ def join_padded(pieces: list[np.ndarray]) -> np.ndarray:
             for piece in pieces
         ]
     )
+
+
+def _without_blank_tiles(call: Call) -> Call:
+    part, name = PIXEL_LABELS[0].split(".", 1)
+    if call.part != part or name not in call.tensors or (real := real_tiles(call.tensors[name].array())) is None:
+        return call
+    by_tile = {name: one for name, one in call.tensors.items() if one.shape[:1] == real.shape}
+    return replace(call, tensors=call.tensors | {name: Packed.of(one.array()[real]) for name, one in by_tile.items()})
 
 
 def _keep_tokens(turn: _Turn, earlier: TurnTrace | None, steps: int) -> int:
@@ -171,7 +187,7 @@ def _keep_vision(
 ) -> None:
     """`counts` are those of this prompt and of the one before it, if there is video."""
     labels = [label for label in turn.seen if not label.startswith(("language.", "text_embeddings."))]
-    keys = {label: _vision_key(label) for label in labels}
+    keys = {label: _vision_key(label, turn.rule(label)) for label in labels}
     inherited = {o.label: key for key, o in earlier.origins.items() if _is_vision(key)} if earlier else {}
     if IMAGE_EMBEDS not in inherited.values() and (label := _embeddings_label(turn, keys)):
         keys[label] = IMAGE_EMBEDS
@@ -195,8 +211,8 @@ def _put_images_first(turn: _Turn, key: str, tokens: Placeholders, kept: int, ke
     origin, make = turn.origins[key], turn.makers[key]
     kept_video = kept_origin.video_rows if isinstance(kept_origin, MixedOrigin) else 0
     fresh_video = tokens.video_rows(origin.fresh_rows)
-    # Only GenAI runs one call for both kinds, in the Qwen families' merger, and it puts the videos first.
-    videos_lead = "merger" in origin.label and len(turn.seen.get(origin.label, ())) == 1
+    rule = turn.rule(origin.label)
+    videos_lead = bool(rule and rule.videos_first) and len(turn.seen.get(origin.label, ())) == 1
     order = images_first(kept, kept_video, origin.fresh_rows, fresh_video, videos_lead)
     turn.makers[key] = lambda: make()[order]
     turn.origins[key] = MixedOrigin(
@@ -228,8 +244,13 @@ def _is_vision(key: str) -> bool:
     return key.startswith(("processor/", "vision/"))
 
 
-def _vision_key(label: str) -> str:
-    return next(match.expand(key) for pattern, key in _VISION_KEYS if (match := re.fullmatch(pattern, label)))
+def _vision_key(label: str, rule: TensorRule | None) -> str:
+    part, side, name = label.split(".", 2)
+    if (part, side) == ("vision_embeddings", "in"):
+        return PIXELS if label in PIXEL_LABELS else f"{'vision' if 'position' in name else 'processor'}/{name}"
+    if side == "out" and rule and rule.handed_over_as:
+        return f"vision/{rule.handed_over_as.replace('*', name)}"
+    return f"vision/{label}"
 
 
 def _embeddings_label(turn: _Turn, keys: dict[str, str]) -> str | None:
@@ -254,17 +275,18 @@ def _keep_language(turn: _Turn, per_step: dict[int, int]) -> None:
         follows_tokens = label == MASK or turn.rows_per_step(label) == per_step
         make = partial(turn.rows, label, None if follows_tokens else _PREFILL)
         turn.keep("lm_inputs/" + label.removeprefix("language.in."), label, make)
-    _spread_deepstack(turn)
+    for key, origin in list(turn.origins.items()):
+        if key.startswith("lm_inputs/") and (rule := turn.rule(origin.label)) and rule.placed_by:
+            _spread(turn, key, f"lm_inputs/{rule.placed_by}")
     for label in (HIDDEN, *(f"{LOGITS}.{name}" for name in ("values", "top_ids", "top_values"))):
         if label in turn.seen:
             turn.keep(f"logits/{label.rpartition('.')[2]}", label, partial(turn.rows, label))
 
 
-def _spread_deepstack(turn: _Turn) -> None:
+def _spread(turn: _Turn, key: str, mask_key: str) -> None:
     """Put each row at the token that receives it. The rest is filler, whose shape each runner chooses freely."""
-    key = "lm_inputs/deepstack_visual_embeds"
-    make_rows, make_mask = turn.makers.get(key), turn.makers.get("lm_inputs/visual_pos_masks")
-    if not make_rows or not make_mask or len(places := np.flatnonzero(mask := make_mask())) > len(make_rows()):
+    make_rows, make_mask = turn.makers[key], turn.makers.get(mask_key)
+    if not make_mask or len(places := np.flatnonzero(mask := make_mask())) > len(make_rows()):
         return
 
     def spread() -> np.ndarray:

@@ -5,10 +5,9 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from enabler_utils.core.ir.parts import LOGITS, is_recorded
-from enabler_utils.runners.traces.blank_tiles import PART, PIXELS, real_tiles
 from enabler_utils.runners.traces.calls import Call, Packed
 from enabler_utils.runners.traces.logits import sketch, top_k
-from enabler_utils.runners.traces.rows import Rule, from_rows, rule_for
+from enabler_utils.runners.traces.rows import PIXEL_LABELS, Substitute, from_rows, real_tiles, to_rows
 
 _FORCING_MARGIN = 1e3  # survives any repetition penalty, and fits fp16
 _REPETITION_TOLERANCE = 1e-3  # only names a cause: a smaller error still shows in the logits stage
@@ -18,7 +17,7 @@ class Recorder:
     def __init__(self) -> None:
         self.begin_turn()
 
-    def begin_turn(self, forced_ids: Sequence[int] = (), substitutes: Mapping[str, np.ndarray] | None = None) -> None:
+    def begin_turn(self, forced_ids: Sequence[int] = (), substitutes: Mapping[str, Substitute] | None = None) -> None:
         self.calls: list[Call] = []
         self.step = 0
         self._open: dict[str, Call] = {}  # each part's latest call
@@ -42,18 +41,19 @@ class Recorder:
             return self._see_logits(array)
         if self._repeating or not is_recorded(label):
             return array
-        if label in self._substitutes and (rule := rule_for(label)):
-            array = self._substituted(label, rule, array)
+        if label in self._substitutes:
+            array = self._substituted(label, array)
         self._keep(label, self._packed(label, array))
         return array
 
-    def _substituted(self, label: str, rule: Rule, array: np.ndarray) -> np.ndarray:
-        if label == f"{PART}.{PIXELS}" and (real := real_tiles(array)) is not None:
+    def _substituted(self, label: str, array: np.ndarray) -> np.ndarray:
+        if label == PIXEL_LABELS[0] and (real := real_tiles(array)) is not None:
             array = array.copy()
-            array[real] = self._substituted(label, rule, array[real])
+            array[real] = self._substituted(label, array[real])
             return array
-        waiting, count = self._substitutes[label], len(rule.to_rows(array))
-        self._substitutes[label] = waiting[count:]
+        rule, waiting = self._substitutes[label]
+        count = len(to_rows(rule, array))
+        self._substitutes[label] = Substitute(rule, waiting[count:])
         replaced = from_rows(rule, waiting[:count], array)
         return array if replaced is None else replaced
 

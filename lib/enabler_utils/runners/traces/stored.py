@@ -29,6 +29,7 @@ class Recording:
     continues_chat: bool
     new_pictures: bool  # or videos
     placeholders: Sequence[int] | None = None  # the ids for image and for video, in a probe that has video
+    rules: Sequence[dict[str, Any]] = ()  # the fields of the model's own `TensorRule`s
 
 
 @lru_cache(maxsize=4)

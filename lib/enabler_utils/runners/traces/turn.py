@@ -7,6 +7,7 @@ from enum import StrEnum
 import numpy as np
 
 from enabler_utils.core.ir.parts import Role, role_of
+from enabler_utils.models.traits import TensorRule
 from enabler_utils.runners.traces.calls import Call
 
 
@@ -50,6 +51,7 @@ class TurnTrace:
     rows_per_step: list[int] = field(default_factory=list)  # after the prefill; more than one with beams
     vocabulary: int = 0
     calls: Sequence[Call] = field(default=(), repr=False)  # of which the tensors are a view; format 1 kept none
+    rules: tuple[TensorRule, ...] = field(default=(), repr=False)  # the model's own, by which that view was made
 
     def names(self, stage: Stage) -> list[str]:
         return [key for key in self.tensors if key.startswith(f"{stage}/")]

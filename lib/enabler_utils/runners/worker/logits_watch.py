@@ -9,6 +9,7 @@ import numpy as np
 
 from enabler_utils.core.ir.parts import EMBEDS, LOGITS
 from enabler_utils.runners.traces.recorder import Recorder
+from enabler_utils.runners.traces.rows import Substitute
 
 WATCHED = (LOGITS, EMBEDS)  # the shape of the embeddings tells which back end ran
 Reader = Callable[[int, np.ndarray], Any]  # is given the step and its logits
@@ -32,7 +33,7 @@ class LogitsWatch(Recorder):
         """One for each turn of the next probe."""
         self._readers, self.turns = list(readers), []
 
-    def begin_turn(self, forced_ids: Sequence[int] = (), substitutes: Mapping[str, np.ndarray] | None = None) -> None:
+    def begin_turn(self, forced_ids: Sequence[int] = (), substitutes: Mapping[str, Substitute] | None = None) -> None:
         super().begin_turn(forced_ids, substitutes)
         self._embeds: list[np.ndarray] = []
         self.turns.append(WatchedTurn(self._readers.pop(0) if self._readers else None))

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from enabler_utils.runners.traces.calls import Call
+from enabler_utils.runners.traces.rows import Substitute
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ class TurnOrder:
     max_new_tokens: int
     answer: str | None = None  # the reference's, from which a chat goes on
     forced_ids: list[int] = field(default_factory=list)
-    substitutes: dict[str, np.ndarray] = field(default_factory=dict)  # rows, by the label at which they are fed
+    substitutes: dict[str, Substitute] = field(default_factory=dict)  # rows, by the label at which they are fed
     earlier: list[Given] = field(default_factory=list)  # these four are as in `Turn`
     role: str = "user"
     fields: dict[str, Any] = field(default_factory=dict)

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from enabler_utils.runners.traces.assembly import is_final, label_of
 from enabler_utils.runners.traces.turn import Stage
 from enabler_utils.verdict.checks import RAISED, Check, Results, StageResult, Verdict
 from enabler_utils.verdict.stages.vision import REORDERED
@@ -24,6 +25,16 @@ def _blocked(check: Check) -> Check:
         return check
     detail = (
         f"{check.detail}. Yet the language model's inputs and logits agree, so the two sides lay this tensor out "
-        "differently and it cannot be compared. It needs a rule in traces/rows.py"
+        f"differently and it cannot be compared. {_remedy(check.name)}"
     )
     return replace(check, verdict=Verdict.BLOCKED, detail=detail)
+
+
+def _remedy(key: str) -> str:
+    if not key.startswith((f"{Stage.PROCESSOR}/", f"{Stage.VISION}/")):
+        return "Give the id of the picture's placeholder as image_token_id in config.json"
+    label = "<part>.out.<name>" if is_final(key) else label_of(key)
+    return (
+        "Say how to line it up in the family file: `from enabler_utils.blocks import TensorRule`, then "
+        f'`TENSOR_RULES = [TensorRule("{label}", rows="flat")]`. docs/adding-a-family.md lists the other `rows`'
+    )

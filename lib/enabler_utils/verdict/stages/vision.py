@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from enabler_utils.runners.traces.assembly import IMAGE_EMBEDS, PIXELS
+from enabler_utils.runners.traces.assembly import IMAGE_EMBEDS, PIXELS, is_final
 from enabler_utils.runners.traces.turn import Stage
 from enabler_utils.verdict.checks import Check, Verdict
 from enabler_utils.verdict.measures import Measurement, relative_error
@@ -10,11 +10,6 @@ from enabler_utils.verdict.pair import TurnPair
 
 REORDERED = "holds the same values in another order"
 _SAME_VALUES = 1e-4
-
-
-def is_final(key: str) -> bool:
-    """Whether the language model gets this tensor."""
-    return key.startswith((IMAGE_EMBEDS, "vision/cross_", "vision/deepstack"))
 
 
 def _measure(pair: TurnPair, key: str) -> Measurement:
