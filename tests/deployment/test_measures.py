@@ -11,26 +11,65 @@ from enabler_utils.probes.probe import Probe
 from enabler_utils.quality.answers import Expected
 from enabler_utils.quality.distributions import distribution_of, step_against
 from enabler_utils.quality.gate import Thresholds, decide
+from enabler_utils.quality.labels import label_scores
 from enabler_utils.quality.loss import split_samples
 from enabler_utils.quality.requests import Answer
 from enabler_utils.quality.samples import Sample, loops
-from enabler_utils.quality.statistics import positive_mean, share
+from enabler_utils.quality.statistics import paired_difference, positive_mean, share
 
 LIMITS = Thresholds(0.05, 0.9, 0.8, max_flagged_share=0, min_samples=5)
 IDS, LOOP = list(range(24)), [1, 2, 3] * 8
 
 
-@pytest.mark.parametrize("spread", [0.1, 3, 8], ids=["flat", "as trained", "sharp"])
-@pytest.mark.parametrize("noise", [1e-3, 0.3, 3])
-def test_the_stored_tokens_give_the_kl_divergence_of_the_whole_vocabulary(spread, noise):
-    random = np.random.default_rng(0)
-    theirs = (spread * random.standard_normal(50_000)).astype(np.float32)
-    ours = theirs + (noise * random.standard_normal(50_000)).astype(np.float32)
-    p, q = (log_softmax(logits.astype(np.float64)) for logits in (theirs, ours))
-    step = step_against(distribution_of(theirs), ours)
-    assert step.kl_divergence == pytest.approx(np.exp(p) @ (p - q), rel=0.01)
-    assert step.top_id == ours.argmax()
-    assert step_against(distribution_of(theirs), theirs + 7).kl_divergence < 1e-10
+VOCABULARY = 150_000
+SPREADS = pytest.mark.parametrize("spread", [0.1, 1, 3, 8], ids=["flat", "broad", "as trained", "sharp"])
+DAMAGE = {
+    **{
+        f"noise {size}": lambda x, random, size=size: x + size * random.standard_normal(len(x))
+        for size in (1e-3, 0.3, 3)
+    },
+    "flatter": lambda x, random: 0.8 * x,
+    "one rare token raised": lambda x, random: np.where(x == x.min(), np.logaddexp.reduce(x) - 2, x),
+    "the rarer half raised": lambda x, random: np.maximum(x, np.median(x) + 0.5 * x.std()),
+    "a tenth lowered": lambda x, random: x - 6 * (random.random(len(x)) < 0.1),
+}
+
+
+@SPREADS
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_the_stored_tokens_give_the_kl_divergence_of_the_whole_vocabulary(spread, damage):
+    random, found, exact = np.random.default_rng(0), [], []
+    for _ in range(32 if damage == "a tenth lowered" else 4):  # only 80 sampled tokens see that, so each has 11% noise
+        theirs = (spread * random.standard_normal(VOCABULARY)).astype(np.float32)
+        ours = DAMAGE[damage](theirs, random).astype(np.float32)
+        p, q = (log_softmax(logits.astype(np.float64)) for logits in (theirs, ours))
+        step = step_against(distribution_of(theirs), ours)
+        assert step.top_id == ours.argmax()
+        found.append(step.kl_divergence)
+        exact.append(np.exp(p) @ (p - q))
+    assert np.mean(found) == pytest.approx(np.mean(exact), rel=0.06, abs=1e-8)
+
+
+@SPREADS
+@pytest.mark.parametrize("size", [3, 800, 801, VOCABULARY])
+def test_a_distribution_is_small_and_has_no_distance_from_itself(spread, size):
+    logits = (spread * np.random.default_rng(0).standard_normal(size)).astype(np.float32)
+    stored = distribution_of(logits)
+    assert sum(array.nbytes for array in stored) < 6500
+    assert stored.ids[0] == logits.argmax()
+    assert step_against(stored, logits + 7).kl_divergence < 1e-10
+
+
+def test_a_small_vocabulary_is_kept_whole():
+    theirs, ours = np.random.default_rng(0).standard_normal((2, 800))
+    p, q = log_softmax(theirs), log_softmax(ours)
+    assert step_against(distribution_of(theirs), ours).kl_divergence == pytest.approx(np.exp(p) @ (p - q), rel=1e-5)
+
+
+def test_a_candidate_may_lack_only_tokens_that_do_not_matter():
+    logits = np.array([0, 1, -30], np.float32)
+    assert step_against(distribution_of(logits), logits[:2]).kl_divergence < 1e-10
+    assert np.isnan(step_against(distribution_of(logits), logits[:1]).kl_divergence)
 
 
 @pytest.mark.parametrize("broken", [np.nan, np.inf])
@@ -53,6 +92,41 @@ def test_the_intervals_cover_the_truth_though_the_tokens_of_a_sample_move_togeth
         agreement = share(random.random((20, 16)) < random.beta(4.5, 0.5, (20, 1)))
         covered.append([divergence.low < np.exp(0.5) < divergence.high, agreement.low < 0.9 < agreement.high])
     assert (np.mean(covered, axis=0) > 0.88).all()  # intervals that count tokens as independent cover about 70%
+
+
+@pytest.mark.parametrize("count", [10, 100])
+@pytest.mark.parametrize(("lost", "won"), [(0.1, 0), (0.05, 0.05), (0.3, 0.1)])
+def test_the_interval_of_a_paired_difference_covers_the_truth(count, lost, won):
+    changes = np.random.default_rng(0).choice([-1, 1, 0], (400, count), p=[lost, won, 1 - lost - won])
+    found = [paired_difference((row < 0) * 1.0, (row > 0) * 1.0) for row in changes]
+    assert np.mean([one.low <= won - lost <= one.high for one in found]) > 0.92
+
+
+@pytest.mark.parametrize(
+    ("text", "labels", "expected"),
+    [
+        (" Corner  CAFE.", ("corner cafe",), {"exact_match": 1, "anls": 11 / 12}),
+        ("9.76", ("9.75", "nine"), {"exact_match": 0, "anls": 0.75}),
+        ("abxy", ("abcd",), {"exact_match": 0, "anls": 0}),
+        ("", ("12",), {"exact_match": 0, "anls": 0}),
+        ("[1,2]", ("[1, 2]",), {"exact_match": 1, "anls": 5 / 6, "valid_json": 1}),
+        ("[1, 3]", ("[1, 2]",), {"exact_match": 0, "anls": 5 / 6, "valid_json": 1}),
+        ("[1, 2", ("[1, 2]",), {"exact_match": 0, "anls": 5 / 6, "valid_json": 0}),
+        ("[NaN]", ("[1, 2]",), {"exact_match": 0, "anls": 0, "valid_json": 0}),
+    ],
+)
+def test_an_answer_is_scored_against_its_best_label(text, labels, expected):
+    scores = label_scores([(labels[0], text, labels), ("unlabelled", "", ())])
+    assert {score.name: score.candidate for score in scores} == pytest.approx(expected)
+    assert {(score.samples, score.reference) for score in scores} == {(1, 1)}
+    assert [score.difference.value for score in scores] == pytest.approx([value - 1 for value in expected.values()])
+
+
+def test_only_samples_whose_label_is_json_must_give_json():
+    scores = label_scores([("{}", "{", ("{}",))] * 10 + [("yes", "yes", ("yes",))] * 30)
+    assert [(score.name, score.samples) for score in scores] == [("exact_match", 40), ("anls", 40), ("valid_json", 10)]
+    assert all(score.difference.high < 0 for score in scores)
+    assert label_scores([("a", "b", ())]) == []
 
 
 @pytest.mark.parametrize(
