@@ -9,7 +9,7 @@ import pytest
 
 from support import tiny
 from support.local_hub import local_hub
-from support.tiny.copies import copy_of
+from support.tiny.copies import copy_of, edit_json
 
 RESOLVE = """
 import json, sys
@@ -78,6 +78,12 @@ def test_a_text_model_is_refused_from_its_config_alone(hub, resolve, repository)
     (repository / "config.json").write_text('{"model_type": "llama", "architectures": ["LlamaForCausalLM"]}')
     assert "not a vision-language model" in resolve("owner/my-vlm")["message"]
     assert hub.downloaded == {"config.json"}
+
+
+def test_weights_that_cannot_be_exported_are_not_downloaded(hub, resolve, repository):
+    edit_json(repository / "config.json", quantization_config={"quant_method": "fp8"})
+    assert resolve("owner/my-vlm")["status"] == 2
+    assert "model.safetensors" not in hub.downloaded
 
 
 def test_pickled_weights_are_refused_without_being_downloaded(hub, resolve, repository):

@@ -1,9 +1,12 @@
 """Local models as people have them."""
 
+import importlib.util
 import json
 import os
 
+import numpy as np
 import pytest
+from safetensors.numpy import save_file
 
 from enabler_utils.errors import BadInput
 from enabler_utils.models.source import resolve_model
@@ -97,6 +100,44 @@ def test_every_shard_must_be_there(checkpoint, shard, expected):
     assert resolve_model(str(checkpoint)).kind == "checkpoint"
     edit_json(index, weight_map={"x": "a.safetensors", "y": shard})
     assert expected in refusal(checkpoint)
+
+
+@pytest.mark.parametrize(
+    ("config", "named"),
+    [
+        ({"quantization_config": {"quant_method": "fp8", "fmt": "e4m3"}}, "fp8"),
+        ({"quantization_config": {"quant_method": "compressed-tensors"}}, "compressed-tensors"),
+        ({"quantization_config": {"load_in_4bit": True}}, "bitsandbytes"),
+        ({"text_config": {"quantization_config": {"quant_method": "hqq"}}}, "hqq"),
+        ({"quantization": {"group_size": 64, "bits": 4}}, "unnamed"),
+    ],
+)
+def test_a_checkpoint_that_cannot_be_exported_is_known_from_its_config(checkpoint, ir, config, named):
+    for folder in (checkpoint, ir):
+        edit_json(folder / "config.json", **config)
+    assert named in refusal(checkpoint) and "weight_format" in refusal(checkpoint)
+    assert resolve_model(str(checkpoint), weights=False).kind == "checkpoint"
+    assert resolve_model(str(ir)).kind == "ir"
+
+
+@pytest.mark.parametrize(("method", "module", "package"), [("awq", "awq", "autoawq"), ("gptq", *["gptqmodel"] * 2)])
+def test_an_exportable_method_needs_its_library(checkpoint, method, module, package):
+    if importlib.util.find_spec(module):
+        pytest.skip(f"{package} is installed")
+    edit_json(checkpoint / "config.json", quantization_config={"quant_method": method, "bits": 4})
+    assert package in refusal(checkpoint)
+
+
+@pytest.mark.parametrize("config", [None, {}, {"quant_method": "mxfp4"}])
+def test_what_needs_no_library_is_let_through(checkpoint, config):
+    edit_json(checkpoint / "config.json", quantization_config=config)
+    assert resolve_model(str(checkpoint)).kind == "checkpoint"
+
+
+@pytest.mark.parametrize(("name", "dtype"), [("q.qweight", "i4"), ("q.weight_scale_inv", "f4"), ("q.weight", "u4")])
+def test_packed_tensors_are_known_without_a_config(checkpoint, name, dtype):
+    save_file({name: np.zeros((2, 2), dtype)}, checkpoint / "model.safetensors")
+    assert name in refusal(checkpoint)
 
 
 FILES = [

@@ -12,6 +12,7 @@ from enabler_utils.core.progress import announce, track
 from enabler_utils.errors import BadInput, Blocked
 from enabler_utils.models.files import ModelFiles
 from enabler_utils.models.source import validation
+from enabler_utils.models.source.quantized import check_method
 
 _ANSWER_SECONDS = 15
 _REFUSED = (401, 403, 404)  # these are answers, and a cached copy must not hide them
@@ -76,6 +77,8 @@ def fetch(wanted: Wanted, check_config: Callable[[Path], None], check: Callable[
         chosen = checkpoint if set(checkpoint) <= set(names) else list(filter(validation.is_ir_file, names))
         if not chosen:
             raise validation.missing_weights(repo, names)
+        if chosen is checkpoint:
+            check_method(ModelFiles(folder), repo)
         download(chosen)
     return snapshot
 

@@ -1,5 +1,6 @@
 """Refuse a model folder that cannot be used, with the cause and the fix, before any heavy work."""
 
+import contextlib
 import json
 import re
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Any
 from enabler_utils.errors import BadInput
 from enabler_utils.models.declarations import read_declaration
 from enabler_utils.models.files import ModelFiles
+from enabler_utils.models.source.quantized import check_method, check_tensors
 from enabler_utils.models.support import optimum_families, transformers_knows
 
 WEIGHTS, WEIGHTS_INDEX = "model.safetensors", "model.safetensors.index.json"
@@ -136,6 +138,7 @@ def missing_weights(given: str, names: list[str]) -> BadInput:
 
 
 def check_checkpoint(files: ModelFiles, given: str) -> None:
+    check_method(files, given)
     paths = [files.folder / name for name in weight_names(files)]
     if paths[0].name == WEIGHTS and not paths[0].exists():
         raise missing_weights(given, sorted(path.name for path in files.folder.iterdir()))
@@ -143,20 +146,18 @@ def check_checkpoint(files: ModelFiles, given: str) -> None:
         raise BadInput(f"{given} lacks {len(absent)} of its weight files, first {absent[0]}. Download it again.")
     check_pulled(paths)
     for path in paths:
-        if path.stat().st_size < _declared_size(path):
-            raise BadInput(f"{path} is truncated or damaged. Download it again.")
+        check_tensors(files, given, _header(path))
 
 
-def _declared_size(path: Path) -> float:
-    """The size that a safetensors header promises; infinite when the header cannot be read."""
-    with path.open("rb") as file:
+def _header(path: Path) -> dict[str, Any]:
+    """What a safetensors file says of its tensors, if it has the size that they need."""
+    with path.open("rb") as file, contextlib.suppress(ValueError, KeyError, TypeError, AttributeError):
         length = int.from_bytes(file.read(8), "little")
-        try:
-            header = json.loads(file.read(min(length, 100_000_000)))
-            header.pop("__metadata__", None)
-            return 8 + length + max(tensor["data_offsets"][1] for tensor in header.values())
-        except (ValueError, KeyError, TypeError, AttributeError):
-            return float("inf")
+        header = json.loads(file.read(min(length, 100_000_000)))
+        header.pop("__metadata__", None)
+        if path.stat().st_size >= 8 + length + max(tensor["data_offsets"][1] for tensor in header.values()):
+            return header
+    raise BadInput(f"{path} is truncated or damaged. Download it again.")
 
 
 def check_ir(files: ModelFiles) -> None:
