@@ -57,10 +57,44 @@ def test_a_request_to_a_server_is_read_as_it_is(read, tmp_path):
     assert found.messages[2].fields["tool_calls"][0]["function"]["arguments"] == {"of": "é"}
     assert found.template_arguments == {"enable_thinking": False, "tools": tools}
     assert found.max_new_tokens == 9
-    assert found.notes == (
-        "chat.json sets temperature, but the runners are compared without sampling.",
-        "These fields of chat.json are not applied, so the verdict is not about them: stop.",
+    assert found.unapplied == ("stream", "temperature", "stop")
+    assert all(name in " ".join(found.notes) for name in found.unapplied)
+
+
+def test_each_valid_message_of_an_assistant_reaches_the_template(read):
+    call = {"name": "total", "arguments": '{"of": 1}'}
+    found = read(
+        user("a"),
+        {"role": "assistant", "content": None, "refusal": "No."},
+        {"role": "assistant", "content": [{"type": "refusal", "refusal": "Never."}]},
+        {"role": "assistant", "content": None, "reasoning_content": "Hm."},
+        {"role": "assistant", "function_call": call, "audio": None},
+        {"role": "function", "name": "total", "content": None},
+        functions=[{"name": "total"}],
     )
+    called = {"type": "function", "function": {"name": "total", "arguments": {"of": 1}}}
+    assert [(message.role, *message.parts, message.fields) for message in found.messages[1:]] == [
+        ("assistant", "No.", {}),
+        ("assistant", "Never.", {}),
+        ("assistant", "", {"reasoning_content": "Hm."}),
+        ("assistant", "", {"tool_calls": [called]}),
+        ("tool", "", {"name": "total"}),
+    ]
+    assert found.template_arguments == {"tools": [{"type": "function", "function": {"name": "total"}}]}
+
+
+def test_what_cannot_change_the_comparison_is_named_unless_it_is_what_runs(read):
+    part = {"type": "image_url", "image_url": {"url": "a b.png", "detail": "high"}, "cache_control": {"type": "a"}}
+    found = read(user(part), stream=True, parallel_tool_calls=False)
+    assert set(found.unapplied) == {"detail", "cache_control", "stream", "parallel_tool_calls"}
+    assert read(user(image("a b.png")), stream=False, skip_special_tokens=True, temperature=0).notes == ()
+
+
+def test_pictures_beside_the_messages_go_to_their_tags(read):
+    found = read({"role": "user", "content": "Is <image> a <video> tag?"}, images=["a b.png"])
+    before, picture, after = found.messages[0].parts
+    assert (before, after) == ("Is ", " a <video> tag?")
+    assert np.array_equal(picture.pixels(), PIXELS)
 
 
 def test_each_spelling_of_an_image_gives_the_same_probe(read, tmp_path):
@@ -108,7 +142,7 @@ def test_earlier_media_end_a_turn_whose_answer_gives_way_to_the_given_one(read):
     ]
     assert probe.chat
     assert probe.messages_in_context(1) == list(found.messages)
-    assert "ends with the assistant's answer" in probe.notes[0]
+    assert (found.labels, len(probe.notes)) == (("Because",), 1)
 
 
 def test_all_that_a_template_sees_changes_the_key_of_a_trace(read):
@@ -143,6 +177,19 @@ def test_all_that_a_template_sees_changes_the_key_of_a_trace(read):
         ([], {}, "`messages` is wrong"),
         ([user("a")] * 1001, {}, "at most 1000"),
         ([user(*[image("a b.png")] * 101)], {}, "limit of 100 images"),
+        ([user({"type": "image_url", "image_url": {"url": "a b.png", "detail": "low"}})], {}, "`detail`"),
+        ([user({"type": "image", "image": "a b.png", "max_pixels": 784})], {}, "`max_pixels`"),
+        ([user({"type": "text", "text": "a", "image": "a b.png"})], {}, "`image`"),
+        ([user("a")], {"extra_body": {"mm_processor_kwargs": {"max_pixels": 784}}}, "`mm_processor_kwargs`"),
+        ([user("a")], {"skip_special_tokens": False}, "`skip_special_tokens`"),
+        ([user("<image><image>")], {"images": ["a b.png"]}, "1 image.* places for 2"),
+        ([user("<image>")], {"images": ["a b.png"] * 2}, "2 image.* places for 1"),
+        ([user("<image>")], {"images": []}, "0 image.* places for 1"),
+        ([user(image("a b.png"))], {"images": ["b.png"]}, "1 image.* places for 0"),
+        ([user("a")], {"audios": ["a.wav"]}, "`audios`"),
+        ([user("a")], {"images": ["a b.png"], "rejected_images": ["b.png"]}, "`rejected_images`"),
+        ([user("a")], {"image": "a b.png", "image_path": "b.png"}, "`image_path`"),
+        ([user("a"), {"role": "assistant", "content": "<image>"}], {"images": ["a b.png"]}, "answer holds media"),
         ([user("a")], {"max_tokens": 0}, "`max_tokens` is wrong"),
         ([user("a")], {"continue_final_message": True}, "goes on with its last message"),
         ([user("a")], {"chat_template_kwargs": {"tokenize": False}}, "cannot set 'tokenize'"),

@@ -1,8 +1,10 @@
+import pickle
+
 import numpy as np
 import pytest
 from PIL import Image
 
-from enabler_utils.errors import BadInput
+from enabler_utils.errors import BadInput, Blocked
 from enabler_utils.probes import images
 from enabler_utils.probes.defaults import image_probes, text_probes
 from enabler_utils.probes.images import PHOTO, card, load_picture
@@ -51,6 +53,51 @@ def test_too_many_pixels_are_refused_before_decoding(tmp_path):
         load_picture(tmp_path / "huge.ppm")
 
 
+def test_the_limit_follows_the_free_memory(tmp_path, monkeypatch):
+    (tmp_path / "large.ppm").write_bytes(b"P6 10000 10000 255\n")
+    picture = load_picture(PHOTO)
+    monkeypatch.setattr(images, "free_memory", lambda: 5e9)
+    with pytest.raises(Blocked, match="10000x10000"):
+        load_picture(tmp_path / "large.ppm")
+    monkeypatch.setattr(images, "free_memory", lambda: 0)  # the model has taken it since
+    assert pickle.loads(pickle.dumps(picture)).pixels().shape[1::-1] == picture.size
+
+
+def kinds_of_file():
+    colour, grey = Image.fromarray(PIXELS), PIXELS[..., 0]
+    veiled = Image.fromarray(np.dstack([PIXELS, grey]))
+    sideways = Image.Exif()
+    sideways[0x0112] = 5
+    for mode in ("1", "L", "P", "RGB", "RGBA", "LA"):
+        yield f"{mode}.png", colour.convert(mode), {}, False
+    for name in ("a.jpg", "a.webp", "a.gif", "a.bmp", "a.avif"):
+        yield name, colour, {}, False
+    for mode in ("CMYK", "YCbCr", "LAB"):
+        yield f"{mode}.tiff", colour.convert(mode), {}, False
+    yield "mirrored.jpg", colour, {"exif": sideways}, False
+    yield "bytes in 32 bits.tiff", Image.fromarray(grey.astype(np.int32)), {}, False
+    yield "white beneath.png", Image.new("RGBA", (4, 4), (255, 255, 255, 0)), {}, False
+    for name in ("16.png", "16.tiff", "16.pgm"):
+        yield name, Image.fromarray(grey.astype(np.uint16) * 257), {}, True
+    yield "big-endian.tiff", Image.fromarray((grey.astype(np.uint16) * 257).astype(">u2")), {}, True
+    yield "float.tiff", Image.fromarray(grey.astype(np.float32) / 255), {}, True
+    for name in ("veiled.png", "veiled.webp", "veiled.tiff"):
+        yield name, veiled, {}, True
+    yield "veiled grey.png", veiled.convert("LA"), {}, True
+    for name in ("keyed.png", "keyed.gif"):
+        yield name, colour.quantize(), {"transparency": 1}, True
+    yield "keyed colour.png", colour, {"transparency": tuple(PIXELS[0, 0].tolist())}, True
+
+
+def test_a_file_has_a_note_exactly_where_transformers_loads_other_pixels(tmp_path):
+    from transformers.image_utils import load_image
+
+    for name, image, options, differs in kinds_of_file():
+        ours = saved(tmp_path, image, name, **options)
+        assert np.array_equal(ours, load_image(str(tmp_path / name))) != differs, name
+        assert any("load_image" in note for note in load_picture(tmp_path / name).notes) == differs, name
+
+
 def test_an_image_that_changes_after_it_was_loaded_is_not_traced_under_its_old_digest(tmp_path):
     Image.fromarray(PIXELS).save(tmp_path / "a.png")
     picture = load_picture(tmp_path / "a.png")
@@ -81,7 +128,7 @@ def test_a_stray_value_does_not_change_the_scale_of_a_float_image(tmp_path, whit
     values = (grey / 255 * white).astype(np.float32)
     values[0, 0] = stray
     assert (saved(tmp_path, Image.fromarray(values), "a.tiff")[1:] == grey[1:, :, None]).all()
-    (note,) = load_picture(tmp_path / "a.tiff").notes
+    note = load_picture(tmp_path / "a.tiff").notes[0]
     assert f"{white} as white" in note and "clipped: 1 of" in note
 
 

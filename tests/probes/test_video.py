@@ -1,5 +1,6 @@
 import json
 import tracemalloc
+import weakref
 from dataclasses import replace
 
 import av
@@ -13,6 +14,7 @@ from enabler_utils.probes import video
 from enabler_utils.probes.asked import fitted
 from enabler_utils.probes.probe import Probe
 from enabler_utils.probes.video import load_video, moving_card
+from enabler_utils.quality.dataset import load_dataset
 from support.video import frames, write_video
 
 FRAMES = frames(11)
@@ -42,12 +44,55 @@ def test_frames_that_are_stored_out_of_order_come_in_order(tmp_path):
     assert (found.fps, errors.argmin(axis=1).tolist()) == (30, list(range(11)))
 
 
-def test_a_video_that_a_phone_stored_on_its_side_is_turned(tmp_path):
+@pytest.mark.parametrize(
+    ("matrix", "shown"),
+    [
+        ((0, 1, -1, 0), np.rot90(FRAMES, -1, axes=(1, 2))),
+        ((0, -1, 1, 0), np.rot90(FRAMES, 1, axes=(1, 2))),
+        ((-1, 0, 0, -1), FRAMES[:, ::-1, ::-1]),
+        ((-1, 0, 0, 1), FRAMES[:, :, ::-1]),
+        ((1, 0, 0, -1), FRAMES[:, ::-1]),
+        ((0, 1, 1, 0), FRAMES.swapaxes(1, 2)),
+        ((0, -1, -1, 0), FRAMES.swapaxes(1, 2)[:, ::-1, ::-1]),
+    ],
+    ids=["right", "left", "half", "mirrored", "flipped", "transposed", "transversed"],
+)
+def test_a_video_that_a_phone_stored_turned_or_mirrored_is_shown_as_it_says(tmp_path, matrix, shown):
     content = write_video(tmp_path / "clip.mp4", FRAMES).read_bytes()
-    upright, clockwise = (np.array(m, ">i4").tobytes() for m in ([65536, 0, 0, 0, 65536], [0, 65536, 0, -65536, 0]))
+    upright, stated = ((65536 * np.insert(m, 2, 0)).astype(">i4").tobytes() for m in ((1, 0, 0, 1), matrix))
     at = content.index(upright, content.index(b"tkhd"))
-    (tmp_path / "phone.mp4").write_bytes(content[:at] + clockwise + content[at + len(upright) :])
-    assert np.array_equal(load_video(tmp_path / "phone.mp4").frames(), np.rot90(FRAMES, -1, axes=(1, 2)))
+    (tmp_path / "phone.mp4").write_bytes(content[:at] + stated + content[at + len(upright) :])
+    assert np.array_equal(load_video(tmp_path / "phone.mp4").frames(), shown)
+
+
+@pytest.mark.parametrize(("ratio", "width"), [("2/1", 192), ("2/3", 64), ("1/1", 96)])
+@pytest.mark.parametrize("suffix", ["mp4", "mkv"])
+def test_pixels_that_are_not_square_are_stretched(tmp_path, suffix, ratio, width):
+    options = {"crf": "0", "x264-params": f"sar={ratio}"}
+    found = load_video(write_video(tmp_path / f"clip.{suffix}", FRAMES, **options))
+    assert (found.size, len(found.notes)) == ((width, 64), width != 96)
+    assert np.array_equal(found.frames()[3], Image.fromarray(FRAMES[3]).resize((width, 64)))
+
+
+def test_twenty_questions_on_the_same_videos_decode_each_once(tmp_path, monkeypatch):
+    clips = [write_video(tmp_path / f"{seed}.mp4", frames(11, seed=seed)).name for seed in range(2)]
+    (tmp_path / "d.json").write_text(json.dumps([{"videos": clips, "question": f"{n}?"} for n in range(20)]))
+    decoded, upright = [], video._upright
+    monkeypatch.setattr(video, "_upright", lambda *given: decoded.append(1) or upright(*given))
+    for probe in load_dataset(tmp_path / "d.json", 4).probes:
+        assert [len(replace(one, most=16).frames()) for one in probe.videos] == [11, 11]
+    assert len(decoded) == 2 * (1 + 11)  # the first frame tells the size
+
+
+def test_only_the_latest_frames_are_held(tmp_path, monkeypatch):
+    monkeypatch.setattr(video, "_MEMO_BYTES", 2 * FRAMES.nbytes)
+    held = [weakref.ref(load_video(write_video(tmp_path / f"{n}.mp4", FRAMES)).frames()) for n in range(4)]
+    assert [one() is not None for one in held] == [False, False, False, True]
+
+
+def test_a_rate_that_cannot_be_applied_is_refused(tmp_path):
+    with pytest.raises(BadInput, match="fps=1 "):
+        load_video(write_video(tmp_path / "clip.mp4", FRAMES), fps=1)
 
 
 def test_an_uneven_rate_is_named(tmp_path):

@@ -202,7 +202,7 @@ def _explain(error: Any) -> str:
 
 def _check_together(parameters: Parameters) -> None:
     for name in ("analysis_file", "family_file", "conversation", "dataset"):
-        if (path := getattr(parameters, name)) and not path.is_file():
+        if (path := getattr(parameters, name)) and not (path.exists() if name == "dataset" else path.is_file()):
             raise BadInput(f"The parameter {name} names {path}, which is not a file.")
     for name in ("candidate_model", "genai_checkout"):
         if (path := getattr(parameters, name)) and not path.is_dir():

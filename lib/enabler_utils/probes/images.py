@@ -1,14 +1,17 @@
 """Pictures for probes: files as people have them, and a test card that hides no fault."""
 
 import glob
+import math
 import re
 import warnings
+from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
+from enabler_utils.core.memory import free_memory
 from enabler_utils.errors import BadInput, Blocked
 from enabler_utils.probes.probe import Picture
 from enabler_utils.probes.sources import Inline, Source, opened, size_of
@@ -16,6 +19,7 @@ from enabler_utils.probes.sources import Inline, Source, opened, size_of
 PHOTO = Path(__file__).parent / "data" / "rocket.jpg"
 PHOTO_CREDIT = "Photograph: the launch of DSCOVR on a Falcon 9, by SpaceX, public domain."
 MAX_PIXELS = 250_000_000  # the largest phone sensors give 200 million
+_BYTES_PER_PIXEL = 60  # what a run takes at its peak: processors make several copies in floats
 MAX_FILE_BYTES = 500 * 2**20
 _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "AVIF")  # not EPS, which Pillow hands to Ghostscript
 _WHITES = (1, 255, 65535)  # what 32-bit files use for white; they do not say which
@@ -38,19 +42,27 @@ def pictures_in(place: Path) -> list[Path]:
     pictures = [p for p in found if p.suffix.lower() in suffixes and not p.name.startswith(".") and not p.is_dir()]
     if not pictures:
         raise BadInput(f"There is no image in {place}. Give JPEG, PNG or WebP files, or their folder.")
-    return sorted(pictures, key=lambda path: (re.sub(r"\d+", lambda n: n[0].zfill(20), str(path).casefold()), path))
+    return in_natural_order(pictures)
+
+
+def in_natural_order(paths: Iterable[Path]) -> list[Path]:
+    return sorted(paths, key=lambda path: (re.sub(r"\d+", lambda n: n[0].zfill(20), str(path).casefold()), path))
 
 
 def load_picture(path: Source) -> Picture:
-    """Raises `BadInput` at once for a file that cannot be decoded."""
-    pixels, notes = _decode(path)
-    first = [pixels]  # its digest is taken from these, and then they are let go
-    picture = Picture(path.name, lambda: first.pop() if first else _decode(path)[0], notes)
+    """Raises `BadInput` at once for a file that cannot be decoded, and `Blocked` for one too large for this machine."""
+    pixels, notes = _decode(path, free_memory())
+    picture = Picture(path.name, partial(_pixels, path, [pixels]), notes)
     _ = picture.digest
     return picture
 
 
-def _decode(path: Source) -> tuple[np.ndarray, tuple[str, ...]]:
+def _pixels(path: Source, first: list[np.ndarray]) -> np.ndarray:
+    """The digest is taken from the `first` pixels, and then they are let go."""
+    return first.pop() if first else _decode(path)[0]
+
+
+def _decode(path: Source, memory: float = math.inf) -> tuple[np.ndarray, tuple[str, ...]]:
     if not isinstance(path, Inline) and not path.is_file():
         raise BadInput(f"The image {path} is not a file. Give the path of a JPEG, PNG or WebP file.")
     if (size := size_of(path)) > MAX_FILE_BYTES:
@@ -65,25 +77,28 @@ def _decode(path: Source) -> tuple[np.ndarray, tuple[str, ...]]:
             opened(path) as file,
             Image.open(file, formats=_known_formats()) as image,
         ):
-            if image.width * image.height > MAX_PIXELS:
-                raise BadInput(
-                    f"The image {path} is {image.width}x{image.height}, over the limit of {MAX_PIXELS:,} pixels. "
-                    "Scale it down."
-                )
-            try:
-                pixels, notes = as_rgb(image)
-            except MemoryError:
-                raise Blocked(
-                    f"There is not enough memory to read the image {path}: its {image.width}x{image.height} pixels "
-                    f"need about {image.width * image.height / 1e8:.1f} GB. Scale it down, or allow more memory."
-                ) from None
+            _check_size(path, *image.size, memory)
+            pixels, notes = as_rgb(image)
             return pixels, tuple(f"The image {path.name} {note}" for note in notes)
+    except MemoryError:
+        raise Blocked(f"There is not enough memory to read the image {path}. Scale it down, or free some.") from None
     except UnidentifiedImageError:
         raise BadInput(f"The image {path} cannot be read as an image. Save it again as JPEG, PNG or WebP.") from None
     except (OSError, SyntaxError, ValueError) as error:
         raise BadInput(f"The image {path} cannot be read ({error}). Save it again as JPEG, PNG or WebP.") from error
     finally:
         Image.MAX_IMAGE_PIXELS = pillow_limit
+
+
+def _check_size(path: Source, width: int, height: int, memory: float) -> None:
+    if width * height > MAX_PIXELS:
+        raise BadInput(f"The image {path} is {width}x{height}, over the limit of {MAX_PIXELS:,} pixels. Scale it down.")
+    if (needed := width * height * _BYTES_PER_PIXEL) > memory:
+        raise Blocked(
+            f"There is not enough memory to read the image {path} and run it: its {width}x{height} pixels need about "
+            f"{needed / 1e9:.1f} GB, and {memory / 1e9:.1f} GB is free. Scale it down to under "
+            f"{memory // _BYTES_PER_PIXEL / 1e6:.3g} megapixels, or free some memory."
+        )
 
 
 def _known_formats() -> list[str]:
@@ -96,15 +111,21 @@ def as_rgb(image: Image.Image) -> tuple[np.ndarray, list[str]]:
     if image.format != "MPO" and (frames := getattr(image, "n_frames", 1)) > 1:
         notes.append(f"has {frames} frames, and only the first is used. To use another, save it as its own file.")
     ImageOps.exif_transpose(image, in_place=True)
-    if image.mode.startswith("I") or image.mode == "F":  # Pillow would clip these at 255, and not scale them
-        image, assumed = _as_eight_bits(image)
+    shown, differences = image, []
+    if image.mode.startswith("I") or image.mode == "F":
+        shown, assumed = _as_eight_bits(image)
         notes += assumed
-    if image.has_transparency_data:
-        image = image.convert("RGBA")
-        if image.getchannel("A").getextrema() != (255, 255):
-            notes.append("has transparent pixels, which are laid on white.")
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image)
-    return np.array(image if image.mode == "RGB" else image.convert("RGB")), notes
+        differences.append("clips its values at 255, and here they are scaled to 8 bits")
+    if shown.has_transparency_data:
+        shown = Image.alpha_composite(Image.new("RGBA", image.size, "white"), shown.convert("RGBA"))
+        differences.append("shows the colour beneath its transparent pixels, and here they are laid on white")
+    pixels = np.array(shown if shown.mode == "RGB" else shown.convert("RGB"))
+    if differences and not np.array_equal(pixels, np.asarray(image.convert("RGB"))):
+        notes.append(
+            f"is one on which loaders differ: transformers' load_image {differences[0]}. Every runner gets the same "
+            "pixels here, but your program may not. Save it as 8-bit RGB."
+        )
+    return pixels, notes
 
 
 def _as_eight_bits(image: Image.Image) -> tuple[Image.Image, list[str]]:

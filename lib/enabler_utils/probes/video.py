@@ -4,9 +4,9 @@ A file is read as a stream, and only the frames that the runners get are held.
 """
 
 import math
-from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -26,6 +26,8 @@ _ANIMATIONS = ("GIF", "PNG", "WEBP", "JPEG", "BMP", "TIFF")
 _CONTAINERS = "mov,matroska,avi,mpegts,mpeg,mpegvideo,flv,ogg,asf,h264,hevc,m4v,ivf,mxf,yuv4mpegpipe"
 _SHORTEST_DELAY, _USUAL_DELAY = 10, 100  # milliseconds; browsers show a frame that asks for less for the usual time
 _UNEVEN = 1.5  # the longest time between frames, over the shortest
+_MEMO_BYTES = 256 * 2**20
+_memo: dict[object, np.ndarray] = {}  # the latest frames, since each question, runner and rerun asks for the same
 
 
 def load_video(source: Source, fps: float | None = None) -> Video:
@@ -40,7 +42,10 @@ def load_video(source: Source, fps: float | None = None) -> Video:
     with _reading(source):
         video = _animation(source) or _film(source)
     if fps and not math.isclose(fps, video.source_fps, rel_tol=0.01):
-        video = video.noting(f"The video {video.name} has a frame rate of its own, so fps={fps:g} is not applied.")
+        raise BadInput(
+            f"The video {video.name} has {video.source_fps:g} frames per second, so fps={fps:g} cannot be applied. "
+            "Remove it, or give the frames that you want as a list."
+        )
     return video
 
 
@@ -48,10 +53,7 @@ def load_frames(name: str, sources: Sequence[Source], fps: float | None = None) 
     _check_count(name, len(sources))
     first = load_picture(sources[0])
     _check_size(name, *first.size)
-
-    def read(wanted: range) -> np.ndarray:
-        return _stacked(name, (load_picture(sources[index]).pixels() for index in wanted), wanted)
-
+    read = partial(_read, _loose_frames, name, tuple(sources))
     assumed = f"The frames of {name} state no rate, so {ASSUMED_FPS:g} per second is assumed."
     notes = first.notes if fps else (assumed, *first.notes)
     return Video(name, len(sources), float(fps or ASSUMED_FPS), first.size, read, assumed=notes)
@@ -73,7 +75,7 @@ def moving_card(width: int, height: int, frames: int, fps: float, seed: int = 0)
 
 
 @contextmanager
-def _reading(source: Source) -> Iterator[None]:
+def _reading(source: object) -> Iterator[None]:
     import av
 
     try:
@@ -113,22 +115,35 @@ def _stacked(name: object, frames: Iterable[np.ndarray], wanted: range) -> np.nd
     return stack
 
 
-Frames = Callable[[Source, Container[int]], Iterator[np.ndarray]]
+Frames = Callable[[Sequence[Source], range], Iterator[np.ndarray]]
 
 
-def _read(frames: Frames, source: Source, wanted: range) -> np.ndarray:
-    with _reading(source):
-        return _read_once(frames, source, wanted, None if isinstance(source, Inline) else source.stat().st_ctime_ns)
+def _read(frames: Frames, name: object, sources: Sequence[Source], wanted: range) -> np.ndarray:
+    with _reading(name):
+        key = (wanted, *map(_version, sources))
+        if (stack := _memo.pop(key, None)) is None:
+            stack = _stacked(name, frames(sources, wanted), wanted)
+    while _memo and sum(held.nbytes for held in (stack, *_memo.values())) > _MEMO_BYTES:
+        del _memo[next(iter(_memo))]
+    _memo[key] = stack
+    return stack
 
 
-@lru_cache(maxsize=1)  # each runner and each rerun asks for the same frames
-def _read_once(frames: Frames, source: Source, wanted: range, _changed: int | None) -> np.ndarray:
-    return _stacked(source, frames(source, wanted), wanted)
+def _version(source: Source) -> object:
+    if isinstance(source, Inline):
+        return source.digest
+    status = source.stat()
+    return source, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def _loose_frames(sources: Sequence[Source], wanted: range) -> Iterator[np.ndarray]:
+    return (load_picture(sources[index]).pixels() for index in wanted)
 
 
 def _video(source: Source, frames: Frames, count: int, fps: float, gaps: Sequence[float]) -> Video:
-    height, width = _read(frames, source, range(1)).shape[1:3]
-    video = Video(source.name, count, fps, (width, height), partial(_read, frames, source))
+    read = partial(_read, frames, source, (source,))
+    height, width = read(range(1)).shape[1:3]
+    video = Video(source.name, count, fps, (width, height), read)
     if len(gaps) and max(gaps) > _UNEVEN * min(gaps):
         return video.noting(f"The video {source.name} has an uneven frame rate. Its mean, {fps:.3g}, is used.")
     return video
@@ -152,8 +167,8 @@ def _delay_of(frame: Image.Image) -> float:
     return delay if (delay := frame.info.get("duration") or 0) > _SHORTEST_DELAY else _USUAL_DELAY
 
 
-def _animation_frames(source: Source, wanted: Container[int]) -> Iterator[np.ndarray]:
-    with opened(source) as file, Image.open(file, formats=_ANIMATIONS) as image:
+def _animation_frames(sources: Sequence[Source], wanted: range) -> Iterator[np.ndarray]:
+    with opened(sources[0]) as file, Image.open(file, formats=_ANIMATIONS) as image:
         for index, frame in enumerate(ImageSequence.Iterator(image)):
             if index in wanted:
                 yield as_rgb(frame.copy())[0]
@@ -174,7 +189,8 @@ def _stream_of(source: Source) -> Iterator[Any]:
 def _film(source: Source) -> Video:
     """Its packets are counted, which needs no decoding. A header may state no count, or a wrong one."""
     with _stream_of(source) as stream:
-        _check_size(source, stream.width, stream.height)
+        _check_size(source, max(stream.width, shown := _shown_width(stream, stream.width)), stream.height)
+        is_stretched = shown != stream.width
         _check_count(source, stream.frames or 1)
         times: list[int | None] = []
         for packet in stream.container.demux(stream):
@@ -186,11 +202,33 @@ def _film(source: Source) -> Video:
         stated = float(stream.average_rate or stream.guessed_rate or ASSUMED_FPS)
     measured = 1 / gaps.mean() if len(gaps) == len(times) - 1 and gaps.any() else stated
     fps = stated if math.isclose(stated, measured, rel_tol=0.02) else float(measured)  # times are rounded
-    return _video(source, _film_frames, len(times), fps, gaps.tolist())
+    video = _video(source, _film_frames, len(times), fps, gaps.tolist())
+    stretched = (
+        f"The video {source.name} has pixels that are not square. It is stretched to {video.size[0]}x{video.size[1]}, "
+        "as a player shows it. Your program's decoder may not do that."
+    )
+    return video.noting(stretched) if is_stretched else video
 
 
-def _film_frames(source: Source, wanted: Container[int]) -> Iterator[np.ndarray]:
-    with _stream_of(source) as stream:
+def _shown_width(stream: Any, stored: int) -> int:
+    return max(round(stored * (stream.sample_aspect_ratio or 1)), 1)
+
+
+def _film_frames(sources: Sequence[Source], wanted: range) -> Iterator[np.ndarray]:
+    with _stream_of(sources[0]) as stream:
         for index, frame in enumerate(stream.container.decode(stream)):
-            if index in wanted:  # a phone stores its frames on their side, and says how to turn them
-                yield np.rot90(frame.to_ndarray(format="rgb24"), round(frame.rotation / 90))
+            if index in wanted:
+                pixels = frame.to_ndarray(format="rgb24")
+                if (width := _shown_width(stream, frame.width)) != frame.width:
+                    pixels = np.asarray(Image.fromarray(pixels).resize((width, frame.height)))
+                yield _upright(pixels, frame.side_data.get("DISPLAYMATRIX"))
+
+
+def _upright(pixels: np.ndarray, matrix: Any) -> np.ndarray:
+    """A phone stores frames on their side, or mirrored. Its matrix shows (x, y) at (a x + c y, b x + d y)."""
+    if matrix is None:
+        return pixels
+    a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32)[:5].tolist()
+    if abs(b) > abs(a):
+        pixels, a, d = pixels.swapaxes(0, 1), c, b
+    return pixels[:: -1 if d < 0 else 1, :: -1 if a < 0 else 1]

@@ -1,21 +1,22 @@
-"""A dataset: one conversation on each line of a file."""
+"""A dataset: the distinct samples of a file or a folder as probes, with the user's own answers."""
 
-import json
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from enabler_utils.core.progress import track
 from enabler_utils.core.storage import digest
+from enabler_utils.core.words import counted
 from enabler_utils.errors import BadInput
-from enabler_utils.probes.conversation import MAX_FILE_BYTES, parse_conversation
+from enabler_utils.probes.containers import entries_of
+from enabler_utils.probes.conversation import Reader
+from enabler_utils.probes.forms import asks_something
 from enabler_utils.probes.probe import Probe
-from enabler_utils.verdict.audit.findings import counted, some
+from enabler_utils.probes.request_fields import notes_on
+from enabler_utils.verdict.audit.findings import some
 
-MAX_SAMPLES = 100_000
 _MOST_NOTES = 10
-_FORM = 'Each line must be one JSON object, such as {"messages": [{"role": "user", "content": "Hello"}]}.'
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,8 @@ class Dataset:
         return {name: number for number, name in reversed(list(enumerate(self._names, 1)))}
 
     def sample(self, number: int) -> Probe:
-        if not 1 <= number <= len(names := self._names):
+        names = self._names
+        if not 1 <= number <= len(names):
             raise BadInput(f"There is no sample {number} in {self.name}. Give a number from 1 to {len(names)}.")
         return next(probe for probe in self.probes if probe.name == names[number - 1])
 
@@ -46,69 +48,35 @@ class Dataset:
         places = defaultdict(list)
         for probe in self.probes:
             for note in dict.fromkeys(note for one in (probe, *probe.media) for note in one.notes):
-                shared = note.replace(f"{self.name}, {probe.name}", probe.name).replace(probe.name, "a sample")
-                places[shared].append(probe.name)
+                places[note.replace(f"{self.name}, {probe.name}", "a sample")].append(probe.name)
         notes = [f"{note[0].upper()}{note[1:]} ({some(names)})" for note, names in places.items()]
         more = [f"{len(notes) - _MOST_NOTES} more notes on the samples are not shown."] * (len(notes) > _MOST_NOTES)
         return [*self.notes, *notes[:_MOST_NOTES], *more]
 
 
 def load_dataset(path: Path, max_new_tokens: int, is_fixed: bool = False, prompt: str | None = None) -> Dataset:
-    """A sample's own `max_tokens` holds, unless the length `is_fixed`. Raises `BadInput` for the first bad sample."""
-    entries = list(_entries(_text(path)))
-    if not 0 < len(entries) <= MAX_SAMPLES:
-        problem = f"is over the limit of {MAX_SAMPLES:,} samples. Give fewer." if entries else f"is empty. {_FORM}"
-        raise BadInput(f"The dataset {path} {problem}")
+    """A sample's own `max_tokens` holds, unless the length `is_fixed`. `prompt` is for samples that ask nothing.
+
+    Repeats count once, with the labels of all. Raises `BadInput` for the first bad sample.
+    """
+    path = path.absolute()
+    reader = Reader(path if path.is_dir() else path.parent)
+    names: dict[str, str] = {}  # by content
     probes: dict[str, Probe] = {}
-    labels, order = defaultdict[str, set[str]](set), []
-    for place, entry in track(entries, f"Reading {path.name}"):
-        try:
-            read = parse_conversation(entry, path.absolute().parent, f"{path.name}, {place}")
-        except BadInput as error:
-            raise BadInput(
-                f"{error} {_FORM}" if "JSON" in str(error) or "`messages`" in str(error) else str(error)
-            ) from None
+    labels, unapplied, order = defaultdict[str, set[str]](set), defaultdict[str, set[str]](set), list[str]()
+    for place, sample in track(entries := entries_of(path, reader.spool), f"Reading {path.name}"):
+        place = f"{place}, sample {len(order) + 1}" if place in probes else place  # one line may hold several
+        read = reader.conversation(sample, f"{path.name}, {place}", prompt)
         probe = read.as_probe(place, max_new_tokens if is_fixed else read.max_new_tokens or max_new_tokens)
-        if probe.num_beams > 1:
-            probe = replace(probe, num_beams=1, notes=(*probe.notes, f"{place} asks for beams, and runs greedily."))
-        order.append(probes.setdefault(digest(probe.content()), probe).name)
-        labels[order[-1]].update(read.labels)
-    repeats = len(entries) - len(probes)
+        probe = replace(probe, num_beams=1)
+        order.append(name := names.setdefault(digest(probe.content()), place))
+        labels[name].update(read.labels)
+        unapplied[name].update(read.unapplied, ["num_beams"] * (read.num_beams > 1))
+        notes = notes_on(sorted(unapplied[name]), f"{path.name}, {name}")
+        probes[name] = replace(probes.get(name, probe), notes=tuple(notes))
+    repeats = len(order) - len(probes)
     notes = [f"Left out as repeats of earlier ones: {counted(repeats, 'sample')}."] * bool(repeats)
+    if prompt is not None and all(asks_something(sample) for _, sample in entries):
+        notes.append(f"The prompt did not run, since each sample of {path.name} has a question of its own.")
     answers = {name: tuple(sorted(found)) for name, found in labels.items() if found}
     return Dataset(path.name, tuple(probes.values()), tuple(notes), answers, tuple(order))
-
-
-def _text(path: Path) -> str:
-    try:
-        with path.open("rb") as file:
-            content = file.read(MAX_FILE_BYTES + 1)
-        if len(content) > MAX_FILE_BYTES:
-            raise BadInput(
-                f"The dataset {path} is over the limit of {MAX_FILE_BYTES >> 20} MB. Give its media as files."
-            )
-        return content.decode(json.detect_encoding(content))
-    except OSError as error:
-        raise BadInput(f"The dataset {path} cannot be read: {error.strerror}.") from None
-    except UnicodeError as error:
-        raise BadInput(f"The dataset {path} is no text in UTF-8 ({error}). Save it as UTF-8. {_FORM}") from None
-
-
-def _entries(text: str) -> Iterator[tuple[str, str]]:
-    """Lines, objects that are laid out over several lines, or the items of one JSON list."""
-    text, decoder = text.replace("\r\n", "\n").replace("\r", "\n"), json.JSONDecoder()
-    start, line = 0, 1
-    while start < len(text):
-        if text[start].isspace() or text[start] == "\ufeff":  # files that were joined keep their byte order marks
-            start, line = start + 1, line + (text[start] == "\n")
-            continue
-        try:
-            value, end = decoder.raw_decode(text, start)
-        except (ValueError, RecursionError):
-            yield f"line {line}", text[start:].partition("\n")[0]  # whose reader says what is wrong with it
-            return
-        if isinstance(value, list) and not any(isinstance(item, dict) and "role" in item for item in value):
-            yield from ((f"item {number}", json.dumps(item)) for number, item in enumerate(value, 1))
-        else:
-            yield f"line {line}", text[start:end]
-        start, line = end, line + text.count("\n", start, end)

@@ -1,12 +1,10 @@
 """The memory and disk that an export and its check need, held against what this machine has."""
 
-import contextlib
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
-import psutil
-
+from enabler_utils.core.memory import free_memory, total_memory
 from enabler_utils.core.progress import announce
 from enabler_utils.errors import Blocked
 from enabler_utils.models.files import ModelFiles
@@ -15,7 +13,6 @@ from enabler_utils.models.stored_weights import half_matrices, stored_tensors
 _GB = 1e9
 _LIBRARIES = 1.5 * _GB  # and the tensors of a probe
 _WORTH_SAYING = 4 * _GB
-_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
 @dataclass(frozen=True)
@@ -39,12 +36,8 @@ class Room:
 
     @classmethod
     def at(cls, target: Path) -> "Room":
-        memory, limit = psutil.virtual_memory(), float("inf")
-        with contextlib.suppress(OSError, ValueError):
-            limit = int(_CONTAINER_LIMIT.read_text())
         existing = next(folder for folder in target.absolute().parents if folder.exists())
-        total = min(memory.total, limit) + psutil.swap_memory().total
-        return cls(total, min(memory.available, limit), shutil.disk_usage(existing).free)
+        return cls(total_memory(), free_memory(), shutil.disk_usage(existing).free)
 
     def lack(self, need: Need) -> str | None:
         """What is certain not to fit."""
