@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from enabler_utils.diagnosis.settings import Changes, changed_settings
 from enabler_utils.models.declarations import compression_of
 from enabler_utils.models.files import ModelFiles
 from enabler_utils.probes.probe import Probe
@@ -16,6 +17,7 @@ from enabler_utils.runners.traces.trace import Trace
 from enabler_utils.verdict.checks import Check, StageResult, Verdict
 from enabler_utils.verdict.pair import TurnPair
 from enabler_utils.verdict.results import ProbeComparison
+from enabler_utils.verdict.runners import compare_traces
 from enabler_utils.verdict.tolerance import Tolerance
 
 T = TypeVar("T")
@@ -47,6 +49,10 @@ class Case:
         return self.candidate.files
 
     @cached_property
+    def image_changes(self) -> Changes:
+        return changed_settings(self.reference_files.preprocessor_config, self.candidate_files.preprocessor_config)
+
+    @cached_property
     def failed(self) -> list[Check]:
         """The diverged checks of the first turn that has any. Later turns may only inherit."""
         checks = [check for check in self.result.checks if check.verdict is Verdict.DIVERGED]
@@ -69,6 +75,11 @@ class Case:
         if trace.failure and trace.failure.kind not in ("raised", "refused"):
             raise Untestable(trace.failure.message)
         return trace
+
+    def judged(self, wanted: Trace, found: Trace) -> StageResult:
+        """This stage again, on other traces of the probe."""
+        results = compare_traces(self.compared.probe, self.reference_files, wanted, found, found, self.tolerance)
+        return results[self.result.stage]
 
     def fails(self, prefix: str) -> bool:
         return any(check.name.startswith(prefix) for check in self.failed)

@@ -19,7 +19,6 @@ from enabler_utils.diagnosis.rows import Rows, failed_keys, rows_of, which_rows
 from enabler_utils.diagnosis.settings import changed_settings, describe_changes
 from enabler_utils.runners.traces.assembly import INPUTS_EMBEDS, PIXELS
 from enabler_utils.runners.traces.turn import Stage
-from enabler_utils.verdict.stages.lm_inputs import POSITIONS, comparable_positions
 from enabler_utils.verdict.stages.logits import HIDDEN_STATES, VALUES
 
 _CONFIGURATION = ("config.json", "preprocessor_config.json", "processor_config.json", "generation_config.json")
@@ -72,11 +71,7 @@ def _in_pixels(case: Case) -> Sighting | None:
 
 
 def _lined_up(case: Case, key: str) -> Rows | None:
-    pair = case.pair
-    if key == POSITIONS and pair.is_per_token(key):
-        theirs, ours = comparable_positions(pair)
-        return Rows(key, theirs, ours, case.limit) if theirs.shape == ours.shape else None
-    rows = rows_of(case, key)
+    pair, rows = case.pair, rows_of(case, key)
     if key == VALUES and rows and rows.reference.shape[1] < pair.reference.vocabulary:
         # Of a large vocabulary, only the best logits are stored as they are.
         best = Rows(_TOP_VALUES, *pair.by_step(_TOP_VALUES), case.limit)
@@ -102,7 +97,7 @@ def _in_rows(case: Case, key: str) -> Sighting | None:
     samples, known = Samples(theirs, ours, noise), _known_rows(case, key)
     how = how_rows_differ(samples, rows.wrong, columns, known)
     # Decode steps get their inputs from other code than the prompt does.
-    prompt = slice(len(theirs) - len(case.pair.decode_rows[0]))
+    prompt = slice(rows.prompt_rows)
     if (
         how.pattern == DIFFUSE
         and case.result.stage is Stage.LM_INPUTS

@@ -2,6 +2,7 @@
 
 import importlib
 import pkgutil
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cache
@@ -9,6 +10,7 @@ from typing import TypedDict
 
 from enabler_utils.diagnosis import hypotheses
 from enabler_utils.diagnosis.case import Case
+from enabler_utils.diagnosis.places import OF_THE_FAMILY
 from enabler_utils.runners.traces.turn import Stage
 
 
@@ -48,12 +50,27 @@ def hypothesis(
     cause: str,
     *stages: Stage,
     prototype: str,
-    genai: str,
+    genai: str = "",
+    given: Callable[[Case], object] | None = None,
     refines: tuple[str, ...] = (),
     costly: bool = False,
     overrules: bool = False,
-) -> Callable[[Test], Hypothesis]:
-    return lambda test: Hypothesis(cause, stages, test, prototype, genai, refines, costly, overrules)
+) -> Callable[[Callable[..., Explanation | None]], Hypothesis]:
+    """The test gets what the analysis `given` finds as a second argument. If that is None, the cause is ruled out.
+
+    Without `genai`, the place there is that of `prototype`, and a method that it starts with is the family's own.
+    """
+    genai = genai or re.sub(r"^`\w+`", rf"\g<0> in {OF_THE_FAMILY}", prototype)
+
+    def declared(test: Callable[..., Explanation | None]) -> Hypothesis:
+        def run(case: Case) -> Explanation | None:
+            if given is None:
+                return test(case)
+            return None if (found := given(case)) is None else test(case, found)
+
+        return Hypothesis(cause, stages, run, prototype, genai, refines, costly, overrules)
+
+    return declared
 
 
 @cache

@@ -9,7 +9,7 @@ from enabler_utils.models.registry import family_of
 from enabler_utils.models.traits import IMAGE_JOBS, InGenAI
 
 _SOURCES = "src/cpp/src"
-_OF_THE_FAMILY = "visual_language/<family>/classes.cpp"
+OF_THE_FAMILY = "visual_language/<family>/classes.cpp"
 _FILE = re.compile(r"(?:`(?P<function>\w+)`(?P<link> in | \())?(?P<file>(?:[\w<>]+/)*\w+\.[ch]pp)")
 _CODE = re.compile(r"`([^`]+)`(?P<located>(?: in | \()src/)?")
 
@@ -48,7 +48,7 @@ def in_genai(place: str, model_type: str, checkout: Path | None) -> str:
 
     def locate(found: re.Match[str]) -> str:
         file, function = found["file"], found["function"]
-        if function and file == _OF_THE_FAMILY:
+        if function and file == OF_THE_FAMILY:
             file, function = _source_of(family_of(model_type).genai, folder, function)
             file = f"visual_language/{file}"
         file = posixpath.normpath(f"{_SOURCES}/{file.replace('<family>', folder).removeprefix(f'{_SOURCES}/')}")

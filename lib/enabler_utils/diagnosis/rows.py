@@ -8,11 +8,12 @@ import numpy as np
 
 from enabler_utils.core.words import counted, some_of
 from enabler_utils.diagnosis.case import Case, Untestable, once_per_case
-from enabler_utils.diagnosis.hypothesis import Explanation
+from enabler_utils.diagnosis.hypothesis import Explanation, Test
 from enabler_utils.diagnosis.patterns.fit import spans
 from enabler_utils.runners.traces.assembly import INPUTS_EMBEDS, PIXELS, PROMPT_IDS
 from enabler_utils.runners.traces.turn import Stage
 from enabler_utils.verdict.measures import relative_error, row_errors
+from enabler_utils.verdict.stages.lm_inputs import POSITIONS, comparable_positions
 from enabler_utils.verdict.stages.logits import HIDDEN_STATES, VALUES
 
 
@@ -22,12 +23,17 @@ class Rows:
     reference: np.ndarray
     candidate: np.ndarray
     limit: float
+    decode_rows: int = 0  # the last ones, in a tensor with a row for each token
 
     @property
     def name(self) -> str:
         return {VALUES: "logits", HIDDEN_STATES: "hidden states", "logits/top_values": "the best logits"}.get(
             self.key, self.key.split("/", 1)[1]
         )
+
+    @property
+    def prompt_rows(self) -> int:
+        return len(self.reference) - self.decode_rows
 
     @cached_property
     def errors(self) -> np.ndarray:
@@ -46,13 +52,16 @@ def rows_of(case: Case, key: str) -> Rows | None:
     pair = case.pair
     if not pair.has(key):
         return None
-    if key == VALUES:
-        reference, candidate = pair.by_step(key)
-    elif key.startswith((Stage.LM_INPUTS, Stage.LOGITS)) and pair.same_length and pair.is_per_token(key):
-        reference, candidate = pair.by_position(key)
-    else:
-        reference, candidate = pair.get(key)
-    return Rows(key, reference, candidate, case.limit) if reference.shape == candidate.shape else None
+    is_lined_up = key == POSITIONS and pair.same_length and pair.is_per_token(key)
+    reference, candidate = comparable_positions(pair) if is_lined_up else pair.as_compared(key)
+    rows = Rows(key, reference, candidate, case.limit, len(pair.decode_rows[0]))
+    return rows if reference.shape == candidate.shape else None
+
+
+def wrong_positions(case: Case) -> Rows | None:
+    """[tokens, axes], if nothing else is wrong."""
+    is_comparable = case.fails_only(POSITIONS) and case.pair.has(POSITIONS) and case.pair.is_per_token(POSITIONS)
+    return rows_of(case, POSITIONS) if is_comparable else None
 
 
 def failed_keys(case: Case) -> list[str]:
@@ -78,19 +87,21 @@ def wrong_rows(case: Case) -> list[Rows]:
     return floats if len(floats) == len(found) else []
 
 
-def undo_in_all(case: Case, undo: Callable[[Rows], tuple[np.ndarray, str] | None]) -> Explanation | None:
-    """`undo` gives a tensor's repaired rows and says what it did. Each failed tensor must be repaired."""
-    accounts, residual = [], 0.0
-    for rows in wrong_rows(case):
-        if (undone := undo(rows)) is None:
-            return None
-        after = relative_error(rows.reference, undone[0])
-        if not case.removes(rows.errors.max(), after):
-            return None
-        accounts.append(undone[1])
-        residual = max(residual, after)
-    evidence = f"{'; '.join(accounts[:2])}; undoing that leaves an error of {residual:.1e}"
-    return Explanation(evidence, residual) if accounts else None
+def undoes_rows(undo: Callable[[Case, Rows], tuple[np.ndarray, str] | None]) -> Test:
+    """`undo` gives a tensor's repaired rows and says what it did. The test holds if each failed tensor is repaired."""
+
+    def test(case: Case) -> Explanation | None:
+        accounts, residual = [], 0.0
+        for rows in wrong_rows(case):
+            undone = undo(case, rows)
+            if not undone or not case.removes(rows.errors.max(), after := relative_error(rows.reference, undone[0])):
+                return None
+            accounts.append(undone[1])
+            residual = max(residual, after)
+        evidence = f"{'; '.join(accounts[:2])}; undoing that leaves an error of {residual:.1e}"
+        return Explanation(evidence, residual) if accounts else None
+
+    return test
 
 
 def which_rows(case: Case, rows: Rows) -> str:
@@ -116,21 +127,3 @@ def which_rows(case: Case, rows: Rows) -> str:
                 f"{count} of {len(rows.wrong)} rows of {rows.name} (in each tile, {spans(np.flatnonzero(by_tile[0]))})"
             )
     return f"{count} of {len(rows.wrong)} rows of {rows.name} ({spans(np.flatnonzero(rows.wrong))})"
-
-
-def matching_order(reference: np.ndarray, candidate: np.ndarray) -> np.ndarray:
-    """For each row of the reference, the nearest row of the candidate that no earlier one took."""
-    theirs, ours = (rows.reshape(len(rows), -1) for rows in (reference, candidate))
-    columns = np.random.RandomState(0).randint(theirs.shape[1], size=512) if theirs.shape[1] > 512 else slice(None)
-    theirs, ours = theirs[:, columns].astype(np.float64), ours[:, columns].astype(np.float64)
-    cost, order = np.square(ours).sum(axis=1), []
-    for chunk in np.array_split(theirs, len(theirs) // 256 + 1):
-        for products in chunk @ ours.T:
-            order.append(int(np.argmin(cost - 2 * products)))
-            cost[order[-1]] = np.inf
-    return np.array(order)
-
-
-def show_order(order: np.ndarray) -> str:
-    first = int(np.argmax(order != np.arange(len(order))))
-    return f"the reference's {first}, {first + 1}, ... are the candidate's {', '.join(map(str, order[first:][:8]))}"

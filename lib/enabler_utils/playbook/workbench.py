@@ -6,7 +6,6 @@ import numpy as np
 
 from enabler_utils.core.jobs.connection import NoReply
 from enabler_utils.diagnosis.layers.descent import ROLES
-from enabler_utils.diagnosis.layers.requests import Capture, ListLayers, PlanModule
 from enabler_utils.diagnosis.layers.sides import CannotReplay, Sides, open_sides
 from enabler_utils.errors import BadInput, Blocked
 from enabler_utils.runners.bench import Bench, WorkerFailed
@@ -99,7 +98,7 @@ def _of_layer(comparison: Comparison, compared: ProbeComparison, name: str, turn
                 continue
             with open_sides(bench, comparison.reference, comparison.candidate, pair) as sides:
                 for part in sides.parts([role]):
-                    outer, modules = sides.ask(ListLayers(sides.subject(sides.searched, part)))
+                    outer, modules = sides.ask(sides.subject(sides.searched, part), "list_layers")
                     if name in modules:
                         found = _capture(sides, part, name)
                         return found if comparison.candidate.kind.runs_ir else Arrays(*reversed(found))
@@ -111,8 +110,8 @@ def _of_layer(comparison: Comparison, compared: ProbeComparison, name: str, turn
 
 def _capture(sides: Sides, part: str, module: str) -> Arrays:
     subject, streams = sides.subject(sides.searched, part), sides.streams(part)
-    cuts = sides.ask(PlanModule(subject, module))
+    cuts = sides.ask(subject, "plan_module", module)
     sides.record(sides.source, part, [cut.point for cut in cuts], streams)
-    if (found := sides.ask(Capture(subject, cuts, streams))) is None:
+    if (found := sides.ask(subject, "capture", cuts, streams)) is None:
         raise Blocked(f"No tensor of the IR has the size of {module}'s output. Try the module around it.")
     return Arrays(*found)

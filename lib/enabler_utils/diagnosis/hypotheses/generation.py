@@ -21,7 +21,6 @@ from enabler_utils.runners.worker.generation_settings import (
     who_honours,
 )
 from enabler_utils.verdict.checks import RAISED
-from enabler_utils.verdict.runners import compare_traces
 from enabler_utils.verdict.stages.generation import TEXT, find_flip, penalty_of
 
 _PLACES: Places = {
@@ -129,10 +128,7 @@ def generation_setting(case: Case) -> Explanation | None:
             return False
         wanted = pair.reference_trace if raised else case.run(case.reference, pair.probe, without=names)
         found = case.run(case.candidate, pair.probe, wanted, without=names)
-        if raised:
-            return not found.failure
-        results = compare_traces(pair.probe, pair.files, wanted, found, found, case.tolerance)
-        return results[Stage.GENERATION].verdict.passes
+        return not found.failure if raised else case.judged(wanted, found).verdict.passes
 
     changes = _changes(case)
     for kept in [None, *suspects] if not raised and len(suspects) > 1 else []:  # while the reference's worker lives

@@ -42,10 +42,9 @@ def _depth(graph: Graph) -> int:
     return sum(node.kind in (ATTENTION, "SoftMax", "Softmax") for node in graph.operations)
 
 
-@hypothesis("feature_layer", Stage.VISION, prototype=_LAYER, genai=_LAYER, costly=True)
-def feature_layer(case: Case) -> Explanation | None:
-    change = _only_change(case)
-    if change is None or (theirs := _depth(change.reference)) == (ours := _depth(change.candidate)):
+@hypothesis("feature_layer", Stage.VISION, prototype=_LAYER, given=_only_change, costly=True)
+def feature_layer(case: Case, change: GraphChange) -> Explanation | None:
+    if (theirs := _depth(change.reference)) == (ours := _depth(change.candidate)):
         return None
     layer = case.reference_files.config.get("vision_feature_layer")
     configured = "" if layer is None else f" (vision_feature_layer is {layer})"
@@ -58,7 +57,7 @@ def feature_layer(case: Case) -> Explanation | None:
 def _changed(role: str, place: str) -> Hypothesis:
     """The same graph with other values. If they have several roles, the first leads."""
 
-    @hypothesis(role, Stage.VISION, Stage.LM_INPUTS, Stage.LOGITS, prototype=place, genai=place, costly=True)
+    @hypothesis(role, Stage.VISION, Stage.LM_INPUTS, Stage.LOGITS, prototype=place, costly=True)
     def test(case: Case) -> Explanation | None:
         need_second_export(case)
         changes = graph_changes(case)
@@ -77,10 +76,9 @@ norm_epsilon = _changed(NORM_EPSILON, "the export: rms_norm_eps or layer_norm_ep
 graph_constant = _changed(GRAPH_CONSTANT, "the export: that module's setting in config.json, or its export patch")
 
 
-@hypothesis("rotary_embedding", Stage.LOGITS, prototype=_ROTARY, genai=_ROTARY, refines=VALUE_ROLES, costly=True)
-def rotary_embedding(case: Case) -> Explanation | None:
-    change = _only_change(case)
-    if change is None or {kind for kind, _ in change.landmarks} != {"Sin", "Cos"}:
+@hypothesis("rotary_embedding", Stage.LOGITS, prototype=_ROTARY, given=_only_change, refines=VALUE_ROLES, costly=True)
+def rotary_embedding(case: Case, change: GraphChange) -> Explanation | None:
+    if {kind for kind, _ in change.landmarks} != {"Sin", "Cos"}:
         return None
     return if_restoring_files_helps(case, f"{change}, and all of that feeds only the sines and cosines of positions")
 
@@ -132,11 +130,8 @@ def _sees_later_tokens(case: Case) -> Explanation | None:
         row_errors(before.tensors[key][:shared], after[key][:shared])
         for key in ("lm_inputs/inputs_embeds", HIDDEN_STATES)
     )
-    if (
-        not shared
-        or inputs.max() > case.limit
-        or not max(case.failed[-1].error or 0, 1e-2) / 10 < states.max() < np.inf
-    ):
+    least = max(case.failed[-1].error or 0, 1e-2) / 10
+    if not shared or inputs.max() > case.limit or not least < states.max() < np.inf:
         return None
     return Explanation(
         f"with another ending of the prompt, the candidate's states of the {shared} tokens before it change by "

@@ -9,7 +9,6 @@ from enabler_utils.diagnosis.hypothesis import Explanation, hypothesis
 from enabler_utils.runners.traces.assembly import PIXELS
 from enabler_utils.runners.traces.trace import Trace
 from enabler_utils.runners.traces.turn import Stage
-from enabler_utils.verdict.runners import compare_traces
 
 _SWITCH, _OUTSIDE = "VISION_PREPROCESS", "CPP"
 
@@ -37,9 +36,7 @@ def graph_resize(case: Case) -> Explanation | None:
     plain = case.run(case.candidate, probe, wanted).turns[case.pair.index]
     if not np.array_equal(plain.tensors[PIXELS], seen):  # the switch must be the only change
         return None
-    trace = _outside_the_graph(case)
-    again = compare_traces(probe, case.reference_files, wanted, trace, trace, case.tolerance)[Stage.PROCESSOR]
-    if not again.verdict.passes:
+    if not (again := case.judged(wanted, _outside_the_graph(case))).verdict.passes:
         return None
     return Explanation(
         f"{case.failed[0].detail}; with {_SWITCH}={_OUTSIDE}, which resizes outside the graph, {again.summary}",

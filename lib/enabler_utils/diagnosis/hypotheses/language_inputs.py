@@ -1,16 +1,14 @@
 """Positions, masks and the other named inputs of the language model."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 from enabler_utils.core.words import counted
-from enabler_utils.diagnosis.case import Case, once_per_case
-from enabler_utils.diagnosis.hypothesis import Explanation, hypothesis
-from enabler_utils.diagnosis.rows import rows_of
+from enabler_utils.diagnosis.case import Case
+from enabler_utils.diagnosis.hypothesis import Explanation, Hypothesis, hypothesis
+from enabler_utils.diagnosis.rows import Rows, rows_of, wrong_positions
 from enabler_utils.runners.traces.assembly import INPUTS_EMBEDS
 from enabler_utils.runners.traces.turn import Stage
-from enabler_utils.verdict.stages.lm_inputs import ATTENTION_MASK, POSITIONS, comparable_positions
+from enabler_utils.verdict.stages.lm_inputs import ATTENTION_MASK, POSITIONS
 
 _INPUTS = "`get_language_model_inputs`, and the rule that the input is wrapped in"
 _GET_INPUTS = "`get_inputs_embeds` in visual_language/<family>/classes.cpp"
@@ -19,27 +17,15 @@ _GET_POSITIONS = "`get_position_ids` in visual_language/<family>/classes.cpp"
 _TOKEN_TYPES, _CROSS_MASK = "lm_inputs/token_type_ids", "lm_inputs/cross_attention_mask"
 
 
-@once_per_case
-def _positions(case: Case) -> tuple[np.ndarray, np.ndarray, int] | None:
-    """Each side's [tokens, axes], and how many of the rows are the prompt."""
-    pair = case.pair
-    if not case.fails_only(POSITIONS) or not pair.has(POSITIONS) or not pair.is_per_token(POSITIONS):
-        return None
-    theirs, ours = comparable_positions(pair)
-    prompt = len(theirs) - len(pair.decode_rows[0])
-    return (theirs, ours, prompt) if theirs.shape == ours.shape else None
-
-
 @hypothesis(
     "position_counter",
     Stage.LM_INPUTS,
     prototype=_INPUTS,
     genai=f"{_GET_POSITIONS}, which must give multi-axis positions with a history too",
+    given=wrong_positions,
 )
-def position_counter(case: Case) -> Explanation | None:
-    if (found := _positions(case)) is None:
-        return None
-    theirs, ours, prompt = found
+def position_counter(case: Case, rows: Rows) -> Explanation | None:
+    theirs, ours, prompt = rows.reference, rows.candidate, rows.prompt_rows
     spatial = np.ptp(theirs[:prompt], axis=1) > 0
     if not spatial.any() or np.ptp(ours[:prompt], axis=1).any() or (np.diff(ours[:prompt, 0]) != 1).any():
         return None
@@ -51,11 +37,9 @@ def position_counter(case: Case) -> Explanation | None:
     )
 
 
-@hypothesis("position_axes", Stage.LM_INPUTS, prototype=_INPUTS, genai=_GET_POSITIONS)
-def position_axes(case: Case) -> Explanation | None:
-    if (found := _positions(case)) is None:
-        return None
-    theirs, ours = (side.T.tolist() for side in found[:2])
+@hypothesis("position_axes", Stage.LM_INPUTS, prototype=_INPUTS, genai=_GET_POSITIONS, given=wrong_positions)
+def position_axes(_: Case, rows: Rows) -> Explanation | None:
+    theirs, ours = rows.reference.T.tolist(), rows.candidate.T.tolist()
     if theirs == ours or sorted(theirs) != sorted(ours):
         return None
     return Explanation(f"the candidate's position axes are the reference's {[theirs.index(axis) for axis in ours]}")
@@ -67,11 +51,10 @@ def position_axes(case: Case) -> Explanation | None:
     prototype=_INPUTS,
     genai=f"{_GET_POSITIONS}, against `update_position_ids` in lm_encoding.cpp, which starts again from the length "
     "of the attention mask",
+    given=wrong_positions,
 )
-def position_offset(case: Case) -> Explanation | None:
-    if (found := _positions(case)) is None:
-        return None
-    theirs, ours, prompt = found
+def position_offset(case: Case, rows: Rows) -> Explanation | None:
+    theirs, ours, prompt = rows.reference, rows.candidate, rows.prompt_rows
     shift = ours - theirs
     if np.ptp(shift[:prompt]) or (len(shift) > prompt and np.ptp(shift[prompt:])):
         return None
@@ -94,14 +77,14 @@ def _describe(case: Case, key: str) -> str:
     if not rows.candidate.any():
         return f"{name} is all zero, where the reference sets {counted(int(np.count_nonzero(rows.reference)), 'value')}"
     wrong = np.flatnonzero((rows.reference != rows.candidate).any(axis=1))
-    prompt = len(rows.reference) - len(case.pair.decode_rows[0])
-    if wrong[0] >= prompt:
+    if wrong[0] >= rows.prompt_rows:
         beams = f" with {case.pair.probe.num_beams} beams" if case.pair.probe.num_beams > 1 else ""
         return f"{name} is right in the prompt, and wrong in {counted(len(wrong), 'decode row')}{beams}"
     return case.failed[0].detail
 
 
-def _only_input(key: str) -> Callable[[Case], Explanation | None]:
+def _only_input(cause: str, key: str, genai: str) -> Hypothesis:
+    @hypothesis(cause, Stage.LM_INPUTS, prototype=_INPUTS, genai=genai)
     def test(case: Case) -> Explanation | None:
         if not case.fails_only(key):
             return None
@@ -111,13 +94,9 @@ def _only_input(key: str) -> Callable[[Case], Explanation | None]:
     return test
 
 
-token_types = hypothesis("token_types", Stage.LM_INPUTS, prototype=_INPUTS, genai=_EXTRA)(_only_input(_TOKEN_TYPES))
-cross_mask = hypothesis("cross_attention_mask", Stage.LM_INPUTS, prototype=_INPUTS, genai=_EXTRA)(
-    _only_input(_CROSS_MASK)
-)
-attention_mask = hypothesis(
-    "attention_mask", Stage.LM_INPUTS, prototype=_INPUTS, genai="the mask in visual_language/pipeline.cpp"
-)(_only_input(ATTENTION_MASK))
+token_types = _only_input("token_types", _TOKEN_TYPES, _EXTRA)
+cross_mask = _only_input("cross_attention_mask", _CROSS_MASK, _EXTRA)
+attention_mask = _only_input("attention_mask", ATTENTION_MASK, "the mask in visual_language/pipeline.cpp")
 
 
 @hypothesis("missing_input", Stage.LM_INPUTS, prototype=_INPUTS, genai=_EXTRA)

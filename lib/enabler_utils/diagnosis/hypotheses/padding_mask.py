@@ -14,7 +14,7 @@ _MASK = "key_padding_mask"
 _EXPORT = f"the export, which must trace {_MASK} as a boolean"
 
 
-@hypothesis("padding_attended", Stage.VISION, prototype=_EXPORT, genai=_EXPORT, costly=True)
+@hypothesis("padding_attended", Stage.VISION, prototype=_EXPORT, costly=True)
 def padding_attended(case: Case) -> Explanation | None:
     """PyTorch hides the keys that a boolean mask marks, but adds a float mask to the scores."""
     if not case.fails(IMAGE_EMBEDS) or not case.pair.has(IMAGE_EMBEDS):

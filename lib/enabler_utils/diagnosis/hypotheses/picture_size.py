@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 
 from enabler_utils.blocks import AreaLimits
+from enabler_utils.blocks.settings import ROUNDINGS
 from enabler_utils.diagnosis.case import Case, Untestable, if_testable
 from enabler_utils.diagnosis.hypothesis import Explanation, Places, hypothesis
 from enabler_utils.diagnosis.pixels.measure import likeness
 from enabler_utils.diagnosis.pixels.replay import Replay, if_replay_fits, reference_replay, replay_to_vary
 from enabler_utils.diagnosis.pixels.schemes import CROPPED, PATCHES
 from enabler_utils.diagnosis.reruns import on_reference_files
-from enabler_utils.diagnosis.settings import changed_settings, describe_changes, flatten
+from enabler_utils.diagnosis.settings import describe_changes, flatten
 from enabler_utils.probes.images import card
 from enabler_utils.probes.probe import Probe
 from enabler_utils.prototype.vision_encoder import VisionEncoder
@@ -24,11 +25,6 @@ from enabler_utils.runners.traces.turn import Stage
 from enabler_utils.verdict.checks import RAISED
 
 _SIZE_WORDS = ("size", "pixels", "tiles", "pinpoints", "splitting", "crops", "patches", "tokens", "slice")
-_ROUNDINGS: dict[str, Callable[[float], int]] = {
-    "half up": lambda x: math.floor(x + 0.5),
-    "down": math.floor,
-    "up": math.ceil,
-}
 _ORDINARY_SIDE, _ORDINARY_RATIO = 64, 8
 _LIMIT: Places = {
     "prototype": "`target_size`, which must read `self.settings`",
@@ -63,8 +59,7 @@ def _rounded(encoder: VisionEncoder, rounding: Callable[[float], int], height: i
 
 
 def _size_changes(case: Case) -> dict[str, tuple[Any, Any]]:
-    changes = changed_settings(case.reference_files.preprocessor_config, case.candidate_files.preprocessor_config)
-    return {key: values for key, values in changes.items() if any(word in key for word in _SIZE_WORDS)}
+    return {key: values for key, values in case.image_changes.items() if any(word in key for word in _SIZE_WORDS)}
 
 
 @hypothesis(
@@ -74,25 +69,20 @@ def _size_changes(case: Case) -> dict[str, tuple[Any, Any]]:
     genai="`target_size` in visual_language/<family>/classes.cpp. `std::round` rounds a half up. Use "
     "`std::nearbyint`, which rounds it to the even number, as Python does",
     refines=("size_limit", "resize_mode"),  # some other limit gives any size
+    given=replay_to_vary,
     costly=True,
 )
-def size_rounding(case: Case) -> Explanation | None:
-    if (found := replay_to_vary(case)) is None:
-        return None
+def size_rounding(case: Case, replay: Replay) -> Explanation | None:
     if _size_changes(case):
         raise Untestable("the two folders set different sizes")
-    pixels, replay = found
     unit = replay.encoder.token_side
-    for name, rounding in _ROUNDINGS.items():
-        other = replace(replay, target_size=partial(_rounded, replay.encoder, rounding))
-        ties = [side for picture in replay.pictures for side in picture.shape[:2] if side % (2 * unit) == unit / 2]
-        tie = (
-            f" ({ties[0]} / {unit} = {ties[0] / unit:g} is a tie, which the reference rounds to the even number)"
-            if ties
-            else ""
-        )
-        evidence = f"{_outcome(case, replay, other)}: the candidate rounds {name} to a multiple of {unit}{tie}"
-        if other.sizes != replay.sizes and (finding := if_replay_fits(case, pixels, other, evidence)):
+    ties = [side for picture in replay.pictures for side in picture.shape[:2] if side % (2 * unit) == unit / 2]
+    tie = "".join(f" ({s} / {unit} = {s / unit:g} is a tie, which the reference rounds to even)" for s in ties[:1])
+    for name in ("half_up", "down", "up"):
+        other = replace(replay, target_size=partial(_rounded, replay.encoder, ROUNDINGS[name]))
+        how = f"{name.replace('_', ' ')} to a multiple of {unit}{tie}"
+        evidence = f"{_outcome(case, replay, other)}: the candidate rounds {how}"
+        if other.sizes != replay.sizes and (finding := if_replay_fits(case, other, evidence)):
             return finding
     return None
 
@@ -102,12 +92,11 @@ def size_limit_in_the_files(case: Case) -> Explanation | None:
     if not (changes := _size_changes(case)) or not case.fails(PIXELS):
         return None
     source = describe_changes("preprocessor_config.json", changes)
-    if found := if_testable(reference_replay, case):
-        pixels, replay = found
+    if replay := if_testable(reference_replay, case):
         settings = case.candidate_files.preprocessor_config
         names = {key.split(".")[0] for key in changes}
         other = replace(replay, settings={name: settings[name] for name in names if settings.get(name) is not None})
-        if finding := if_replay_fits(case, pixels, other, f"{source}: {_outcome(case, replay, other)}"):
+        if finding := if_replay_fits(case, other, f"{source}: {_outcome(case, replay, other)}"):
             return finding
     again = None if case.failed[0].same_shape else on_reference_files(case)
     if again and all(check.same_shape for check in again.checks):
@@ -137,28 +126,26 @@ def _could_fill(sizes: list[tuple[int, int]], candidate: np.ndarray, values_per_
     return tuple(np.max(sizes, axis=0)) == candidate.shape[-2:]
 
 
-@hypothesis("size_limit", Stage.PROCESSOR, costly=True, **_LIMIT)
-def size_limit_ignored(case: Case) -> Explanation | None:
-    if (found := reference_replay(case)) is None:
-        return None
-    pixels, replay = found
-    if pixels.same_shape:
+@hypothesis("size_limit", Stage.PROCESSOR, given=reference_replay, costly=True, **_LIMIT)
+def size_limit_ignored(case: Case, replay: Replay) -> Explanation | None:
+    theirs, ours = case.pair.get(PIXELS)
+    if theirs.shape == ours.shape:
         if replay.scheme == CROPPED:
             raise Untestable("other limits are tried only where they change the shape, which a crop hides")
         return None
     if replay.encoder.token_side > 1:
-        per_pixel = pixels.reference.size / sum(map(math.prod, replay.sizes))
-        guesses = [g for g in _other_limits(replay) if _could_fill(g[3].sizes, pixels.candidate, per_pixel)]
+        per_pixel = theirs.size / sum(map(math.prod, replay.sizes))
+        guesses = [g for g in _other_limits(replay) if _could_fill(g[3].sizes, ours, per_pixel)]
     else:
-        guesses = list(_in_whole_tiles(replay, pixels.reference.shape[-1]))
+        guesses = list(_in_whole_tiles(replay, theirs.shape[-1]))
     if not guesses:
         return None
-    key, configured, value, other = max(guesses, key=lambda guess: likeness(guess[3].run(), pixels.candidate))
+    key, configured, value, other = max(guesses, key=lambda guess: likeness(guess[3].run(), ours))
     evidence = (
         f"{_outcome(case, replay, other)}: the candidate acts as if {key} were about {value}, "
         f"while preprocessor_config.json says {configured}"
     )
-    finding = if_replay_fits(case, pixels, other, evidence)
+    finding = if_replay_fits(case, other, evidence)
     plain = {"size.shortest_edge": "min_pixels", "size.longest_edge": "max_pixels"}.get(key)
     if finding and plain and replay.scheme == PATCHES and case.candidate.kind.uses_genai_build:
         fix = f"Set {plain} to {configured} beside `size` in the export's image settings. GenAI reads `size` only if "
@@ -174,12 +161,7 @@ def _in_whole_tiles(replay: Replay, tile: int) -> Iterator[tuple[str, int, int, 
             yield "size.longest_edge", configured, value, replace(replay, settings={"size": {"longest_edge": value}})
 
 
-@hypothesis(
-    "image_refused",
-    Stage.PROCESSOR,
-    prototype="`target_size`, which must keep each side at one unit or more",
-    genai="the size checks of `target_size` in visual_language/<family>/classes.cpp",
-)
+@hypothesis("image_refused", Stage.PROCESSOR, prototype="`target_size`, which must keep each side at one unit or more")
 def image_refused(case: Case) -> Explanation | None:
     if not case.fails(RAISED):
         return None

@@ -8,14 +8,21 @@ import numpy as np
 from enabler_utils.core.words import some_of
 from enabler_utils.diagnosis.case import Case, if_testable
 from enabler_utils.diagnosis.hypothesis import Explanation, hypothesis
-from enabler_utils.diagnosis.pixels.measure import comparable_pixels, comparable_tiles, likeness, planes
+from enabler_utils.diagnosis.patterns.copies import reordered
+from enabler_utils.diagnosis.pixels.measure import (
+    Pixels,
+    comparable_pixels,
+    comparable_tiles,
+    likeness,
+    planes,
+    wrong_pixels,
+)
 from enabler_utils.diagnosis.pixels.replay import Replay, if_replay_fits, replay_to_vary
 from enabler_utils.diagnosis.pixels.schemes import SCHEMES
-from enabler_utils.diagnosis.rows import matching_order, show_order
 from enabler_utils.runners.traces.assembly import PIXELS
 from enabler_utils.runners.traces.turn import Stage
 
-_GENAI = "`preprocess` in visual_language/<family>/classes.cpp"
+_CROPS = "`preprocess`, where it crops or pads"
 _IN_PLACE = 0.98  # a correlation this high leaves no room for a turned or scrambled picture
 Transforms = dict[str, Callable[[np.ndarray], np.ndarray]]  # of [height, width, 3]
 _TURNS: Transforms = {
@@ -54,51 +61,46 @@ def _in_each_tile(case: Case, transforms: Transforms) -> Explanation | None:
 
 
 def _in_the_picture(case: Case, transforms: Transforms) -> Explanation | None:
-    if (found := replay_to_vary(case)) is None or likeness(found[0].reference, found[0].candidate) > _IN_PLACE:
+    pixels = wrong_pixels(case)
+    if not pixels or likeness(pixels.reference, pixels.candidate) > _IN_PLACE or not (replay := replay_to_vary(case)):
         return None
-    pixels, replay = found
 
     def changed(name: str) -> Replay:
         return replace(replay, pictures=[np.ascontiguousarray(transforms[name](one)) for one in replay.pictures])
 
     name = max(transforms, key=lambda name: likeness(changed(name).run(), pixels.candidate))
-    return if_replay_fits(case, pixels, changed(name), f"the candidate starts from the picture {name}")
+    return if_replay_fits(case, changed(name), f"the candidate starts from the picture {name}")
 
 
-@hypothesis("orientation", Stage.PROCESSOR, prototype="`preprocess`", genai=_GENAI)
+@hypothesis("orientation", Stage.PROCESSOR, prototype="`preprocess`")
 def turned_tiles(case: Case) -> Explanation | None:
     return _in_each_tile(case, _TURNS)
 
 
-@hypothesis("orientation", Stage.PROCESSOR, prototype="`preprocess`", genai=_GENAI, costly=True)
+@hypothesis("orientation", Stage.PROCESSOR, prototype="`preprocess`", costly=True)
 def turned_picture(case: Case) -> Explanation | None:
     return _in_the_picture(case, _TURNS)
 
 
-@hypothesis("pixel_layout", Stage.PROCESSOR, prototype="`normalize`, which puts channels first", genai=_GENAI)
+@hypothesis("pixel_layout", Stage.PROCESSOR, prototype="`normalize`, which puts channels first")
 def misread_tiles(case: Case) -> Explanation | None:
     return _in_each_tile(case, _MISREADINGS)
 
 
-@hypothesis("pixel_layout", Stage.PROCESSOR, prototype="`preprocess`", genai=_GENAI, costly=True)
+@hypothesis("pixel_layout", Stage.PROCESSOR, prototype="`preprocess`", costly=True)
 def misread_picture(case: Case) -> Explanation | None:
     pixels = if_testable(comparable_pixels, case)
     if pixels and pixels.reference.ndim == 2:
-        order = matching_order(pixels.reference.T, pixels.candidate.T)
-        evidence = f"the values within each patch are in another order: {show_order(order)}"
-        if finding := pixels.finding(evidence, pixels.reference, pixels.candidate[:, order]):
+        columns, words = reordered(pixels.reference.T, pixels.candidate.T)
+        if finding := pixels.finding(f"the values within each patch {words}", pixels.reference, columns.T):
             return finding
     return _in_the_picture(case, _MISREADINGS)
 
 
-@hypothesis("tile_order", Stage.PROCESSOR, prototype="`preprocess`, where it splits the picture", genai=_GENAI)
-def tile_order(case: Case) -> Explanation | None:
-    if (pixels := comparable_pixels(case)) is None:
-        return None
-    order = matching_order(pixels.reference, pixels.candidate)
-    pieces = "tiles" if pixels.reference.ndim == 4 else "patches"
-    evidence = f"the {len(order)} {pieces} are in another order: {show_order(order)}"
-    return pixels.finding(evidence, pixels.reference, pixels.candidate[order])
+@hypothesis("tile_order", Stage.PROCESSOR, prototype="`preprocess`, where it splits", given=comparable_pixels)
+def tile_order(_: Case, pixels: Pixels) -> Explanation | None:
+    rows, words = reordered(pixels.reference, pixels.candidate)
+    return pixels.finding(f"the {len(rows)} {'tiles' if rows.ndim == 4 else 'patches'} {words}", pixels.reference, rows)
 
 
 def _likely_shifts(reference: np.ndarray, candidate: np.ndarray) -> list[tuple[int, int]]:
@@ -120,10 +122,8 @@ def _overlap(tile: np.ndarray, down: int, right: int) -> np.ndarray:
     return tile[None, :, max(down, 0) : height + min(down, 0), max(right, 0) : width + min(right, 0)]
 
 
-@hypothesis("crop_shift", Stage.PROCESSOR, prototype="`preprocess`, where it crops or pads", genai=_GENAI, costly=True)
-def crop_shift(case: Case) -> Explanation | None:
-    if (pixels := comparable_tiles(case)) is None:
-        return None
+@hypothesis("crop_shift", Stage.PROCESSOR, prototype=_CROPS, given=comparable_tiles, costly=True)
+def crop_shift(_: Case, pixels: Pixels) -> Explanation | None:
     shifts: list[tuple[int, int]] = []
     wanted, found = [], []
     for theirs, ours in zip(pixels.reference, pixels.candidate, strict=True):
@@ -149,24 +149,16 @@ def crop_shift(case: Case) -> Explanation | None:
     return pixels.finding(evidence, np.concatenate(wanted, axis=2), np.concatenate(found, axis=2))
 
 
-@hypothesis("resize_mode", Stage.PROCESSOR, prototype="`preprocess` and `target_size`", genai=_GENAI, costly=True)
-def resize_mode(case: Case) -> Explanation | None:
-    if (found := replay_to_vary(case)) is None:
-        return None
-    pixels, replay = found
+@hypothesis("resize_mode", Stage.PROCESSOR, prototype="`preprocess`", given=replay_to_vary, costly=True)
+def resize_mode(case: Case, replay: Replay) -> Explanation | None:
     for scheme in (scheme for scheme in SCHEMES if scheme != replay.scheme):
         evidence = f"the candidate's picture is {scheme}, where the reference's is {replay.scheme}"
-        if finding := if_replay_fits(case, pixels, replace(replay, scheme=scheme), evidence):
+        if finding := if_replay_fits(case, replace(replay, scheme=scheme), evidence):
             return finding
     return None
 
 
-@hypothesis(
-    "tile_metadata",
-    Stage.PROCESSOR,
-    prototype="the inputs that `preprocess` returns beside the pixels",
-    genai="the inputs beside the pixels, which are set by `encode` in visual_language/<family>/classes.cpp",
-)
+@hypothesis("tile_metadata", Stage.PROCESSOR, prototype="`preprocess`, where it sets the inputs beside the pixels")
 def tile_metadata(case: Case) -> Explanation | None:
     if case.fails(PIXELS) or not case.fails_only("processor/"):
         return None

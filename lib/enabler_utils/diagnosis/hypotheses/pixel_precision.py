@@ -6,11 +6,11 @@ import numpy as np
 
 from enabler_utils.diagnosis.case import Case
 from enabler_utils.diagnosis.hypothesis import Explanation, hypothesis
-from enabler_utils.diagnosis.patterns.curves import FLOAT_TYPES, keeping_bits
+from enabler_utils.diagnosis.patterns.curves import HALF_TYPES, keeping_bits
 from enabler_utils.diagnosis.pixels.measure import Pixels, comparable_pixels, planes, sample
 from enabler_utils.runners.traces.turn import Stage
 
-_SAME_TYPE = "which must work in the same number type as the reference's processor"
+_PLACE = "`normalize`, which must work in the same number type as the reference's processor"
 
 
 def _in_steps(pixels: Pixels, rescale: float, bits: int, levels: np.ndarray) -> np.ndarray:
@@ -30,21 +30,12 @@ def _takes_only(values: np.ndarray, table: np.ndarray) -> bool:
     return all(np.isin(channel, [*known, 0]).all() for channel, known in zip(sample(values)[0], table, strict=True))
 
 
-@hypothesis(
-    "hidden_cast",
-    Stage.PROCESSOR,
-    prototype=f"`normalize`, {_SAME_TYPE}",
-    genai=f"`normalize` in visual_language/<family>/classes.cpp, {_SAME_TYPE}",
-    refines=("normalization",),
-)
-def pixels_in_16_bits(case: Case) -> Explanation | None:
-    if (pixels := comparable_pixels(case)) is None:
-        return None
+@hypothesis("hidden_cast", Stage.PROCESSOR, prototype=_PLACE, given=comparable_pixels, refines=("normalization",))
+def pixels_in_16_bits(case: Case, pixels: Pixels) -> Explanation | None:
     rescale = case.reference_files.preprocessor_config.get("rescale_factor") or 1 / 255
     sides = {"reference": (pixels.reference, pixels.candidate), "candidate": (pixels.candidate, pixels.reference)}
     for side, (coarse, fine) in sides.items():
-        for name in ("bf16", "f16"):
-            bits = FLOAT_TYPES[name]
+        for name, bits in HALF_TYPES.items():
             if [np.array_equal(keeping_bits(few, bits), few) for few in map(sample, (coarse, fine))] != [True, False]:
                 continue
             levels = (planes(fine) - pixels.black) / pixels.level

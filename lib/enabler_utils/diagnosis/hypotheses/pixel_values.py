@@ -1,69 +1,67 @@
 """Each pixel is in its place, with another value."""
 
-from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
-from enabler_utils.diagnosis.case import Case, if_testable
+from enabler_utils.diagnosis.case import Case, if_testable, once_per_case
 from enabler_utils.diagnosis.hypothesis import Explanation, Places, hypothesis
-from enabler_utils.diagnosis.pixels import colours
-from enabler_utils.diagnosis.pixels.colours import CHANNEL_ORDER, NORMALIZATION, Undone, explanation, triple
+from enabler_utils.diagnosis.pixels.colours import (
+    CHANNEL_ORDER,
+    CONSTANTS,
+    NORMALIZATION,
+    Undone,
+    other_colours,
+    triple,
+)
 from enabler_utils.diagnosis.pixels.measure import ROUNDING_PEAK, Pixels, comparable_pixels, comparable_tiles
 from enabler_utils.diagnosis.pixels.replay import RESIZE_FILTER, other_filter
 from enabler_utils.diagnosis.reruns import if_restoring_files_helps
-from enabler_utils.diagnosis.settings import changed_settings, describe_changes
+from enabler_utils.diagnosis.settings import describe_changes
 from enabler_utils.runners.traces.turn import Stage
 
-_PREPROCESS: Places = {"prototype": "`preprocess`", "genai": "`preprocess` in visual_language/<family>/classes.cpp"}
 _NORMALIZE: Places = {
     "prototype": "`normalize`",
     "genai": "image_mean and image_std in the export's preprocessor_config.json, and their use by "
     "`normalize` in visual_language/<family>/classes.cpp",
 }
-Undo = Callable[[Case, Pixels], Undone | None]
 
 
-def _alone(case: Case, undo: Undo) -> Explanation | None:
-    pixels = comparable_pixels(case)
-    return explanation(pixels, undo(case, pixels)) if pixels else None
-
-
-def _under_another_filter(case: Case, undo: Undo) -> Explanation | None:
+@once_per_case
+def _colours(case: Case) -> Undone | None:
     """Some pipelines always resize in their own way, which must not hide a second and larger fault."""
-    pixels, other = comparable_pixels(case), if_testable(other_filter, case)
-    if not pixels or not other or pixels.agree(other[1], pixels.candidate):
+    if (pixels := comparable_pixels(case)) is None:
         return None
-    return explanation(pixels, undo(case, replace(pixels, reference=other[1])), {RESIZE_FILTER: other[0]})
+    if undone := other_colours(case, pixels):
+        return undone
+    if not (other := if_testable(other_filter, case)) or pixels.agree(other[1], pixels.candidate):
+        return None
+    undone = other_colours(case, replace(pixels, reference=other[1]))
+    return undone and (undone[0] | {RESIZE_FILTER: other[0]}, *undone[1:])
 
 
-@hypothesis(NORMALIZATION, Stage.PROCESSOR, **_NORMALIZE)
-def normalization(case: Case) -> Explanation | None:
-    return _alone(case, colours.other_constants)
+def _if_first(cause: str, case: Case, pixels: Pixels) -> Explanation | None:
+    if (undone := _colours(case)) is None:
+        return None
+    (first, evidence), *others = undone[0].items()
+    return pixels.finding(evidence, *undone[1:], dict(others)) if first == cause else None
+
+
+@hypothesis(CHANNEL_ORDER, Stage.PROCESSOR, prototype="`preprocess`", given=comparable_pixels)
+def channel_order(case: Case, pixels: Pixels) -> Explanation | None:
+    return _if_first(CHANNEL_ORDER, case, pixels)
+
+
+@hypothesis(NORMALIZATION, Stage.PROCESSOR, given=comparable_pixels, **_NORMALIZE)
+def normalization(case: Case, pixels: Pixels) -> Explanation | None:
+    return _if_first(NORMALIZATION, case, pixels)
 
 
 @hypothesis(NORMALIZATION, Stage.PROCESSOR, costly=True, **_NORMALIZE)
 def normalization_in_any_layout(case: Case) -> Explanation | None:
-    if finding := _under_another_filter(case, colours.other_constants):
-        return finding
-    changes = changed_settings(case.reference_files.preprocessor_config, case.candidate_files.preprocessor_config)
-    if changes and set(changes) <= colours.CONSTANTS:
-        return if_restoring_files_helps(case, describe_changes("preprocessor_config.json", changes))
-    return None
-
-
-@hypothesis(CHANNEL_ORDER, Stage.PROCESSOR, **_PREPROCESS)
-def channel_order(case: Case) -> Explanation | None:
-    return _alone(case, colours.other_channels)
-
-
-@hypothesis(CHANNEL_ORDER, Stage.PROCESSOR, costly=True, **_PREPROCESS)
-def channel_order_among_others(case: Case) -> Explanation | None:
-    return (
-        _under_another_filter(case, colours.other_channels)
-        or _alone(case, colours.other_channels_and_constants)
-        or _under_another_filter(case, colours.other_channels_and_constants)
-    )
+    if not case.image_changes or not set(case.image_changes) <= CONSTANTS:
+        return None
+    return if_restoring_files_helps(case, describe_changes("preprocessor_config.json", case.image_changes))
 
 
 @hypothesis(
@@ -80,10 +78,8 @@ def resize_filter(case: Case) -> Explanation | None:
     return pixels.finding(other[0], other[1], pixels.candidate) if pixels and other else None
 
 
-@hypothesis("pad_value", Stage.PROCESSOR, **_PREPROCESS)
-def pad_value(case: Case) -> Explanation | None:
-    if (pixels := comparable_tiles(case)) is None:
-        return None
+@hypothesis("pad_value", Stage.PROCESSOR, prototype="`preprocess`", given=comparable_tiles)
+def pad_value(_: Case, pixels: Pixels) -> Explanation | None:
     theirs, ours = (np.moveaxis(side, 1, -1) for side in (pixels.reference, pixels.candidate))  # [tiles, h, w, 3]
     wrong = (np.abs(ours - theirs) > ROUNDING_PEAK * pixels.level[:, 0]).any(axis=-1)
     # Padding is whole rows or columns of a tile, and leaves some of the picture.

@@ -6,8 +6,9 @@ from enabler_utils.core.words import counted
 from enabler_utils.diagnosis.case import Case
 from enabler_utils.diagnosis.graphs import VALUE_ROLES, graph_changes
 from enabler_utils.diagnosis.hypothesis import Explanation, Places, hypothesis
+from enabler_utils.diagnosis.patterns.curves import HALF_TYPES, keeping_bits
 from enabler_utils.diagnosis.reruns import if_restoring_files_helps
-from enabler_utils.diagnosis.rows import Rows, undo_in_all, which_rows, wrong_rows
+from enabler_utils.diagnosis.rows import Rows, undoes_rows, which_rows, wrong_rows
 from enabler_utils.models.declarations import inspect_ir
 from enabler_utils.runners.traces.turn import Stage, stage_of_part
 
@@ -18,22 +19,11 @@ _CAST: Places = {"prototype": f"a cast in `embed` or `merge`, or {_EXPORT}", "ge
 _RANGE = "keep that sub-model in f32 or bf16, or set ACTIVATIONS_SCALE_FACTOR in its runtime options"
 
 
-def _through_bf16(values: np.ndarray) -> np.ndarray:
-    bits = values.astype(np.float32).view(np.uint32)
-    return ((bits + 0x7FFF + (bits >> 16 & 1)) & 0xFFFF0000).view(np.float32)
-
-
-_ROUNDINGS = {
-    "bf16": (_through_bf16, 2**-7),
-    "f16": (lambda values: values.astype(np.float16).astype(np.float32), 2**-10),
-}
-
-
 def _rounded_to(wanted: np.ndarray, found: np.ndarray) -> str | None:
     """The type that holds every found value exactly, each within a step of the wanted one."""
-    for name, (rounding, step) in _ROUNDINGS.items():
-        near = np.abs(found - wanted) <= step * np.abs(wanted) + 1e-5 * np.abs(wanted).max()
-        if near.all() and np.array_equal(rounding(found), found):
+    for name, bits in HALF_TYPES.items():
+        near = np.abs(found - wanted) <= 2.0 ** (1 - bits) * np.abs(wanted) + 1e-5 * np.abs(wanted).max()
+        if near.all() and np.array_equal(keeping_bits(found, bits), found):
             return name
     return None
 
@@ -48,26 +38,21 @@ def _narrowing_casts(case: Case, target: str) -> list[str]:
 
 
 @hypothesis("hidden_cast", *_STAGES, **_CAST)
-def rounded_values(case: Case) -> Explanation | None:
-    def undo(rows: Rows) -> tuple[np.ndarray, str] | None:
-        name = _rounded_to(rows.reference[rows.wrong], rows.candidate[rows.wrong])
-        evidence = f"in {which_rows(case, rows)}, the values are the reference's, rounded to {name}"
-        return (np.where(rows.wrong[:, None], rows.reference, rows.candidate), evidence) if name else None
-
-    return undo_in_all(case, undo)
+@undoes_rows
+def rounded_values(case: Case, rows: Rows) -> tuple[np.ndarray, str] | None:
+    name = _rounded_to(rows.reference[rows.wrong], rows.candidate[rows.wrong])
+    evidence = f"in {which_rows(case, rows)}, the values are the reference's, rounded to {name}"
+    return (np.where(rows.wrong[:, None], rows.reference, rows.candidate), evidence) if name else None
 
 
 @hypothesis("hidden_cast", *_STAGES, refines=VALUE_ROLES, costly=True, **_CAST)
 def cast_in_the_graph(case: Case) -> Explanation | None:
-    casts = [cast for target in _ROUNDINGS for cast in _narrowing_casts(case, target)]
+    casts = [cast for target in HALF_TYPES for cast in _narrowing_casts(case, target)]
     if not case.reference_files.ir_parts:  # no other export to go back to, so the size of the error must fit
         error = max(check.error or np.inf for check in case.failed)
-        fits = casts and error < 8 * _ROUNDINGS["bf16"][1] and not case.is_compressed
-        return (
-            Explanation(f"{casts[0]}, and the error of {error:.1e} has the size of that rounding", None)
-            if fits
-            else None
-        )
+        if not casts or error >= 16 / 2 ** HALF_TYPES["bf16"] or case.is_compressed:
+            return None
+        return Explanation(f"{casts[0]}, and the error of {error:.1e} has the size of that rounding", None)
     for change in (changes := graph_changes(case)):
         pairs = [(change.reference.values(a), change.candidate.values(b)) for a, b in change.constants]
         names = {
@@ -82,7 +67,7 @@ def cast_in_the_graph(case: Case) -> Explanation | None:
     return if_restoring_files_helps(case, casts[0]) if changes and casts else None
 
 
-@hypothesis("fp16_overflow", *_STAGES, prototype=_RANGE, genai=_RANGE, refines=("hidden_cast",))
+@hypothesis("fp16_overflow", *_STAGES, prototype=_RANGE, refines=("hidden_cast",))
 def fp16_overflow(case: Case) -> Explanation | None:
     if not (failed := wrong_rows(case)):
         return None
@@ -93,11 +78,9 @@ def fp16_overflow(case: Case) -> Explanation | None:
         return Explanation(
             f"the values of {rows.name} reach {peak:.3g}, and exactly those past fp16's limit of 65504 are lost", None
         )
-    if not broken.any():
+    if not broken.any() or not (casts := _narrowing_casts(case, "f16")):
         return None
     seen = f"there is Inf or NaN in {counted(broken.sum(), 'value')} of {rows.name}; the reference reaches {peak:.3g}"
-    if not (casts := _narrowing_casts(case, "f16")):
-        return None
     if case.reference_files.ir_parts:
         return if_restoring_files_helps(case, f"{seen}, and {casts[0]}")
     return Explanation(f"{seen}, and {casts[0]}", None)

@@ -5,35 +5,25 @@ import numpy as np
 from enabler_utils.core.words import counted
 from enabler_utils.diagnosis.case import Case, once_per_case
 from enabler_utils.diagnosis.hypothesis import Explanation, hypothesis
-from enabler_utils.diagnosis.rows import Rows, matching_order, show_order, undo_in_all
+from enabler_utils.diagnosis.patterns.copies import reordered
+from enabler_utils.diagnosis.places import OF_THE_FAMILY
+from enabler_utils.diagnosis.rows import Rows, undoes_rows
 from enabler_utils.runners.traces.assembly import IMAGE_EMBEDS, INPUTS_EMBEDS, PIXELS, PROMPT_IDS
 from enabler_utils.runners.traces.turn import Stage
 from enabler_utils.verdict.measures import relative_error
 from enabler_utils.verdict.stages.placement import vision_row_at
 
-_MERGE = "`merge` in visual_language/<family>/classes.cpp"
+Held = tuple[np.ndarray, np.ndarray]  # for each position of either side, the vision row that it holds, or -1
 
 
-@hypothesis(
-    "row_order",
-    Stage.VISION,
-    prototype="`embed`",
-    genai="`embed` in visual_language/<family>/classes.cpp, or the vision IR",
-)
-def vision_row_order(case: Case) -> Explanation | None:
-    def undo(rows: Rows) -> tuple[np.ndarray, str]:
-        order = matching_order(rows.reference, rows.candidate)
-        return rows.candidate[order], f"the {len(order)} rows of {rows.name} are in another order: {show_order(order)}"
-
-    return undo_in_all(case, undo)
+@hypothesis("row_order", Stage.VISION, prototype="`embed`, or the vision IR")
+@undoes_rows
+def vision_row_order(_: Case, rows: Rows) -> tuple[np.ndarray, str] | None:
+    ordered, words = reordered(rows.reference, rows.candidate)
+    return ordered, f"the {len(ordered)} rows of {rows.name} {words}"
 
 
-@hypothesis(
-    "class_token",
-    Stage.VISION,
-    prototype="the export: vision_feature_select_strategy",
-    genai="the export: vision_feature_select_strategy",
-)
+@hypothesis("class_token", Stage.VISION, prototype="the export: vision_feature_select_strategy")
 def class_token(case: Case) -> Explanation | None:
     pair = case.pair
     if not case.fails_only(IMAGE_EMBEDS) or not pair.has(PIXELS) or pair.reference.tensors[PIXELS].ndim != 4:
@@ -56,10 +46,7 @@ def class_token(case: Case) -> Explanation | None:
 
 
 @hypothesis(
-    "placeholder_count",
-    Stage.PLACEMENT,
-    prototype="`expand_image`",
-    genai="`normalize_prompt` in visual_language/<family>/classes.cpp",
+    "placeholder_count", Stage.PLACEMENT, prototype="`expand_image`", genai=f"`normalize_prompt` in {OF_THE_FAMILY}"
 )
 def placeholder_count(case: Case) -> Explanation | None:
     pair = case.pair
@@ -78,8 +65,7 @@ def placeholder_count(case: Case) -> Explanation | None:
 
 
 @once_per_case
-def _rows_held(case: Case) -> tuple[np.ndarray, np.ndarray] | None:
-    """For each position of either side, the vision row that it holds, or -1."""
+def _rows_held(case: Case) -> Held | None:
     pair = case.pair
     if not case.fails_only("placement/rows"):
         return None
@@ -88,10 +74,8 @@ def _rows_held(case: Case) -> tuple[np.ndarray, np.ndarray] | None:
     return wanted, found
 
 
-@hypothesis("row_order", Stage.PLACEMENT, prototype="`embed` or `merge`", genai=_MERGE)
-def merged_row_order(case: Case) -> Explanation | None:
-    if (held := _rows_held(case)) is None:
-        return None
+@hypothesis("row_order", Stage.PLACEMENT, prototype="`merge`, or the order of the rows that it gets", given=_rows_held)
+def merged_row_order(case: Case, held: Held) -> Explanation | None:
     wanted, found = held
     if not np.array_equal(wanted >= 0, found >= 0) or sorted(wanted) != sorted(found):
         return None
@@ -102,10 +86,8 @@ def merged_row_order(case: Case) -> Explanation | None:
     )
 
 
-@hypothesis("image_offset", Stage.PLACEMENT, prototype="`merge`", genai=_MERGE)
-def image_offset(case: Case) -> Explanation | None:
-    if (held := _rows_held(case)) is None:
-        return None
+@hypothesis("image_offset", Stage.PLACEMENT, prototype="`merge`", given=_rows_held)
+def image_offset(_: Case, held: Held) -> Explanation | None:
     wanted, found = held
     theirs, ours = np.flatnonzero(wanted >= 0), np.flatnonzero(found >= 0)
     if not np.array_equal(wanted[theirs], found[ours]) or np.ptp(shift := ours - theirs):
@@ -116,10 +98,8 @@ def image_offset(case: Case) -> Explanation | None:
     )
 
 
-@hypothesis("image_not_merged", Stage.PLACEMENT, prototype="`merge`", genai=_MERGE)
-def image_not_merged(case: Case) -> Explanation | None:
-    if (held := _rows_held(case)) is None:
-        return None
+@hypothesis("image_not_merged", Stage.PLACEMENT, prototype="`merge`", given=_rows_held)
+def image_not_merged(case: Case, held: Held) -> Explanation | None:
     wanted, found = held
     lacking = wanted != found
     if (found[lacking] >= 0).any() or np.ptp(case.pair.by_position(INPUTS_EMBEDS)[1][lacking], axis=0).any():

@@ -2,6 +2,7 @@
 
 import itertools
 import re
+from functools import partial
 
 from enabler_utils.core.storage import file_digest
 from enabler_utils.core.words import counted
@@ -19,6 +20,8 @@ _TEMPLATE = "chat_template"
 _TOKENIZER_FILES = ("openvino_tokenizer.xml", "openvino_tokenizer.bin")
 _NORMALIZE_PROMPT = "`normalize_prompt` in visual_language/<family>/classes.cpp"
 _CONVERSION = "the export's openvino_tokenizer.xml; convert the tokenizer again"
+_SETTINGS = "nothing. Remove the setting from the model's tokenizer files, and export again"
+_of_prompts = partial(hypothesis, given=wrong_prompts)
 
 
 def _leading(ids: list[int], token: int | None) -> int:
@@ -29,7 +32,7 @@ def _is_marker(prompts: Prompts, token: int) -> bool:
     return token in prompts.pair.files.added_tokens.values() or not prompts.pair.vocabulary.text([token]).strip()
 
 
-@hypothesis(
+@_of_prompts(
     "bos_token",
     Stage.TOKENS,
     prototype="`tokenize`",
@@ -37,9 +40,7 @@ def _is_marker(prompts: Prompts, token: int) -> bool:
     "(visual_language/inputs_embedder.cpp), which is on for a ChatHistory under paged attention",
     refines=(_TEMPLATE, "image_markers"),
 )
-def bos_token(case: Case) -> Explanation | None:
-    if (prompts := wrong_prompts(case)) is None:
-        return None
+def bos_token(case: Case, prompts: Prompts) -> Explanation | None:
     files = case.reference_files
     named = files.added_tokens.get(special_tokens(files).get("bos_token", ""))
     for bos in (named, files.generation_config.get("bos_token_id"), files.text_config.get("bos_token_id")):
@@ -53,34 +54,30 @@ def bos_token(case: Case) -> Explanation | None:
     return None
 
 
-@hypothesis(
+@_of_prompts(
     "whitespace",
     Stage.TOKENS,
     prototype="`apply_chat_template`, `normalize_prompt` or `expand_image`",
     genai=f"the chat template, or {_NORMALIZE_PROMPT}",
     refines=(_TEMPLATE, "image_markers", "image_position"),
 )
-def whitespace(case: Case) -> Explanation | None:
-    if (prompts := wrong_prompts(case)) is None:
-        return None
+def whitespace(case: Case, prompts: Prompts) -> Explanation | None:
     theirs, ours = prompts.texts
     if theirs == ours or squeezed(theirs) != squeezed(ours):
         return None
     return Explanation(f"the prompts are equal but for whitespace: {prompts}")
 
 
-@hypothesis("tokenizer", Stage.TOKENS, prototype="`tokenize`", genai=_CONVERSION, refines=("image_markers",))
-def tokenizer(case: Case) -> Explanation | None:
-    prompts = wrong_prompts(case)
-    if prompts is None or prompts.texts[0] != prompts.texts[1]:
+@_of_prompts("tokenizer", Stage.TOKENS, prototype="`tokenize`", genai=_CONVERSION, refines=("image_markers",))
+def tokenizer(case: Case, prompts: Prompts) -> Explanation | None:
+    if prompts.texts[0] != prompts.texts[1]:
         return None
     return Explanation(f"the text is the same, and is cut into other tokens: {prompts}")
 
 
-@hypothesis("added_token_split", Stage.TOKENS, prototype="`tokenize`", genai=_CONVERSION, refines=("tokenizer",))
-def added_token_split(case: Case) -> Explanation | None:
-    prompts = wrong_prompts(case)
-    if prompts is None or prompts.texts[0] != prompts.texts[1]:
+@_of_prompts("added_token_split", Stage.TOKENS, prototype="`tokenize`", genai=_CONVERSION, refines=("tokenizer",))
+def added_token_split(case: Case, prompts: Prompts) -> Explanation | None:
+    if prompts.texts[0] != prompts.texts[1]:
         return None
     for text, token in case.reference_files.added_tokens.items():
         if (ours := prompts.candidate.count(token)) < (theirs := prompts.reference.count(token)):
@@ -91,7 +88,7 @@ def added_token_split(case: Case) -> Explanation | None:
     return None
 
 
-@hypothesis(
+@_of_prompts(
     "history_token_lost",
     Stage.TOKENS,
     prototype="`prompt.cached`: the last token of an answer is sampled and never fed",
@@ -99,9 +96,9 @@ def added_token_split(case: Case) -> Explanation | None:
     "visual_language/inputs_embedder.cpp",
     refines=(_TEMPLATE, "whitespace", "image_markers"),
 )
-def history_token_lost(case: Case) -> Explanation | None:
-    prompts, pair = wrong_prompts(case), case.pair
-    if prompts is None or not pair.probe.chat or not pair.index:
+def history_token_lost(case: Case, prompts: Prompts) -> Explanation | None:
+    pair = case.pair
+    if not pair.probe.chat or not pair.index:
         return None
     before = pair.reference_trace.turns[pair.index - 1]
     answer = (before.text or "").strip()
@@ -125,9 +122,9 @@ def _placeholders(prompts: Prompts) -> set[int | None]:
     return {prompts.pair.files.image_token_id, video_token_id(prompts.pair.files)}
 
 
-@hypothesis("image_markers", Stage.TOKENS, prototype="`expand_image`", genai=_NORMALIZE_PROMPT, refines=(_TEMPLATE,))
-def image_markers(case: Case) -> Explanation | None:
-    if (prompts := wrong_prompts(case)) is None or _placeholders(prompts).isdisjoint(prompts.candidate):
+@_of_prompts("image_markers", Stage.TOKENS, prototype="`expand_image`", genai=_NORMALIZE_PROMPT, refines=(_TEMPLATE,))
+def image_markers(case: Case, prompts: Prompts) -> Explanation | None:
+    if _placeholders(prompts).isdisjoint(prompts.candidate):
         return None
     changed = {token for edit in prompts.edits for token in edit.wanted + edit.found}
     if not all(_is_marker(prompts, token) for token in changed):
@@ -139,16 +136,10 @@ def image_markers(case: Case) -> Explanation | None:
     )
 
 
-@hypothesis(
-    "image_position",
-    Stage.TOKENS,
-    prototype="`apply_chat_template` or `normalize_prompt`",
-    genai=_NORMALIZE_PROMPT,
-    refines=(_TEMPLATE,),
-)
-def image_position(case: Case) -> Explanation | None:
-    prompts, token = wrong_prompts(case), case.reference_files.image_token
-    if prompts is None or not token or sorted(squeezed(prompts.texts[0])) != sorted(squeezed(prompts.texts[1])):
+@_of_prompts("image_position", Stage.TOKENS, prototype="`normalize_prompt`, or the chat template", refines=(_TEMPLATE,))
+def image_position(case: Case, prompts: Prompts) -> Explanation | None:
+    token = case.reference_files.image_token
+    if not token or sorted(squeezed(prompts.texts[0])) != sorted(squeezed(prompts.texts[1])):
         return None
     markers = "|".join(map(re.escape, sorted(case.reference_files.added_tokens, key=len, reverse=True)))
     theirs, ours = ([re.sub(markers, "", piece) for piece in squeezed(text).split(token)] for text in prompts.texts)
@@ -157,19 +148,10 @@ def image_position(case: Case) -> Explanation | None:
     return Explanation(f"the same text and images are in another order: {prompts}")
 
 
-_TOKENIZER_SETTINGS = "nothing. Remove the setting from the model's tokenizer files, and export again"
-
-
-@hypothesis(
-    "truncation",
-    Stage.TOKENS,
-    prototype=_TOKENIZER_SETTINGS,
-    genai=_TOKENIZER_SETTINGS,
-    refines=(_TEMPLATE, "whitespace", "image_markers", "bos_token"),
+@_of_prompts(
+    "truncation", Stage.TOKENS, prototype=_SETTINGS, refines=(_TEMPLATE, "whitespace", "image_markers", "bos_token")
 )
-def truncation(case: Case) -> Explanation | None:
-    if not case.fails(PROMPT_IDS):
-        return None
+def truncation(case: Case, prompts: Prompts) -> Explanation | None:
     theirs, ours = (ids.tolist() for ids in case.pair.get(PROMPT_IDS))
     sides = [("the reference", case.reference, theirs), ("the candidate", case.candidate, ours)]
     (role, runner, short), (_, other, whole) = sorted(sides, key=lambda side: len(side[2]))
@@ -187,16 +169,8 @@ def truncation(case: Case) -> Explanation | None:
     )
 
 
-@hypothesis(
-    "padding",
-    Stage.TOKENS,
-    prototype=_TOKENIZER_SETTINGS,
-    genai=_TOKENIZER_SETTINGS,
-    refines=(_TEMPLATE, "image_markers", "bos_token"),
-)
-def padding(case: Case) -> Explanation | None:
-    if (prompts := wrong_prompts(case)) is None:
-        return None
+@_of_prompts("padding", Stage.TOKENS, prototype=_SETTINGS, refines=(_TEMPLATE, "image_markers", "bos_token"))
+def padding(case: Case, prompts: Prompts) -> Explanation | None:
     sides = [("the reference", case.reference, prompts.reference), ("the candidate", case.candidate, prompts.candidate)]
     (_, _, plain), (role, runner, padded) = sorted(sides, key=lambda side: len(side[2]))
     files, count = runner.files, len(padded) - len(plain)
@@ -218,15 +192,15 @@ def _tokenizers_differ(case: Case) -> bool:
     return any(a.is_file() and b.is_file() and file_digest(a) != file_digest(b) for a, b in pairs)
 
 
-@hypothesis(
+@_of_prompts(
     _TEMPLATE,
     Stage.TOKENS,
     prototype="`apply_chat_template`",
     genai="the chat template; the one in the rt_info of openvino_tokenizer.xml wins over chat_template.jinja",
 )
-def chat_template(case: Case) -> Explanation | None:
-    prompts, pair = wrong_prompts(case), case.pair
-    if prompts is None or prompts.texts[0] == prompts.texts[1]:
+def chat_template(case: Case, prompts: Prompts) -> Explanation | None:
+    pair = case.pair
+    if prompts.texts[0] == prompts.texts[1]:
         return None
     templates_differ = case.reference_files.chat_template != case.candidate_files.chat_template
     if _tokenizers_differ(case) and not templates_differ:

@@ -4,7 +4,8 @@ import numpy as np
 
 from enabler_utils.diagnosis.case import Case
 from enabler_utils.diagnosis.hypothesis import Explanation, Places, hypothesis
-from enabler_utils.diagnosis.rows import Rows, undo_in_all, which_rows
+from enabler_utils.diagnosis.patterns.curves import soft_cap
+from enabler_utils.diagnosis.rows import Rows, undoes_rows, which_rows
 from enabler_utils.runners.traces.turn import Stage
 from enabler_utils.verdict.measures import relative_error
 from enabler_utils.verdict.stages.logits import VALUES
@@ -18,35 +19,31 @@ _MERGE: Places = {
 _HEAD: Places = {"prototype": "the end of the language IR", "genai": "the end of the export's language IR"}
 
 
-def _scaled(case: Case) -> Explanation | None:
-    def undo(rows: Rows) -> tuple[np.ndarray, str] | None:
-        theirs, ours = (side[rows.wrong].astype(np.float64) for side in (rows.reference, rows.candidate))
-        factor = float(np.vdot(theirs, ours) / np.vdot(theirs, theirs))
-        if not 1e-6 < abs(factor) < np.inf:
-            return None
-        width = rows.reference.shape[1]
-        roots = {
-            f"the square root of the width {width}": width**0.5,
-            f"one over the square root of {width}": width**-0.5,
-        }
-        hint = "".join(f", which is {name}" for name, root in roots.items() if np.isclose(factor, root, rtol=5e-3))
-        undone = np.where(rows.wrong[:, None], rows.candidate / factor, rows.candidate)
-        return undone, f"in {which_rows(case, rows)}, the values are {factor:.5g} times the reference's{hint}"
-
-    return undo_in_all(case, undo)
+@undoes_rows
+def _scaled(case: Case, rows: Rows) -> tuple[np.ndarray, str] | None:
+    theirs, ours = (side[rows.wrong].astype(np.float64) for side in (rows.reference, rows.candidate))
+    factor = float(np.vdot(theirs, ours) / np.vdot(theirs, theirs))
+    if not 1e-6 < abs(factor) < np.inf:
+        return None
+    width = rows.reference.shape[1]
+    roots = {
+        f"the square root of the width {width}": width**0.5,
+        f"one over the square root of {width}": width**-0.5,
+    }
+    hint = "".join(f", which is {name}" for name, root in roots.items() if np.isclose(factor, root, rtol=5e-3))
+    undone = np.where(rows.wrong[:, None], rows.candidate / factor, rows.candidate)
+    return undone, f"in {which_rows(case, rows)}, the values are {factor:.5g} times the reference's{hint}"
 
 
-def _offset(case: Case) -> Explanation | None:
-    def undo(rows: Rows) -> tuple[np.ndarray, str] | None:
-        theirs = rows.reference[rows.wrong]
-        if relative_error(theirs, np.broadcast_to(theirs[0], theirs.shape)) < 0.01:
-            return None  # any error in one row, or in equal rows, is an offset
-        offset = (rows.candidate - rows.reference)[rows.wrong].mean(axis=0)
-        is_uniform = offset.std() < 0.01 * abs(offset.mean())
-        what = f"{offset.mean():.4g}" if is_uniform else f"one vector of norm {np.linalg.norm(offset):.3g}"
-        return rows.candidate - rows.wrong[:, None] * offset, f"{what} is added to {which_rows(case, rows)}"
-
-    return undo_in_all(case, undo)
+@undoes_rows
+def _offset(case: Case, rows: Rows) -> tuple[np.ndarray, str] | None:
+    theirs = rows.reference[rows.wrong]
+    if relative_error(theirs, np.broadcast_to(theirs[0], theirs.shape)) < 0.01:
+        return None  # any error in one row, or in equal rows, is an offset
+    offset = (rows.candidate - rows.reference)[rows.wrong].mean(axis=0)
+    is_uniform = offset.std() < 0.01 * abs(offset.mean())
+    what = f"{offset.mean():.4g}" if is_uniform else f"one vector of norm {np.linalg.norm(offset):.3g}"
+    return rows.candidate - rows.wrong[:, None] * offset, f"{what} is added to {which_rows(case, rows)}"
 
 
 vision_scale = hypothesis("embedding_scale", Stage.VISION, **_VISION)(_scaled)
@@ -57,31 +54,16 @@ input_offset = hypothesis("embedding_offset", Stage.LM_INPUTS, **_MERGE)(_offset
 logit_bias = hypothesis("logit_bias", Stage.LOGITS, **_HEAD)(_offset)
 
 
-def _best_cap(uncapped: np.ndarray, capped: np.ndarray) -> float:
-    """The cap that takes the largest value where it went, by bisection."""
-    before, after = float(uncapped.max()), float(capped.max())
-    low, high = after, 1e3 * before
-    for _ in range(60):
-        middle = (low + high) / 2
-        low, high = (middle, high) if middle * np.tanh(before / middle) < after else (low, middle)
-    return low
-
-
 @hypothesis("logit_softcap", Stage.LOGITS, **_HEAD)
 def logit_softcap(case: Case) -> Explanation | None:
     if not case.fails_only("logits/logits") or not case.pair.has(VALUES):
         return None
     theirs, ours = case.pair.by_step("logits/top_values")
-    sides = (("candidate", theirs, ours), ("reference", ours, theirs))
-    for side, uncapped, capped in sides:
+    for side, uncapped, capped in (("candidate", theirs, ours), ("reference", ours, theirs)):
         if 0 < capped.max() < uncapped.max():
-            cap = _best_cap(uncapped, capped)
-            after = relative_error(capped, cap * np.tanh(uncapped / cap))
-            if case.removes(relative_error(theirs, ours), after):
+            how, predicted = soft_cap(uncapped.astype(np.float64), capped)
+            if case.removes(relative_error(theirs, ours), after := relative_error(capped, predicted)):
                 configured = case.reference_files.text_config.get("final_logit_softcapping")
-                return Explanation(
-                    f"only the {side} caps its logits, as {cap:.4g} * tanh(x / {cap:.4g}), and final_logit_softcapping "
-                    f"is {configured}; undoing that leaves {after:.1e} in the best logits",
-                    after,
-                )
+                evidence = f"only the {side}'s logits are {how}, and final_logit_softcapping is {configured}"
+                return Explanation(f"{evidence}; undoing that leaves {after:.1e} in the best logits", after)
     return None

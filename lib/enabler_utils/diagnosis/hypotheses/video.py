@@ -11,15 +11,15 @@ from enabler_utils.diagnosis.case import Case, Untestable, once_per_case
 from enabler_utils.diagnosis.hypothesis import Explanation, Places, hypothesis
 from enabler_utils.diagnosis.pixels.frames import Looks
 from enabler_utils.diagnosis.pixels.panes import panes_of, placeholder_runs
+from enabler_utils.diagnosis.places import OF_THE_FAMILY
 from enabler_utils.diagnosis.prompts import wrong_prompts
+from enabler_utils.diagnosis.rows import Rows, wrong_positions
 from enabler_utils.models.video import video_settings, video_token, video_token_id
 from enabler_utils.runners.traces.assembly import PIXELS, PROMPT_IDS
 from enabler_utils.runners.traces.turn import Stage
 from enabler_utils.verdict.measures import relative_error
-from enabler_utils.verdict.stages.lm_inputs import POSITIONS, comparable_positions
 
-_OF_THE_FAMILY = "visual_language/<family>/classes.cpp"
-_FRAMES: Places = {"prototype": "`preprocess_frames`", "genai": f"`encode_frames` in {_OF_THE_FAMILY}"}
+_FRAMES: Places = {"prototype": "`preprocess_frames`", "genai": f"`encode_frames` in {OF_THE_FAMILY}"}
 # Whole frames in other places also look like these.
 _BROADER = ("chat_template", "image_markers", "tile_order", "pixel_layout", "size_rounding", "size_limit")
 _POSITIONS = "`create_position_ids` in visual_language/qwen2vl/classes.cpp"
@@ -96,11 +96,12 @@ def _is_padding(fed: _Fed) -> bool:
     Stage.TOKENS,
     Stage.PROCESSOR,
     prototype="`sample_frames`",
-    genai=f"`encode_videos` in {_OF_THE_FAMILY}. Until then, choose the frames with VideoMetadata.frames_indices",
+    genai=f"`encode_videos` in {OF_THE_FAMILY}. Until then, choose the frames with VideoMetadata.frames_indices",
+    given=_other_frames,
     refines=_BROADER,
 )
-def frame_sampling(case: Case) -> Explanation | None:
-    if (fed := _other_frames(case)) is None or set(fed.theirs) == set(fed.ours) or _is_padding(fed):
+def frame_sampling(case: Case, fed: _Fed) -> Explanation | None:
+    if set(fed.theirs) == set(fed.ours) or _is_padding(fed):
         return None
     stored = video_settings(case.candidate_files)
     settings = [f"{name}={stored[name]}" for name in ("do_sample_frames", "fps", "num_frames") if stored.get(name)]
@@ -108,23 +109,23 @@ def frame_sampling(case: Case) -> Explanation | None:
     return Explanation(f"{fed}. The candidate's files {said}", None)
 
 
-@hypothesis("frame_padding", Stage.TOKENS, Stage.PROCESSOR, **_FRAMES, refines=_BROADER)
-def frame_padding(case: Case) -> Explanation | None:
-    if (fed := _other_frames(case)) is None or not _is_padding(fed):
+@hypothesis("frame_padding", Stage.TOKENS, Stage.PROCESSOR, **_FRAMES, given=_other_frames, refines=_BROADER)
+def frame_padding(_: Case, fed: _Fed) -> Explanation | None:
+    if not _is_padding(fed):
         return None
     return Explanation(f"the frames are filled up in another way: {fed}", None)
 
 
-@hypothesis("frame_order", Stage.PROCESSOR, **_FRAMES, refines=_BROADER)
-def frame_order(case: Case) -> Explanation | None:
-    if (fed := _other_frames(case)) is None or sorted(fed.theirs) != sorted(fed.ours):
+@hypothesis("frame_order", Stage.PROCESSOR, **_FRAMES, given=_other_frames, refines=_BROADER)
+def frame_order(_: Case, fed: _Fed) -> Explanation | None:
+    if sorted(fed.theirs) != sorted(fed.ours):
         return None
     return Explanation(f"the same frames are ordered or paired in another way: {fed}", None)
 
 
-@hypothesis("frame_size", Stage.PROCESSOR, **_FRAMES, refines=_BROADER)
-def frame_size(case: Case) -> Explanation | None:
-    if (fed := _fed(case)) is None or fed.theirs != fed.ours or fed.sizes[0] == fed.sizes[1]:
+@hypothesis("frame_size", Stage.PROCESSOR, **_FRAMES, given=_fed, refines=_BROADER)
+def frame_size(case: Case, fed: _Fed) -> Explanation | None:
+    if fed.theirs != fed.ours or fed.sizes[0] == fed.sizes[1]:
         return None
     files = case.reference_files
     for_video, for_images = video_settings(files), files.preprocessor_config
@@ -145,11 +146,12 @@ def frame_size(case: Case) -> Explanation | None:
     "video_timestamps",
     Stage.TOKENS,
     prototype="`expand_video`",
-    genai=f"`normalize_prompt` in {_OF_THE_FAMILY}, and the fps of the VideoMetadata that it reads",
+    genai=f"`normalize_prompt` in {OF_THE_FAMILY}, and the fps of the VideoMetadata that it reads",
+    given=_fed,
     refines=_BROADER,
 )
-def video_timestamps(case: Case) -> Explanation | None:
-    if (fed := _fed(case)) is None or fed.theirs != fed.ours or (prompts := wrong_prompts(case)) is None:
+def video_timestamps(case: Case, fed: _Fed) -> Explanation | None:
+    if fed.theirs != fed.ours or (prompts := wrong_prompts(case)) is None:
         return None
     if len({re.sub(_NUMBER, "0", text) for text in prompts.texts}) > 1:
         return None
@@ -167,27 +169,16 @@ def _runs(case: Case, token: int | None) -> list[slice]:
     return [slice(max(start, 0), start + length) for start, length in runs if start + length > 0]
 
 
-def _positions(case: Case) -> tuple[np.ndarray, np.ndarray, list[slice]] | None:
-    """Each side's time, row and column for each token, and where the videos lie."""
-    pair = case.pair
-    if not case.fails_only(POSITIONS) or not pair.has(POSITIONS) or not pair.is_per_token(POSITIONS):
-        return None
-    (theirs, ours), runs = comparable_positions(pair), _runs(case, video_token_id(case.reference_files))
-    return (
-        (theirs[:, -3:], ours[:, -3:], runs) if theirs.shape == ours.shape and theirs.shape[1] >= 3 and runs else None
-    )
-
-
 @hypothesis(
     "video_time_axis",
     Stage.LM_INPUTS,
     prototype="`get_language_model_inputs`",
     genai=f"{_POSITIONS}, which must scale time by the frame rate",
+    given=wrong_positions,
 )
-def video_time_axis(case: Case) -> Explanation | None:
-    if (found := _positions(case)) is None:
-        return None
-    theirs, ours, runs = found
+def video_time_axis(case: Case, rows: Rows) -> Explanation | None:
+    theirs, ours = rows.reference[:, -3:], rows.candidate[:, -3:]  # time, row and column
+    runs = _runs(case, video_token_id(case.reference_files))
     # With the reference's times put in, what is left may only be a shift of all that follows each video.
     shift, steps = ours - theirs, []
     for run in runs:
@@ -195,7 +186,7 @@ def video_time_axis(case: Case) -> Explanation | None:
         shift[run, 0] = shift[run.start, 0]
     stretches = np.split(shift, [run.stop for run in runs])
     differing = [(wanted, found) for wanted, found in steps if wanted != found]
-    if not differing or stretches[0].any() or any(np.ptp(rows) for rows in stretches if len(rows)):
+    if shift.shape[1] < 3 or not differing or stretches[0].any() or any(np.ptp(one) for one in stretches if len(one)):
         return None
     rate = case.pair.probe.videos_in_context(case.pair.index)[0].fps
     stands_still = ". The reference is wrong too: transformers 4 cuts the seconds between steps to a whole number"
@@ -212,11 +203,11 @@ def video_time_axis(case: Case) -> Explanation | None:
     Stage.LM_INPUTS,
     prototype="`get_language_model_inputs`",
     genai=f"{_POSITIONS}, which lists the videos' grids before the images'. Until then, put the video first",
+    given=wrong_positions,
 )
-def grids_of_other_media(case: Case) -> Explanation | None:
-    if (found := _positions(case)) is None:
-        return None
-    theirs, ours, videos = found
+def grids_of_other_media(case: Case, rows: Rows) -> Explanation | None:
+    theirs, ours = rows.reference[:, -3:], rows.candidate[:, -3:]  # time, row and column
+    videos = _runs(case, video_token_id(case.reference_files))
     images = _runs(case, case.reference_files.image_token_id)
     first_wrong = int((theirs != ours).any(axis=1).argmax())
     for (kind, other), own, others in ((("image", "video"), images, videos), (("video", "image"), videos, images)):
@@ -239,7 +230,7 @@ def grids_of_other_media(case: Case) -> Explanation | None:
     "deepstack_order",
     Stage.LM_INPUTS,
     prototype="`get_language_model_inputs`",
-    genai=f"`get_inputs_embeds` in {_OF_THE_FAMILY}, which keeps the merger's order. Until then, put the video first",
+    genai=f"`get_inputs_embeds` in {OF_THE_FAMILY}, which keeps the merger's order. Until then, put the video first",
     refines=("row_order",),
 )
 def deepstack_of_other_media(case: Case) -> Explanation | None:

@@ -19,15 +19,9 @@ def _wrong_inputs(case: Case, words: tuple[str, ...]) -> list[Check]:
     return [check for check in inputs if any(word in check.name for word in words)]
 
 
-@hypothesis(
-    "patch_positions",
-    Stage.VISION,
-    prototype="the patch positions that `preprocess` returns",
-    genai="`patch_positions` in visual_language/<family>/classes.cpp",
-)
+@hypothesis("patch_positions", Stage.VISION, prototype="`patch_positions`, or whatever else makes them")
 def patch_positions(case: Case) -> Explanation | None:
-    wrong = _wrong_inputs(case, _POSITION_WORDS)
-    if not wrong:
+    if not (wrong := _wrong_inputs(case, _POSITION_WORDS)):
         return None
     if not all(check.same_shape for check in wrong):
         raise Untestable("the positions have another shape, so that the reference's cannot be fed")
@@ -39,16 +33,9 @@ def patch_positions(case: Case) -> Explanation | None:
     return Explanation(f"{wrong[0].detail}; with the reference's positions fed, the error is {left:.1e}", left)
 
 
-@hypothesis(
-    "window_mask",
-    Stage.VISION,
-    prototype="the mask that `embed` feeds",
-    genai="the window index and masks that are fed by `embed` in visual_language/<family>/classes.cpp, and window_size "
-    "in config.json",
-)
+@hypothesis("window_mask", Stage.VISION, prototype="`embed`, which feeds the masks, and window_size in config.json")
 def window_mask(case: Case) -> Explanation | None:
-    wrong = _wrong_inputs(case, _WINDOW_WORDS)
-    if not wrong:
+    if not (wrong := _wrong_inputs(case, _WINDOW_WORDS)):
         return None
     # A trace keeps only a summary of a mask, so it cannot be fed back. All else that this model gets must agree.
     part = wrong[0].name.split(".in.")[0]

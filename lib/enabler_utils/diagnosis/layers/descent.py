@@ -8,9 +8,8 @@ from enabler_utils.core.ir.modules import is_numbered
 from enabler_utils.core.ir.parts import Role
 from enabler_utils.core.jobs.connection import NoReply
 from enabler_utils.core.progress import announce
-from enabler_utils.diagnosis.layers.messages import Suspect
+from enabler_utils.diagnosis.layers.messages import Cut, Level, Suspect
 from enabler_utils.diagnosis.layers.paged_mask import blame_mask
-from enabler_utils.diagnosis.layers.requests import PlanCuts, Search
 from enabler_utils.diagnosis.layers.sides import CannotReplay, Sides, open_sides
 from enabler_utils.models.declarations import compression_of
 from enabler_utils.runners.bench import Bench, WorkerFailed
@@ -86,9 +85,9 @@ def _search_part(sides: Sides, part: str) -> Descent | None:
     errors: list[tuple[str, np.ndarray]] = []
     found: Suspect | None = None
     while found is None or found.inside is not None:
-        cuts = sides.ask(PlanCuts(subject, found))
+        cuts: list[Cut] = sides.ask(subject, "plan", found)
         sides.record(sides.source, part, [cut.point for cut in cuts], streams)
-        level = sides.ask(Search(subject, cuts, streams, found))
+        level: Level = sides.ask(subject, "search", cuts, streams, found)
         names = [name for name, _ in errors]
         at = names.index(found.inside) + 1 if found and found.inside in names else len(errors)
         errors[at:at] = [item for item in level.errors.items() if item[0] not in names]

@@ -8,14 +8,22 @@ from typing import NamedTuple
 import numpy as np
 
 from enabler_utils.diagnosis.layers.messages import Cut, Tensor
-from enabler_utils.diagnosis.layers.replay import Visit, as_stored
 from enabler_utils.runners.traces import streams as stored
 from enabler_utils.runners.traces.calls import jittered
-from enabler_utils.runners.traces.streams import INPUT, MASK, OUTPUT, RESULT, Streams
+from enabler_utils.runners.traces.logits import sketch
+from enabler_utils.runners.traces.streams import INPUT, MASK, OUTPUT, RESULT, Point, Streams, mask_rows
 from enabler_utils.verdict.measures import row_errors
 
+Visit = Callable[[Tensor, np.ndarray], np.ndarray]  # sees a tensor, and returns what goes on in its place
 Errors = dict[Cut, np.ndarray]  # of each row
 _DIRECTIONS = 16
+
+
+def as_stored(point: Point, values: np.ndarray) -> np.ndarray:
+    """Masks and logits are too large to keep whole."""
+    if point == Point("logits", RESULT):
+        return sketch(values.reshape(-1, values.shape[-1]))
+    return mask_rows(values) if point.side == MASK else values
 
 
 class Fed(NamedTuple):

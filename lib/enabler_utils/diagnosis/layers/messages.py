@@ -2,9 +2,11 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from enabler_utils.core.jobs.protocol import Request
 from enabler_utils.runners.traces.calls import Call
 from enabler_utils.runners.traces.streams import Point
 
@@ -53,3 +55,17 @@ class Suspect:
 class Level:
     errors: dict[str, np.ndarray] = field(default_factory=dict)  # each module's own, in the order of execution
     suspect: Suspect | None = None
+
+
+@dataclass(frozen=True)
+class OnReplay(Request[Any]):
+    """Has the child call a method of the subject's `Replay`."""
+
+    subject: Subject
+    method: str
+    arguments: tuple[object, ...]
+
+    def perform(self) -> Any:
+        from enabler_utils.diagnosis.layers.replay import Replay  # with OpenVINO, which the parent does without
+
+        return getattr(Replay(self.subject), self.method)(*self.arguments)

@@ -2,7 +2,6 @@
 
 from enabler_utils.core.ir.modules import is_numbered, lineage
 from enabler_utils.diagnosis.layers.messages import Subject
-from enabler_utils.diagnosis.layers.requests import PagedWindow
 from enabler_utils.diagnosis.layers.sides import Sides
 from enabler_utils.runners.traces.streams import MASK, Point, Streams, seen_by_last
 
@@ -10,7 +9,7 @@ from enabler_utils.runners.traces.streams import MASK, Point, Streams, seen_by_l
 def blame_mask(sides: Sides, subject: Subject, streams: Streams, module: str) -> tuple[str, str] | None:
     """The module that makes the mask, and why, if an attention in `module` does not see what the reference's does."""
     layer = next(filter(is_numbered, lineage(module)), None)
-    if not (subject.paged and layer and (paged := sides.ask(PagedWindow(subject, module)))):
+    if not (subject.paged and layer and (paged := sides.ask(subject, "paged_window", module))):
         return None
     (attention, window), tokens = paged, sides.pair.candidate.prefill_rows
     sides.record(sides.source, "language", [point := Point(attention, MASK)], streams)

@@ -11,24 +11,17 @@ import openvino.opset13 as ops
 from openvino._offline_transformations import paged_attention_transformation
 
 from enabler_utils.core.ir.modules import is_within
+from enabler_utils.diagnosis.layers.feeding import Visit, as_stored, capture
 from enabler_utils.diagnosis.layers.flow import Flow
-from enabler_utils.diagnosis.layers.messages import Cut, Subject, Suspect, Tensor
+from enabler_utils.diagnosis.layers.messages import Cut, Level, Subject, Suspect, Tensor
+from enabler_utils.diagnosis.layers.search import Search
 from enabler_utils.prototype.blocks import BlockPool, BlockTables
 from enabler_utils.prototype.logits_graph import narrow_logits
 from enabler_utils.prototype.submodel import SubModel
-from enabler_utils.runners.traces.logits import sketch
-from enabler_utils.runners.traces.streams import MASK, OUTPUT, RESULT, Point, Streams, mask_rows
+from enabler_utils.runners.traces.streams import OUTPUT, Point, Streams
 from enabler_utils.runners.worker.tap import Tap
 
-Visit = Callable[[Tensor, np.ndarray], np.ndarray]  # sees a tensor, and returns what goes on in its place
 _PAGED_ATTENTION, _WINDOW_PORT = "PagedAttentionExtension", 10
-
-
-def as_stored(point: Point, values: np.ndarray) -> np.ndarray:
-    """Masks and logits are too large to keep whole."""
-    if point == Point("logits", RESULT):
-        return sketch(values.reshape(-1, values.shape[-1]))
-    return mask_rows(values) if point.side == MASK else values
 
 
 class Replay:
@@ -54,6 +47,26 @@ class Replay:
             inner = [*(cut for cut in inner if cut.tensor != outer.cut.tensor), outer.cut]
         needed = flow.upstream(outer.cut.tensor)[0]
         return [cut for cut in inner if cut.tensor[0] in needed]
+
+    def search(self, cuts: list[Cut], streams: Streams, outer: Suspect | None) -> Level:
+        known = [cut for cut in cuts if streams.at(cut.point)]
+        run = self.compile(cut.tensor for cut in known) if known else None
+        while run and known:
+            attempt = Search(self.flow, self.subject, run, known, streams, outer)
+            if not (unfit := attempt.unfit()):
+                return attempt.level()
+            known = [cut for cut in known if cut not in unfit]  # what was fed there has spoilt the cuts after it
+        return Level()
+
+    def list_layers(self) -> tuple[list[str], set[str]]:
+        """The layers of the part, and all its modules."""
+        return self.flow.layers(), {*self.flow.modules, *self.flow.layers()}
+
+    def plan_module(self, module: str) -> list[Cut]:
+        return self.flow.cuts([module], [])
+
+    def capture(self, cuts: list[Cut], streams: Streams) -> tuple[np.ndarray, np.ndarray] | None:
+        return capture(self.compile(cut.tensor for cut in cuts), cuts, streams)
 
     def paged_window(self, module: str) -> tuple[str, int] | None:
         """The attention inside the module, and how many tokens it looks back: 0 for all."""

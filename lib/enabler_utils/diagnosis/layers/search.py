@@ -4,16 +4,16 @@ A cut may differ without any fault: an exporter fuses operations across modules,
 of its name gave. A cut is therefore blamed only if feeding the reference's tensor there mends what follows.
 """
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection
 from functools import cached_property
 from itertools import combinations
 
 import numpy as np
 
 from enabler_utils.core.ir.modules import enclosing, is_numbered, is_within
-from enabler_utils.diagnosis.layers.feeding import Errors, Fed, feed
-from enabler_utils.diagnosis.layers.messages import LEAST_FAULT, Cut, Level, Suspect
-from enabler_utils.diagnosis.layers.replay import Replay, Visit
+from enabler_utils.diagnosis.layers.feeding import Errors, Fed, Visit, feed
+from enabler_utils.diagnosis.layers.flow import Flow
+from enabler_utils.diagnosis.layers.messages import LEAST_FAULT, Cut, Level, Subject, Suspect
 from enabler_utils.runners.traces.streams import INPUT, MASK, OUTPUT, RESULT, Streams
 
 _SURELY_NO_NOISE = 1e-3  # a smaller error must also be well over the noise that is measured at its cut
@@ -21,22 +21,19 @@ _NOISE_FACTOR = 5
 _FELT = LEAST_FAULT / 4
 
 
-def search(replay: Replay, cuts: Sequence[Cut], streams: Streams, outer: Suspect | None) -> Level:
-    known = [cut for cut in cuts if streams.at(cut.point)]
-    run = replay.compile(cut.tensor for cut in known) if known else None
-    while run and known:
-        attempt = _Search(replay, run, known, streams, outer)
-        if not (unfit := attempt.unfit()):
-            return attempt.level()
-        known = [cut for cut in known if cut not in unfit]  # what was fed there has spoilt the cuts after it
-    return Level()
+class Search:
+    """One attempt, with these cuts."""
 
-
-class _Search:
     def __init__(
-        self, replay: Replay, run: Callable[[Visit], None], cuts: list[Cut], streams: Streams, outer: Suspect | None
+        self,
+        flow: Flow,
+        subject: Subject,
+        run: Callable[[Visit], None],
+        cuts: list[Cut],
+        streams: Streams,
+        outer: Suspect | None,
     ) -> None:
-        self._flow, self._subject, self._outer = replay.flow, replay.subject, outer
+        self._flow, self._subject, self._outer = flow, subject, outer
         self._run, self._streams, self._cuts = run, streams, cuts
         self._first = self._feed(cuts)
         self._own = self._first.errors

@@ -6,6 +6,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -14,10 +15,8 @@ from enabler_utils.core.ir.modules import lineage
 from enabler_utils.core.ir.parts import LOGITS, Role, role_of
 from enabler_utils.core.jobs.connection import Connection
 from enabler_utils.core.jobs.processes import heartbeat
-from enabler_utils.core.jobs.protocol import Reply, Request
 from enabler_utils.core.storage import log_file
-from enabler_utils.diagnosis.layers.messages import Subject
-from enabler_utils.diagnosis.layers.requests import Record
+from enabler_utils.diagnosis.layers.messages import OnReplay, Subject
 from enabler_utils.runners.bench import Bench, Substitution, probe_task
 from enabler_utils.runners.runner import Runner
 from enabler_utils.runners.scratch import scratch_folder
@@ -54,8 +53,10 @@ class Sides:
     source: Side
     searched: Side
 
-    def ask(self, request: Request[Reply]) -> Reply:
-        return self.child.call(request, heartbeat(self.child.log, "the search for the layer"), self.bench.timeout)
+    def ask(self, subject: Subject, method: str, *arguments: object) -> Any:
+        """What that method of the subject's `Replay` gives."""
+        waiting = heartbeat(self.child.log, "the search for the layer")
+        return self.child.call(OnReplay(subject, method, arguments), waiting, self.bench.timeout)
 
     def streams(self, name: str) -> Streams:
         (self.scratch / name).mkdir(exist_ok=True)
@@ -126,7 +127,7 @@ class Sides:
         """What is not on disk yet."""
         points = [point for point in dict.fromkeys(points) if not streams.at(point)]
         if side.runner.kind.runs_ir:
-            self.ask(Record(self.subject(side, part), points, streams))
+            self.ask(self.subject(side, part), "record", points, streams)
             return
         for point in (point for point in points if point.side == RESULT):
             for values in self._traced_output(part, point.module):

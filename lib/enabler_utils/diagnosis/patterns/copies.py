@@ -1,6 +1,6 @@
 """Some rows are copies of other rows that are known."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
@@ -10,15 +10,30 @@ COPIES = "copies"
 _COLUMNS = 512
 
 
+def _distances(rows: np.ndarray, pool: np.ndarray) -> Iterator[np.ndarray]:
+    """For each row, how far the rows of `pool` are from it: squared, but for a constant, and in some columns only."""
+    columns = np.random.RandomState(0).permutation(pool[0].size)[:_COLUMNS]
+    few, known = (np.nan_to_num(side.reshape(len(side), -1)[:, columns]).astype(np.float64) for side in (rows, pool))
+    sizes = np.square(known).sum(axis=1)
+    for chunk in np.array_split(few, len(few) // 256 + 1):
+        yield from sizes - 2 * chunk @ known.T
+
+
 def sources_of(rows: np.ndarray, pool: np.ndarray, noise: float | np.ndarray) -> np.ndarray:
     """For each row, the first row of `pool` that equals it but for noise, or -1."""
-    rows, pool = (np.nan_to_num(side.reshape(len(side), -1)) for side in (rows, pool))
-    columns = np.random.RandomState(0).permutation(pool.shape[1])[:_COLUMNS]
-    few, known = rows[:, columns].astype(np.float64), pool[:, columns].astype(np.float64)
-    sizes = np.square(known).sum(axis=1)
-    chunks = np.array_split(few, len(few) // 256 + 1)
-    nearest = np.concatenate([(sizes - 2 * chunk @ known.T).argmin(axis=1) for chunk in chunks])
-    return np.where(_apart(rows, pool[nearest]) <= noise, nearest, -1)
+    nearest = np.array([distances.argmin() for distances in _distances(rows, pool)])
+    return np.where(_apart(np.nan_to_num(rows), np.nan_to_num(pool[nearest])) <= noise, nearest, -1)
+
+
+def reordered(reference: np.ndarray, candidate: np.ndarray) -> tuple[np.ndarray, str]:
+    """The candidate's rows in the order that is nearest to the reference, each taken once, and that order in words."""
+    taken, order = np.zeros(len(candidate)), []
+    for distances in _distances(reference, candidate):
+        order.append(int(np.argmin(distances + taken)))
+        taken[order[-1]] = np.inf
+    first = int(np.argmax(order != np.arange(len(order))))
+    places = f"the reference's {first}, {first + 1}, ... are the candidate's {', '.join(map(str, order[first:][:8]))}"
+    return candidate[order], f"are in another order: {places}"
 
 
 def _apart(first: np.ndarray, second: np.ndarray) -> np.ndarray:

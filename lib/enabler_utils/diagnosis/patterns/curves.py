@@ -5,10 +5,11 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from enabler_utils.diagnosis.patterns.fit import Fit, Samples, figure, rms
+from enabler_utils.diagnosis.patterns.fit import Fit, Samples, figure, lines, rms
 
 CONSTANT, ROUNDING, CURVE = "constant", "rounding", "curve"
-FLOAT_TYPES = {"8-bit floats (e5m2)": 3, "8-bit floats (e4m3)": 4, "bf16": 8, "f16": 11}  # by significant bits
+HALF_TYPES = {"bf16": 8, "f16": 11}  # by significant bits
+FLOAT_TYPES = {"8-bit floats (e5m2)": 3, "8-bit floats (e4m3)": 4, **HALF_TYPES}
 _LEAST_VALUES = 24
 _erf = np.vectorize(math.erf)
 _NAMED: dict[str, Callable[[np.ndarray], np.ndarray]] = {
@@ -87,8 +88,7 @@ def _best_parameter(miss: Callable[[float], float], low: float, high: float) -> 
 
 
 def _line(x: np.ndarray, y: np.ndarray) -> tuple[str, np.ndarray]:
-    slope = float(((x - x.mean()) * y).mean() / x.var())
-    offset = float(y.mean() - slope * x.mean())
+    slope, offset = (value.item() for value in lines(x.ravel(), y.ravel(), axis=0))
     words = [f"times {figure(slope)}"] * (abs(slope - 1) > 1e-5)
     words += [f"{'plus' if offset > 0 else 'minus'} {figure(abs(offset))}"] * (abs(offset) > 1e-4 * rms(y))
     return ("inverted: " if slope < 0 else "") + ", ".join(words), slope * x + offset
@@ -110,7 +110,7 @@ def _power(x: np.ndarray, y: np.ndarray) -> tuple[str, np.ndarray]:
     return f"on a power curve, with a gamma of {power:.3g}", curve(power)
 
 
-def _soft_cap(x: np.ndarray, y: np.ndarray) -> tuple[str, np.ndarray]:
+def soft_cap(x: np.ndarray, y: np.ndarray) -> tuple[str, np.ndarray]:
     cap = _best_parameter(lambda cap: rms(cap * np.tanh(x / cap) - y), np.abs(y).max() / 2, 100 * np.abs(x).max())
     words = "passed through tanh" if abs(cap - 1) < 1e-3 else f"capped softly, as {cap:.4g} * tanh(x / {cap:.4g})"
     return words, cap * np.tanh(x / cap)
@@ -128,7 +128,7 @@ def named_curves(samples: Samples) -> Iterator[Fit]:
         yield _told(way, *_cut_off(way.given, way.found))
         yield from (_told(way, words, function(way.given)) for words, function in _NAMED.items())
     yield _told(samples, *_power(samples.given, samples.found))
-    yield from (_told(way, *_soft_cap(way.given, way.found)) for way in (samples, samples.swapped))
+    yield from (_told(way, *soft_cap(way.given, way.found)) for way in (samples, samples.swapped))
 
 
 def _looked_up(x: np.ndarray, y: np.ndarray) -> np.ndarray:

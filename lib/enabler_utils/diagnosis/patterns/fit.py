@@ -17,6 +17,13 @@ def rms(values: np.ndarray) -> float:
     return float(np.sqrt(np.square(values, dtype=np.float64).mean()))
 
 
+def lines(x: np.ndarray, y: np.ndarray, axis: int) -> tuple[np.ndarray, np.ndarray]:
+    """A slope and an offset for each column (axis 0) or row (axis 1)."""
+    centred = x - x.mean(axis, keepdims=True)
+    slopes = np.nan_to_num((centred * y).sum(axis, keepdims=True) / np.square(centred).sum(axis, keepdims=True), nan=1)
+    return slopes, (y - slopes * x).mean(axis, keepdims=True)
+
+
 def figure(value: float) -> str:
     return f"{float(value) + 0:.4g}"
 

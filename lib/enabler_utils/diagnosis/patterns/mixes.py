@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from enabler_utils.diagnosis.patterns.fit import Fit, Samples, figure, rms
+from enabler_utils.diagnosis.patterns.fit import Fit, Samples, figure, lines, rms
 
 MIX, SCALING = "mix", "scaling"
 CHANNELS = ("red", "green", "blue")
@@ -16,13 +16,6 @@ _REACH = 2
 def _range(values: np.ndarray) -> str:
     low, high = (figure(np.round(value, 6)) for value in (np.min(values), np.max(values)))
     return low if low == high else f"{low} to {high}"
-
-
-def _lines(x: np.ndarray, y: np.ndarray, axis: int) -> tuple[np.ndarray, np.ndarray]:
-    """A slope and an offset for each column (axis 0) or row (axis 1)."""
-    centred = x - x.mean(axis, keepdims=True)
-    slopes = np.nan_to_num((centred * y).sum(axis, keepdims=True) / np.square(centred).sum(axis, keepdims=True), nan=1)
-    return slopes, (y - slopes * x).mean(axis, keepdims=True)
 
 
 def _with_ones(x: np.ndarray) -> np.ndarray:
@@ -58,20 +51,20 @@ def scalings(samples: Samples) -> Iterator[Fit]:
         if len(rows) > 1 and np.ptp(lengths := np.linalg.norm(rows, axis=1)) < 1e-3 * lengths.mean():
             words += f"; {side} normalises each to a length of {figure(lengths.mean())}"
     yield samples.fit(SCALING, words, factors * x)
-    slopes, offsets = _lines(x, y, axis=1)
+    slopes, offsets = lines(x, y, axis=1)
     words = f"each row has a factor ({_range(slopes)}) and an offset ({_range(offsets)}) of its own"
     centred = [side for side, rows in zip(samples.sides, (x, y), strict=True) if rms(rows.mean(axis=1)) < samples.noise]
     yield samples.fit(SCALING, words + "".join(f"; {side} centres each on 0" for side in centred), slopes * x + offsets)
     if len(np.unique(x, axis=0)) < _LEAST:
         return
-    slopes, offsets = _lines(x, y, axis=0)
+    slopes, offsets = lines(x, y, axis=0)
     words = f"each feature has a factor of its own, {_range(slopes)}"
     words += f", and an offset, {_range(offsets)}" if rms(offsets) > 10 * samples.noise else ""
     yield samples.fit(SCALING, words, slopes * x + offsets)
     for way in (samples, samples.swapped):
         for name, rows in (("an RMS", way.given), ("a layer", way.given - way.given.mean(axis=1, keepdims=True))):
             normed = rows / np.sqrt(np.square(rows).mean(axis=1, keepdims=True))
-            slopes, offsets = _lines(normed, way.found, axis=0)
+            slopes, offsets = lines(normed, way.found, axis=0)
             yield way.fit(SCALING, f"{way.sides[1]} is {way.sides[0]} after {name} norm", slopes * normed + offsets)
 
 

@@ -1,15 +1,14 @@
 """Other constants of normalisation and another order of channels, which may lie on top of any other fault."""
 
 import itertools
-from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
 
 from enabler_utils.diagnosis.case import Case, Untestable
-from enabler_utils.diagnosis.hypothesis import Explanation
+from enabler_utils.diagnosis.patterns.fit import lines
 from enabler_utils.diagnosis.pixels.measure import ROUNDING_PEAK, Pixels, normalization_of, planes, sample
-from enabler_utils.diagnosis.settings import changed_settings, describe_changes
+from enabler_utils.diagnosis.settings import describe_changes
 
 NORMALIZATION, CHANNEL_ORDER = "normalization", "channel_order"
 CONSTANTS = {"image_mean", "image_std", "rescale_factor", "do_normalize", "do_rescale"}
@@ -26,13 +25,11 @@ def _fit_lines(pixels: Pixels) -> tuple[np.ndarray, np.ndarray] | None:
     """The candidate's size of a level and value of black, by least squares. [3, 1] each."""
     theirs, ours = sample(pixels.reference)[0], sample(pixels.candidate)[0]
     content = theirs.any(axis=0) | ours.any(axis=0)  # empty tiles are zero after normalisation
-    levels, ours = ((theirs - pixels.black) / pixels.level)[:, content], ours[:, content]
+    levels = ((theirs - pixels.black) / pixels.level)[:, content].astype(np.float64)
     if levels.std(axis=1).min() < _LEAST_SPREAD:
         raise Untestable("a channel of the picture is too plain to fit a line through")
-    if not np.isfinite(ours).all():
-        return None
-    lines = np.array([np.polyfit(x.astype(np.float64), y, 1) for x, y in zip(levels, ours, strict=True)], np.float32)
-    return (lines[:, :1], lines[:, 1:]) if (lines[:, 0] > 0).all() else None
+    level, black = (values.astype(np.float32) for values in lines(levels, ours[:, content], axis=1))
+    return (level, black) if (level > 0).all() and np.isfinite(black).all() else None
 
 
 def _renormalized(pixels: Pixels, level: np.ndarray, black: np.ndarray) -> np.ndarray:
@@ -42,7 +39,7 @@ def _renormalized(pixels: Pixels, level: np.ndarray, black: np.ndarray) -> np.nd
     return undone.reshape(pixels.candidate.shape)
 
 
-def other_constants(case: Case, pixels: Pixels) -> Undone | None:
+def _other_constants(case: Case, pixels: Pixels) -> Undone | None:
     def constants(level: np.ndarray, black: np.ndarray) -> str:
         return f"mean {triple(-black / level / 255)} and deviation {triple(1 / level / 255)}"
 
@@ -55,7 +52,7 @@ def other_constants(case: Case, pixels: Pixels) -> Undone | None:
         )
         return {NORMALIZATION: evidence}, pixels.reference, candidate
 
-    changes = changed_settings(case.reference_files.preprocessor_config, case.candidate_files.preprocessor_config)
+    changes = case.image_changes
     changes = {key: values for key, values in changes.items() if key in CONSTANTS}
     source = f" ({describe_changes('preprocessor_config.json', changes)})" if changes else ""
     if changes and (found := undone(normalization_of(case.candidate_files))):
@@ -78,28 +75,17 @@ def _channels(order: list[int]) -> str:
     return f"the candidate's channels are {''.join('RGB'[channel] for channel in order)}"
 
 
-def other_channels(_: Case, pixels: Pixels) -> Undone | None:
+def other_colours(case: Case, pixels: Pixels) -> Undone | None:
+    """Another order of channels, other constants, or both."""
     theirs, ours = sample(pixels.reference), sample(pixels.candidate)
     for order, before in itertools.product(_ORDERS, (True, False)):
         if pixels.agree(_reordered(pixels, theirs, order, before), ours):
             evidence = f"{_channels(order)}, swapped {'before' if before else 'after'} normalisation"
-            return {CHANNEL_ORDER: evidence}, _reordered(pixels, pixels.reference, order, before), pixels.candidate
-    return None
-
-
-def other_channels_and_constants(case: Case, pixels: Pixels) -> Undone | None:
-    """Correlations show the order, whatever the constants."""
-    alike = np.corrcoef(sample(pixels.candidate)[0], sample(pixels.reference)[0])[:3, 3:]
+            if pixels.finding("", moved := _reordered(pixels, pixels.reference, order, before), pixels.candidate):
+                return {CHANNEL_ORDER: evidence}, moved, pixels.candidate
+    if found := _other_constants(case, pixels):
+        return found
+    alike = np.corrcoef(ours[0], theirs[0])[:3, 3:]  # correlations show the order, whatever the constants
     order = max(_ORDERS, key=lambda order: alike[range(3), order].sum())
-    if other_constants(case, pixels) or other_channels(case, pixels):
-        return None
-    found = other_constants(case, replace(pixels, reference=_reordered(pixels, pixels.reference, order, True)))
+    found = _other_constants(case, replace(pixels, reference=_reordered(pixels, pixels.reference, order, True)))
     return found and ({CHANNEL_ORDER: _channels(order), **found[0]}, *found[1:])
-
-
-def explanation(pixels: Pixels, undone: Undone | None, further: Mapping[str, str] | None = None) -> Explanation | None:
-    """The first of the causes that were undone leads."""
-    if undone is None:
-        return None
-    first, *others = (undone[0] | dict(further or {})).items()
-    return pixels.finding(first[1], *undone[1:], dict(others))

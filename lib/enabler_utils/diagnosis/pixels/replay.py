@@ -11,9 +11,9 @@ import numpy as np
 from enabler_utils.blocks import Patches
 from enabler_utils.diagnosis.case import Case, Untestable, if_testable, once_per_case
 from enabler_utils.diagnosis.hypothesis import Explanation
-from enabler_utils.diagnosis.pixels import colours
+from enabler_utils.diagnosis.pixels.colours import other_colours
 from enabler_utils.diagnosis.pixels.filters import FILTERS, pillow_name
-from enabler_utils.diagnosis.pixels.measure import Pixels, comparable_pixels, likeness, wrong_pixels
+from enabler_utils.diagnosis.pixels.measure import comparable_pixels, likeness, wrong_pixels
 from enabler_utils.diagnosis.pixels.schemes import SCHEMES, encoder_for, framed_area
 from enabler_utils.errors import BadInput
 from enabler_utils.models.files import ModelFiles
@@ -102,7 +102,7 @@ class Replay:
 
 
 @once_per_case
-def reference_replay(case: Case) -> tuple[Pixels, Replay] | None:
+def reference_replay(case: Case) -> Replay | None:
     """The replay that gives the reference's pixels. None where the pixels agree."""
     if (pixels := wrong_pixels(case)) is None:
         return None
@@ -112,12 +112,12 @@ def reference_replay(case: Case) -> tuple[Pixels, Replay] | None:
     tried, explained = [], max(pixels.reference.size, pixels.candidate.size)
     for replay in (Replay(case.reference_files, pictures, scheme, explained) for scheme in SCHEMES):
         if pixels.agree(replayed := replay.run(), pixels.reference):
-            return pixels, replay
+            return replay
         tried.append((likeness(replayed, pixels.reference), replay))
     # The settings name a filter, and each library has its own kind of it.
     replay, replayed = max(tried, key=lambda found: found[0])[1].with_best_filter(pixels.reference)
     if pixels.agree(replayed, pixels.reference):
-        return pixels, replay
+        return replay
     raise Untestable("no known way of preprocessing gives the reference's own pixels")
 
 
@@ -129,23 +129,22 @@ def _resizes(candidate: Replay, reference: Replay) -> str:
 @once_per_case
 def other_filter(case: Case) -> tuple[str, np.ndarray] | None:
     """If the candidate is nearest to a filter that is not the reference's: a sentence, and that filter's pixels."""
-    if comparable_pixels(case) is None or (found := reference_replay(case)) is None:
+    if (pixels := comparable_pixels(case)) is None or (replay := reference_replay(case)) is None:
         return None
-    pixels, replay = found
     best, replayed = replay.with_best_filter(pixels.candidate)
     return None if best is replay else (_resizes(best, replay), replayed)
 
 
 @once_per_case
-def replay_to_vary(case: Case) -> tuple[Pixels, Replay] | None:
+def replay_to_vary(case: Case) -> Replay | None:
     """The reference's replay, unless another filter alone explains the pixels. That spares a search of geometries."""
-    found, other = reference_replay(case), if_testable(other_filter, case)
-    return None if found and other and found[0].finding("", other[1], found[0].candidate) else found
+    replay, other, pixels = reference_replay(case), if_testable(other_filter, case), wrong_pixels(case)
+    return None if pixels and other and pixels.finding("", other[1], pixels.candidate) else replay
 
 
-def if_replay_fits(case: Case, pixels: Pixels, replay: Replay, evidence: str) -> Explanation | None:
+def if_replay_fits(case: Case, replay: Replay, evidence: str) -> Explanation | None:
     """Holds if the replay gives the candidate's pixels, be it with another filter or other colours as well."""
-    if pixels.agree(replayed := replay.run(), pixels.reference):
+    if (pixels := wrong_pixels(case)) is None or pixels.agree(replayed := replay.run(), pixels.reference):
         return None
     if finding := pixels.finding(evidence, replayed, pixels.candidate):
         return finding
@@ -156,8 +155,7 @@ def if_replay_fits(case: Case, pixels: Pixels, replay: Replay, evidence: str) ->
     if finding := pixels.finding(evidence, filtered, pixels.candidate, also):
         return finding
     for further, redone in (({}, replayed), (also, filtered)):
-        for undo in (colours.other_channels, colours.other_constants, colours.other_channels_and_constants):
-            with contextlib.suppress(Untestable):
-                if undone := undo(case, replace(pixels, reference=redone)):
-                    return pixels.finding(evidence, *undone[1:], further | undone[0])
+        with contextlib.suppress(Untestable):
+            if undone := other_colours(case, replace(pixels, reference=redone)):
+                return pixels.finding(evidence, *undone[1:], further | undone[0])
     return None
