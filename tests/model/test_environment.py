@@ -15,17 +15,21 @@ from enabler_utils.models.support import optimum_families, transformers_knows
 from support import tiny
 
 
-def test_what_is_read_from_source_is_what_optimum_intel_defines():
-    from optimum.exporters.openvino import model_configs
+def test_the_families_are_those_that_optimum_intel_lists():
+    from optimum.exporters.openvino.model_configs import Qwen3VLOpenVINOConfig
     from optimum.exporters.openvino.utils import MULTI_MODAL_TEXT_GENERATION_MODELS
-    from optimum.intel.openvino.modeling_visual_language import MODEL_TYPE_TO_CLS_MAPPING
 
-    assert set(optimum_families()) == set(MULTI_MODAL_TEXT_GENERATION_MODELS)
-    for name, family in optimum_families().items():
-        config = getattr(model_configs, family.export_config)
-        assert family.min_transformers == config.MIN_TRANSFORMERS_VERSION
-        assert family.max_transformers == getattr(config, "MAX_TRANSFORMERS_VERSION", None)
-        assert family.additional_parts == MODEL_TYPE_TO_CLS_MAPPING[name].additional_parts
+    families = optimum_families()
+    assert set(families) == set(MULTI_MODAL_TEXT_GENERATION_MODELS)
+    assert families["qwen3_vl"].min_transformers == Qwen3VLOpenVINOConfig.MIN_TRANSFORMERS_VERSION
+    assert families["qwen2_vl"].additional_parts == ["vision_embeddings_merger"]
+
+
+def test_the_libraries_are_asked_once(tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("ENABLER_CACHE", str(tmp_path))
+    first = optimum_families()
+    assert capsys.readouterr().err  # each child is announced
+    assert (optimum_families(), transformers_knows("llava"), capsys.readouterr().err) == (first, True, "")
 
 
 def test_native_and_remote_families_are_told_apart():

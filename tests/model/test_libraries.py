@@ -51,9 +51,9 @@ def test_an_editable_install_counts_by_its_content(tmp_path, layout):
 
 def test_a_running_process_follows_a_checkout_on_its_path(tmp_path, monkeypatch):
     name = Path("optimum/exporters/openvino/model_configs.py")
-    (tmp_path / name).parent.mkdir(parents=True)
-    shutil.copy(metadata.distribution("optimum-intel").locate_file(name), tmp_path / name)
+    shutil.copytree(metadata.distribution("optimum-intel").locate_file(name.parent), tmp_path / name.parent)
     monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
     before = library_state("optimum-intel")
     assert "idefics3" in optimum_families()
     write(tmp_path / name, (tmp_path / name).read_text().replace('"idefics3"', '"renamed"'))
