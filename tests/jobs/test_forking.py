@@ -4,8 +4,10 @@ import os
 import signal
 import subprocess
 import sys
+import tempfile
 import time
 import uuid
+from pathlib import Path
 
 import psutil
 import pytest
@@ -39,7 +41,7 @@ def environment(library, **variables):
     return child_environment([library.parent, ROOT / "tests"], {"PYTHONDONTWRITEBYTECODE": "1", **variables})
 
 
-def ask(library, expression, preloads=(("library",),), timeout=60, **variables):
+def ask(library, expression, preloads=("library",), timeout=60, **variables):
     with Connection(library.parents[1] / "log", environment(library, **variables), preloads=preloads) as child:
         return child.call(Evaluate(expression, ("os", "sys", "library")), lambda _: None, timeout)
 
@@ -50,12 +52,38 @@ def test_children_share_the_import_and_nothing_else(library):
     assert first == second and (first[0], first[2]) == (True, [1])
 
 
-def test_added_libraries_do_not_reach_the_children_of_the_first_server(library):
-    both, added = (("library",), ("addition",)), "sys.modules['addition'].IMPORTED_BY != os.getpid()"
-    server, forked = ask(library, f"library.IMPORTED_BY, {added}", both)
-    assert forked and ask(library, "library.IMPORTED_BY, 'addition' in sys.modules") == (server, False)
-    write(library, "VALUE = 2")
-    assert ask(library, f"library.VALUE, {added}", both) == (2, True)
+def test_added_libraries_do_not_reach_the_children_of_another_server(library):
+    asked = f"{FORKED}, 'addition' in sys.modules"
+    assert (ask(library, asked, ("library", "addition")), ask(library, asked)) == ((True, True), (True, False))
+
+
+def test_a_script_without_a_main_guard_runs_once(library, tmp_path):
+    (script := tmp_path / "script.py").write_text(
+        "from pathlib import Path; from enabler_utils.core.jobs.connection import Connection\n"
+        "from support.evaluating import Evaluate\n"
+        "print('started', file=open('starts', 'a'))\n"
+        "with Connection(Path('log'), preloads=('library',)) as child:\n"
+        f"    assert child.call(Evaluate({FORKED!r}, ('os', 'library')), print)"
+    )
+    subprocess.run([sys.executable, script], env=environment(library), cwd=tmp_path, check=True)
+    assert (tmp_path / "starts").read_text() == "started\n"
+
+
+def test_a_child_outlasts_its_retired_server(library, tmp_path):
+    with Connection(tmp_path / "first", environment(library), preloads=("library",)) as first:
+        assert first.call(Evaluate(FORKED, ("os", "library")), lambda _: None)
+        write(library, "VALUE = 2")
+        assert ask(library, "library.VALUE") == 2
+        with pytest.raises(NoReply, match="exit status 7"):
+            first.call(Evaluate("time.sleep(1.5) or os._exit(7)", ("os", "time")), lambda _: None)
+
+
+def test_a_folder_too_deep_for_a_socket_costs_only_time(library, tmp_path):
+    (deep := tmp_path / ("deep" * 30)).mkdir(mode=0o700)
+    os.mkfifo(deep / "lifeline")
+    with (deep / "lifeline").open("r+b", buffering=0), pytest.MonkeyPatch.context() as patch:
+        patch.setenv(SERVERS_VARIABLE, str(deep))
+        assert ask(library, f"library.VALUE, {FORKED}") == (1, False)
 
 
 def test_an_edit_is_never_served_stale(library):
@@ -119,10 +147,9 @@ def test_a_killed_server_is_replaced(library):
     assert ask(library, FORKED)
 
 
-def test_the_log_is_redacted_and_has_what_the_import_printed(library, tmp_path):
-    write(library, "print('imported')")
+def test_the_log_is_redacted(library, tmp_path):
     assert ask(library, f"print('hf_' + 'a' * 30) or {FORKED}")
-    assert (tmp_path / "log").read_text() == "imported\n[token]\n"
+    assert (tmp_path / "log").read_text() == "[token]\n"
 
 
 def test_a_broken_library_fails_as_in_a_plain_child(library):
@@ -149,15 +176,15 @@ def test_nothing_outlives_a_killed_command(library, tmp_path, hangs_in):
     script = (
         "from pathlib import Path; from enabler_utils.core.jobs.connection import Connection\n"
         "from support.evaluating import Evaluate\n"
-        f"Connection(Path('log'), preloads=(('addition',), ('library',))).call(Evaluate({hang!r}), lambda _: None)"
+        f"Connection(Path('log'), preloads=('library',)).call(Evaluate({hang!r}), lambda _: None)"
     )
-    (temporary := tmp_path / ("deeper than a socket's name " * 4)).mkdir()
+    temporary = Path(tempfile.mkdtemp())  # pytest's own folders are too deep for a socket
     variables = environment(library, TEST_MARK=mark, TMPDIR=str(temporary), **{SERVERS_VARIABLE: ""})
     with subprocess.Popen([sys.executable, "-c", script], env=variables, cwd=tmp_path) as command:
         wait_until(hanging.exists)
         command.send_signal(signal.SIGKILL)
     wait_until(lambda: not marked_processes(mark), 30)
-    assert not list(temporary.iterdir())
+    temporary.rmdir()  # it is empty
 
 
 def test_the_heartbeat_shows_the_phase_and_the_time_and_never_the_log(tmp_path, monkeypatch, capsys):

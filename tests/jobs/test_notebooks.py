@@ -58,7 +58,7 @@ def test_a_hung_child_of_the_kernel_ends_with_the_run(tmp_path, how):
     cell = (
         "from pathlib import Path; from enabler_utils.core.jobs.connection import Connection\n"
         "from support.evaluating import Evaluate\n"
-        f"Connection(Path('inner'), preloads=(('json',),)).call(Evaluate({hang!r}), lambda _: None)"
+        f"Connection(Path('inner'), preloads=('json',)).call(Evaluate({hang!r}), lambda _: None)"
     )
     script = (
         "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)\n"

@@ -35,6 +35,7 @@ from support.command import (
     workspace,
     write_family,
 )
+from support.reports import parsed
 
 CARD = ROOT / "params" / "card-350x350.png"
 
@@ -110,15 +111,16 @@ def test_a_kernel_interrupt_stops_the_worker_and_the_cell_can_run_again(tmp_path
 
 
 def test_a_dead_kernel_leaves_its_notebook_and_a_report(tmp_path, mark):
-    process = start("run", idefics3(), "--steps", "1", "--output-dir", tmp_path)
-    wait_until(lambda: list(tmp_path.glob("*/*/logs/analysis.log")))
-    (kernel,) = [found for found in marked_processes(mark) if "ipykernel" in " ".join(found.cmdline())]
+    (family, hanging), out = hanging_family(tmp_path), tmp_path / "out"
+    process = start("run", idefics3(), "--steps", "2", "-p", "family_file", family, "--output-dir", out)
+    wait_until(hanging.exists)
+    (kernel,) = [found for found in marked_processes(mark) if "ipykernel_launcher" in found.cmdline()]
     kernel.kill()
     _, errors = process.communicate(timeout=120)
-    assert (process.returncode, "kernel ended" in errors) == (3, True), errors
-    cells = nbformat.read(workspace(tmp_path) / "01_design.ipynb", 4).cells
-    assert "Sub-models" in str([cell.get("outputs") for cell in cells])
-    assert "kernel ended" in (workspace(tmp_path) / checkpoint(tmp_path, 1)["report"]).read_text(encoding="utf-8")
+    saved = checkpoint(out, 2)
+    assert (process.returncode, saved["status"]) == (3, "blocked"), errors
+    assert any(cell.get("outputs") for cell in nbformat.read(workspace(out) / "02_text_only.ipynb", 4).cells)
+    assert saved["reasons"][0] in parsed((workspace(out) / saved["report"]).read_text(encoding="utf-8")).text
 
 
 @pytest.mark.parametrize("limit", [100, 20_000, 200_000])

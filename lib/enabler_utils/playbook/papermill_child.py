@@ -32,7 +32,7 @@ class RunNotebook(Request[NotebookError | None]):
     parameters: dict[str, Any]
     scratch: Path  # for the kernel's key, and the notebook until its tokens are redacted
 
-    preloads = (("papermill", "nbconvert"),)
+    preloads = ("papermill", "nbconvert")
 
     def perform(self) -> NotebookError | None:
         # jsonschema would spend two seconds building this optional parser, for a format that notebooks never use.

@@ -8,9 +8,7 @@ as any other.
 import atexit
 import contextlib
 import hashlib
-import json
 import os
-import select
 import shutil
 import socket
 import subprocess
@@ -18,14 +16,16 @@ import sys
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
+from multiprocessing.connection import Connection
+from multiprocessing.reduction import send_handle
 from pathlib import Path
 
-from enabler_utils.core.jobs.fork_server import LIFELINE, STALE
 from enabler_utils.core.jobs.preloads import Preloads
 
 SERVERS_VARIABLE = "ENABLER_FORK_SERVERS"  # their folder, or "off"
 _SERVER = Path(__file__).absolute().with_name("fork_server.py")
-_MOST_SERVERS = 6
+_LIFELINE = "lifeline"  # a named pipe that the owner of the servers holds open
+_MOST_SERVERS = 7
 # These differ between a shell, a kernel and a test, and no preloaded library needs them. A server starts without
 # them, and its child gets them. Any other variable that differs makes another server.
 _PASSED_ON_PREFIXES = ("ENABLER_", "JPY_", "JUPYTER_", "PYDEVD_", "PYTEST_")
@@ -36,9 +36,9 @@ _PASSED_ON = {
 
 
 class Forked:
-    """As much of a `Popen` as we use. Its server reports the process id, and later the exit status."""
+    """As much of a `Popen` as we use."""
 
-    def __init__(self, server: socket.socket, streams: Sequence[int], pid: int) -> None:
+    def __init__(self, server: Connection, pid: int, streams: Sequence[int]) -> None:
         self._server, self.pid = server, pid
         self.stdin = os.fdopen(streams[0], "wb")
         self.stdout, self.stderr = os.fdopen(streams[1], "rb"), os.fdopen(streams[2], "rb")
@@ -46,34 +46,17 @@ class Forked:
 
     def wait(self, timeout: float | None = None) -> int:
         if self.returncode is None:
-            if not _has_news(self._server, timeout):
+            if not self._server.poll(timeout):
                 raise subprocess.TimeoutExpired(str(self.pid), timeout or 0)
-            with self._server:
-                self.returncode = int(_line(self._server) or -9)  # no line: its supervisor was killed
+            self.returncode = -9  # unless its server lives to tell
+            with self._server, contextlib.suppress(EOFError, OSError):
+                _, self.returncode = self._server.recv()
         return self.returncode
 
     def poll(self) -> int | None:
         with contextlib.suppress(subprocess.TimeoutExpired):
             self.wait(0)
         return self.returncode
-
-
-class _Stale(Exception):
-    """A library has changed since the server imported it."""
-
-
-def _has_news(server: socket.socket, seconds: float | None) -> bool:
-    poller = select.poll()
-    poller.register(server, select.POLLIN)
-    return bool(poller.poll(None if seconds is None else seconds * 1000))
-
-
-def _line(server: socket.socket) -> bytes:
-    line = b""
-    with contextlib.suppress(ConnectionError):
-        while not line.endswith(b"\n") and (byte := server.recv(1)):
-            line += byte
-    return line
 
 
 def shared_servers() -> dict[str, str]:
@@ -93,8 +76,8 @@ def shared_servers() -> dict[str, str]:
 def _own_folder() -> Path:
     folder = Path(tempfile.mkdtemp(prefix="enabler-"))
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
-    os.mkfifo(folder / LIFELINE)
-    os.open(folder / LIFELINE, os.O_RDWR)  # the system closes it when this process ends, however that happens
+    os.mkfifo(folder / _LIFELINE)
+    os.open(folder / _LIFELINE, os.O_RDWR)  # the system closes it when this process ends, however that happens
     return folder
 
 
@@ -102,7 +85,7 @@ def _is_in_use(folder: Path) -> bool:
     """Whether it is private to this user, and its owner still runs."""
     try:
         status = folder.lstat()
-        with os.fdopen(os.open(folder / LIFELINE, os.O_RDONLY | os.O_NONBLOCK), "rb", buffering=0) as lifeline:
+        with os.fdopen(os.open(folder / _LIFELINE, os.O_RDONLY | os.O_NONBLOCK), "rb", buffering=0) as lifeline:
             return status.st_uid == os.getuid() and not status.st_mode & 0o077 and lifeline.read(1) is None
     except OSError:
         return False
@@ -112,40 +95,19 @@ def fork(
     command: Sequence[str], env: Mapping[str, str], preloads: Preloads, waiting: Callable[[], None]
 ) -> Forked | None:
     """Run `python script arguments` with three pipes. None if it cannot be forked."""
-    if preloads and (folder := shared_servers()[SERVERS_VARIABLE]) != "off":
-        with contextlib.suppress(OSError, _Stale):
-            return _fork(Path(folder), command, env, preloads, waiting)
-    return None
-
-
-def _fork(
-    folder: Path,
-    command: Sequence[str],
-    env: Mapping[str, str],
-    preloads: Preloads,
-    waiting: Callable[[], None],
-    stdin: socket.socket | None = None,
-) -> Forked:
+    if not preloads or (folder := shared_servers()[SERVERS_VARIABLE]) == "off":
+        return None
     passed = {name: value for name, value in env.items() if name in _PASSED_ON or name.startswith(_PASSED_ON_PREFIXES)}
     fixed = {name: value for name, value in env.items() if name not in passed}
-    address = folder / f"{_key(command[0], fixed, preloads)}.socket"
-    order = json.dumps({"argv": command[1:], "cwd": str(Path.cwd()), "variables": passed}).encode() + b"\n"
-
-    def start_server(listener: socket.socket) -> None:
-        server = [command[0], str(_SERVER), str(address), *preloads[-1]]
-        if len(preloads) == 1:
-            pipe = subprocess.PIPE
-            starter: Forked | subprocess.Popen[bytes]
-            starter = subprocess.Popen(server, stdin=listener.fileno(), stdout=pipe, stderr=pipe, env=fixed)
-        else:
-            starter = _fork(folder, server, fixed, preloads[:-1], waiting, listener)
-        starter.wait()  # it leaves the server behind at once
-        for stream in filter(None, (starter.stdin, starter.stdout, starter.stderr)):
-            stream.close()
-
-    with contextlib.suppress(_Stale):
-        return _order(_connect(address, start_server), order, waiting, stdin)
-    return _order(_connect(address, start_server), order, waiting, stdin)
+    address = Path(folder, f"{_key(command[0], fixed, preloads)}.socket")
+    for _ in range(2):  # a stale server gives way to a new one
+        with contextlib.suppress(OSError, EOFError), socket.socket(socket.AF_UNIX) as client:
+            if client.connect_ex(str(address)):
+                _start_server(command[0], address, fixed, preloads)
+                client.connect(str(address))
+            os.utime(address)
+            return _order(Connection(client.detach()), (list(command[1:]), Path.cwd(), passed), waiting)
+    return None
 
 
 def _key(python: str, env: Mapping[str, str], preloads: Preloads) -> str:
@@ -154,49 +116,39 @@ def _key(python: str, env: Mapping[str, str], preloads: Preloads) -> str:
     inherited = [line for line in status if line.startswith(("Umask", "Uid", "Gid", "Cpus_allowed:"))]
     inherited += [Path("/proc/self/limits").read_text(), str(os.nice(0))]
     searched = (env.get(name, "") for name in ("PYTHONPATH", "LD_LIBRARY_PATH"))
-    folders = [str(Path(entry).absolute()) for path in searched if path for entry in path.split(os.pathsep)]
-    key = json.dumps([python, str(_SERVER), sorted(env.items()), preloads, inherited, folders])
+    folders = [Path(entry).resolve() for path in searched if path for entry in path.split(os.pathsep)]
+    key = ascii([python, _SERVER, sorted(env.items()), preloads, inherited, folders])
     return hashlib.sha256(key.encode()).hexdigest()[:16]
 
 
-def _connect(address: Path, start_server: Callable[[socket.socket], None]) -> socket.socket:
-    with contextlib.ExitStack() as always, contextlib.ExitStack() as unless_connected:
-        # The name of a socket holds 107 bytes, and a temporary folder can be deeper than that.
-        always.callback(os.close, folder := os.open(address.parent, os.O_PATH))
-        name = f"/proc/self/fd/{folder}/{address.name}"
-        server = unless_connected.enter_context(socket.socket(socket.AF_UNIX))
-        try:
-            server.connect(name)
-            os.utime(address)
-        except (FileNotFoundError, ConnectionRefusedError):
-            address.unlink(missing_ok=True)
-            by_use = sorted(address.parent.glob("*.socket"), key=lambda path: path.stat().st_mtime_ns)
-            for unused in by_use[: 1 - _MOST_SERVERS]:
-                unused.unlink()  # its server notices, and ends
-            with socket.socket(socket.AF_UNIX) as listener:
-                listener.bind(name)
-                listener.listen()
-                start_server(listener)
-                server.connect(name)
-        unless_connected.pop_all()
-    return server
+def _start_server(python: str, address: Path, env: Mapping[str, str], preloads: Preloads) -> None:
+    address.unlink(missing_ok=True)
+    for unused in sorted(address.parent.glob("*.socket"), key=lambda path: path.stat().st_mtime)[: 1 - _MOST_SERVERS]:
+        unused.unlink()  # its server notices, and ends
+    lifeline = os.open(address.with_name(_LIFELINE), os.O_RDONLY | os.O_NONBLOCK)
+    with os.fdopen(lifeline), socket.socket(socket.AF_UNIX) as listener:
+        os.set_blocking(lifeline, True)
+        listener.bind(str(address))
+        listener.listen()
+        command = [python, "-P", str(_SERVER), str(listener.fileno()), str(address), *preloads]
+        quiet = subprocess.DEVNULL  # a plain child's log shows what is wrong with a library
+        subprocess.run(command, stdin=lifeline, stdout=quiet, stderr=quiet, env=env, pass_fds=[listener.fileno()])
 
 
-def _order(server: socket.socket, order: bytes, waiting: Callable[[], None], stdin: socket.socket | None) -> Forked:
+def _order(server: Connection, order: object, waiting: Callable[[], None]) -> Forked:
     (their_in, our_in), (our_out, their_out), (our_error, their_error) = os.pipe(), os.pipe(), os.pipe()
     with contextlib.ExitStack() as always, contextlib.ExitStack() as unless_forked:
         unless_forked.enter_context(server)
         for theirs, ours in ((their_in, our_in), (their_out, our_out), (their_error, our_error)):
             always.callback(os.close, theirs)
             unless_forked.callback(os.close, ours)
-        with contextlib.suppress(ConnectionError):  # it may have answered without reading
-            socket.send_fds(server, [b"."], [stdin.fileno() if stdin else their_in, their_out, their_error])
-            server.sendall(order)
-        while not _has_news(server, 0.2):
+        server.send(order)
+        for theirs in (their_in, their_out, their_error):
+            send_handle(server, theirs, None)
+        while not server.poll(0.2):
             waiting()
-        if (answer := _line(server)) == STALE:
-            raise _Stale
-        if not answer:
-            raise ConnectionError("The server could not import the libraries, or cannot fork.")
+        kind, pid = server.recv()
+        if kind != "pid":
+            raise ConnectionRefusedError
         unless_forked.pop_all()
-    return Forked(server, (our_in, our_out, our_error), int(answer))
+    return Forked(server, pid, (our_in, our_out, our_error))

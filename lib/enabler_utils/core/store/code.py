@@ -29,7 +29,7 @@ class Witnessed(Request[Made[Reply]]):
     request: Request[Reply]
 
     @property
-    def preloads(self) -> tuple[tuple[str, ...], ...]:  # type: ignore[override]
+    def preloads(self) -> tuple[str, ...]:  # type: ignore[override]
         return self.request.preloads
 
     def perform(self) -> Made[Reply]:
