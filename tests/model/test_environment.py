@@ -9,6 +9,7 @@ import pytest
 from enabler_utils.core.jobs.processes import child_environment
 from enabler_utils.core.storage import write_atomically, write_record
 from enabler_utils.errors import Blocked
+from enabler_utils.models import support
 from enabler_utils.models.environment import environment_for, environment_for_family, transformers_window
 from enabler_utils.models.files import ModelFiles
 from enabler_utils.models.support import optimum_families, transformers_knows
@@ -29,6 +30,7 @@ def test_the_libraries_are_asked_once(tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("ENABLER_CACHE", str(tmp_path))
     first = optimum_families()
     assert capsys.readouterr().err  # each child is announced
+    support._support_at.cache_clear()  # as in another process
     assert (optimum_families(), transformers_knows("llava"), capsys.readouterr().err) == (first, True, "")
 
 

@@ -43,6 +43,7 @@ CARD = ROOT / "params" / "card-350x350.png"
 @pytest.fixture
 def mark(monkeypatch):
     """Every process started by the test carries it, and none may remain."""
+    idefics3()  # this may start a fork server of the tests, which must not carry the mark
     value = uuid.uuid4().hex
     monkeypatch.setenv("TEST_MARK", value)
     monkeypatch.delenv(SERVERS_VARIABLE, raising=False)  # each command then has its own, as a user's does

@@ -67,7 +67,8 @@ def test_a_cache_that_cannot_be_written_is_named_where_it_is_needed_and_else_not
         assert "ENABLER_CACHE" in done.stderr
 
     assert enabler("compare", idefics3(), *QUICK, **options).returncode == 0
-    assert not list(scratch.iterdir())  # where prototype-paged shows the model to GenAI's engine
+    # There prototype-paged shows the model to GenAI's engine. PyTorch leaves an empty folder when it is imported.
+    assert not [path for path in scratch.iterdir() if not path.name.startswith("torchinductor")]
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 import os
 import tempfile
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 from enabler_utils.core.jobs.preloads import WITH_OPTIMUM
@@ -59,11 +60,15 @@ def transformers_knows(model_type: str) -> bool:
 
 
 def _support() -> Support:
+    key = [library_state("optimum-intel"), library_state("transformers"), os.environ.get("PYTHONPATH")]
+    return _support_at(place_of(cache_dir(), FACTS, "families", key))
+
+
+@cache  # or each call would ask again where the cache cannot be written to
+def _support_at(place: Path) -> Support:
     def ask() -> Made[Support]:
         variables = child_environment(extra={"HF_HUB_OFFLINE": "1"})  # as for an export, whose fork server it shares
         with tempfile.TemporaryDirectory(prefix="enabler-") as scratch:
             return in_child(AskLibraries(), Path(scratch, "log"), "Asking optimum-intel for its families", variables)
 
-    key = [library_state("optimum-intel"), library_state("transformers"), os.environ.get("PYTHONPATH")]
-    support: Support = remembered(place_of(cache_dir(), FACTS, "families", key), Support, ask)
-    return support
+    return remembered(place, Support, ask)
