@@ -96,6 +96,7 @@ SAMPLES = {
     "TRL prompt": {"prompt": chat(PARTS)[:1], "completion": chat("")[1:], "image": "pics/a.png"},
     "VQA": {"image_path": "pics/a.png", "question": "Why?", "answers": [{"answer": "Yes"}]},
     "a column of its own": {"Screenshot": "pics/a.png", "Question": "Why?", "Answer": "Yes"},
+    "capitals": {"Image": "pics/a.png", "Conversations": [turn | {"from": turn["from"].upper()} for turn in TURNS]},
     "wrapped": {"data": [{"image": "pics/a.png", "question": "Why?", "answers": ["Yes"]}]},
 }
 
@@ -270,6 +271,8 @@ TYPO_LINE = INDENTED[: INDENTED.index('"hi"')].count("\n") + 1
         ("d.jsonl", f"{LINES[0]}\n\n{LINES[1][:-4]}", "line 3"),
         ("d.jsonl", f"{LINES[0]}\n{LINES[1][:-1]}\n{LINES[0]}", "line 2 "),
         ("d.json", INDENTED.replace('"hi"', "hi"), f"line {TYPO_LINE},"),
+        ("d.json", INDENTED.replace('"hi"', '"hi",'), f"line {TYPO_LINE},"),
+        ("d.json", {"messages": chat(None), "images": ["pics/a.png"]}, "`content`"),
         ("d.jsonl", f'{PLAIN}{{"qestion": "hi"}}', "line 3 .*qestion"),
         ("d.jsonl", PLAIN.replace("a.png", "c.png"), "line 1 .*c.png"),
         ("d.jsonl", '\n{"messages": "café"}'.encode("cp1252"), "line 2 .*UTF-8"),

@@ -61,15 +61,22 @@ def json_values(text: str, name: str) -> Iterator[Entry]:
         try:
             value, end = decoder.raw_decode(text, start)
         except json.JSONDecodeError as error:
-            # A line that breaks off is noticed only on the next.
-            broke_off = error.lineno > line and _WHOLE_LINE.match(text, start)
-            where = f"line {line}" if broke_off else f"line {error.lineno}, column {error.colno}"
-            raise BadInput(f"{name}, {where} is not valid JSON: {error.msg.removesuffix(' at')}.") from None
+            raise BadInput(f"{name}, {_json_problem(error, start, line)}.") from None
         except (ValueError, RecursionError) as error:
             problem = "it is nested too deeply" if isinstance(error, RecursionError) else error
             raise BadInput(f"The JSON that begins in {name}, line {line} cannot be used: {problem}.") from None
         yield f"line {line}", value
         line += text.count("\n", start, end)
+
+
+def _json_problem(error: json.JSONDecodeError, start: int, line: int) -> str:
+    """The parser notices a stray comma, and a line that breaks off, only on a later line."""
+    text, before = error.doc, error.doc[: error.pos].rstrip()
+    if before.endswith(",") and text.startswith(("]", "}"), error.pos):
+        error = json.JSONDecodeError("Remove the comma before the closing bracket", text, len(before) - 1)
+    elif error.lineno > line and _WHOLE_LINE.match(text, start):
+        return f"line {line} is not valid JSON: it breaks off before its last bracket"
+    return f"line {error.lineno}, column {error.colno} is not valid JSON: {error.msg.removesuffix(' at')}"
 
 
 def _check_count(path: Path, samples: int) -> None:

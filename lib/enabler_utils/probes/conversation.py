@@ -149,16 +149,14 @@ class Reader:
         )
 
     def _message(self, message: dict[str, Any], place: str, unused: list[str]) -> Message:
-        if (role := str(message["role"])) not in _ROLES:
-            raise ValueError(f"the role cannot be {message['role']!r:.40}. {suggestion(role.lower(), _ROLES)}")
+        if (role := message["role"]) not in _ROLES:
+            raise ValueError(f"the role cannot be {role!r:.40}. {suggestion(role, _ROLES)}")
         fields = {key: value for key, value in message.items() if key not in ("role", "content") and value != []}
         if misplaced := list(filter(is_media_field, fields)):
             raise ValueError(f"`{misplaced[0]}` stands beside `content`. Images and videos go into its list of parts")
         fields = json.loads(json.dumps(fields, default=str))  # a table may hold dates
         if "tool_calls" in fields:
             fields["tool_calls"] = _tool_calls(fields["tool_calls"])
-        if not message["content"] and role not in ("assistant", "function"):
-            raise ValueError("`content` is missing")
         parts = [self._part(part, f"part {n} of {place}", unused) for n, part in enumerate(message["content"], 1)]
         return Message(_ROLES[role], tuple(parts) or ("",), fields)
 

@@ -113,7 +113,7 @@ def _messages(fields: Fields, prompt: str | None) -> list[Fields]:
         if not isinstance(pair, list) or len(pair) != 2:
             raise ValueError("`history` must be a list of pairs, each a question and its answer")
         earlier += [{"role": "user", "content": pair[0]}, {"role": "assistant", "content": pair[1]}]
-    return [_message(given(message)) for message in (*earlier, *listed)]
+    return [_message(given(message), number) for number, message in enumerate((*earlier, *listed), 1)]
 
 
 def _is_chat(name: str, value: Any) -> bool:
@@ -134,11 +134,14 @@ def _question(fields: Fields, prompt: str | None) -> Any:
     return str(question) if type(question) in (int, float) else question
 
 
-def _message(message: Fields) -> Fields:
-    """With `role`, and a list as its `content`, which is empty if it had none."""
-    role = message.pop("role" if "role" in message else "from", None)
+def _message(message: Fields, number: int = 1) -> Fields:
+    """With `role`, and a list as its `content`."""
+    role = str(message.pop("role" if "role" in message else "from", None)).strip().lower()
+    role = _SPEAKERS.get(role, role)
     content = message.pop("content" if "content" in message else "value", None)
-    if content is None:
+    if content in (None, []):
+        if role not in ("assistant", "function") and "tool_calls" not in message:
+            raise ValueError(f"in message {number}, `content` is missing")
         content = message.pop("refusal", [])
     if role in ("function_call", "tool_call"):
         try:
@@ -149,7 +152,7 @@ def _message(message: Fields) -> Fields:
     if calls := message.pop("function_call", None):
         message.setdefault("tool_calls", [{"type": "function", "function": call} for call in _listed(calls)])
     parts = [given(p) if isinstance(p, dict) else p for p in (content if isinstance(content, list) else [content])]
-    return {"role": _SPEAKERS.get(str(role), role), "content": parts, **message}
+    return {"role": role, "content": parts, **message}
 
 
 def _labels(name: str, value: Any) -> list[str]:
