@@ -283,6 +283,8 @@ TYPO_LINE = INDENTED[: INDENTED.index('"hi"')].count("\n") + 1
         ("d.csv", "image,question\n,<image>Why?\n", "line 2 .*0 image"),
         ("d.csv", "image,question\nhttps://example.invalid/a.png,Why?\n", "only files on this machine"),
         ("d.csv", "image,mask,question\npics/a.png,pics/b.png,Why?\n", "`mask`"),
+        ("d.json", {"question": "Why?", "metadata": {"file": "pics/a.png"}}, "`metadata`"),
+        ("d.json", {"question": "Why?", "video": "pics/a.png"}, "still image"),
         ("d.parquet", TABLES["bytes.parquet"][:-9], "d.parquet"),
         ("d.jsonl.gz", TABLES["urls.jsonl.gz"][:-9], "d.jsonl.gz"),
         ("d.xlsx", "PK", "CSV"),

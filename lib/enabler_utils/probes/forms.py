@@ -193,14 +193,16 @@ def _media(fields: Fields, parts: list[Fields]) -> dict[str, list[Any]]:
         if found[1] == "audio" and items:
             raise ValueError(f"`{found[0]}` names audio, which cannot be compared. Remove it")
         held = media.setdefault("video" if found[1] == "video" else "image", [])
-        if found[1] == "video" and items and all(_is_frame(item) for item in items):
+        if found[1] == "video" and len(items) > 1 and all(_is_frame(item) for item in items):
             items = [items]
         if found[3] or not held:
             held += items
         elif not _files(items) <= _files(held) or (items and not _files(items)):
             raise _unplaced(found[0])
     others = [name for name in fields if name not in ("tools", "documents") and any(_named_media(fields[name]))]
-    if len(others) == 1 and not parts and not any(media.values()):
+    if others and not parts and not any(media.values()):
+        if len(others) > 1 or others == ["metadata"]:
+            raise _unplaced(others[-1])
         for item in _listed(fields.pop(others.pop())):
             is_video = any(re.match(r"data:video", str(n)) or VIDEO_FILE.search(str(n)) for n in _named_media(item))
             media.setdefault("video" if is_video else "image", []).append(item)
@@ -211,7 +213,7 @@ def _media(fields: Fields, parts: list[Fields]) -> dict[str, list[Any]]:
 
 
 def _is_frame(item: Any) -> bool:
-    return isinstance(item, str) and bool(IMAGE_FILE.search(item)) and not item.lower().endswith(".gif")
+    return isinstance(item, str) and bool(IMAGE_FILE.search(item)) and not item.lower().endswith((".gif", ".apng"))
 
 
 def _files(value: Any) -> set[Any]:
