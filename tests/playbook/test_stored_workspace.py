@@ -35,10 +35,10 @@ def test_its_checkpoints_open_whole(folder, statuses):
 
 @pytest.mark.parametrize(("folder", "count"), [(STORED, 2), (PASSED, 4)])
 def test_every_field_and_tensor_of_its_traces_is_read(folder, count):
-    listed = list_entries(folder)
+    listed = [entry for entry in list_entries(folder) if entry.path.is_dir()]
     assert len(listed) == count
     for stored in listed:
-        trace, record = Trace.load(stored.path), json.loads((stored.folder / "trace.json").read_bytes())
+        trace, record = Trace.load(stored.path), json.loads((stored.path / "trace.json").read_bytes())
         assert (trace.runner, trace.probe, trace.info) == (record["runner"], record["probe"], record["info"])
         assert all(getattr(trace.failure, key) == value for key, value in (record["failure"] or {}).items())
         for turn, fields in zip(trace.turns, record["turns"], strict=True):
@@ -46,7 +46,7 @@ def test_every_field_and_tensor_of_its_traces_is_read(folder, count):
             for name, origin in fields["origins"].items():
                 assert all(np.array_equal(getattr(turn.origins[name], key), value) for key, value in origin.items())
         read = {f"{n}/{name}": turn.tensors[name] for n, turn in enumerate(trace.turns) for name in turn.tensors}
-        np.testing.assert_equal(read, safetensors.numpy.load_file(stored.folder / "tensors.safetensors"))
+        np.testing.assert_equal(read, safetensors.numpy.load_file(stored.path / "tensors.safetensors"))
 
 
 def test_a_model_takes_its_old_workspace_over_and_nothing_in_it_is_lost(tmp_path):
