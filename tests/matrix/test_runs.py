@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import platform
+import signal
 import subprocess
 import sys
 import uuid
@@ -14,6 +15,7 @@ from xml.etree import ElementTree
 import pytest
 from bs4 import BeautifulSoup
 
+from enabler_utils.core.jobs.forking import SERVERS_VARIABLE
 from enabler_utils.playbook.matrix.plan import read_matrix
 from enabler_utils.playbook.matrix.task import CellTask, Run
 from enabler_utils.runners import identity
@@ -154,6 +156,20 @@ def test_no_cell_outlives_its_run(tmp_path, env, cluster, victim):
     runner = int(began.name.removeprefix("began-"))
     wait_until(lambda: runner not in {process.pid for process in marked_processes(env["TEST_MARK"])}, 30)
     assert victim == "scheduler" or [worker.poll() for worker in workers] == [None, None]
+
+
+def test_ctrl_c_ends_a_local_cluster_and_its_cells_quietly(tmp_path, env):
+    def as_in_a_terminal():  # which sends Ctrl-C to the whole process group
+        os.setsid()
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+    values = {"model_id": tiny.export("idefics3"), "family_file": waiting_family(tmp_path), **QUICK}
+    with start(*matrix(tmp_path, **values), env=env | {SERVERS_VARIABLE: ""}, preexec_fn=as_in_a_terminal) as run:
+        wait_until(lambda: list(tmp_path.glob("began-*")))
+        os.killpg(run.pid, signal.SIGINT)
+        _, said = run.communicate(timeout=120)
+    assert (run.returncode, "Traceback" in said, "distributed" in said) == (130, False, False), said
+    wait_until(lambda: not marked_processes(env["TEST_MARK"]), 30)
 
 
 def test_a_worker_that_does_not_see_the_output_folder_says_so(tmp_path):

@@ -7,7 +7,6 @@ import re
 import time
 from collections.abc import Iterator, Sequence
 
-import dask
 import psutil
 from dask.system import CPU_COUNT
 from distributed import Client, Future, KilledWorker, LocalCluster
@@ -56,21 +55,22 @@ def _local_cluster(cells: Sequence[Cell]) -> Iterator[LocalCluster]:
         f"{counted(len(cells), 'cell')} on {counted(workers, 'local worker')}: "
         f"a cell may need {needed / 2**30:.0f} GB, and {free / 2**30:.0f} GB are free."
     )
-    # Dask would limit PyTorch to one thread, however few the workers are.
-    threads = {"OMP_NUM_THREADS": os.environ.get("OMP_NUM_THREADS") or CPU_COUNT // workers}
-    with (
-        dask.config.set({"distributed.nanny.pre-spawn-environ": threads}),
-        LocalCluster(
+    with contextlib.ExitStack() as stack:
+        if "OMP_NUM_THREADS" not in os.environ:  # the cells share the cores
+            os.environ["OMP_NUM_THREADS"] = str(CPU_COUNT // workers)
+            stack.callback(os.environ.pop, "OMP_NUM_THREADS")
+        cluster = LocalCluster(
             n_workers=workers,
             threads_per_worker=1,
+            processes=False,  # a worker only waits for its cell's child. As a process, it would get our Ctrl-C too
             memory_limit=0,  # the memory is used by a worker's children, which Dask does not count
+            protocol="tcp://",
             host=LOOPBACK,
             dashboard_address=None,
             scheduler_kwargs={"dashboard_address": f"{LOOPBACK}:0"},  # its HTTP server runs even without a dashboard
             silence_logs=logging.CRITICAL,
-        ) as cluster,
-    ):
-        yield cluster
+        )
+        yield stack.enter_context(cluster)
 
 
 def outcomes(client: Client, tasks: Sequence[CellTask]) -> Iterator[tuple[Cell, Outcome]]:
