@@ -177,6 +177,17 @@ def test_an_untouched_document_is_refreshed_and_an_edited_one_kept(idefics3, des
     assert path.read_text(encoding="utf-8") == edited.partition(HEADING)[0] + supported.markdown()
 
 
+@pytest.mark.parametrize("edited", ["### Gaps", "## Identity"])
+def test_no_edit_of_the_document_is_lost(idefics3, design, tmp_path, edited):
+    own, path = tmp_path / "mine.md", tmp_path / "analysis.md"
+    own.write_text("# Mine\n")
+    write_analysis(path, idefics3, design)
+    path.write_text(mine := path.read_text(encoding="utf-8").replace(edited, f"{edited}\n\nMy idea"), encoding="utf-8")
+    write_analysis(path, idefics3, design)
+    write_analysis(path, idefics3, design, own)
+    assert [kept.read_text(encoding="utf-8") for kept in tmp_path.glob("*.kept-*/*")] == [mine]
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_user_s_analysis_only_gains_the_design(idefics3, design, tmp_path, encoding):
     own, path = tmp_path / "mine.md", tmp_path / "analysis.md"

@@ -18,10 +18,9 @@ from enabler_utils.blocks.settings import ROUNDINGS
 from enabler_utils.errors import BadInput
 from enabler_utils.models.files import ModelFiles
 from enabler_utils.port.family import CppFamily, native_tag
-from enabler_utils.port.generator import GeneratePort
 from enabler_utils.port.generator.chat import chat_needs
-from enabler_utils.port.scaffold import port_patch
-from enabler_utils.port.stubs import stubs_in
+from enabler_utils.port.port_patch import GeneratePort, port_patch
+from enabler_utils.port.stubs import MARK, stubs_in
 from enabler_utils.prototype.family_files import load_family
 from enabler_utils.prototype.vision_encoder import EncodedImage, Preprocessed
 from support import tiny
@@ -240,6 +239,55 @@ def test_an_overridden_method_is_one_stub_with_examples_and_the_rest_is_generate
     compiled(generated.sources, embedder_of("mistral3", file).vision_encoder.read, tmp_path)
 
 
+def stubbed_functions(sources):
+    """The C++ function in which each mark stands."""
+    before = (piece for text in sources.values() for piece in text.split(MARK)[:-1])
+    return [re.findall(r"^[\w:].*?(\w+)\(", piece, re.MULTILINE)[-1] for piece in before]
+
+
+OWN_INPUTS = """
+from enabler_utils.prototype.inputs import Increment, SetOnce, Zero
+def own_inputs(self, prompt):
+    usual = super(Embedder, self).get_language_model_inputs(prompt)
+    return usual | {%s}
+Embedder.get_language_model_inputs = own_inputs
+"""
+
+
+@pytest.mark.parametrize(
+    ("name", "changed", "functions"),
+    [
+        ("crop", "'position_ids': Increment(usual['position_ids'].value + 1)", ["get_position_ids"]),
+        ("patches", "'position_ids': Increment(usual['position_ids'].value * 2, 1)", ["get_position_ids"]),
+        ("crop", "'token_type_ids': Zero(prompt.new_ids[None] > 9)", ["get_inputs_embeds_with_token_type_ids"]),
+        ("crop", "'states': SetOnce(prompt.new_ids[None])", ["get_lm_extra_inputs"]),
+        ("crop", "", ["embed_prompt", "get_position_ids"]),
+    ],
+)
+def test_the_stub_of_a_language_input_lies_where_genai_asks_for_it(name, changed, functions, tmp_path):
+    file = family_file(name, tmp_path)
+    file.write_text(file.read_text() + OWN_INPUTS % changed)
+    assert stubbed_functions(generate(FAMILIES[name][0], file).sources) == functions
+
+
+OWN_PIXELS = """
+from enabler_utils.prototype.vision_encoder import EncodedImage, Preprocessed
+def pixels(self, image):
+    return Preprocessed({"pixel_values": self.normalize(self.resize(image, *self.read.size("crop_size"))[None])})
+def encode(self, image):
+    return EncodedImage((1, 1), self.embed(pixels(self, image))[0])
+"""
+
+
+@pytest.mark.parametrize(("method", "function"), [("encode", "encode"), ("preprocess", "pixels")])
+def test_an_override_needs_no_setting_of_the_blocks_that_it_passes_by(method, function, tmp_path):
+    (file := tmp_path / "mine.py").write_text(FILE.format("", "") + OWN_PIXELS + f"Encoder.{method} = {function}")
+    sources = generate("llava", file).sources  # which has no size.height for the default FixedSize
+    assert stubbed_functions(sources) == [method]
+    assert all(f" {name}(" in sources["classes.cpp"] for name in ("resize", "normalize_tiles", "embed", "merge_images"))
+    assert "target_size" not in "".join(sources.values())
+
+
 def test_a_released_starter_keeps_the_port_that_ships():
     generated = generate("idefics3", RELEASE / "families" / "idefics3.py")
     assert generated.sources == generate("idefics3").sources and "no blocks" in generated.notes[0]
@@ -252,7 +300,9 @@ def test_the_port_follows_the_family_file_until_it_is_edited_itself(checkout, ou
         file.write_text(OVERRIDING.format(encoder="pass", embedder=embedder))
         return " ".join(port_patch(checkout, files, out, port=port, apply=True, family_file=lambda: file).notes)
 
-    assert "so this is a scaffold" in patch("def tokenize(self, prompt): return super().tokenize(prompt)", "auto")
+    patch("def tokenize(self, prompt): return super().tokenize(prompt)", "auto")
+    source = checkout.read(f"{VLM}/mistral3/classes.cpp")
+    assert len(stubs_in(source)) == 1 and "m_tokenizer.encode(" in source and "cut_into_tiles" in source
     assert "`expand_image`" in patch("def expand_image(self, image): return '*/ ??/\\n#error' + '[IMG]'", "auto")
     assert not re.search(r"^#error|\?\?/$", checkout.read(header), re.MULTILINE)
     assert patch("") == "" and "TODO" not in checkout.read(header)

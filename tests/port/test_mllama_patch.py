@@ -6,7 +6,7 @@ from enabler_utils.errors import BadInput
 from enabler_utils.models.files import ModelFiles
 from enabler_utils.port.diff_check import check_diff
 from enabler_utils.port.family import shipped_family
-from enabler_utils.port.scaffold import port_patch
+from enabler_utils.port.port_patch import port_patch
 from enabler_utils.port.shipped import shipped_edits
 from support import tiny
 from support.mini_genai import ENGINE, SOURCES, VLM, edit, git, make_checkout, snapshot
@@ -55,8 +55,9 @@ def test_shared_files_are_edited_once(port, checkout):
 
 
 def test_scaffold_leaves_the_engine_alone_until_the_port_replaces_it(port, checkout):
-    assert len(port(checkout, port="scaffold").files) == 7
+    assert len(port(checkout, port="scaffold").files) == 8
     assert len(port(checkout).files) == len(NEW) + len(WIRED) + len(ENGINE)
+    assert checkout.read(f"{VLM}/mllama/geometry.hpp") is None
 
 
 def test_edited_new_file_is_kept(port, checkout):

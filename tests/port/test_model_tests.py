@@ -3,6 +3,9 @@ from pathlib import Path
 
 import pytest
 
+from enabler_utils.playbook.parameters import parse_parameters
+from enabler_utils.playbook.session import Session
+from enabler_utils.playbook.steps.coverage import parameters_of_tests
 from enabler_utils.port.model_tests import IMAGE_TEST, TEXT_TEST, write_model_tests
 from enabler_utils.port.pytest_run import run_pytest
 
@@ -40,3 +43,18 @@ def test_values_stay_values_and_edits_are_kept(out):
     write_model_tests(out / "twin", out, device="GPU")
     assert (out / TEXT_TEST).read_text(encoding="utf-8") == edited
     assert "'GPU'" in (out / IMAGE_TEST).read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize(
+    ("candidate", "text", "is_passed_on"),
+    [("genai", "", False), ("genai", "TENSOR_RULES = []", True), ("prototype", "", True)],
+)
+def test_step_4_writes_parameters_that_compare_takes(candidate, text, is_passed_on, checkout, idefics3, out, tmp_path):
+    (file := tmp_path / "mine.py").write_text(text)
+    given = {"model_id": idefics3.folder, "output_dir": out, "family_file": file, "genai_checkout": checkout.root}
+    session = Session(parse_parameters({**given, "candidate": candidate}))
+    written, _ = write_model_tests(idefics3.folder, out, **parameters_of_tests(session))
+    names = {"__file__": out / TEXT_TEST}
+    exec(written.read_text(encoding="utf-8"), names)
+    parameters = parse_parameters({"model_id": names["MODEL"], **names["PARAMETERS"]})
+    assert (parameters.candidate, parameters.family_file) == (candidate, file if is_passed_on else None)

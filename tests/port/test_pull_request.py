@@ -9,8 +9,8 @@ from packaging.specifiers import SpecifierSet
 from enabler_utils.models.support import optimum_families
 from enabler_utils.port.diff_check import check_diff
 from enabler_utils.port.optimum_pin import has_family, installed_requirement, pin_in
-from enabler_utils.port.scaffold import STAMP, port_patch
-from enabler_utils.port.stubs import stubs_in
+from enabler_utils.port.port_patch import port_patch
+from enabler_utils.port.stubs import MARK, stubs_in
 from enabler_utils.port.suite import suite_patch
 from enabler_utils.port.suite_entry import suite_entry
 from enabler_utils.port.upstream_run import run_upstream_tests
@@ -43,7 +43,6 @@ def method(body, name="encode"):
         (method('OPENVINO_ASSERT(images.empty(), "Merging is not implemented");'), True),
         (method('if (!images.empty()) {\nlog();\nOPENVINO_THROW("Merging is not implemented");\n}'), True),
         (method("// TODO(port): resize\nreturn {};"), True),
-        (method("return {};") + f"{STAMP}0123\n", True),
         (method('OPENVINO_THROW("Video is not implemented");', "encode_frames_of_video"), False),
         (method('OPENVINO_ASSERT(resample == 3, "This filter is not implemented");'), False),
         (method('switch (filter) {\ncase 1: return a;\ndefault: OPENVINO_THROW("not implemented");\n}'), False),
@@ -67,10 +66,10 @@ def test_a_scaffold_is_not_listed_and_fails_the_review(checkout, entry, idefics3
     assert all("still a stub" in problem for problem in problems)
 
 
-def test_deleting_the_stamp_finishes_nothing(checkout, entry, idefics3, out):
+def test_deleting_the_marks_finishes_nothing(checkout, entry, idefics3, out):
     port_patch(checkout, idefics3, out, port="scaffold", apply=True)
     for path in (checkout.root / SOURCE).parent.iterdir():
-        path.write_text(path.read_text().partition(STAMP)[0])
+        path.write_text(path.read_text().replace(MARK, ""))
     assert suite_patch(checkout, entry, out).path is None
     assert 'throws "not implemented"' in " ".join(check_diff(checkout, out, "idefics3").problems)
 
@@ -81,6 +80,34 @@ def test_a_family_that_is_listed_already_fails_while_its_port_is_a_stub_or_absen
     assert "has no port of idefics3" in check_diff(checkout, out, "idefics3").problems[0]
     port_patch(checkout, idefics3, out, port="scaffold", apply=True)
     assert f"{TABLE} lists Idefics3" in suite_patch(checkout, entry, out).problems[0]
+
+
+@pytest.mark.parametrize("wired", [True, False])
+def test_another_family_s_port_in_the_diff_fails_the_review(checkout, idefics3, variant, out, wired):
+    port_patch(checkout, idefics3, out, port="full", apply=True)
+    assert check_diff(checkout, out, "idefics3").passed
+    if wired:
+        port_patch(checkout, variant(idefics3, config={"model_type": "plum"}), out / "plum", apply=True)
+    else:
+        (checkout.root / VLM / "plum").mkdir()
+        (checkout.root / VLM / "plum" / "classes.hpp").write_text("class InputsEmbedderPlum;\n")
+    diff = check_diff(checkout, out, "idefics3")
+    assert (diff.other_ports, diff.passed) == (("plum",), False)
+    assert check_diff(checkout, out, "apple").other_ports == ("idefics3", "plum", "smolvlm")
+
+
+def test_an_edited_patch_is_set_aside_and_an_untouched_one_replaced(checkout, entry, idefics3, out):
+    def write_all():
+        tests = suite_patch(checkout, entry, out).path
+        return [tests, port_patch(checkout, idefics3, out).path, check_diff(checkout, out).path]
+
+    patches = write_all()
+    for path in patches:
+        path.write_text(f"my {path.name}")
+    write_all()  # which withholds the tests' patch, now that it finds a stub
+    edit(checkout, f"{VLM}/vlm_config.hpp", "newest", "last")
+    write_all()
+    assert sorted(path.read_text() for path in out.glob("*.kept-*/*")) == sorted(f"my {p.name}" for p in patches)
 
 
 def test_the_table_of_releases_agrees_with_the_installed_optimum():

@@ -1,3 +1,4 @@
+import ast
 import re
 import shutil
 import subprocess
@@ -9,7 +10,7 @@ from enabler_utils.errors import BadInput, Blocked
 from enabler_utils.models.files import ModelFiles
 from enabler_utils.port.checkout import Checkout
 from enabler_utils.port.family import cpp_string, family_for
-from enabler_utils.port.scaffold import port_patch
+from enabler_utils.port.port_patch import port_patch
 from enabler_utils.report.display import view
 from support import tiny
 from support.mini_genai import VLM, commit, edit, git, make_checkout, snapshot
@@ -53,7 +54,7 @@ def test_patch_touches_nothing_and_git_applies_it_as_we_do(newline, idefics3, tm
     by_git, by_us = (make_checkout(tmp_path / name, newline) for name in ("a", "b"))
     before = snapshot(by_git)
     patch = port_patch(by_git, idefics3, out)
-    assert (patch.state, len(patch.files)) == ("pending", 7)
+    assert (patch.state, len(patch.files)) == ("pending", 8)
     assert snapshot(by_git) == before
 
     git(by_git.root, "apply", patch.path)
@@ -79,7 +80,7 @@ def test_every_shared_file_is_wired(checkout, idefics3, out):
 def test_scaffold_describes_the_model_and_refuses_images(checkout, idefics3, out):
     diff = port_patch(checkout, idefics3, out).diff
     assert "vision_embeddings takes patch_position_ids: i64 [?, ?]" in diff
-    assert f'{idefics3.image_token_id} "<image>"' in diff
+    assert f'token {idefics3.image_token_id} "<image>"' in diff
     assert 'max_image_size: {"longest_edge": 64}' in diff
     assert "encode is not implemented" in diff
     assert "token_type_ids" not in diff
@@ -94,13 +95,21 @@ def test_scaffold_adapts_its_text_path_to_the_model(family, code, checkout, out)
     assert code in port_patch(checkout, ModelFiles(tiny.export(family)), out).diff
 
 
-def test_template_renders_in_genai_with_the_scaffolds_filters(checkout, idefics3, out):
+def test_template_renders_in_genai_as_the_scaffold_wraps_it(checkout, idefics3, out):
     import openvino_genai
 
-    macros = re.search(r'MISSING_FILTERS = "(.*)";', port_patch(checkout, idefics3, out).diff)[1]
-    chat = [{"role": "user", "content": "Hi"}]
-    prompt = openvino_genai.Tokenizer(idefics3.folder).apply_chat_template(chat, True, macros + idefics3.chat_template)
+    port_patch(checkout, idefics3, out, apply=True)
+    literals = re.findall(r"TEMPLATE_(?:PREFIX|SUFFIX) =((?:\n    \".*\")+);", checkout.read(SOURCE))
+    prefix, suffix = (ast.literal_eval(f"({literal})") for literal in literals)
+    chat, tokenizer = [{"role": "user", "content": "Hi"}], openvino_genai.Tokenizer(idefics3.folder)
+    prompt = tokenizer.apply_chat_template(chat, True, prefix + idefics3.chat_template + suffix)
     assert prompt == "<|im_start|>User: Hi<end_of_utterance>\nAssistant:"
+
+
+def test_a_model_that_names_no_placeholder_takes_no_text_token_for_one(checkout, idefics3, variant, out):
+    silent = {name: {"image_token": None} for name in ("processor_config", "tokenizer_config")}
+    port_patch(checkout, variant(idefics3, config={"image_token_id": None}, **silent), out, apply=True)
+    assert "m_image_token_id(-1)" in checkout.read(SOURCE)
 
 
 def test_second_run_changes_nothing(checkout, idefics3, out):
@@ -119,12 +128,12 @@ def test_untouched_scaffold_becomes_the_full_port_and_stays_so(checkout, idefics
         patch = port_patch(checkout, idefics3, out, port=port, apply=True)
         assert "cut_into_tiles" in checkout.read(SOURCE) and "not implemented" not in checkout.read(SOURCE)
         assert len(patch.files) == 3
-        assert "differ" not in " ".join(patch.notes)
+        assert not patch.notes
 
 
 def test_edited_scaffold_is_never_overwritten(checkout, idefics3, out):
     port_patch(checkout, idefics3, out, apply=True)
-    edit(checkout, SOURCE, "#include <numeric>", "#include <numeric>  // mine")
+    edit(checkout, SOURCE, "#include <fstream>", "#include <fstream>  // mine")
     before = snapshot(checkout)
     assert "are kept" in " ".join(port_patch(checkout, idefics3, out, port="full", apply=True).notes)
     assert snapshot(checkout) == before
@@ -213,7 +222,7 @@ def test_model_text_stays_in_comments_and_strings(checkout, idefics3, variant, o
     patch = port_patch(checkout, files, out, apply=True)
     assert re.fullmatch(r"[ -~\n]*", patch.diff)
     for line in (line for line in patch.diff.splitlines() if "exit(1)" in line):
-        assert line.startswith("+//") or cpp_string(HOSTILE) in line
+        assert line.lstrip("+ ").startswith("//") or cpp_string(HOSTILE) in line
     assert not re.search(r"^\+.*(\\|\?\?/)$", patch.diff, re.MULTILINE)
     assert "<image>" not in view(patch).html
     before = snapshot(checkout)

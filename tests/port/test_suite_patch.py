@@ -7,7 +7,7 @@ from packaging.specifiers import SpecifierSet
 from enabler_utils.errors import BadInput
 from enabler_utils.models.files import ModelFiles
 from enabler_utils.port.diff_check import check_diff
-from enabler_utils.port.scaffold import port_patch
+from enabler_utils.port.port_patch import port_patch
 from enabler_utils.port.suite import suite_patch
 from enabler_utils.port.suite_entry import suite_entry
 from enabler_utils.port.upstream_run import NotRun, run_upstream_tests

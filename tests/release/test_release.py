@@ -30,8 +30,8 @@ def test_the_installed_package_runs_outside_the_checkout(tmp_path, route):
     source = next(tmp_path.glob("dist/*.whl")) if route == "wheel" else f"git+{ROOT.as_uri()}"
     run(sys.executable, "-m", "pip", "--python", python, "install", "--no-deps", "--ignore-installed", source)
     options = {"cwd": tmp_path, "env": {key: value for key, value in os.environ.items() if key != "PYTHONPATH"}}
-    script = "import enabler_utils.port.scaffold as s; print(s.__file__, s.has_shipped_port('idefics3'))"
-    assert run(python, "-c", script, **options).strip() == f"{packages}/enabler_utils/port/scaffold.py True"
+    script = "import enabler_utils.port.family as s; print(s.__file__, bool(s.shipped_family('idefics3')))"
+    assert run(python, "-c", script, **options).strip() == f"{packages}/enabler_utils/port/family.py True"
 
     command = python.with_name("enabler")
     run(command, "init", **options)

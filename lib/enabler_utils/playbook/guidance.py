@@ -3,7 +3,7 @@
 from enabler_utils.playbook.checkpoints import STEPS
 from enabler_utils.playbook.session import Session
 from enabler_utils.playbook.staleness import Standing
-from enabler_utils.port.scaffold import has_shipped_port
+from enabler_utils.port.family import shipped_family
 from enabler_utils.runners.kinds import GENAI, KINDS
 
 ENABLED, PROTOTYPE_VERIFIED = "enabled in GenAI", "prototype verified, GenAI port pending"
@@ -61,7 +61,7 @@ def _porting(session: Session) -> str:
     parameters = session.parameters
     build = "set apply_patch to true and build_command to the command that builds it"
     if not parameters.genai_checkout:
-        ready = " A finished port of this family is included." * has_shipped_port(session.original.files.model_type)
+        ready = " A finished port of this family is included." * bool(shipped_family(session.original.files.model_type))
         return (
             f"Port it to C++.{ready} Set genai_checkout to a clone of openvino.genai, and step 2 writes the patch. "
             f"To test that patch, {build}. docs/porting.md walks through it."

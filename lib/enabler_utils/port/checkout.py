@@ -74,6 +74,12 @@ class Checkout:
             raise missing_anchor(TYPE_NAMES, 'the map of {"model_type", VLMModelType::NAME} entries')
         return families
 
+    @property
+    def upstream_families(self) -> dict[str, str]:
+        """Those that GenAI had before the user's branch began."""
+        names = self.try_git("cat-file", "blob", f"{self.branch_point()}:{TYPE_NAMES}")
+        return dict(TYPE_NAME_ENTRY.findall(names or ""))
+
     def read(self, path: str) -> str | None:
         file = self.root / path
         return decode(file.read_bytes()) if file.is_file() else None

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from enabler_utils.core.jobs.processes import redact
-from enabler_utils.core.storage import write_atomically
+from enabler_utils.core.store.edits import write_editable
 from enabler_utils.port.changes import Change, patch_bytes
 from enabler_utils.port.checkout import VLM_SOURCES, Checkout
-from enabler_utils.port.family import registered_enum
+from enabler_utils.port.family import HEADER, family_for, registered_enum
 from enabler_utils.port.outcome import Outcome
 from enabler_utils.port.stubs import stubs_in, unfinished_port
 from enabler_utils.port.suite import MODELS_TABLE
@@ -48,6 +48,7 @@ class DiffCheck(Outcome):
     base: str
     files: tuple[str, ...]
     path: Path
+    other_ports: tuple[str, ...] = ()  # the families that the diff adds, besides the model's
 
     def facts(self) -> dict[str, str]:
         return {"Against": self.base, "Files": "\n".join(self.files) or "none", "Patch": str(self.path)}
@@ -66,7 +67,7 @@ def check_diff(checkout: Checkout, folder: Path, model_type: str | None = None) 
         changes.append(change)
         problems += [*_faulty_lines(checkout, change), *map(_as_problem, _added_stubs(change))]
     target = folder / "genai-pull-request.patch"
-    write_atomically(target, patch_bytes(changes))
+    write_editable(target, patch_bytes(changes))
     notes = []
     if model_type and not registered_enum(checkout, model_type):
         problems += map(_as_problem, unfinished_port(checkout, model_type, folder))
@@ -75,8 +76,27 @@ def check_diff(checkout: Checkout, folder: Path, model_type: str | None = None) 
             problems.append(f"{absent}, yet changes {' and '.join(listing)}. Apply genai-port.patch too.")
         else:
             notes.append(f"{absent}, so this diff is no pull request yet. Set apply_patch, or apply the patches.")
+    if others := _other_ports(checkout, model_type, changes) if model_type else ():
+        problems.append(
+            f"The diff also adds {', '.join(others)} to GenAI, which this run has not checked. "
+            f"Give {model_type} a branch or a clone of its own."
+        )
     unique = tuple(dict.fromkeys(problems))
-    return DiffCheck(base=base, files=tuple(paths), path=target, problems=unique, notes=tuple(notes))
+    return DiffCheck(
+        base=base, files=tuple(paths), path=target, other_ports=others, problems=unique, notes=tuple(notes)
+    )
+
+
+def _other_ports(checkout: Checkout, model_type: str, changes: list[Change]) -> tuple[str, ...]:
+    """Model types that are new under another enumerator, and new folders of a family, even if it is not wired in."""
+    ours, upstream = registered_enum(checkout, model_type), checkout.upstream_families
+    types = {name for name, enum in checkout.families.items() if name not in upstream and enum != ours}
+    added = [PurePosixPath(change.path) for change in changes if change.before is None]
+    folders = {path.parent.name for path in added if path.match(f"{VLM_SOURCES}/*/{HEADER}")}
+    own = {family_for(checkout, model_type).name}
+    if ours and ours not in upstream.values() and len(folders) == 1:
+        own = folders  # which the user may have named otherwise
+    return tuple(sorted(types | (folders - own)))
 
 
 def _added_stubs(change: Change) -> list[str]:

@@ -5,15 +5,13 @@ from dataclasses import dataclass
 from itertools import count
 
 from enabler_utils.errors import BadInput
-from enabler_utils.models.declarations import Declaration
 from enabler_utils.models.files import ModelFiles
 from enabler_utils.models.registry import all_families, family_of
 from enabler_utils.models.video import video_tag
-from enabler_utils.port.checkout import TYPE_NAME_ENTRY, TYPE_NAMES, VLM_SOURCES, Checkout
+from enabler_utils.port.checkout import VLM_SOURCES, Checkout
 from enabler_utils.prototype.chat_template import written_for_image
 
-_CLASS_FILES = ("classes.hpp", "classes.cpp")
-_MAX_COMMENT_WIDTH = 115
+HEADER, _, GEOMETRY = FILES = ("classes.hpp", "classes.cpp", "geometry.hpp")
 
 # Upper-cased, these are common macros. As folders, the last ones are refused by Windows.
 _UNUSABLE = re.compile(r"null|eof|nan|infinity|true|false|debug|error|in|out|delete|con|prn|aux|nul|(com|lpt)\d")
@@ -30,19 +28,7 @@ def cpp_string(text: str) -> str:
 def cpp_comment(text: str) -> str:
     """Printable ASCII that stays on its line: a final backslash, or its trigraph, would join the next one."""
     printable = "".join(char if " " <= char <= "~" else ascii(char)[1:-1] for char in text)
-    if len(printable) > _MAX_COMMENT_WIDTH:
-        printable = printable[: _MAX_COMMENT_WIDTH - 3] + "..."
     return printable.rstrip() + ("." if printable.rstrip().endswith(("\\", "??/")) else "")
-
-
-def base_class_obstacle(files: ModelFiles, parts: dict[str, Declaration]) -> str | None:
-    """Why the constructors of GenAI's VisionEncoder would throw on this model, and take text prompts with them."""
-    if "vision_embeddings" not in parts:
-        return "The base class compiles openvino_vision_embeddings_model.xml, which this model lacks."
-    for key in ("patch_size", "image_size"):
-        if isinstance(files.preprocessor_config.get(key), dict):
-            return f"The base class reads {key} as one number, and this model gives two."
-    return None
 
 
 @dataclass(frozen=True)
@@ -60,7 +46,7 @@ class CppFamily:
 
     @property
     def paths(self) -> list[str]:
-        return [self.path(file) for file in _CLASS_FILES]
+        return [self.path(file) for file in FILES]
 
     def path(self, file: str) -> str:
         return f"{VLM_SOURCES}/{self.name}/{file}"
@@ -78,8 +64,7 @@ def registered_enum(checkout: Checkout, model_type: str) -> str | None:
 
 def is_upstream(checkout: Checkout, model_type: str) -> bool:
     """Whether GenAI had this model type before the user's branch began."""
-    names = checkout.try_git("cat-file", "blob", f"{checkout.branch_point()}:{TYPE_NAMES}") or ""
-    return cpp_string(model_type)[1:-1] in dict(TYPE_NAME_ENTRY.findall(names))
+    return cpp_string(model_type)[1:-1] in checkout.upstream_families
 
 
 def family_for(checkout: Checkout, model_type: str) -> CppFamily:
@@ -111,7 +96,7 @@ def family_for(checkout: Checkout, model_type: str) -> CppFamily:
 def _is_another_module(checkout: Checkout, family: CppFamily) -> bool:
     """Whether the folder of this name holds committed code that is no family's."""
     committed = checkout.git("ls-tree", "--name-only", "HEAD", f"{VLM_SOURCES}/{family.name}/").splitlines()
-    return bool(committed) and family.paths[0] not in committed
+    return bool(committed) and family.path(HEADER) not in committed
 
 
 def native_tag(files: ModelFiles, medium: str = "image") -> str | None:

@@ -3,9 +3,10 @@
 from pathlib import Path
 from typing import Any
 
+import jinja2
+
 from enabler_utils.core.progress import announce
-from enabler_utils.core.storage import write_atomically
-from enabler_utils.port.generated import is_untouched, render
+from enabler_utils.core.storage import digest, write_atomically
 from enabler_utils.probes.probe import Video
 
 TEXT_TEST = "test_text_only_compare.py"
@@ -33,9 +34,11 @@ def write_model_tests(
     given = {name: value for name, value in parameters.items() if value is not None}
     arguments = {repr(name): _expression(value, folder) for name, value in {**defaults, **given}.items()}
     summaries = {name: summary for name, summary in _SUMMARIES.items() if video or name != VIDEO_TEST}
+    source = Path(__file__).with_name("test_compare.py.jinja").read_text(encoding="utf-8")
+    template = jinja2.Template(source, undefined=jinja2.StrictUndefined, trim_blocks=True)
     for name, summary in summaries.items():
         path = folder / name
-        if path.exists() and not is_untouched(path.read_text(encoding="utf-8", errors="replace"), _STAMP):
+        if path.exists() and _is_edited(path):
             announce(f"Keeping your edits to {path}. Delete it to have it written again.")
             continue
         values: dict[str, Any] = {
@@ -44,8 +47,14 @@ def write_model_tests(
             "model": _expression(tiny_model, folder),
         }
         values |= {"parameters": arguments, "video": video if name == VIDEO_TEST else None}
-        write_atomically(path, render("test_compare.py", _STAMP, values))
+        body = template.render(values) + "\n"
+        write_atomically(path, f"{body}{_STAMP}{digest(body)}\n")
     return [folder / name for name in summaries]
+
+
+def _is_edited(path: Path) -> bool:
+    body, stamp, checksum = path.read_text(encoding="utf-8", errors="replace").rpartition(_STAMP)
+    return not stamp or checksum.strip() != digest(body)
 
 
 def _expression(value: Parameter, folder: Path) -> str:

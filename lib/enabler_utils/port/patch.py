@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from enabler_utils.core.storage import write_atomically
+from enabler_utils.core.store.edits import write_editable
 from enabler_utils.errors import Blocked
 from enabler_utils.port.changes import Change, encode, patch_bytes, uses_crlf
 from enabler_utils.port.checkout import Checkout, missing_anchor
@@ -44,7 +44,7 @@ class Draft:
         self.checkout = checkout
         self.notes: list[str] = []
         self._originals: dict[str, str | None] = {}
-        self._edited: dict[str, str] = {}
+        self._edited: dict[str, str | None] = {}
 
     def get(self, path: str) -> str | None:
         if path not in self._originals:
@@ -61,6 +61,10 @@ class Draft:
         self.get(path)
         self._edited[path] = text.replace("\n", "\r\n") if uses_crlf(self._originals[path] or "") else text
 
+    def __delitem__(self, path: str) -> None:
+        self.get(path)
+        self._edited[path] = None
+
     def insert(self, path: str, offset: int, addition: str) -> None:
         text = self[path]
         self[path] = text[:offset] + addition + text[offset:]
@@ -74,9 +78,9 @@ class Draft:
             _apply(self.checkout, changes)
             changes = [self.checkout.change(path) for path in self.checkout.changed_paths(under=concerned)]
         if not changes:
-            target.unlink(missing_ok=True)
+            write_editable(target, None)
             return Patch(state="unneeded", notes=tuple(self.notes), problems=tuple(problems))
-        write_atomically(target, patch_bytes(changes))
+        write_editable(target, patch_bytes(changes))
         return Patch(
             state="pending" if pending else "applied",
             path=target,
@@ -106,6 +110,8 @@ def _apply(checkout: Checkout, changes: Sequence[Change]) -> None:
                 staged.append((change, partial, file))
             for change, partial, file in staged:
                 partial.replace(file)
+                if change.after is None:
+                    file.unlink()
                 if change.before is None:
                     undo.callback(file.unlink)
                 else:

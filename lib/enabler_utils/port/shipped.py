@@ -37,20 +37,20 @@ def add_shipped_support(draft: Draft, family: CppFamily) -> None:
 
 
 def shipped_edits(family: CppFamily) -> list[Edit]:
-    folder = _folder(family)
+    folder = shipped_folder(family)
     if folder is None or not (listing := folder / "shared" / "edits.toml").is_file():
         return []
     edits = [Edit(**entry) for entry in tomllib.loads(listing.read_text(encoding="utf-8"))["edit"]]
     return [replace(edit, file=f"{SOURCES}/{edit.file}") for edit in edits]
 
 
-def _folder(family: CppFamily) -> Path | None:
+def shipped_folder(family: CppFamily) -> Path | None:
     home = family_of(family.name)
-    return home.folder / "port" if home.port else None
+    return folder if home.port and (folder := home.folder / "port").is_dir() else None
 
 
 def _sources(family: CppFamily) -> dict[str, Path]:
-    if (folder := _folder(family)) is None:
+    if (folder := shipped_folder(family)) is None:
         return {}
     targets = {folder: f"{VLM_SOURCES}/{family.name}", folder / "shared": SOURCES}
     return {f"{to}/{file.name}": file for origin, to in targets.items() for file in sorted(origin.glob("*.[ch]pp"))}

@@ -7,9 +7,8 @@ from pathlib import Path
 from enabler_utils.port.changes import decode
 from enabler_utils.port.checkout import VLM_SOURCES, Checkout
 from enabler_utils.port.family import family_for, is_upstream
-from enabler_utils.port.scaffold_sources import STAMP
 
-_MARK = "TODO(port)"
+MARK = "TODO(port)"
 _STRING = r'"(?:[^"\\\n]|\\.)*"'
 _STRING_OR_COMMENT = re.compile(rf"{_STRING}|'(?:[^'\\\n]|\\.)'|//[^\n]*|/\*.*?\*/", re.DOTALL)
 _RAISING = re.compile(r"\b(?:throw|OPENVINO_(?:THROW|ASSERT|NOT_IMPLEMENTED)\w*)\b[^;]*")
@@ -21,13 +20,7 @@ _HOLDS_FOR_IMAGES = re.compile(r"\bimages\w*\.(?:empty|size)\(\)|_ASSERT\w*\(\s*
 
 def stubs_in(source: str) -> list[tuple[int, str]]:
     """Each line that shows unfinished work, by number, with what it shows."""
-    marks = {STAMP.partition(".")[0]: "still carries the scaffold's stamp", _MARK: f"is marked {_MARK}"}
-    found = [
-        (number, meaning)
-        for number, line in enumerate(source.split("\n"), 1)
-        for mark, meaning in marks.items()
-        if mark in line
-    ]
+    found = [(number, f"is marked {MARK}") for number, line in enumerate(source.split("\n"), 1) if MARK in line]
     thrown = [(source.count("\n", 0, offset) + 1, 'throws "not implemented"') for offset in _throws(source)]
     return sorted([*found, *thrown])
 

@@ -4,10 +4,10 @@ import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from enabler_utils.core.store.edits import write_editable
 from enabler_utils.models.support import optimum_families
 from enabler_utils.port.checkout import Checkout, missing_anchor
-from enabler_utils.port.family import family_for, is_upstream
-from enabler_utils.port.generator import GEOMETRY
+from enabler_utils.port.family import GEOMETRY, HEADER, family_for, is_upstream
 from enabler_utils.port.optimum_pin import has_family, installed_requirement, pin_in
 from enabler_utils.port.patch import Draft, Patch
 from enabler_utils.port.stubs import unfinished_port
@@ -37,7 +37,7 @@ def suite_patch(checkout: Checkout, entry: SuiteEntry, folder: Path, *, apply: b
     """Write `folder/genai-tests.patch`. It shares no file with the port's patch, so either can be applied first."""
     draft, target = Draft(checkout), folder / "genai-tests.patch"
     if stubs := unfinished_port(checkout, entry.model_type, folder):
-        target.unlink(missing_ok=True)
+        write_editable(target, None)
         return _withheld(checkout, entry, stubs)
     if not is_upstream(checkout, entry.model_type):
         _add_table_row(draft, entry)
@@ -72,7 +72,7 @@ def _add_tests(draft: Draft, entry: SuiteEntry) -> list[str]:
         ]
     family = family_for(draft.checkout, entry.model_type)
     if draft.get(family.path(GEOMETRY)):  # a generated port, which has no video until someone writes it
-        entry = replace(entry, port_has_video="encode_videos" in (draft.get(family.paths[0]) or ""))
+        entry = replace(entry, port_has_video="encode_videos" in (draft.get(family.path(HEADER)) or ""))
     shared = shared_pin(draft)
     version = shared if shared in entry.window else entry.transformers_version
     constant = f"MODEL_{family.enum}"

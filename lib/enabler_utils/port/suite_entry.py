@@ -9,8 +9,7 @@ from enabler_utils.errors import BadInput
 from enabler_utils.models.environment import transformers_window
 from enabler_utils.models.files import ModelFiles
 from enabler_utils.models.support import transformers_knows
-from enabler_utils.port.family import native_tag
-from enabler_utils.port.scaffold import has_shipped_port
+from enabler_utils.port.family import native_tag, shipped_family
 
 HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?", re.ASCII)
 
@@ -53,7 +52,7 @@ def suite_entry(
         resolution=image_size if isinstance(image_size, int) else None,
         transformers_version=transformers_version,
         window=transformers_window(files.model_type, files.config.get("transformers_version")),
-        port_has_video=not has_shipped_port(files.model_type),
+        port_has_video=not shipped_family(files.model_type),
         has_own_code="auto_map" in files.config and (trust_remote_code or not transformers_knows(files.model_type)),
     )
 

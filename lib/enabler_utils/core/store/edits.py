@@ -65,12 +65,15 @@ def set_aside_from(original: Path) -> list[Path]:
     return sorted(path for path in original.parent.iterdir() if path.name.startswith(f"{original.name}.kept-"))
 
 
-def write_editable(path: Path, text: str) -> None:
-    """Writes a file that users may edit. An edited one is set aside first."""
-    record = path.with_name(_WRITTEN)
+def write_editable(path: Path, text: str | bytes | None) -> None:
+    """Writes a file that users may edit, or removes it for None. An edited one is set aside first."""
+    record, content = path.with_name(_WRITTEN), text.encode("utf-8", "replace") if isinstance(text, str) else text
     with locked(record):
         written = listed_files(path.parent, _WRITTEN)
-        if path.is_file() and file_digest(path) != written.get(path.name) and path.read_bytes() != text.encode():
+        if path.is_file() and file_digest(path) != written.get(path.name) and path.read_bytes() != content:
             set_aside(path, [path])
-        write_atomically(path, text)
-        write_record(record, {"files": written | {path.name: file_digest(path)}})
+        if content is None:
+            path.unlink(missing_ok=True)
+        else:
+            write_atomically(path, content)
+            write_record(record, {"files": written | {path.name: file_digest(path)}})

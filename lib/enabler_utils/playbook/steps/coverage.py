@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from enabler_utils.models.files import ModelFiles
+from enabler_utils.playbook.session import Session
 from enabler_utils.playbook.steps.full_suite import runnable
 from enabler_utils.playbook.steps.step import Finding, Step
 from enabler_utils.port.checkout import Checkout
@@ -16,11 +17,23 @@ from enabler_utils.port.tiny_model import TinyModel, choose_tiny_model
 from enabler_utils.port.upstream_run import run_upstream_tests
 from enabler_utils.probes.suite import video_suite
 from enabler_utils.report.display import notice
+from enabler_utils.runners.tensor_rules import has_tensor_rules
 
 _OTHER_INPUTS = (
     "These tests run on the tiny model, with their own prompts and the built-in photograph, and not with your images. "
     "So they can find a fault that step 3 did not."
 )
+
+
+def parameters_of_tests(session: Session) -> dict[str, Any]:
+    parameters, candidate = session.parameters, session.candidate
+    # GenAI's port is generated already, and takes nothing more from a family file than its rules.
+    for_rules = parameters.family_file if has_tensor_rules(parameters.family_file) else None
+    same = ("reference", "genai_build", "device", "trust_remote_code", "side_environment")
+    return {name: getattr(parameters, name) for name in same} | {
+        "candidate": candidate.name,
+        "family_file": candidate.family_file or session.reference.family_file or for_rules,
+    }
 
 
 class CoverageStep(Step):
@@ -46,23 +59,12 @@ class CoverageStep(Step):
     def write_tests(self, tiny: TinyModel) -> list[Path]:
         if tiny.folder is None:
             return []
-        parameters = self.parameters
         with self.session.bench:
             videos, left_out = runnable(self.session, video_suite(ModelFiles(tiny.folder), 1)[:1])
         if left_out:
             self.findings["Video test"] = Finding(warnings=left_out)
-        return write_model_tests(
-            tiny.folder,
-            self.session.folder,
-            video=videos[0].videos[0] if videos else None,
-            reference=parameters.reference,
-            candidate=self.session.candidate.name,
-            family_file=parameters.family_file,
-            genai_build=parameters.genai_build,
-            device=parameters.device,
-            trust_remote_code=parameters.trust_remote_code,
-            side_environment=parameters.side_environment,
-        )
+        video = videos[0].videos[0] if videos else None
+        return write_model_tests(tiny.folder, self.session.folder, video=video, **parameters_of_tests(self.session))
 
     def run_tests(self, tests: list[Path]) -> Any:
         if not tests:

@@ -9,8 +9,8 @@ from enabler_utils.playbook.steps.step import Finding
 from enabler_utils.playbook.users_probes import text_step_probes
 from enabler_utils.port.build import run_build
 from enabler_utils.port.checkout import Checkout
+from enabler_utils.port.port_patch import port_patch
 from enabler_utils.port.provenance import check_provenance
-from enabler_utils.port.scaffold import port_patch
 from enabler_utils.probes.probe import Probe
 from enabler_utils.report.display import notice
 from enabler_utils.runners.genai_build import GenAIBuild

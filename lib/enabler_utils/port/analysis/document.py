@@ -1,10 +1,11 @@
-"""The file `analysis.md`. What a user wrote in it is kept; only the design section is always ours."""
+"""The file `analysis.md`. What a user wrote in it stays there. An edit of the design section is set aside."""
 
 import json
 import re
 from pathlib import Path
 
 from enabler_utils.core import storage
+from enabler_utils.core.store.edits import write_editable
 from enabler_utils.errors import BadInput
 from enabler_utils.port.analysis.description import describe
 from enabler_utils.port.analysis.design import HEADING, Design
@@ -24,7 +25,9 @@ def write_analysis(path: Path, analysis: Analysis, design: Design, user_analysis
     newline = "\r\n" if "\r\n" in kept else "\n"
     opening = "" if section or not before else newline * (1 if before.endswith("\n") else 2)
     fresh = design.markdown().replace("\n", newline) + (newline if after else "")
-    storage.write_atomically(path, before + opening + fresh + after)
+    content = (before + opening + fresh + after).encode("utf-8", "replace")
+    if not path.is_file() or path.read_bytes() != content:  # or the user's text would go on record as ours
+        write_editable(path, content)
 
 
 def has_design_section(path: Path) -> bool:

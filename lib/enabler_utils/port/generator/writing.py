@@ -2,7 +2,8 @@
 
 import re
 import textwrap
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,22 +12,24 @@ import jinja2
 from enabler_utils import blocks
 from enabler_utils.blocks.composition import blocks_in
 from enabler_utils.blocks.framing import Tiles
-from enabler_utils.blocks.settings import Rounding
+from enabler_utils.blocks.settings import Rounding, Settings
+from enabler_utils.core.ir.parts import Role, role_of
 from enabler_utils.errors import BadInput
 from enabler_utils.models.declarations import inspect_ir
 from enabler_utils.models.files import ModelFiles
-from enabler_utils.models.registry import family_of
-from enabler_utils.port.family import base_class_obstacle, cpp_comment, cpp_string
-from enabler_utils.port.generator import GEOMETRY, Generated, GeneratePort
+from enabler_utils.models.traits import STANDARD_INPUTS
+from enabler_utils.port.family import FILES, CppFamily, cpp_comment, cpp_string
 from enabler_utils.port.generator.chat import chat_needs
 from enabler_utils.port.generator.config import ConfigStruct, identifier
-from enabler_utils.port.generator.overrides import examples_of, overridden_methods, with_parts
-from enabler_utils.prototype.family_files import blaming, load_family
-from enabler_utils.prototype.inputs_embedder import InputsEmbedder
-from enabler_utils.prototype.tokenizer import Tokenizer
-from enabler_utils.prototype.vision_encoder import ASSUMED_SETTINGS, VisionEncoder
+from enabler_utils.port.stubs import MARK
 
-FILES = ("classes.hpp", "classes.cpp", GEOMETRY)
+EXTRA_INPUTS = "get_lm_extra_inputs"
+# Text prompts reach these too. So their stubs keep the usual statements, and do not throw.
+_ON_TEXT_PATH = {
+    *("apply_chat_template", "normalize_prompt", "tokenize", "embed_tokens", "merge"),
+    *("inputs_embeds", "position_ids", "token_type_ids", "__init__"),
+}
+_CUTTING = {"cut", "target_size", "tile_grid", "resize", "normalize"}
 _ROUNDED: dict[Rounding, str] = {
     "down": "std::floor({})",
     "up": "std::ceil({})",
@@ -52,33 +55,64 @@ _HEADERS = {
 _HEADERS_MARK = "#include <...>"
 
 
-def generate(request: GeneratePort) -> Generated:
-    files, family = ModelFiles(request.export), load_family(request.model_type, request.family_file)
-    notes = []
-    if request.family_file and not _has_blocks(family) and family_of(request.model_type).port:
-        family = load_family(request.model_type)
-        notes.append("The family file has no blocks, so this is the port of the family that ships for this model.")
-    if family.vision_encoder_class.preprocess_frames is not VisionEncoder.preprocess_frames:
-        notes.append("The family's code for video has no C++ form. The port refuses video.")
-    overridden = overridden_methods(family)
-    with blaming(request.family_file):
-        embedder = with_parts(family, files) if overridden else family(files, {}, Tokenizer(files))
-        stubs = examples_of(embedder, overridden)
-    writer = _Writer(request, embedder, stubs)
+@dataclass(frozen=True)
+class Port:
+    """All that the templates are told of a family."""
+
+    read: Settings
+    image: blocks.ImageBlocks
+    prompt: blocks.PromptBlocks
+    placeholder: str
+    stubs: dict[str, list[str]]  # by method or language input: what is to be done, and then lines of detail
+    called: frozenset[str] = frozenset()  # the encoder's methods that its overrides rely on; `cut` is the framing
+    defaults: dict[str, Any] = field(default_factory=dict)
+    default_chat_template: str | None = None
+    recovers_tokens: bool = False
+
+    @property
+    def needed(self) -> set[str]:
+        """The encoder's functions to write. The others may need settings that the model does not have."""
+        needed = set(self.called) | (set() if "encode" in self.stubs else {"preprocess", "embed"})
+        cuts = needed & {"cut", "split"} or "preprocess" in needed - self.stubs.keys()
+        return needed | _CUTTING if cuts else needed
+
+
+def language_inputs(files: ModelFiles) -> dict[str, tuple[int, ...]]:
+    """The shape of each."""
+    if "language" not in (parts := inspect_ir(files)):
+        raise BadInput(f"{files.folder} has no openvino_language_model.xml. Export the model before porting it.")
+    return {port.name: port.shape for port in parts["language"].inputs}
+
+
+def extra_inputs(names: Iterable[str]) -> list[str]:
+    """Those for which GenAI has no function of their own."""
+    return sorted(set(names) - {*STANDARD_INPUTS, "token_type_ids"})
+
+
+def write_sources(names: CppFamily, port: Port) -> tuple[dict[str, str], set[str]]:
+    """By file name, and the stubs that they hold."""
+    writer = _Writer(names, port)
     writer.render()  # which finds the settings that the code reads, and that its start must declare
-    sources = writer.render()
-    return Generated(sources, tuple(name for name in stubs if name in {*writer.stubbed, "__init__"}), tuple(notes))
+    return writer.render(), writer.stubbed
 
 
-def _has_blocks(family: type[InputsEmbedder]) -> bool:
-    return family.blocks is not InputsEmbedder.blocks or family.vision_encoder_class.blocks is not VisionEncoder.blocks
+def _base_class_obstacle(files: ModelFiles) -> str | None:
+    """Why the constructors of GenAI's VisionEncoder would throw on this model, and take text prompts with them."""
+    if "vision_embeddings" not in files.ir_parts:
+        return "The base class compiles openvino_vision_embeddings_model.xml, which this model lacks."
+    for key in ("patch_size", "image_size"):
+        if isinstance(files.preprocessor_config.get(key), dict):
+            return f"The base class reads {key} as one number, and this model gives two."
+    return None
 
 
 class _Writer:
-    def __init__(self, request: GeneratePort, embedder: InputsEmbedder, stubs: dict[str, list[str]]) -> None:
-        files, names, encoder, family = embedder.files, request.names, embedder.vision_encoder, type(embedder)
-        self._image, self._prompt, self._stubs = encoder.blocks, family.blocks, stubs
-        self._config = ConfigStruct(encoder.read, ASSUMED_SETTINGS | encoder.defaults)
+    def __init__(self, names: CppFamily, port: Port) -> None:
+        files, image, prompt, stubs, needed = port.read.files, port.image, port.prompt, port.stubs, port.needed
+        if "token_type_ids" in stubs:
+            prompt = replace(prompt, token_types=blocks.ImageTokenTypes())
+        self._image, self._prompt, self._stubs = image, prompt, stubs
+        self._config = ConfigStruct(port.read, port.defaults)
         self.stubbed: set[str] = set()
         self._environment = jinja2.Environment(
             loader=jinja2.FileSystemLoader(
@@ -89,10 +123,10 @@ class _Writer:
             keep_trailing_newline=True,
         )
         self._environment.filters.update(cpp_string=cpp_string, cpp_lines=_cpp_lines)
-        image, expansion = self._image, embedder.expansion
+        positions = language_inputs(files).get("position_ids", ())
         chained = [link.part for link in image.chain if isinstance(link, blocks.Run)]
         # A method that is written by hand may run any part.
-        unchained = [part for part in files.ir_parts if part not in ("language", "text_embeddings", *chained)]
+        unchained = [part for part in files.ir_parts if role_of(part) is Role.VISION and part not in chained]
         self._environment.globals.update(
             name=names.name,
             suffix=names.class_suffix,
@@ -100,20 +134,22 @@ class _Writer:
             encoder=f"VisionEncoder{names.class_suffix}",
             embedder=f"InputsEmbedder{names.class_suffix}",
             image=image,
-            prompt=self._prompt,
-            expansion=expansion,
-            placeholder=embedder.image_token,
-            image_token_field=self._image_token_id(files).removeprefix("config."),
-            template=chat_needs(files, family.default_chat_template, expansion, embedder.image_token),
-            recovers_tokens=bool(embedder.tokenizer.lost_tokens()),
-            base_class_obstacle=base_class_obstacle(files, inspect_ir(files)),
+            prompt=prompt,
+            placeholder=port.placeholder,
+            image_token_field=self._image_token_field(files),
+            template=chat_needs(files, port.default_chat_template, prompt.expansion, port.placeholder),
+            recovers_tokens=port.recovers_tokens,
+            base_class_obstacle=_base_class_obstacle(files),
+            has_first_part="embed" in needed or chained[0] in files.ir_parts,
             further_parts=chained[1:] + (unchained if stubs.keys() & {"embed", "encode"} else []),
             has_tiles=isinstance(image.framing, Tiles),
-            has_patches=isinstance(image.layout, blocks.Patches),
-            has_token_side=isinstance(image.size, blocks.WholeTokens | blocks.AreaLimits),
-            needs_window=bool(image.padding) or not isinstance(image.framing, blocks.Whole),
+            has_patches="cut" in needed and isinstance(image.layout, blocks.Patches),
+            has_token_side="target_size" in needed and isinstance(image.size, blocks.WholeTokens | blocks.AreaLimits),
+            needs_window="cut" in needed and (image.padding or not isinstance(image.framing, blocks.Whole)),
             keeps_original_size=any(isinstance(link, blocks.Unpad) for link in image.chain),
-            corners=self._corners(),
+            corners=self._corners() if "cut" in needed else {},
+            position_axes=len(positions) == 3 and (positions[0] if positions[0] > 0 else 3),
+            needed=needed,
             stubs=stubs,
             STANDARD_HEADERS=_HEADERS_MARK,
             **{"setting": self._config.setting, "sides": self._config.sides, "identifier": identifier},
@@ -127,10 +163,13 @@ class _Writer:
             name: _with_headers(self._environment.get_template(f"{name}.jinja").render(fields=fields)) for name in FILES
         }
 
-    def _image_token_id(self, files: ModelFiles) -> str:
+    def _image_token_field(self, files: ModelFiles) -> str | None:
+        if files.image_token_id is None or files.image_token_id < 0:
+            return None
         key = next((key for key in ("image_token_id", "image_token_index") if key in files.config), None)
         default = None if key else files.image_token_id
-        return self._config.setting(f"config.{key or 'image_token_id'}", optional=True, default=default)
+        setting = self._config.setting(f"config.{key or 'image_token_id'}", optional=True, default=default)
+        return setting.removeprefix("config.")
 
     def _corners(self) -> dict[str, Rounding]:
         image, found = self._image, {}
@@ -160,17 +199,19 @@ class _Writer:
         found = ((block, self._macro(block, suffix)) for block in blocks_in((self._image, self._prompt)))
         return [code for code in dict.fromkeys(str(macro(block)) for block, macro in found if macro) if code]
 
-    def _body(self, method: str, indent: int = 4, *, caller: Callable[[], str]) -> str:
-        """The generated statements, or a stub where the family overrides the method."""
-        if method not in self._stubs:
+    def _body(self, name: str, indent: int = 4, *, caller: Callable[[], str]) -> str:
+        """The generated statements, or a stub."""
+        if name not in self._stubs:
             return caller()
-        self.stubbed.add(method)
-        lines = [f"// TODO(port): translate `{method}` of the family file. On the prototype:"]
-        for example in self._stubs[method] or ["It was not called."]:
-            wrapped = textwrap.wrap(ascii(example)[1:-1].replace("\\\\", "\\").replace("\\'", "'"), 104)
+        self.stubbed.add(name)
+        task, *details = self._stubs[name]
+        lines = [f"// {MARK}: {task}"]
+        for detail in details:
+            wrapped = textwrap.wrap(cpp_comment(detail), 104)
             lines += [f"//   {'  ' * bool(at)}{cpp_comment(line)}" for at, line in enumerate(wrapped)]
-        lines.append(f'throw std::logic_error("{method} is not implemented");')
-        return "".join(f"{' ' * indent}{line}\n" for line in lines)
+        throws = name not in _ON_TEXT_PATH
+        lines += [f'throw std::logic_error("{name} is not implemented");'] * throws
+        return "".join(f"{' ' * indent}{line}\n" for line in lines) + ("" if throws else caller())
 
 
 def _whole(rounding: Rounding, value: str, kind: str = "size_t") -> str:

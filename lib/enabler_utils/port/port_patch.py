@@ -1,0 +1,122 @@
+"""The patch that adds a family to GenAI: a scaffold that answers text prompts, or a whole port."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from enabler_utils.core.jobs.connection import run_jobs
+from enabler_utils.core.jobs.protocol import Request
+from enabler_utils.core.storage import digest, read_record, write_record
+from enabler_utils.errors import BadInput, Blocked, suggestion
+from enabler_utils.models.files import ModelFiles
+from enabler_utils.models.registry import family_of
+from enabler_utils.port.checkout import Checkout
+from enabler_utils.port.family import FILES, HEADER, CppFamily, family_for, is_upstream, registered_enum
+from enabler_utils.port.generator.scaffold import scaffold_sources
+from enabler_utils.port.patch import Draft, Patch
+from enabler_utils.port.shipped import add_shipped_support, shipped_folder, shipped_paths
+from enabler_utils.port.wiring import FACTORIES, SHARED_FILES, wire
+
+PORTS = ("scaffold", "full", "auto")
+_WRITTEN = "genai-port.json"  # the digests of the sources that we wrote, which tell whether the user has edited them
+
+
+class Generated(NamedTuple):
+    sources: dict[str, str]  # by file name
+    stubs: tuple[str, ...] = ()  # the methods and language inputs that the family overrides
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class GeneratePort(Request[Generated]):
+    """This runs a family file, and so is done in a child."""
+
+    export: Path
+    names: CppFamily
+    model_type: str  # whose built-in family is taken, if there is no file
+    family_file: Path | None = None
+
+    def perform(self) -> Generated:
+        from enabler_utils.port.generator.from_family import generate
+
+        return Generated(*generate(ModelFiles(self.export), self.names, self.model_type, self.family_file))
+
+
+def port_patch(
+    checkout: Checkout,
+    files: ModelFiles,
+    folder: Path,
+    *,
+    port: str = "scaffold",
+    apply: bool = False,
+    family_file: Callable[[], Path | None] = lambda: None,
+) -> Patch:
+    """Write `folder/genai-port.patch` for the exported model in `files`. Only `apply` changes the checkout.
+
+    `family_file` is asked only if a port is to be generated, since it may have to work the family out.
+    """
+    if port not in PORTS:
+        raise BadInput(f"port is {port!r}. {suggestion(port, PORTS)}")
+    family, draft = family_for(checkout, files.model_type), Draft(checkout)
+    present = {path: text for path in family.paths if (text := draft.get(path)) is not None}
+    written = read_record(folder / _WRITTEN)["digests"] if (folder / _WRITTEN).is_file() else []
+    is_ours = digest(present) in written
+    registered, upstream = registered_enum(checkout, files.model_type), is_upstream(checkout, files.model_type)
+    # Deleting the sources is how a user asks for fresh ones.
+    deleted = not present and f"/{family.name}/{HEADER}" in (draft.get(FACTORIES["InputsEmbedder"]) or "")
+
+    def whole_port(is_required: bool) -> Generated:
+        try:
+            return Generated({}) if port == "scaffold" else _whole_port(family, files, folder, family_file)
+        except Blocked as error:
+            if is_required:
+                raise
+            return Generated({}, notes=(f"No whole port could be generated, so the image path is a stub. {error}",))
+
+    if upstream and not (is_ours or deleted):
+        draft.notes.append(f"GenAI already has {files.model_type!r} as VLMModelType::{registered}: left alone.")
+    elif present and not is_ours:
+        if not registered:
+            _check_own_sources(family, present)
+            draft.notes.append(f"Your sources in {family.name}/ are kept, and are only wired into GenAI.")
+            wire(draft, family)
+        elif _by_path(family, whole_port(False).sources) not in ({}, present):
+            draft.notes.append("Your sources differ from our port, and are kept. To replace them, delete them.")
+    elif present or deleted or not registered:
+        generated = whole_port(port == "full")
+        draft.notes += generated.notes
+        if generated.stubs:
+            stubs = ", ".join(f"`{name}`" for name in generated.stubs)
+            draft.notes.append(f"The family overrides {stubs}. Write each in C++, where TODO(port) marks its stub.")
+        if generated.sources:
+            add_shipped_support(draft, family)
+        sources = _by_path(family, generated.sources) or present or _by_path(family, scaffold_sources(family, files))
+        write_record(folder / _WRITTEN, {"digests": list(dict.fromkeys([*written, digest(sources)]))})
+        for path in present.keys() - sources.keys():
+            del draft[path]
+        for path, text in sources.items():
+            draft[path] = text
+        wire(draft, family)
+    wiring = () if upstream else (*SHARED_FILES, *shipped_paths(family))
+    return draft.finish(folder / "genai-port.patch", [*wiring, *family.paths], apply=apply)
+
+
+def _by_path(family: CppFamily, sources: dict[str, str]) -> dict[str, str]:
+    return {family.path(name): text for name, text in sources.items()}
+
+
+def _check_own_sources(family: CppFamily, present: dict[str, str]) -> None:
+    classes, header = [f"{base}{family.class_suffix}" for base in FACTORIES], family.path(HEADER)
+    if not all(name in present.get(header, "") for name in classes):
+        raise BadInput(
+            f"{' and '.join(present)} would be overwritten, so nothing was changed. "
+            f"Declare {' and '.join(classes)} in {header}, or move your files away."
+        )
+
+
+def _whole_port(family: CppFamily, files: ModelFiles, folder: Path, own: Callable[[], Path | None]) -> Generated:
+    if shipped := shipped_folder(family):
+        return Generated({name: (shipped / name).read_text("utf-8") for name in FILES if (shipped / name).is_file()})
+    request = GeneratePort(files.folder, family, family_of(files.model_type).port or files.model_type, own())
+    return run_jobs([request], folder / "logs" / "port.log", "Writing the C++ port")[0]
