@@ -99,9 +99,3 @@ def size_of(*folders):
 
 def show(what, ours, baseline, unit):
     print(f"{what}: {ours / baseline:.2f}x ({ours:.1f} {unit} against {baseline:.1f} {unit})", flush=True)
-
-
-def show_times(what, ours, baseline):
-    """Each is a list of runs. Wall time is what users feel; CPU time still means something on a busy machine."""
-    for name, field in (("wall", "seconds"), ("CPU", "cpu")):
-        show(f"{what}, {name} time", *(sum(getattr(one, field) for one in runs) for runs in (ours, baseline)), "s")
