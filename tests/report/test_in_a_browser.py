@@ -1,5 +1,6 @@
 """The reports of real runs, read in Chromium as a reviewer would."""
 
+import re
 import shutil
 from datetime import datetime
 from urllib.parse import unquote
@@ -96,3 +97,10 @@ def test_every_link_leads_somewhere(runs):
             target = path.parent / name if name else path
             assert target.is_file(), link
             assert not anchor or f'id="{anchor}"' in target.read_text(encoding="utf-8"), link
+
+
+def test_a_step_page_leaves_out_what_only_a_notebook_can_do(runs):
+    for path in runs[1].glob("0*.html"):
+        page = parsed(path.read_text(encoding="utf-8"))
+        assert not [text for text in page.select("main > p") if re.search(r"\bcells?\b", text.text)], path
+        assert not page.select("#the-arrays")

@@ -23,7 +23,10 @@ _LAYOUT_FAULTS = """() => {
     const text = cell.innerText.trim(), box = cell.getBoundingClientRect();
     if (cell.checkVisibility() && text.length > 40 && box.width < 110)
       faults.push(`${Math.round(box.width)} px are left for: ${text.slice(0, 40)}`);
+    if (cell.textContent.trim() && !cell.checkVisibility()) faults.push(`a hidden cell: ${cell.textContent}`);
   }
+  for (const whole of document.querySelectorAll(".ve-matrix td, .ve-plot img"))
+    if (whole.getBoundingClientRect().right > width) faults.push(`cut off: ${whole.alt || whole.textContent}`);
   for (const image of document.images) if (!image.naturalWidth) faults.push(`a broken picture: ${image.alt}`);
   return faults;
 }"""

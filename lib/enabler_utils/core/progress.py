@@ -90,11 +90,11 @@ def track(items: Iterable[T], label: str) -> Iterator[T]:
     if sys.stderr.isatty() and not panel and RELAY_VARIABLE not in os.environ:
         yield from tqdm(listed, desc=label, leave=False, delay=1, file=sys.stderr)
         return
-    last = time.monotonic()
+    started = last = time.monotonic()
     with contextlib.redirect_stderr(panel or sys.stderr):  # a download draws its own bar
         for done, item in enumerate(listed, 1):
             yield item
-            if time.monotonic() - last > _LINE_SECONDS:
+            if time.monotonic() - last > _LINE_SECONDS or (done == len(listed) and last != started):
                 announce(f"{label}: {done} of {len(listed)}")
                 last = time.monotonic()
     if panel and listed:

@@ -66,6 +66,7 @@ def _stage_cell(stage: StageRecord, probe: ProbeRecord) -> Markup:
         tag("small", " ", shown.error) if shown.error else None,
         tag("div", tag("small", shown.noise)) if shown.noise else None,
         class_="ve-first" if shown.first else "",
+        data_column=stage["stage"],
         style=tint(stage["verdict"], round(shown.strength * 0.7, 2)),
         title=wording.plain(stage["detail"], 300),
     )
