@@ -10,15 +10,16 @@ import tempfile
 import time
 from pathlib import Path
 
+from enabler_utils.playbook.engine import run
+from enabler_utils.playbook.plan import Also, Plan, also
+
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 from enabler_utils.models.source import resolve_model
 from enabler_utils.playbook.new_family import write_new_family
 from enabler_utils.playbook.parameters import parse_parameters
 from enabler_utils.playbook.session import Session
-from enabler_utils.playbook.steps.full_suite import runnable, suite_probes, suite_runs
 from enabler_utils.verdict.checks import gravest
-from enabler_utils.verdict.sweep import sweep_sizes
 from support import tiny
 
 _COLOURS = {"image_mean": [0.3, 0.45, 0.6], "image_std": [0.2, 0.35, 0.25]}
@@ -44,12 +45,12 @@ def row(name: str, options: dict, folder: Path) -> str:
     seconds = time.perf_counter() - started
 
     chosen = {"model_id": str(checkpoint), "family_file": file, "output_dir": folder, "max_new_tokens": 4}
+    chosen |= {"probes": "full", "full_suite_on": "model"}
     session = Session(parse_parameters(chosen))
     try:
-        probes, left_out = runnable(session, suite_probes(session))
-        runs = [run for run in suite_runs(session, probes)[0] if run[1] == session.candidate]
-        comparisons = [session.compare(*run, skip_too_long=True) for run in runs]
-        sweep = sweep_sizes(session.bench, session.reference, session.candidate)
+        result = run(Plan(session, also=also(Also.FULL_SUITE, Also.EXPORT)))
+        comparisons = [one for one in result.judgement.comparisons if one.candidate == session.candidate]
+        sweep, left_out = result.sweep, result.judgement.remarks
     finally:
         session.bench.close()
     failed = [one for found in comparisons for one in found.probes if one.verdict in ("diverged", "blocked")]
@@ -58,8 +59,9 @@ def row(name: str, options: dict, folder: Path) -> str:
     for one in failed:
         print(f"  {name} {one.probe.name}: {one.blocker or one.first_divergence.summary}", file=sys.stderr)
     verdict = gravest(found.verdict for found in comparisons)
-    moved = sum(len(run[2]) for run in runs if run[0] != session.reference)
-    return f"| `{name}` | {seconds:.0f} s | {verdict} | {len(failed)} of {len(probes)} | {moved} | {sweep.verdict} |"
+    count = sum(len(found.probes) for found in comparisons)
+    moved = sum(len(one.probes) for one in comparisons if one.reference != session.reference)
+    return f"| `{name}` | {seconds:.0f} s | {verdict} | {len(failed)} of {count} | {moved} | {sweep.verdict} |"
 
 
 def main() -> None:

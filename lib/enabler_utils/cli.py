@@ -105,6 +105,8 @@ def run(model: str | None, file: Path | None, pairs: Any, steps: str, output_dir
 @click.option("--prompt", help="The text, which follows the images and videos.")
 @click.option("--system", "system_prompt", metavar="TEXT", help="A system message.")
 @click.option("--conversation", metavar="FILE", help="JSON with OpenAI-style messages, in place of the prompt.")
+@click.option("--dataset", metavar="FILE", help="With --sample, in place of the prompt.")
+@click.option("--sample", type=int, metavar="N", help="Which sample of the dataset, counted from 1.")
 @click.option("--max-new-tokens", type=int, metavar="N")
 @click.option("--num-beams", type=int, default=1, metavar="N")
 @_parameter_option
@@ -124,7 +126,7 @@ def compare(
 ) -> int:
     """Compare two runners on one prompt, stage by stage.
 
-    Runners: transformers, optimum, genai, genai-sdpa, prototype, prototype-paged.
+    Runners: transformers, optimum, genai, genai-sdpa, genai-text, prototype, prototype-paged.
     """
     from enabler_utils.playbook.parameters import parse_parameters
 
@@ -139,7 +141,6 @@ def compare(
         raise BadInput("--include-my-files is for a reproduction. Give --reproduce DIR too.")
     with contextlib.redirect_stdout(sys.stderr):  # whatever a library prints is not the result
         from enabler_utils.playbook.one_comparison import compare as compare_one
-        from enabler_utils.report.terminal import describe
 
         result = compare_one(model, prompt=prompt, num_beams=num_beams, **values)
         found: Any = result.as_dict()
@@ -149,7 +150,7 @@ def compare(
             except EnablerError as error:  # the verdict stands without it
                 found["reproduction"] = None
                 click.echo(str(error), err=True)
-    click.echo(json.dumps(found, indent=1) if as_json else f"{describe(found)}\nReport: {found['report']}")
+    click.echo(json.dumps(found, indent=1) if as_json else f"{result}\nReport: {found['report']}")
     return _EXIT_STATUS[result.verdict]
 
 
@@ -172,9 +173,10 @@ def matrix(file: Path, scheduler: str | None, junit: Path | None, output_dir: Pa
 
 @enabler.command()
 @click.argument("model")
-@click.option("--dataset", metavar="FILE", help="JSONL, with one conversation on each line.  [default: a built-in one]")
+@click.option("--dataset", metavar="FILE", help="Conversations, a table or a folder.  [default: a built-in one]")
+@click.option("--prompt", "image_prompts", help="For a dataset that has pictures and no questions.")
 @click.option("--candidate-model", type=_PATH, metavar="DIR", help="The export that you would deploy.")
-@click.option("--candidate", metavar="RUNNER", help="[default: genai where it loads the model, else prototype]")
+@click.option("--candidate", metavar="RUNNER", help="[default: genai]")
 @click.option("--ov-config", metavar="JSON", help="OpenVINO properties, over the device's defaults.")
 @_parameter_option
 @_output_option

@@ -29,6 +29,6 @@ def changed(tmp_path):
 def compared(tmp_path):
     def run(model, max_new_tokens=4, **options):
         result = compare(model, output_dir=tmp_path / "out", max_new_tokens=max_new_tokens, **options)
-        return result.comparison.as_dict() | result.extra  # without drawing a report
+        return result.record()  # without drawing a report
 
     return run

@@ -15,6 +15,7 @@ from enabler_utils.playbook.parameters import EVALUATION, parse_parameters
 from enabler_utils.probes.images import card
 from enabler_utils.quality.answers import Answers
 from enabler_utils.quality.evaluation import evaluate_candidate
+from enabler_utils.quality.requests import unpacked
 from enabler_utils.runners.runner import STRICT
 from support import altered_export as altered
 from support import tiny
@@ -80,7 +81,7 @@ def test_the_kl_divergence_is_that_of_a_planted_change(dataset, out, tmp_path):
     folder = altered.with_graph(tiny.export("llava"), tmp_path / "x", "language", altered.scaled_output(0.5))
     result = on_llava(dataset, out, candidate_model=folder, ov_config=STRICT, max_kl_divergence=1e-5)
     steps = [
-        one.log_probabilities[:-1] for sample in result.evaluation.samples for one in sample.expected.distributions()
+        one.log_probabilities[:-1] for sample in result.evaluation.samples for one in unpacked(sample.expected.whole())
     ]
     expected = np.mean([np.exp(p) @ (p / 2 + np.log(np.exp(p / 2).sum())) for p in map(np.float64, steps)])
     found = result.as_dict()
@@ -94,7 +95,7 @@ def test_nan_is_rejected_in_valid_json(dataset, out, tmp_path):
     result = on_llava(dataset, out, candidate_model=folder)
     found = json.loads(json.dumps(result.as_dict(), allow_nan=False))
     assert (found["verdict"], found["top1_agreement"]) == ("rejected", 0)
-    assert "Inf or NaN on 8 of 8 samples" in str(result)
+    assert all("nan" in sample["flags"] for sample in found["samples"])
     assert "Inf or NaN" in result.write_report().read_text(encoding="utf-8")
 
 
@@ -102,11 +103,11 @@ def test_without_taps_the_logits_come_from_a_stand_in(dataset, out):
     result = on_llava(dataset, out, ov_config=STRICT)
     seen = result.evaluation
     blind = (seen.reference, replace(seen.candidate, taps=False), seen.dataset, seen.thresholds)
-    with result.session.bench as bench:
+    with result.plan.session.bench as bench:
         alone = evaluate_candidate(Answers(bench), *blind)
         helped = evaluate_candidate(Answers(bench), *blind, stand_in=replace(seen.candidate, name="genai-sdpa"))
-    assert (alone.decision.verdict, helped.decision.verdict) == ("blocked", "accepted")
-    assert "cannot be seen on CPU" in helped.warnings[-1]
+    assert [{c.name for c in one.checks() if not c.verdict.passes} for one in (alone, helped)] == [{"logits"}, set()]
+    assert "cannot be seen on CPU" in helped.notes[-1]
     assert helped.costs["candidate"].time_to_first_token > 0
 
 
@@ -124,13 +125,14 @@ def test_the_command_rejects_int4_and_a_second_run_repairs_only_what_is_damaged(
     page = (ROOT / found["report"]).read_text(encoding="utf-8")
     assert page.count("data:image/jpeg") == 5 and PROMPT not in page
 
-    stored = sorted(tmp_path.glob("*/*/answers/prototype-paged-*/*.npz"))
+    stored = sorted(tmp_path.glob("*/*/answers/prototype-paged-*.json"))
+    kept = set(tmp_path.glob("*/*/answers/*.json")) - set(stored)
     stored[0].write_bytes(stored[0].read_bytes()[:-40])
-    times = [path.stat().st_mtime_ns for path in stored[1:]]
+    inodes = [path.stat().st_ino for path in kept]
     again = enabler(*command, "-p", "min_top1_agreement", "0", "-p", "max_kl_divergence", "1")
     assert (again.returncode, "as the reference" in again.stderr) == (0, False)
     assert json.loads(again.stdout)["kl_divergence"] == pytest.approx(found["kl_divergence"])
-    assert times == [path.stat().st_mtime_ns for path in stored[1:]]
+    assert kept and inodes == [path.stat().st_ino for path in kept]
 
 
 def test_a_bad_dataset_is_bad_input_before_the_model_is_looked_for(tmp_path):
@@ -170,16 +172,19 @@ def test_a_compressed_reference_accepts_nothing(dataset, tmp_path, int4):
     assert "itself an int4 export" in result.as_dict()["blocker"]
 
 
-def test_compare_says_that_compression_changed_the_answer(tmp_path, int4):
-    sides = {"reference": "prototype", "candidate": "prototype", "candidate_model": int4}
-    found = compare(tiny.export("idefics3"), output_dir=tmp_path, **sides).as_dict()
-    assert found["verdict"] == "close"
-    assert any("changed the answer" in text and "`enabler evaluate`" in text for text in found["warnings"])
+@pytest.mark.parametrize(("limit", "verdict"), [(10, "close"), (1e-4, "diverged")])
+def test_compression_is_close_only_within_the_limits_of_the_gate(out, int4, limit, verdict):
+    sides = {"reference": "prototype", "candidate": "prototype", "candidate_model": int4, "min_top1_agreement": 0}
+    found = compare(tiny.export("idefics3"), output_dir=out, max_kl_divergence=limit, **sides).record()
+    assert found["verdict"] == verdict
+    assert {stage["cause"] for stage in found["stages"]} == {None, "compression"}
+    assert (found["first_divergence"] or {}).get("cause") == ("compression" if verdict == "diverged" else None)
 
 
 @pytest.mark.slow
 def test_run_takes_a_compressed_candidate_through_step_3_on_both_back_ends(tmp_path):
     options = ["-p", "candidate_model", tiny.export("idefics3", "int4"), "-p", "both_back_ends", "true"]
+    options += ["-p", "max_kl_divergence", "10", "-p", "min_top1_agreement", "0"]
     done = enabler("run", tiny.export("idefics3"), *options, "--steps", "1-3", "--output-dir", tmp_path)
     assert done.returncode == 0, done.stderr
     for step in (2, 3):
@@ -193,7 +198,7 @@ def test_the_notebook_declares_its_parameters_with_their_defaults():
     cells = nbformat.read(NOTEBOOK, 4).cells
     (source,) = [cell.source for cell in cells if "parameters" in cell.metadata.get("tags", [])]
     exec(source, {}, declared := {})
-    assert set(declared) >= {*EVALUATION, "device", "ov_config", "candidate_model"}
+    assert set(declared) >= {*EVALUATION, "device", "ov_config", "candidate_model"} - {"sample"}
     assert parse_parameters(declared) == parse_parameters({"model_id": declared["model_id"]})
     assert not any(cell.get("outputs") for cell in cells)
 

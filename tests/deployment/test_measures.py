@@ -1,7 +1,5 @@
 """The arithmetic of the gate, against plain formulas and simulations."""
 
-from pathlib import Path
-
 import numpy as np
 import pytest
 from scipy.special import log_softmax
@@ -10,17 +8,21 @@ from enabler_utils.probes.images import card
 from enabler_utils.probes.probe import Probe
 from enabler_utils.quality.answers import Expected
 from enabler_utils.quality.distributions import distribution_of, step_against
-from enabler_utils.quality.gate import Thresholds, decide
+from enabler_utils.quality.gate import OUTCOMES, Thresholds, gate_checks, label_checks
 from enabler_utils.quality.labels import label_scores
 from enabler_utils.quality.loss import split_samples
-from enabler_utils.quality.requests import Answer
+from enabler_utils.quality.requests import TIED, Answer, Prompt
 from enabler_utils.quality.samples import Sample, loops
 from enabler_utils.quality.statistics import paired_difference, positive_mean, share
+from enabler_utils.verdict.checks import Check, Verdict
+from enabler_utils.verdict.judge import Findings, judge
+from enabler_utils.verdict.policy import Policy
 
-LIMITS = Thresholds(0.05, 0.9, 0.8, max_flagged_share=0, min_samples=5)
+LIMITS = Thresholds(0.05, 0.9, 0.8, max_flagged_share=0, min_samples=5, max_score_drop=0.02)
 IDS, LOOP = list(range(24)), [1, 2, 3] * 8
 
 
+PROMPT = Prompt(20, 4, 7)
 VOCABULARY = 150_000
 SPREADS = pytest.mark.parametrize("spread", [0.1, 1, 3, 8], ids=["flat", "broad", "as trained", "sharp"])
 DAMAGE = {
@@ -145,41 +147,63 @@ def test_a_loop_is_a_long_repeated_ending(ids, expected):
 
 def sample(number, kl=0.001, flips=0, ids=IDS, theirs=IDS, text="yes", picture=None, **more):
     probe = Probe.ask(f"line {number}", *filter(None, [picture]), "?", max_new_tokens=24)
+    more = {"best_ids": ids} | more
     answer = Answer(ids, text, kl_divergences=[kl] * 24, top_ids=[-5] * flips + theirs[flips:], **more)
-    return Sample(Expected(probe, Answer(theirs, "yes"), theirs, Path()), answer)
+    return Sample(Expected(probe, Answer(theirs, "yes", best_ids=theirs, prompt=PROMPT), theirs, "", Answer), answer)
 
 
 GOOD = [sample(number) for number in range(30)]
 
 
+def decided(checks):
+    judgement = judge(Findings(checks=checks), Policy())
+    return OUTCOMES[judgement.verdict], {check.name for check in checks if check.verdict is judgement.verdict}
+
+
+PASSED = {"kl_divergence", "top1_agreement"}
+OTHER = [*IDS[:5], *range(50, 69)]
+
+
 @pytest.mark.parametrize(
-    ("samples", "verdict", "reason"),
+    ("samples", "verdict", "deciding"),
     [
-        (GOOD, "accepted", ""),
-        (GOOD[:1], "blocked", "Too few samples to decide: 1"),
-        ([sample(1, kl=9)], "blocked", "Too few"),
-        ([sample(n, kl=0.3 + n / 100) for n in range(3)], "rejected", "KL divergence is 0.31"),
-        ([sample(n, kl=(0.005, 0.07)[n % 2]) for n in range(6)], "blocked", "samples, or longer answers, would decide"),
-        ([sample(n, flips=8) for n in range(9)], "rejected", "Top-token agreement is 66.7%"),
-        ([*GOOD, sample(99, kl=np.nan)], "rejected", "Inf or NaN on 1 of 31 samples (line 99)"),
-        ([*GOOD, sample(99, finite=False)], "rejected", "Inf or NaN"),
-        ([*GOOD, sample(99, ids=LOOP)], "rejected", "alone loops"),
-        ([*GOOD, sample(99, text=" \n")], "rejected", "empty answer"),
-        ([*GOOD, sample(99, raised="no way")], "rejected", "no way"),
-        ([*GOOD, sample(99, ids=LOOP), sample(98, theirs=LOOP)], "accepted", ""),
-        ([*(sample(n, ids=LOOP) for n in range(9)), sample(98, theirs=LOOP)], "rejected", "alone loops on 9"),
-        ([*GOOD, Sample(GOOD[0].expected, Answer(IDS, "yes"))], "blocked", "could not be followed"),
+        (GOOD, "accepted", PASSED),
+        (GOOD[:1], "blocked", {"min_samples"}),
+        ([sample(1, kl=0.4)], "blocked", {"min_samples"}),
+        ([sample(n, kl=0.3 + n / 100) for n in range(3)], "rejected", {"kl_divergence"}),
+        ([sample(n, kl=(0.005, 0.07)[n % 2]) for n in range(6)], "blocked", {"kl_divergence"}),
+        ([sample(n, kl=1 if n < 10 else 1e-6) for n in range(489)], "rejected", {"kl_tail"}),
+        ([sample(n, flips=8) for n in range(9)], "rejected", {"top1_agreement"}),
+        ([*GOOD, sample(99, kl=np.nan)], "rejected", {"nan"}),
+        ([*GOOD, sample(99, finite=False)], "rejected", {"nan"}),
+        ([*GOOD, sample(99, ids=LOOP)], "rejected", {"loop"}),
+        ([*GOOD, sample(99, text=" \n")], "rejected", {"empty"}),
+        ([*GOOD, sample(99, raised="no way")], "rejected", {"raised"}),
+        ([*GOOD, sample(99, prompt=Prompt(21, 5, 8))], "rejected", {"prompt"}),
+        ([*GOOD, sample(99, prompt=PROMPT)], "accepted", PASSED),
+        ([*GOOD, sample(99, ids=[*IDS, 7])], "rejected", {"decoding"}),
+        ([*GOOD, sample(99, ids=OTHER, best_ids=IDS)], "rejected", {"decoding"}),
+        ([*GOOD, sample(99, ids=OTHER)], "accepted", PASSED),
+        ([*GOOD, sample(99, ids=OTHER, best_ids=[TIED] * 24)], "accepted", PASSED),
+        ([*GOOD, sample(99, ids=LOOP), sample(98, theirs=LOOP)], "accepted", PASSED),
+        ([*(sample(n, ids=LOOP) for n in range(9)), sample(98, theirs=LOOP)], "rejected", {"loop"}),
+        ([*GOOD, Sample(GOOD[0].expected, Answer(IDS, "yes"))], "blocked", {"logits"}),
     ],
 )
-def test_the_verdict(samples, verdict, reason):
-    decision = decide(samples, LIMITS)
-    assert decision.verdict == verdict
-    assert reason in " ".join(decision.reasons)
+def test_the_verdict(samples, verdict, deciding):
+    assert decided(gate_checks(samples, LIMITS)) == (verdict, deciding)
 
 
 def test_a_doubt_prevents_acceptance_and_not_rejection():
-    assert decide(GOOD, LIMITS, ["why"]).verdict == "blocked"
-    assert decide([sample(n, kl=1) for n in range(9)], LIMITS, ["why"]).verdict == "rejected"
+    doubt = Check("reference", Verdict.BLOCKED, "why")
+    assert decided([*gate_checks(GOOD, LIMITS), doubt])[0] == "blocked"
+    assert decided([*gate_checks([sample(n, kl=1) for n in range(9)], LIMITS), doubt])[0] == "rejected"
+
+
+@pytest.mark.parametrize(("lost", "count", "verdict"), [(0, 8, "accepted"), (1, 8, "blocked"), (15, 60, "rejected")])
+def test_a_drop_on_the_users_labels_is_not_accepted(lost, count, verdict):
+    scores = label_scores([("yes", "no" if n < lost else "yes", ("yes",)) for n in range(count)])
+    assert decided(list(label_checks(scores, LIMITS)))[0] == verdict
 
 
 @pytest.mark.parametrize("pictures", [2, 5, 40])

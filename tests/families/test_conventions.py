@@ -22,7 +22,7 @@ from enabler_utils.runners.traces.rows import Substitute, from_rows, rule_for
 from enabler_utils.runners.traces.stored import Recording
 from enabler_utils.runners.traces.trace import Trace
 from enabler_utils.verdict.evidence import Evidence
-from enabler_utils.verdict.judge import judge
+from enabler_utils.verdict.judge.probe import judge_probe
 from enabler_utils.verdict.traces import measure_traces
 
 RANDOM = np.random.default_rng(0)
@@ -121,7 +121,9 @@ def compare(tmp_path):
         (tmp_path / "added_tokens.json").write_text(json.dumps({"<unk>": UNK, "<|endoftext10|>": UNK}))
         stored = list(map(vars, rules))
         wanted, found = run(tmp_path, "optimum", *reference, rules=stored), run(tmp_path, *candidate, rules=stored)
-        return judge(Evidence(probe, wanted, found, measure_traces(probe, ModelFiles(tmp_path), wanted, found, found)))
+        return judge_probe(
+            Evidence(probe, wanted, found, measure_traces(probe, ModelFiles(tmp_path), wanted, found, found))
+        )
 
     return compare
 

@@ -43,12 +43,13 @@ def test_each_image_of_internvl_gets_placeholders_for_its_own_tiles(tokenizer):
 
 
 def test_tools_and_switches_reach_a_template_for_plain_text(tokenizer, monkeypatch):
-    from enabler_utils.runners.worker.adapter import Message, Question
+    from enabler_utils.probes.probe import Message, Probe
+    from enabler_utils.runners.worker.adapter import Question
     from enabler_utils.runners.worker.untemplated import process_without_template
 
     monkeypatch.setattr(tokenizer, "chat_template", "{{ tools[0].name }} {{ brief }} {{ messages[0].name }}")
-    rest = {"fields": {0: {"name": "Ann"}}, "template_arguments": {"tools": [{"name": "clock"}], "brief": True}}
-    request = Question([Message("user", ["hi"])], max_new_tokens=1, **rest)
+    probe = Probe("tools", (), template_arguments={"tools": [{"name": "clock"}], "brief": True})
+    request = Question(probe, [Message("user", ("hi",), {"name": "Ann"})], max_new_tokens=1)
     inputs = process_without_template(tokenizer, SimpleNamespace(model_type="llava-qwen2"), request, [])
     assert tokenizer.decode(inputs["input_ids"][0]) == "clock True Ann"
 

@@ -1,8 +1,9 @@
 import json
 
+from enabler_utils.playbook.engine import compare_pair
+from enabler_utils.playbook.full_suite import suite_probes
 from enabler_utils.playbook.parameters import parse_parameters
 from enabler_utils.playbook.session import Session
-from enabler_utils.playbook.steps.full_suite import suite_probes
 from enabler_utils.probes.images import PHOTO
 from support import tiny
 from support.command import enabler, workspace
@@ -39,4 +40,4 @@ def test_an_image_in_a_later_turn_gets_the_right_token_types(tmp_path):
     )
     with session.bench:
         [chat] = [probe for probe in suite_probes(session) if probe.name == "chat-three-turns"]
-        assert session.compare(session.reference, session.candidate, [chat]).verdict in ("match", "close")
+        assert compare_pair(session, session.reference, session.candidate, [chat]).verdict in ("match", "close")

@@ -110,11 +110,11 @@ def test_init_copies_the_notebooks_and_keeps_edits(tmp_path):
     assert (tmp_path / "params" / "smolvlm.yaml").read_text() == "mine"
 
 
-def test_a_match_warns_of_a_cast_that_another_device_would_keep(tmp_path):
+def test_a_match_on_text_warns_of_a_cast_in_the_vision_model(tmp_path):
     cast = altered_export.output_through("bf16")
     export = altered_export.with_graph(idefics3(), tmp_path / "cast", "vision_embeddings", cast)
     # No image, so the cast changes no number on any CPU.
     found = compare(export, candidate="prototype", max_new_tokens=2, output_dir=tmp_path / "out").as_dict()
     assert found["verdict"] == "match"
     (warning,) = found["warnings"]
-    assert "openvino_vision_embeddings_model.xml" in warning and "f32->bf16" in warning
+    assert "hidden_cast" in warning and "f32->bf16" in warning

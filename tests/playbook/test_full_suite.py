@@ -2,48 +2,36 @@
 
 from pathlib import Path
 
-import pytest
-
+from enabler_utils.playbook.pairing import pairs_for
 from enabler_utils.playbook.parameters import parse_parameters
+from enabler_utils.playbook.plan import Also, Plan, also
 from enabler_utils.playbook.session import Session
 from enabler_utils.playbook.steps.coverage import CoverageStep
-from enabler_utils.playbook.steps.full_suite import suite_runs
 from enabler_utils.port.pytest_run import run_pytest
 from enabler_utils.probes.suite import full_suite
 from support import tiny
 
-WRONG = """
-from enabler_utils.prototype.families.mistral3 import Mistral3InputsEmbedder
-class Family(Mistral3InputsEmbedder):
-    def embed_tokens(self, ids):
-        return super().embed_tokens(ids) * 1.01
-"""
 
-
-@pytest.mark.parametrize("is_sound", [True, False])
-def test_a_probe_that_optimum_cannot_run_moves_to_transformers_only_for_a_candidate_that_agrees(is_sound, tmp_path):
+def test_a_probe_that_optimum_cannot_run_moves_to_transformers(tmp_path):
     chosen = {"model_id": str(tiny.checkpoint("mistral3")), "output_dir": tmp_path / "out"}
-    if not is_sound:
-        chosen["family_file"] = tmp_path / "wrong.py"
-        chosen["family_file"].write_text(WRONG)
     session = Session(parse_parameters(chosen))
     # The second follows a failed inference, which must not make it fail too.
     names = ["two-images-equal", "text-before-image"]
     probes = [probe for probe in full_suite(session.export, 2) if probe.name in names]
     assert [probe.name for probe in probes] == names
     with session.bench:
-        runs, warnings = suite_runs(session, probes)
-    held = {ref.name: [probe.name for probe in some] for ref, other, some in runs if other == session.candidate}
-    assert held == ({"optimum": names[1:], "transformers": names[:1]} if is_sound else {"optimum": names})
-    assert ["two-images-equal" in warning for warning in warnings] == [True] * is_sound
+        runs, warnings = pairs_for(Plan(session, also=also(Also.EXPORT)), session, probes)
+    held = {ref.name: [probe.name for probe in some] for _, ref, other, some in runs if other == session.candidate}
+    assert held == {"optimum": names[1:], "transformers": names[:1]}
+    assert ["two-images-equal" in warning for warning in warnings] == [True]
 
 
 def test_a_sliver_that_transformers_cannot_run_leaves_only_the_export_unchecked(tmp_path):
     session = Session(parse_parameters({"model_id": str(tiny.checkpoint("mistral3")), "output_dir": tmp_path}))
     probes = [probe for probe in full_suite(session.export, 2) if probe.name in ("tiny-1x1", "tiny-64x3")]
     with session.bench:
-        runs, [warning] = suite_runs(session, probes)
-    held = {ref.name: [probe.name for probe in some] for ref, _, some in runs}
+        runs, [warning] = pairs_for(Plan(session, also=also(Also.EXPORT)), session, probes)
+    held = {ref.name: [probe.name for probe in some] for _, ref, _, some in runs}
     assert held == {"transformers": ["tiny-64x3"], "optimum": ["tiny-1x1", "tiny-64x3"]}
     assert "not checked on tiny-1x1" in warning and "split_with_sizes" in warning
 

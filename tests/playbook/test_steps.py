@@ -127,15 +127,20 @@ def test_a_wrong_candidate_fails_its_gate_and_blocks_the_next_step(tmp_path):
 def test_ignored_gates_let_a_step_run_and_its_report_says_so(tmp_path):
     out, family = tmp_path / "out", write_family(tmp_path / "family" / "f.py", text="embeds = embeds * 1.001")
     chosen = ["-p", "family_file", family, "-p", "ignore_gates", "true", "-p", "max_new_tokens", 2]
-    accepted = json.dumps({"image-1": "known", "image-2": "known", "gone": "was mended"})
+    known = {"stage": "lm_inputs", "cause": "embedding_scale", "reason": "known"}
+    accepted = json.dumps({"image-1": known, "image-2": known | {"stage": "logits"}, "image-3": "an old entry"})
     done = enabler(
         "run", idefics3(), "--output-dir", out, "--steps", "3", *chosen, "-p", "accepted_differences", accepted
     )
     assert done.returncode == 1
     third = checkpoint(out, 3)
     assert "Ignored gate: Step 2" in page(out, "03_image_text.html") and "ignore_gates" in page(out, "index.html")
-    assert ["on image-3:" in reason for reason in third["reasons"]] == [True]
-    assert any("'gone' no longer occurs" in warning for warning in third["warnings"])
+    probes = third["comparisons"][0]["probes"]
+    assert [probe["accepted"] for probe in probes] == ["known", None, None]
+    assert (
+        json.loads(probes[2]["to_accept"])["image-3"].items() > {"stage": "lm_inputs", "cause": known["cause"]}.items()
+    )
+    assert any(json.dumps({"image-3": known | {"reason": "an old entry"}}) in text for text in third["warnings"])
     assert any("transformers against optimum was not run" in warning for warning in third["warnings"])
 
 
@@ -143,7 +148,7 @@ def test_papermill_alone_runs_step_3_on_a_new_model_from_any_folder(tmp_path):
     parameters = ["-p", "model_id", tiny.export("llava"), "-p", "output_dir", "here", "-p", "max_new_tokens", 2]
     done = papermill("03_image_text.ipynb", tmp_path, *parameters, "-p", "twin", "false")
     assert done.returncode == 0, done.stderr
-    assert "enabled in GenAI" in page(tmp_path / "here", "index.html")
+    assert "no probe had a chat or two pictures" in page(tmp_path / "here", "index.html")
     assert (workspace(tmp_path / "here") / checkpoint(tmp_path / "here", 3)["report"]).is_file()
 
 

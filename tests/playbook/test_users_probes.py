@@ -5,11 +5,11 @@ from pathlib import Path
 
 from PIL import Image
 
+from enabler_utils.playbook.full_suite import runnable
 from enabler_utils.playbook.gates import open_session
 from enabler_utils.playbook.parameter_file import read_parameter_file
 from enabler_utils.playbook.parameters import parse_parameters
 from enabler_utils.playbook.staleness import inputs_of
-from enabler_utils.playbook.steps.full_suite import runnable
 from enabler_utils.playbook.users_probes import image_step_probes
 from enabler_utils.port.model_tests import VIDEO_TEST, write_model_tests
 from enabler_utils.port.pytest_run import run_pytest

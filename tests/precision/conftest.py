@@ -5,7 +5,7 @@ from enabler_utils.probes.images import card
 from enabler_utils.probes.probe import Probe
 from enabler_utils.verdict.runners import compare_runners
 from support import tiny
-from support.bench import runner, shared_bench
+from support.bench import ANY_LOSS, runner, shared_bench
 
 PROBE = Probe.ask("image", card(200, 45), "what is it", max_new_tokens=4)
 
@@ -28,6 +28,6 @@ def compare(bench):
     def run(folder, probes=(PROBE,), reference=None, checkpoint=None, graded=True):
         reference = runner("prototype", "idefics3", **({"folder": reference} if reference else {}))
         comparison = compare_runners(bench, reference, runner("prototype", "idefics3", folder=folder), probes)
-        return grade_compression(bench, comparison, checkpoint) if graded else comparison
+        return grade_compression(bench, comparison, checkpoint, ANY_LOSS) if graded else comparison
 
     return run

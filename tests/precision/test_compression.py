@@ -2,14 +2,15 @@ import json
 
 import pytest
 
+import enabler_utils
 from enabler_utils.diagnosis.compression import grade_compression
-from enabler_utils.probes.images import card
+from enabler_utils.probes.images import PHOTO, card
 from enabler_utils.probes.probe import Probe, Turn
 from enabler_utils.verdict.runners import compare_runners
 from enabler_utils.verdict.tolerance import DEFAULT
 from support import altered_export as altered
 from support import tiny
-from support.bench import runner
+from support.bench import ANY_LOSS, runner
 
 PICTURE = card(200, 45)
 
@@ -48,7 +49,7 @@ def test_our_own_int8_export_is_proven_against_the_checkpoint(bench):
     probe = Probe.ask("image", PICTURE, "what is it", max_new_tokens=4)
     comparison = compare_runners(bench, runner("transformers", "mllama"), candidate, [probe])
     assert comparison.verdict == "diverged"
-    comparison = grade_compression(bench, comparison, tiny.checkpoint("mllama"))
+    comparison = grade_compression(bench, comparison, tiny.checkpoint("mllama"), ANY_LOSS)
     assert (comparison.verdict, comparison.stage("vision").harmless) == ("close", "compression")
 
 
@@ -88,9 +89,11 @@ def test_a_tampered_weight_is_named(compare, int4, tmp_path, part, change, layer
 
 
 @pytest.mark.parametrize("dtype", ["f16", "bf16"])
-def test_a_cast_of_activations_is_no_compression(compare, int4, tmp_path, dtype):
-    comparison = compare(altered.with_graph(int4, tmp_path / "x", "vision_embeddings", altered.output_through(dtype)))
-    first = comparison.as_dict()["first_divergence"]
+def test_a_cast_of_activations_is_no_compression(int4, tmp_path, dtype):
+    cast = altered.with_graph(int4, tmp_path / "x", "vision_embeddings", altered.output_through(dtype))
+    sides = {"reference": "prototype", "candidate": "prototype", "candidate_model": cast, "max_new_tokens": 2}
+    found = enabler_utils.compare(tiny.export("idefics3"), images=[PHOTO], output_dir=tmp_path / "out", **sides)
+    first = found.record()["first_divergence"]
     assert (first["stage"], first["cause"]) == ("vision", "hidden_cast")
 
 
@@ -108,5 +111,5 @@ def test_two_compressed_exports_without_originals_are_blocked(compare, int4, tmp
 def test_equal_weights_start_no_work(compare, int4, tmp_path):
     comparison = compare(altered.with_settings(int4, tmp_path / "x", image_std=[0.4] * 3), reference=int4, graded=False)
     before = comparison.as_dict()
-    assert grade_compression(None, comparison, None).as_dict() == before  # any work would need the bench
+    assert grade_compression(None, comparison, None, ANY_LOSS).as_dict() == before  # any work would need the bench
     assert before["verdict"] == "diverged"

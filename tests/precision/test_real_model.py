@@ -16,6 +16,7 @@ from enabler_utils.runners.bench import Bench
 from enabler_utils.runners.runner import Runner
 from enabler_utils.verdict.runners import compare_runners
 from support import altered_export as altered
+from support.bench import ANY_LOSS
 
 pytestmark = pytest.mark.slow
 FOLDER = Path(os.environ.get("ENABLER_TEST_EXPORTS") or cache_dir() / "test-exports")
@@ -34,7 +35,7 @@ def test_smolvlm_is_graded_as_compression_unless_its_mean_is_wrong(tmp_path, wei
         small = altered.with_settings(small, tmp_path / "mean", image_mean=[0.481, 0.458, 0.408])
     with Bench(FOLDER / "bench") as bench:
         comparison = compare_runners(bench, Runner("optimum", full), Runner("prototype", small), [PROBE])
-        comparison = grade_compression(bench, comparison, source.folder)
+        comparison = grade_compression(bench, comparison, source.folder, ANY_LOSS)
 
     (compared,) = comparison.probes
     print(*(f"{result.stage} {result.verdict}: {result.summary}" for result in compared.stages), sep="\n")

@@ -4,7 +4,7 @@ import pytest
 
 from enabler_utils.probes.geometry import geometry_of
 from enabler_utils.report.display import view
-from enabler_utils.runners.worker.messages import Exceptional, SizeReport
+from enabler_utils.runners.worker.messages import Failure, SizeReport
 from enabler_utils.verdict.sweep import Sweep, judge_size, sweep_sides, sweep_sizes
 from support.bench import runner
 
@@ -68,7 +68,7 @@ def test_a_runner_that_cannot_load_blocks_the_sweep(bench):
 
 
 SEEN = SizeReport(image_tokens=4)
-REFUSED, RAISED = SizeReport(failure=Exceptional("too flat", True)), SizeReport(failure=Exceptional("<oops>", False))
+REFUSED, RAISED = SizeReport(failure=Failure("refused", "too flat")), SizeReport(failure=Failure("raised", "<oops>"))
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import pytest
 
 from enabler_utils.probes.images import card
 from enabler_utils.probes.probe import Probe, Turn
-from enabler_utils.runners.traces.trace import Failure
+from enabler_utils.runners.worker.messages import Failure
 from enabler_utils.verdict.cause import Diagnosis
 from enabler_utils.verdict.results import Comparison
 from enabler_utils.verdict.runners import compare_runners

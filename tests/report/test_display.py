@@ -6,15 +6,16 @@ from dataclasses import replace
 import pytest
 from IPython.core.interactiveshell import InteractiveShell
 
-from enabler_utils.playbook.steps.full_suite import FullSuite
+from enabler_utils.playbook.steps.image_text import FullSuite
 from enabler_utils.port.build import Build
 from enabler_utils.port.patch import Patch
 from enabler_utils.report import plots
-from enabler_utils.report.comparison_page import write_comparison_page
+from enabler_utils.report.comparison_page import write_judgement_page
 from enabler_utils.report.display import enable_display, notice, table
 from enabler_utils.report.terminal import describe
 from enabler_utils.runners.traces.turn import Stage
 from enabler_utils.verdict.checks import Check, StageResult, Verdict
+from enabler_utils.verdict.judgement import Judgement
 from enabler_utils.verdict.results import Comparison
 from support.reports import HOSTILE, assert_inert, parsed, with_probe
 
@@ -73,7 +74,7 @@ def test_a_thousand_probes_stay_small_and_keep_the_one_that_fails(bundle, qwen):
 
 
 def test_the_comparison_page_holds_its_plots(hostile, tmp_path):
-    write_comparison_page(hostile, path := tmp_path / "é page.html")
+    write_judgement_page(Judgement((hostile,)), path := tmp_path / "é page.html")
     assert_inert(html := path.read_text(encoding="utf-8"))
     assert len(parsed(html).select("section .ve-plot img")) >= 3
 

@@ -4,6 +4,7 @@ import sys
 
 import pytest
 
+from enabler_utils.playbook.engine import compare_pair
 from enabler_utils.playbook.parameters import parse_parameters
 from enabler_utils.playbook.session import Session
 from support import tiny
@@ -17,7 +18,7 @@ def compared(tmp_path_factory):
     def compare(family, probe, **parameters):
         session = Session(parse_parameters({"model_id": tiny.export(family), "output_dir": outputs, **parameters}))
         with session.bench:
-            return session, session.compare(session.reference, session.candidate, [probe])
+            return session, compare_pair(session, session.reference, session.candidate, [probe])
 
     return compare
 

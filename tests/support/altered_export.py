@@ -80,3 +80,23 @@ def one_changed_code(layer):
         codes.output(0).replace(changed.output(0))
 
     return change
+
+
+def with_state(effect):
+    """The sub-model counts its calls, and no runner resets it. `effect(output, calls)` gives its new output."""
+
+    def change(model):
+        info = ov.op.util.VariableInfo()
+        info.data_shape, info.data_type, info.variable_id = ov.PartialShape([1]), ov.Type.f32, "calls"
+        variable = ov.op.util.Variable(info)
+        calls = ops.read_value(ops.constant(np.zeros(1, np.float32)), variable)
+        model.add_variables([variable])
+        model.add_sinks([ops.assign(ops.add(calls, np.float32(1)), variable)])
+        on_output(lambda output: effect(output, calls))(model)
+
+    return change
+
+
+def growing(rate):
+    """An effect that leaves the first call alone."""
+    return lambda output, calls: ops.multiply(output, ops.add(ops.multiply(calls, np.float32(rate)), np.float32(1)))

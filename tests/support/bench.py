@@ -6,9 +6,12 @@ from pathlib import Path
 
 from enabler_utils.core.storage import cache_dir
 from enabler_utils.models.environment import environment_for
+from enabler_utils.quality.gate import Thresholds
 from enabler_utils.runners.bench import Bench
 from enabler_utils.runners.runner import Runner
 from support import tiny
+
+ANY_LOSS = Thresholds(1e9, 0, 0, 0, 2, 0)  # for tests of what compression explains, however much it costs
 
 
 def shared_bench():

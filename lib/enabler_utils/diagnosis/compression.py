@@ -8,16 +8,18 @@ from enabler_utils.core.storage import files_digest
 from enabler_utils.diagnosis.diagnose import diagnose
 from enabler_utils.diagnosis.layers.descent import locate_layers
 from enabler_utils.errors import EnablerError
-from enabler_utils.models.declarations import compression_of, inspect_ir, weight_format_of
+from enabler_utils.models.declarations import compression_of, weight_format_of
+from enabler_utils.quality.answers import Answers
+from enabler_utils.quality.evaluation import loss_on_probes
+from enabler_utils.quality.gate import Thresholds
 from enabler_utils.runners.bench import Bench
 from enabler_utils.runners.runner import Runner
 from enabler_utils.runners.traces.turn import Stage, stage_of_part
 from enabler_utils.verdict.audit.findings import some
 from enabler_utils.verdict.checks import Verdict
 from enabler_utils.verdict.evidence import Restored
-from enabler_utils.verdict.judge import judge
 from enabler_utils.verdict.judge.compression import COMPRESSION
-from enabler_utils.verdict.precision.audit import narrowing_casts
+from enabler_utils.verdict.judge.probe import judge_probe
 from enabler_utils.verdict.precision.restoration import (
     Doubt,
     Restoration,
@@ -40,43 +42,73 @@ def share_weights(reference: Runner, candidate: Runner) -> bool:
     return reference.folder == candidate.folder or stored(reference) == stored(candidate)
 
 
-def grade_compression(bench: Bench, comparison: Comparison, checkpoint: Path | None) -> Comparison:
+def grade_compression(bench: Bench, comparison: Comparison, checkpoint: Path | None, limits: Thresholds) -> Comparison:
     """With each stage that differs by compression alone `close`. Call it only when compression was declared."""
-    sides = (comparison.reference, comparison.candidate)
+    sides, tolerance = (comparison.reference, comparison.candidate), comparison.tolerance
     diverged = [compared.probe for compared in comparison.probes if compared.verdict is Verdict.DIVERGED]
-    if not diverged or not (compressed := [side for side in sides if is_compressed(side)]) or share_weights(*sides):
+    if not diverged or not (compressed := _compressed_apart(comparison)):
         return comparison
     other = next((side for side in sides if side not in compressed), None)
     restorations = {side.folder: _restore(bench, side, other, checkpoint) for side in compressed}
     reference, candidate = (
         replace(side, folder=restorations[side.folder].folder) if side in compressed else side for side in sides
     )
-    can_rerun = any(restoration.restored for restoration in restorations.values())
-    again = compare_runners(bench, reference, candidate, diverged if can_rerun else [], comparison.tolerance)
+    rerun = diverged if any(restoration.restored for restoration in restorations.values()) else []
+    again = compare_runners(bench, reference, candidate, rerun, tolerance)
+    proofs = {one.probe.name: one for one in again.probes}
     unproven = [weight for restoration in restorations.values() for weight in restoration.unproven]
     known = Restored(
-        formats=" and ".join(dict.fromkeys(weight_format_of(side.files) for side in compressed)),
-        results=None,
-        casts=_one_sided_casts(*sides),
+        _formats(compressed),
         altered=_by_stage(unproven, (Doubt.ALTERED, Doubt.FOREIGN)),
         unproven=_by_stage(unproven, (Doubt.ABSENT, Doubt.METHOD)),
     )
 
-    def graded(compared: ProbeComparison) -> ProbeComparison:
-        if not can_rerun:
-            return judge(replace(compared.evidence, restored=known), comparison.tolerance)
-        proof = again[compared.probe.name]
-        evidence = replace(compared.evidence, restored=replace(known, results={r.stage: r for r in proof.stages}))
-        judged = judge(evidence.doubting(proof.doubt) if proof.doubt else evidence, comparison.tolerance)
-        if judged.verdict is not Verdict.DIVERGED:
+    def graded(compared: ProbeComparison, known: Restored) -> ProbeComparison:
+        proof = proofs.get(compared.probe.name)
+        return judge_probe(
+            replace(compared.evidence, restored=replace(known, proof=proof.evidence if proof else None)), tolerance
+        )
+
+    def explained(judged: ProbeComparison) -> ProbeComparison:
+        """Hypotheses read graphs and rerun the candidate, and only the restored copies let them do so without noise."""
+        if not (proof := proofs.get(judged.probe.name)) or proof.verdict is not Verdict.DIVERGED:
             return judged
-        # Hypotheses read graphs and rerun the candidate, and only the restored copies let them do so without noise.
         proof = proof.with_diagnoses({result.stage: result.diagnosis for result in judged.stages})
         (proof,) = locate_layers(bench, diagnose(bench, replace(again, probes=(proof,)))).probes
         return judged.with_diagnoses({result.stage: result.diagnosis for result in proof.stages})
 
-    comparison = replace(comparison, probes=tuple(graded(c) if c.probe in diverged else c for c in comparison.probes))
+    first = [graded(one, known) for one in comparison.probes if one.probe in diverged]
+    rounded = [one.probe for one in first if one.verdict.passes]
+    loss = loss_on_probes(Answers(bench), *sides, rounded, limits) if rounded else ()
+    found = {
+        one.probe.name: graded(one, replace(known, loss=loss)) if one.verdict.passes else explained(one)
+        for one in first
+    }
+    in_sequence = [one for one in again.probes if one.probe not in diverged]  # which only a restored copy can show
+    in_sequence = list(diagnose(bench, replace(again, probes=tuple(in_sequence))).probes)
+    probes = (*(found.get(one.probe.name, one) for one in comparison.probes), *in_sequence)
+    comparison = replace(comparison, probes=probes, in_sequence=comparison.in_sequence + again.in_sequence)
     return comparison.with_warnings(*_about_quality(comparison, known.formats))
+
+
+def leave_compression_to_dataset(comparison: Comparison) -> Comparison:
+    """No originals are put back, which would take the disk and the memory of an fp32 export."""
+    if not (compressed := _compressed_apart(comparison)):
+        return comparison
+    known = Restored(_formats(compressed), left_to_dataset=True)
+    probes = (judge_probe(replace(one.evidence, restored=known), comparison.tolerance) for one in comparison.probes)
+    return replace(comparison, probes=tuple(probes))
+
+
+def _compressed_apart(comparison: Comparison) -> list[Runner]:
+    """The sides that have compressed weights which the other lacks."""
+    sides = (comparison.reference, comparison.candidate)
+    compressed = [side for side in sides if is_compressed(side)]
+    return [] if compressed and share_weights(*sides) else compressed
+
+
+def _formats(compressed: list[Runner]) -> str:
+    return " and ".join(dict.fromkeys(weight_format_of(side.files) for side in compressed))
 
 
 def changed_by_compression(compared: ProbeComparison) -> bool:
@@ -85,14 +117,14 @@ def changed_by_compression(compared: ProbeComparison) -> bool:
 
 
 def _about_quality(comparison: Comparison, formats: str) -> list[str]:
-    if not any(result.harmless == COMPRESSION for compared in comparison.probes for result in compared.stages):
+    if not any(r.harmless == COMPRESSION for one in comparison.probes if one.verdict.passes for r in one.stages):
         return []
     changed = [compared.probe.name for compared in comparison.probes if changed_by_compression(compared)]
     which = f" on {len(changed)} of {len(comparison.probes)} probes ({some(changed)})" * (len(comparison.probes) > 1)
     effect = f"changed the answer{which}" if changed else "changed no answer here"
     return [
-        f"Compression to {formats} {effect}. `close` says that the difference is only rounding, and not that it is "
-        "small. Whether the quality is good enough is a question for `enabler evaluate`."
+        f"Compression to {formats} {effect}. That is only rounding, and within the quality gate's limits on these "
+        "probes. Whether the quality is good enough on your own requests is a question for `enabler evaluate`."
     ]
 
 
@@ -109,19 +141,6 @@ def _restore(bench: Bench, runner: Runner, other: Runner | None, checkpoint: Pat
         reason = f"could not be compared with their originals: {error}"
     unproven = (Unproven(part, "its weights", Doubt.ABSENT, reason) for part in runner.files.ir_parts)
     return Restoration(runner.folder, 0, tuple(unproven))
-
-
-def _one_sided_casts(reference: Runner, candidate: Runner) -> dict[Stage, str]:
-    """A CPU drops some casts to 16 bits that other devices keep, so a rerun cannot clear them."""
-    theirs, ours = (
-        {part: casts for part, ir in inspect_ir(side.files).items() if (casts := narrowing_casts(ir.conversions))}
-        for side in (reference, candidate)
-    )
-    return {
-        stage: f"the {part} model casts activations to 16 bits ({', '.join(casts)}) on one side only"
-        for part, casts in (theirs | ours).items()
-        if theirs.get(part) != ours.get(part) and (stage := stage_of_part(part))
-    }
 
 
 def _by_stage(weights: list[Unproven], doubts: Collection[Doubt]) -> dict[Stage, str]:

@@ -16,6 +16,7 @@ from enabler_utils.core.jobs.connection import run_jobs
 from enabler_utils.core.jobs.protocol import Reply, Request
 from enabler_utils.diagnosis.defaults import DEVICE, OVERFLOW, RUNTIME_SETTING
 from enabler_utils.diagnosis.device_replay import Drift, FindLayer, MeasureDrift
+from enabler_utils.diagnosis.diagnose import diagnose
 from enabler_utils.diagnosis.layers.descent import ROLES
 from enabler_utils.diagnosis.layers.messages import Subject
 from enabler_utils.errors import Blocked
@@ -25,7 +26,9 @@ from enabler_utils.runners.traces.calls import Call, Packed
 from enabler_utils.runners.traces.turn import Stage
 from enabler_utils.runners.worker.requests import ListModules
 from enabler_utils.verdict.cause import Descent, Diagnosis
-from enabler_utils.verdict.checks import Check, StageResult, Verdict, gravest
+from enabler_utils.verdict.checks import Check, StageResult, Verdict
+from enabler_utils.verdict.evidence import Move
+from enabler_utils.verdict.judge.probe import judge_probe
 from enabler_utils.verdict.measures import Distance
 from enabler_utils.verdict.results import Comparison, ProbeComparison
 from enabler_utils.verdict.runners import compare_runners
@@ -51,30 +54,19 @@ def check_on_device(bench: Bench, at_home: Comparison, moved: Runner) -> Compari
     def merged(home: ProbeComparison) -> ProbeComparison:
         if home.probe not in sound:
             return home
-        found = there[home.probe.name]
-        replays = _Replays(bench, at_home, moved, home)
-        results, notes, doubt = {result.stage: result for result in found.stages}, found.warnings, found.doubt
+        found, replays = there[home.probe.name], _Replays(bench, at_home, moved, home)
+        replayed: dict[Stage, tuple[Check, ...]] | None = None
         if not found.candidate.info.get("tapped", True) and not found.candidate.failure:
-            results |= {stage: replays.result(stage) for stage in Stage if stage is not Stage.GENERATION}
-            if results[Stage.GENERATION].diverged and any(results[stage].diverged for stage in ROLES):
-                results[Stage.GENERATION] = replace(results[Stage.GENERATION], origin="inherited")
-            notes, doubt = (_REPLAYED.format(moved.name, moved.device),), None
-        stages = tuple(_graver(home[stage], result, place) for stage, result in results.items())
-        evidence = replace(home.evidence, candidate=found.candidate)
-        compared = ProbeComparison(evidence, stages, (*home.warnings, *notes), doubt)
+            replayed = {stage: replays.checks(stage) for stage in Stage if stage is not Stage.GENERATION}
+        compared = judge_probe(replace(home.evidence, move=Move(place, found.evidence, replayed)), at_home.tolerance)
         for result in (result for result in compared.faults if result.stage not in explained):
             explained[result.stage] = replays.diagnosis(result)
             compared = compared.with_diagnoses({result.stage: explained[result.stage]})
         rest = (result for result in compared.faults if not result.diagnosis)  # one search is enough
         return compared.with_diagnoses({result.stage: _likewise(explained[result.stage]) for result in rest})
 
-    return replace(at_home, candidate=moved, probes=tuple(map(merged, at_home.probes)))
-
-
-_REPLAYED = (
-    "Taps cannot run in {} on {}. Its stages were seen on the CPU, and each sub-model was then given the same inputs "
-    "on the device. Paged attention there, and later turns of a chat, show only in the answers."
-)
+    in_sequence = diagnose(bench, replace(there, probes=there.probes[len(sound) :])).probes
+    return replace(at_home, candidate=moved, probes=(*map(merged, at_home.probes), *in_sequence))
 
 
 def _settings_of(moved: Runner) -> dict[str, Any]:
@@ -87,13 +79,6 @@ def _spelled(settings: Mapping[str, Any]) -> str:
 
 def _place_of(moved: Runner) -> str:
     return f"on {moved.device}" + (f" with {_spelled(settings)}" if (settings := _settings_of(moved)) else "")
-
-
-def _graver(home: StageResult, there: StageResult, place: str) -> StageResult:
-    if gravest([home.verdict, there.verdict]) is home.verdict:
-        return home
-    checks = (replace(check, detail=f"{place}, {check.detail}") for check in there.checks)
-    return replace(there, checks=tuple(checks))
 
 
 def _likewise(found: Diagnosis) -> Diagnosis:
@@ -143,16 +128,15 @@ class _Replays:
 
         return [check(f"{stage}/{part}.out.{name}", drift) for name, drift in drifts.items()]
 
-    def result(self, stage: Stage) -> StageResult:
-        """Not observed for a stage that runs on the host alone."""
+    def checks(self, stage: Stage) -> tuple[Check, ...]:
+        """None for a stage that runs on the host alone."""
         checks = []
         try:
             for part, subject in self._subjects(stage) if stage in ROLES else ():
                 checks += self._checks(stage, part, self._ask(MeasureDrift(subject, [subject.properties]), part)[0])
         except Blocked as error:
             checks.append(Check(stage.value, Verdict.BLOCKED, str(error)))
-        result = StageResult.of(stage, checks, self.home[stage].trace)
-        return replace(result, origin="own") if result.diverged else result
+        return tuple(checks)
 
     def diagnosis(self, result: StageResult) -> Diagnosis:
         settings = _settings_of(self.moved)

@@ -30,6 +30,7 @@ class Checkpoint:
     finished: str = ""
     seconds: float | None = None
     report: str | None = None
+    accepted: int = 0  # how many entries of accepted_differences it needed
 
     def changed_inputs(self, current: dict[str, str]) -> list[str]:
         return [name for name in {**self.inputs, **current} if self.inputs.get(name) != current.get(name)]

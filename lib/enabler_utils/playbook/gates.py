@@ -11,7 +11,7 @@ from enabler_utils.errors import Blocked, StepFailed
 from enabler_utils.playbook.checkpoints import checkpoint_path
 from enabler_utils.playbook.execution import execute_step
 from enabler_utils.playbook.overview import write_overview
-from enabler_utils.playbook.parameters import Parameters
+from enabler_utils.playbook.parameters import Parameters, refuse_unread
 from enabler_utils.playbook.session import Session
 from enabler_utils.playbook.staleness import Inputs, Standing
 from enabler_utils.playbook.users_probes import for_model, image_step_probes, text_step_probes
@@ -19,6 +19,7 @@ from enabler_utils.playbook.users_probes import for_model, image_step_probes, te
 
 def open_session(parameters: Parameters) -> Session:
     """The media are read first, so that a bad file is reported before any download or export."""
+    refuse_unread(parameters, "run")
     probes = [*text_step_probes(parameters), *image_step_probes(parameters)]
     session = Session(parameters)
     for_model(probes, parameters, session.original.files)

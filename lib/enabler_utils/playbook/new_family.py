@@ -9,12 +9,14 @@ from enabler_utils.errors import BadInput, Blocked
 from enabler_utils.families.fitting.files import fit_in_child, with_header
 from enabler_utils.families.fitting.request import Findings, Fit
 from enabler_utils.models.source import ModelSource
+from enabler_utils.playbook.engine import run
 from enabler_utils.playbook.parameters import Parameters
+from enabler_utils.playbook.plan import Also, Plan, also
 from enabler_utils.playbook.session import Session
 from enabler_utils.probes.suite import full_suite
 from enabler_utils.prototype.family_files import relative_of, starter_code
-from enabler_utils.runners.kinds import PROTOTYPE, TRANSFORMERS
-from enabler_utils.verdict.results import Comparison
+from enabler_utils.runners.kinds import PROTOTYPE
+from enabler_utils.verdict.results import PORT, Comparison
 
 _PROBES = ("scaled-up", "very-wide", "two-images-different", "chat-three-turns")
 
@@ -50,15 +52,14 @@ def _fit_and_try(session: Session, draft: Path) -> Fit:
     if not obstacle and not fit.findings.unexplained:
         write_atomically(draft, fit.code)
         probes = [probe for probe in full_suite(files, 4) if probe.name in _PROBES]
-        comparison = session.compare(session.reference, session.candidate, probes)
-        if not comparison.verdict.passes and session.can_check_export:
-            second = session.compare(session.runner(TRANSFORMERS.name), session.candidate, probes)
-            if second.verdict.passes:
-                fit.findings.found.append(
-                    "optimum-intel does not run this model as transformers does. Set reference to transformers."
-                )
-                comparison = second
-        _note(comparison, fit.findings)
+        result = run(Plan(session, tuple(probes), also(Also.EXPORT)))
+        if session.can_check_export and any(
+            not one.reference.kind.runs_ir and one.role == PORT for one in result.judgement.comparisons
+        ):
+            fit.findings.found.append(
+                "optimum-intel does not run this model as transformers does. Set reference to transformers."
+            )
+        _note(result.comparison, fit.findings)
     return fit
 
 

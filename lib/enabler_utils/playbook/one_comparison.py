@@ -1,85 +1,56 @@
-"""`compare`: one prompt on two runners, without steps or gates."""
+"""`compare`: a request on two runners, without steps or gates."""
 
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from enabler_utils.core.storage import digest
 from enabler_utils.diagnosis.defaults import explain_deployment
 from enabler_utils.errors import BadInput
-from enabler_utils.playbook.parameters import Parameters, parse_parameters
+from enabler_utils.playbook.engine import run
+from enabler_utils.playbook.parameters import Parameters, as_list, parse_parameters, refuse_unread
+from enabler_utils.playbook.plan import Also, Plan, also
+from enabler_utils.playbook.result import Result
 from enabler_utils.playbook.session import Session
-from enabler_utils.playbook.users_probes import for_model
-from enabler_utils.playbook.workbench import Arrays, arrays
+from enabler_utils.playbook.users_probes import dataset_prompt, for_model
 from enabler_utils.probes.asked import VIDEO_PROMPT, with_system
 from enabler_utils.probes.conversation import load_conversation
-from enabler_utils.probes.defaults import IMAGE_PROMPTS, TEXT_PROMPTS
+from enabler_utils.probes.defaults import IMAGE_PROMPTS, TEXT_PROMPTS, placed
 from enabler_utils.probes.images import load_picture
 from enabler_utils.probes.limits import MAX_BEAMS
 from enabler_utils.probes.probe import Part, Probe
 from enabler_utils.probes.video import load_video
-from enabler_utils.runners.kinds import TRANSFORMERS
-from enabler_utils.verdict.precision.audit import cast_warnings
-from enabler_utils.verdict.results import Comparison
+from enabler_utils.quality.dataset import load_dataset
+from enabler_utils.verdict.results import PORT
 
 
-@dataclass(frozen=True)
-class Result:
-    comparison: Comparison
-    session: Session = field(repr=False)
-    extra: dict[str, Any]
-
-    @property
-    def folder(self) -> Path:
-        return self.session.folder
-
-    @property
-    def verdict(self) -> str:
-        return self.comparison.verdict.value
-
-    def as_dict(self) -> dict[str, Any]:
-        """What `enabler compare --json` prints. That names the report, so it is written too."""
-        return {**self.comparison.as_dict(), **self.extra, "report": str(self.write_report())}
-
-    def arrays(self, name: str, *, isolated: bool = False) -> Arrays:
-        """Both sides' arrays as they were compared: of a stage, of one of its tensors, or of a layer."""
-        return arrays(self.comparison, name, isolated=isolated)
-
-    def write_reproduction(self, folder: str | Path, include_my_files: bool = False) -> Path:
-        """A small folder with which the makers of a library see the divergence."""
-        from enabler_utils.playbook.reproducing import write_reproduction
-
-        return write_reproduction(self.session, self.comparison, folder, include_my_files)
-
-    def write_report(self) -> Path:
-        """An HTML page with the plots. One that shows these very results is not drawn again."""
-        path = self.folder / "comparisons" / f"{digest(self.comparison.as_dict())}.html"
-        if not path.is_file():
-            from enabler_utils.report.comparison_page import write_comparison_page  # with matplotlib
-
-            write_comparison_page(self.comparison, path)
-        return path
-
-
-def _has_second_reference(session: Session) -> bool:
-    return session.parameters.reference == "auto" and session.can_check_export and session.candidate.kind.runs_ir
-
-
-def _probe(checked: Parameters, num_beams: int) -> Probe:
-    tokens = checked.max_new_tokens
-    if checked.conversation is None:
-        media: list[Part] = [*map(load_picture, checked.images), *map(load_video, checked.videos)]
-        usual = VIDEO_PROMPT if checked.videos else (IMAGE_PROMPTS if media else TEXT_PROMPTS)[0]
-        return Probe.ask(
-            "prompt", *media, next(iter(checked.text_prompts), usual), max_new_tokens=tokens, num_beams=num_beams
+def _requests(checked: Parameters, num_beams: int) -> list[Probe]:
+    tokens, is_fixed = checked.max_new_tokens, "max_new_tokens" in checked.model_fields_set
+    media: list[Part] = [*map(load_picture, checked.images), *map(load_video, checked.videos)]
+    if checked.dataset or checked.sample:
+        if not (checked.dataset and checked.sample) or media or checked.text_prompts or checked.conversation:
+            raise BadInput(
+                "compare takes one sample of a dataset, and nothing beside it: give --dataset FILE --sample N."
+            )
+        dataset = load_dataset(checked.dataset, tokens, is_fixed, dataset_prompt(checked))
+        return [replace(dataset.sample(checked.sample), num_beams=num_beams)]
+    prompts = [*checked.text_prompts, *checked.image_prompts]
+    if checked.conversation:
+        if prompts or media:
+            raise BadInput("A conversation holds its own text, images and videos. Put them into it, or leave it out.")
+        read = load_conversation(checked.conversation)
+        probe = read.as_probe("conversation", tokens if is_fixed else read.max_new_tokens or tokens)
+        return [replace(probe, num_beams=num_beams if num_beams > 1 else read.num_beams)]
+    if checked.image_prompts and not media:
+        raise BadInput("image_prompts is for images or videos, and none is given. Give --image, or use --prompt.")
+    prompts = prompts or [VIDEO_PROMPT if checked.videos else (IMAGE_PROMPTS if media else TEXT_PROMPTS)[0]]
+    return [
+        Probe.ask(
+            "prompt" + f"-{n}" * (len(prompts) > 1), *placed(media, text), max_new_tokens=tokens, num_beams=num_beams
         )
-    if checked.text_prompts or checked.images or checked.videos:
-        raise BadInput("A conversation holds its own text, images and videos. Put them into it, or leave it out.")
-    read = load_conversation(checked.conversation)
-    tokens = tokens if "max_new_tokens" in checked.model_fields_set else read.max_new_tokens or tokens
-    return replace(read.as_probe("conversation", tokens), num_beams=num_beams if num_beams > 1 else read.num_beams)
+        for n, text in enumerate(prompts, 1)
+    ]
 
 
 def compare(
@@ -100,27 +71,19 @@ def compare(
     if not 1 <= num_beams <= MAX_BEAMS:
         raise BadInput(f"num_beams cannot be {num_beams}: it must be from 1 to {MAX_BEAMS}.")
     asked = {"images": images, "videos": videos, "system_prompt": system_prompt, "conversation": conversation}
-    checked = parse_parameters(
-        {**parameters, **asked, "model_id": model, "text_prompts": [] if prompt is None else [prompt]}
-    )
-    probe = with_system(_probe(checked, num_beams), checked.system_prompt)
-    if "IPython" in sys.modules:  # so that the results show themselves in a notebook
+    prompts = [*[prompt] * (prompt is not None), *as_list(parameters.get("text_prompts"))]
+    checked = parse_parameters({**parameters, **asked, "model_id": model, "text_prompts": prompts})
+    refuse_unread(checked, "compare")
+    probes = [with_system(probe, checked.system_prompt) for probe in _requests(checked, num_beams)]
+    if "IPython" in sys.modules:  # so that the parts of a result show themselves in a notebook
         from enabler_utils.report.display import enable_display
 
         enable_display()
     session = Session(checked)
-    (probe,) = for_model([probe], checked, session.original.files)
-    extra: dict[str, Any] = {"twin": session.is_twin}
+    further = also(Also.EXPORT, OTHER_BACK_END=checked.both_back_ends, FULL_SUITE=checked.probes == "full")
     with session.bench:
-        comparison = session.compare(session.reference, session.candidate, [probe])
-        failure = comparison.probes[0].reference.failure
-        if failure and failure.kind == "raised" and _has_second_reference(session):
-            comparison = session.compare(session.runner(TRANSFORMERS.name), session.candidate, [probe])
-            comparison = comparison.with_warnings(
-                f"transformers is the reference, since optimum raised {failure.message}"
-            )
-        if comparison.verdict.passes:
-            comparison = comparison.with_warnings(*cast_warnings(comparison))
+        result = run(Plan(session, tuple(for_model(probes, checked, session.original.files)), further))
         if checked.deployment_defaults:
-            extra["deployment"] = explain_deployment(session.bench, comparison).as_dict()
-    return Result(comparison, session, extra)
+            port = next(one for one in result.judgement.comparisons if one.role == PORT)
+            result = replace(result, defaults=explain_deployment(session.bench, port))
+    return result

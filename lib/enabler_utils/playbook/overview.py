@@ -10,6 +10,7 @@ from enabler_utils.playbook.staleness import Inputs, Standing
 from enabler_utils.report.index import write_index
 from enabler_utils.report.overview import Overview, StepOverview
 from enabler_utils.runners.kinds import GENAI, KINDS, PROTOTYPE
+from enabler_utils.verdict.audit.coverage import ESSENTIALS
 from enabler_utils.verdict.records import ComparisonRecord
 
 _DELIVERABLES = {
@@ -51,10 +52,9 @@ def status_of(steps: list[Standing], twin: bool, random_weights: bool = False) -
     ports = [c for step in steps[1:3] if step.checkpoint for c in step.checkpoint.comparisons if c["role"] == "port"]
     open_steps = " and ".join(str(step.step) for step in steps[3:] if step.state != "passed")
     rest = f" Still to run: step{'s' * (' ' in open_steps)} {open_steps}." if open_steps else ""
-    warnings = [warning for step in steps[1:3] if step.checkpoint for warning in step.checkpoint.warnings]
-    if accepted := sum(warning.startswith("Accepted:") for warning in warnings):
-        rest = f" Accepted differences: {accepted}.{rest}"
     compared = [c for step in steps[1:3] if step.checkpoint for c in step.checkpoint.comparisons]
+    if accepted := sum(step.checkpoint.accepted for step in steps[1:3] if step.checkpoint):
+        rest = f" Accepted differences: {accepted}.{rest}"
     if all(KINDS[c["reference"]].runs_ir for c in compared):
         rest = f" The export was not checked against PyTorch.{rest}"
     references = " and ".join(sorted({port["reference"] for port in ports}))
@@ -63,6 +63,9 @@ def status_of(steps: list[Standing], twin: bool, random_weights: bool = False) -
     if all(KINDS[port["candidate"]].port == GENAI.port for port in ports):
         if random_weights:
             return "incomplete", "GenAI passed, but the weights are random. Run on a trained model of this family."
+        in_genai = [c for c in compared if KINDS[c["candidate"]].port == GENAI.port]
+        if lacking := [kind for kind in ESSENTIALS if not any(kind in c.get("exercised", ()) for c in in_genai)]:
+            return "incomplete", f"GenAI passed, but no probe had {' or '.join(lacking)}. Set probes to full.{rest}"
         backends = " and ".join(sorted({port["provenance"]["candidate"]["backend"] for port in ports}))
         return (
             ENABLED,

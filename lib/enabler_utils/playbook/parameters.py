@@ -5,7 +5,7 @@ import json
 import reprlib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, get_args
+from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, StringConstraints, ValidationError
 
@@ -15,10 +15,15 @@ from enabler_utils.probes.sources import as_path
 from enabler_utils.runners.kinds import KINDS
 from enabler_utils.runners.properties import parse_properties
 from enabler_utils.runners.tensor_rules import has_tensor_rules
+from enabler_utils.runners.traces.turn import Stage
+from enabler_utils.verdict.acceptance import Entry
 
 MAX_PROBES = 1000
 MAX_PROMPT_CHARACTERS = 1_000_000
-RunnerName = Literal["auto", "transformers", "optimum", "genai", "genai-sdpa", "prototype", "prototype-paged"]
+if TYPE_CHECKING:
+    RunnerName = str
+else:
+    RunnerName = Literal["auto", *KINDS]
 
 
 def is_unset(value: Any) -> bool:
@@ -116,7 +121,7 @@ class Parameters(BaseModel):
     max_new_tokens: Annotated[int, _Number, Field(ge=1, le=MAX_NEW_TOKENS)] = 24
     probes: Literal["quick", "full"] = "quick"
     full_suite_on: Literal["twin", "model"] = "twin"
-    accepted_differences: Annotated[dict[str, Annotated[str, Field(pattern=r"\S")]], BeforeValidator(_as_mapping)] = {}
+    accepted_differences: Annotated[dict[str, Entry], BeforeValidator(_as_mapping)] = {}
     deployment_defaults: bool = False
 
     genai_checkout: _OptionalPath = None
@@ -127,13 +132,20 @@ class Parameters(BaseModel):
     require_hosted_tiny_model: bool = False
 
     dataset: _OptionalPath = None
+    sample: Annotated[Annotated[int, Field(ge=1)] | None, _Number, _Unset] = None
     max_kl_divergence: Annotated[float, _Number, Field(gt=0, allow_inf_nan=False)] = 0.05
     min_top1_agreement: _Share = 0.9
     min_semantic_score: _Share = 0.8
     max_flagged_share: _Share = 0
+    max_score_drop: _Share = 0.02
     min_samples: Annotated[int, _Number, Field(ge=2)] = 5
     explain_loss: bool = False
     try_remedy: bool = False
+
+    @property
+    def chosen(self) -> list[str]:
+        """Those that do not have their default. A notebook sets all of them."""
+        return [name for name, value in self if value != Parameters.model_fields[name].default]
 
     @property
     def moves_candidate(self) -> bool:
@@ -141,11 +153,26 @@ class Parameters(BaseModel):
         return self.device.upper() != "CPU" or bool(self.ov_config)
 
 
-# Only `evaluate` reads these, so no step depends on them.
-EVALUATION = (
-    *("dataset", "max_kl_divergence", "min_top1_agreement", "min_semantic_score", "max_flagged_share"),
-    *("min_samples", "explain_loss", "try_remedy"),
+_OF_THE_GATE = (
+    "min_semantic_score",
+    "max_flagged_share",
+    "max_score_drop",
+    "min_samples",
+    "explain_loss",
+    "try_remedy",
 )
+EVALUATION = ("dataset", "sample", *_OF_THE_GATE)  # no step reads these
+_OF_THE_STEPS = (
+    *("ignore_gates", "analysis_file", "port", "apply_patch", "build_command", "tiny_model_id"),
+    "require_hosted_tiny_model",
+)
+_OF_PROBES = ("text_prompts", "images", "videos", "conversation", "probes", "full_suite_on", "both_back_ends")
+_UNREAD_BY = {
+    "run": EVALUATION,
+    "compare": (*_OF_THE_STEPS, *_OF_THE_GATE),
+    "evaluate": (*_OF_THE_STEPS, *_OF_PROBES, "deployment_defaults", "sample"),
+}
+NOT_FOR_A_TRY = (*_OF_THE_STEPS, *_OF_THE_GATE, *_OF_PROBES, "image_prompts", "dataset", "deployment_defaults")
 PROMPTS = ("text_prompts", "image_prompts")
 PATH_LISTS = ("images", "videos")
 LISTS = (*PROMPTS, *PATH_LISTS)
@@ -170,6 +197,23 @@ def check_names(names: Any, where: str = "") -> None:
             raise BadInput(f"Unknown parameter {name!r}{where}. {nearest}")
 
 
+def refuse_unread(parameters: Parameters, command: str) -> None:
+    """Each parameter acts or is refused."""
+    chosen = parameters.chosen
+    if unread := [name for name in chosen if name in _UNREAD_BY[command]]:
+        readers = " or ".join(other for other, names in _UNREAD_BY.items() if unread[0] not in names)
+        raise BadInput(f"{command} does not read {', '.join(unread)}. Drop that, or use enabler {readers}.")
+    if "full_suite_on" in chosen and parameters.probes != "full":
+        raise BadInput("full_suite_on is for the full suite. Set probes to full, or drop it.")
+    if command == "evaluate" and "weight_format" in chosen and parameters.candidate_model:
+        raise BadInput("weight_format is for our own export, whose place candidate_model takes. Drop one of them.")
+    kind = KINDS.get(parameters.candidate)
+    if parameters.both_back_ends and kind and kind.other_back_end in (None, parameters.reference):
+        raise BadInput(
+            f"{kind.name} has no other back end to hold against {parameters.reference}. Drop both_back_ends."
+        )
+
+
 def parse_parameters(values: Mapping[str, Any]) -> Parameters:
     """Raises one `BadInput` that names the parameter, its value and the fix."""
     check_names(values)
@@ -187,6 +231,9 @@ def _explain(error: Any) -> str:
     (name, *entry), shown = error["loc"], reprlib.Repr()
     shown.maxstring, shown.maxlevel = 200, 2
     place = f"{name}[{entry[0]!r}]" if entry else name
+    if name == "accepted_differences" and entry[1:2] in (["entry"], ["list"]):
+        form = f"{{stage: STAGE, cause: CAUSE, reason: TEXT}}, where STAGE is one of {', '.join(Stage)}"
+        return f"The parameter {place} has no valid {entry[-1]!r}. Write {form}."
     start = f"The parameter {place} cannot be {'empty' if error['input'] is None else shown.repr(error['input'])}"
     if error["type"] == "literal_error":
         choices = get_args(Parameters.model_fields[name].annotation)

@@ -9,6 +9,7 @@ from enabler_utils.core.progress import announce
 from enabler_utils.errors import BadInput, EnablerError, suggestion
 from enabler_utils.models.example import EXAMPLE_PREFIX
 from enabler_utils.models.export import exported_by_optimum
+from enabler_utils.playbook.engine import compare_pair
 from enabler_utils.playbook.session import Session
 from enabler_utils.probes.geometry import geometry_of
 from enabler_utils.probes.probe import Probe
@@ -33,7 +34,7 @@ def write_reproduction(
     probe: str | None = None,
 ) -> Path:
     """Of the probe with this name, or else of the one that diverges at the earliest stage."""
-    folder = Path(folder).expanduser()
+    folder, session = Path(folder).expanduser(), session.twin() if comparison.on_twin else session
     compared = _chosen(comparison, probe)
     models = [session.original.folder, comparison.reference.folder, comparison.candidate.folder]
     check_target(folder, models)
@@ -67,7 +68,7 @@ def _again(
     session: Session, comparison: Comparison, reference: Runner, candidate: Runner, probe: Probe
 ) -> Comparison | None:
     """None unless it has the fault of `comparison`."""
-    again = session.compare(reference, candidate, [probe])
+    again = compare_pair(session, reference, candidate, [probe])
     return again if Fault.of(again.probes[0]) == Fault.of(comparison.probes[0]) else None
 
 
@@ -144,7 +145,7 @@ def _trial(session: Session, pair: Comparison, beside: Bench | None, probe: Prob
     probe = replace(probe, name="trial")
     if beside:
         beside.trace(pair.reference, probe)
-    return session.compare(pair.reference, pair.candidate, [probe]).probes[0]
+    return compare_pair(session, pair.reference, pair.candidate, [probe]).probes[0]
 
 
 def _shrunk(pair: Comparison, compared: ProbeComparison, run: Callable[[Probe], ProbeComparison]) -> Comparison:

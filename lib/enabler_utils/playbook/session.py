@@ -1,6 +1,5 @@
 """One model under one set of parameters: its folders, its export and its runners."""
 
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
@@ -11,6 +10,7 @@ from enabler_utils.core.store.code import Made
 from enabler_utils.core.store.values import in_child
 from enabler_utils.errors import BadInput, Blocked
 from enabler_utils.families.fitting.files import FITTED_FILE, fitted_file
+from enabler_utils.models.declarations import weight_format_of
 from enabler_utils.models.environment import Environment, environment_for
 from enabler_utils.models.export import export_edits, export_model, exported_by_optimum
 from enabler_utils.models.files import ModelFiles
@@ -19,9 +19,7 @@ from enabler_utils.models.source import ModelSource, resolve_model
 from enabler_utils.models.twin import build_twin, twin_origin
 from enabler_utils.playbook.parameters import Parameters
 from enabler_utils.playbook.workspace import claim_workspace
-from enabler_utils.probes.defaults import refuse_literal_placeholders
 from enabler_utils.probes.length import refuse_long_texts
-from enabler_utils.probes.probe import Probe
 from enabler_utils.runners.bench import Bench, WorkerFailed
 from enabler_utils.runners.devices import check_properties, require_device
 from enabler_utils.runners.genai_build import GenAIBuild
@@ -33,14 +31,21 @@ from enabler_utils.runners.worker.requests import Alongside, Refusal
 from enabler_utils.verdict.audit.findings import Audit
 from enabler_utils.verdict.audit.model import LoadAndAudit, audit_files, audit_loading
 from enabler_utils.verdict.audit.origin import has_random_weights, note_origin
-from enabler_utils.verdict.audit.sameness import is_self_comparison, same_model
-from enabler_utils.verdict.results import Comparison
+from enabler_utils.verdict.audit.sameness import same_model
 
 
-def _self_comparison(name: str, both: str) -> BadInput:
+def self_comparison(name: str, both: str) -> BadInput:
     return BadInput(
         f"{name} would be compared with itself{both}. Choose another candidate, or another candidate_model."
     )
+
+
+def refuse_other_format(export: ModelFiles, weight_format: str) -> None:
+    if (stored := weight_format_of(export)) != weight_format:
+        raise BadInput(
+            f"weight_format is {weight_format}, and {export.folder} is an IR folder with {stored} weights, which is "
+            "never exported again. Give the checkpoint as the model, or drop weight_format."
+        )
 
 
 class Session:
@@ -75,6 +80,8 @@ class Session:
             )
         if any(kind.uses_optimum for kind in kinds) and not exported_by_optimum(self.original.files):
             raise BadInput(f"optimum-intel cannot run {model_type!r}. Use transformers as the reference.")
+        if not self.has_checkpoint and "weight_format" in parameters.chosen:
+            refuse_other_format(self.original.files, parameters.weight_format)
         is_same_runner = chosen[0] == chosen[1] and not parameters.moves_candidate
         if parameters.candidate_model:
             other = self._resolve(parameters.candidate_model)
@@ -86,9 +93,9 @@ class Session:
                     f"{other.files.model_type!r}."
                 )
             if is_same_runner and not parameters.twin and same_model(self.original.files, other.files):
-                raise _self_comparison(chosen[0], ": candidate_model holds the same files as the model")
+                raise self_comparison(chosen[0], ": candidate_model holds the same files as the model")
         elif is_same_runner:
-            raise _self_comparison(chosen[0], "")
+            raise self_comparison(chosen[0], "")
 
     @property
     def hub_id(self) -> str:
@@ -234,11 +241,24 @@ class Session:
     @property
     def can_check_export(self) -> bool:
         """Whether transformers can be held against the reference, to tell the export's faults from the port's."""
-        return KINDS[self.reference_name].uses_optimum and self.has_checkpoint
+        return KINDS[self.reference_name].runs_ir and self.has_checkpoint
 
     @property
     def reference(self) -> Runner:
         return self.runner(self.reference_name)
+
+    @cached_property
+    def uncompressed(self) -> "Session":
+        """Whatever `weight_format` says."""
+        is_whole = self.parameters.weight_format in ("fp32", "original") or not self.has_checkpoint
+        return self if is_whole else Session(self.parameters.model_copy(update={"weight_format": "fp32"}))
+
+    @property
+    def whole_reference(self) -> Runner:
+        return self.uncompressed.reference
+
+    def is_asked_as_fp32(self, folder: Path) -> bool:
+        return self.has_checkpoint and folder == self.export_folder and self.parameters.weight_format == "fp32"
 
     @property
     def candidate(self) -> Runner:
@@ -277,19 +297,3 @@ class Session:
             return self._ask_genai(folder)
         except WorkerFailed as error:
             return str(error)
-
-    def compare(
-        self, reference: Runner, candidate: Runner, probes: Sequence[Probe], skip_too_long: bool = False
-    ) -> Comparison:
-        """Audit the files, run both, compare every stage, and name the cause of each divergence."""
-        from enabler_utils.playbook.verdict import reach_verdict  # `enabler run` leaves these imports to its kernel
-
-        refuse_literal_placeholders(probes, self.original.files)
-        if is_self_comparison(reference, candidate):
-            raise _self_comparison(reference.name, ", on the same files")
-        self.bench.forget_failures()
-        try:
-            return reach_verdict(self, reference, candidate, probes, skip_too_long)
-        except BaseException:
-            self.bench.close()
-            raise

@@ -10,14 +10,14 @@ from enabler_utils.core.store.code import Code, package_code
 from enabler_utils.errors import BadInput
 from enabler_utils.families.fitting.files import FITTED_FILE
 from enabler_utils.playbook.checkpoints import STEPS, Checkpoint, checkpoint_path, load_checkpoint
-from enabler_utils.playbook.parameters import EVALUATION
 from enabler_utils.playbook.session import Session
 from enabler_utils.port.analysis import has_design_section
 from enabler_utils.port.checkout import Checkout
 from enabler_utils.probes.asked import conversation_probes
 from enabler_utils.runners.genai_build import GenAIBuild
 from enabler_utils.runners.identity import folder_digest
-from enabler_utils.runners.kinds import GENAI, OPTIMUM, PROTOTYPE, Kind
+from enabler_utils.runners.kind import Kind
+from enabler_utils.runners.kinds import GENAI, OPTIMUM, PROTOTYPE
 from enabler_utils.runners.runner import Runner
 
 _FIRST_USED_BY = {
@@ -27,7 +27,7 @@ _FIRST_USED_BY = {
     **dict.fromkeys(("tiny_model_id", "require_hosted_tiny_model"), 4),
     # These count by the content that they lead to, or not at all.
     **dict.fromkeys(("model_id", "revision", "subfolder", "analysis_file"), 6),
-    **dict.fromkeys(("output_dir", "probe_timeout", "side_environment", *EVALUATION), 6),
+    **dict.fromkeys(("output_dir", "probe_timeout", "side_environment"), 6),
 }  # every other parameter counts from step 2 on
 
 
@@ -70,7 +70,11 @@ class Inputs:
         parameters, folder = session.parameters, session.folder
         checkout = Checkout.open(parameters.genai_checkout) if parameters.genai_checkout else None
         inputs: dict[str, Any] = {
-            **{f"parameter {name}": value for name, value in parameters if _FIRST_USED_BY.get(name, 2) <= step},
+            **{
+                f"parameter {name}": value
+                for name, value in parameters.model_dump().items()
+                if _FIRST_USED_BY.get(name, 2) <= step
+            },
             **self._model,
             **self._libraries,
             "vlm-enabler's code": self._code,

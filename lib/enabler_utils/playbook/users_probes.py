@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from enabler_utils.errors import BadInput
 from enabler_utils.models.files import ModelFiles
 from enabler_utils.playbook.parameters import Parameters
 from enabler_utils.probes.asked import conversation_probes, fitted, video_probes, with_system
@@ -28,3 +29,10 @@ def for_model(probes: Sequence[Probe], parameters: Parameters, files: ModelFiles
     """Raises `BadInput` for a probe that this model cannot take."""
     refuse_literal_placeholders(probes, files)
     return [fitted(probe, files, parameters.max_video_frames) for probe in probes]
+
+
+def dataset_prompt(parameters: Parameters) -> str | None:
+    """For a dataset that has pictures and no questions."""
+    if parameters.image_prompts and (parameters.image_prompts[1:] or not parameters.dataset):
+        raise BadInput("Here image_prompts is the one prompt for a dataset of pictures. Give one, with a dataset.")
+    return next(iter(parameters.image_prompts), None)

@@ -1,11 +1,11 @@
-"""What a runner is asked."""
+"""What a runner is asked. Workers use this: NumPy only."""
 
 import hashlib
 import json
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,10 @@ import numpy as np
 from enabler_utils.errors import BadInput
 
 _USUAL_FRAMES, _USUAL_VIDEO_BYTES = 32, 200 * 2**20
+
+
+def _given(pixels: np.ndarray, *_: object) -> np.ndarray:
+    return pixels
 
 
 def _identify(pixels: np.ndarray) -> tuple[int, int, str]:
@@ -26,6 +30,14 @@ class Picture:
     name: str
     decode: Callable[[], np.ndarray] = field(repr=False)  # [height, width, 3] uint8
     notes: tuple[str, ...] = ()  # what was assumed on reading its file, as sentences for the user
+    number: int | None = None  # its place among the request's pictures, where the prompt cites them by number
+
+    @classmethod
+    def of(cls, pixels: np.ndarray, name: str = "picture") -> "Picture":
+        return cls(name, partial(_given, pixels))
+
+    def loaded(self) -> "Picture":
+        return replace(self, decode=partial(_given, self.pixels()))
 
     @cached_property
     def _identity(self) -> tuple[int, int, str]:
@@ -80,6 +92,10 @@ class Video:
         )
         return (*self.assumed, *[thinned] * (self.taken.step > 1))
 
+    def loaded(self) -> "Video":
+        frames = self.frames()
+        return Video(self.name, len(frames), self.fps, self.size, partial(_given, frames), most=len(frames))
+
     def noting(self, note: str) -> "Video":
         return replace(self, assumed=(*self.assumed, note))
 
@@ -103,7 +119,7 @@ Part = str | Picture | Video
 @dataclass(frozen=True)
 class Message:
     role: str
-    parts: tuple[Part, ...]
+    parts: Sequence[Part]
     fields: Mapping[str, Any] = field(default_factory=dict, hash=False)  # for the template, such as tool_calls
 
     @property
@@ -125,7 +141,7 @@ class Turn:
     @classmethod
     def ending(cls, messages: Sequence[Message], max_new_tokens: int) -> "Turn":
         *earlier, last = messages
-        return cls(last.parts, max_new_tokens, tuple(earlier), last.role, last.fields)
+        return cls(tuple(last.parts), max_new_tokens, tuple(earlier), last.role, last.fields)
 
     @property
     def messages(self) -> tuple[Message, ...]:
@@ -147,10 +163,12 @@ class Turn:
         return " ".join(part if isinstance(part, str) else f"[{part.name}]" for part in self.parts)
 
     def content(self) -> dict[str, Any]:
-        def described(parts: tuple[Part, ...]) -> list[dict[str, str]]:
+        def described(parts: Sequence[Part]) -> list[dict[str, str]]:
             return [{"text": p} if isinstance(p, str) else {type(p).__name__.lower(): p.digest} for p in parts]
 
         content = {"parts": described(self.parts), "max_new_tokens": self.max_new_tokens}
+        if numbers := [picture.number for picture in self.pictures if picture.number is not None]:
+            content["numbers"] = numbers
         if self == Turn(self.parts, self.max_new_tokens):
             return content
         # As text, since a template sees the order of keys.
@@ -170,6 +188,7 @@ class Probe:
     stop_ids: tuple[int, ...] = ()  # in addition to the model's own
     template_arguments: Mapping[str, Any] = field(default_factory=dict, hash=False)  # `tools`, and switches
     leaves_chat_open: bool = False  # as a program does that never calls GenAI's finish_chat()
+    own_settings: bool = False  # decode as the folder's generation_config.json says, sampling included
     notes: tuple[str, ...] = ()  # what of the user's request is not applied, as sentences
 
     @classmethod
@@ -202,8 +221,16 @@ class Probe:
         return [video for earlier in self._context(turn) for video in earlier.videos]
 
     def with_videos(self, change: Callable[[Video], Video]) -> "Probe":
-        def changed(parts: tuple[Part, ...]) -> tuple[Part, ...]:
-            return tuple(change(part) if isinstance(part, Video) else part for part in parts)
+        return self._with_parts(lambda part: change(part) if isinstance(part, Video) else part)
+
+    def loaded(self) -> "Probe":
+        """With its media in memory, to be sent to a worker."""
+        media: dict[Part, Part] = {part: part.loaded() for part in dict.fromkeys(self.media)}
+        return self._with_parts(lambda part: media.get(part, part))
+
+    def _with_parts(self, change: Callable[[Part], Part]) -> "Probe":
+        def changed(parts: Sequence[Part]) -> tuple[Part, ...]:
+            return tuple(map(change, parts))
 
         def in_turn(turn: Turn) -> Turn:
             earlier = tuple(replace(message, parts=changed(message.parts)) for message in turn.earlier)
@@ -220,5 +247,6 @@ class Probe:
             "repetition_penalty": self.repetition_penalty,
             "stop_ids": list(self.stop_ids),
             "leaves_chat_open": self.leaves_chat_open,
+            "own_settings": self.own_settings,
             **({"template_arguments": json.dumps(self.template_arguments)} if self.template_arguments else {}),
         }

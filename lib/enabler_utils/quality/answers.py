@@ -1,28 +1,26 @@
-"""Each runner's answers to the samples: from disk when nothing they depend on has changed, else from its worker."""
+"""Each runner's answers to the samples: from the store while they are current, else from its worker."""
 
-import contextlib
-import io
-import json
-import zipfile
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, replace
-from pathlib import Path
-
-import numpy as np
+from dataclasses import dataclass, field, replace
+from functools import cache, lru_cache, partial
+from typing import TypeVar
 
 from enabler_utils.core.jobs.processes import redact
 from enabler_utils.core.progress import announce, track
-from enabler_utils.core.storage import Corrupt, digest, files_digest, locked, write_atomically
+from enabler_utils.core.storage import digest, locked
+from enabler_utils.core.store.code import Made
+from enabler_utils.core.store.values import ANSWERS, place_of, remembered
 from enabler_utils.errors import Blocked
+from enabler_utils.models.video import video_token_id
 from enabler_utils.probes.probe import Probe
-from enabler_utils.quality.distributions import Distribution
-from enabler_utils.quality.requests import Answer, AnswerAsCandidate, AnswerAsReference
+from enabler_utils.quality.requests import Answer, AnswerAsCandidate, AnswerAsReference, unpacked
 from enabler_utils.runners.bench import Bench, WorkerFailed, probe_task
 from enabler_utils.runners.runner import Runner
 from enabler_utils.runners.worker.failures import explain_lack, lack_in
+from enabler_utils.runners.worker.requests import RunProbe, Task
 
-_CODE = ("distributions.py", "requests.py")
-_Given = tuple[Answer, list[Distribution]]
+T = TypeVar("T")
+_ON_ONE_PIPELINE = 32  # samples, where a new pipeline means loading the model again
 
 
 @dataclass(frozen=True)
@@ -32,13 +30,20 @@ class Expected:
     probe: Probe
     answer: Answer
     top_ids: list[int]
-    path: Path
+    key: str  # changes whenever the distributions do
+    whole: Callable[[], Answer] = field(repr=False)
 
-    def distributions(self) -> list[Distribution]:
-        try:
-            return _read(self.path)[1]
-        except Corrupt as error:
-            raise Blocked(f"{error}. It was changed during this run. Run again.") from error
+
+@dataclass(frozen=True)
+class _Job:
+    probe: Probe
+    key: object  # what the answer depends on, besides the runner, the probe and the jobs before it
+    prepare: Callable[[], Callable[[RunProbe], Task[Answer]]]  # which may need another runner's worker
+
+
+def in_running_order(probe: Probe) -> tuple[list[str], str]:
+    """By content, so that the order of a file changes nothing. Questions on one video become neighbours."""
+    return [medium.digest for medium in probe.media], digest(probe.content())
 
 
 class Answers:
@@ -46,72 +51,73 @@ class Answers:
         self.bench = bench
 
     def of_reference(self, runner: Runner, probes: Sequence[Probe], role: str = "as the reference") -> list[Expected]:
-        def ask(index: int, call: Callable[..., _Given]) -> _Given:
-            return call(AnswerAsReference(probe_task(probes[index], None, False)))
+        task = partial(AnswerAsReference, media_ids=_media_ids(runner))
+        jobs = [_Job(probe, None, lambda: task) for probe in probes]
 
-        found = self._all(runner, [probe.content() for probe in probes], ask, f"{runner.name} {role}")
-        return [Expected(probe, *one) for probe, one in zip(probes, found, strict=True)]
+        def kept(job: _Job, answer: Answer, again: Callable[[], Answer]) -> Expected:
+            top_ids = [int(one.ids[0]) for one in unpacked(answer)]
+            key = digest([answer.ids, answer.distributions])
+            return Expected(job.probe, replace(answer, distributions=""), top_ids, key, again)
+
+        return self._all(runner, jobs, f"{runner.name} {role}", kept)
 
     def of_candidate(self, runner: Runner, expected: Sequence[Expected], label: str, free: bool = True) -> list[Answer]:
-        def ask(index: int, call: Callable[..., Answer]) -> _Given:
-            one = expected[index]
-            task = AnswerAsCandidate(probe_task(one.probe, None, False), one.answer.ids, one.distributions(), free)
-            return call(task), []
+        def task(one: Expected) -> Callable[[RunProbe], Task[Answer]]:
+            return partial(AnswerAsCandidate, media_ids=media_ids, expected=one.whole(), free=free)
 
-        keys = [[one.path.parent.name, one.path.name, one.answer.ids, free] for one in expected]
-        return [answer for answer, *_ in self._all(runner, keys, ask, label)]
+        media_ids = _media_ids(runner)
+        jobs = [_Job(one.probe, [one.key, free], partial(task, one)) for one in expected]
+        return self._all(runner, jobs, label, lambda job, answer, again: answer)
 
     def _all(
-        self, runner: Runner, keys: Sequence[object], ask: Callable[..., _Given], label: str
-    ) -> list[tuple[Answer, list[int], Path]]:
+        self, runner: Runner, jobs: Sequence[_Job], label: str, kept: Callable[[_Job, Answer, Callable[[], Answer]], T]
+    ) -> list[T]:
+        """The samples that run on one pipeline are stored as one entry, since each may depend on those before it."""
         runner = replace(runner, logits_only=True)
-        fingerprint, code = runner.fingerprint(), files_digest(Path(__file__).with_name(name) for name in _CODE)
-        folder = self.bench.folder / "answers" / f"{runner.name}-{digest([fingerprint, code])}"
-        found, fresh = [], list[Path]()
-        with locked(folder):
-            for index, key in enumerate(track(keys, label)):
-                path = folder / f"{digest(key)}.npz"
-                try:
-                    answer, distributions = _read(path)
-                except Corrupt:
-                    if not fresh:
-                        announce(f"Running {label}")
-                    fresh.append(path)
-                    answer, distributions = self._fresh(runner, fingerprint, ask, index)
-                    if not answer.raised:  # which may have been bad luck
-                        _write(path, answer, distributions)
-                found.append((answer, [int(one.ids[0]) for one in distributions], path))
-            if fresh and runner.fingerprint() != fingerprint:
-                for path in fresh:
-                    path.unlink(missing_ok=True)
-                raise Blocked(f"The files of {runner.name} changed while it ran. Run again.")
-        return found
+        fingerprint, size = runner.fingerprint(), _ON_ONE_PIPELINE if runner.kind.port else 1
+        order = sorted(range(len(jobs)), key=lambda index: in_running_order(jobs[index].probe))
+        found: dict[int, T] = {}
+        announcing = cache(partial(announce, f"Running {label}"))
 
-    def _fresh(self, runner: Runner, fingerprint: str, ask: Callable[..., _Given], index: int) -> _Given:
-        try:
-            answer, distributions = ask(index, lambda task: self.bench.make(runner, task, fingerprint).value)
-        except WorkerFailed as error:
-            start = f"{runner.name} cannot load the model: " * (error.failure.kind == "load")
-            raise Blocked(f"{start}{error}") from error
-        if not answer.raised:
-            return answer, distributions
-        self.bench.close()  # a request that broke off may have left its tokens in a cache
-        if what := lack_in(answer.raised):
-            raise Blocked(explain_lack(runner.name, what, redact(answer.raised)))
-        return replace(answer, raised=redact(answer.raised)), []
+        @lru_cache(maxsize=1)
+        def answers(start: int) -> list[Answer]:
+            batch = [jobs[index] for index in order[start : start + size]]
+            key = [fingerprint, [[job.probe.content(), job.key] for job in batch]]
+
+            def run() -> Made[list[Answer]]:
+                announcing()
+                return self._run(runner, fingerprint, batch)
+
+            place = place_of(self.bench.folder, ANSWERS, runner.name, key)
+            # An exception may have been bad luck.
+            return remembered(place, list[Answer], run, lasts=lambda given: not any(one.raised for one in given))
+
+        def answer_at(place: int) -> Answer:
+            return answers(place - place % size)[place % size]
+
+        with locked(self.bench.folder / ANSWERS / fingerprint):
+            for place, index in enumerate(track(order, label)):
+                found[index] = kept(jobs[index], answer_at(place), partial(answer_at, place))
+        return [found[index] for index in range(len(jobs))]
+
+    def _run(self, runner: Runner, fingerprint: str, batch: list[_Job]) -> Made[list[Answer]]:
+        given: list[Answer] = []
+        for job, task_for in [(job, job.prepare()) for job in batch]:
+            task = task_for(replace(probe_task(job.probe), renew=not given or bool(given[-1].raised)))
+            try:
+                answer, code = self.bench.make(runner, task, fingerprint)
+            except WorkerFailed as error:
+                start = f"{runner.name} cannot load the model: " * (error.failure.kind == "load")
+                raise Blocked(f"{start}{error}") from error
+            if answer.raised:
+                self.bench.close()  # a request that broke off may have left its tokens in a cache
+                if what := lack_in(answer.raised):
+                    raise Blocked(explain_lack(runner.name, what, redact(answer.raised)))
+            given.append(replace(answer, raised=answer.raised and redact(answer.raised)))
+        if runner.fingerprint() != fingerprint:
+            raise Blocked(f"The files of {runner.name} changed while it ran. Run again.")
+        return Made(given, code)
 
 
-def _write(path: Path, answer: Answer, distributions: list[Distribution]) -> None:
-    arrays = {f"{name}-{step}": part for step, one in enumerate(distributions) for name, part in one._asdict().items()}
-    np.savez(content := io.BytesIO(), answer=np.array(json.dumps(asdict(answer))), **arrays)
-    write_atomically(path, content.getvalue())
-
-
-def _read(path: Path) -> _Given:
-    """The archive's own checksums tell of damage."""
-    with contextlib.suppress(OSError, ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile):  # noqa: SIM117
-        with path.open("rb") as file, np.load(file) as stored:
-            steps = range(len(stored) // len(Distribution._fields))
-            distributions = [Distribution(*(stored[f"{name}-{n}"] for name in Distribution._fields)) for n in steps]
-            return Answer(**json.loads(str(stored["answer"]))), distributions
-    raise Corrupt(f"{path} cannot be read")
+def _media_ids(runner: Runner) -> list[int]:
+    return [token for token in (runner.files.image_token_id, video_token_id(runner.files)) if token is not None]

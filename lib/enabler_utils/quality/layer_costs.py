@@ -1,6 +1,6 @@
 """The request for what each matrix costs on one sample."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from enabler_utils.errors import Blocked
@@ -29,9 +29,8 @@ class MeasureLayers(Task[dict[str, float]]):
                 costs.update(costs_of_rounding(adapter.model, inputs, self.ids, self.modules, self.rounding))
             return Answer([], "")
 
-        *earlier, last = self.probe.turns
         with overridden(vars(adapter), generate=measure):  # the worker builds the conversation, as for any answer
-            report = replace(self.probe, turns=[*earlier, replace(last, forced_ids=self.ids)]).on(worker)
+            report = self.probe.forcing(self.ids).on(worker)
         if report.failure:
             raise Blocked(report.failure.message)
         return costs

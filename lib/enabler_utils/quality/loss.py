@@ -3,12 +3,20 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
 from enabler_utils.core.links import link
 from enabler_utils.core.progress import announce, track
-from enabler_utils.core.storage import Corrupt, digest, file_digest, locked, read_sealed, staged_folder, write_sealed
+from enabler_utils.core.storage import (
+    file_digest,
+    locked,
+    staged_folder,
+    write_record,
+)
+from enabler_utils.core.store.listing import DERIVED_MARKER
+from enabler_utils.core.store.values import ANSWERS, DERIVED, place_of, remembered
 from enabler_utils.errors import Blocked
 from enabler_utils.models.files import ModelFiles
 from enabler_utils.quality.answers import Answers, Expected
@@ -17,7 +25,6 @@ from enabler_utils.quality.layer_costs import MeasureLayers
 from enabler_utils.quality.samples import Sample, kl_divergence_of
 from enabler_utils.quality.weights import Matrix, narrowest, rounded_matrices
 from enabler_utils.runners.bench import WorkerFailed, probe_task
-from enabler_utils.runners.identity import folder_digest
 from enabler_utils.runners.runner import STRICT, Runner
 
 MOST_SAMPLES = 8  # each cause costs one more run over them
@@ -124,14 +131,16 @@ def _sub_models(answers: Answers, strict: Runner, expected: Sequence[Expected], 
 def _mixed(work: Path, export: Path, replacements: Sequence[Path]) -> Path:
     """Links to the export's files, with these sub-models in place of its own."""
     files = {path.name: path for path in export.iterdir() if path.is_file()}
+    files.pop(DERIVED_MARKER, None)
     files |= {path.name: path for part in replacements for path in (part, part.with_suffix(".bin"))}
     content = [[str(path.absolute()), file_digest(path)] for path in files.values()]
-    folder = work / "answers" / f"mixed-{digest([folder_digest(export), content])}"
+    folder = place_of(work, DERIVED, "mixed", content)
     with locked(folder):
         if not folder.is_dir():
             with staged_folder(folder) as staging:
                 for name, path in files.items():
                     link(path, staging / name)
+                write_record(staging / DERIVED_MARKER, {"files": dict.fromkeys(files, "")})
     return folder
 
 
@@ -165,16 +174,11 @@ def rank_layers(
         raise Blocked("that takes gradients, and so needs the checkpoint as the model")
     announce("Ranking the layers")
     modules, rounding, costs = [matrix.module for matrix in matrices], narrowest(matrices), Counter[str]()
-    code = file_digest(Path(__file__).with_name("sensitivity.py"))
     for one in track(expected, "Ranking the layers"):
-        path = one.path.with_name(f"{one.path.stem}-layers-{digest([one.answer.ids, modules, rounding, code])}.json")
-        try:
-            found = read_sealed(path)["costs"]
-        except Corrupt:
-            task = MeasureLayers(probe_task(one.probe, None, False), one.answer.ids, modules, rounding)
-            found = answers.bench.call(replace(reference, logits_only=True), task)
-            write_sealed(path, {"costs": found})
-        costs.update(found)
+        task = MeasureLayers(probe_task(one.probe), one.answer.ids, modules, rounding)
+        key = [reference.fingerprint(), one.probe.content(), one.answer.ids, modules, rounding]
+        measure = partial(answers.bench.make, replace(reference, logits_only=True), task)
+        costs.update(remembered(place_of(answers.bench.folder, ANSWERS, "layers", key), dict[str, float], measure))
     tokens = sum(len(one.answer.ids) for one in expected)
     layers = (LayerCost(matrix, costs[matrix.module] / tokens) for matrix in matrices if matrix.module in costs)
     return sorted(layers, key=lambda layer: -layer.kl_divergence)

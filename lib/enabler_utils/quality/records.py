@@ -4,18 +4,17 @@ from dataclasses import asdict
 from typing import Any
 
 from enabler_utils.quality.evaluation import Evaluation
-from enabler_utils.quality.gate import KL, SEMANTIC, TOP1, Decision
+from enabler_utils.quality.gate import KEYS
 from enabler_utils.quality.loss import Loss
 from enabler_utils.quality.remedy import Remedy
 from enabler_utils.quality.samples import Sample
-from enabler_utils.verdict.checks import json_number
+from enabler_utils.verdict.checks import Verdict, json_number
+from enabler_utils.verdict.records import CoverageRecord
 from enabler_utils.verdict.vocabulary import Vocabulary
 
-_KEYS = {KL: "kl_divergence", TOP1: "top1_agreement", SEMANTIC: "semantic_score"}
 
-
-def _measures(decision: Decision) -> dict[str, Any]:
-    found = {key: decision.estimate(name) for name, key in _KEYS.items()}
+def _measures(evaluation: Evaluation) -> dict[str, Any]:
+    found = dict.fromkeys(KEYS.values()) | {KEYS[measure.name]: measure.estimate for measure in evaluation.measures}
     intervals = {key: [one.low, json_number(one.high)] for key, one in found.items() if one}
     return {**{key: one and one.value for key, one in found.items()}, "intervals": intervals}
 
@@ -31,10 +30,11 @@ def flip_record(sample: Sample, vocabulary: Vocabulary) -> dict[str, Any] | None
     }
 
 
-def _sample(sample: Sample, vocabulary: Vocabulary) -> dict[str, Any]:
+def _sample(sample: Sample, number: int, vocabulary: Vocabulary) -> dict[str, Any]:
     agreements, probe = sample.agreements, sample.expected.probe
     return {
         "name": sample.name,
+        "number": number,
         "prompt": str(probe.turns[-1]),
         "media": [part.name for part in probe.media],
         "tokens": len(sample.expected.answer.ids),
@@ -48,15 +48,20 @@ def _sample(sample: Sample, vocabulary: Vocabulary) -> dict[str, Any]:
     }
 
 
+def coverage_record(evaluation: Evaluation) -> CoverageRecord:
+    is_blocked, coverage = evaluation.judgement.verdict is Verdict.BLOCKED, evaluation.coverage
+    return {"covers": [] if is_blocked else list(coverage.covers), "not_covered": list(coverage.not_covered)}
+
+
 def evaluation_record(evaluation: Evaluation) -> dict[str, Any]:
-    decision, candidate = evaluation.decision, evaluation.candidate
-    vocabulary = Vocabulary(evaluation.reference.files)
+    candidate, vocabulary = evaluation.candidate, Vocabulary(evaluation.reference.files)
+    numbers = evaluation.dataset.numbers
     return {
-        "verdict": decision.verdict,
-        **_measures(decision),
-        "reasons": list(decision.reasons),
-        "blocker": " ".join(decision.reasons) if decision.verdict == "blocked" else None,
-        "warnings": evaluation.all_warnings,
+        "verdict": evaluation.verdict,
+        **_measures(evaluation),
+        "label_scores": {one.name: asdict(one) for one in evaluation.label_scores},
+        "coverage": coverage_record(evaluation),
+        "cut_short": sum(sample.is_cut_short for sample in evaluation.samples) / len(evaluation.samples),
         "reference": evaluation.reference.name,
         "candidate": candidate.name,
         "candidate_model": str(candidate.folder.absolute()),
@@ -66,7 +71,7 @@ def evaluation_record(evaluation: Evaluation) -> dict[str, Any]:
         "thresholds": asdict(evaluation.thresholds),
         "answers_changed": sum(sample.is_changed for sample in evaluation.samples),
         "performance": {side: asdict(cost) for side, cost in evaluation.costs.items()},
-        "samples": [_sample(sample, vocabulary) for sample in evaluation.worst],
+        "samples": [_sample(sample, numbers[sample.name], vocabulary) for sample in evaluation.worst],
     }
 
 
@@ -83,7 +88,7 @@ def loss_record(loss: Loss) -> dict[str, Any]:
 
 def remedy_record(remedy: Remedy) -> dict[str, Any]:
     def measured(one: Evaluation) -> dict[str, Any]:
-        return {**_measures(one.decision), "samples": len(one.samples), **asdict(one.costs["candidate"])}
+        return {**_measures(one), "samples": len(one.samples), **asdict(one.costs["candidate"])}
 
     trial = remedy.trial
     return {

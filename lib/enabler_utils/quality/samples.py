@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from typing import Literal
 
 from enabler_utils.quality.answers import Expected
-from enabler_utils.quality.requests import Answer
+from enabler_utils.quality.requests import TIED, Answer
 from enabler_utils.quality.statistics import Estimate, positive_mean, share
+from enabler_utils.verdict.stages.tokens import first_difference
 
-Flag = Literal["nan", "raised", "loop", "empty"]
+Flag = Literal["nan", "raised", "loop", "empty", "prompt", "decoding"]
 _LEAST_REPEATS, _LEAST_LOOP_TOKENS = 3, 12
 
 
@@ -38,6 +39,9 @@ class Sample:
     expected: Expected
     answer: Answer  # the candidate's
     semantic_score: float | None = None
+    penalised: bool = (
+        False  # both sides have the same settings that change scores, and so may pass over their best token
+    )
 
     @property
     def name(self) -> str:
@@ -68,7 +72,40 @@ class Sample:
     @property
     def flags(self) -> list[Flag]:
         """The flaws that only the candidate's answer has."""
-        return [flag for flag in flaws_of(self.answer) if flag not in flaws_of(self.expected.answer)]
+        own = [flag for flag in flaws_of(self.answer) if flag not in flaws_of(self.expected.answer)]
+        apart: dict[Flag, bool] = {"prompt": self.has_other_prompt, "decoding": self.departure is not None}
+        return own + [flag for flag, is_there in apart.items() if is_there]
+
+    @property
+    def shows_prompt(self) -> bool:
+        """Some runners embed only the text between the media, and taps cannot run on every device."""
+        theirs, ours = self.expected.answer.prompt, self.answer.prompt
+        return bool(
+            theirs.tokens
+            and ours.tokens
+            and (not self.expected.probe.media or (theirs.media_tokens and ours.media_tokens))
+        )
+
+    @property
+    def has_other_prompt(self) -> bool:
+        return self.shows_prompt and self.answer.prompt != self.expected.answer.prompt
+
+    @property
+    def departure(self) -> int | None:
+        """The step at which the answer leaves the reference's although no logit has flipped: a fault of decoding."""
+        theirs, ours = self.expected.answer, self.answer
+        if not ours.ids or ours.ids == theirs.ids:
+            return None
+        step = first_difference(theirs.ids, ours.ids)
+        if step == min(len(theirs.ids), len(ours.ids)):
+            return step  # one goes on where the other stops
+        best = ours.best_ids[step : step + 1]
+        return step if not self.penalised and best == theirs.best_ids[step : step + 1] != [TIED] else None
+
+    @property
+    def is_cut_short(self) -> bool:
+        """Whether the reference's answer ended at the length limit, so that its end was not compared."""
+        return len(self.expected.answer.ids) >= self.expected.probe.turns[-1].max_new_tokens
 
 
 def kl_divergence_of(samples: Sequence[Sample]) -> Estimate | None:

@@ -15,7 +15,7 @@ from enabler_utils.report.plots.layers import searched_stages
 from enabler_utils.report.wording import STAGE_MEANINGS, purpose
 from enabler_utils.runners.traces.turn import Stage
 from enabler_utils.verdict.checks import Verdict
-from enabler_utils.verdict.records import ComparisonRecord
+from enabler_utils.verdict.judgement import Judgement
 from enabler_utils.verdict.results import Comparison
 
 _PLOTS: dict[Stage, Callable[[Comparison], Plot | Fragment]] = {
@@ -41,8 +41,8 @@ def telling_plot(comparison: Comparison) -> Markup | None:
     return (plots.layers(comparison, stage) if stage in searched_stages(comparison) else _PLOTS[stage](comparison)).html
 
 
-def comparison_section(record: ComparisonRecord, comparison: Comparison) -> Markup:
-    return tag("h2", purpose(record)) + views.comparison_view(comparison).html
+def comparison_section(comparison: Comparison) -> Markup:
+    return tag("h2", purpose(comparison.as_dict())) + views.comparison_view(comparison).html
 
 
 def stage_sections(comparison: Comparison) -> Markup:
@@ -60,8 +60,13 @@ def stage_sections(comparison: Comparison) -> Markup:
     )
 
 
-def write_comparison_page(comparison: Comparison, path: Path) -> None:
-    title = f"{comparison.reference.files.model_type}: {comparison.title}"
-    sections = stage_sections(comparison) + tag("h2", "Details") + views.evidence_view(comparison).html
-    body = tag("h1", title) + views.verdict_view(comparison).html + with_contents(sections)
-    write_atomically(path, page(title, body))
+def write_judgement_page(judgement: Judgement, path: Path) -> None:
+    """The main comparison with its plots, and then each other one."""
+    main = judgement.main
+    assert main
+    title = f"{main.reference.files.model_type}: {main.title}"
+    sections = stage_sections(main) + tag("h2", "Details") + views.evidence_view(main).html
+    sections += join(comparison_section(one) for one in judgement.comparisons if one is not main)
+    write_atomically(
+        path, page(title, tag("h1", title) + views.verdict_view(main, judgement).html + with_contents(sections))
+    )

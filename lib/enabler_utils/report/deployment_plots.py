@@ -7,8 +7,8 @@ from matplotlib.colors import LogNorm
 from matplotlib.ticker import LogLocator, MaxNLocator
 
 from enabler_utils.quality.evaluation import Evaluation
-from enabler_utils.quality.gate import KL
 from enabler_utils.quality.loss import Loss
+from enabler_utils.quality.samples import kl_divergence_of
 from enabler_utils.report.palette import CANDIDATE, GREY, INK, REFERENCE, VERMILION
 from enabler_utils.report.plots.canvas import NothingToDraw, Plot, label, plot
 
@@ -21,7 +21,7 @@ def samples(evaluation: Evaluation) -> Plot:
     measured = sorted(
         (one for one in evaluation.samples if one.kl_divergences), key=lambda one: -(one.kl_divergence or 0)
     )
-    if not (mean := evaluation.decision.estimate(KL)):
+    if not (mean := kl_divergence_of(evaluation.samples)):
         raise NothingToDraw("No KL divergence was measured.")
     figure = Plot("KL divergence from the reference", "In nats for each token, along the reference's answers.", 2.9)
     left, right = figure.subplots(1, 2, sharey=True)

@@ -4,14 +4,24 @@ from enabler_utils.models.declarations import weight_format_of
 from enabler_utils.quality.evaluation import Cost, Evaluation
 from enabler_utils.quality.gate import KL, TOP1
 from enabler_utils.quality.loss import Cause, Loss
+from enabler_utils.quality.records import coverage_record
 from enabler_utils.quality.remedy import Remedy
 from enabler_utils.quality.samples import Sample
-from enabler_utils.report.wording import counted, plain
+from enabler_utils.report.wording import counted, coverage_facts, plain, sentence
 from enabler_utils.runners.runner import STRICT
+from enabler_utils.verdict.acceptance import entry_for
+from enabler_utils.verdict.checks import Verdict
 
 Rows = list[tuple[str, ...]]  # the first is the header
-OUTCOMES = {"accepted": "passes", "rejected": "fails", "blocked": "undecided"}
-FLAGS = {"nan": "Inf or NaN", "raised": "raised", "loop": "loops", "empty": "empty"}
+OUTCOMES = {Verdict.MATCH: "passes", Verdict.DIVERGED: "fails", Verdict.BLOCKED: "undecided"}
+FLAGS = {
+    "nan": "Inf or NaN",
+    "raised": "raised",
+    "loop": "loops",
+    "empty": "empty",
+    "prompt": "another prompt",
+    "decoding": "decoding",
+}
 _SHOWN_SAMPLES, _SHOWN_LAYERS = 3, 5
 
 
@@ -39,20 +49,54 @@ def changes(evaluation: Evaluation) -> str:
 
 def measure_rows(evaluation: Evaluation) -> Rows:
     rows = [
-        (one.name, one.shown(one.estimate.value), one.interval, one.bound, OUTCOMES[one.outcome])
-        for one in evaluation.decision.measures
+        (one.name, one.shown(one.estimate.value), one.interval, one.bound, OUTCOMES[one.verdict])
+        for one in evaluation.measures
     ]
     return [("", "mean", "95% interval", "must be", ""), *rows]
 
 
+def label_rows(evaluation: Evaluation) -> Rows:
+    rows = [
+        (
+            f"{one.name} ({one.samples})",
+            f"{one.reference:.1%}",
+            f"{one.candidate:.1%}",
+            f"{by.value:+.1%}",
+            f"{by.low:+.1%} to {by.high:+.1%}",
+        )
+        for one in evaluation.label_scores
+        if (by := one.difference)
+    ]
+    return [("on your labels", "reference", "candidate", "difference", "95% interval"), *rows]
+
+
+def reasons(evaluation: Evaluation) -> list[str]:
+    """With the fix for a stage that diverges, and the way to accept that difference."""
+    main = evaluation.judgement.main
+    if not main or not (probe := main.first_diverged) or not (first := probe.describe_divergence()):
+        return evaluation.judgement.reasons
+    accept = f"To bear with that, add to accepted_differences: {entry_for('*', probe.differences)}"
+    return [*evaluation.judgement.reasons, *[f"Fix: {sentence(first['fix'])}"] * bool(first["fix"]), accept]
+
+
+def reach(evaluation: Evaluation) -> dict[str, str]:
+    return coverage_facts(coverage_record(evaluation))
+
+
 def _cost_cells(cost: Cost) -> tuple[str, ...]:
     first, rate = cost.time_to_first_token, cost.tokens_per_second
-    return f"{cost.size_bytes / 1e6:,.1f} MB", f"{first:.3g} s" if first else "-", f"{rate:,.1f}" if rate else "-"
+    return (
+        f"{cost.size_bytes / 1e6:,.1f} MB",
+        f"{first:.3g} s" if first else "-",
+        f"{rate:,.1f}" if rate else "-",
+        f"{cost.load_seconds:.3g} s" if cost.load_seconds else "-",
+        f"{cost.peak_memory_bytes / 1e6:,.0f} MB" if cost.peak_memory_bytes else "-",
+    )
 
 
 def cost_rows(evaluation: Evaluation) -> Rows:
     rows = [(side, *_cost_cells(cost)) for side, cost in evaluation.costs.items()]
-    return [("", "weights", "first token", "tokens per second"), *rows]
+    return [("", "weights", "first token", "tokens per second", "load time", "peak memory"), *rows]
 
 
 def sample_facts(sample: Sample) -> list[str]:
@@ -116,7 +160,7 @@ def trial_rows(remedy: Remedy) -> Rows:
         return []
 
     def row(name: str, evaluation: Evaluation) -> tuple[str, ...]:
-        found = {one.name: f"{one.shown(one.estimate.value)} ({one.interval})" for one in evaluation.decision.measures}
+        found = {one.name: f"{one.shown(one.estimate.value)} ({one.interval})" for one in evaluation.measures}
         return name, found.get(KL, "-"), found.get(TOP1, "-"), _cost_cells(evaluation.costs["candidate"])[0]
 
     header = (f"on {counted(len(remedy.trial.after.samples), 'held-out sample')}", KL, TOP1, "weights")
@@ -141,8 +185,8 @@ def _table(rows: Rows) -> list[str]:
 
 
 def describe_evaluation(evaluation: Evaluation, loss: Loss | None, remedy: Remedy | None) -> str:
-    decision = evaluation.decision
-    lines = [_line(scope(evaluation)), "", *_table(measure_rows(evaluation)), *_table(cost_rows(evaluation))]
+    lines = [_line(scope(evaluation)), "", *_table(measure_rows(evaluation)), *_table(label_rows(evaluation))]
+    lines += _table(cost_rows(evaluation))
     lines += [changes(evaluation), ""]
     for sample in [one for one in evaluation.worst if one.is_changed or one.flags][:_SHOWN_SAMPLES]:
         lines += [
@@ -157,8 +201,9 @@ def describe_evaluation(evaluation: Evaluation, loss: Loss | None, remedy: Remed
     if loss and remedy:
         lines += [f"Remedy: {remedy_title(remedy, loss)} The report has the script.", *_table(trial_rows(remedy))]
         lines += [_line(next_step(remedy)), ""]
-    lines += [f"WARNING: {_line(warning)}" for warning in evaluation.all_warnings]
-    lines += [decision.verdict.capitalize(), *(f"  {_line(reason)}" for reason in decision.reasons)]
-    if decision.verdict == "rejected" and not loss:
-        lines.append("  Add `-p explain_loss true` to see where the loss comes from.")
+    lines += [f"WARNING: {_line(warning)}" for warning in evaluation.judgement.warnings]
+    lines += [evaluation.verdict.capitalize(), *(f"  {_line(reason)}" for reason in reasons(evaluation))]
+    if not loss and any(one.verdict is Verdict.DIVERGED for one in evaluation.measures):
+        lines.append("  Set explain_loss to true to see where the loss comes from.")
+    lines += ["", *(f"{name}: {_line(text)}" for name, text in reach(evaluation).items())]
     return "\n".join(lines)

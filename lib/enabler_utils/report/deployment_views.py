@@ -24,11 +24,12 @@ from enabler_utils.report.markup import (
     verbatim,
 )
 from enabler_utils.report.views import probe_view
+from enabler_utils.verdict.checks import Verdict
 from enabler_utils.verdict.vocabulary import Vocabulary
 
 __all__ = ["enable_display"]  # importing it from here also registers the views below
 
-_STATES = {"accepted": "passed", "rejected": "failed", "blocked": "blocked"}
+_STATES = {Verdict.MATCH: "passed", Verdict.CLOSE: "passed", Verdict.DIVERGED: "failed", Verdict.BLOCKED: "blocked"}
 _BADGES = {word: badge(_STATES[outcome], word) for outcome, word in text.OUTCOMES.items()}
 _SHOWN_LAYERS = 10
 
@@ -39,17 +40,17 @@ def _grid(rows: text.Rows) -> Markup:
 
 @view.register
 def evaluation_view(evaluation: Evaluation) -> Fragment:
-    decision = evaluation.decision
+    verdict, reasons = evaluation.verdict, text.reasons(evaluation)
     return Fragment(
-        banner(
-            _STATES[decision.verdict], decision.verdict.capitalize(), *decision.reasons, note(text.scope(evaluation))
-        )
-        + labelled("warning", "Warning", evaluation.all_warnings)
+        banner(_STATES[evaluation.judgement.verdict], verdict.capitalize(), *reasons, note(text.scope(evaluation)))
+        + labelled("warning", "Warning", evaluation.judgement.warnings)
         + _grid(text.measure_rows(evaluation))
+        + _grid(text.label_rows(evaluation))
         + tag("p", text.changes(evaluation))
         + _grid(text.cost_rows(evaluation))
-        + note("Times are medians of the run that gave the answers. Other work on the machine slows them."),
-        " ".join([decision.verdict, *decision.reasons]),
+        + note("Times are medians of the run that gave the answers. Other work on the machine slows them.")
+        + join(note(tag("b", f"{name}: "), said) for name, said in text.reach(evaluation).items()),
+        " ".join([verdict, *reasons]),
     )
 
 

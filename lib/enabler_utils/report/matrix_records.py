@@ -17,6 +17,7 @@ class Outcome:
     seconds: float = 0
     reused: bool = False
     bad_input: bool = False
+    may_clear: bool = False  # something was blocked, which may have been bad luck
 
     def __str__(self) -> str:
         return f"{self.verdict} ({'; '.join(self.findings)})" if self.findings else self.verdict

@@ -34,6 +34,7 @@ def verdict(result: ComparisonRecord, with_divergence: bool = True) -> Markup:
     parts = [banner(result["verdict"], wording.headline(result), wording.scope(result), result["blocker"])]
     if first and with_divergence:
         parts.append(divergence(first))
+    parts += map(note, wording.elsewhere(result))
     parts.append(labelled("warning", "Warning", warnings[:_MAX_WARNINGS]))
     if (more := len(warnings) - _MAX_WARNINGS) > 0:
         parts.append(box("warning", f"And {wording.counted(more, 'more warning')}."))

@@ -35,6 +35,7 @@ def describe(result: ComparisonRecord) -> str:
     for fault in wording.further_faults(result):
         lines.append(_line(f"Also at {fault.stage}, on {fault.probe}: {fault.cause}: {fault.observed}"))
         lines += [f"  Fix: {_line(fault.fix)}"] * bool(fault.fix)
+    lines += map(_line, wording.elsewhere(result))
     if deployed := cast(dict[str, Any], result).get("deployment"):  # `compare` adds it for deployment_defaults
         lines += ["", f"With the device's defaults: {_line(deployed['answer'])}"]
     lines += ["", *(f"{name}: {_line(text)}" for name, text in wording.reach(result).items())]

@@ -28,6 +28,7 @@ from enabler_utils.report.markup import (
 from enabler_utils.runners.traces.trace import Trace
 from enabler_utils.verdict.cause import Diagnosis
 from enabler_utils.verdict.checks import Check, StageResult, Verdict
+from enabler_utils.verdict.judgement import Judgement
 from enabler_utils.verdict.records import CauseRecord
 from enabler_utils.verdict.results import Comparison, ProbeComparison
 from enabler_utils.verdict.sweep import Sweep
@@ -39,8 +40,19 @@ def comparison_view(comparison: Comparison) -> Fragment:
     return Fragment(verdict_view(comparison).content + evidence_view(comparison).content, comparison.title)
 
 
-def verdict_view(comparison: Comparison) -> Fragment:
-    result = comparison.as_dict()
+def judgement_view(judgement: Judgement) -> Fragment:
+    main = judgement.main
+    assert main
+    others = (
+        folded(join([badge(c.verdict), " ", c.label]), comparison_view(c).content)
+        for c in judgement.comparisons
+        if c is not main
+    )
+    return Fragment(verdict_view(main, judgement).content + evidence_view(main).content + join(others), main.title)
+
+
+def verdict_view(comparison: Comparison, whole: Judgement | None = None) -> Fragment:
+    result: Any = (whole or comparison).as_dict()
     return Fragment(sections.verdict(result) + sections.matrix(result) + _failures(comparison.probes))
 
 

@@ -84,11 +84,22 @@ def headline(result: ComparisonRecord) -> str:
         return f"Diverged at {first['stage']}: {_causes(first)}{layer}"
     if result["verdict"] == "blocked":
         return "Blocked: nothing is known either way"
+    checks = result.get("checks", [])
+    if result["verdict"] == "diverged":
+        return f"Diverged: {', '.join(check['name'] for check in checks if check['verdict'] == 'diverged')}"
     if result["verdict"] == "match":
         return "Match: the two sides agree" + (" within your tolerance" if result.get("tolerance") else "")
-    causes = [s["cause"] for probe in result["probes"] for s in probe["stages"] if s["verdict"] == "close"]
-    causes += ["accepted differences" for probe in result["probes"] if probe["accepted"]]
+    probes = [probe for one in (result, *result.get("other_comparisons", [])) for probe in one["probes"]]
+    causes = [s["cause"] for probe in probes for s in probe["stages"] if s["verdict"] == "close"]
+    causes += ["accepted differences" for probe in probes if probe["accepted"]]
+    causes += [check["name"] for check in checks if check["verdict"] == "close"]
     return f"Close: {', '.join(dict.fromkeys(filter(None, causes))) or 'harmless differences only'}"
+
+
+def elsewhere(result: ComparisonRecord) -> list[str]:
+    """What a whole result holds besides its main comparison."""
+    others = [f"{purpose(one)}. {headline(one)}." for one in result.get("other_comparisons", [])]
+    return others + [check["detail"] for check in result.get("checks", []) if check["verdict"] == "diverged"]
 
 
 def scope(result: ComparisonRecord) -> str:
@@ -103,15 +114,15 @@ def tolerance_notices(results: Iterable[ComparisonRecord]) -> list[str]:
     return [f"The tolerance was set to {tolerance:g} by the tolerance parameter." for tolerance in chosen]
 
 
+def coverage_facts(coverage: CoverageRecord) -> dict[str, str]:
+    lists = {"Covers": coverage["covers"], "Does not cover": coverage["not_covered"]}
+    return {name: "; ".join(text.rstrip(".") for text in texts) for name, texts in lists.items() if texts}
+
+
 def reach(result: ComparisonRecord) -> dict[str, str]:
     """What the verdict speaks for."""
-    coverage, tolerance = result.get("coverage") or CoverageRecord(covers=[], not_covered=[]), result.get("tolerance")
-    facts = {
-        "Covers": "; ".join(text.rstrip(".") for text in coverage["covers"]),
-        "Does not cover": "; ".join(text.rstrip(".") for text in coverage["not_covered"]),
-        "Tolerance": f"{tolerance:g}, set by the tolerance parameter" if tolerance else "",
-    }
-    return {name: text for name, text in facts.items() if text}
+    facts, tolerance = coverage_facts(result["coverage"]) if "coverage" in result else {}, result.get("tolerance")
+    return facts | ({"Tolerance": f"{tolerance:g}, set by the tolerance parameter"} if tolerance else {})
 
 
 def sentence(text: str) -> str:

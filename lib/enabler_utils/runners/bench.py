@@ -18,17 +18,18 @@ from enabler_utils.core.store.code import Made, Witnessed, is_unchanged
 from enabler_utils.core.store.values import FACTS, TRACES, place_of, remembered, touch
 from enabler_utils.errors import Blocked
 from enabler_utils.models.video import placeholder_ids
-from enabler_utils.probes.probe import Message, Picture, Probe
+from enabler_utils.probes.probe import Probe
 from enabler_utils.runners.runner import Runner
 from enabler_utils.runners.scratch import scratch_folder
 from enabler_utils.runners.traces.calls import jittered
 from enabler_utils.runners.traces.rows import Substitute, is_reversible, rule_for
 from enabler_utils.runners.traces.stored import Recording
-from enabler_utils.runners.traces.trace import Failure, Trace
+from enabler_utils.runners.traces.trace import Trace
 from enabler_utils.runners.traces.video_order import passed_rows
 from enabler_utils.runners.worker.failures import LENGTH, RAISED_BY, UNSUPPORTED, explain_lack, lack_in
-from enabler_utils.runners.worker.messages import Clip, Decoding, Given, Part, Setup, TurnOrder
+from enabler_utils.runners.worker.messages import Failure, Setup
 from enabler_utils.runners.worker.requests import OnWorker, RunProbe, Task
+from enabler_utils.runners.worker.worker import Script
 
 _FAILED_INFERENCE = "infer_request.cpp"
 _PURPOSES = {
@@ -96,7 +97,6 @@ class Bench:
         self._resources = contextlib.ExitStack()
         self._load_failures: dict[str, Failure] = {}
         self._failed_here: set[str] = set()
-        self._last_served: Path | None = None  # the trace that the worker made last, if it has done nothing since
 
     def trace(
         self,
@@ -106,12 +106,11 @@ class Bench:
         forced: bool = False,
         substitution: Substitution | None = None,
         without: tuple[str, ...] = (),
-        follows: Trace | None = None,
     ) -> Trace:
         """One pass over the probe. A chat continues from the answers of `after`; `forced` also follows its tokens.
 
         `without` names fields of generation_config.json that are to have no effect.
-        If the worker has just made `follows`, the probe runs on the same pipeline. That trace is stored apart.
+        Each pass has a new pipeline, so that what runs is what is stored, and nothing earlier has a part in it.
         """
         if after and is_too_long(after):  # a runner that does not count would try to allocate for it
             return Trace(runner.name, probe.name, [], {RAISED_BY: LENGTH}, after.failure)
@@ -122,33 +121,26 @@ class Bench:
             substitution.purpose if substitution else "forced" if forced else "free" if runner.taps else "untapped"
         )
         folder = self.folder / TRACES / f"{runner.name}-{purpose}-{key}"
-        later = folder.with_name(f"{runner.name}-{purpose}-later-{key}")
         with locked(folder):
-            for known in (later, folder) if follows else (folder,):
-                with contextlib.suppress(Corrupt):
-                    stored = Trace.load(known)
-                    # A failure may have been bad luck, such as a lack of memory. But the state of `later` is gone.
-                    if is_unchanged(stored.info.get("code")) and (
-                        known == later or self._stands(stored.failure, known)
-                    ):
-                        touch(known)
-                        return replace(stored, probe=probe.name)
+            with contextlib.suppress(Corrupt):
+                stored = Trace.load(folder)
+                if is_unchanged(stored.info.get("code")) and self._stands(stored.failure, folder):
+                    touch(folder)
+                    return replace(stored, probe=probe.name)
             shown = f"without {', '.join(without)}" if without else _PURPOSES.get(purpose)
             phase = f"{runner.name}: {probe.name}" + f" ({shown})" * bool(shown)
             self._progress(phase)
             task = probe_task(probe, after, forced, substitution, without)
-            if follows and not follows.failure and follows.folder == self._last_served:
-                folder, task = later, replace(task, follows=True)
             turns, info, failure = self._run(runner, digest(identity), probe, task, phase)
             if runner.identity() != identity:
                 raise Blocked(f"The files of {runner.name} changed while it ran. Run again.")
             if failure:
                 self._failed_here.add(folder.name)
             info = {"code": {}, **info, "identity": identity, "purpose": purpose}
-            self._last_served = folder
             return Trace.store(folder, runner.name, probe.name, turns, info, failure)
 
     def _stands(self, failure: Failure | None, folder: Path) -> bool:
+        """A failure may have been bad luck, such as a lack of memory."""
         return not failure or failure.kind == "refused" or folder.name in self._failed_here
 
     def ask(self, runner: Runner, task: Task[Reply]) -> Reply:
@@ -163,7 +155,7 @@ class Bench:
 
     def make(self, runner: Runner, task: Task[Reply], fingerprint: str | None = None, phase: str = "") -> Made[Reply]:
         worker = self._worker_for(runner, fingerprint or runner.fingerprint())
-        log, phase, self._last_served = worker.connection.log, phase or runner.name, None
+        log, phase = worker.connection.log, phase or runner.name
         try:
             made = worker.connection.call(Witnessed(OnWorker(worker.setup, task)), heartbeat(log, phase), self.timeout)
             worker.code.update(made.code)
@@ -210,7 +202,7 @@ class Bench:
         if raised is None:
             return turns, info, None
         log = log_tail(self._worker_for(runner, fingerprint).connection.log, _LOG_LINES)
-        failure = Failure("refused" if raised.refused else "raised", redact(raised.message), log)
+        failure = Failure(raised.kind, redact(raised.message), log)
         if lack := _as_lack(runner, failure):
             self.close()  # which frees what it holds
             return [], {}, lack
@@ -220,7 +212,7 @@ class Bench:
 
     def close(self) -> None:
         """Stop the worker. The next request starts another."""
-        self._worker = self._last_served = None
+        self._worker = None
         self._resources.close()
 
     def forget_failures(self) -> None:
@@ -243,13 +235,6 @@ def is_unsupported(trace: Trace) -> bool:
     return trace.info.get(RAISED_BY) == UNSUPPORTED
 
 
-def _decoded(message: Message) -> list[Part]:
-    return [
-        part if isinstance(part, str) else part.pixels() if isinstance(part, Picture) else Clip(part.frames(), part.fps)
-        for part in message.parts
-    ]
-
-
 def _as_lack(runner: Runner, failure: Failure) -> Failure | None:
     """A lack of memory, disk or a device is no answer of the implementation's, any more than a crash is."""
     last_words = failure.log.splitlines()[::-1] if failure.kind == "crash" else []  # native code aborts with them
@@ -267,25 +252,18 @@ def _followed(probe: Probe, after: Trace | None, forced: bool) -> tuple[list[str
 
 def probe_task(
     probe: Probe,
-    after: Trace | None,
-    forced: bool,
+    after: Trace | None = None,
+    forced: bool = False,
     substitution: Substitution | None = None,
     without: tuple[str, ...] = (),
 ) -> RunProbe:
     answers, forced_ids = _followed(probe, after, forced)
-    turns = [
-        TurnOrder(
-            parts=_decoded(turn.messages[-1]),
-            max_new_tokens=turn.max_new_tokens,
-            answer=answers[index] if answers else None,
-            forced_ids=forced_ids[index] if forced_ids else [],
-            substitutes=substitution.rows(index) if substitution else {},
-            earlier=[Given(message.role, _decoded(message), dict(message.fields)) for message in turn.earlier],
-            role=turn.role,
-            fields=dict(turn.fields),
-            answer_stays=turn.answer_stays,
+    scripts = [
+        Script(
+            answers[index] if answers else None,
+            forced_ids[index] if forced_ids else (),
+            substitution.rows(index) if substitution else {},
         )
-        for index, turn in enumerate(probe.turns)
+        for index in range(len(probe.turns))
     ]
-    settings = probe.chat, probe.num_beams, probe.repetition_penalty, probe.stop_ids
-    return RunProbe(turns, Decoding(*settings, without, dict(probe.template_arguments), probe.leaves_chat_open))
+    return RunProbe(probe.loaded(), scripts, without)

@@ -11,7 +11,7 @@ from typing import Any
 
 from enabler_utils.core.storage import digest, file_digest, files_digest
 from enabler_utils.models.libraries import library_state
-from enabler_utils.runners.kinds import Kind
+from enabler_utils.runners.kind import Kind
 
 # Prefixes of what GenAI, OpenVINO, PyTorch and the loader read, as far as it can change a result.
 _VARIABLES = (

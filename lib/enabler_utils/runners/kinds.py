@@ -1,30 +1,17 @@
-"""The runners, and what each can do. Other code asks for an ability, and never for a name."""
+"""The runners. Each file in `simple/` adds one."""
 
-from dataclasses import dataclass, replace
-from typing import Literal
+import pkgutil
+from dataclasses import replace
+from importlib import import_module
 
-
-@dataclass(frozen=True)
-class Kind:
-    name: str
-    adapter: str  # "module:Class" in runners/worker
-    libraries: tuple[str, ...]  # whose versions its traces depend on
-    runs_ir: bool = True  # or else the checkpoint; only an IR takes a device and runtime settings
-    uses_transformers: bool = False  # and so the side environment, if the model needs one
-    uses_optimum: bool = False  # and so runs only the families that optimum-intel has
-    uses_genai_build: bool = False  # is the real VLMPipeline, seen through taps in its graphs
-    uses_family_file: bool = False
-    takes_substitutes: bool = True  # can be fed another trace's tensors at any stage
-    paged: bool = False
-    other_back_end: str | None = None
-    port: Literal["genai", "prototype"] | None = None  # which port it runs; None for an independent reference
-
+from enabler_utils.runners import simple
+from enabler_utils.runners.kind import Kind
 
 _HUGGING_FACE = ("torch", "torchvision", "transformers", "tokenizers", "pillow", "numpy", "timm", "optimum-intel")
 
 TRANSFORMERS = Kind(
     "transformers",
-    "transformers_adapter:TransformersAdapter",
+    "enabler_utils.runners.worker.transformers_adapter:TransformersAdapter",
     _HUGGING_FACE,
     runs_ir=False,
     uses_transformers=True,
@@ -32,14 +19,14 @@ TRANSFORMERS = Kind(
 )
 OPTIMUM = Kind(
     "optimum",
-    "optimum_adapter:OptimumAdapter",
+    "enabler_utils.runners.worker.optimum_adapter:OptimumAdapter",
     (*_HUGGING_FACE, "openvino", "optimum"),
     uses_transformers=True,
     uses_optimum=True,
 )
 GENAI = Kind(
     "genai",
-    "genai_adapter:GenAIAdapter",
+    "enabler_utils.runners.worker.genai_adapter:GenAIAdapter",
     ("openvino", "openvino-tokenizers"),
     uses_genai_build=True,
     paged=True,
@@ -48,7 +35,7 @@ GENAI = Kind(
 )
 PROTOTYPE = Kind(
     "prototype",
-    "prototype_adapter:PrototypeAdapter",
+    "enabler_utils.runners.worker.prototype_adapter:PrototypeAdapter",
     ("openvino", "openvino-genai", "openvino-tokenizers", "pillow", "numpy", "jinja2"),
     uses_family_file=True,
     other_back_end="prototype-paged",
@@ -60,7 +47,16 @@ def _on_other_back_end(kind: Kind) -> Kind:
     return replace(kind, name=kind.other_back_end or "", paged=not kind.paged, other_back_end=kind.name)
 
 
+_SIMPLE = [import_module(one.name).KIND for one in pkgutil.iter_modules(simple.__path__, f"{simple.__name__}.")]
 KINDS = {
     kind.name: kind
-    for kind in (TRANSFORMERS, OPTIMUM, GENAI, _on_other_back_end(GENAI), PROTOTYPE, _on_other_back_end(PROTOTYPE))
+    for kind in (
+        TRANSFORMERS,
+        OPTIMUM,
+        GENAI,
+        _on_other_back_end(GENAI),
+        PROTOTYPE,
+        _on_other_back_end(PROTOTYPE),
+        *_SIMPLE,
+    )
 }

@@ -18,7 +18,8 @@ from enabler_utils.runners.identity import (
     software_identity,
     variables_named_in,
 )
-from enabler_utils.runners.kinds import KINDS, Kind
+from enabler_utils.runners.kind import Kind
+from enabler_utils.runners.kinds import KINDS
 from enabler_utils.runners.worker.messages import Setup
 
 STRICT = {"INFERENCE_PRECISION_HINT": "f32", "KV_CACHE_PRECISION": "f32", "DYNAMIC_QUANTIZATION_GROUP_SIZE": "0"}

@@ -4,6 +4,7 @@ Every rounding after that falls anew, as it does in another correct implementati
 faulty candidate, such as one that rounds to 16 bits, would show a large noise and so excuse itself.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -14,8 +15,7 @@ from enabler_utils.runners.traces.assembly import FED_IDS, INPUTS_EMBEDS, PIXELS
 from enabler_utils.runners.traces.trace import Trace
 from enabler_utils.runners.traces.turn import Stage
 from enabler_utils.verdict.checks import StageResult, Verdict
-from enabler_utils.verdict.evidence import Noise
-from enabler_utils.verdict.judge import judge
+from enabler_utils.verdict.evidence import Evidence, Noise
 from enabler_utils.verdict.measures import row_errors
 from enabler_utils.verdict.results import ProbeComparison
 from enabler_utils.verdict.tolerance import Tolerance
@@ -25,7 +25,13 @@ _MOST_SAMPLES = 4
 _SAMPLE_SPREAD = 4  # how much larger than the first sample a later one may well be
 
 
-def with_noise(bench: Bench, reference: Runner, compared: ProbeComparison, tolerance: Tolerance) -> ProbeComparison:
+def with_noise(
+    bench: Bench,
+    reference: Runner,
+    compared: ProbeComparison,
+    tolerance: Tolerance,
+    judged: Callable[[Evidence], ProbeComparison],
+) -> ProbeComparison:
     """Judged again, with the noise of each stage whose error might be noise. A probe that passes costs nothing."""
     for stage in _INPUT_OF:
         for seed in range(1, _MOST_SAMPLES + 1):
@@ -35,7 +41,7 @@ def with_noise(bench: Bench, reference: Runner, compared: ProbeComparison, toler
             if not (sample := _sample(bench, reference, compared, stage, seed)):
                 break
             larger = {place: np.maximum(rows, known.get(place, 0)) for place, rows in sample.items()}
-            compared = judge(replace(compared.evidence, noise={**known, **larger}), tolerance)
+            compared = judged(replace(compared.evidence, noise={**known, **larger}))
     return compared
 
 

@@ -1,6 +1,6 @@
 """A comparison as JSON: what `--json` prints, checkpoints store and reports read.
 
-A key that is not required is absent from checkpoints of format 1, or from a comparison outside a step.
+A key that is not required is absent from checkpoints of older formats.
 """
 
 from typing import Any, NotRequired, TypedDict
@@ -44,6 +44,7 @@ class ProbeRecord(TypedDict):
     first_divergence: DivergenceRecord | None
     blocker: str | None
     accepted: str | None
+    to_accept: NotRequired[str | None]  # the entry of accepted_differences that would
     stages: list[StageRecord]
     answers: dict[str, list[str | None]]  # by side, as are the seconds
     traces: list[str]
@@ -67,5 +68,9 @@ class ComparisonRecord(TypedDict):
     provenance: dict[str, dict[str, Any]]  # by side; each runner reports its own facts
     coverage: NotRequired[CoverageRecord]
     tolerance: NotRequired[float | None]  # only if the user set it
+    exercised: NotRequired[list[str]]  # the kinds of request among its probes
+    checks: NotRequired[list[dict[str, str]]]  # these three are in the record of a whole result
+    reasons: NotRequired[list[str]]
+    other_comparisons: NotRequired[list["ComparisonRecord"]]
     label: NotRequired[str]
     role: NotRequired[str]

@@ -9,13 +9,15 @@ from enabler_utils.probes.probe import Probe
 from enabler_utils.runners.runner import Runner
 from enabler_utils.runners.traces.trace import Trace
 from enabler_utils.runners.traces.turn import Stage
+from enabler_utils.verdict.acceptance import Difference, entry_for
 from enabler_utils.verdict.cause import UNKNOWN, Diagnosis
-from enabler_utils.verdict.checks import StageResult, Verdict, gravest, json_number
+from enabler_utils.verdict.checks import Results, StageResult, Verdict, gravest, json_number
 from enabler_utils.verdict.evidence import Evidence
 from enabler_utils.verdict.records import CauseRecord, ComparisonRecord, DivergenceRecord, ProbeRecord
 from enabler_utils.verdict.tolerance import DEFAULT, Tolerance
 
 T = TypeVar("T")
+EXPORT, PORT, SUITE = "export", "port", "suite"  # whose fault a comparison shows. The full suite checks both
 
 
 def _named(kind: str, name: str, known: dict[str, T]) -> T:
@@ -31,6 +33,7 @@ class ProbeComparison:
     warnings: tuple[str, ...] = ()
     doubt: str | None = None  # why agreement would prove nothing
     accepted: str | None = None  # the user's reason to accept its divergence
+    advice: str = ""  # on an entry of accepted_differences that does not fit
 
     @property
     def probe(self) -> Probe:
@@ -43,7 +46,32 @@ class ProbeComparison:
     @property
     def candidate(self) -> Trace:
         """Running free."""
-        return self.evidence.candidate
+        return (self.evidence.move.evidence if self.evidence.move else self.evidence).candidate
+
+    @property
+    def results(self) -> Results:
+        return {result.stage: result for result in self.stages}
+
+    @property
+    def has_other_answer(self) -> bool:
+        return [turn.ids for turn in self.reference.turns] != [turn.ids for turn in self.candidate.turns]
+
+    @property
+    def unseen(self) -> list[Stage]:
+        """The stages that both runners can show, and did not."""
+        missing = (result.stage for result in self.stages if result.verdict is Verdict.NOT_OBSERVED)
+        return [stage for stage in missing if stage in self.evidence.observable]
+
+    @property
+    def differences(self) -> list[Difference]:
+        """All that stands between this probe and a pass, as the user would have to accept it."""
+        blocked = [result for result in self.stages if result.verdict is Verdict.BLOCKED][:1]
+        found = [
+            (result.stage, cause)
+            for result in self.faults + blocked
+            for cause in _causes(result.diagnosis) or [UNKNOWN if result.diverged else result.verdict.value]
+        ]
+        return list(dict.fromkeys(found)) or [(stage, Verdict.NOT_OBSERVED.value) for stage in self.unseen]
 
     def __getitem__(self, stage: str) -> StageResult:
         return _named("stage", stage, {result.stage.value: result for result in self.stages})
@@ -51,7 +79,12 @@ class ProbeComparison:
     @property
     def verdict(self) -> Verdict:
         verdict = gravest(result.verdict for result in self.stages)
-        return Verdict.BLOCKED if verdict is Verdict.NOT_OBSERVED or (verdict.passes and self.doubt) else verdict
+        if verdict is Verdict.NOT_OBSERVED or (verdict.passes and (self.doubt or self.unseen)):
+            return Verdict.BLOCKED
+        is_whole = len(self.evidence.observable) == len(Stage) or not any(
+            result.verdict is Verdict.NOT_OBSERVED for result in self.stages
+        )
+        return Verdict.CLOSE if verdict is Verdict.MATCH and not is_whole else verdict
 
     @property
     def first_divergence(self) -> StageResult | None:
@@ -61,8 +94,21 @@ class ProbeComparison:
     def blocker(self) -> str | None:
         if self.verdict is not Verdict.BLOCKED:
             return None
-        blocked = next((result.summary for result in self.stages if result.verdict is Verdict.BLOCKED), None)
-        return blocked or self.doubt or "Nothing was observed."
+        if blocked := next((result for result in self.stages if result.verdict is Verdict.BLOCKED), None):
+            found = blocked.diagnosis
+            is_news = found and found.evidence not in blocked.summary
+            return (
+                f"{blocked.summary} ({found.cause}: {found.evidence}. {found.fix})"
+                if found and is_news
+                else blocked.summary
+            )
+        unseen = "; ".join(self[stage].summary for stage in self.unseen)
+        return self.doubt or (
+            f"Not observed, and so not verified: {', '.join(self.unseen)} ({unseen}). To go on without that, add to "
+            f"accepted_differences: {entry_for(self.probe.name, self.differences)}"
+            if unseen
+            else "Nothing was observed."
+        )
 
     @property
     def faults(self) -> list[StageResult]:
@@ -72,7 +118,8 @@ class ProbeComparison:
 
     def with_diagnoses(self, found: Mapping[Stage, Diagnosis | None]) -> Self:
         stages = (replace(result, diagnosis=found.get(result.stage, result.diagnosis)) for result in self.stages)
-        return replace(self, stages=tuple(stages))
+        evidence = replace(self.evidence, diagnoses={**self.evidence.diagnoses, **found})
+        return replace(self, evidence=evidence, stages=tuple(stages))
 
     def describe_divergence(self) -> DivergenceRecord | None:
         if (first := self.first_divergence) is None:
@@ -98,6 +145,7 @@ class ProbeComparison:
             "first_divergence": self.describe_divergence(),
             "blocker": self.blocker,
             "accepted": self.accepted,
+            "to_accept": entry_for(self.probe.name, self.differences) if self.differences else None,
             "stages": [result.as_dict() for result in self.stages],
             "answers": {
                 "reference": [turn.text for turn in self.reference.turns],
@@ -111,6 +159,10 @@ class ProbeComparison:
         }
 
 
+def _causes(found: Diagnosis | None) -> list[str]:
+    return [found.cause, *(further.cause for further in found.also)] if found else []
+
+
 def _cause_record(found: Diagnosis) -> CauseRecord:
     return {"cause": found.cause, "evidence": found.evidence, "residual": json_number(found.residual), "fix": found.fix}
 
@@ -121,6 +173,7 @@ class Coverage:
 
     covers: tuple[str, ...] = ()
     not_covered: tuple[str, ...] = ()
+    exercised: tuple[str, ...] = ()  # which of the essential kinds of request were among the probes
 
 
 @dataclass(frozen=True)
@@ -133,15 +186,12 @@ class Comparison:
     tolerance: Tolerance = DEFAULT
     coverage: Coverage = field(default_factory=Coverage)
     remarks: tuple[str, ...] = ()  # warnings that concern no probe in particular
+    role: str = PORT
+    on_twin: bool = False
+    in_sequence: int = 0  # how many of the probes also ran one after another on a pipeline
 
     def with_warnings(self, *warnings: str) -> Self:
         return replace(self, remarks=(*self.remarks, *warnings))
-
-    def accepting(self, reasons: Mapping[str, str]) -> Self:
-        """With the user's reason on each probe of these names that does not pass."""
-        failing = (Verdict.DIVERGED, Verdict.BLOCKED)
-        probes = (replace(c, accepted=reasons.get(c.probe.name)) if c.verdict in failing else c for c in self.probes)
-        return replace(self, probes=tuple(probes))
 
     def __getitem__(self, probe: str) -> ProbeComparison:
         return _named("probe", probe, {compared.probe.name: compared for compared in self.probes})
@@ -151,14 +201,16 @@ class Comparison:
         return f"{self.reference.name} against {self.candidate.name}"
 
     @property
+    def label(self) -> str:
+        return self.title + " (full suite)" * (self.role == SUITE) + " on the twin" * self.on_twin
+
+    @property
     def _counted(self) -> list[ProbeComparison]:
         return [compared for compared in self.probes if not compared.accepted]
 
     @property
     def verdict(self) -> Verdict:
-        verdict = gravest(compared.verdict for compared in self._counted)
-        if verdict is Verdict.MATCH and len(self._counted) < len(self.probes):
-            return Verdict.CLOSE  # a difference that was accepted is still no match
+        verdict = gravest(Verdict.CLOSE if compared.accepted else compared.verdict for compared in self.probes)
         return verdict if verdict.passes or verdict is Verdict.DIVERGED else Verdict.BLOCKED
 
     @property
@@ -176,8 +228,11 @@ class Comparison:
 
     @property
     def warnings(self) -> list[str]:
+        accepted = (
+            f"Accepted: {c.probe.name} is {c.verdict} in {self.label}. {c.accepted}" for c in self.probes if c.accepted
+        )
         return list(
-            dict.fromkeys([*(warning for compared in self.probes for warning in compared.warnings), *self.remarks])
+            dict.fromkeys([*(w for compared in self.probes for w in compared.warnings), *self.remarks, *accepted])
         )
 
     def stage(self, stage: Stage) -> StageResult:
@@ -190,6 +245,8 @@ class Comparison:
         first = self.first_diverged
         return {
             "verdict": self.verdict.value,
+            "label": self.label,
+            "role": self.role,
             "reference": self.reference.name,
             "candidate": self.candidate.name,
             "first_divergence": first.describe_divergence() if first else None,
@@ -198,6 +255,7 @@ class Comparison:
             "warnings": self.warnings,
             "coverage": {"covers": list(self.coverage.covers), "not_covered": list(self.coverage.not_covered)},
             "tolerance": self.tolerance.chosen,
+            "exercised": list(self.coverage.exercised),
             "probes": [compared.as_dict() for compared in self.probes],
             "provenance": {
                 "reference": _provenance(compared.reference for compared in self.probes),

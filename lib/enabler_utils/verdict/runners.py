@@ -1,8 +1,7 @@
-"""Runs two runners on probes, with the further passes that a trustworthy verdict needs, and has them judged."""
+"""Runs two runners on probes, with the further passes that the judge needs."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache
 
 import numpy as np
 
@@ -12,95 +11,64 @@ from enabler_utils.runners.bench import Bench, Substitution
 from enabler_utils.runners.runner import Runner
 from enabler_utils.runners.traces.trace import Trace
 from enabler_utils.runners.traces.turn import Stage
-from enabler_utils.verdict.checks import Results
-from enabler_utils.verdict.evidence import Evidence
+from enabler_utils.verdict.checks import Results, Verdict
+from enabler_utils.verdict.evidence import Evidence, MissingPass
 from enabler_utils.verdict.input_helper import helper_warnings
-from enabler_utils.verdict.judge import at_face_value, judge
-from enabler_utils.verdict.measures import Pass, relative_error
+from enabler_utils.verdict.judge.probe import at_face_value, judge_probe
+from enabler_utils.verdict.measures import relative_error
 from enabler_utils.verdict.noise import with_noise
 from enabler_utils.verdict.pair import TurnPair
 from enabler_utils.verdict.results import Comparison, ProbeComparison
-from enabler_utils.verdict.sharing import after_earlier_requests, matches_in_full, may_follow
+from enabler_utils.verdict.sequences import sequences_of
 from enabler_utils.verdict.stages.logits import VALUES
 from enabler_utils.verdict.tolerance import DEFAULT, Tolerance
 from enabler_utils.verdict.traces import measure_traces
-from enabler_utils.verdict.untapped import run_untapped
 
 
 def compare_runners(
-    bench: Bench, reference: Runner, candidate: Runner, probes: Sequence[Probe], tolerance: Tolerance = DEFAULT
-) -> Comparison:
-    """One runner does all its probes before the next starts, since only one worker lives at a time."""
-    traces = [bench.trace(reference, probe) for probe in probes]
-    theirs = list(run_untapped(bench, reference, [(p, t, None) for p, t in zip(probes, traces, strict=True)]))
-    tapped = list(_in_a_row(bench, reference, candidate, zip(probes, traces, strict=True), tolerance))
-    ours = list(run_untapped(bench, candidate, [(one.probe, one.candidate, one.reference) for one, _ in tapped]))
-    compared: list[ProbeComparison] = []
-    for (one, unsteady), of_reference, of_candidate in zip(tapped, theirs, ours, strict=True):
-        if doubt := of_reference.doubt or of_candidate.doubt:
-            one = judge(one.evidence.doubting(doubt), tolerance)
-        one = with_noise(bench, reference, one, tolerance)
-        if one.verdict.passes and (unsteady or of_candidate.unsteady):
-            one = _in_sequence(bench, reference, candidate, compared, one, tolerance)
-        compared.append(one)
-    return Comparison(reference, candidate, tuple(compared), tolerance)
-
-
-def _in_a_row(
-    bench: Bench, reference: Runner, candidate: Runner, wanted: Iterable[tuple[Probe, Trace]], tolerance: Tolerance
-) -> Iterator[tuple[ProbeComparison, bool]]:
-    """Each probe, and whether it went otherwise after the earlier ones than on a new pipeline.
-
-    GenAI keeps its pipeline while all matches. Anything else is judged on a new one, where it can be run again.
-    """
-    served: list[ProbeComparison] = []
-    shares = candidate.kind.uses_genai_build
-    for probe, trace in wanted:
-        later = None
-        if shares and may_follow(served, probe):
-            later = bench.trace(candidate, probe, trace, follows=served[-1].candidate)
-            one = judge(_evidence(probe, reference, candidate, trace, later, later), tolerance)
-            if matches_in_full(one):
-                served.append(one)
-                yield one, False
-                continue
-            shares = False  # what spoilt this pass, such as a cached system prompt, would spoil the next
-        one = compare_probe(bench, reference, candidate, probe, trace, tolerance)
-        served = [one] if matches_in_full(one) else []
-        new = one.candidate
-        is_steady = not later or (
-            later.answers == new.answers and _is_repeated(probe, reference, new, later, tolerance)
-        )
-        yield one, not is_steady
-
-
-def _in_sequence(
     bench: Bench,
     reference: Runner,
     candidate: Runner,
-    earlier: Sequence[ProbeComparison],
-    alone: ProbeComparison,
-    tolerance: Tolerance,
-) -> ProbeComparison:
-    """A probe that is right on a new pipeline, and went otherwise on a used one, is judged after earlier requests."""
-    if probe := after_earlier_requests(earlier, alone.probe):
-        again = compare_probe(bench, reference, candidate, probe, bench.trace(reference, probe), tolerance)
-        if not (again := with_noise(bench, reference, again, tolerance)).verdict.passes:
-            return again
-    warning = (
-        f"{candidate.name} gave another result for {alone.probe.name} after other probes than on a new pipeline. "
-        "No fault was proven. Its prefix cache rounds differently, which can tip a near tie. "
-        "The full suite tests further for state that leaks between requests."
-    )
-    return judge(replace(alone.evidence, warnings=(*alone.evidence.warnings, warning)), tolerance)
+    probes: Sequence[Probe],
+    tolerance: Tolerance = DEFAULT,
+    in_sequence: bool = True,
+) -> Comparison:
+    """Each probe on a new pipeline, and then those that pass one after another. A sequence is listed if it fails.
+
+    One runner does all its passes of a kind before the next starts, since only one worker lives at a time.
+    """
+
+    def settled(evidence: Evidence) -> ProbeComparison:
+        return _settled(bench, reference, candidate, evidence, tolerance)
+
+    def compared(wanted: Sequence[tuple[Probe, Trace]]) -> list[ProbeComparison]:
+        found = [compare_probe(bench, reference, candidate, *one, tolerance) for one in wanted]
+        return [with_noise(bench, reference, one, tolerance, settled) for one in found]
+
+    def doubted(one: ProbeComparison, doubt: str | None) -> ProbeComparison:
+        return settled(one.evidence.doubting(doubt)) if doubt else one
+
+    traces = [bench.trace(reference, probe) for probe in probes]
+    doubts = [_doubt_about_taps(bench, reference, probe, trace) for probe, trace in zip(probes, traces, strict=True)]
+    alone = list(map(doubted, compared(list(zip(probes, traces, strict=True))), doubts))
+    joined = list(sequences_of(alone)) if in_sequence and candidate.kind.runs_ir else []
+    sequences = compared([(probe, trace) for probe, trace, _ in joined])
+    members = [member.probe for *_, group in joined for member in group]
+
+    def without_taps(one: ProbeComparison) -> ProbeComparison:
+        if one.probe in members:  # its sequence speaks for it
+            return one
+        return doubted(one, _doubt_about_taps(bench, candidate, one.probe, one.candidate, one.reference))
+
+    alone, sequences = (list(map(without_taps, group)) for group in (alone, sequences))
+    # A cache may hide an early stage of a later request, which was seen when that ran alone.
+    failed = [one for one in sequences if not (one.verdict.passes or _lacks_only_early_stages(one))]
+    return Comparison(reference, candidate, (*alone, *failed), tolerance, in_sequence=len(members))
 
 
-def _evidence(
-    probe: Probe, reference: Runner, candidate: Runner, wanted: Trace, forced: Trace, free: Trace
-) -> Evidence:
-    warnings = (*_warnings(wanted), *_warnings(free), *helper_warnings(probe, wanted, candidate))
-    measured = measure_traces(probe, reference.files, wanted, forced, free)
-    return Evidence(probe, wanted, free, measured, warnings=warnings)
+def _lacks_only_early_stages(one: ProbeComparison) -> bool:
+    is_unseen = [(stage, Verdict.NOT_OBSERVED.value) for stage in one.unseen] == one.differences
+    return is_unseen and not one.doubt and one[Stage.LOGITS].verdict.passes
 
 
 def compare_probe(
@@ -108,25 +76,66 @@ def compare_probe(
 ) -> ProbeComparison:
     """The candidate against the reference's trace `wanted`."""
     free = forced = bench.trace(candidate, probe, after=wanted)
-    observed = any(turn.prefill_rows for turn in free.turns)
-    can_force = observed and probe.num_beams == 1 and not wanted.failure and all(turn.ids for turn in wanted.turns)
-    if can_force and not free.failure and [turn.ids for turn in free.turns] != [turn.ids for turn in wanted.turns]:
+    differs = [turn.ids for turn in free.turns] != [turn.ids for turn in wanted.turns]
+    if differs and not free.failure and _can_force(probe, wanted, free):
         forced = bench.trace(candidate, probe, after=wanted, forced=True)
-
-    @cache
-    def rerun(keys: tuple[str, ...]) -> Pass:
-        trace = bench.trace(candidate, probe, wanted, can_force, Substitution(wanted, forced, keys))
-        return measure_traces(probe, reference.files, wanted, trace, trace)
-
-    evidence = _evidence(probe, reference, candidate, wanted, forced, free)
+    evidence = Evidence(
+        probe,
+        wanted,
+        free,
+        measure_traces(probe, reference.files, wanted, forced, free),
+        observable=tuple(stage for stage in reference.kind.observes if stage in candidate.kind.observes),
+        isolated={} if _is_observed(free) and candidate.kind.takes_substitutes else None,
+        warnings=(*_warnings(wanted), *_warnings(free), *helper_warnings(probe, wanted, candidate)),
+    )
     if forced is not free and not _is_repeated(probe, reference, free, forced, tolerance):
-        logits = at_face_value(evidence.measured, tolerance)[Stage.LOGITS]
-        if logits.verdict.passes:  # the fault showed in the free pass alone
-            forced, evidence = free, _evidence(probe, reference, candidate, wanted, free, free)
-        doubt = f"{candidate.name} gave other logits when {probe.name} ran again: it keeps some state."
-        evidence = evidence.doubting(doubt)
-    can_isolate = observed and candidate.kind.takes_substitutes
-    return judge(replace(evidence, rerun=rerun if can_isolate else None), tolerance)
+        if at_face_value(evidence.measured, tolerance)[Stage.LOGITS].verdict.passes:  # it showed running free alone
+            evidence = replace(evidence, measured=measure_traces(probe, reference.files, wanted, free, free))
+        evidence = evidence.doubting(
+            f"{candidate.name} gave other logits when {probe.name} ran again: it keeps some state."
+        )
+    return _settled(bench, reference, candidate, evidence, tolerance)
+
+
+def _is_observed(trace: Trace) -> bool:
+    return any(turn.prefill_rows for turn in trace.turns)
+
+
+def _can_force(probe: Probe, wanted: Trace, free: Trace) -> bool:
+    return _is_observed(free) and probe.num_beams == 1 and not wanted.failure and all(turn.ids for turn in wanted.turns)
+
+
+def _settled(
+    bench: Bench, reference: Runner, candidate: Runner, evidence: Evidence, tolerance: Tolerance
+) -> ProbeComparison:
+    """Runs each isolating pass that the judge asks for."""
+    probe, wanted, free = evidence.probe, evidence.reference, evidence.candidate
+    while True:
+        try:
+            return judge_probe(evidence, tolerance)
+        except MissingPass as missing:
+            fed = Substitution(wanted, evidence.measured[Stage.LOGITS].trace or free, missing.keys)
+            trace = bench.trace(candidate, probe, wanted, _can_force(probe, wanted, free), fed)
+            measured = measure_traces(probe, reference.files, wanted, trace, trace)
+            evidence = replace(evidence, isolated={**(evidence.isolated or {}), missing.keys: measured})
+
+
+def _doubt_about_taps(
+    bench: Bench, runner: Runner, probe: Probe, tapped: Trace, after: Trace | None = None
+) -> str | None:
+    """Taps rewrite the graphs, so what they show counts only if the untouched pipeline gives the same answer."""
+    if not tapped.info.get("tapped"):
+        return None
+    untouched = bench.trace(replace(runner, taps=False), probe, after)
+    if untouched.answers == tapped.answers:
+        return None
+    if untouched.failure and untouched.failure.kind not in ("raised", "refused"):
+        return f"The untouched pipeline could not be compared with the tapped one: {untouched.failure.message}"
+    said = [t.failure.message if t.failure else [turn.text for turn in t.turns] for t in (tapped, untouched)]
+    return (
+        f"TAPS CHANGED THE ANSWER of {tapped.runner} on {probe.name}: {said[0]!r} with them, {said[1]!r} without. "
+        "Its stages may not show what the untouched pipeline does."
+    )
 
 
 def compare_traces(

@@ -13,7 +13,7 @@ from enabler_utils.runners.bench import Bench, WorkerFailed
 from enabler_utils.runners.runner import Runner
 from enabler_utils.runners.worker.messages import SizeReport
 from enabler_utils.runners.worker.requests import MeasureSizes
-from enabler_utils.verdict.checks import Verdict, gravest
+from enabler_utils.verdict.checks import Check, Verdict, gravest
 
 NAME = "size-sweep"
 _SIDES = 16
@@ -78,6 +78,10 @@ class Sweep:
         if blocked := [result for result in self.sizes if result.verdict is Verdict.BLOCKED]:
             sentences.append(f"{len(blocked)} could not be compared, such as {blocked[0]}.")
         return " ".join(sentences)
+
+    @property
+    def check(self) -> Check:
+        return Check(NAME, self.verdict, f"Size sweep: {self.summary}")
 
     def as_dict(self) -> dict[str, Any]:
         smallest = self.smallest_failure
@@ -146,7 +150,7 @@ def judge_size(theirs: SizeReport, ours: SizeReport, reference: str, candidate: 
         return Verdict.BLOCKED, lost
     if theirs.failure:
         error = theirs.failure.message
-        if not theirs.failure.refused:
+        if theirs.failure.kind != "refused":
             return Verdict.BLOCKED, f"{reference} raised {error}"
         if ours.failure:
             return Verdict.NOT_APPLICABLE, f"both refuse it: {error}"

@@ -1,11 +1,15 @@
 """Each added token alone, through the Hugging Face tokenizer and through the converted one."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from enabler_utils.errors import Blocked
 from enabler_utils.runners.bench import Bench, WorkerFailed
 from enabler_utils.runners.runner import Runner
 from enabler_utils.runners.worker.requests import Tokenize
+from enabler_utils.verdict.checks import Check, Verdict
+
+NAME = "token-audit"
 
 
 @dataclass(frozen=True)
@@ -35,3 +39,9 @@ def audit_tokens(bench: Bench, hugging_face: Runner, genai: Runner) -> list[Audi
     except WorkerFailed as error:
         raise Blocked(f"The special tokens cannot be audited: {error}") from error
     return [AuditedToken(*row) for row in zip(declared, declared.values(), original, converted, strict=True)]
+
+
+def token_check(audited: Sequence[AuditedToken]) -> Check:
+    if wrong := [f"The token {token}." for token in audited if not token.agrees]:
+        return Check(NAME, Verdict.DIVERGED, " ".join(wrong[:3]) + f" So do {len(wrong) - 3} more." * (len(wrong) > 3))
+    return Check(NAME, Verdict.MATCH, f"All {len(audited)} added tokens get the same ids.")

@@ -133,7 +133,7 @@ class Sides:
             for values in self._traced_output(part, point.module):
                 streams.append(point, 0, values)
         task = probe_task(self.pair.probe, side.trace, forced=self.pair.probe.num_beams == 1)
-        task = replace(task, turns=task.turns[: self.pair.index + 1])
+        task = replace(task, scripts=task.scripts[: self.pair.index + 1])
         modules = [point for point in points if point.side != RESULT]
         self.bench.call(side.runner, WatchModules(task, modules, streams, self.steps, role_of(part) is Role.VISION))
         if sum(path.stat().st_size for path in side.runner.folder.glob("*.safetensors")) > _SMALL_CHECKPOINT_BYTES:

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 import transformers
 
+from enabler_utils.probes.probe import Message, Picture
 from enabler_utils.runners.traces.recorder import Recorder
-from enabler_utils.runners.worker.adapter import Message, Question, overridden
+from enabler_utils.runners.worker.adapter import Question, overridden
 from enabler_utils.runners.worker.failures import Refused
 from enabler_utils.runners.worker.huggingface import HuggingFaceAdapter, as_array
 from enabler_utils.runners.worker.messages import Setup
@@ -57,7 +58,7 @@ class Observer(HuggingFaceAdapter):
 
     def ask(self, *messages: Message) -> Seen:
         self._texts.clear()
-        inputs = self._prepare(Question(list(messages), 1))
+        inputs = self._prepare(Question.of(*messages))
         ids, pixels = inputs["input_ids"][0].tolist(), inputs.get("pixel_values")
         text = self._texts[0] if len(self._texts) == 1 else self.tokenizer.decode(ids)
         if hasattr(pixels, "shape"):
@@ -71,6 +72,6 @@ class Observer(HuggingFaceAdapter):
         quick = {name: value for name, value in _QUICK.items() if name in settings}
         with overridden(settings, **quick) if shapes_only else nullcontext():
             try:
-                return self.ask(Message("user", [picture, QUESTION]))
+                return self.ask(Message("user", (Picture.of(picture), QUESTION)))
             except Refused:
                 return None

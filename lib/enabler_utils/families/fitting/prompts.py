@@ -14,13 +14,13 @@ from enabler_utils.families.fitting.expansions import Example, guesses, reproduc
 from enabler_utils.families.fitting.observer import QUESTION, Observer, Seen
 from enabler_utils.families.fitting.request import Findings
 from enabler_utils.families.fitting.templates import learn_template
+from enabler_utils.probes.probe import Message, Picture
 from enabler_utils.prototype.chat_template import render, special_tokens
-from enabler_utils.runners.worker.adapter import Message
 
 _Rule = Literal["unless_written", "always", "never"]
 
 
-def _chats(picture: np.ndarray) -> dict[str, list[Message]]:
+def _chats(picture: Picture) -> dict[str, list[Message]]:
     asked = Message("user", [picture, QUESTION])
     return {
         "text alone": [Message("user", [f" {QUESTION} \n"])],
@@ -35,16 +35,19 @@ class PromptFit:
     """`picture` is one that the processor takes, and `grid` is ours for it."""
 
     def __init__(self, observer: Observer, picture: np.ndarray, grid: Size) -> None:
-        self._observer, self._files, self._picture, self._grid = observer, observer.files, picture, grid
+        self._observer, self._files, self._picture, self._grid = observer, observer.files, Picture.of(picture), grid
         self._placeholder = self._files.image_token or ""
         # None where the model's own is the one that the processor uses.
-        self.template = None if observer.has_template else learn_template(observer, picture, self._placeholder)
+        self.template = None if observer.has_template else learn_template(observer, self._picture, self._placeholder)
 
     def _rendered(self, messages: list[Message]) -> str:
         def described(part: Any) -> dict[str, str]:
             return {"type": "text", "text": part} if isinstance(part, str) else {"type": "image"}
 
-        chat = [{"role": role, "content": list(map(described, parts))} for role, parts in messages]
+        chat = [
+            {"role": role, "content": list(map(described, parts))}
+            for role, parts in ((message.role, message.parts) for message in messages)
+        ]
         return render(self.template or self._files.chat_template or "", chat, special_tokens(self._files))
 
     def best(self, texts: Mapping[Size, tuple[Size, str]], findings: Findings) -> PromptBlocks:

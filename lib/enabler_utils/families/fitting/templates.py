@@ -4,10 +4,8 @@ import json
 import re
 from contextlib import suppress
 
-import numpy as np
-
 from enabler_utils.families.fitting.observer import Observer
-from enabler_utils.runners.worker.adapter import Message
+from enabler_utils.probes.probe import Message, Picture
 
 _WORDS = ("Alpha", "Bravo", "Charlie")
 
@@ -25,7 +23,7 @@ def _around(observer: Observer, *roles: str) -> list[str]:
     return pieces
 
 
-def learn_template(observer: Observer, picture: np.ndarray, placeholder: str) -> str:
+def learn_template(observer: Observer, picture: Picture, placeholder: str) -> str:
     opening, closing = _around(observer, "user")
     before = {"user": opening}
     with suppress(Exception):  # a processor that takes no history, or no system message, raises what it likes

@@ -9,8 +9,11 @@ from typing import Any
 
 from enabler_utils.core.storage import digest, safe_name
 from enabler_utils.errors import BadInput
+from enabler_utils.models.files import ModelFiles
+from enabler_utils.models.source.validation import holds_ir
 from enabler_utils.playbook.parameter_file import as_meant, read_as_written
-from enabler_utils.playbook.parameters import LISTS, Parameters, is_unset, parse_parameters
+from enabler_utils.playbook.parameters import LISTS, Parameters, is_unset, parse_parameters, refuse_unread
+from enabler_utils.playbook.session import refuse_other_format
 from enabler_utils.report.matrix_records import AXES
 
 MAX_CELLS = 1000
@@ -18,6 +21,9 @@ SURVEY = "survey"  # a value of `probes` that only a matrix knows
 _WORDS = ("candidate", "weight_format")  # no value of these holds a comma
 _NOT_FOR_CELLS = {
     "apply_patch": "Patch the checkout with `enabler run`.",
+    **dict.fromkeys(
+        ("ignore_gates", "analysis_file", "tiny_model_id", "require_hosted_tiny_model", "port"), "Drop it."
+    ),
     "build_command": "Build first, and give the result as genai_build.",
     "both_back_ends": "List both as candidates: [genai, genai-sdpa].",
     "deployment_defaults": "Name a dataset, and each cell runs as it would be deployed.",
@@ -60,16 +66,21 @@ def read_matrix(path: Path, output_dir: Path | None = None) -> list[Cell]:
         cells.append(Cell({name: _label(value) for name, value in chosen.items()}, values, survey))
         try:
             parameters = cells[-1].parameters
+            folder = Path(parameters.model_id, parameters.subfolder)
+            if "weight_format" in cells[-1].labels and folder.is_dir() and holds_ir(folder) and not parameters.twin:
+                refuse_other_format(ModelFiles(folder), parameters.weight_format)
         except BadInput as error:
             where = ", ".join(cells[-1].labels.values())
             raise BadInput(f"{error} (In the cell {where}.)" if count > 1 and where else str(error)) from None
     for name, advice in _NOT_FOR_CELLS.items():
-        if getattr(parameters, name):
+        if name in parameters.chosen:
             raise BadInput(f"A matrix does not take {name}. {advice}")
     if parameters.dataset and (survey or parameters.probes == "full"):
         raise BadInput("With a dataset, each cell is evaluated on it and runs no probes. Drop probes or the dataset.")
     if survey and (unread := [name for name in (*LISTS, "conversation", "system_prompt") if getattr(parameters, name)]):
         raise BadInput(f"The survey has probes of its own, and would not use {', '.join(unread)}. Drop one of them.")
+    for cell in cells:
+        refuse_unread(cell.parameters, "evaluate" if parameters.dataset else "run")
     return cells
 
 

@@ -14,8 +14,9 @@ from enabler_utils.errors import BadInput, Blocked
 from enabler_utils.playbook.matrix.cluster import check_address, connected, outcomes
 from enabler_utils.playbook.matrix.plan import Cell, read_matrix
 from enabler_utils.playbook.matrix.task import CellTask, Run
+from enabler_utils.playbook.parameter_file import as_meant, read_as_written
 from enabler_utils.playbook.parameters import Parameters
-from enabler_utils.playbook.users_probes import image_step_probes, text_step_probes
+from enabler_utils.playbook.users_probes import dataset_prompt, image_step_probes, text_step_probes
 from enabler_utils.quality.dataset import load_dataset
 from enabler_utils.report.matrix_junit import write_junit
 from enabler_utils.report.matrix_page import write_matrix_page
@@ -41,11 +42,15 @@ class Finished:
 def run_matrix(
     file: Path, scheduler: str | None = None, junit: Path | None = None, output_dir: Path | None = None
 ) -> Finished:
-    if scheduler is not None:
-        check_address(scheduler)
-    cells = read_matrix(file, output_dir)
-    parameters = cells[0].parameters
-    _read_media(parameters)
+    try:
+        if scheduler is not None:
+            check_address(scheduler)
+        cells = read_matrix(file, output_dir)
+        parameters = cells[0].parameters
+        _read_media(parameters)
+    except BaseException as error:
+        _void_last_run(file, junit, output_dir, str(error) or "It was interrupted.")
+        raise
     run = Run(parameters.output_dir / "matrix" / safe_name(file.stem), uuid.uuid4().hex)
     page, record = run.folder / "index.html", run.folder / "results.json"
     done: dict[str, Outcome] = {}
@@ -82,10 +87,27 @@ def run_matrix(
     return Finished(result, page)
 
 
+def _void_last_run(file: Path, junit: Path | None, output_dir: Path | None, reason: str) -> None:
+    """CI would show the last run's files, green as they may be, for a run that never began."""
+    with contextlib.suppress(BadInput):  # if the file cannot be read, its results are looked for in the usual place
+        output_dir = output_dir or as_meant(
+            "output_dir", read_as_written(file).get("output_dir"), file.absolute().parent
+        )
+    folder = Path(output_dir or "outputs") / "matrix" / safe_name(file.stem)
+    result = MatrixResult(
+        file.stem, [Entry("matrix", {"model_id": file.name}, Outcome("blocked", reason, bad_input=True))]
+    )
+    with contextlib.suppress(OSError):
+        for path in (path for path in (junit, folder / "junit.xml") if path and path.is_file()):
+            write_junit(result, folder, path)
+        if (folder / "index.html").is_file():
+            write_matrix_page(result, folder / "index.html", False)
+
+
 def _read_media(parameters: Parameters) -> None:
     """So that a bad file is reported once, and before any export."""
     if parameters.dataset:
-        load_dataset(parameters.dataset, parameters.max_new_tokens)
+        load_dataset(parameters.dataset, parameters.max_new_tokens, prompt=dataset_prompt(parameters))
     else:
         text_step_probes(parameters)
         image_step_probes(parameters)

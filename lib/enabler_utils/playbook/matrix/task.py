@@ -8,13 +8,24 @@ from pathlib import Path
 
 from enabler_utils.core.jobs.connection import Connection, NoReply
 from enabler_utils.core.jobs.processes import child_environment
+from enabler_utils.core.jobs.protocol import Request
 from enabler_utils.core.storage import LOGS_VARIABLE, Corrupt, locked, read_record, write_record
-from enabler_utils.playbook.matrix.cell import RunCell
 from enabler_utils.playbook.matrix.plan import Cell
 from enabler_utils.report.matrix_records import Outcome
 
 WORKER_DIED = "The worker that ran this cell crashed or was killed. Run the matrix again to retry it."
 _LOG = "logs/cell.log"
+
+
+@dataclass(frozen=True)
+class RunCell(Request[Outcome]):
+    cell: Cell
+    folder: Path
+
+    def perform(self) -> Outcome:
+        from enabler_utils.playbook.matrix.outcome import run_cell
+
+        return run_cell(self.cell, self.folder)
 
 
 class _Ended(Exception):

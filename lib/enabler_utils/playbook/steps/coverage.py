@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from enabler_utils.models.files import ModelFiles
+from enabler_utils.playbook.full_suite import runnable
 from enabler_utils.playbook.session import Session
-from enabler_utils.playbook.steps.full_suite import runnable
 from enabler_utils.playbook.steps.step import Finding, Step
 from enabler_utils.port.checkout import Checkout
 from enabler_utils.port.model_tests import write_model_tests

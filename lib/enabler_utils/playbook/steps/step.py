@@ -21,7 +21,7 @@ from enabler_utils.port.outcome import Outcome
 from enabler_utils.report.display import enable_display, notice
 from enabler_utils.report.step_page import conclusion, finding_section, write_step_page
 from enabler_utils.report.telling_plot import store_plot
-from enabler_utils.verdict.results import Comparison
+from enabler_utils.verdict.judgement import Judgement
 
 AnyOutcome = TypeVar("AnyOutcome", bound=Outcome)
 
@@ -32,9 +32,8 @@ class Finding:
     blockers: list[str] = field(default_factory=list)  # leave it undecided
     warnings: list[str] = field(default_factory=list)
     facts: dict[str, str] = field(default_factory=dict)
-    comparisons: list[dict[str, Any]] = field(default_factory=list)
     inputs: dict[str, str] | None = None  # as they were when it was found, if a later change would void it
-    compared: Comparison | None = None  # the live object behind `comparisons`
+    judgement: Judgement = field(default_factory=Judgement)  # of the plan that it comes from, if any
 
 
 def _in_short(gate: Standing) -> str:
@@ -88,7 +87,7 @@ class Step(Begun):
     def _sections(self) -> Iterator[Markup]:
         """Of the page that the step writes where its notebook is not rendered."""
         for title, found in self.findings.items():
-            if not found.comparisons:
+            if not found.judgement.comparisons:
                 yield finding_section(title, found.facts, found.problems + found.blockers, found.warnings)
 
     def _write_page(self, checkpoint: Checkpoint) -> str:
@@ -120,7 +119,8 @@ class Step(Begun):
             reasons=problems + blockers,
             warnings=list(dict.fromkeys(warning for finding in findings for warning in finding.warnings)),
             notices=self.notices,
-            comparisons=[comparison for finding in findings for comparison in finding.comparisons],
+            accepted=len({name for finding in findings for name in finding.judgement.accepted}),
+            comparisons=[{**one.as_dict()} for finding in findings for one in finding.judgement.comparisons],
             facts={title: finding.facts for title, finding in self.findings.items() if finding.facts},
             finished=datetime.now(UTC).isoformat(timespec="milliseconds"),
             seconds=time.monotonic() - self._started,
@@ -133,7 +133,7 @@ class Step(Begun):
         index = self.session.folder / "index.html"
         if checkpoint.status != "passed":
             raise refusal(Standing(self.number, checkpoint, []), f"\nReport: {index}" * self._is_watched)
-        status = "" if self.number < 3 else f" Status: {overview['status']}."
+        status = "" if self.number < 3 else f" Status: {overview['status']}. {overview['reason']}"
         return conclusion(
             f"Step {self.number} passed.{status}", overview["next_action"], index if self._is_watched else None
         )

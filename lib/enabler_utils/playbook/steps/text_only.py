@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from enabler_utils.diagnosis.compression import changed_by_compression
 from enabler_utils.errors import BadInput
+from enabler_utils.playbook.plan import Also, Plan, also
 from enabler_utils.playbook.steps.comparing import ComparingStep
 from enabler_utils.playbook.steps.step import Finding
 from enabler_utils.playbook.users_probes import text_step_probes
@@ -14,7 +14,6 @@ from enabler_utils.port.provenance import check_provenance
 from enabler_utils.probes.probe import Probe
 from enabler_utils.report.display import notice
 from enabler_utils.runners.genai_build import GenAIBuild
-from enabler_utils.runners.traces.turn import Stage
 from enabler_utils.verdict.results import Comparison
 
 
@@ -64,23 +63,9 @@ class TextStep(ComparingStep):
         if any(self.findings[title].problems for title in self.required[:3] if title in self.findings):
             self.findings["Comparison"] = Finding()
             self.finish()
-        comparisons = []
-        for candidate in self._candidates():
-            comparison, finding = self._compare(self.session, "port", self.session.reference, candidate, probes)
-            for compared in comparison.probes:
-                answers = [[turn.ids for turn in trace.turns] for trace in (compared.reference, compared.candidate)]
-                if compared.verdict.passes and answers[0] != answers[1] and not changed_by_compression(compared):
-                    name, detail = compared.probe.name, compared[Stage.GENERATION].summary
-                    if compared.accepted or name in self.parameters.accepted_differences:
-                        finding.warnings.append(
-                            f"Accepted: {name}: {detail}. {self.parameters.accepted_differences[name]}"
-                        )
-                    else:
-                        finding.problems.append(f"{comparison.title}: the ids of {name} are not identical: {detail}")
-            comparisons.append(comparison)
-        different = {c.probe.name for one in comparisons for c in one.probes if c[Stage.GENERATION].verdict != "match"}
-        listed = {name for name in self.parameters.accepted_differences if name in {probe.name for probe in probes}}
-        self._note_unused_acceptances(listed - self._accepted() - different)
-        self.main_comparison = next((one for one in comparisons if not one.verdict.passes), comparisons[0])
-        self.findings["Comparison"] = Finding(blockers=[] if len(probes) >= 3 else ["Step 2 needs at least 3 prompts."])
-        return comparisons
+        further = also(Also.SAME_ANSWERS, OTHER_BACK_END=self._on_both_back_ends)
+        result = self._run("Comparison", Plan(self.session, tuple(probes), further))
+        self.findings["Comparison"].blockers += ["Step 2 needs at least 3 prompts."] * (len(probes) < 3)
+        self._note_unused_acceptances(set(self.parameters.accepted_differences) & {probe.name for probe in probes})
+        self.main_comparison = result.comparison
+        return list(result.judgement.comparisons)

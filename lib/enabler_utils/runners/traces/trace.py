@@ -1,22 +1,14 @@
 """A trace: one runner's pass over one probe."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from enabler_utils.core.storage import digest
 from enabler_utils.runners.traces.stored import Recording, read_turns, write_turns
 from enabler_utils.runners.traces.turn import TurnTrace
-
-
-@dataclass(frozen=True)
-class Failure:
-    """Why a trace ends early. `refused` and `raised` are the implementation's own answer; the others are no answer."""
-
-    kind: Literal["refused", "raised", "load", "crash", "hang"]
-    message: str
-    log: str = ""
+from enabler_utils.runners.worker.messages import Failure
 
 
 @dataclass(frozen=True)
@@ -33,6 +25,12 @@ class Trace:
     def answers(self) -> list[tuple[list[int] | None, str | None]]:
         """The ids and the text of each turn."""
         return [(turn.ids, turn.text) for turn in self.turns]
+
+    @classmethod
+    def joined(cls, probe: str, traces: Sequence["Trace"]) -> "Trace":
+        """What a pipeline that keeps nothing between requests would give for their turns, one after another."""
+        turns = [turn for trace in traces for turn in trace.turns]
+        return replace(traces[0], probe=probe, turns=turns, checksum=digest([trace.checksum for trace in traces]))
 
     @classmethod
     def store(

@@ -5,40 +5,35 @@ import traceback
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from enabler_utils.models.files import ModelFiles
+from enabler_utils.probes.probe import Message, Picture, Probe, Turn, Video
 from enabler_utils.runners.traces.recorder import Recorder
 from enabler_utils.runners.worker.failures import LENGTH, SETTINGS, TEMPLATE, UNSUPPORTED, TooLong, Unsupported
 from enabler_utils.runners.worker.generation_settings import CHOOSING, FIELDS, in_effect
 from enabler_utils.runners.worker.logits_watch import WATCHED
-from enabler_utils.runners.worker.messages import Clip, Setup
+from enabler_utils.runners.worker.messages import Setup
 from enabler_utils.runners.worker.tapped_view import write_tapped_view
-
-
-class Message(NamedTuple):
-    role: str
-    parts: list[Any]  # text, [height, width, 3] pixels, or a Clip
 
 
 @dataclass(frozen=True)
 class Question:
+    """One turn of a probe, with the conversation so far."""
+
+    probe: Probe
     messages: list[Message]
     max_new_tokens: int
-    chat: bool = False
-    num_beams: int = 1
-    repetition_penalty: float | None = None
-    stop_ids: tuple[int, ...] = ()
-    without: tuple[str, ...] = ()
-    forced: bool = False  # the recorder picks the tokens, so no stop id may end the answer
-    template_arguments: dict[str, Any] = field(default_factory=dict)
-    leaves_chat_open: bool = False
-    fields: dict[int, dict[str, Any]] = field(default_factory=dict)  # of each message that has more, by its index
     new: int = 1  # how many of the messages came with this turn
+    forced: bool = False  # the recorder picks the tokens, so no stop id may end the answer
+    without: tuple[str, ...] = ()  # fields of generation_config.json that are to have no effect
+
+    @classmethod
+    def of(cls, *messages: Message) -> "Question":
+        """For a look at its prompt."""
+        return cls(Probe("prompt", (Turn.ending(messages, 1),)), list(messages), 1, len(messages))
 
     @property
     def neutral(self) -> dict[str, Any]:
@@ -47,31 +42,46 @@ class Question:
         return {name: FIELDS[name].neutral for name in (*names, *(CHOOSING if self.forced else self.without))}
 
     @property
+    def settings(self) -> dict[str, Any]:
+        """What the probe puts over the model's generation_config.json, by that file's names."""
+        length, penalty = {"max_new_tokens": self.max_new_tokens}, self.probe.repetition_penalty
+        chosen = {"num_beams": self.probe.num_beams} | ({"repetition_penalty": float(penalty)} if penalty else {})
+        return length if self.probe.own_settings else self.neutral | chosen | length
+
+    @property
     def is_plain(self) -> bool:
         """Whether it is one user message, which GenAI takes as a string."""
-        roles = [message.role for message in self.messages]
-        return roles == ["user"] and not (self.chat or self.fields or self.template_arguments)
+        first, *rest = self.messages
+        return first.role == "user" and not (rest or first.fields or self.probe.chat or self.probe.template_arguments)
 
-    def pictures(self, messages: slice = slice(None)) -> list[np.ndarray]:
-        return [part for message in self.messages[messages] for part in message.parts if isinstance(part, np.ndarray)]
+    @property
+    def continues(self) -> bool:
+        return self.new < len(self.messages)
 
-    def videos(self, messages: slice = slice(None)) -> list[Clip]:
-        return [part for message in self.messages[messages] for part in message.parts if isinstance(part, Clip)]
+    def pictures(self, messages: slice = slice(None)) -> list[Picture]:
+        return [part for message in self.messages[messages] for part in message.parts if isinstance(part, Picture)]
+
+    def videos(self, messages: slice = slice(None)) -> list[Video]:
+        return [part for message in self.messages[messages] for part in message.parts if isinstance(part, Video)]
 
     def tagged_history(self) -> list[dict[str, Any]]:
         """The messages as GenAI takes them. Media of one kind that lead a user's message need no tag."""
         history, counts = [], {"image": 0, "video": 0}
-        for index, (role, parts) in enumerate(self.messages):
-            kinds = [None if isinstance(p, str) else "video" if isinstance(p, Clip) else "image" for p in parts]
+        for message in self.messages:
+            kinds = [
+                None if isinstance(p, str) else "video" if isinstance(p, Video) else "image" for p in message.parts
+            ]
             leads = kinds == sorted(kinds, key=lambda kind: kind is None) and len(set(kinds) - {None}) == 1
-            needs_tags, content = role != "user" or not leads, ""
-            for part, kind in zip(parts, kinds, strict=True):
-                if kind is None:
-                    content += part
-                else:
+            needs_tags, content = message.role != "user" or not leads, ""
+            for part, kind in zip(message.parts, kinds, strict=True):
+                if isinstance(part, Picture) and part.number is not None:
+                    content += f"<ov_genai_image_{part.number}>"
+                elif kind:
                     content += f"<ov_genai_{kind}_{counts[kind]}>" * needs_tags
                     counts[kind] += 1
-            history.append({"role": role, "content": content, **self.fields.get(index, {})})
+                else:
+                    content += str(part)
+            history.append({"role": message.role, "content": content, **message.fields})
         return history
 
 
@@ -122,8 +132,8 @@ class Adapter(ABC):
         return SETTINGS if named & set(in_effect(self.files.generation_config, "kept")) else None
 
     @abstractmethod
-    def begin_probe(self, keep_pipeline: bool = False) -> None:
-        """Load the model if need be, and forget earlier probes: all of them, or all but what GenAI's pipeline keeps."""
+    def renew(self) -> None:
+        """Load the model if need be, and forget all earlier requests, as a new pipeline would."""
 
     @abstractmethod
     def generate(self, request: Question) -> Answer: ...

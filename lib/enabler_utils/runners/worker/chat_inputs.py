@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from typing import Any
 
+from enabler_utils.probes.probe import Video
 from enabler_utils.runners.worker.adapter import Question
 from enabler_utils.runners.worker.failures import Unsupported
-from enabler_utils.runners.worker.messages import Clip
 
 
 class _StringContent(str):
@@ -22,22 +22,22 @@ def _messages(request: Question, images: list[Any]) -> list[dict[str, Any]]:
         if isinstance(part, str):
             return {"type": "text", "text": part}
         return (
-            {"type": "video", "video": part.frames}
-            if isinstance(part, Clip)
+            {"type": "video", "video": part.frames()}
+            if isinstance(part, Video)
             else {"type": "image", "image": next(waiting)}
         )
 
     messages = []
-    for index, (role, parts) in enumerate(request.messages):
-        fields = request.fields.get(index, {})
+    for message in request.messages:
+        role, parts, fields = message.role, message.parts, message.fields
         is_string = (role == "tool" or "tool_calls" in fields) and all(isinstance(part, str) for part in parts)
-        content = _StringContent("".join(parts)) if is_string else list(map(described, parts))
+        content = _StringContent("".join(map(str, parts))) if is_string else list(map(described, parts))
         messages.append({"role": role, "content": content, **fields})
     return messages
 
 
-def _metadata(clip: Clip) -> dict[str, Any]:
-    count, height, width, _ = clip.frames.shape
+def _metadata(clip: Video) -> dict[str, Any]:
+    count, (width, height) = len(clip.taken), clip.size
     return {
         **{"total_num_frames": count, "fps": clip.fps, "duration": count / clip.fps},
         **{"height": height, "width": width, "frames_indices": list(range(count))},
@@ -47,7 +47,9 @@ def _metadata(clip: Clip) -> dict[str, Any]:
 def process_with_template(processor: Any, request: Question, images: list[Any]) -> Any:
     clips = request.videos()
     # The processor gets these too, and would take a name such as `size` for a setting of its own.
-    arguments = {name: v for name, v in request.template_arguments.items() if name in str(processor.chat_template)}
+    arguments = {
+        name: v for name, v in request.probe.template_arguments.items() if name in str(processor.chat_template)
+    }
 
     def process(**options: Any) -> Any:
         options |= {"video_metadata": list(map(_metadata, clips))} if clips else {}
@@ -67,10 +69,10 @@ def process_with_template(processor: Any, request: Question, images: list[Any]) 
     return inputs
 
 
-def _fewer_frames(settings: Any, clips: list[Clip]) -> dict[str, int]:
+def _fewer_frames(settings: Any, clips: list[Video]) -> dict[str, int]:
     """A processor that samples a fixed number raises on a shorter video, of which GenAI takes every frame."""
     fixed = settings.num_frames if settings.do_sample_frames and not settings.fps else None
-    shortest = min(len(clip.frames) for clip in clips)
+    shortest = min(len(clip.taken) for clip in clips)
     return {"num_frames": shortest} if fixed and shortest < fixed else {}
 
 

@@ -13,7 +13,7 @@ from enabler_utils.core.ir.parts import EMBEDS
 from enabler_utils.runners.traces.recorder import Recorder
 from enabler_utils.runners.worker.adapter import Adapter, Answer, Question
 from enabler_utils.runners.worker.failures import SETTINGS, TEMPLATE, Unsupported, lack_in, last_line
-from enabler_utils.runners.worker.generation_settings import FILE
+from enabler_utils.runners.worker.generation_settings import FIELDS, FILE
 from enabler_utils.runners.worker.messages import Setup
 from enabler_utils.runners.worker.tap import Tap
 
@@ -53,7 +53,7 @@ def chat_history(request: Question, earlier: Any = None) -> Any:
     history = genai.ChatHistory() if earlier is None else earlier
     for message in request.tagged_history()[len(history) :]:
         history.append(message)
-    switches = dict(request.template_arguments)
+    switches = dict(request.probe.template_arguments)
     if tools := switches.pop("tools", None):
         history.set_tools(tools)
     if switches:
@@ -64,11 +64,12 @@ def chat_history(request: Question, earlier: Any = None) -> Any:
 def new_media(request: Question) -> dict[str, list[Any]]:
     """The arguments of `generate` for this turn's images and videos."""
     new = slice(-request.new, None)
-    media: dict[str, list[Any]] = {"images": [ov.Tensor(pixels) for pixels in request.pictures(new)]}
+    numbered = {place if one.number is None else one.number: one for place, one in enumerate(request.pictures(new))}
+    media: dict[str, list[Any]] = {"images": [ov.Tensor(numbered[number].decode()) for number in sorted(numbered)]}
     for clip in request.videos(new):
         metadata = genai.VideoMetadata()
         metadata.fps = clip.fps
-        media.setdefault("videos", []).append(ov.Tensor(clip.frames))
+        media.setdefault("videos", []).append(ov.Tensor(clip.frames()))
         media.setdefault("videos_metadata", []).append(metadata)
     return media
 
@@ -78,6 +79,7 @@ class GenAIAdapter(Adapter):
         super().__init__(setup, recorder)
         Tap.recorder = recorder
         self._pipeline: Any = None
+        self._history: Any = None
         self._view: Path | None = None
         self._used = self._in_chat = False
         requested = "paged" if setup.paged else "sdpa"
@@ -96,9 +98,8 @@ class GenAIAdapter(Adapter):
         tokenizer = genai.Tokenizer(self.setup.folder)
         return [tokenizer.encode(text, add_special_tokens=False).input_ids.data[0].tolist() for text in texts]
 
-    def begin_probe(self, keep_pipeline: bool = False) -> None:
-        self._history = genai.ChatHistory()
-        if self._pipeline is not None and (keep_pipeline or not self._used):
+    def renew(self) -> None:
+        if self._pipeline is not None and not self._used:
             return
         self._pipeline, self._used, self._in_chat = None, False, False  # nothing less empties its prefix cache
         gc.collect()
@@ -120,16 +121,17 @@ class GenAIAdapter(Adapter):
         return genai.VLMPipeline(folder, self.setup.device, **self.setup.properties, **properties)
 
     def generate(self, request: Question) -> Answer:
-        if self._in_chat and request.new == len(request.messages) and not request.leaves_chat_open:
+        if self._in_chat and not request.continues and not request.probe.leaves_chat_open:
             self._pipeline.finish_chat()  # a ChatHistory leaves GenAI in chat mode, which later requests would join
         self._used, self._in_chat = True, not request.is_plain
-        self._history = chat_history(request, self._history if request.chat else None)
-        collector = _IdCollector() if request.num_beams == 1 else None  # GenAI does not stream beams
+        self._history = chat_history(request, self._history if request.continues else None)
+        config = self._configure(request)
+        collector = _IdCollector() if config.num_beams == config.num_return_sequences == 1 else None  # it streams one
         try:
             result = self._pipeline.generate(
                 request.tagged_history()[0]["content"] if request.is_plain else self._history,
                 **new_media(request),
-                generation_config=self._configure(request),
+                generation_config=config,
                 **({"streamer": collector} if collector else {}),
             )
         except RuntimeError as error:
@@ -158,15 +160,13 @@ class GenAIAdapter(Adapter):
 
     def _configure(self, request: Question) -> Any:
         config, default = self._pipeline.get_generation_config(), genai.GenerationConfig()
-        for name in request.neutral:
+        for name, value in request.settings.items():
+            is_neutral = value == FIELDS[name].neutral  # which GenAI spells in its own way
             if hasattr(default, name := {"early_stopping": "stop_criteria"}.get(name, name)):
-                setattr(config, name, getattr(default, name))
-        config.max_new_tokens, config.num_beams = request.max_new_tokens, request.num_beams
+                setattr(config, name, getattr(default, name) if is_neutral else value)
         config.min_new_tokens = min(config.min_new_tokens, request.max_new_tokens)  # the shorter limit is ours
         config.ignore_eos |= request.forced
-        config.stop_token_ids = {*config.stop_token_ids, *request.stop_ids}
-        if request.repetition_penalty is not None:
-            config.repetition_penalty = request.repetition_penalty
+        config.stop_token_ids = {*config.stop_token_ids, *request.probe.stop_ids}
         return config
 
     def _note_backend(self) -> None:

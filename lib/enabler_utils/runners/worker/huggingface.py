@@ -4,7 +4,7 @@ import copy
 import hashlib
 import inspect
 from abc import abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import cached_property, partial
 from typing import Any
@@ -105,8 +105,18 @@ class HuggingFaceAdapter(Adapter):
     def _image_processor(self) -> Any:
         return getattr(self.processor, "image_processor", self.processor)
 
-    def begin_probe(self, keep_pipeline: bool = False) -> None:
-        _ = self.model
+    def stateful_objects(self) -> Iterable[Any]:
+        """Those whose attributes a request may set, as Qwen's models do with `rope_deltas`."""
+        return self.model.modules()
+
+    @cached_property
+    def _as_loaded(self) -> list[tuple[Any, dict[str, Any]]]:
+        return [(holder, dict(vars(holder))) for holder in self.stateful_objects()]
+
+    def renew(self) -> None:
+        for holder, attributes in self._as_loaded:
+            vars(holder).clear()
+            vars(holder).update(attributes)
 
     def tokenize(self, texts: list[str]) -> list[list[int]]:
         return [self.tokenizer.encode(text, add_special_tokens=False) for text in texts]
@@ -130,23 +140,22 @@ class HuggingFaceAdapter(Adapter):
         inputs = self._prepare(request)
         self._check_length(inputs["input_ids"].shape[1])
         config = self.model.generation_config
-        settings = {k: v for k, v in (request.neutral | _PLAIN).items() if getattr(config, k, v) != v}
+        settings = {k: v for k, v in (request.settings | _PLAIN).items() if getattr(config, k, v) != v}
+        beams = settings.pop("num_beams", config.num_beams or 1)
         settings |= {"num_beams": 1, "max_new_tokens": request.max_new_tokens}
         if getattr(config, "stop_strings", None):
             settings["tokenizer"] = self.tokenizer
-        if request.repetition_penalty is not None:
-            settings["repetition_penalty"] = float(request.repetition_penalty)
         if request.forced:
             settings |= {"eos_token_id": [np.iinfo(np.int32).max], "pad_token_id": 0}
-        elif request.stop_ids:
+        elif request.probe.stop_ids:
             own = self.model.generation_config.eos_token_id
-            settings["eos_token_id"] = [*([] if own is None else np.ravel(own).tolist()), *request.stop_ids]
+            settings["eos_token_id"] = [*([] if own is None else np.ravel(own).tolist()), *request.probe.stop_ids]
         with torch.inference_mode():
-            if request.num_beams > 1:
+            if request.probe.num_beams > 1:
                 # A beam search repeats the prompt and its images for each beam, so the prefill is observed alone.
                 self.model.generate(**inputs, **settings | {"max_new_tokens": 1})
                 self.recorder.repeat_prefill()
-            output = self.model.generate(**inputs, **settings | {"num_beams": request.num_beams})
+            output = self.model.generate(**inputs, **settings | {"num_beams": beams})
         ids = output[0, inputs["input_ids"].shape[1] :].tolist()
         return Answer(ids, self.tokenizer.decode(ids, skip_special_tokens=True, clean_up_tokenization_spaces=False))
 
@@ -158,7 +167,7 @@ class HuggingFaceAdapter(Adapter):
             raise TooLong(too_long("With its template and images, the prompt", tokens, context))
 
     def _prepare(self, request: Question) -> Any:
-        images = [Image.fromarray(pixels) for pixels in request.pictures()]
+        images = [Image.fromarray(picture.decode()) for picture in request.pictures()]
         with self._channels_last(images):
             try:
                 return self._process(request, images)

@@ -8,7 +8,8 @@ import numpy as np
 from PIL import Image
 
 from enabler_utils.models.tagged import tokenizer_of
-from enabler_utils.runners.worker.adapter import Message, Question
+from enabler_utils.probes.probe import Message, Picture
+from enabler_utils.runners.worker.adapter import Question
 
 _TEXT = "Describe."
 
@@ -19,7 +20,7 @@ def helper_difference(model: Any, processor: Any, prepare: Callable[[Question], 
     try:
         image = Image.fromarray(pictures[0]) if pictures else None
         helped = model.preprocess_inputs(_TEXT, image, processor, tokenizer, model.config)
-        compared = prepare(Question([Message("user", [*pictures, _TEXT])], max_new_tokens=1))
+        compared = prepare(Question.of(Message("user", (*map(Picture.of, pictures), _TEXT))))
     except Exception:  # then it builds no prompt at all, which its users see for themselves
         return []
     prompts = [inputs["input_ids"][0].tolist() for inputs in (helped, compared)]

@@ -11,7 +11,8 @@ from enabler_utils.core.ir.parts import EMBEDS, LOGITS
 from enabler_utils.runners.traces.recorder import Recorder
 from enabler_utils.runners.traces.rows import Substitute
 
-WATCHED = (LOGITS, EMBEDS)  # the shape of the embeddings tells which back end ran
+PROMPT = "text_embeddings.in.input"
+WATCHED = (LOGITS, EMBEDS, PROMPT)  # the shape of the embeddings tells which back end ran
 Reader = Callable[[int, np.ndarray], Any]  # is given the step and its logits
 
 
@@ -19,6 +20,7 @@ Reader = Callable[[int, np.ndarray], Any]  # is given the step and its logits
 class WatchedTurn:
     reader: Reader | None
     started: float = field(default_factory=time.perf_counter)  # moves on by the time that the reader takes
+    prompt: list[int] = field(default_factory=list)  # the ids that were embedded before the first step
     read: list[Any] = field(default_factory=list)
     seconds: list[float] = field(default_factory=list)  # from the start to each step
 
@@ -42,6 +44,8 @@ class LogitsWatch(Recorder):
         return self._embeds if label == EMBEDS else []
 
     def see(self, label: str, array: np.ndarray) -> np.ndarray:
+        if label == PROMPT and not self.step and not self._embeds:
+            self.turns[-1].prompt += array.ravel().tolist()
         if label == EMBEDS and not self._embeds:
             self._embeds.append(np.broadcast_to(np.float32(0), array.shape))
         if label != LOGITS or not array.size:

@@ -25,7 +25,11 @@ class _Observed:
 
     def __init__(self, part: str, compiled: ov.CompiledModel, recorder: Recorder) -> None:
         self._part, self._compiled, self._recorder = part, compiled, recorder
-        self._infer = remembering_last(compiled)
+        self._request = compiled.create_infer_request()
+        self._infer = self._request.infer if self._request.query_state() else remembering_last(self._request.infer)
+
+    def forget(self) -> None:
+        self._request.reset_state()
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._compiled, name)
@@ -71,6 +75,15 @@ class OptimumAdapter(HuggingFaceAdapter):
             "settings": {name: _settings_in_force(part) for name, part in compiled.items()},
         }
         return model
+
+    def stateful_objects(self) -> list[Any]:
+        return [self.model, self.model.language_model]
+
+    def renew(self) -> None:
+        super().renew()
+        for part in self.model.components.values():
+            if isinstance(getattr(part, "request", None), _Observed):
+                part.request.forget()
 
     def generate(self, request: Question) -> Answer:
         known, kind = self.info.setdefault("input_helper", {}), "image" if request.pictures() else "text"

@@ -1,14 +1,15 @@
 """The requests that a worker serves."""
 
 from abc import abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Generic
 
 from enabler_utils.core.jobs.protocol import Reply, Request
 from enabler_utils.errors import Blocked
+from enabler_utils.probes.probe import Probe
 from enabler_utils.runners.traces.streams import Point, Streams
-from enabler_utils.runners.worker.messages import Decoding, ModulePaths, Setup, SizeReport, TraceReport, TurnOrder
-from enabler_utils.runners.worker.worker import Worker
+from enabler_utils.runners.worker.messages import ModulePaths, Observation, Setup, SizeReport
+from enabler_utils.runners.worker.worker import Script, Worker
 
 _workers: list[Worker] = []  # at most one: it keeps its model between requests
 
@@ -65,13 +66,18 @@ class MeasureSizes(Task[list[SizeReport]]):
 
 
 @dataclass(frozen=True)
-class RunProbe(Task[TraceReport]):
-    turns: list[TurnOrder]
-    decoding: Decoding
-    follows: bool = False  # the last probe, on the same pipeline
+class RunProbe(Task[Observation]):
+    probe: Probe  # with its media loaded
+    scripts: list[Script]
+    without: tuple[str, ...] = ()  # fields of generation_config.json that are to have no effect
+    renew: bool = True
 
-    def on(self, worker: Worker) -> TraceReport:
-        return worker.run_probe(self.turns, self.decoding, self.follows)
+    def forcing(self, ids: list[int]) -> "RunProbe":
+        """With its last answer forced along these."""
+        return replace(self, scripts=[*self.scripts[:-1], self.scripts[-1]._replace(forced_ids=ids)])
+
+    def on(self, worker: Worker) -> Observation:
+        return worker.observe(self.probe, self.scripts, self.without, self.renew)
 
 
 @dataclass(frozen=True)

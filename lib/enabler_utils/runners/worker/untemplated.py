@@ -3,17 +3,17 @@
 from typing import Any
 
 from enabler_utils.models.registry import family_of
-from enabler_utils.models.tagged import tokenizer_of
-from enabler_utils.runners.worker.adapter import Message, Question, overridden
+from enabler_utils.models.tagged import Messages, tokenizer_of
+from enabler_utils.runners.worker.adapter import Question, overridden
 
 
-def _as_optimum_does(processor: Any, config: Any, messages: list[Message], images: list[Any]) -> Any:
+def _as_optimum_does(processor: Any, config: Any, messages: Messages, images: list[Any]) -> Any:
     from optimum.intel.openvino.modeling_visual_language import MODEL_TYPE_TO_CLS_MAPPING
 
     if len(messages) > 1 or len(images) > 1 or config.model_type not in MODEL_TYPE_TO_CLS_MAPPING:
         raise ValueError("The processor has no chat template. Add a chat_template.jinja to the model's folder.")
     return MODEL_TYPE_TO_CLS_MAPPING[config.model_type].preprocess_inputs(
-        text="".join(part for part in messages[0].parts if isinstance(part, str)),
+        text="".join(part for part in messages[0][1] if isinstance(part, str)),
         image=images[0] if images else None,
         processor=processor,
         tokenizer=tokenizer_of(processor),
@@ -34,8 +34,8 @@ def process_without_template(processor: Any, config: Any, request: Question, ima
 
     def with_the_rest(chat: list[dict[str, Any]], **options: Any) -> Any:
         """A family lays out text and images. Tools, their calls and switches go to the template unchanged."""
-        whole = [message | request.fields.get(index, {}) for index, message in enumerate(chat)]
-        return apply(whole, **request.template_arguments | options)
+        whole = [{**laid_out, **given.fields} for laid_out, given in zip(chat, request.messages, strict=True)]
+        return apply(whole, **{**request.probe.template_arguments, **options})
 
     with overridden(vars(tokenizer), apply_chat_template=with_the_rest):
-        return process(processor, config, request.messages, images)
+        return process(processor, config, [(message.role, list(message.parts)) for message in request.messages], images)

@@ -3,91 +3,91 @@
 import re
 import time
 import zlib
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from enabler_utils.core.ir.parts import PIXEL_INPUTS
 from enabler_utils.core.jobs.preloads import import_for_good
+from enabler_utils.probes.probe import Message, Picture, Probe
 from enabler_utils.runners.traces.calls import Call
 from enabler_utils.runners.traces.recorder import Recorder
-from enabler_utils.runners.worker.adapter import Adapter, Message, Question
+from enabler_utils.runners.traces.rows import Substitute
+from enabler_utils.runners.worker.adapter import Adapter, Question
 from enabler_utils.runners.worker.failures import RAISED_BY, Refused, describe, lack_in, last_line
 from enabler_utils.runners.worker.logits_watch import LogitsWatch
-from enabler_utils.runners.worker.messages import (
-    Decoding,
-    Exceptional,
-    Given,
-    Setup,
-    SizeReport,
-    TraceReport,
-    TurnOrder,
-    TurnReport,
-)
+from enabler_utils.runners.worker.messages import Failure, Observation, Setup, SizeReport, TurnReport
+
+
+class Script(NamedTuple):
+    """What a pass lays down for one turn, beyond what the probe asks."""
+
+    answer: str | None = None  # the reference's, from which a chat goes on
+    forced_ids: Sequence[int] = ()
+    substitutes: Mapping[str, Substitute] = {}  # rows, by the label at which they are fed
 
 
 class Worker:
     def __init__(self, setup: Setup) -> None:
         self.recorder = LogitsWatch() if setup.logits_only else Recorder()
         module, name = setup.adapter.split(":")
-        self.adapter: Adapter = getattr(import_for_good(f"{__package__}.{module}"), name)(setup, self.recorder)
+        self.adapter: Adapter = getattr(import_for_good(module), name)(setup, self.recorder)
 
     def refusal(self) -> str | None:
         """Why the implementation does not support this model, if it does not. Other errors may not last."""
         try:
-            self.adapter.begin_probe()
+            self.adapter.renew()
         except RuntimeError as error:
             if not re.search("Unsupported .*model type", str(error)):
                 raise
             return last_line(error)
         return None
 
-    def run_probe(self, turns: list[TurnOrder], decoding: Decoding, follows: bool) -> TraceReport:
+    def observe(
+        self, probe: Probe, scripts: Sequence[Script], without: tuple[str, ...] = (), renew: bool = True
+    ) -> Observation:
+        """On a new pipeline, unless told otherwise. The probe ends with the last script."""
         started = time.perf_counter()
-        self.adapter.begin_probe(follows or self.adapter.setup.logits_only)
+        if renew:
+            self.adapter.renew()
         loaded = time.perf_counter()
-        history: list[Given] = []
+        history: list[Message] = []
         reports, failure, raised_by = [], None, {}
-        for turn in turns:
-            history = [*(history if decoding.chat else []), *turn.earlier, Given(turn.role, turn.parts, turn.fields)]
-            self.recorder.begin_turn(turn.forced_ids, turn.substitutes)
-            length, ids, text = len(turn.forced_ids) or turn.max_new_tokens, None, None
-            question = Question(
-                [Message(given.role, given.parts) for given in history],
-                length,
-                forced=bool(turn.forced_ids),
-                fields={index: given.fields for index, given in enumerate(history) if given.fields},
-                new=len(turn.earlier) + 1,
-                **vars(decoding),
-            )
+        for turn, script in zip(probe.turns, scripts, strict=False):
+            history = [*(history if probe.chat else []), *turn.messages]
+            self.recorder.begin_turn(script.forced_ids, script.substitutes)
+            length, ids, text = len(script.forced_ids) or turn.max_new_tokens, None, None
+            question = Question(probe, history, length, len(turn.messages), bool(script.forced_ids), without)
             try:
                 ids, text = self.adapter.generate(question)
             except Exception as error:
-                failure = _exceptional(error)
+                failure = _failure_of(error)
                 raised_by = {RAISED_BY: None if lack_in(failure.message) else self.adapter.origin_of(error, question)}
             reports.append(TurnReport(self.recorder.calls, ids, text))
             if failure:
                 break
             # Every runner continues from the reference's answer, so that later turns stay comparable.
             if turn.answer_stays:
-                history.append(Given("assistant", [(text or "") if turn.answer is None else turn.answer], {}))
+                history.append(Message("assistant", ((text or "") if script.answer is None else script.answer,)))
         self.recorder.begin_turn()
         timings = {"load_seconds": loaded - started, "seconds": time.perf_counter() - loaded}
-        return TraceReport(reports, failure, {**self.adapter.info, **timings, **raised_by})
+        return Observation(reports, failure, {**self.adapter.info, **timings, **raised_by})
 
     def measure_sizes(self, sizes: list[tuple[int, int]], image_token_id: int | None) -> list[SizeReport]:
-        self.adapter.begin_probe()
+        self.adapter.renew()
         reports = []
         for width, height in sizes:
             self.recorder.begin_turn()
             picture = np.full((height, width, 3), (200, 90, 30), np.uint8)
             try:
-                self.adapter.observe_geometry(Question([Message("user", [picture, "?"])], max_new_tokens=1))
+                self.adapter.observe_geometry(Question.of(Message("user", (Picture.of(picture), "?"))))
                 reports.append(_size_report(self.recorder.calls, image_token_id))
             except Exception as error:
-                if lack_in((failure := _exceptional(error)).message):
+                if lack_in((failure := _failure_of(error)).message):
                     raise
                 reports.append(SizeReport(failure=failure))
-                self.adapter.begin_probe()  # a request that broke off may have left its tokens in a cache
+                self.adapter.renew()  # a request that broke off may have left its tokens in a cache
         return reports
 
 
@@ -106,5 +106,5 @@ def _size_report(calls: list[Call], image_token_id: int | None) -> SizeReport:
     )
 
 
-def _exceptional(error: Exception) -> Exceptional:
-    return Exceptional(describe(error), refused=isinstance(error, Refused))
+def _failure_of(error: Exception) -> Failure:
+    return Failure("refused" if isinstance(error, Refused) else "raised", describe(error))

@@ -1,44 +1,94 @@
-"""The one place where measurements become verdicts."""
+"""The one place where evidence becomes a verdict. It runs no model, and nothing after it changes its word."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 from enabler_utils.runners.traces.turn import Stage
-from enabler_utils.verdict.checks import Check, Results, StageResult, Verdict
-from enabler_utils.verdict.evidence import Evidence, Noise
-from enabler_utils.verdict.judge.compression import weigh_compression
-from enabler_utils.verdict.judge.isolation import isolate
-from enabler_utils.verdict.judge.unmapped import block_unmapped
-from enabler_utils.verdict.measures import Distance, Measurement, Pass
-from enabler_utils.verdict.results import ProbeComparison
-from enabler_utils.verdict.tolerance import DEFAULT, Tolerance
-
-_NO_LOGITS = "The logits could not be observed, and equal answers alone prove no match. Compare on CPU."
-
-
-def judge(evidence: Evidence, tolerance: Tolerance = DEFAULT) -> ProbeComparison:
-    """The same evidence and policy always give the same verdicts."""
-    rerun = evidence.rerun
-    results = isolate(
-        block_unmapped(at_face_value(evidence.measured, tolerance, evidence.noise)),
-        (lambda keys: at_face_value(rerun(keys), tolerance, evidence.noise)) if rerun else None,
-        free_running=evidence.probe.num_beams > 1,
-    )
-    unseen = [stage for stage, result in results.items() if result.verdict is Verdict.NOT_OBSERVED]
-    if evidence.restored:
-        results = weigh_compression(results, evidence.restored)
-    return ProbeComparison(
-        evidence,
-        tuple(results.values()),
-        (*evidence.warnings, *[f"Not observed, and so not verified: {', '.join(unseen)}."] * bool(unseen)),
-        next(iter(evidence.doubts), _NO_LOGITS if Stage.LOGITS in unseen else None),
-    )
+from enabler_utils.verdict.acceptance import entry_for, excuses, reason_for
+from enabler_utils.verdict.audit.findings import Audit
+from enabler_utils.verdict.cause import Diagnosis
+from enabler_utils.verdict.checks import Check, Verdict
+from enabler_utils.verdict.judge.compression import COMPRESSION
+from enabler_utils.verdict.judge.probe import judge_probe
+from enabler_utils.verdict.judgement import Judgement
+from enabler_utils.verdict.policy import Policy
+from enabler_utils.verdict.results import Comparison, ProbeComparison
 
 
-def at_face_value(measured: Pass, tolerance: Tolerance = DEFAULT, noise: Noise | None = None) -> Results:
-    """Each stage by its own numbers, with no word on where a difference comes from."""
+@dataclass(frozen=True)
+class Findings:
+    """All the evidence of one plan. Of a comparison, only the evidence of its probes is read."""
 
-    def check(found: Measurement) -> Check:
-        if not isinstance(found, Distance):
-            return found
-        rows = (noise or {}).get((found.turn, found.key))
-        return tolerance.check(found, None if rows is None else rows[found.rows])
+    comparisons: Sequence[Comparison] = ()
+    audit: Audit = Audit()  # noqa: RUF009 (it is frozen)
+    checks: Sequence[Check] = ()  # of what is no probe: the size sweep, the added tokens, the quality gate
+    warnings: Sequence[str] = ()
 
-    return {stage: StageResult.of(stage, map(check, found.all), found.trace) for stage, found in measured.items()}
+
+def judge(findings: Findings, policy: Policy) -> Judgement:
+    """The same findings and policy always give the same judgement."""
+    doubt, of_audit = _weigh_audit(findings.audit, policy)
+    comparisons = tuple(_comparison(one, policy, doubt).with_warnings(*of_audit) for one in findings.comparisons)
+    checks = [*findings.checks, *[Check("audit", Verdict.BLOCKED, doubt or "")] * bool(doubt and not comparisons)]
+    warnings = [*findings.warnings, *of_audit]
+    used: set[str] = {finding.cause for finding in findings.audit.findings if finding.blocks}
+    used |= {name for one in comparisons for c in one.probes for name in _excuses(c, policy) if c.accepted}
+    for at, check in enumerate(checks):
+        if not check.verdict.passes and (reason := reason_for(policy.accepted, check.name)):
+            checks[at] = replace(check, verdict=Verdict.CLOSE, harmless=check.name)
+            warnings.append(f"Accepted: {check.detail} {reason}")
+            used.add(check.name)
+    return Judgement(comparisons, tuple(checks), tuple(warnings), frozenset(used) & frozenset(policy.accepted))
+
+
+def _weigh_audit(audit: Audit, policy: Policy) -> tuple[str | None, list[str]]:
+    """Two sides that share a mistake agree. So a finding leaves a divergence as it is, and blocks a pass."""
+    reasons = {finding: finding.blocks and reason_for(policy.accepted, finding.cause) for finding in audit.findings}
+    warnings = [f"Accepted: {finding} {reason}" if reason else str(finding) for finding, reason in reasons.items()]
+    warnings += audit.unchecked
+    if not (blocking := [finding for finding, reason in reasons.items() if finding.blocks and not reason]):
+        return None, warnings
+    more = f" The warnings name {len(blocking) - 1} more." if blocking[1:] else ""
+    return (
+        f"The model that runs is not the one in your files, so agreement proves nothing. {blocking[0].text}{more} "
+        f"To go on all the same, list {blocking[0].cause} in accepted_differences."
+    ), warnings
+
+
+def _comparison(gathered: Comparison, policy: Policy, doubt: str | None) -> Comparison:
+    probes = (judge_probe(compared.evidence, policy.tolerance) for compared in gathered.probes)
+    weighed = (replace(_with_answer_weighed(one, policy), doubt=doubt or one.doubt) for one in probes)
+    judged = replace(gathered, probes=tuple(_with_acceptance(one, policy) for one in weighed))
+    return replace(judged, coverage=replace(judged.coverage, covers=())) if judged.blocker else judged
+
+
+def _with_answer_weighed(compared: ProbeComparison, policy: Policy) -> ProbeComparison:
+    """A harmless cause can still change an answer. What compression does to it is the quality gate's question."""
+    answer, meaning = compared[Stage.GENERATION], compared.evidence.meaning
+    if not compared.has_other_answer or answer.verdict is not Verdict.CLOSE or answer.harmless in (None, COMPRESSION):
+        return compared
+    if not policy.same_answers and (meaning is None or meaning >= policy.least_meaning):
+        return compared
+    why = "its ids must be identical" if meaning is None else f"it scores {meaning:.3f}, under {policy.least_meaning}"
+    found = Diagnosis(str(answer.harmless), f"{answer.summary}. That changes the answer, and {why}")
+    answer = replace(answer, verdict=Verdict.DIVERGED, harmless=None, diagnosis=found)
+    return replace(compared, stages=(*compared.stages[:-1], answer))
+
+
+def _excuses(compared: ProbeComparison, policy: Policy) -> dict[str, str]:
+    return excuses(policy.accepted, compared.probe.name, compared.differences)
+
+
+def _with_acceptance(compared: ProbeComparison, policy: Policy) -> ProbeComparison:
+    name, differences = compared.probe.name, compared.differences
+    if compared.verdict.passes or not differences:
+        return compared
+    if (reasons := _excuses(compared, policy)) and not compared.doubt:
+        return replace(compared, accepted=" ".join(dict.fromkeys(reasons.values())))
+    if reason := reason_for(policy.accepted, name):
+        advice = (
+            f"accepted_differences names no stage and cause for {name}, so it accepts nothing there. If your reason "
+            f"is about this difference, write: {entry_for(name, differences, reason)}"
+        )
+        return replace(compared, warnings=(*compared.warnings, advice), advice=advice)
+    return compared

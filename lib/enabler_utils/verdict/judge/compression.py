@@ -11,8 +11,11 @@ from enabler_utils.verdict.cause import Diagnosis
 from enabler_utils.verdict.checks import RAISED, Check, Results, StageResult, Verdict
 from enabler_utils.verdict.evidence import Restored
 
-COMPRESSION, UNPROVEN, WEIGHTS, CAST = "compression", "compression_unproven", "weights", "hidden_cast"
-FIX_CAST = "Find the cast in the model's code, and export with the model loaded in float32."
+COMPRESSION, UNPROVEN, WEIGHTS = "compression", "compression_unproven", "weights"
+_FIX_LOSS = (
+    "Export with a wider weight_format. `enabler evaluate -p explain_loss true` measures the loss on your own "
+    "requests, and names the layers to keep wider."
+)
 _FIX_WEIGHTS = "Compress the model again from the same checkpoint, and check that no tool changed the weights after."
 _FIX_UNPROVEN = (
     "Give the checkpoint or its fp32 export as the model, and verify the pipeline on an export that is fp32 or "
@@ -20,12 +23,36 @@ _FIX_UNPROVEN = (
 )
 
 
-def weigh_compression(results: Results, restored: Restored) -> Results:
+def weigh_compression(results: Results, restored: Restored, proof: Results | None) -> Results:
     """Each stage that differs by compression alone becomes `close`, and each that may do so `blocked`."""
+    if restored.left_to_dataset:
+        return _left_to_dataset(results, restored.formats)
     weighed: Results = {}
     for stage, result in results.items():
-        proven = _by_proof(result, restored.results[stage], restored) if restored.results else result
+        proven = _by_proof(result, proof[stage], restored) if proof else result
         weighed[stage] = _by_weights(proven, restored, earlier=list(weighed.values()))
+    first = next((result for result in weighed.values() if result.harmless == COMPRESSION), None)
+    return weighed | {first.stage: _past_the_ceiling(first, restored)} if first and restored.loss else weighed
+
+
+def _past_the_ceiling(result: StageResult, restored: Restored) -> StageResult:
+    """`close` says that a difference is only rounding, and also that the quality gate would bear it."""
+    checks, loss = (*restored.loss, *result.checks), " ".join(check.detail for check in restored.loss)
+    evidence = f"It differs only by the rounded weights of the {restored.formats} export. {loss}"
+    judged = StageResult.of(result.stage, checks, result.trace)
+    return replace(judged, origin="own", diagnosis=Diagnosis(COMPRESSION, evidence, fix=_FIX_LOSS))
+
+
+def _left_to_dataset(results: Results, formats: str) -> Results:
+    """What rounding cannot cause still diverges. An answer that follows equal logits is no matter of rounding."""
+    weighed: Results = {}
+    for stage, result in results.items():
+        after_fault = any(one.diverged for one in weighed.values())
+        is_decoding = stage is Stage.GENERATION and result.origin == "own"
+        is_noise = result.diverged and _could_be_noise(result) and not after_fault and not is_decoding
+        weighed[stage] = (
+            _excused(result, f"which the {formats} weights may explain; the dataset judges it") if is_noise else result
+        )
     return weighed
 
 
@@ -46,10 +73,10 @@ def _by_proof(result: StageResult, proof: StageResult, restored: Restored) -> St
         return result
     if not proof.verdict.passes:
         return _blocked(result, f"With the original weights put back, the run was blocked: {proof.summary}")
-    if cast := restored.casts.get(result.stage):  # a CPU drops some casts that other devices keep
-        evidence = f"Compressed weights explain the error on this device, but {cast}."
-        return replace(result, origin="own", diagnosis=Diagnosis(CAST, evidence, fix=FIX_CAST))
-    return _excused(result, f"from the rounded weights of the {restored.formats} export", proof)
+    left = max((check.error for check in proof.checks if check.error is not None), default=None)
+    outcome = proof.summary if left is None else f"{left:.1e} is left"
+    cause = f"from the rounded weights of the {restored.formats} export; with the originals put back, {outcome}"
+    return _excused(result, cause)
 
 
 def _by_weights(result: StageResult, restored: Restored, earlier: list[StageResult]) -> StageResult:
@@ -69,18 +96,14 @@ def _by_weights(result: StageResult, restored: Restored, earlier: list[StageResu
     return result
 
 
-def _excused(result: StageResult, cause: str, proof: StageResult) -> StageResult:
-    left = max((check.error for check in proof.checks if check.error is not None), default=None)
-    outcome = proof.summary if left is None else f"{left:.1e} is left"
-
+def _excused(result: StageResult, cause: str) -> StageResult:
     def excused(check: Check) -> Check:
         name = check.name.split("/", 1)[-1]
         seen = check.detail if check.error is None else f"the error in {name} is {check.error:.1e}"
-        detail = f"{seen}, {cause}; with the originals put back, {outcome}"
-        return replace(check, verdict=Verdict.CLOSE, detail=detail, harmless=COMPRESSION)
+        return replace(check, verdict=Verdict.CLOSE, detail=f"{seen}, {cause}", harmless=COMPRESSION)
 
     checks = tuple(excused(check) if check.verdict is Verdict.DIVERGED else check for check in result.checks)
-    isolated = result.isolated if result.alone is result else _excused(result.alone, cause, proof)
+    isolated = result.isolated if result.alone is result else _excused(result.alone, cause)
     return replace(result, verdict=Verdict.CLOSE, harmless=COMPRESSION, checks=checks, isolated=isolated)
 
 

@@ -12,8 +12,8 @@ from enabler_utils.models.declarations import Declaration, inspect_ir, weight_fo
 from enabler_utils.models.files import ModelFiles
 from enabler_utils.runners.runner import Runner
 from enabler_utils.runners.traces.trace import Trace
-from enabler_utils.runners.traces.turn import Stage
-from enabler_utils.verdict.judge.compression import FIX_CAST
+from enabler_utils.runners.traces.turn import Stage, stage_of_part
+from enabler_utils.verdict.judge.probe import FIX_CAST
 from enabler_utils.verdict.results import Comparison
 
 FP16_LIMIT = 65504.0
@@ -87,7 +87,9 @@ def audit_precision(comparison: Comparison, declared: ModelFiles, requested_form
         parts = [_sub_model(name, runner, traces, part, ir, dtypes) for part, ir in irs[runner.folder].items()]
         asked = None if sub_models else requested_format
         sub_models += parts
-        problems += [f"{runner.folder.name}: {problem}" for part in parts for problem in _problems(part, asked)]
+        problems += [
+            f"{problem[0].upper()}{problem[1:]}. {FIX_CAST}" for problem in narrowings(runner, asked == "fp32").values()
+        ]
         warnings += _ignored_settings(parts)
         if asked not in (None, "fp32", "original") and asked != (stored := weight_format_of(runner.files)):
             warnings.append(f"{runner.folder.name} was asked for as {asked}, but its weights are {stored}.")
@@ -101,15 +103,14 @@ def narrowing_casts(conversions: Mapping[str, int]) -> dict[str, int]:
     return {kind: conversions[kind] for kind in kinds if kind in conversions}
 
 
-def cast_warnings(comparison: Comparison) -> list[str]:
-    """For a comparison without the audit, whose numbers need not show a cast."""
-    return [
-        f"{ir.path.name} in {folder.name} casts activations to 16 bits ({listed(casts)}). A CPU may drop such a cast "
-        f"where another device keeps it, so a match here need not hold there. {FIX_CAST}"
-        for folder, irs in _inspect_exports(comparison).items()
-        for ir in irs.values()
-        if (casts := narrowing_casts(ir.conversions))
-    ]
+def narrowings(runner: Runner, asked_as_fp32: bool) -> dict[Stage, str]:
+    """Where the runner's graphs have 16 bits that nobody asked for, by the stage that each feeds."""
+    return {
+        stage: f"in {runner.folder.name}, {problem}"
+        for part, ir in inspect_ir(runner.files).items()
+        for problem in _problems(part, ir, asked_as_fp32)
+        if (stage := stage_of_part(part))
+    }
 
 
 def _inspect_exports(comparison: Comparison) -> dict[Path, dict[str, Declaration]]:
@@ -143,16 +144,13 @@ def _sub_model(
     return SubModelPrecision(name, part, declared, *stored, dict(runner.properties), in_force)
 
 
-def _problems(sub: SubModelPrecision, requested_format: str | None) -> Iterator[str]:
-    halves = {dtype: f"{sub.constant_bytes[dtype]:,} bytes" for dtype in _HALF_TYPES if dtype in sub.constant_bytes}
-    if requested_format == "fp32" and (halves or sub.weight_format != "fp32"):
-        holds = f"{sub.weight_format} weights" if sub.weight_format != "fp32" else f"constants in {listed(halves)}"
-        yield (
-            f"the {sub.part} model was asked for as fp32, but holds {holds}. "
-            "Export again with the model loaded in float32 and compression turned off."
-        )
-    if casts := narrowing_casts(sub.conversions):
-        yield f"the {sub.part} model casts activations to 16 bits inside its graph ({listed(casts)}). {FIX_CAST}"
+def _problems(part: str, ir: Declaration, asked_as_fp32: bool) -> Iterator[str]:
+    halves = {dtype: f"{ir.constant_bytes[dtype]:,} bytes" for dtype in _HALF_TYPES if dtype in ir.constant_bytes}
+    if asked_as_fp32 and (halves or ir.weight_format != "fp32"):
+        holds = f"{ir.weight_format} weights" if ir.weight_format != "fp32" else f"constants in {listed(halves)}"
+        yield f"the {part} model was asked for as fp32, but holds {holds}"
+    if casts := narrowing_casts(ir.conversions):
+        yield f"the {part} model casts activations to 16 bits inside its graph ({listed(casts)})"
 
 
 def _ignored_settings(parts: list[SubModelPrecision]) -> Iterator[str]:

@@ -1,0 +1,45 @@
+"""The probes of the full suite that a model and its candidate can take."""
+
+from enabler_utils.playbook.session import Session
+from enabler_utils.probes.probe import Probe
+from enabler_utils.probes.suite import full_suite, stop_probe
+from enabler_utils.runners.bench import is_unsupported
+from enabler_utils.runners.traces.assembly import PROMPT_IDS
+from enabler_utils.runners.worker.failures import RAISED_BY, TEMPLATE
+from enabler_utils.verdict.pair import TurnPair
+from enabler_utils.verdict.stages.tokens import flaws_of
+
+_MAX_NEW_TOKENS = 8  # the suite looks for faults of structure, which show within a few tokens
+
+
+def suite_probes(session: Session) -> list[Probe]:
+    probes = full_suite(session.export, min(session.parameters.max_new_tokens, _MAX_NEW_TOKENS))
+    answers = session.bench.trace(session.reference, probes[0]).answers
+    stopped = stop_probe(answers[0][0] or [], probes[0]) if answers else None
+    return [*probes, stopped] if stopped else probes
+
+
+def _why_left_out(session: Session, probe: Probe) -> str | None:
+    """Not every model takes a system message or a history, and not every port takes video. The rest always runs."""
+    if not (probe.videos or probe.turns[0].earlier):
+        return None
+    wanted = session.bench.trace(session.reference, probe)
+    if wanted.failure:
+        return wanted.failure.message if is_unsupported(wanted) or wanted.info.get(RAISED_BY) == TEMPLATE else None
+    if not probe.videos and PROMPT_IDS in wanted.turns[0].tensors:
+        flaw = flaws_of(TurnPair(probe, session.reference.files, wanted, wanted))[0]
+        return flaw and f"the reference's prompt {flaw}"
+    found = session.bench.trace(session.candidate, probe, after=wanted)
+    return found.failure.message if found.failure and is_unsupported(found) else None
+
+
+def runnable(session: Session, probes: list[Probe]) -> tuple[list[Probe], list[str]]:
+    """Those that this model and candidate can take, and a warning for the others."""
+    for probe in probes:  # one runner at a time, since only one worker lives
+        session.bench.trace(session.reference, probe)
+    left_out: dict[str, list[str]] = {}
+    for probe in probes:
+        if reason := _why_left_out(session, probe):
+            left_out.setdefault(reason, []).append(probe.name)
+    kept = [probe for probe in probes if not any(probe.name in names for names in left_out.values())]
+    return kept, [f"Left out of the tests ({', '.join(names)}): {reason}" for reason, names in left_out.items()]

@@ -1,0 +1,25 @@
+"""The `genai-text` runner: GenAI's untouched pipeline, of which only the answer's text is seen."""
+
+from dataclasses import replace
+
+from enabler_utils.runners.kind import Kind
+from enabler_utils.runners.worker.adapter import Adapter, Answer, Question
+
+KIND = Kind(
+    "genai-text",
+    f"{__name__}:TextOnly",
+    ("openvino", "openvino-genai", "openvino-tokenizers"),
+    observes=("generation",),
+    takes_substitutes=False,
+)
+
+
+class TextOnly(Adapter):
+    def renew(self) -> None:
+        from enabler_utils.runners.worker.genai_adapter import GenAIAdapter
+
+        self._genai = GenAIAdapter(replace(self.setup, paged=True, taps=False), self.recorder)
+        self._genai.renew()
+
+    def generate(self, request: Question) -> Answer:
+        return Answer(None, self._genai.generate(request).text)

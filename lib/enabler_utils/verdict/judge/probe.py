@@ -1,0 +1,86 @@
+"""The verdict on one probe, stage by stage."""
+
+from dataclasses import replace
+
+from enabler_utils.runners.traces.turn import Stage
+from enabler_utils.verdict.cause import Diagnosis
+from enabler_utils.verdict.checks import Check, Results, StageResult, Verdict, gravest
+from enabler_utils.verdict.evidence import Evidence, MissingPass, Move, Noise
+from enabler_utils.verdict.judge.compression import COMPRESSION, weigh_compression
+from enabler_utils.verdict.judge.isolation import isolate
+from enabler_utils.verdict.judge.unmapped import block_unmapped
+from enabler_utils.verdict.measures import Distance, Measurement, Pass
+from enabler_utils.verdict.results import ProbeComparison
+from enabler_utils.verdict.tolerance import DEFAULT, Tolerance
+
+CAST = "hidden_cast"
+FIX_CAST = "Find the cast in the model's code, and export with the model loaded in float32 and compression off."
+_REPLAYED = (
+    "Taps cannot run in the candidate {}. Its stages were seen on the CPU, and each sub-model was then given the same "
+    "inputs on the device. Paged attention there, and later turns of a chat, show only in the answers."
+)
+
+
+def judge_probe(evidence: Evidence, tolerance: Tolerance = DEFAULT) -> ProbeComparison:
+    """Raises `MissingPass` until the evidence holds each pass that tells a stage's own error from an inherited one."""
+
+    def isolated(keys: tuple[str, ...]) -> Results:
+        if not evidence.isolated or keys not in evidence.isolated:
+            raise MissingPass(keys)
+        return at_face_value(evidence.isolated[keys], tolerance, evidence.noise)
+
+    seen = block_unmapped(at_face_value(evidence.measured, tolerance, evidence.noise))
+    results = isolate(seen, None if evidence.isolated is None else isolated, free_running=evidence.probe.num_beams > 1)
+    doubts, warnings = evidence.doubts, evidence.warnings
+    if restored := evidence.restored:
+        proof = restored.proof and judge_probe(restored.proof, tolerance)
+        results = weigh_compression(results, restored, proof.results if proof else None)
+        doubts += restored.proof.doubts if restored.proof else ()
+    if move := evidence.move:
+        results = _with_move(results, move, tolerance)
+        doubts += move.evidence.doubts
+        warnings += move.evidence.warnings if move.replayed is None else (_REPLAYED.format(move.place),)
+    diagnosed = (replace(one, diagnosis=evidence.diagnoses.get(one.stage) or one.diagnosis) for one in results.values())
+    stages = tuple(_with_narrowing(result, evidence.narrowed.get(result.stage)) for result in diagnosed)
+    unused = (one.stage for one in stages if one.verdict is Verdict.NOT_APPLICABLE and one.stage in evidence.narrowed)
+    warnings += tuple(f"A request with a picture would diverge ({CAST}): {evidence.narrowed[s]}." for s in unused)
+    return ProbeComparison(evidence, stages, warnings, next(iter(doubts), None))
+
+
+def _with_move(at_home: Results, move: Move, tolerance: Tolerance) -> Results:
+    """The graver of the two verdicts at each stage."""
+    there = judge_probe(move.evidence, tolerance).results
+    for stage, checks in (move.replayed or {}).items():
+        there[stage] = StageResult.of(stage, checks, at_home[stage].trace)
+        if there[stage].diverged:
+            there[stage] = replace(there[stage], origin="own")
+            there[Stage.GENERATION] = replace(there[Stage.GENERATION], origin="inherited")
+
+    def graver(home: StageResult, moved: StageResult) -> StageResult:
+        if gravest([home.verdict, moved.verdict]) is home.verdict:
+            return home
+        return replace(moved, checks=tuple(replace(c, detail=f"{move.place}, {c.detail}") for c in moved.checks))
+
+    return {stage: graver(home, there[stage]) for stage, home in at_home.items()}
+
+
+def _with_narrowing(result: StageResult, narrowing: str | None) -> StageResult:
+    """A CPU drops some casts that other devices keep, so equal numbers do not clear one."""
+    is_rounding = result.diagnosis and result.diagnosis.cause == COMPRESSION
+    if not narrowing or not (result.verdict.passes or is_rounding):
+        return result
+    checks = (Check(f"{result.stage}/precision", Verdict.DIVERGED, narrowing), *result.checks)
+    found = Diagnosis(CAST, f"{narrowing}. It does not show on this CPU, and can on another device", fix=FIX_CAST)
+    return StageResult(result.stage, Verdict.DIVERGED, checks, "own", trace=result.trace, diagnosis=found)
+
+
+def at_face_value(measured: Pass, tolerance: Tolerance = DEFAULT, noise: Noise | None = None) -> Results:
+    """Each stage by its own numbers, with no word on where a difference comes from."""
+
+    def check(found: Measurement) -> Check:
+        if not isinstance(found, Distance):
+            return found
+        rows = (noise or {}).get((found.turn, found.key))
+        return tolerance.check(found, None if rows is None else rows[found.rows])
+
+    return {stage: StageResult.of(stage, map(check, found.all), found.trace) for stage, found in measured.items()}
