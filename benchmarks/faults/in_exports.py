@@ -5,7 +5,17 @@ from typing import Any
 
 import numpy as np
 import openvino.opset13 as ops
-from benchmarks.faults.tampering import Edit, after_output, constant, graph, node, replacing, setting, splice
+from benchmarks.faults.tampering import (
+    Edit,
+    after_output,
+    constant,
+    graph,
+    nested_image_settings,
+    node,
+    replacing,
+    setting,
+    splice,
+)
 from benchmarks.faults.trial import CHAT, CHAT_32, LONG_ANSWER, PHOTOGRAPH, TEXT, TIE, UNSCALED, Site, Trial
 
 _PREPROCESSOR, _GENERATION = "preprocessor_config.json", "generation_config.json"
@@ -83,12 +93,19 @@ def _capped(logits: Any, site: Site) -> Any:
     return ops.multiply(ops.tanh(ops.divide(logits, cap)), cap)
 
 
+def _favouring_a_marker(logits: Any, site: Site) -> Any:
+    size, marker = logits.get_partial_shape()[-1].get_length(), site.sound.files.added_tokens["<|vision_end|>"]
+    return ops.add(logits, np.float32(100) * (np.arange(size) == marker))
+
+
 _L, _G, _Q = "llava", "gemma3", "qwen2_vl"
 # fmt: off
 FAULTS = [
     Trial("another role name", _L, "genai", "tokens", "chat_template", replacing("ASSISTANT:", "BOT:", *_TEMPLATES)),
     Trial("added token split", _G, "genai", "tokens", "added_token_split",
           replacing("end_of_turn", "end_of_tvrn", "openvino_tokenizer.bin")),
+    Trial("no BOS in the template", _L, "genai", "tokens", "bos_token", replacing("{{ bos_token }}", "", *_TEMPLATES)),
+    Trial("image settings nested", _L, "genai", "processor", "settings_ignored", nested_image_settings),
     Trial("wrong mean", _L, "genai", "processor", "normalization",
           setting(_PREPROCESSOR, "image_mean", _shifted), PHOTOGRAPH, quick=True),
     Trial("wrong deviation, under GenAI's own resize", _Q, "genai", "processor", "normalization",
@@ -133,6 +150,8 @@ FAULTS = [
 # The export itself, as optimum-intel runs it, against the checkpoint. There is no second export to go back to.
 AGAINST_THE_CHECKPOINT = [
     replace(trial, against="transformers") for trial in (
+        Trial("exported with a template for strings", _L, "optimum", "tokens", "chat_template",
+              replacing(" is string", "", "chat_template.jinja")),
         Trial("exported with another mean", _L, "optimum", "processor", "normalization",
               setting(_PREPROCESSOR, "image_mean", _shifted)),
         Trial("exported with scaled features", _L, "optimum", "vision", "embedding_scale",
@@ -158,6 +177,8 @@ FOUND_IN_GENAI = [
     Trial("position embeddings added twice in a chat", "qwen3_vl", "genai", "vision", "added_twice", probe=CHAT_32),
 ]
 HARMLESS = [
+    Trial("a special token in the answer", _Q, "genai", plant=after_output("language", _favouring_a_marker),
+          probe=TEXT, on_both_sides=True),
     Trial("a mean with fewer digits", _L, "genai",
           plant=setting(_PREPROCESSOR, "image_mean", lambda old, _: [round(value, 6) for value in old])),
     Trial("an operation that changes nothing", _G, "genai",

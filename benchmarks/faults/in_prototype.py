@@ -17,6 +17,7 @@ from benchmarks.faults.trial import (
     Trial,
 )
 
+from enabler_utils.probes.images import card
 from enabler_utils.probes.probe import Probe
 from enabler_utils.runners.runner import Runner
 
@@ -112,6 +113,7 @@ _IN_FLOATS = (
     "planes = [plane.resize((width, height), self.settings['resample']) for plane in planes]",
     "return np.stack(planes, axis=-1).round().clip(0, 255).astype(np.uint8)",
 )
+TWO_GRIDS = Probe.ask("two grids", card(168, 112), "and", card(112, 168, 1), "What differs?", max_new_tokens=2)
 _I, _M, _L = "idefics3", "mistral3", "mllama"
 # fmt: off
 FAULTS = [
@@ -128,6 +130,8 @@ FAULTS = [
                "ids, end = sound(prompt), self.files.added_tokens['<end_of_utterance>']",
                "ends = [at for at, token in enumerate(ids) if token == end]",
                "return ids if len(ends) < 2 else ids[: ends[1] - 1] + ids[ends[1] :]", probe=CHAT),
+    overriding("each picture with the other's grid", _I, "tokens", "media_order",
+               "expand_image", "return sound(replace(image, grid=image.grid[::-1]))", probe=TWO_GRIDS),
     overriding("prompt in capitals", _I, "tokens", "unknown",
                "tokenize", "return sound(prompt.replace('What is it', 'WHAT IS IT'))"),
 
@@ -189,6 +193,8 @@ FAULTS = [
                "(old.value)")),
     overriding("cross-attention mask zero after the prompt", _L, "lm_inputs", "cross_attention_mask",
                *with_input("cross_attention_mask", "Zero(old.value)"), probe=BEAMS),
+    overriding("generated tokens embedded as their neighbours", _I, "lm_inputs", "decode_embedding",
+               "embed_tokens", "return sound(abs(ids - COUNT) if ids.shape[1] == 1 else ids)"),
     overriding("first tokens masked", _I, "lm_inputs", "attention_mask",
                *with_input("attention_mask", "replace(old, value=old.value * (np.arange(old.value.size) >= COUNT))")),
     overriding("earlier request left in the embeddings", _I, "lm_inputs", "state_leak", "merge",

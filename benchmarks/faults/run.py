@@ -68,7 +68,8 @@ def run_trials(bench: Bench, trials: Sequence[Trial], seed: int, with_text: bool
                 random = Random(f"{seed} {trial}")
                 site = Site(sound[trial.runner], Path(folder), random, bench.trace(reference, trial.probe))
                 candidate = trial.plant(site)
-                comparison = compare_runners(bench, reference, candidate, [trial.probe])
+                theirs = replace(reference, folder=candidate.folder) if trial.on_both_sides else reference
+                comparison = compare_runners(bench, theirs, candidate, [trial.probe])
                 answers = _answers(bench, reference, candidate) if with_text and trial.stage else []
                 comparison = diagnose(bench, comparison)
                 if candidate is not site.sound:

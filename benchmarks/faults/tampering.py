@@ -12,6 +12,7 @@ import openvino as ov
 import openvino.opset13 as ops
 from benchmarks.faults.trial import Plant, Site
 
+from enabler_utils.models.files import ModelFiles
 from enabler_utils.runners.runner import Runner
 
 Edit = Callable[[Any, Site], Any]
@@ -32,6 +33,17 @@ def setting(file: str, key: str, edit: Edit) -> Plant:
         (folder / file).write_text(json.dumps(content | {key: edit(content.get(key), site)}), encoding="utf-8")
 
     return _in_a_copy(change)
+
+
+def nest_image_settings(folder: Path, _: Site | None = None) -> None:
+    """As transformers 5 saves them."""
+    own, outer = folder / "preprocessor_config.json", ModelFiles(folder).processor_config
+    nested = outer | {"image_processor": json.loads(own.read_bytes())}
+    (folder / "processor_config.json").write_text(json.dumps(nested), encoding="utf-8")
+    own.unlink()
+
+
+nested_image_settings = _in_a_copy(nest_image_settings)
 
 
 def replacing(old: str, new: str, *files: str) -> Plant:

@@ -63,6 +63,7 @@ class Trial:
     against: str = "optimum"
     pattern: str | None = None  # for an unknown cause: the general model that describes it
     words: str = ""  # a regular expression that the evidence must hold
+    on_both_sides: bool = False  # the reference runs the changed export too
 
     @property
     def reference(self) -> str:

@@ -10,6 +10,8 @@ from enabler_utils.diagnosis import places
 from enabler_utils.diagnosis.diagnose import diagnose
 from enabler_utils.diagnosis.hypothesis import all_hypotheses
 from enabler_utils.diagnosis.pixels.measure import normalization_of, planes
+from enabler_utils.probes.images import card
+from enabler_utils.probes.probe import Probe
 from enabler_utils.runners.traces.assembly import IMAGE_EMBEDS, INPUTS_EMBEDS, PIXELS
 from enabler_utils.verdict.results import Comparison
 from enabler_utils.verdict.runners import compare_runners
@@ -99,6 +101,38 @@ def test_faults_on_top_of_each_other(bench, family, start, probe, change, expect
 def test_each_input_of_the_language_model_has_its_own_cause(bench):
     changes = {INPUTS_EMBEDS: lambda rows: rows * 1.01, "lm_inputs/position_ids": lambda ids: ids[:, [0, 2, 1]]}
     assert sorted(causes(with_changes(bench, "qwen2_vl", changes))) == ["embedding_scale", "position_axes"]
+
+
+@pytest.mark.parametrize("second", [(112, 168), (84, 56)], ids=["as many tokens", "fewer"])
+def test_positions_from_the_other_picture_s_grid(bench, second):
+    first, other = card(168, 112), card(*second, 1)
+    probe, swapped = (Probe.ask("two", *two, "What?", max_new_tokens=1) for two in ((first, other), (other, first)))
+    positions = bench.trace(runner("optimum", "qwen2_vl"), swapped).turns[0].tensors["lm_inputs/position_ids"]
+    found = with_changes(bench, "qwen2_vl", {"lm_inputs/position_ids": lambda _: positions}, probe)
+    assert (found["stage"], causes(found)) == ("lm_inputs", ["media_order"])
+
+
+def test_vision_inputs_from_the_other_picture_s_grid(bench):
+    first, other = card(168, 112), card(112, 168, 1)
+    probe, swapped = (Probe.ask("two", *two, "What?", max_new_tokens=1) for two in ((first, other), (other, first)))
+    tensors = bench.trace(runner("optimum", "qwen2_vl"), swapped).turns[0].tensors
+    changes = {key: lambda _, key=key: tensors[key] for key in tensors if "rotary" in key}
+    found = with_changes(bench, "qwen2_vl", changes, probe)
+    assert (found["stage"], causes(found)) == ("vision", ["media_order"])
+
+
+@pytest.mark.parametrize("offset", [3, 40])
+def test_one_wrong_tile_among_tiles_that_differ_by_rounding(bench, offset):
+    level = normalization_of(runner("genai", "idefics3").files)[0]
+
+    def change(pixels):
+        moved = np.random.RandomState(0).choice([-1, 0, 1], planes(pixels).shape, p=[0.1, 0.8, 0.1])
+        moved[5] += offset
+        return pixels + (moved * level).reshape(pixels.shape)
+
+    found = with_changes(bench, "idefics3", {PIXELS: change})
+    assert "1 of 13 tiles" in found["observed"]
+    assert "only in tile 5" in found["evidence"] and "noise" not in found["evidence"], found["evidence"]
 
 
 def test_what_could_not_run_is_not_ruled_out(bench):

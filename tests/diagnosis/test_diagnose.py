@@ -170,7 +170,7 @@ def test_conflicting_causes_are_unknown(bench, monkeypatch):
         bench, monkeypatch, one=lambda _: Explanation("this"), two=lambda _: Explanation("that")
     )
     assert diagnosis.cause == "unknown"
-    assert "one: this. two: that" in diagnosis.evidence
+    assert [(one.cause, one.evidence) for one in diagnosis.also] == [("one", "this"), ("two", "that")]
 
 
 def test_only_errors_of_a_stage_s_own_are_diagnosed(bench):
@@ -188,6 +188,7 @@ def test_only_errors_of_a_stage_s_own_are_diagnosed(bench):
 def test_every_cause_is_documented():
     page = "".join(path.read_text(encoding="utf-8") for path in (Path(__file__).parents[2] / "docs").glob("*.md"))
     others = {"unknown", "compression", "runtime_setting", "resize_rounding", "near_tie", "position_shift"}
+    others |= {"special_token_dropped"}
     assert ({one.cause for one in all_hypotheses()} | others) - set(re.findall(r"`(\w+)`", page)) == set()
 
 
@@ -229,3 +230,4 @@ def test_equal_ids_with_other_text_are_the_detokenizers_fault(bench):
     compared = at_face_value(IMAGE, files, compared.reference, replace(compared.candidate, turns=[turn]))
     (compared,) = module.diagnose(bench, replace(comparison, probes=[compared])).probes
     assert compared.describe_divergence()["cause"] == "detokenizer"
+    assert "export again" not in compared.describe_divergence()["fix"]  # both sides have the same conversion

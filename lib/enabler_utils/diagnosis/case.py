@@ -61,8 +61,14 @@ class Case:
 
     @cached_property
     def pair(self) -> TurnPair:
-        trace = self.result.trace or self.compared.candidate
+        """Where the reference raised, it stands on both sides."""
+        trace = self.compared.reference if self.is_blocked else self.result.trace or self.compared.candidate
         return TurnPair(self.compared.probe, self.reference_files, self.compared.reference, trace, self.failed[0].turn)
+
+    @property
+    def is_blocked(self) -> bool:
+        """By an exception in the reference. The candidate's trace then says nothing."""
+        return self.result.verdict is Verdict.BLOCKED
 
     @property
     def limit(self) -> float:

@@ -15,23 +15,24 @@ from enabler_utils.runners.bench import Bench
 from enabler_utils.runners.traces.turn import Stage
 from enabler_utils.runners.worker.failures import lack_in
 from enabler_utils.verdict.cause import UNKNOWN, Diagnosis
-from enabler_utils.verdict.checks import RAISED
+from enabler_utils.verdict.checks import RAISED, Verdict
 from enabler_utils.verdict.results import Comparison, ProbeComparison
 
 T = TypeVar("T")
 
 
 def diagnose(bench: Bench, comparison: Comparison, *, checkout: Path | None = None) -> Comparison:
-    """With a diagnosis on each probe's first divergence, and on later stages that have an error of their own.
+    """With a diagnosis on each probe's first divergence, on later stages that have an error of their own, and on a
+    stage at which the reference raised.
 
     With a `checkout` of GenAI, the place of a fix has its line.
     """
 
     def diagnosed(compared: ProbeComparison) -> ProbeComparison:
         sides = (comparison.reference, comparison.candidate)
-        cases = (
-            Case(bench, *sides, compared, r.alone, comparison.tolerance) for r in compared.faults if not r.diagnosis
-        )
+        raised = [r for r in compared.stages if r.verdict is Verdict.BLOCKED and r.decisive.name == RAISED]
+        results = (result for result in (*compared.faults, *raised) if not result.diagnosis)
+        cases = (Case(bench, *sides, compared, result.alone, comparison.tolerance) for result in results)
         return compared.with_diagnoses({case.result.stage: explain(case, checkout) for case in cases})
 
     return replace(comparison, probes=tuple(map(diagnosed, comparison.probes)))
@@ -46,20 +47,19 @@ class _Tested:
 
 def explain(case: Case, checkout: Path | None = None) -> Diagnosis:
     tested = _test_all(case)
-    if len(tested.held) == 1:
-        one, finding = tested.held[0]
-        further = _further(case, finding.also, finding.residual, checkout)
-        fix = finding.fix or _place_to_fix(one, case, checkout)
-        found = Diagnosis(one.cause, finding.evidence, finding.residual, fix, further)
+    named = [_named(case, one, finding, checkout) for one, finding in tested.held]
+    # Causes that each remove the whole error are rivals. Others each saw a part of it.
+    if len(named) == 1 or any(one.residual is None for one in named):
+        found = replace(named[0], also=(*named[0].also, *named[1:]))
     else:
-        found = (None if tested.held else _input_by_input(case, checkout)) or _described(case, tested, checkout)
+        found = (None if named else _input_by_input(case, checkout)) or _described(case, named, checkout)
     if found.fix and (others := [further.cause for further in found.also if further.cause != UNKNOWN]):
         found = replace(found, fix=f"{found.fix}. Fix {' and '.join(others)} as well, or the stage will still differ")
-    named = {found.cause, *(further.cause for further in found.also)}
+    causes = {found.cause, *(further.cause for further in found.also)}
     return replace(
         found,
-        ruled_out=tuple(sorted(tested.ruled_out - named)),
-        untested=tuple(sorted(item for item in tested.untested.items() if item[0] not in named)),
+        ruled_out=tuple(sorted(tested.ruled_out - causes)),
+        untested=tuple(sorted(item for item in tested.untested.items() if item[0] not in causes)),
     )
 
 
@@ -82,6 +82,7 @@ def _test_all(case: Case) -> _Tested:
     held: dict[str, tuple[Hypothesis, Explanation]] = {}
     untested: dict[str, str] = {}
     waiting = [one for one in all_hypotheses() if case.result.stage in one.stages]
+    waiting = [one for one in waiting if one.either_side or not case.is_blocked]
     waiting.sort(key=lambda one: (not one.overrules, one.costly))
     causes = {one.cause for one in waiting}
     for one in waiting:
@@ -95,7 +96,7 @@ def _test_all(case: Case) -> _Tested:
             held[one.cause] = one, outcome
         elif outcome:
             untested.setdefault(one.cause, str(outcome))
-        elif case.fails_only(RAISED):
+        elif case.fails_only(RAISED) and not one.either_side:
             untested.setdefault(one.cause, "one side raised before it gave the tensors of this stage")
     broader = {cause for one, found in held.values() for cause in (*one.refines, *found.also)}
     return _Tested(
@@ -103,6 +104,12 @@ def _test_all(case: Case) -> _Tested:
         causes - set(held) - set(untested),
         {cause: reason for cause, reason in untested.items() if cause not in held},
     )
+
+
+def _named(case: Case, one: Hypothesis, finding: Explanation, checkout: Path | None) -> Diagnosis:
+    fix = finding.fix or _place_to_fix(one, case, checkout)
+    further = _further(case, finding.also, finding.residual, checkout)
+    return Diagnosis(one.cause, finding.evidence, finding.residual, fix, further)
 
 
 def _further(
@@ -125,7 +132,10 @@ def _input_by_input(case: Case, checkout: Path | None) -> Diagnosis | None:
     return None if first.cause == UNKNOWN else replace(first, also=tuple(others))
 
 
-def _described(case: Case, tested: _Tested, checkout: Path | None) -> Diagnosis:
+def _described(case: Case, rivals: list[Diagnosis], checkout: Path | None) -> Diagnosis:
+    if case.is_blocked:
+        fix = f"Mend what the message names in {case.reference.name}'s files or input, or choose another reference"
+        return Diagnosis(UNKNOWN, case.result.summary, fix=fix, also=tuple(rivals))
     seen, around = _attempt(sightings, case), _attempt(circumstances, case)
     sentences = []
     if isinstance(seen, Untestable):
@@ -135,18 +145,20 @@ def _described(case: Case, tested: _Tested, checkout: Path | None) -> Diagnosis:
     sentences = sentences or [case.failed[0].detail if case.only else case.result.summary]
     sentences += [f"no more could be said, because {around}"] if isinstance(around, Untestable) else around
     sentences = [sentence[0].upper() + sentence[1:] for sentence in sentences]
-    if tested.held:
-        sentences.append(f"{len(tested.held)} causes fit equally")
-        sentences += [f"{one.cause}: {found.evidence}" for one, found in tested.held]
+    if rivals:
+        sentences += [f"{len(rivals)} causes fit equally", *(f"{one.cause}: {one.evidence}" for one in rivals)]
+    undone = _further(case, {cause: text for one in seen for cause, text in one.also.items()}, None, checkout)
     return Diagnosis(
         UNKNOWN,
         ". ".join(sentence.rstrip(".") for sentence in sentences) + ".",
-        also=_further(case, {cause: text for one in seen for cause, text in one.also.items()}, None, checkout),
+        also=(*rivals, *undone),
         pattern=seen[0].how.pattern if seen else None,
     )
 
 
 def _place_to_fix(one: Hypothesis, case: Case, checkout: Path | None) -> str:
+    if one.genai == one.prototype:  # in the model's files, whoever runs them
+        return f"In {one.genai}"
     if case.candidate.kind.uses_genai_build:
         return f"In GenAI: {places.in_genai(one.genai, case.candidate_files.model_type, checkout)}"
     if case.candidate.kind.uses_family_file:

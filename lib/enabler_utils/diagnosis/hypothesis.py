@@ -44,6 +44,7 @@ class Hypothesis:
     refines: tuple[str, ...]  # broader causes that hold whenever this one does, and give way to it
     costly: bool  # reruns or replays, and so is tried only when no other holds
     overrules: bool  # is tried first, and if it holds, others could only say what its error looks like
+    either_side: bool  # is also tried where the reference raised
 
 
 def hypothesis(
@@ -55,6 +56,7 @@ def hypothesis(
     refines: tuple[str, ...] = (),
     costly: bool = False,
     overrules: bool = False,
+    either_side: bool = False,
 ) -> Callable[[Callable[..., Explanation | None]], Hypothesis]:
     """The test gets what the analysis `given` finds as a second argument. If that is None, the cause is ruled out.
 
@@ -68,7 +70,7 @@ def hypothesis(
                 return test(case)
             return None if (found := given(case)) is None else test(case, found)
 
-        return Hypothesis(cause, stages, run, prototype, genai, refines, costly, overrules)
+        return Hypothesis(cause, stages, run, prototype, genai, refines, costly, overrules, either_side)
 
     return declared
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from difflib import SequenceMatcher
 from functools import cached_property
 
+from enabler_utils.core.storage import file_digest
 from enabler_utils.diagnosis.case import Case, once_per_case
 from enabler_utils.runners.traces.assembly import PROMPT_IDS
 from enabler_utils.verdict.pair import TurnPair
@@ -49,3 +50,19 @@ def wrong_prompts(case: Case) -> Prompts | None:
         return None
     reference, candidate = comparable_ids(case.pair)
     return Prompts(case.pair, reference.tolist(), candidate.tolist())
+
+
+def converted_differently(case: Case, stem: str) -> bool:
+    """Whether both folders have this tokenizer IR, and not the same."""
+    files = [(case.reference.folder / name, case.candidate.folder / name) for name in (f"{stem}.xml", f"{stem}.bin")]
+    return any(a.is_file() and b.is_file() and file_digest(a) != file_digest(b) for a, b in files)
+
+
+def conversion_fix(case: Case, stem: str, until_then: str) -> str:
+    """For a tokenizer IR that does not do what its tokenizer does."""
+    if converted_differently(case, stem):
+        return f"The candidate's {stem}.xml and .bin are not the reference's. Copy those, or export again"
+    return (
+        f"In the conversion that made {stem}.xml. Unless the tokenizer's files were edited after the export, the same "
+        f"openvino-tokenizers will make the same file: try a newer one, or report it there. Until then, {until_then}"
+    )

@@ -19,12 +19,17 @@ _PER_STEP = ("logits/values", "logits/top_ids", "logits/top_values")
 
 
 def _fed_per_step(turn: TurnTrace) -> list[np.ndarray]:
-    """The ids fed at each decode step that went on to give logits."""
+    """The tokens of each decode step that went on to give logits.
+
+    A single beam stands for the token that it generated, whichever id it then embedded, if any: that may be the fault.
+    """
     if FED_IDS not in turn.tensors or "logits/top_ids" not in turn.tensors:
         return []
     ends = np.cumsum(turn.rows_per_step, dtype=int)
     ends = ends[ends < len(turn.tensors["logits/top_ids"])]
-    return np.split(turn.tensors[FED_IDS], ends)[: len(ends)]
+    generated = (turn.ids or []) if set(turn.rows_per_step) == {1} else []
+    tokens = np.concatenate([np.array(generated, int), turn.tensors[FED_IDS][len(generated) :]])
+    return np.split(tokens, ends)[: len(ends)]
 
 
 @dataclass(frozen=True)

@@ -23,6 +23,8 @@ def measure_traces(probe: Probe, files: ModelFiles, reference: Trace, forced: Tr
     """`forced` followed the reference's tokens, and may be `free` itself when that chose the same."""
     if unusable := _without_comparison(reference, forced, free):
         return unusable
+    if reference.failure:
+        return _blocked_by(TurnPair(probe, files, reference, reference, len(reference.turns) - 1))
     measured = {}
     for stage, module in _MODULES.items():
         trace = free if stage is Stage.GENERATION else forced
@@ -47,16 +49,21 @@ def _without_comparison(reference: Trace, *candidates: Trace) -> Pass | None:
             return _everywhere(Verdict.BLOCKED, _failure_of(trace))
     if failure := next((trace.failure for trace in (reference, *candidates) if is_too_long(trace)), None):
         return _everywhere(Verdict.NOT_APPLICABLE, failure.message)
-    if reference.failure is None:
+    if reference.failure is None or reference.failure.kind != "refused":
         return None
-    if reference.failure.kind != "refused":
-        return _everywhere(Verdict.BLOCKED, _failure_of(reference))
     if candidates[0].failure:
         return _everywhere(Verdict.NOT_APPLICABLE, f"both refuse this image: {reference.failure.message}")
     results = _everywhere(Verdict.NOT_OBSERVED, "the reference refused the image")
     detail = f"{candidates[0].runner} accepts an image that {reference.runner} refuses: {reference.failure.message}"
     refusal = Check(RAISED, Verdict.DIVERGED, detail, same_shape=False)
     return {**results, Stage.PROCESSOR: Measurements((refusal,), candidates[0])}
+
+
+def _blocked_by(alone: TurnPair) -> Pass:
+    """`alone` has the reference on both sides, in the turn in which it raised."""
+    raised = Check(RAISED, Verdict.BLOCKED, _failure_of(alone.reference_trace), same_shape=False, turn=alone.index)
+    unseen = _everywhere(Verdict.NOT_OBSERVED, "the reference gave nothing to compare with")
+    return {**unseen, _stage_of_exception(alone): Measurements((raised,))}
 
 
 def _failure_of(trace: Trace) -> str:
@@ -103,6 +110,8 @@ def _stage_of_exception(pair: TurnPair) -> Stage:
         return stage
     if info.get("tapped") is False:
         return Stage.GENERATION
+    if tokens.unwritten_medium(pair, pair.candidate_trace, pair.files):
+        return Stage.TOKENS  # though it is the processor or the model that then misses the placeholder
     if pair.probe.turns[pair.index].media and INPUTS_EMBEDS not in turn.tensors:
         if PIXELS not in turn.origins or not turn.origins[PIXELS].fresh_rows:
             return Stage.PROCESSOR

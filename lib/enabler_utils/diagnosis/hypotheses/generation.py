@@ -9,6 +9,7 @@ import numpy as np
 
 from enabler_utils.diagnosis.case import Case
 from enabler_utils.diagnosis.hypothesis import Explanation, Places, hypothesis
+from enabler_utils.diagnosis.prompts import conversion_fix
 from enabler_utils.diagnosis.reruns import if_restoring_files_helps
 from enabler_utils.diagnosis.settings import Changes, changed_settings, describe_changes
 from enabler_utils.runners.traces.assembly import PROMPT_IDS
@@ -22,11 +23,13 @@ from enabler_utils.runners.worker.generation_settings import (
 )
 from enabler_utils.verdict.checks import RAISED
 from enabler_utils.verdict.stages.generation import TEXT, find_flip, penalty_of
+from enabler_utils.verdict.stages.tokens import squeezed
 
 _PLACES: Places = {
     "prototype": f"the export's {FILE}, which `GenerationConfig.of_model` reads",
     "genai": f"the export's {FILE}, which generation_config.cpp reads",
 }
+_CLEAN_UP = "clean_up_tokenization_spaces"
 _PENALTIES = np.round(np.arange(0.3, 5, 0.01), 2)
 
 
@@ -118,14 +121,19 @@ def _culprits(suspects: Sequence[str], passes_without: Callable[[tuple[str, ...]
     return alone or [name for name in suspects if passes_without((name,))] or list(suspects)
 
 
-@hypothesis("generation_setting", Stage.GENERATION, costly=True, **_PLACES)
+@hypothesis("generation_setting", *Stage, costly=True, either_side=True, **_PLACES)
 def generation_setting(case: Case) -> Explanation | None:
+    """An exception need not name the setting, and may then seem to come from any stage."""
     pair, suspects, raised = case.pair, _suspects(case), case.fails(RAISED)
+    if not raised and case.result.stage is not Stage.GENERATION:
+        return None
 
     @cache
     def passes_without(names: tuple[str, ...]) -> bool:
         if not names:
             return False
+        if case.is_blocked:
+            return not case.run(case.reference, pair.probe, without=names).failure
         wanted = pair.reference_trace if raised else case.run(case.reference, pair.probe, without=names)
         found = case.run(case.candidate, pair.probe, wanted, without=names)
         return not found.failure if raised else case.judged(wanted, found).verdict.passes
@@ -139,19 +147,21 @@ def generation_setting(case: Case) -> Explanation | None:
         facts += filter(None, (who_honours(name, decoding_of(pair.probe.num_beams), sides) for name in culprits))
         facts += [describe_changes(FILE, changes)] if set(changes) & set(culprits) else []
         outcome = "it answers" if raised else "the answers are equal"
-        return Explanation(f"{'; '.join(dict.fromkeys(facts))}: {case.failed[0].detail}. Without that, {outcome}")
+        evidence = f"{'; '.join(dict.fromkeys(facts))}: {case.failed[-1].detail}. Without that, {outcome}"
+        return Explanation(evidence, fix=f"Correct or remove {' and '.join(culprits)} in {FILE}" * raised)
+    if case.is_blocked or case.result.stage is not Stage.GENERATION:
+        return None
     same_ids = pair.candidate.ids is not None and pair.reference.ids == pair.candidate.ids
     return if_restoring_files_helps(case, describe_changes(FILE, changes)) if changes and not same_ids else None
 
 
-@hypothesis(
-    "detokenizer",
-    Stage.GENERATION,
-    prototype="the export's openvino_detokenizer.xml",
-    genai="the export's openvino_detokenizer.xml; convert the tokenizer again",
-)
+@hypothesis("detokenizer", Stage.GENERATION, prototype="the export's openvino_detokenizer.xml")
 def detokenizer(case: Case) -> Explanation | None:
-    theirs, ours = case.pair.reference.ids, case.pair.candidate.ids
-    if not case.fails_only(TEXT) or not ours or theirs != ours:
+    theirs, ours = case.pair.reference, case.pair.candidate
+    if not case.fails_only(TEXT) or not ours.ids or theirs.ids != ours.ids:
         return None
-    return Explanation(f"all {len(ours)} ids are equal, and {case.failed[0].detail}")
+    fix = conversion_fix(case, "openvino_detokenizer", "collect the ids, and decode them with transformers' tokenizer")
+    only_spaces = squeezed(theirs.text or "") == squeezed(ours.text or "")
+    if only_spaces and case.candidate_files.tokenizer_config.get(_CLEAN_UP):
+        fix = f"Set {_CLEAN_UP} to false in tokenizer_config.json, and export again. The conversion builds it in"
+    return Explanation(f"all {len(ours.ids)} ids are equal, and {case.failed[0].detail}", fix=fix)

@@ -25,6 +25,7 @@ from enabler_utils.verdict.stages.logits import HIDDEN_STATES
 from enabler_utils.verdict.stages.tokens import first_difference
 
 _MASK_PORT = 3
+_IN_A_GRAPH = (Stage.VISION, Stage.LM_INPUTS, Stage.LOGITS)
 _MASK = "the attention mask in the export patch of the language model"
 _LAYER = "the export: vision_feature_layer in the checkpoint's config.json"
 _ROTARY = "the export: rope_theta and rope_scaling in the checkpoint's config.json"
@@ -57,7 +58,7 @@ def feature_layer(case: Case, change: GraphChange) -> Explanation | None:
 def _changed(role: str, place: str) -> Hypothesis:
     """The same graph with other values. If they have several roles, the first leads."""
 
-    @hypothesis(role, Stage.VISION, Stage.LM_INPUTS, Stage.LOGITS, prototype=place, costly=True)
+    @hypothesis(role, *_IN_A_GRAPH, prototype=place, refines=("decode_embedding",), costly=True)
     def test(case: Case) -> Explanation | None:
         need_second_export(case)
         changes = graph_changes(case)

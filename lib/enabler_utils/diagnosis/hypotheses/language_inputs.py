@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from enabler_utils.core.words import counted
+from enabler_utils.core.words import counted, some_of
 from enabler_utils.diagnosis.case import Case
 from enabler_utils.diagnosis.hypothesis import Explanation, Hypothesis, hypothesis
 from enabler_utils.diagnosis.rows import Rows, rows_of, wrong_positions
-from enabler_utils.runners.traces.assembly import INPUTS_EMBEDS
+from enabler_utils.runners.traces.assembly import FED_IDS, INPUTS_EMBEDS
 from enabler_utils.runners.traces.turn import Stage
 from enabler_utils.verdict.stages.lm_inputs import ATTENTION_MASK, POSITIONS
 
@@ -132,3 +132,22 @@ def input_shape(case: Case) -> Explanation | None:
                 None,
             )
     return None
+
+
+@hypothesis(
+    "decode_embedding",
+    Stage.LM_INPUTS,
+    prototype="`embed_tokens`, which also embeds each generated token",
+    genai="`get_lm_encoded_results` in lm_encoding.cpp, which embeds each generated token with the text embeddings IR "
+    "alone. What the family does to the prompt's embeddings belongs in that IR",
+    costly=True,  # a scale, an offset or a cast says more
+)
+def decode_embedding(case: Case) -> Explanation | None:
+    rows, turn = rows_of(case, INPUTS_EMBEDS), case.pair.candidate
+    if not case.fails_only(INPUTS_EMBEDS) or not rows or rows.errors[: rows.prompt_rows].max(initial=0) > case.limit:
+        return None
+    taken = zip(turn.ids or [], turn.tensors[FED_IDS].tolist(), strict=False)
+    other = [f"; after generating the id {made}, it embeds {fed}" for made, fed in taken if made != fed]
+    wrong = some_of(int(rows.wrong.sum()), rows.decode_rows, "generated token")
+    evidence = f"the prompt is embedded rightly, and there is an error of up to {rows.errors.max():.1e} in {wrong}"
+    return Explanation(evidence + "".join(other[:1]))

@@ -24,7 +24,8 @@ def media_outside_user_message(case: Case, prompts: Prompts) -> Explanation | No
         return None
     return Explanation(
         f"the {ours[1]} of a {role} message is not placed there: its tag {ours[0]} stays in the prompt as text. "
-        "GenAI places images and videos in user messages only"
+        "GenAI places images and videos in user messages only",
+        None,
     )
 
 

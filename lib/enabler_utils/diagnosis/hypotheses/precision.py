@@ -16,7 +16,7 @@ _STAGES = (Stage.VISION, Stage.LM_INPUTS, Stage.LOGITS)
 _FP16_MAX = float(np.finfo(np.float16).max)
 _EXPORT = "the export: load the checkpoint in float32, and look for a cast in the model's code or export patch"
 _CAST: Places = {"prototype": f"a cast in `embed` or `merge`, or {_EXPORT}", "genai": _EXPORT}
-_RANGE = "keep that sub-model in f32 or bf16, or set ACTIVATIONS_SCALE_FACTOR in its runtime options"
+_RANGE = "the precision of that sub-model: keep it in f32 or bf16, or set ACTIVATIONS_SCALE_FACTOR for it"
 
 
 def _rounded_to(wanted: np.ndarray, found: np.ndarray) -> str | None:
@@ -45,7 +45,7 @@ def rounded_values(case: Case, rows: Rows) -> tuple[np.ndarray, str] | None:
     return (np.where(rows.wrong[:, None], rows.reference, rows.candidate), evidence) if name else None
 
 
-@hypothesis("hidden_cast", *_STAGES, refines=VALUE_ROLES, costly=True, **_CAST)
+@hypothesis("hidden_cast", *_STAGES, refines=(*VALUE_ROLES, "decode_embedding"), costly=True, **_CAST)
 def cast_in_the_graph(case: Case) -> Explanation | None:
     casts = [cast for target in HALF_TYPES for cast in _narrowing_casts(case, target)]
     if not case.reference_files.ir_parts:  # no other export to go back to, so the size of the error must fit

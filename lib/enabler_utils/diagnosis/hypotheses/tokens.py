@@ -4,11 +4,10 @@ import itertools
 import re
 from functools import partial
 
-from enabler_utils.core.storage import file_digest
 from enabler_utils.core.words import counted
 from enabler_utils.diagnosis.case import Case
 from enabler_utils.diagnosis.hypothesis import Explanation, hypothesis
-from enabler_utils.diagnosis.prompts import Prompts, wrong_prompts
+from enabler_utils.diagnosis.prompts import Prompts, conversion_fix, converted_differently, wrong_prompts
 from enabler_utils.models.video import video_token_id
 from enabler_utils.probes.length import length_limits
 from enabler_utils.prototype.chat_template import special_tokens
@@ -17,10 +16,13 @@ from enabler_utils.runners.traces.turn import Stage
 from enabler_utils.verdict.stages.tokens import flaws_of, squeezed, whose_flaw
 
 _TEMPLATE = "chat_template"
-_TOKENIZER_FILES = ("openvino_tokenizer.xml", "openvino_tokenizer.bin")
+_TOKENIZER = "openvino_tokenizer"
 _NORMALIZE_PROMPT = "`normalize_prompt` in visual_language/<family>/classes.cpp"
-_CONVERSION = "the export's openvino_tokenizer.xml; convert the tokenizer again"
-_SETTINGS = "nothing. Remove the setting from the model's tokenizer files, and export again"
+_SETTINGS = "the model's tokenizer files: remove that setting, and export again"
+_MISSING_BOS = (
+    "Start the model's chat template with {{ bos_token }}, and export again: GenAI reads the template in "
+    "openvino_tokenizer.xml. The tokenizer of transformers adds a BOS to a templated prompt, and GenAI's does not"
+)
 _of_prompts = partial(hypothesis, given=wrong_prompts)
 
 
@@ -49,7 +51,8 @@ def bos_token(case: Case, prompts: Prompts) -> Explanation | None:
             return Explanation(
                 f"the prompt starts with {counted(ours, 'BOS token')} ({case.pair.vocabulary.piece(bos or 0)}, "
                 f"id {bos}), against {theirs} in the reference; "
-                f"the other {len(prompts.reference) - theirs} ids are equal"
+                f"the other {len(prompts.reference) - theirs} ids are equal",
+                fix=_MISSING_BOS if ours < theirs and case.candidate.kind.uses_genai_build else "",
             )
     return None
 
@@ -68,14 +71,21 @@ def whitespace(case: Case, prompts: Prompts) -> Explanation | None:
     return Explanation(f"the prompts are equal but for whitespace: {prompts}")
 
 
-@_of_prompts("tokenizer", Stage.TOKENS, prototype="`tokenize`", genai=_CONVERSION, refines=("image_markers",))
+def _conversion(case: Case) -> str:
+    """Nothing where the candidate's own code is the likelier place."""
+    if not case.candidate.kind.uses_genai_build and not converted_differently(case, _TOKENIZER):
+        return ""
+    return conversion_fix(case, _TOKENIZER, "keep that text out of prompts")
+
+
+@_of_prompts("tokenizer", Stage.TOKENS, prototype="`tokenize`", refines=("image_markers",))
 def tokenizer(case: Case, prompts: Prompts) -> Explanation | None:
     if prompts.texts[0] != prompts.texts[1]:
         return None
-    return Explanation(f"the text is the same, and is cut into other tokens: {prompts}")
+    return Explanation(f"the text is the same, and is cut into other tokens: {prompts}", fix=_conversion(case))
 
 
-@_of_prompts("added_token_split", Stage.TOKENS, prototype="`tokenize`", genai=_CONVERSION, refines=("tokenizer",))
+@_of_prompts("added_token_split", Stage.TOKENS, prototype="`tokenize`", refines=("tokenizer",))
 def added_token_split(case: Case, prompts: Prompts) -> Explanation | None:
     if prompts.texts[0] != prompts.texts[1]:
         return None
@@ -83,7 +93,8 @@ def added_token_split(case: Case, prompts: Prompts) -> Explanation | None:
         if (ours := prompts.candidate.count(token)) < (theirs := prompts.reference.count(token)):
             return Explanation(
                 f"the text is the same, but the added token {text} (id {token}) is kept whole {counted(ours, 'time')} "
-                f"against {theirs}: {prompts}"
+                f"against {theirs}: {prompts}",
+                fix=_conversion(case),
             )
     return None
 
@@ -187,11 +198,6 @@ def padding(case: Case, prompts: Prompts) -> Explanation | None:
     )
 
 
-def _tokenizers_differ(case: Case) -> bool:
-    pairs = [(case.reference.folder / name, case.candidate.folder / name) for name in _TOKENIZER_FILES]
-    return any(a.is_file() and b.is_file() and file_digest(a) != file_digest(b) for a, b in pairs)
-
-
 @_of_prompts(
     _TEMPLATE,
     Stage.TOKENS,
@@ -203,7 +209,7 @@ def chat_template(case: Case, prompts: Prompts) -> Explanation | None:
     if prompts.texts[0] == prompts.texts[1]:
         return None
     templates_differ = case.reference_files.chat_template != case.candidate_files.chat_template
-    if _tokenizers_differ(case) and not templates_differ:
+    if converted_differently(case, _TOKENIZER) and not templates_differ:
         return None
     if not templates_differ and prompts.candidate[:-1] == prompts.reference:
         return None  # a tokenizer may append one token, too
@@ -211,7 +217,8 @@ def chat_template(case: Case, prompts: Prompts) -> Explanation | None:
     if their_flaw and not our_flaw and not templates_differ:
         return Explanation(
             f"{whose_flaw(pair)}. The template works on a message that is one string, as GenAI passes it, and not on "
-            "a list of parts, as transformers does. Mend the model's chat template"
+            "a list of parts, as transformers does",
+            fix="In the model's chat template: where `content` is a list, loop over its parts",
         )
     said = [turn.text or "" for turn in pair.reference_trace.turns[: pair.index if pair.probe.chat else 0]]
     if their_flaw or our_flaw:

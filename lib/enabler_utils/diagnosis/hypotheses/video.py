@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass
-from itertools import product, zip_longest
+from itertools import zip_longest
 
 import numpy as np
 from num2words import num2words
@@ -10,7 +10,7 @@ from num2words import num2words
 from enabler_utils.diagnosis.case import Case, Untestable, once_per_case
 from enabler_utils.diagnosis.hypothesis import Explanation, Places, hypothesis
 from enabler_utils.diagnosis.pixels.frames import Looks
-from enabler_utils.diagnosis.pixels.panes import panes_of, placeholder_runs
+from enabler_utils.diagnosis.pixels.panes import fed_runs, panes_of
 from enabler_utils.diagnosis.places import OF_THE_FAMILY
 from enabler_utils.diagnosis.prompts import wrong_prompts
 from enabler_utils.diagnosis.rows import Rows, wrong_positions
@@ -161,14 +161,6 @@ def video_timestamps(case: Case, fed: _Fed) -> Explanation | None:
     return Explanation(f"both feed the same frames, and write other times for them: {', '.join(times[:6])}")
 
 
-def _runs(case: Case, token: int | None) -> list[slice]:
-    """Of that placeholder, among the rows that both sides fed."""
-    runs = [
-        (start - case.pair.first_position, length) for start, length in placeholder_runs(case.pair.reference, token)
-    ]
-    return [slice(max(start, 0), start + length) for start, length in runs if start + length > 0]
-
-
 @hypothesis(
     "video_time_axis",
     Stage.LM_INPUTS,
@@ -178,7 +170,7 @@ def _runs(case: Case, token: int | None) -> list[slice]:
 )
 def video_time_axis(case: Case, rows: Rows) -> Explanation | None:
     theirs, ours = rows.reference[:, -3:], rows.candidate[:, -3:]  # time, row and column
-    runs = _runs(case, video_token_id(case.reference_files))
+    runs = fed_runs(case.pair, video_token_id(case.reference_files))
     # With the reference's times put in, what is left may only be a shift of all that follows each video.
     shift, steps = ours - theirs, []
     for run in runs:
@@ -196,34 +188,6 @@ def video_time_axis(case: Case, rows: Rows) -> Explanation | None:
         + stands_still
         * (differing[0][0] == [0] and case.reference.kind.uses_transformers)
     )
-
-
-@hypothesis(
-    "media_order",
-    Stage.LM_INPUTS,
-    prototype="`get_language_model_inputs`",
-    genai=f"{_POSITIONS}, which lists the videos' grids before the images'. Until then, put the video first",
-    given=wrong_positions,
-)
-def grids_of_other_media(case: Case, rows: Rows) -> Explanation | None:
-    theirs, ours = rows.reference[:, -3:], rows.candidate[:, -3:]  # time, row and column
-    videos = _runs(case, video_token_id(case.reference_files))
-    images = _runs(case, case.reference_files.image_token_id)
-    first_wrong = int((theirs != ours).any(axis=1).argmax())
-    for (kind, other), own, others in ((("image", "video"), images, videos), (("video", "image"), videos, images)):
-        for run, source in product(own, others):
-            grid = theirs[source, 1:] - theirs[source.start, 1:]
-            given = (ours[run, 1:] - ours[run.start, 1:])[: len(grid)]
-            if run.start <= first_wrong <= run.stop and np.array_equal(given, grid[: len(given)]):
-                wanted = theirs[run, 1:] - theirs[run.start, 1:]
-                sizes = ["{} rows by {} columns".format(*(cells.max(axis=0) + 1)) for cells in (wanted, grid)]
-                if sizes[0] != sizes[1] or (len(wanted) != len(grid) and first_wrong >= run.start + len(given)):
-                    return Explanation(
-                        f"the tokens of the {kind} at position {case.pair.first_position + run.start} ({sizes[0]}) "
-                        f"get the positions that belong to the {other} ({sizes[1]})",
-                        None,
-                    )
-    return None
 
 
 @hypothesis(

@@ -14,7 +14,7 @@ from enabler_utils.diagnosis.patterns.fit import Fit, Samples, best_of, rms, spa
 from enabler_utils.diagnosis.patterns.in_rows import DIFFUSE, NOT_FINITE
 from enabler_utils.diagnosis.patterns.optics import optics
 from enabler_utils.diagnosis.patterns.regions import region_of
-from enabler_utils.diagnosis.pixels.measure import ROUNDING_PEAK, ROUNDING_RMS
+from enabler_utils.diagnosis.pixels.measure import ROUNDING_PEAK, ROUNDING_RMS, Gap
 
 NOISE, EDGES = "noise", "edges"
 _PIXELS = 4000
@@ -27,9 +27,21 @@ class Pictures:
     noun: str = "tile"
 
     @cached_property
-    def _sizes(self) -> list[np.ndarray]:
+    def _all_sizes(self) -> list[np.ndarray]:
         sides = zip(self.reference, self.candidate, strict=True)
         return [np.nan_to_num(np.abs(ours - theirs), nan=1e6, posinf=1e6) for theirs, ours in sides]
+
+    @cached_property
+    def _rounded(self) -> dict[int, Gap]:
+        """The tiles that differ only as two correct resizes do, where another differs by more."""
+        gaps = [Gap(float(size.max()), rms(size)) for size in self._all_sizes]
+        bound = np.clip(max(gap.peak for gap in gaps) / 4, ROUNDING_PEAK, 2 * ROUNDING_PEAK)
+        found = {index: gap for index, gap in enumerate(gaps) if gap.peak <= bound and gap.rms <= ROUNDING_RMS}
+        return {index: gap for index, gap in found.items() if not gap.is_exact} if len(found) < len(gaps) else {}
+
+    @cached_property
+    def _sizes(self) -> list[np.ndarray]:
+        return [size * (index not in self._rounded) for index, size in enumerate(self._all_sizes)]
 
     @cached_property
     def peak(self) -> float:
@@ -38,11 +50,13 @@ class Pictures:
     @cached_property
     def _threshold(self) -> float:
         """Above the rounding of a resize, unless the whole error is as small."""
-        return ROUNDING_PEAK if self.peak > 2 * ROUNDING_PEAK else self.peak / 10
+        if self.peak > 2 * ROUNDING_PEAK:
+            return ROUNDING_PEAK
+        return min(1.5, self.peak / 2) if self._rounded else self.peak / 10
 
     @cached_property
     def _noise(self) -> float:
-        return ROUNDING_RMS * self._threshold / ROUNDING_PEAK
+        return ROUNDING_RMS if self._rounded else ROUNDING_RMS * self._threshold / ROUNDING_PEAK
 
     @cached_property
     def _wrong(self) -> dict[int, np.ndarray]:
@@ -64,7 +78,7 @@ class Pictures:
     @property
     def equal(self) -> float:
         """The share of values that agree exactly."""
-        return float(np.mean([(size < 0.02).mean() for size in self._sizes]))
+        return float(np.mean([(size < 0.02).mean() for size in self._all_sizes]))
 
     @property
     def where(self) -> str:
@@ -72,6 +86,8 @@ class Pictures:
         share = sum(mask.sum() for mask in self._wrong.values()) / sum(size[..., 0].size for size in self._sizes)
         amount = f"{share:.1%}" if share >= 1e-3 else str(sum(mask.sum() for mask in self._wrong.values()))
         words = f"{amount} of the pixels differ" + (f", by up to {self.peak:.3g} of 255 levels" * (self.peak < 1e6))
+        if self._rounded:
+            words = f"apart from the harmless rounding of a resize in {counted(len(self._rounded), noun)}, {words}"
         if not self._channels.all():
             words += f", only in {' and '.join(np.array(mixes.CHANNELS)[self._channels])}"
         alike = defaultdict(list)

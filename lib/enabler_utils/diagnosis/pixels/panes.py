@@ -19,6 +19,12 @@ def placeholder_runs(turn: TurnTrace, placeholder: int | None) -> list[tuple[int
     return [(int(start), int(end - start)) for start, end in edges.reshape(-1, 2)]
 
 
+def fed_runs(pair: TurnPair, placeholder: int | None) -> list[slice]:
+    """The reference's runs, among the rows that both sides fed."""
+    runs = [(start - pair.first_position, length) for start, length in placeholder_runs(pair.reference, placeholder)]
+    return [slice(max(start, 0), start + length) for start, length in runs if start + length > 0]
+
+
 def media_runs(pair: TurnPair, turn: TurnTrace) -> list[tuple[int, int]]:
     """Those of images and of videos."""
     tokens = pair.files.image_token_id, video_token_id(pair.files)

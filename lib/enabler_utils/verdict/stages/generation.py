@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from enabler_utils.core.words import counted
+from enabler_utils.runners.kinds import KINDS
 from enabler_utils.runners.traces.assembly import PROMPT_IDS
 from enabler_utils.runners.traces.turn import TurnTrace
 from enabler_utils.verdict.checks import Check, Verdict
@@ -13,6 +14,7 @@ from enabler_utils.verdict.pair import TurnPair
 from enabler_utils.verdict.stages.tokens import first_difference
 
 IDS, TEXT = "generation/ids", "generation/text"
+TOKEN_DROPPED = "special_token_dropped"
 FLIP = "generation/flip"  # each side took its own best token, so the logits are the cause
 
 
@@ -75,6 +77,23 @@ def _check_ids(pair: TurnPair, theirs: list[int], ours: list[int]) -> Check:
     return Check(FLIP if flip.follows_logits else IDS, Verdict.DIVERGED, detail)
 
 
+def _check_equal_text(pair: TurnPair) -> Check:
+    """A caller of transformers can decode the ids again. GenAI returns the text alone, without special tokens."""
+    ids, files = pair.reference.ids or [], pair.files
+    ends = {*files.stop_ids, *pair.probe.stop_ids}
+    added = set(files.added_tokens.values()) - ends if KINDS[pair.candidate_trace.runner].uses_genai_build else ()
+    tokens = (pair.vocabulary.text([token]).strip() for token in dict.fromkeys(ids) if token in added)
+    if not (dropped := [token for token in tokens if token not in (pair.candidate.text or "")]):
+        return Check(TEXT, Verdict.MATCH, "the text is equal")
+    whole = pair.vocabulary.text(token for token in ids if token not in ends)
+    detail = (
+        f"both answer {whole[:200]!r}, but GenAI's text drops special tokens, so its callers lose "
+        f"{', '.join(dropped[:5])}. To keep them, collect the ids with a streamer, and decode those with "
+        "skip_special_tokens=False"
+    )
+    return Check(TEXT, Verdict.CLOSE, detail, harmless=TOKEN_DROPPED)
+
+
 def compare(pair: TurnPair) -> list[Check]:
     reference, candidate = pair.reference, pair.candidate
     if reference.text is None or candidate.text is None:
@@ -83,7 +102,7 @@ def compare(pair: TurnPair) -> list[Check]:
     if checks and not checks[0].verdict.passes:
         return checks
     if _legible(reference.text) == _legible(candidate.text):
-        return [*checks, Check(TEXT, Verdict.MATCH, "the text is equal")]
+        return [*checks, _check_equal_text(pair)]
     return [
         *checks,
         Check(TEXT, Verdict.DIVERGED, f"the text is {candidate.text[:200]!r} against {reference.text[:200]!r}"),

@@ -71,9 +71,14 @@ def _measure_pixels(pair: TurnPair) -> Measurement:
     if is_rounding(reference, candidate, pair.files):
         detail = f"the pixels differ by at most {levels:.1f} of 255 levels, as 8-bit rounding in a resize does"
         return Check(PIXELS, Verdict.CLOSE, detail, found.worst, harmless=RESIZE_ROUNDING)
-    wrong = (difference.reshape(len(difference), -1).max(axis=1) > 0.01 * level_size(pair.files).min()).sum()
-    where = some_of(wrong, len(reference), "tile" if reference.ndim == 4 else "patch")
+    by_row = difference.reshape(len(difference), -1).max(axis=1)
+    wrong, rounded = np.flatnonzero(by_row > 0.01 * level_size(pair.files).min()), 0
+    if reference.ndim == 4:
+        rounded = sum(is_rounding(reference[[tile]], candidate[[tile]], pair.files) for tile in wrong)
+        rounded *= rounded < len(wrong)
+    where = some_of(len(wrong) - rounded, len(reference), "tile" if reference.ndim == 4 else "patch")
     detail = f"the pixels differ in {where}, by up to {levels:.3g} of 255 levels (an error of {amount(found.worst)})"
+    detail += f", and in {rounded} more by the harmless rounding of a resize" * bool(rounded)
     return Check(PIXELS, Verdict.DIVERGED, detail, found.worst)
 
 

@@ -2,11 +2,17 @@
 
 import json
 import re
+from contextlib import suppress
 
 import numpy as np
 
+from enabler_utils.errors import BadInput
+from enabler_utils.models.files import ModelFiles
+from enabler_utils.models.registry import family_of
 from enabler_utils.models.video import video_token_id
 from enabler_utils.probes.length import length_limits, whole_text_tokenizer
+from enabler_utils.prototype.chat_template import render, special_tokens
+from enabler_utils.runners.kinds import KINDS
 from enabler_utils.runners.traces.assembly import PROMPT_IDS
 from enabler_utils.runners.traces.trace import Trace
 from enabler_utils.verdict.checks import Check, Verdict
@@ -88,6 +94,34 @@ def _flaw(pair: TurnPair, trace: Trace) -> str | None:
     ):
         if media and token is not None and token not in ids and not embeds_text_alone:
             return f"has no {kind} placeholder, so the model is not shown the {kind}"
+    return None
+
+
+def unwritten_medium(pair: TurnPair, trace: Trace, files: ModelFiles) -> tuple[str, str] | None:
+    """A kind of media for which this side's chat template wrote no placeholder, and what it does instead.
+
+    transformers hands a template a list of parts. GenAI hands it one string, with the placeholders in it.
+    """
+    is_flawed = _flaw(pair, trace) if PROMPT_IDS in trace.turns[pair.index].tensors else trace.failure
+    gets_parts = KINDS[trace.runner].uses_transformers and not family_of(files.model_type).has("prompt")
+    if not is_flawed or not gets_parts or not (template := files.chat_template):
+        return None
+
+    def rendered(content: object) -> str | None:
+        with suppress(BadInput):
+            return render(template, [{"role": "user", "content": content}], special_tokens(files))
+        return None
+
+    text = {"type": "text", "text": "Alpha"}
+    media = {"image": pair.probe.pictures_in_context(pair.index), "video": pair.probe.videos_in_context(pair.index)}
+    for kind in filter(media.get, media):
+        prompt = rendered([{"type": kind, kind: "medium"}, text])
+        if prompt is None and rendered([text]) is None and rendered("Alpha"):
+            return kind, "takes a message's content for a string, and raises on a list of parts"
+        if prompt and _PRINTED_PARTS.search(squeezed(prompt)):
+            return kind, "takes a message's content for a string, and prints the list of parts as code"
+        if prompt and prompt == rendered([text]):
+            return kind, f"has no branch for a part of the type {kind}"
     return None
 
 
