@@ -53,7 +53,6 @@ _EMBEDDER_METHODS = {
     "apply_chat_template": "messages",
     "expand_image": "image",
     "tokenize": "prompt",
-    "tokens_per_tile": "",
     "embed_tokens": "ids",
     "merge": "text, prompt",
     "get_language_model_inputs": "prompt",
@@ -177,7 +176,8 @@ FAULTS = [
                "return vars(self).setdefault(f'kept {image.shape}', sound(image))", probe=TWO),
 
     overriding("one placeholder too many", _I, "placement", "placeholder_count",
-               "tokens_per_tile", "return sound() + COUNT", quick=True),
+               "expand_image", "more = COUNT * (image.grid[0] * image.grid[1] + 1)",
+               "return sound(replace(image, embeddings=np.zeros(len(image.embeddings) + more)))", quick=True),
     overriding("images merged in reverse", _I, "placement", "row_order",
                "merge", "return sound(text, replace(prompt, images=prompt.images[::-1]))", probe=TWO),
     overriding("image rows one position late", _M, "placement", "image_offset",

@@ -13,8 +13,11 @@ from enabler_utils.models.environment import environment_for
 from enabler_utils.models.files import ModelFiles
 from enabler_utils.models.registry import genai_families
 from enabler_utils.models.source import resolve_model
-from enabler_utils.port.analysis import design_for, has_design_section, inspect_model, inspection, write_analysis
+from enabler_utils.port.analysis import inspection
 from enabler_utils.port.analysis.description import describe
+from enabler_utils.port.analysis.design import design_for
+from enabler_utils.port.analysis.document import has_design_section, write_analysis
+from enabler_utils.port.analysis.inspection import inspect_model
 from enabler_utils.port.analysis.markdown import code, table, text
 from enabler_utils.port.analysis.ranking import rank
 from support import tiny

@@ -39,7 +39,6 @@ def test_failed_build_shows_the_first_errors(checkout, out):
     assert (build.passed, build.exit_status, len(build.errors)) == (False, 2, 5)
     assert build.errors[:2] == ("a.cpp:3:1: error: no <T>\n  3 | oops", "b.cpp(7): error C2065: unknown")
     assert "no &lt;T&gt;" in view(build).html
-    assert json.loads(json.dumps(build.as_dict()))["passed"] is False
 
 
 def test_failure_without_compiler_errors_shows_the_end_of_the_log(checkout, out):

@@ -137,7 +137,7 @@ def in_python(name, embedder, size, grid, rows):
         "patches": lambda: block(blocks.Patches).apply(encoder.read, counting(1, 3, *encoder.target_size(*size))),
         "angles": lambda: block(blocks.RotaryPositions).make(encoder, grid, (cells * 4,)),
         "order": lambda: block(blocks.WindowOrder).make(encoder, grid, (cells * 4,)),
-        "grid_positions": lambda: embedder.blocks.positions.make(Tokens(is_image, [grid, grid[::-1]], 0)).value,
+        "grid_positions": lambda: embedder.blocks.positions.make(Tokens(is_image, [grid, grid[::-1]], 0)),
     }[name]()
 
 

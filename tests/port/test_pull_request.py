@@ -11,9 +11,9 @@ from enabler_utils.port.diff_check import check_diff
 from enabler_utils.port.optimum_pin import has_family, installed_requirement, pin_in
 from enabler_utils.port.port_patch import port_patch
 from enabler_utils.port.stubs import MARK, stubs_in
-from enabler_utils.port.suite import suite_patch
+from enabler_utils.port.suite import Withheld, suite_patch
 from enabler_utils.port.suite_entry import suite_entry
-from enabler_utils.port.upstream_run import run_upstream_tests
+from enabler_utils.port.upstream_run import NotRun, run_upstream_tests
 from support.mini_genai import SUITE, TABLE, VLM, WORKFLOWS, commit, edit, snapshot
 
 HOSTED = "optimum-intel-internal-testing/tiny-random-plum"
@@ -59,11 +59,10 @@ def test_a_scaffold_is_not_listed_and_fails_the_review(checkout, entry, idefics3
     before = snapshot(checkout)
     patch = suite_patch(checkout, entry, out, apply=True)
     assert (patch.path, snapshot(checkout)) == (None, before)
-    assert f"still a stub: {SOURCE}:" in patch.notes[0]
-    assert "still a stub" in run_upstream_tests(checkout, entry, patch, None, out)[0].blocker
-    problems = check_diff(checkout, out, "idefics3").problems
-    assert problems
-    assert all("still a stub" in problem for problem in problems)
+    assert isinstance(patch, Withheld)
+    assert isinstance(run_upstream_tests(checkout, entry, patch, None, out)[0], NotRun)
+    diff = check_diff(checkout, out, "idefics3")
+    assert diff.stubs[0].startswith(f"{SOURCE}:") and len(diff.problems) == len(diff.stubs)
 
 
 def test_deleting_the_marks_finishes_nothing(checkout, entry, idefics3, out):
@@ -71,15 +70,15 @@ def test_deleting_the_marks_finishes_nothing(checkout, entry, idefics3, out):
     for path in (checkout.root / SOURCE).parent.iterdir():
         path.write_text(path.read_text().replace(MARK, ""))
     assert suite_patch(checkout, entry, out).path is None
-    assert 'throws "not implemented"' in " ".join(check_diff(checkout, out, "idefics3").problems)
+    assert check_diff(checkout, out, "idefics3").stubs
 
 
 def test_a_family_that_is_listed_already_fails_while_its_port_is_a_stub_or_absent(checkout, entry, idefics3, out):
-    assert "no pull request yet" in check_diff(checkout, out, "idefics3").notes[0]
+    assert check_diff(checkout, out, "idefics3").passed
     suite_patch(checkout, entry, out, apply=True)
-    assert "has no port of idefics3" in check_diff(checkout, out, "idefics3").problems[0]
+    assert not check_diff(checkout, out, "idefics3").passed
     port_patch(checkout, idefics3, out, port="scaffold", apply=True)
-    assert f"{TABLE} lists Idefics3" in suite_patch(checkout, entry, out).problems[0]
+    assert not suite_patch(checkout, entry, out).passed
 
 
 @pytest.mark.parametrize("wired", [True, False])

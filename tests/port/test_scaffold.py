@@ -192,9 +192,7 @@ def test_failed_write_undoes_the_others(checkout, idefics3, out, monkeypatch):
     assert contents(checkout) == before
 
 
-def test_bad_choice_of_port_is_refused(checkout, idefics3, variant, out):
-    with pytest.raises(BadInput, match="Did you mean 'full'"):
-        port_patch(checkout, idefics3, out, port="ful")
+def test_a_full_port_needs_a_family(checkout, idefics3, variant, out):
     with pytest.raises(Blocked, match="enabler new-family"):
         port_patch(checkout, variant(idefics3, config={"model_type": "plum"}), out, port="full")
 

@@ -126,9 +126,8 @@ def test_moved_layout_changes_nothing(checkout, entry, out):
 def test_scaffold_then_port_then_tests_give_a_clean_diff(checkout, entry, idefics3, out):
     for port in ("scaffold", "full"):
         port_patch(checkout, idefics3, out, port=port, apply=True)
-        problems = check_diff(checkout, out).problems
-        assert all("still a stub" in problem for problem in problems)
-        assert bool(problems) == (port == "scaffold")
+        diff = check_diff(checkout, out)
+        assert len(diff.problems) == len(diff.stubs) and diff.passed == (port == "full")
     suite_patch(checkout, entry, out, apply=True)
     diff = check_diff(checkout, out)
     assert (diff.problems, diff.notes, len(diff.files)) == ((), (), 13)

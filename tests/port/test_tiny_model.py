@@ -77,6 +77,9 @@ def test_public_model_is_used_and_its_download_cannot_hide_a_later_refusal(hub, 
     chosen = choose_tiny_model(ModelFiles(twin), None, out, hosted_id=HOSTED)
     assert (chosen.problems, chosen.hosted_id) == ((), HOSTED)
     assert (chosen.folder / "model.safetensors").read_bytes() == hub.files["model.safetensors"]
+    (chosen.folder / "NOTES.txt").write_text("mine")
+    assert choose_tiny_model(ModelFiles(twin), None, out, hosted_id=HOSTED).passed
+    assert [path.name for path in out.glob("hosted/*.kept-*/*")] == ["NOTES.txt"]
     for hub.refusal in (401, 403, 404):
         chosen = choose_tiny_model(ModelFiles(twin), twin, out, hosted_id=HOSTED)
         assert (chosen.passed, chosen.hosted_id) == (False, "")

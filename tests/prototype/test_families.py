@@ -122,10 +122,10 @@ INPUTS = "def get_language_model_inputs(self, prompt):\n    named = super().get_
     [
         ("def broken(:", BadInput, "line 5: SyntaxError"),
         ("import no_such_module", BadInput, "line 5: ModuleNotFoundError"),
-        ("def markers(self):\n    return self.files.config['absent']", BadInput, "line 6: KeyError: 'absent'"),
+        ("def tokenize(self, prompt):\n    return self.files.config['absent']", BadInput, "line 6: KeyError: 'absent'"),
         ("def expand_image(self, image): pass", BadInput, "family file .* TypeError"),
         ("pass\n\bclass Second(Idefics3InputsEmbedder): pass", BadInput, "one subclass .* Mine, Second"),
-        ("def tokens_per_tile(self): return 15", Blocked, "135 image placeholders.* 144 rows"),
+        ("def expand_image(self, image): return self.image_token * 135", Blocked, "135 image placeholders.* 144 rows"),
         (INPUTS + "    return {**named, 'position_id': SetOnce(np.ones(1))}", BadInput, "lacks.*'position_ids'"),
         (INPUTS + "    del named['position_ids']\n    return named", BadInput, "Nobody supplies 'position_ids'"),
         (INPUTS + "    return {**named, 'position_ids': np.ones(1)}", BadInput, "'position_ids' declares no rule"),

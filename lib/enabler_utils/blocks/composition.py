@@ -1,8 +1,8 @@
-"""A family's two compositions, and the methods that they drive."""
+"""A family's two compositions."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import MISSING, dataclass, field, fields, is_dataclass
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 from enabler_utils.blocks.expansion import Expansion
 from enabler_utils.blocks.framing import Framing, Square, Whole
@@ -11,7 +11,7 @@ from enabler_utils.blocks.pixels import Layout, Normalization, Planes, Resamplin
 from enabler_utils.blocks.sizes import FixedSize, SizeRule
 from enabler_utils.blocks.vision import Link, Run
 
-Method = TypeVar("Method", bound=Callable[..., Any])
+SpecialTokens = Literal["unless_written", "always", "never"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,15 +29,13 @@ class ImageBlocks:
 class PromptBlocks:
     expansion: Expansion = field(default_factory=Expansion)
     # When the tokenizer adds its own, such as BOS. transformers does so unless the prompt starts with one.
-    special_tokens: Literal["unless_written", "always", "never"] = "unless_written"
+    special_tokens: SpecialTokens = "unless_written"
     positions: InOrder | OnGrid = field(default_factory=InOrder)
     token_types: ImageTokenTypes | None = None
 
-
-def follows_blocks(method: Method) -> Method:
-    """Marks a built-in method that does what its family's blocks say, so that it needs no stub in the C++."""
-    vars(method)["follows_blocks"] = True
-    return method
+    def adds_special_tokens(self, prompt: str, bos: str | None) -> bool:
+        is_written = bool(bos and prompt.startswith(bos))
+        return {"unless_written": not is_written, "always": True, "never": False}[self.special_tokens]
 
 
 def own_fields(block: Any) -> dict[str, Any]:

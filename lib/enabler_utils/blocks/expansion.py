@@ -8,6 +8,10 @@ from enabler_utils.blocks.settings import Size
 TEXTS = ("tag", "start", "cell", "between_columns", "between_rows", "after_grid", "thumbnail", "end")
 
 
+def numbered(cell: str, row: int, column: int) -> str:
+    return cell.replace("{row}", str(row)).replace("{column}", str(column))
+
+
 @dataclass(frozen=True)
 class Expansion:
     """The template's tag becomes one placeholder for each row of embeddings, with marker texts among them."""
@@ -41,10 +45,7 @@ class Expansion:
         (rows, columns), first = grid, self.first_number
         each = placeholder * (count // (rows * columns + (self.thumbnail is not None)))
         lines = [
-            self.between_columns.join(
-                self.cell.replace("{row}", str(row)).replace("{column}", str(column)) + each
-                for column in range(first, first + columns)
-            )
+            self.between_columns.join(numbered(self.cell, row, at) + each for at in range(first, first + columns))
             for row in range(first, first + rows)
         ]
         cells = self.between_rows.join(lines) + self.after_grid if lines else ""

@@ -1,11 +1,10 @@
-"""The language model's inputs besides embeddings and mask, each with its rule for the steps after the prompt."""
+"""The language model's inputs for a prompt, besides its embeddings and mask."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from enabler_utils.blocks.rules import Increment, LanguageInput, Zero
 from enabler_utils.blocks.settings import Size
 
 
@@ -20,27 +19,27 @@ class Tokens:
 class InOrder:
     """Positions count the tokens."""
 
-    def make(self, tokens: Tokens) -> LanguageInput:
-        return Increment(np.arange(tokens.cached, len(tokens.is_image))[None])
+    def make(self, tokens: Tokens) -> np.ndarray:
+        return np.arange(tokens.cached, len(tokens.is_image))[None]
 
 
 @dataclass(frozen=True)
 class OnGrid:
     """Positions have axes for time, row and column. Text counts on all three, and a picture follows its grid."""
 
-    def make(self, tokens: Tokens) -> LanguageInput:
+    def make(self, tokens: Tokens) -> np.ndarray:
         positions, grids = np.zeros((3, len(tokens.is_image)), np.int64), iter(tokens.grids)
         at = following = 0
         while at < len(tokens.is_image):
             rows, columns = next(grids, (1, 1)) if tokens.is_image[at] else (1, 1)
             positions[:, at : at + rows * columns] = following + np.indices((1, rows, columns)).reshape(3, -1)
             at, following = at + rows * columns, following + max(rows, columns)
-        return Increment(positions[:, None, tokens.cached :], batch_axis=1)
+        return positions[:, None, tokens.cached :]
 
 
 @dataclass(frozen=True)
 class ImageTokenTypes:
     """Placeholders have the type 1, and all other tokens 0."""
 
-    def make(self, tokens: Tokens) -> LanguageInput:
-        return Zero(tokens.is_image[None, tokens.cached :])
+    def make(self, tokens: Tokens) -> np.ndarray:
+        return tokens.is_image[None, tokens.cached :]

@@ -11,7 +11,7 @@ from enabler_utils.errors import BadInput
 from enabler_utils.families.fitting.files import FITTED_FILE
 from enabler_utils.playbook.checkpoints import STEPS, Checkpoint, checkpoint_path, load_checkpoint
 from enabler_utils.playbook.session import Session
-from enabler_utils.port.analysis import has_design_section
+from enabler_utils.port.analysis.document import has_design_section
 from enabler_utils.port.checkout import Checkout
 from enabler_utils.probes.asked import conversation_probes
 from enabler_utils.runners.genai_build import GenAIBuild

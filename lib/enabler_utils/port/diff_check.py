@@ -48,6 +48,7 @@ class DiffCheck(Outcome):
     base: str
     files: tuple[str, ...]
     path: Path
+    stubs: tuple[str, ...] = ()  # each with its file and line
     other_ports: tuple[str, ...] = ()  # the families that the diff adds, besides the model's
 
     def facts(self) -> dict[str, str]:
@@ -58,19 +59,20 @@ def check_diff(checkout: Checkout, folder: Path, model_type: str | None = None) 
     """Also writes the diff of the intended files as `folder/genai-pull-request.patch`."""
     base = checkout.branch_point()
     paths = checkout.changed_paths(base)
-    problems, changes = [], []
+    problems, changes, stubs = [], [], []
     for path in paths:
         if reason := _why_unintended(checkout, base, path):
             problems.append(f"{path}: {reason}. Remove it from the checkout, or undo the change.")
             continue
         change = checkout.change(path, base)
         changes.append(change)
-        problems += [*_faulty_lines(checkout, change), *map(_as_problem, _added_stubs(change))]
+        problems += _faulty_lines(checkout, change)
+        stubs += _added_stubs(change)
     target = folder / "genai-pull-request.patch"
     write_editable(target, patch_bytes(changes))
     notes = []
     if model_type and not registered_enum(checkout, model_type):
-        problems += map(_as_problem, unfinished_port(checkout, model_type, folder))
+        stubs += unfinished_port(checkout, model_type, folder)
         absent = f"The checkout has no port of {model_type}"
         if listing := sorted({MODELS_TABLE, SUITE} & set(paths)):
             problems.append(f"{absent}, yet changes {' and '.join(listing)}. Apply genai-port.patch too.")
@@ -81,10 +83,10 @@ def check_diff(checkout: Checkout, folder: Path, model_type: str | None = None) 
             f"The diff also adds {', '.join(others)} to GenAI, which this run has not checked. "
             f"Give {model_type} a branch or a clone of its own."
         )
-    unique = tuple(dict.fromkeys(problems))
-    return DiffCheck(
-        base=base, files=tuple(paths), path=target, other_ports=others, problems=unique, notes=tuple(notes)
-    )
+    unfinished = tuple(dict.fromkeys(stubs))
+    problems += (f"The port is still a stub: {one}. Finish it, then delete the marks." for one in unfinished)
+    found = {"files": tuple(paths), "stubs": unfinished, "other_ports": others}
+    return DiffCheck(base=base, path=target, problems=tuple(problems), notes=tuple(notes), **found)
 
 
 def _other_ports(checkout: Checkout, model_type: str, changes: list[Change]) -> tuple[str, ...]:
@@ -104,10 +106,6 @@ def _added_stubs(change: Change) -> list[str]:
         return []
     added = dict(change.added_lines())
     return [f"{change.path}:{number} {meaning}" for number, meaning in stubs_in(change.after or "") if number in added]
-
-
-def _as_problem(stub: str) -> str:
-    return f"The port is still a stub: {stub}. Finish the image path, then delete the marks."
 
 
 def _why_unintended(checkout: Checkout, base: str, path: str) -> str | None:

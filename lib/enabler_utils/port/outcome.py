@@ -1,8 +1,7 @@
 """What every piece of porting work returns."""
 
-import json
-from dataclasses import asdict, dataclass
-from typing import Any, ClassVar
+from dataclasses import dataclass
+from typing import ClassVar
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,7 +19,3 @@ class Outcome:
     def facts(self) -> dict[str, str]:
         """The rows of this outcome's table."""
         raise NotImplementedError
-
-    def as_dict(self) -> dict[str, Any]:
-        fields = json.loads(json.dumps(asdict(self), default=str))
-        return {"title": self.title, "passed": self.passed, "facts": self.facts(), **fields}

@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from enabler_utils.core.jobs.connection import run_jobs
 from enabler_utils.core.jobs.protocol import Request
 from enabler_utils.core.storage import digest, read_record, write_record
-from enabler_utils.errors import BadInput, Blocked, suggestion
+from enabler_utils.errors import BadInput, Blocked
 from enabler_utils.models.files import ModelFiles
 from enabler_utils.models.registry import family_of
 from enabler_utils.port.checkout import Checkout
@@ -18,7 +18,6 @@ from enabler_utils.port.patch import Draft, Patch
 from enabler_utils.port.shipped import add_shipped_support, shipped_folder, shipped_paths
 from enabler_utils.port.wiring import FACTORIES, SHARED_FILES, wire
 
-PORTS = ("scaffold", "full", "auto")
 _WRITTEN = "genai-port.json"  # the digests of the sources that we wrote, which tell whether the user has edited them
 
 
@@ -48,7 +47,7 @@ def port_patch(
     files: ModelFiles,
     folder: Path,
     *,
-    port: str = "scaffold",
+    port: Literal["scaffold", "full", "auto"] = "scaffold",
     apply: bool = False,
     family_file: Callable[[], Path | None] = lambda: None,
 ) -> Patch:
@@ -56,8 +55,6 @@ def port_patch(
 
     `family_file` is asked only if a port is to be generated, since it may have to work the family out.
     """
-    if port not in PORTS:
-        raise BadInput(f"port is {port!r}. {suggestion(port, PORTS)}")
     family, draft = family_for(checkout, files.model_type), Draft(checkout)
     present = {path: text for path in family.paths if (text := draft.get(path)) is not None}
     written = read_record(folder / _WRITTEN)["digests"] if (folder / _WRITTEN).is_file() else []

@@ -10,7 +10,8 @@ from pathlib import Path
 
 from enabler_utils.core.jobs.connection import run_jobs
 from enabler_utils.core.jobs.processes import child_environment, redact
-from enabler_utils.core.storage import locked, safe_name, staged_folder
+from enabler_utils.core.storage import file_digest, locked, safe_name, staged_folder, write_record
+from enabler_utils.core.store.edits import edits_in, set_aside
 from enabler_utils.errors import BadInput, Blocked
 from enabler_utils.models.files import ModelFiles
 from enabler_utils.port.hosted_check import CheckHosted
@@ -18,6 +19,7 @@ from enabler_utils.port.outcome import Outcome
 
 HOSTED_PREFIX = "optimum-intel-internal-testing/tiny-random-"
 
+_MARKER = ".download.json"
 _PRIVATE_VARIABLE = re.compile(r"(HF|HUGGING_?FACE|TRANSFORMERS)_\w*(TOKEN|TOKEN_PATH|CACHE|HOME)")
 
 
@@ -74,4 +76,8 @@ def _verified_download(
         request = CheckHosted(model_id, staging, files.folder, trust_remote_code)
         run_jobs([request], log, f"Checking {model_id} without a token", env, timeout=900)
         shutil.rmtree(staging / ".cache", ignore_errors=True)
+        files_made = {path.name: file_digest(path) for path in staging.iterdir() if path.is_file()}
+        write_record(staging / _MARKER, {"files": files_made})
+        if theirs := [target / name for name, how in edits_in(target, _MARKER).items() if how != "removed"]:
+            set_aside(target, theirs)
     return target

@@ -13,7 +13,7 @@ from enabler_utils.errors import BadInput, Blocked
 from enabler_utils.models.files import ModelFiles
 from enabler_utils.models.video import video_tag, video_token_id
 from enabler_utils.prototype.chat_template import render, special_tokens
-from enabler_utils.prototype.inputs import AppendOne, Embeddings, NamedInputs
+from enabler_utils.prototype.inputs import AppendOne, Embeddings, Increment, NamedInputs, Zero
 from enabler_utils.prototype.vision_encoder import EncodedImage, EncodedVideo, VisionEncoder
 
 if TYPE_CHECKING:
@@ -41,6 +41,8 @@ class InputsEmbedder:
     traits: ClassVar[frozenset[str]] = frozenset()
     # For a model that ships no template.
     default_chat_template: ClassVar[str | None] = None
+    # For a chat with a video, where the processor puts the model's own template aside.
+    video_chat_template: ClassVar[str | None] = None
     # True where an image also changes the tokens before it, so that a new image voids the cache.
     images_affect_earlier_tokens: ClassVar[bool] = False
 
@@ -69,6 +71,8 @@ class InputsEmbedder:
 
     def apply_chat_template(self, messages: list[dict[str, Any]]) -> str:
         """The prompt, with one image token for each `{"type": "image"}` in the messages."""
+        if self.video_chat_template and any(part["type"] == "video" for one in messages for part in one["content"]):
+            return render(self.video_chat_template, messages, {})
         if self.chat_template is None:
             raise BadInput(f"{self.files.folder} has no chat template. Set default_chat_template in a family file.")
         return render(self.chat_template, messages, self.special_tokens | self.template_arguments)
@@ -96,18 +100,18 @@ class InputsEmbedder:
         return self.expansion.write(self.image_token, image.grid, count)
 
     def tokenize(self, prompt: str) -> list[int]:
-        bos, rule = self.special_tokens.get("bos_token"), self.blocks.special_tokens
-        adds = not (bos and prompt.startswith(bos)) if rule == "unless_written" else rule == "always"
+        adds = self.blocks.adds_special_tokens(prompt, self.special_tokens.get("bos_token"))
         return self.tokenizer.encode(prompt, add_special_tokens=adds)
 
     def get_language_model_inputs(self, prompt: Prompt) -> NamedInputs:
         """Every input of the language IR but `beam_idx`, for the tokens that are not cached."""
         tokens = Tokens(prompt.ids == self.image_token_id, [image.grid for image in prompt.images], prompt.cached)
+        positions, types = self.blocks.positions.make(tokens), self.blocks.token_types
         return {
             "inputs_embeds": Embeddings(self.merge(self.embed_tokens(prompt.new_ids[None]), prompt)),
             "attention_mask": AppendOne(np.ones((1, len(prompt.ids)), np.int64)),
-            "position_ids": self.blocks.positions.make(tokens),
-            **({"token_type_ids": self.blocks.token_types.make(tokens)} if self.blocks.token_types else {}),
+            "position_ids": Increment(positions, batch_axis=positions.ndim - 2),
+            **({"token_type_ids": Zero(types.make(tokens))} if types else {}),
         }
 
     def embed_tokens(self, ids: np.ndarray) -> np.ndarray:

@@ -97,8 +97,11 @@ class VisionEncoder:
         )
 
     def preprocess(self, image: np.ndarray) -> Preprocessed:
+        return replace(self._as_inputs(*self._cut(image)), original=image.shape[:2])
+
+    def _cut(self, image: np.ndarray) -> Cut:
         padded = self.blocks.padding.apply(self.read, image) if self.blocks.padding else image
-        return replace(self._as_inputs(*self.blocks.framing.cut(self, padded)), original=image.shape[:2])
+        return self.blocks.framing.cut(self, padded)
 
     def _as_inputs(self, tiles: np.ndarray, grid: Size) -> Preprocessed:
         data = self.blocks.layout.apply(self.read, self.normalize(tiles))

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from enabler_utils.blocks import Expansion
+from enabler_utils.blocks.expansion import numbered
 from enabler_utils.blocks.settings import Size
 
 
@@ -39,14 +40,14 @@ def guesses(examples: Sequence[Example], placeholder: str, tokens: Sequence[str]
             for number in (1, 0):
                 names = {str(number): "{row}", str(number + 1): "{column}"}
                 for cell in dict.fromkeys((second[cut:], _with_names(second[cut:], names))):
-                    start = first.removesuffix(_numbered(cell, number, number))
+                    start = first.removesuffix(numbered(cell, number, number))
                     announced = last.lstrip() if alone is None else alone.removeprefix(start)
                     thumbnail = announced if has_thumbnail else None
                     yield Expansion(
                         start=start,
                         cell=cell,
                         between_columns=second[:cut],
-                        between_rows=below.removesuffix(_numbered(cell, number + 1, number)),
+                        between_rows=below.removesuffix(numbered(cell, number + 1, number)),
                         after_grid="" if thumbnail is None else last.removesuffix(thumbnail),
                         thumbnail=thumbnail,
                         end=pieces[-1],
@@ -62,7 +63,3 @@ def _before(example: Example, placeholder: str, has_thumbnail: bool, cell: int) 
 
 def _with_names(text: str, names: dict[str, str]) -> str:
     return re.sub(r"\d+", lambda match: names.get(match[0], match[0]), text)
-
-
-def _numbered(cell: str, row: int, column: int) -> str:
-    return cell.replace("{row}", str(row)).replace("{column}", str(column))

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from enabler_utils.blocks import ImageBlocks, PromptBlocks
-from enabler_utils.blocks.composition import blocks_in, own_fields
+from enabler_utils.blocks.composition import blocks_in
 from enabler_utils.blocks.settings import CONFIG, Size, at_path
 from enabler_utils.errors import Blocked
 from enabler_utils.families.fitting.graphs import with_chain, with_language_inputs
@@ -14,7 +14,7 @@ from enabler_utils.families.fitting.observer import Observer
 from enabler_utils.families.fitting.pictures import PictureFit
 from enabler_utils.families.fitting.prompts import PromptFit
 from enabler_utils.families.fitting.request import Findings, Fit
-from enabler_utils.families.fitting.source import family_source, source_of
+from enabler_utils.families.fitting.source import chosen_blocks, family_source, source_of
 from enabler_utils.families.fitting.trial import UNREADABLE, Model, Trial
 from enabler_utils.models.declarations import inspect_ir
 from enabler_utils.models.files import ModelFiles
@@ -82,7 +82,7 @@ def _in_config(files: ModelFiles, key: str) -> bool:
 
 
 def _described(image: ImageBlocks, prompt: PromptBlocks, has_own_template: bool, read: dict[str, Any]) -> list[str]:
-    chosen = [image.size, *(block for one in (image, prompt) for block in blocks_in(own_fields(one)))]
+    chosen = [image.size, *chosen_blocks(image, prompt)]
     found = [f"{type(block).__name__}: {(block.__doc__ or '').splitlines()[0]}" for block in chosen]
     if has_own_template:
         found.append("The processor builds its prompt in code, so a chat template was written from its prompts.")

@@ -3,11 +3,12 @@
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any, Literal, get_args
+from typing import Any, get_args
 
 import numpy as np
 
 from enabler_utils.blocks import Expansion, PromptBlocks
+from enabler_utils.blocks.composition import SpecialTokens
 from enabler_utils.blocks.settings import Size
 from enabler_utils.errors import BadInput
 from enabler_utils.families.fitting.expansions import Example, guesses, reproduces
@@ -16,8 +17,6 @@ from enabler_utils.families.fitting.request import Findings
 from enabler_utils.families.fitting.templates import learn_template
 from enabler_utils.probes.probe import Message, Picture
 from enabler_utils.prototype.chat_template import render, special_tokens
-
-_Rule = Literal["unless_written", "always", "never"]
 
 
 def _chats(picture: Picture) -> dict[str, list[Message]]:
@@ -67,14 +66,15 @@ class PromptFit:
             )
         else:
             findings.confirmed.append(f"The prompt for {', '.join(seen)}.")
-        rule = next((rule for rule in get_args(_Rule) if all(self._encodes(rule, one) for one in seen.values())), None)
+        rules = get_args(SpecialTokens)
+        rule = next((rule for rule in rules if all(self._encodes(rule, one) for one in seen.values())), None)
         if rule is None:
             findings.unexplained.append("The processor's ids are not those of its own prompt. Write `tokenize`.")
         return PromptBlocks(expansion=self._with_names(expansion), special_tokens=rule or "unless_written")
 
-    def _encodes(self, rule: _Rule, seen: Seen) -> bool:
+    def _encodes(self, rule: SpecialTokens, seen: Seen) -> bool:
         bos = special_tokens(self._files).get("bos_token")
-        adds = not (bos and seen.text.startswith(bos)) if rule == "unless_written" else rule == "always"
+        adds = PromptBlocks(special_tokens=rule).adds_special_tokens(seen.text, bos)
         return self._observer.tokenizer.encode(seen.text, add_special_tokens=adds) == seen.ids
 
     def _expansion(self, texts: Mapping[Size, tuple[Size, str]], findings: Findings) -> Expansion:

@@ -37,7 +37,7 @@ def _attribute(name: str, value: Any) -> str:
 
 
 def family_source(image: ImageBlocks, defaults: dict[str, Any], prompt: PromptBlocks, template: str | None) -> str:
-    names = sorted({type(block).__name__ for block in _written((image, prompt))})
+    names = sorted({type(block).__name__ for block in (image, prompt, *chosen_blocks(image, prompt))})
     imported = ", ".join(names) if len(", ".join(names)) < 85 else "(\n" + "".join(f"    {n},\n" for n in names) + ")"
     lines = "".join(f"        {line!r}\n" for line in (template or "").splitlines(keepends=True))
     return (
@@ -53,6 +53,6 @@ def family_source(image: ImageBlocks, defaults: dict[str, Any], prompt: PromptBl
     )
 
 
-def _written(compositions: tuple[Any, ...]) -> list[Any]:
-    """The blocks that the source names: a default is left out."""
-    return [*compositions, *(block for one in compositions for block in blocks_in(own_fields(one)))]
+def chosen_blocks(*compositions: Any) -> list[Any]:
+    """Those that are no default."""
+    return [block for one in compositions for block in blocks_in(own_fields(one))]

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from enabler_utils.blocks import ImageBlocks, Patches
-from enabler_utils.blocks.framing import Cut
 from enabler_utils.blocks.settings import CONFIG, Key, Settings, Size, at_path
 from enabler_utils.errors import BadInput
 from enabler_utils.models.files import ModelFiles
@@ -72,9 +71,7 @@ class Trial(VisionEncoder):
         except BadInput:
             return None
 
-    def tiles(self, picture: np.ndarray) -> Cut:
-        padded = self.blocks.padding.apply(self.read, picture) if self.blocks.padding else picture
-        return self.blocks.framing.cut(self, padded)
+    tiles = VisionEncoder._cut
 
     def outline(self, size: Size) -> tuple[tuple[int, ...], Size] | None:
         """The shape of the pixels and their grid, without computing any. None if it refuses the size."""

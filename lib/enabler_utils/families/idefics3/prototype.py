@@ -1,6 +1,5 @@
 """Idefics3: a picture becomes a grid of tiles and a thumbnail, each announced by its own tokens."""
 
-import math
 from typing import Any, ClassVar
 
 from PIL import Image
@@ -16,12 +15,11 @@ from enabler_utils.blocks import (
     Run,
     StretchedTiles,
 )
-from enabler_utils.blocks.composition import follows_blocks
 from enabler_utils.prototype.inputs_embedder import InputsEmbedder
-from enabler_utils.prototype.vision_encoder import EncodedImage, VisionEncoder
+from enabler_utils.prototype.vision_encoder import VisionEncoder
 
 LARGEST_EDGE = 4096  # a limit of transformers' processor that no file states
-_AROUND, _THUMBNAIL = "<fake_token_around_image>", "<global-img>"
+AROUND, THUMBNAIL = "<fake_token_around_image>", "<global-img>"
 
 
 class Idefics3VisionEncoder(VisionEncoder):
@@ -44,26 +42,10 @@ class Idefics3InputsEmbedder(InputsEmbedder):
     vision_encoder_class = Idefics3VisionEncoder
     blocks = PromptBlocks(
         expansion=Expansion(
-            cell=_AROUND + "<row_{row}_col_{column}>",
+            cell=AROUND + "<row_{row}_col_{column}>",
             between_rows="\n",
             after_grid="\n\n",
-            thumbnail=_AROUND + _THUMBNAIL,
-            end=_AROUND,
+            thumbnail=AROUND + THUMBNAIL,
+            end=AROUND,
         )
     )
-
-    @follows_blocks
-    def markers(self) -> tuple[str, str]:
-        """The token around every tile, and the one that announces the thumbnail."""
-        return _AROUND, _THUMBNAIL
-
-    @follows_blocks
-    def tokens_per_tile(self) -> int:
-        vision = self.files.vision_config
-        derived = (vision["image_size"] // vision["patch_size"] // self.files.config.get("scale_factor", 2)) ** 2
-        return self.files.processor_config.get("image_seq_len", derived)
-
-    @follows_blocks
-    def expand_image(self, image: EncodedImage) -> str:
-        expansion = self.expansion.renamed(dict(zip((_AROUND, _THUMBNAIL), self.markers(), strict=True)))
-        return expansion.write(self.image_token, image.grid, (math.prod(image.grid) + 1) * self.tokens_per_tile())

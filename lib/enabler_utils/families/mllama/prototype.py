@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 import numpy as np
 from PIL import Image
 
+from enabler_utils.blocks import SmallestCanvas
 from enabler_utils.prototype.inputs import NamedInputs, RepeatLast, SetOnce
 from enabler_utils.prototype.inputs_embedder import InputsEmbedder, Prompt
 from enabler_utils.prototype.vision_encoder import EncodedImage, Preprocessed, VisionEncoder, split_into_tiles
@@ -40,14 +41,7 @@ class MllamaVisionEncoder(VisionEncoder):
         return [(rows, columns) for rows in range(1, slots + 1) for columns in range(1, slots // rows + 1)]
 
     def tile_grid(self, height: int, width: int) -> tuple[int, int]:  # type: ignore[override]
-        """The grid that enlarges least, or else shrinks least. Of equals, the one with the fewest tiles."""
-        tile = self.settings["size"]["height"]
-
-        def cost(grid: tuple[int, int]) -> tuple[bool, float, int]:
-            scale = min(grid[0] * tile / height, grid[1] * tile / width)
-            return scale < 1, scale if scale >= 1 else -scale, math.prod(grid)
-
-        return min(self.grids(), key=cost)
+        return SmallestCanvas("max_image_tiles").apply(self.read, height, width, self.settings["size"]["height"])
 
     def target_size(self, height: int, width: int) -> tuple[int, int]:
         """Within the grid, with the aspect ratio kept. Only a picture smaller than one tile is enlarged."""

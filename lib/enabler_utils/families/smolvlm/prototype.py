@@ -1,21 +1,22 @@
 """SmolVLM: Idefics3, whose marker tokens the tokenizer may rename, and video as frames that a text introduces."""
 
+from dataclasses import replace
 from datetime import timedelta
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from num2words import num2words
 from PIL import Image
 
-from enabler_utils.blocks.composition import follows_blocks
+from enabler_utils.blocks import PromptBlocks
 from enabler_utils.families.idefics3.prototype import (
+    AROUND,
     LARGEST_EDGE,
+    THUMBNAIL,
     Idefics3InputsEmbedder,
     Idefics3VisionEncoder,
 )
 from enabler_utils.models.video import video_settings
-from enabler_utils.prototype.chat_template import render
 from enabler_utils.prototype.vision_encoder import EncodedImage, EncodedVideo, Preprocessed
 
 # With a video, transformers puts the model's own template aside, since the released ones know no video.
@@ -66,21 +67,16 @@ class SmolVLMVisionEncoder(Idefics3VisionEncoder):
 
 class SmolVLMInputsEmbedder(Idefics3InputsEmbedder):
     vision_encoder_class = SmolVLMVisionEncoder
-
-    @follows_blocks
-    def markers(self) -> tuple[str, str]:
-        around, thumbnail = super().markers()
-        named = self.special_tokens
-        return named.get("fake_image_token", around), named.get("global_image_token", thumbnail)
-
-    @follows_blocks  # for all but video, which no port takes
-    def apply_chat_template(self, messages: list[dict[str, Any]]) -> str:
-        if any(part["type"] == "video" for message in messages for part in message["content"]):
-            return render(_VIDEO_TEMPLATE, messages, {})
-        return super().apply_chat_template(messages)
+    video_chat_template = _VIDEO_TEMPLATE
+    blocks = PromptBlocks(
+        expansion=replace(
+            Idefics3InputsEmbedder.blocks.expansion, named={AROUND: "fake_image_token", THUMBNAIL: "global_image_token"}
+        )
+    )
 
     def expand_video(self, video: EncodedVideo) -> str:
-        frame, length = self.expand_image(EncodedImage(video.grid)), timedelta(seconds=int(video.duration))
+        rows = None if video.embeddings is None else video.embeddings[:: len(video.timestamps)]  # one frame's count
+        frame, length = self.expand_image(EncodedImage(video.grid, rows)), timedelta(seconds=int(video.duration))
         count = num2words(len(video.timestamps))
         times = [divmod(int(second), 60) for second in video.timestamps]
         return (

@@ -9,7 +9,9 @@ from markupsafe import Markup
 from enabler_utils.models.declarations import weight_format_of
 from enabler_utils.models.export import export_command, export_findings, export_warnings
 from enabler_utils.playbook.steps.step import Finding, Step
-from enabler_utils.port.analysis import Analysis, Design, design_for, has_design_section, inspect_model, write_analysis
+from enabler_utils.port.analysis.design import Design, design_for
+from enabler_utils.port.analysis.document import has_design_section, write_analysis
+from enabler_utils.port.analysis.inspection import Analysis, inspect_model
 from enabler_utils.port.checkout import Checkout
 from enabler_utils.report.display import table
 from enabler_utils.report.markup import tag

@@ -43,7 +43,8 @@ def generate(
         notes.append("The family file has no blocks, so this is the port of the family that ships for this model.")
     if family.vision_encoder_class.preprocess_frames is not VisionEncoder.preprocess_frames:
         notes.append("The family's code for video has no C++ form. The port refuses video.")
-    overridden = _overridden_methods(family)
+    overridden = _overridden(family.vision_encoder_class, VisionEncoder, (*_OF_ENCODER, "__init__"))
+    overridden += _overridden(family, InputsEmbedder, _OF_EMBEDDER)
     with blaming(family_file):
         runtime = Runtime(files, "CPU", {"INFERENCE_PRECISION_HINT": "f32"}, None, ov.Core())
         parts = {part: runtime.compile(part) for part in files.ir_parts if overridden and part != "language"}
@@ -61,7 +62,7 @@ def generate(
         replace(family.blocks, expansion=embedder.expansion),
         embedder.image_token,
         stubs,
-        frozenset("cut" if name == "_as_inputs" else name for name in examples),
+        frozenset(name.removeprefix("_") for name in examples),
         ASSUMED_SETTINGS | encoder.defaults,
         family.default_chat_template,
         recovers_tokens=bool(embedder.tokenizer.lost_tokens()),
@@ -86,34 +87,15 @@ def _input_stubs(files: ModelFiles, own: dict[str, list[str]]) -> dict[str, list
     return {place: _stub(_INPUTS, shown) for place, shown in examples.items()}
 
 
-def _overrides(family: type, base: type, name: str) -> bool:
-    return any(
-        name in vars(kind) and not getattr(vars(kind)[name], "follows_blocks", False)
-        for kind in family.__mro__
-        if kind not in base.__mro__
-    )
-
-
-def _overridden_methods(family: type[InputsEmbedder]) -> list[str]:
-    # A built-in family's further methods only serve its `expand_image`.
-    further = {
-        name
-        for kind in family.__mro__
-        for name, method in vars(kind).items()
-        if getattr(method, "follows_blocks", False) and name not in _OF_EMBEDDER
-    }
-    encoder = family.vision_encoder_class
-    found = [name for name in (*_OF_ENCODER, "__init__") if _overrides(encoder, VisionEncoder, name)]
-    found += [name for name in _OF_EMBEDDER if _overrides(family, InputsEmbedder, name)]
-    found += ["expand_image"] * any(_overrides(family, InputsEmbedder, name) for name in further)
-    return list(dict.fromkeys(found))
+def _overridden(family: type, base: type, names: tuple[str, ...]) -> list[str]:
+    return [name for name in names if getattr(family, name) is not getattr(base, name)]
 
 
 def _examples(embedder: InputsEmbedder) -> tuple[dict[str, list[str]], dict[str, list[str]]]:
     """From a wide and a tall picture: of each method that was called, and of each input that the blocks do not give."""
     calls: dict[str, list[str]] = defaultdict(list)
     inputs: dict[str, list[str]] = defaultdict(list)
-    for owner, names in ((embedder.vision_encoder, (*_OF_ENCODER, "_as_inputs")), (embedder, _OF_EMBEDDER)):
+    for owner, names in ((embedder.vision_encoder, (*_OF_ENCODER, "_cut")), (embedder, _OF_EMBEDDER)):
         for name in names:
             setattr(owner, name, _noting(getattr(owner, name), name, calls))
     width, height = geometry_of(embedder.files).native

@@ -13,6 +13,7 @@ from enabler_utils.runners.runner import Runner
 from enabler_utils.verdict.results import Comparison
 
 SCRIPT = "reproduce.py"
+_SEEN = "DIFFERENT"  # the script's last word. Status 1 alone may come from a library that gives up
 _TITLES = {"transformers": "transformers", "optimum": "optimum-intel", "genai": "GenAI"}
 
 
@@ -80,6 +81,7 @@ def script_text(sides: list[Side], probe: Probe, witness: Witness) -> str:
     ]
     return render(
         "reproduce.py",
+        seen_word=_SEEN,
         sides=sides,
         models=models_of(sides),
         libraries=libraries,
@@ -118,4 +120,4 @@ def run_script(folder: Path, sides: list[Side], log: Path, timeout: float) -> tu
         except subprocess.TimeoutExpired:
             return None, ""
     output = done.stdout.strip()
-    return {(1, True): True, (0, False): False}.get((done.returncode, output.endswith("DIFFERENT"))), output
+    return {(1, True): True, (0, False): False}.get((done.returncode, output.endswith(_SEEN))), output

@@ -26,6 +26,7 @@ from enabler_utils.report.reproduction.script import (
 )
 from enabler_utils.report.reproduction.shrinking import failing_turn, is_private
 from enabler_utils.report.reproduction.witness import Witness, witnesses
+from enabler_utils.runners.traces.turn import Stage
 from enabler_utils.verdict.results import Comparison, ProbeComparison
 
 REPORT = "report.md"
@@ -163,7 +164,7 @@ def _report(draft: Draft, witness: Witness, ran: bool, output: str) -> str:
     findings = [first["observed"]]
     for cause in (first, *first["also"]):
         findings += [f"{cause['cause']}: {cause['evidence']}", *filter(None, [cause["fix"]])]
-    if draft.withheld and "generation" in first["stage"]:  # an answer describes the picture
+    if draft.withheld and first["stage"] == Stage.GENERATION:  # an answer describes the picture
         findings = []
     if draft.withheld and witness.kind == "answer":
         output = ""
