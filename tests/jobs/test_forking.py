@@ -15,7 +15,9 @@ import pytest
 from enabler_utils.core.jobs import processes
 from enabler_utils.core.jobs.connection import Connection, NoReply
 from enabler_utils.core.jobs.forking import SERVERS_VARIABLE
+from enabler_utils.core.jobs.preloads import WITH_OPTIMUM, WITH_TRANSFORMERS
 from enabler_utils.core.jobs.processes import child_environment
+from enabler_utils.playbook.papermill_child import RunNotebook
 from support.command import ROOT, marked_processes, wait_until
 from support.evaluating import Evaluate
 
@@ -55,6 +57,14 @@ def test_children_share_the_import_and_nothing_else(library):
 def test_added_libraries_do_not_reach_the_children_of_another_server(library):
     asked = f"{FORKED}, 'addition' in sys.modules"
     assert (ask(library, asked, ("library", "addition")), ask(library, asked)) == ((True, True), (True, False))
+
+
+@pytest.mark.parametrize("preloads", [WITH_TRANSFORMERS, WITH_OPTIMUM, RunNotebook.preloads], ids=lambda one: one[-1])
+def test_the_real_libraries_can_be_forked(tmp_path, preloads):
+    """Where they cannot, all else still works, several times slower."""
+    with Connection(tmp_path / "log", child_environment([ROOT / "tests"]), preloads=preloads) as child:
+        loaded = child.call(Evaluate("set(sys.modules)", ("sys",)), lambda _: None)
+    assert loaded >= set(preloads) and ("optimum.intel" in loaded) == (preloads == WITH_OPTIMUM)
 
 
 def test_a_script_without_a_main_guard_runs_once(library, tmp_path):

@@ -38,6 +38,7 @@ def child_environment(python_path: Sequence[Path] = (), extra: Mapping[str, str]
     return {
         "OMP_WAIT_POLICY": "PASSIVE",  # where cores are shared, PyTorch's spinning threads slow it several times over
         "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",  # huge pages on request, as NumPy has: far fewer page faults
+        "JE_ARROW_MALLOC_CONF": "background_thread:false",  # a server that holds pyarrow's thread cannot fork
         **os.environ,
         **({"PYTHONPATH": os.pathsep.join(search)} if search else {}),
         "PYTHONUTF8": "1",
