@@ -13,6 +13,12 @@ from transformers import AutoConfig, MllamaForConditionalGeneration
 
 from enabler_utils.errors import BadInput
 
+_RENAMED = {
+    r"^language_model\.model\.": "model.language_model.",
+    r"^language_model\.lm_head\.": "lm_head.",
+    r"^(vision_model|multi_modal_projector)\.": r"model.\1.",
+}
+
 
 def load_part(checkpoint: Path, build: Callable[[Any], nn.Module], weight_format: str) -> nn.Module:
     """What `build` makes of the model, with the weights that it uses and no others."""
@@ -48,7 +54,7 @@ def _stored_weights(checkpoint: Path) -> dict[str, tuple[Path, str]]:
             keys = file.keys()
         for key in keys:
             name = key
-            for old, new in MllamaForConditionalGeneration._checkpoint_conversion_mapping.items():
+            for old, new in _RENAMED.items():
                 name = re.sub(old, new, name)
             stored[name] = (path, key)
     return stored
