@@ -1,5 +1,6 @@
 """A picture or a video is given the grid of another."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import permutations
 
@@ -50,7 +51,7 @@ def positions_of_other_media(case: Case, rows: Rows) -> Explanation | None:
 
 
 def _with_pictures(probe: Probe, others: dict[Picture, Picture]) -> Probe:
-    def changed(parts: tuple[Part, ...]) -> tuple[Part, ...]:
+    def changed(parts: Sequence[Part]) -> tuple[Part, ...]:
         return tuple(others.get(part, part) if isinstance(part, Picture) else part for part in parts)
 
     turns = (
