@@ -84,63 +84,118 @@ _Unset = BeforeValidator(lambda value: None if is_unset(value) else value)
 
 
 class Parameters(BaseModel):
-    """docs/parameters.md describes each."""
+    """`make docs` writes docs/parameters.md from the text below each."""
 
-    model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True, validate_default=True, protected_namespaces=())
+    model_config = ConfigDict(
+        frozen=True,
+        coerce_numbers_to_str=True,
+        validate_default=True,
+        protected_namespaces=(),
+        use_attribute_docstrings=True,
+    )
 
     model_id: Annotated[_Text, Field(min_length=1)]
+    """A Hub id, a checkpoint folder, an IR folder, or a tiny random model such as `example:qwen2_vl`."""
     revision: _Name = ""
+    """A branch, tag or commit of a Hub model."""
     subfolder: _Name = ""
+    """The folder inside the model that holds `config.json`, such as `openvino/int4`."""
     output_dir: _Path = Path("outputs")
+    """Results go to `<output_dir>/<model_type>/<model name>/`."""
     task: Literal["image-text-to-text"] = "image-text-to-text"
+    """The only task so far."""
     weight_format: Literal["fp32", "fp16", "int8", "int4", "original"] = "fp32"
+    """For the export: `fp32`, `fp16`, `int8`, `int4`, or `original` for the checkpoint's number type."""
     trust_remote_code: bool = False
+    """Run the Python code that the model brings."""
     side_environment: bool = True
+    """Fetch another transformers version when the family needs one."""
     twin: bool = False
+    """Run on a tiny copy with random weights."""
     ignore_gates: bool = False
+    """Run a step although an earlier one failed. Every report says so."""
     analysis_file: _OptionalPath = None
+    """Your own `analysis.md`. It is copied, and gains only the design section."""
 
     reference: RunnerName = "auto"
+    """The runner that you trust. `auto` is `optimum`, or `transformers` where optimum-intel cannot run the model."""
     candidate: RunnerName = "auto"
+    """The runner under test. `auto` is `genai` if it loads the model or a build is named, and else `prototype`."""
     candidate_model: _OptionalPath = None
+    """Another export of the model for the candidate, such as an int4 one."""
     family_file: _OptionalPath = None
+    """Your own family for the prototype. Unless a build is named, it makes `prototype` the candidate."""
     genai_build: _OptionalPath = None
+    """The folder that holds your `openvino_genai/`, or an interpreter that has it, with NumPy and OpenVINO."""
     device: Annotated[str, Field(pattern=r"^[A-Za-z][\w.:,()-]*$")] = "CPU"
+    """For the candidate. The reference always runs on the CPU."""
     ov_config: Annotated[dict[str, Any], BeforeValidator(lambda v: {} if is_unset(v) else parse_properties(v))] = {}
+    """OpenVINO properties for the candidate, such as `{"KV_CACHE_PRECISION": "u8"}`."""
     both_back_ends: bool = False
+    """Run the candidate with and without paged attention."""
     probe_timeout: Annotated[float, _Number, Field(gt=0, allow_inf_nan=False)] = 1800
+    """Seconds for one probe, loading included, before its runner counts as hung."""
 
     text_prompts: _Prompts = []
+    """Prompts without media. In step 2, built-in ones fill the list up to three."""
     images: Annotated[_Paths, AfterValidator(_with_folders_opened)] = []
+    """Files, folders, or globs such as `photos/**/*.jpg`. Step 3 defaults to a photograph and a test card."""
     image_prompts: _Prompts = []
+    """One for each image, or one for all, or several for one image. In step 3, built-in ones fill up to three."""
     videos: _Paths = []
+    """Video files, animations or folders of frames. In step 3, each is one more probe."""
     max_video_frames: Annotated[int, _Number, Field(ge=0, le=MAX_GIVEN_FRAMES)] = 0
+    """The most frames of one video that the runners get, up to 768. 0 means 32, or fewer for large frames."""
     system_prompt: _Prompt = ""
+    """A system message for your probes or samples. The full suite has its own."""
     conversation: _OptionalPath = None
+    """A JSON file of OpenAI-style messages. In step 3, it is one more probe."""
     tolerance: Annotated[Annotated[float, Field(gt=0, lt=1)] | None, _Number, _Unset] = None
+    """The largest relative error of a row of floats, in place of both 1e-4 and the measured noise."""
     max_new_tokens: Annotated[int, _Number, Field(ge=1, le=MAX_NEW_TOKENS)] = 24
+    """The length of each answer."""
     probes: Literal["quick", "full"] = "quick"
+    """`full` adds the full suite and the size sweep."""
     full_suite_on: Literal["twin", "model"] = "twin"
+    """`model` runs the full suite on the real weights, and not on the twin."""
     accepted_differences: Annotated[dict[str, Entry], BeforeValidator(_as_mapping)] = {}
+    """The `stage`, `cause` and your `reason` for each difference that you accept, by probe name or glob."""
     deployment_defaults: bool = False
+    """Also measure the effect of each of the device's default settings. The verdict stays."""
 
     genai_checkout: _OptionalPath = None
+    """Your git checkout of openvino.genai. With it, the steps run a GenAI candidate on both back ends."""
     port: Literal["auto", "scaffold", "full"] = "auto"
+    """`scaffold`, `full`, or `auto`, which is `full` where a family can be had."""
     apply_patch: bool = False
+    """Change the checkout. Otherwise the patches are only written."""
     build_command: str = ""
+    """A shell command that builds GenAI, run in the checkout."""
     tiny_model_id: str = ""
+    """A hosted tiny model for step 4, in place of a local twin."""
     require_hosted_tiny_model: bool = False
+    """Block step 4 unless that hosted model is verified."""
 
     dataset: _OptionalPath = None
+    """A file or folder of samples. `evaluate` defaults to a small built-in one."""
     sample: Annotated[Annotated[int, Field(ge=1)] | None, _Number, _Unset] = None
+    """For `compare`: which sample of the dataset, counted from 1."""
     max_kl_divergence: Annotated[float, _Number, Field(gt=0, allow_inf_nan=False)] = 0.05
+    """The largest mean KL divergence from the reference, in nats for each token. It also bounds `close`."""
     min_top1_agreement: _Share = 0.9
+    """The least share of steps at which both sides rank the same token first. It also bounds `close`."""
     min_semantic_score: _Share = 0.8
+    """The least mean likeness in meaning of the two free answers. 0 leaves the score out."""
     max_flagged_share: _Share = 0
+    """The largest share of samples on which the candidate alone loops or gives an empty answer."""
     max_score_drop: _Share = 0.02
+    """How far the candidate's score on your own labels may fall below the reference's."""
     min_samples: Annotated[int, _Number, Field(ge=2)] = 5
+    """With fewer different samples, nothing is accepted."""
     explain_loss: bool = False
+    """Split the loss among sub-models, runtime settings and layers."""
     try_remedy: bool = False
+    """Also compress again with the worst layers kept wider, and measure that export."""
 
     @property
     def chosen(self) -> list[str]:
