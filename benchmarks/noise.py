@@ -64,6 +64,11 @@ def _largest(comparison, stage, field):
     return f"{max(found):.1e}" if any(found) else "-"
 
 
+def _is_over(compared):
+    """Only then is the noise measured, and put to the test."""
+    return any(check.noise for stage in ("vision", "logits") for check in compared[stage].alone.checks)
+
+
 def _smallest_caught(bench, reference, candidate, probe, tolerance):
     caught = "none"
     for scale in SCALES:
@@ -93,11 +98,8 @@ def main():
     options = parser.parse_args()
     tolerance = replace(DEFAULT, default=options.default)
     probes = [Probe.ask(picture.name, picture, "Describe this image.", max_new_tokens=8) for picture in pictures()]
-    print(
-        "| Model | Verdicts | vision: error, noise | logits: error, noise | Smallest scale caught |\n"
-        + "|---" * 5
-        + "|"
-    )
+    columns = "Model", "Verdicts", "Over the default", "vision: error, noise", "logits: error, noise", "Scale caught"
+    print(f"| {' | '.join(columns)} |\n{'|---' * len(columns)}|")
     alarms = 0
     for name in options.models:
         sides = trained.runner("transformers", name), trained.runner("optimum", name)
@@ -111,7 +113,10 @@ def main():
         cells = [
             f"{_largest(comparison, s, 'error')}, {_largest(comparison, s, 'noise')}" for s in ("vision", "logits")
         ]
-        print("| " + " | ".join([name, verdicts, *cells, caught]) + " |", flush=True)
+        print(
+            "| " + " | ".join([name, verdicts, str(sum(map(_is_over, comparison.probes))), *cells, caught]) + " |",
+            flush=True,
+        )
         for compared in (compared for compared in comparison.probes if not compared.verdict.passes):
             alarms += 1
             first = compared.first_divergence

@@ -11,7 +11,8 @@ from enabler_utils import compare
 from enabler_utils.probes.images import card
 from enabler_utils.probes.probe import Probe
 from enabler_utils.runners.bench import Bench
-from enabler_utils.verdict.measures import measure_tensors
+from enabler_utils.runners.traces.assembly import IMAGE_EMBEDS
+from enabler_utils.verdict.measures import measure_tensors, relative_error
 from enabler_utils.verdict.runners import compare_runners
 from enabler_utils.verdict.tolerance import DEFAULT, Tolerance
 from support import tiny, trained
@@ -103,6 +104,21 @@ def test_the_report_shows_a_chosen_tolerance(tmp_path):
     assert result.as_dict()["tolerance"] == result.as_dict()["stages"][-2]["tolerance"] == 2e-3
     assert "0.002" in result.write_report().read_text(encoding="utf-8")
     assert result.arrays("logits").candidate.shape[0] == 2
+
+
+def test_pytorch_is_held_against_float64_first(tmp_path):
+    """Under a limit so low that any rounding exceeds it. A scale is far beyond that rounding."""
+    strict, reference = replace(DEFAULT, default=1e-8), runner("transformers", "llava")
+    scaled = with_graph(tiny.export("llava"), tmp_path / "x", "vision_embeddings", scaled_output(1.00005))
+    with Bench(tmp_path) as bench:
+        sound, faulty = (
+            compare_runners(bench, reference, runner("optimum", "llava", folder=folder), [PROBE], strict).probes[0]
+            for folder in (tiny.export("llava"), scaled)
+        )
+        exact = bench.trace(replace(reference, float64=True), PROBE)
+    assert (sound["vision"].harmless, faulty.first_divergence.stage) == ("float_noise", "vision")
+    assert list(tmp_path.glob("traces/transformers-float64-*"))
+    assert 0 < relative_error(*(one.turns[0].tensors[IMAGE_EMBEDS] for one in (exact, sound.reference))) < 1e-5
 
 
 @pytest.mark.slow

@@ -26,7 +26,7 @@ class Assemble(Request[None]):
 
         vision, text = hf.AutoModel.from_pretrained(self.tower), hf.AutoModelForCausalLM.from_pretrained(LANGUAGE_MODEL)
         tokenizer = hf.AutoTokenizer.from_pretrained(LANGUAGE_MODEL, extra_special_tokens={"image_token": "<image>"})
-        torch.manual_seed(0)
+        torch.manual_seed(3)
         text.resize_token_embeddings(len(tokenizer), mean_resizing=False)
         patch = vision.config.patch_size
         config = hf.LlavaConfig(
@@ -36,10 +36,8 @@ class Assemble(Request[None]):
         model.model.vision_tower, model.model.language_model, model.lm_head = vision, text.model, text.lm_head
         model.generation_config = text.generation_config
         model.save_pretrained(self.target)
-        own = hf.AutoImageProcessor.from_pretrained(self.tower)
-        pictures = hf.CLIPImageProcessor(
-            size={"shortest_edge": _SIDE}, crop_size=_SIDE, image_mean=own.image_mean, image_std=own.image_std
-        )
+        # CLIP's normalisation, which the towers were not trained with, makes some rows noisier than the default limit.
+        pictures = hf.CLIPImageProcessor(size={"shortest_edge": _SIDE}, crop_size={"height": _SIDE, "width": _SIDE})
         settings = {"patch_size": patch, "vision_feature_select_strategy": "default", "num_additional_image_tokens": 1}
         hf.LlavaProcessor(pictures, tokenizer, chat_template=chat_ml("<image>\n"), **settings).save_pretrained(
             self.target

@@ -36,6 +36,7 @@ _PURPOSES = {
     "forced": "following the reference's answer",
     "isolating": "with the reference's tensors",
     "noise": "measuring float noise",
+    "float64": "in float64",
     "untapped": "again, without taps",
 }
 _LOG_LINES = 30
@@ -120,6 +121,7 @@ class Bench:
         purpose = (
             substitution.purpose if substitution else "forced" if forced else "free" if runner.taps else "untapped"
         )
+        purpose = "float64" if runner.float64 else purpose
         folder = self.folder / TRACES / f"{runner.name}-{purpose}-{key}"
         with locked(folder):
             with contextlib.suppress(Corrupt):

@@ -38,6 +38,7 @@ class Runner:
     taps: bool = True
     logits_only: bool = False  # for a dataset: it gives no traces, and keeps one pipeline for all requests
     tensor_rules: tuple[TensorRule, ...] = ()  # the model's own, which its traces keep
+    float64: bool = False  # for a runner of the checkpoint, as the arbiter of float noise
 
     @property
     def files(self) -> ModelFiles:
@@ -72,6 +73,7 @@ class Runner:
             self.trust_remote_code,
             self.taps,
             self.logits_only,
+            self.float64,
         )
 
     def environment(self) -> dict[str, str]:
@@ -93,8 +95,7 @@ class Runner:
             identity |= host_identity(self.device)
         if self.tensor_rules:
             identity["tensor_rules"] = list(map(vars, self.tensor_rules))
-        if self.logits_only:
-            identity["logits_only"] = True
+        identity |= {name: True for name in ("logits_only", "float64") if getattr(self, name)}
         if kind.uses_genai_build:
             identity |= self.build.identity() | {"build variables": variables_named_in(self.build.module_folder)}
         if kind.uses_family_file and self.family_file:

@@ -1,7 +1,8 @@
-"""How far float rounding alone moves a stage: the reference runs again, with its input changed in the last bit.
+"""How far float rounding alone moves a stage of the reference.
 
-Every rounding after that falls anew, as it does in another correct implementation. Only the reference is measured. A
-faulty candidate, such as one that rounds to 16 bits, would show a large noise and so excuse itself.
+PyTorch runs again in float64, which shows how far its own float32 result is from the exact one. Any reference also runs
+again with its input changed in the last bit, so that many roundings fall anew. Only the reference is measured. A faulty
+candidate, such as one that rounds to 16 bits, would show a large noise and so excuse itself.
 """
 
 from collections.abc import Callable
@@ -21,7 +22,7 @@ from enabler_utils.verdict.results import ProbeComparison
 from enabler_utils.verdict.tolerance import Tolerance
 
 _INPUT_OF = {Stage.VISION: PIXELS, Stage.LOGITS: INPUTS_EMBEDS}  # the other stages compute nothing in floats
-_MOST_SAMPLES = 4
+_EXACT, _JITTERS = 0, (1, 2, 3, 4)  # the samples, each with its seed
 _SAMPLE_SPREAD = 4  # how much larger than the first sample a later one may well be
 
 
@@ -34,13 +35,15 @@ def with_noise(
 ) -> ProbeComparison:
     """Judged again, with the noise of each stage whose error might be noise. A probe that passes costs nothing."""
     for stage in _INPUT_OF:
-        for seed in range(1, _MOST_SAMPLES + 1):
+        for seed in _JITTERS if reference.kind.runs_ir else (_EXACT, *_JITTERS):
             if compared[stage] not in compared.faults or not _may_be_noise(compared[stage].alone, tolerance):
                 break
             known = compared.evidence.noise
-            if not (sample := _sample(bench, reference, compared, stage, seed)):
-                break
-            larger = {place: np.maximum(rows, known.get(place, 0)) for place, rows in sample.items()}
+            # A row that moves further has taken another path, as when a position falls into the next bucket.
+            larger = {
+                place: np.maximum(np.where(rows <= tolerance.most_noise, rows, 0), known.get(place, 0))
+                for place, rows in _sample(bench, reference, compared, stage, seed).items()
+            }
             compared = judged(replace(compared.evidence, noise={**known, **larger}))
     return compared
 
@@ -57,9 +60,10 @@ def _may_be_noise(result: StageResult, tolerance: Tolerance) -> bool:
 
 def _sample(bench: Bench, reference: Runner, compared: ProbeComparison, stage: Stage, seed: int) -> Noise:
     wanted, probe = compared.reference, compared.probe
-    jitter = Substitution(wanted, wanted, (_INPUT_OF[stage],), jitter=seed)
+    keys = tuple(_INPUT_OF.values()) if seed == _EXACT else (_INPUT_OF[stage],)  # one exact pass serves both stages
+    fed = Substitution(wanted, wanted, keys, jitter=seed)
     forced = probe.num_beams == 1 and all(turn.ids for turn in wanted.turns)
-    again = bench.trace(reference, probe, wanted, forced, jitter)
+    again = bench.trace(replace(reference, float64=seed == _EXACT), probe, wanted, forced, fed)
     if again.failure or (stage is Stage.LOGITS and not _fed_alike(wanted, again)):
         return {}
     pairs = {

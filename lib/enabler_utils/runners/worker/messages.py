@@ -21,6 +21,7 @@ class Setup:
     trust_remote_code: bool
     taps: bool
     logits_only: bool = False
+    float64: bool = False
 
 
 class TurnReport(NamedTuple):

@@ -10,6 +10,7 @@ import torch
 import transformers
 
 from enabler_utils.core.ir.parts import HIDDEN, LOGITS
+from enabler_utils.models.float64 import in_float64
 from enabler_utils.models.generating import make_generating
 from enabler_utils.models.random_weights import for_cpu, loader_for
 from enabler_utils.models.registry import family_of
@@ -54,6 +55,8 @@ class TransformersAdapter(HuggingFaceAdapter):
         self._fed: set[str] = set()
         self._hook_vision(in_float32(model).eval())
         self._hook_language(make_generating(model, self.tokenizer, self.files.generation_config))
+        if self.setup.float64:
+            model.generate = in_float64()(model.generate)
         self.info |= {"torch": torch.__version__, "backend": "pytorch", "model_class": type(model).__name__}
         return model
 
