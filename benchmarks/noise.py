@@ -113,10 +113,8 @@ def main():
         cells = [
             f"{_largest(comparison, s, 'error')}, {_largest(comparison, s, 'noise')}" for s in ("vision", "logits")
         ]
-        print(
-            "| " + " | ".join([name, verdicts, str(sum(map(_is_over, comparison.probes))), *cells, caught]) + " |",
-            flush=True,
-        )
+        over = sum(map(_is_over, comparison.probes))
+        print(f"| {name} | {verdicts} | {over} | {' | '.join(cells)} | {caught} |", flush=True)
         for compared in (compared for compared in comparison.probes if not compared.verdict.passes):
             alarms += 1
             first = compared.first_divergence

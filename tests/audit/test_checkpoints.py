@@ -1,4 +1,4 @@
-"""The audit's child, in this process, on real checkpoints with one thing changed."""
+"""The audit's child on real checkpoints with one thing changed."""
 
 import json
 
@@ -6,7 +6,11 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
 
-from enabler_utils.verdict.audit.child import audit
+from enabler_utils.core.jobs.connection import run_jobs
+from enabler_utils.core.storage import cache_dir
+from enabler_utils.models.environment import environment_for
+from enabler_utils.models.files import ModelFiles
+from enabler_utils.verdict.audit.model import LoadAndAudit
 from support import tiny
 from support.tiny.copies import copy_of, edit_json
 
@@ -21,8 +25,14 @@ def model(tmp_path):
     return copy_of(tiny.checkpoint("smolvlm"), tmp_path / "model")
 
 
+def audit(folder):
+    """In the transformers that the family runs in, which is version 4 for SmolVLM."""
+    variables, log = environment_for(ModelFiles(folder)).variables(), cache_dir() / "test-audit.log"
+    return run_jobs([LoadAndAudit(folder, True, False)], log, "Audit", variables)[0]
+
+
 def findings(folder):
-    found = audit(folder, is_checkpoint=True, trust_remote_code=False)
+    found = audit(folder)
     assert not found.unchecked
     return found.findings
 
@@ -57,7 +67,7 @@ def shard(folder, second, listed=lambda name: True):
 
 @pytest.mark.parametrize("family", [name for name in tiny.RECIPES if name not in (*tiny.SLOW, "gemma4")])
 def test_a_sound_checkpoint_has_no_finding(family):
-    found = audit(tiny.checkpoint(family), is_checkpoint=True, trust_remote_code=False)
+    found = audit(tiny.checkpoint(family))
     assert (found.findings, found.unchecked) == ((), ())
     assert found.tensors > 40
 
@@ -119,7 +129,7 @@ def test_what_real_checkpoints_carry_along_is_no_finding(model):
     junk = {"is_llama_config": True, "pixel_shuffle_factor": 4, "rope_interleaved": False, "unsloth_version": "1"}
     edit_text_config(model, perceiver_config={"num_key_value_heads": 1}, hidden_activation="silu", **junk)
     edit_json(model / "preprocessor_config.json", do_center_crop=None, default_to_square=True, device=None)
-    found = audit(model, is_checkpoint=True, trust_remote_code=False)
+    found = audit(model)
     assert found.findings == ()
     assert "text_config.pixel_shuffle_factor" in found.unread
 
@@ -194,7 +204,9 @@ def test_two_processor_files_that_disagree_are_named(model):
 
 def test_a_size_that_gives_way_to_max_pixels_only_warns(tmp_path):
     model = copy_of(tiny.checkpoint("qwen2_vl"), tmp_path / "model")
-    edit_json(model / "preprocessor_config.json", max_pixels=50176, size={"shortest_edge": 3136, "longest_edge": 99999})
+    stored = json.loads((model / "processor_config.json").read_bytes())["image_processor"]
+    limits = {"max_pixels": 50176, "size": {"shortest_edge": 3136, "longest_edge": 99999}}
+    edit_json(model / "processor_config.json", image_processor=stored | limits)
     assert_only(model, "ignored_setting", "size", "max_pixels takes precedence", blocks=False)
 
 
@@ -212,4 +224,4 @@ def test_a_bos_token_that_is_asked_for_and_not_added_warns(model):
 
 def test_a_part_that_cannot_be_audited_says_so(model):
     edit_text_config(model, num_attention_heads="four")
-    assert "could not be audited" in audit(model, is_checkpoint=True, trust_remote_code=False).unchecked[0]
+    assert "could not be audited" in audit(model).unchecked[0]

@@ -13,8 +13,6 @@ from enabler_utils.verdict.audit.model import LoadAndAudit
 from support import tiny
 from support.tiny.copies import copy_of, edit_json
 
-pytestmark = pytest.mark.slow
-
 SAVE = """
 import sys, transformers
 for theta, folder in zip((10000, 100000), sys.argv[1:]):
@@ -32,8 +30,10 @@ def version_5():
 def test_a_config_from_version_5_counts_only_where_version_4_misreads_it(tmp_path, version_5):
     sound, misread = (copy_of(tiny.checkpoint("smolvlm"), tmp_path / name) for name in "ab")
     subprocess.run([sys.executable, "-c", SAVE, sound, misread], env=version_5, check=True)
-    assert LoadAndAudit(sound, True, False).perform().findings == ()
-    (found,) = LoadAndAudit(misread, True, False).perform().findings
+    jobs = [LoadAndAudit(folder, True, False) for folder in (sound, misread)]
+    audits = run_jobs(jobs, tmp_path / "log", "Audit", environment_for_family("smolvlm").variables())
+    (nothing, (found,)) = (audit.findings for audit in audits)
+    assert nothing == ()
     assert found.blocks and "drops rope_theta 100000 and runs with rope_theta 10000.0" in found.text
 
 

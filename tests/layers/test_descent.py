@@ -23,7 +23,7 @@ from support.command import write_family
 from support.reports import text_of
 
 PROBE = Probe.ask("image", card(112, 112), "what is it", max_new_tokens=4)
-TEXT, VISION, PROJECTOR = "model.language_model", "model.vision_tower.vision_model", "model.multi_modal_projector"
+TEXT, VISION, PROJECTOR = "model.language_model", "model.vision_tower", "model.multi_modal_projector"
 
 
 @pytest.fixture(scope="module")
@@ -225,7 +225,7 @@ def past_the_tower(model):
     ("reference", "family", "part", "change", "layer"),
     [
         ("transformers", "mistral3", "multi_modal_projector", replaced("act/aten::gelu/Gelu", ops.relu), PROJECTOR),
-        ("optimum", "gemma3", "language", replaced("rotary_emb_local/aten::cos/Cos", ops.sin), TEXT),
+        ("optimum", "gemma3", "language", replaced("rotary_emb/aten::cos/Cos", ops.sin), TEXT),
         ("transformers", "mistral3", "vision_embeddings", past_the_tower, "model"),
         ("optimum", "qwen2_5_vl", "vision_embeddings_merger", past_the_activation, "merger"),
     ],

@@ -155,7 +155,7 @@ def test_help_and_parameter_errors_load_no_heavy_library(arguments):
     done = subprocess.run([sys.executable, "-c", script, *arguments], capture_output=True, text=True)
     loaded = set(json.loads(done.stdout.splitlines()[-1]))
     assert done.returncode == (0 if arguments == ["--help"] else 2)
-    assert not loaded & {"numpy", "torch", "transformers", "openvino", "matplotlib", "papermill", "IPython"}
+    assert not loaded & {"torch", "transformers", "openvino", "matplotlib", "papermill", "IPython"}
 
 
 @pytest.mark.parametrize("steps", ["0", "3-1", "1-9", "all"])

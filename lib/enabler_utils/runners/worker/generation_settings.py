@@ -1,6 +1,6 @@
 """Every field of generation_config.json: who honours it, and what a comparison does with it.
 
-Read from the sources of transformers 4.57, whose `generate` optimum-intel uses, GenAI 2026.4 and the prototype.
+Read from the sources of transformers 4.57 and 5.15, GenAI 2026.4 and the prototype. optimum-intel uses the first.
 """
 
 from collections.abc import Collection, Mapping
@@ -43,7 +43,7 @@ FIELDS: dict[str, Field] = {
     **_alike(
         Field("overridden", None, _ALWAYS),
         *("guidance_scale", "penalty_alpha", "dola_layers", "constraints", "force_words_ids", "max_time"),
-        *("prompt_lookup_num_tokens", "assistant_early_exit", "prefill_chunk_size"),
+        *("prompt_lookup_num_tokens", "assistant_early_exit", "prefill_chunk_size", "use_mtp"),
     ),
     # These decide which token is taken, or where the answer ends.
     "eos_token_id": Field("kept", None, _ALWAYS, _ALWAYS, _ALWAYS),
@@ -73,6 +73,7 @@ FIELDS: dict[str, Field] = {
     **_alike(Field("inert", 1.0, _SAMPLING, _SAMPLING, _SAMPLING), "temperature", "top_p"),
     "top_k": Field("inert", 50, _SAMPLING, _SAMPLING, _SAMPLING),
     "min_p": Field("inert", None, _SAMPLING, _SAMPLING),
+    "top_h": Field("inert", None, _SAMPLING),
     "typical_p": Field("inert", 1.0, _SAMPLING),
     **_alike(Field("inert", 0.0, _SAMPLING), "epsilon_cutoff", "eta_cutoff"),
     "rng_seed": Field("inert", None, (), (), _SAMPLING),
@@ -83,6 +84,7 @@ FIELDS: dict[str, Field] = {
         *("return_legacy_cache", "return_dict_in_generate", "output_attentions", "output_hidden_states"),
         *("output_scores", "output_logits", "logprobs", "remove_invalid_values", "is_assistant", "branching_factor"),
         *("num_assistant_tokens_schedule", "max_matching_ngram_size", "assistant_lookbehind", "target_lookbehind"),
+        *("assistant_ensemble_weight", "speculation_type", "max_cache_len", "continuous_batching_config"),
         *("bos_token_id", "pad_token_id", "decoder_start_token_id", "transformers_version"),
         *("chat_format", "max_window_size", "attn_implementation", "trust_remote_code"),  # left by models' own code
     ),

@@ -51,13 +51,14 @@ def watching(model: Any, recorder: Recorder, task: WatchModules) -> Iterator[Non
     streams, steps = task.streams, task.steps
     turn_of: dict[Point, object] = {}
     tokens_at: dict[Point, int] = {}  # that have passed an attention in this turn
+    places: dict[object, int] = {}
 
-    def keep(point: Point, arrays: list[np.ndarray]) -> None:
+    def keep(point: Point, arrays: list[np.ndarray], purpose: tuple[str, ...] = ()) -> None:
         if turn_of.get(point) is not recorder.calls:
             turn_of[point] = recorder.calls
             streams.forget(point)
         for index, array in enumerate(arrays if recorder.step < steps and not recorder.repeated else ()):
-            streams.append(point, index, array)
+            streams.append(point, places.setdefault((point, purpose, index), len(places)), array)
 
     def before(point: Point, module: Any, args: Any, kwargs: Any) -> None:
         arguments = {**dict(zip(inspect.signature(module.forward).parameters, args, strict=False)), **kwargs}
@@ -68,8 +69,10 @@ def watching(model: Any, recorder: Recorder, task: WatchModules) -> Iterator[Non
         keep(point, masks := _mask_of(module, arguments, earlier))
         tokens_at[point] = earlier + sum(map(len, masks))
 
-    def after(point: Point, module: Any, args: Any, output: Any) -> None:
-        keep(point, [tensor.float().numpy() for tensor in _floats(output)])
+    def after(point: Point, module: Any, args: Any, kwargs: Any, output: Any) -> None:
+        # One module may serve each kind of layer in turn, as Gemma's rotary embedding does. A graph has it twice.
+        purpose = tuple(value for value in (*args, *kwargs.values()) if isinstance(value, str))
+        keep(point, [tensor.float().numpy() for tensor in _floats(output)], purpose)
 
     with ExitStack() as hooks:
         for module in model.modules() if task.encode_again else ():
@@ -79,5 +82,5 @@ def watching(model: Any, recorder: Recorder, task: WatchModules) -> Iterator[Non
             if point.side in (INPUT, MASK):
                 hooks.enter_context(module.register_forward_pre_hook(partial(before, point), with_kwargs=True))
             else:
-                hooks.enter_context(module.register_forward_hook(partial(after, point)))
+                hooks.enter_context(module.register_forward_hook(partial(after, point), with_kwargs=True))
         yield
