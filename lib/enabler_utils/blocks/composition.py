@@ -2,16 +2,15 @@
 
 from collections.abc import Iterator
 from dataclasses import MISSING, dataclass, field, fields, is_dataclass
-from typing import Any, Literal
+from typing import Any
 
+from enabler_utils.blocks.description import SpecialTokens
 from enabler_utils.blocks.expansion import Expansion
 from enabler_utils.blocks.framing import Framing, Square, Whole
 from enabler_utils.blocks.language import ImageTokenTypes, InOrder, OnGrid
 from enabler_utils.blocks.pixels import Layout, Normalization, Planes, Resampling
 from enabler_utils.blocks.sizes import FixedSize, SizeRule
 from enabler_utils.blocks.vision import Link, Run
-
-SpecialTokens = Literal["unless_written", "always", "never"]
 
 
 @dataclass(frozen=True, kw_only=True)

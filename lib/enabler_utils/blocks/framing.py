@@ -8,6 +8,7 @@ import numpy as np
 
 from enabler_utils.blocks.grids import GridRule
 from enabler_utils.blocks.host import Encoder
+from enabler_utils.blocks.render import window
 from enabler_utils.blocks.settings import ROUNDINGS, Key, Rounding, Settings, Size
 
 Cut = tuple[np.ndarray, Size]  # [tiles, height, width, 3], and their grid
@@ -18,14 +19,6 @@ def split_into_tiles(image: np.ndarray, rows: int, columns: int) -> np.ndarray:
     """[height, width, 3] to [rows * columns, tile height, tile width, 3], row by row."""
     height, width = image.shape[0] // rows, image.shape[1] // columns
     return image.reshape(rows, height, columns, width, 3).swapaxes(1, 2).reshape(-1, height, width, 3)
-
-
-def window(image: np.ndarray, top: int, left: int, size: Size, fill: np.ndarray | int = 0) -> np.ndarray:
-    """The part of the picture that has this corner and size, with `fill` where it lies outside."""
-    seen = image[max(top, 0) : top + size[0], max(left, 0) : left + size[1]]
-    canvas = np.full((*size, 3), fill, image.dtype)
-    canvas[max(-top, 0) :, max(-left, 0) :][: seen.shape[0], : seen.shape[1]] = seen
-    return canvas
 
 
 def _centred(image: np.ndarray, size: Size, rounding: Rounding, fill: np.ndarray | int = 0) -> np.ndarray:

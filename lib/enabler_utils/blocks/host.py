@@ -13,6 +13,7 @@ class Preprocessed:
     inputs: dict[str, np.ndarray]  # by the names of the vision IR's inputs
     grid: Size = (1, 1)  # rows and columns of tiles or tokens, as the family needs them
     original: Size = (0, 0)  # the picture's height and width
+    groups: int = 1  # of frames, which follow each other on the first axis of each input
 
 
 class Encoder(Protocol):

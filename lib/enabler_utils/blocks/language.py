@@ -5,7 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from enabler_utils.blocks.rules import on_grid
 from enabler_utils.blocks.settings import Size
+from enabler_utils.blocks.views import Grid
 
 
 @dataclass(frozen=True)
@@ -28,13 +30,8 @@ class OnGrid:
     """Positions have axes for time, row and column. Text counts on all three, and a picture follows its grid."""
 
     def make(self, tokens: Tokens) -> np.ndarray:
-        positions, grids = np.zeros((3, len(tokens.is_image)), np.int64), iter(tokens.grids)
-        at = following = 0
-        while at < len(tokens.is_image):
-            rows, columns = next(grids, (1, 1)) if tokens.is_image[at] else (1, 1)
-            positions[:, at : at + rows * columns] = following + np.indices((1, rows, columns)).reshape(3, -1)
-            at, following = at + rows * columns, following + max(rows, columns)
-        return positions[:, None, tokens.cached :]
+        positions = on_grid(tokens.is_image.astype(int).tolist(), [Grid(*grid) for grid in tokens.grids], 0)
+        return np.array(positions)[:, None, tokens.cached :]
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
-from PIL import Image
 
+from enabler_utils.blocks.render import normalized, resized
 from enabler_utils.blocks.settings import Key, Settings
 
 
@@ -18,16 +18,7 @@ class Resampling:
     width_first: bool = False  # always, as torchvision does
 
     def apply(self, read: Settings, image: np.ndarray, height: int, width: int) -> np.ndarray:
-        picture, kind = Image.fromarray(image), Image.Resampling(read(self.filter))
-        if self.width_first:
-            picture = picture.resize((width, picture.height), kind)
-        return np.asarray(picture.resize((width, height), kind))
-
-
-def _to_bfloat16(values: np.ndarray) -> np.ndarray:
-    """The nearest bf16 of each float32, with ties to even. NumPy has no such type."""
-    bits = np.asarray(values, np.float32).view(np.uint32)
-    return ((bits + np.uint32(0x7FFF) + (bits >> 16 & 1)) & np.uint32(0xFFFF0000)).view(np.float32)
+        return resized(image, height, width, read(self.filter), "width_first" if self.width_first else "pillow")
 
 
 @dataclass(frozen=True)
@@ -38,18 +29,8 @@ class Normalization:
 
     def apply(self, read: Settings, image: np.ndarray) -> np.ndarray:
         """[..., height, width, 3] to float32 [..., 3, height, width]."""
-        if image.dtype != np.uint8:
-            return np.moveaxis(self._of(read, image), -1, -3)
-        table = self._of(read, np.arange(256)[:, None].repeat(3, axis=1))
-        return np.stack([table[:, channel][image[..., channel]] for channel in range(3)], axis=-3)
-
-    def _of(self, read: Settings, levels: np.ndarray) -> np.ndarray:
-        rounded = _to_bfloat16 if self.dtype == "bfloat16" else lambda values: np.asarray(values, np.float32)
-        values = rounded(levels.astype(np.float64) * (read("rescale_factor") if read("do_rescale") else 1))
-        if not read("do_normalize"):
-            return values
-        mean, deviation = (rounded(np.array(read(name), np.float32, ndmin=1)) for name in ("image_mean", "image_std"))
-        return rounded(rounded(values - mean) / deviation)
+        mean, std = (read("image_mean"), read("image_std")) if read("do_normalize") else (0, 1)
+        return normalized(image, read("rescale_factor") if read("do_rescale") else 1, mean, std, self.dtype)
 
 
 @dataclass(frozen=True)

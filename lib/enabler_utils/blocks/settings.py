@@ -1,33 +1,61 @@
 """How a block finds its constants. It holds the keys of the model's files, and not their values."""
 
-import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, Literal
+from functools import partial
+from typing import Any, get_args
 
+from enabler_utils.blocks.rules import Rounding as Rounding
+from enabler_utils.blocks.rules import whole
+from enabler_utils.errors import BadInput
 from enabler_utils.models.files import ModelFiles
+from enabler_utils.models.video import video_settings
 
 # A dotted path into the image processor's settings, or into config.json after "config.". A number stands for itself.
 Key = str | int | float
 Size = tuple[int, int]  # height and width, or rows and columns
-Rounding = Literal["down", "up", "half_even", "half_up", "towards_zero"]
 
 CONFIG = "config."
 PATCH = "config.vision_config.patch_size"
-ROUNDINGS: dict[Rounding, Callable[[float], int]] = {
-    "down": math.floor,
-    "up": math.ceil,
-    "half_even": round,
-    "half_up": lambda value: math.floor(value + 0.5),
-    "towards_zero": math.trunc,
+ROUNDINGS: dict[Rounding, Callable[[float], int]] = {name: partial(whole, rounding=name) for name in get_args(Rounding)}
+_FILES = {
+    "": "preprocessor_config.json",
+    "config": "config.json",
+    "processor": "processor_config.json",
+    "tokenizer": "tokenizer_config.json",
+    "video": "video_preprocessor_config.json",
 }
 
 
 class MissingSetting(KeyError):
     def __str__(self) -> str:
-        key = self.args[0]
-        file = "config.json" if key.startswith(CONFIG) else "preprocessor_config.json"
-        return f"{file} has no {key.removeprefix(CONFIG)}, and the family's `defaults` has no {key!r}"
+        prefix, path = _split(self.args[0])
+        return f"{_FILES[prefix]} has no {path}, and the family's `defaults` has no {self.args[0]!r}"
+
+
+def _split(key: str) -> tuple[str, str]:
+    prefix, _, path = key.partition(".")
+    return (prefix, path) if path and prefix in _FILES else ("", key)
+
+
+def look_up(files: ModelFiles, keys: tuple[str, ...], default: Any) -> Any:
+    """The first key that the files have. A processor's `size` replaces the whole default, as in transformers."""
+    for key in keys:
+        prefix, path = _split(key)
+        source = {
+            "": files.preprocessor_config,
+            "config": files.config,
+            "processor": files.processor_config,
+            "tokenizer": files.tokenizer_config,
+            "video": video_settings(files) if prefix == "video" else {},
+        }[prefix]
+        if (value := at_path(source, path)) is not None:
+            return value
+        if prefix in ("", "video") and (outer := source.get(path.partition(".")[0])) is not None:
+            if not isinstance(outer, Mapping):
+                raise BadInput(f"{_FILES[prefix]} has {outer!r} where {path} is wanted. Save the processor again.")
+            default = None
+    return default
 
 
 def at_path(source: Any, path: str) -> Any:
@@ -67,3 +95,38 @@ class Settings:
     def is_on(self, switch: str | None) -> bool:
         """A block without a switch always applies."""
         return switch is None or bool(self(switch))
+
+
+@dataclass(frozen=True)
+class Read:
+    """An argument of a rule that comes from the model's files."""
+
+    key: Key
+    type: str = "int"
+    is_optional: bool = False  # 0 then stands for no value
+
+
+@dataclass(frozen=True)
+class Rule:
+    """A pure function, and its arguments after those that describe the picture."""
+
+    function: Callable[..., Any]
+    arguments: tuple[Any, ...] = ()
+
+    def __call__(self, read: Settings, height: int, width: int, *more: Any) -> Any:
+        given = (
+            one if not isinstance(one, Read) else read.get(one.key) or 0 if one.is_optional else read(one.key)
+            for one in self.arguments
+        )
+        try:
+            return self.function(height, width, *more, *given)
+        except ValueError as error:
+            raise refusal(height, width, error) from error
+
+
+def sides(key: str | None, is_optional: bool = False) -> tuple[Read, ...]:
+    return tuple(Read(side, is_optional=is_optional) for side in (side_keys(key) if key else (0, 0)))
+
+
+def refusal(height: int, width: int, reason: Exception) -> BadInput:
+    return BadInput(f"A {width}x{height} picture is refused: {reason}.")

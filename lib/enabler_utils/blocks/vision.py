@@ -6,7 +6,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from enabler_utils.blocks import rules
 from enabler_utils.blocks.host import Encoder, Preprocessed
+from enabler_utils.blocks.render import gathered
 from enabler_utils.blocks.settings import Key, Size
 from enabler_utils.blocks.vision_inputs import VisionInput
 from enabler_utils.errors import BadInput
@@ -39,8 +41,7 @@ class MergeSquares:
     merge: Key = "config.spatial_merge_size"
 
     def apply(self, encoder: Encoder, data: np.ndarray, picture: Preprocessed) -> np.ndarray:
-        (rows, columns), merge = picture.grid, encoder.read(self.merge)
-        return data.reshape(rows, merge, columns, merge, -1).transpose(0, 2, 4, 1, 3).reshape(rows * columns, -1)
+        return gathered(data, rules.merged_squares(*picture.grid, encoder.read(self.merge)))
 
 
 @dataclass(frozen=True)
@@ -50,19 +51,8 @@ class Unpad:
     newline: str = "config.image_newline"
 
     def apply(self, encoder: Encoder, data: np.ndarray, picture: Preprocessed) -> np.ndarray:
-        (rows, columns), side, hidden = picture.grid, math.isqrt(data.shape[1]), data.shape[-1]
-        joined = data[1:].reshape(rows, columns, side, side, hidden).swapaxes(1, 2).reshape(rows * side, -1, hidden)
-        top, left = _margins(picture.original, (rows * side, columns * side))
-        kept = joined[top : rows * side - top, left : columns * side - left]
-        newlines = np.broadcast_to(np.array(encoder.read(self.newline), data.dtype), (len(kept), 1, hidden))
-        return np.concatenate([data[0], np.concatenate([kept, newlines], axis=1).reshape(-1, hidden)])
-
-
-def _margins(picture: Size, canvas: Size) -> Size:
-    (height, width), (rows, columns) = picture, canvas
-    if width * rows > columns * height:
-        return (rows - height * columns // width) // 2, 0
-    return 0, (columns - width * rows // height) // 2
+        order = rules.unpadded(*picture.original, *picture.grid, math.isqrt(data.shape[1]))
+        return gathered(data, order, encoder.read(self.newline))
 
 
 Link = Run | MergeSquares | Unpad

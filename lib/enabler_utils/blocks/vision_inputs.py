@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from enabler_utils.blocks import rules
 from enabler_utils.blocks.host import Encoder
 from enabler_utils.blocks.settings import PATCH, Key, Settings, Size
 
@@ -37,10 +38,7 @@ class BucketedPositions(VisionInput):
         return np.tile(encoder.patch_positions(shape[-1] // encoder.read(self.patch)), (shape[0], 1))
 
     def of_tile(self, read: Settings, side: int) -> np.ndarray:
-        learned = read(self.learned) // read(self.patch)
-        # Since 4.55, transformers shrinks each coordinate slightly, so a patch on a boundary takes the lower index.
-        buckets = np.maximum(np.arange(side) * learned - 1, 0) // side
-        return (buckets[:, None] * learned + buckets).ravel()
+        return np.array(rules.bucketed_positions(side, read(self.learned) // read(self.patch)))
 
 
 @dataclass(frozen=True)
@@ -61,11 +59,8 @@ class RotaryPositions(VisionInput):
     theta: Key = 10000.0
 
     def make(self, encoder: Encoder, grid: Size, shape: tuple[int, ...]) -> np.ndarray:
-        read, (rows, columns) = encoder.read, grid
-        merge, half = read(self.merge), read(self.width) // read(self.heads) // 2
-        frequencies = 1 / np.float32(read(self.theta)) ** (np.arange(0, half, 2, dtype=np.float32) / half)
-        places = np.indices((rows * merge, columns * merge), np.float32).reshape(2, rows, merge, columns, merge)
-        return (places.transpose(1, 3, 2, 4, 0).reshape(-1, 2, 1) * frequencies).reshape(shape[0], -1)
+        merge, width, heads, theta = map(encoder.read, (self.merge, self.width, self.heads, self.theta))
+        return np.array(rules.rotary_angles(*grid, merge, width // heads, theta), np.float32)
 
 
 @dataclass(frozen=True)
@@ -74,10 +69,9 @@ class _Windows(VisionInput):
     patch: Key = PATCH
     merge: Key = _MERGE
 
-    def _of_tokens(self, read: Settings, grid: Size) -> np.ndarray:
-        """The number of each token's window."""
-        rows, columns = np.indices(grid) // (read(self.window) // read(self.merge) // read(self.patch))
-        return (rows * grid[1] + columns).ravel()
+    def _side(self, read: Settings) -> int:
+        """In tokens."""
+        return read(self.window) // read(self.merge) // read(self.patch)
 
 
 @dataclass(frozen=True)
@@ -85,7 +79,7 @@ class WindowOrder(_Windows):
     """The tokens are listed window by window."""
 
     def make(self, encoder: Encoder, grid: Size, shape: tuple[int, ...]) -> np.ndarray:
-        return np.argsort(self._of_tokens(encoder.read, grid), kind="stable")
+        return np.array(rules.window_order(*grid, self._side(encoder.read)))
 
 
 @dataclass(frozen=True)
@@ -93,5 +87,5 @@ class WindowAttention(_Windows):
     """A patch attends only to those of its window."""
 
     def make(self, encoder: Encoder, grid: Size, shape: tuple[int, ...]) -> np.ndarray:
-        windows = np.sort(self._of_tokens(encoder.read, grid)).repeat(encoder.read(self.merge) ** 2)
+        windows = np.array(rules.window_groups(*grid, self._side(encoder.read), encoder.read(self.merge)))
         return np.where(windows[:, None] == windows, np.float32(0), np.float32(-np.inf))[None]

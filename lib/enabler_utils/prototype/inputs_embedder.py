@@ -1,20 +1,21 @@
 """The base of every family's inputs embedder: messages and encoded images in, named tensors out."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 import numpy as np
 
-from enabler_utils.blocks import Expansion, PromptBlocks
+from enabler_utils.blocks import Description, Expansion, PromptBlocks
+from enabler_utils.blocks.as_functions import as_functions
 from enabler_utils.blocks.language import Tokens
 from enabler_utils.errors import BadInput, Blocked
 from enabler_utils.models.files import ModelFiles
 from enabler_utils.models.video import video_tag, video_token_id
 from enabler_utils.prototype.chat_template import render, special_tokens
 from enabler_utils.prototype.inputs import AppendOne, Embeddings, Increment, NamedInputs, Zero
-from enabler_utils.prototype.vision_encoder import EncodedImage, EncodedVideo, VisionEncoder
+from enabler_utils.prototype.vision_encoder import ASSUMED_SETTINGS, EncodedImage, EncodedVideo, VisionEncoder
 
 if TYPE_CHECKING:
     from enabler_utils.prototype.submodel import SubModel
@@ -30,6 +31,13 @@ class Prompt:
     @property
     def new_ids(self) -> np.ndarray:
         return self.ids[self.cached :]
+
+
+_Encoded = TypeVar("_Encoded", bound=EncodedImage)
+
+
+def _numbered(images: list[_Encoded]) -> list[_Encoded]:
+    return [replace(one, shown=one.shown and replace(one.shown, number=at)) for at, one in enumerate(images)]
 
 
 class InputsEmbedder:
@@ -64,6 +72,23 @@ class InputsEmbedder:
         self.template_arguments: dict[str, Any] = {}  # the tools and the extra context of the history at hand
 
     @cached_property
+    def description(self) -> Description:
+        """What the blocks say, as pure functions."""
+        encoder, prompt = self.vision_encoder, replace(self.blocks, expansion=self.expansion)
+        described = as_functions(encoder.blocks, prompt, self.image_token, ASSUMED_SETTINGS | encoder.defaults)
+        return replace(described, video=encoder.video)
+
+    @property
+    def image_tag(self) -> str:
+        """What the chat template writes for a picture."""
+        return self.expansion.tag or self.image_token
+
+    @cached_property
+    def placeholder_ids(self) -> list[int]:
+        """Of the tokens that the rows of pictures replace."""
+        return [self.image_token_id]
+
+    @cached_property
     def expansion(self) -> Expansion:
         """With the markers that this model's files name."""
         given, expansion = self.special_tokens | self.files.processor_config, self.blocks.expansion
@@ -79,9 +104,9 @@ class InputsEmbedder:
 
     def normalize_prompt(self, prompt: str, images: list[EncodedImage]) -> str:
         """The templated prompt, with each image token expanded to all that stands for that image."""
-        videos = [image for image in images if isinstance(image, EncodedVideo)]
-        pictures = [image for image in images if not isinstance(image, EncodedVideo)]
-        expanded = {self.expansion.tag or self.image_token: list(map(self.expand_image, pictures))}
+        videos = _numbered([image for image in images if isinstance(image, EncodedVideo)])
+        pictures = _numbered([image for image in images if not isinstance(image, EncodedVideo)])
+        expanded = {self.image_tag: list(map(self.expand_image, pictures))}
         expanded |= {self.video_token: list(map(self.expand_video, videos))} if videos else {}
         for (token, texts), kind in zip(expanded.items(), ("image", "video"), strict=False):
             if prompt.count(token) != len(texts):
@@ -93,6 +118,9 @@ class InputsEmbedder:
         return "".join(expanded[piece].pop(0) if index % 2 else piece for index, piece in enumerate(pieces))
 
     def expand_video(self, video: EncodedVideo) -> str:
+        if (medium := self.vision_encoder.video) and (shown := video.shown):
+            frames, length = [round(at * shown.fps) for at in video.timestamps], round(video.duration * shown.fps)
+            return self.vision_encoder.video_viewer.call(medium.prompt, replace(shown, frames=frames, length=length))
         return self.video_token * (1 if video.embeddings is None else len(video.embeddings))
 
     def expand_image(self, image: EncodedImage) -> str:
@@ -123,7 +151,7 @@ class InputsEmbedder:
         rows = [image.embeddings for image in prompt.images if image.embeddings is not None]
         if not rows:
             return text
-        is_placeholder = prompt.ids == self.image_token_id
+        is_placeholder = np.isin(prompt.ids, self.placeholder_ids)
         if any(isinstance(image, EncodedVideo) for image in prompt.images):
             is_placeholder |= prompt.ids == video_token_id(self.files)
         embeddings = np.concatenate(rows)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, cast
 import numpy as np
 from PIL import Image
 
-from enabler_utils.blocks import BucketedPositions, ImageBlocks, StretchedTiles
+from enabler_utils.blocks import BucketedPositions, ImageBlocks, Medium, Shown, StretchedTiles, View
 from enabler_utils.blocks.composition import blocks_in
 from enabler_utils.blocks.framing import Cut, Tiles
 from enabler_utils.blocks.framing import split_into_tiles as split_into_tiles  # family files import it from here
@@ -15,6 +15,7 @@ from enabler_utils.blocks.host import Preprocessed as Preprocessed
 from enabler_utils.blocks.settings import Settings, Size
 from enabler_utils.errors import Blocked
 from enabler_utils.models.files import ModelFiles
+from enabler_utils.prototype.viewer import Viewer
 
 if TYPE_CHECKING:
     from enabler_utils.prototype.submodel import SubModel
@@ -33,6 +34,7 @@ class EncodedImage:
     grid: tuple[int, int]
     embeddings: np.ndarray | None = None  # [tokens, hidden], which replace the placeholders
     states: dict[str, np.ndarray] = field(default_factory=dict)  # what reaches the language model another way
+    shown: Shown | None = field(default=None, kw_only=True)  # for the functions of a description
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,10 +53,12 @@ class VisionEncoder:
     blocks: ImageBlocks = ImageBlocks()
     # What transformers assumes where the model's files are silent.
     defaults: ClassVar[dict[str, Any]] = {}
+    video: Medium | None = None
 
     def __init__(self, files: ModelFiles, parts: dict[str, "SubModel"]) -> None:
         self.files = files
         self.parts = parts
+        self._shown = Shown(View(1, 1))  # the video at hand
         self.settings: dict[str, Any] = {
             **ASSUMED_SETTINGS,
             **self.defaults,
@@ -73,28 +77,39 @@ class VisionEncoder:
     def encode(self, image: np.ndarray) -> EncodedImage:
         preprocessed = self.preprocess(image)
         embeddings = self.embed(preprocessed)
-        return EncodedImage(preprocessed.grid, embeddings.reshape(-1, embeddings.shape[-1]))
+        rows = embeddings.reshape(-1, embeddings.shape[-1])
+        return EncodedImage(preprocessed.grid, rows, shown=Shown(View(*image.shape[:2]), tokens=len(rows)))
+
+    @cached_property
+    def video_viewer(self) -> Viewer:
+        if not self.video:
+            raise NoVideo(f"The prototype's {type(self).__name__} takes no video. Give it a `video` in a family file.")
+        return Viewer(self.video, self.files, self.parts)
 
     def encode_video(self, frames: np.ndarray, fps: float) -> EncodedVideo:
-        """uint8 [frames, height, width, 3]. A family takes video once it overrides `preprocess_frames`."""
+        """uint8 [frames, height, width, 3]. A family takes video with a `video`, or its own `preprocess_frames`."""
+        self._shown = Shown(View(*frames.shape[1:3]), length=len(frames), fps=fps)
         indices = self.sample_frames(len(frames), fps)
+        self._shown = replace(self._shown, frames=list(indices))
         preprocessed = self.preprocess_frames(frames[indices])
-        embeddings = self.embed(preprocessed)
+        embeddings = self.video_viewer.embed(preprocessed, self._shown) if self.video else self.embed(preprocessed)
+        rows = embeddings.reshape(-1, embeddings.shape[-1])
         return EncodedVideo(
             preprocessed.grid,
-            embeddings.reshape(-1, embeddings.shape[-1]),
+            rows,
             timestamps=tuple(index / fps for index in indices),
             duration=len(frames) / fps,
+            shown=replace(self._shown, tokens=len(rows)),
         )
 
     def sample_frames(self, count: int, fps: float) -> list[int]:
         """Which frames of a video the model is shown."""
-        return list(range(count))
+        if not (self.video and self.video.sample):
+            return list(range(count))
+        return self.video_viewer.call(self.video.sample, replace(self._shown, length=count, fps=fps))
 
     def preprocess_frames(self, frames: np.ndarray) -> Preprocessed:
-        raise NoVideo(
-            f"The prototype's {type(self).__name__} takes no video. Give it preprocess_frames in a family file."
-        )
+        return self.video_viewer.preprocess(list(frames), replace(self._shown, picture=View(*frames.shape[1:3])))
 
     def preprocess(self, image: np.ndarray) -> Preprocessed:
         return replace(self._as_inputs(*self._cut(image)), original=image.shape[:2])

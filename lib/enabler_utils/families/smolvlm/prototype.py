@@ -1,14 +1,8 @@
 """SmolVLM: Idefics3, whose marker tokens the tokenizer may rename, and video as frames that a text introduces."""
 
-from dataclasses import replace
-from datetime import timedelta
-from functools import cached_property
+from dataclasses import dataclass, replace
 
-import numpy as np
-from num2words import num2words
-from PIL import Image
-
-from enabler_utils.blocks import PromptBlocks
+from enabler_utils.blocks import Medium, Pixels, PromptBlocks, Shown, View, rules, setting
 from enabler_utils.families.idefics3.prototype import (
     AROUND,
     LARGEST_EDGE,
@@ -16,8 +10,6 @@ from enabler_utils.families.idefics3.prototype import (
     Idefics3InputsEmbedder,
     Idefics3VisionEncoder,
 )
-from enabler_utils.models.video import video_settings
-from enabler_utils.prototype.vision_encoder import EncodedImage, EncodedVideo, Preprocessed
 
 # With a video, transformers puts the model's own template aside, since the released ones know no video.
 _VIDEO_TEMPLATE = (
@@ -26,43 +18,118 @@ _VIDEO_TEMPLATE = (
     "{% for part in message.content %}{{ part.text if part.type == 'text' else '<' + part.type + '>' }}{% endfor %}"
     "{{ '<end_of_utterance>\\n' }}{% endfor %}Assistant:"
 )
+LANCZOS, BICUBIC = 1, 3
+UNITS = [
+    *("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten", "eleven", "twelve"),
+    *("thirteen", "fourteen", "fifteen", "sixteen", "seventeen", "eighteen", "nineteen"),
+]
+TENS = ["twenty", "thirty", "forty", "fifty", "sixty", "seventy", "eighty", "ninety"]
+
+
+@dataclass(frozen=True)
+class VideoSettings:
+    most_frames: int | None = setting(("video.video_sampling.max_frames", "video.num_frames"))
+    fps: float = setting(("video.video_sampling.fps", "video.fps"), 0.0)
+    do_resize: bool = setting("video.do_resize", True)
+    edge: int | None = setting(("video.size.longest_edge", "video.video_sampling.video_size.longest_edge"), 1456)
+    height: int | None = setting("video.size.height")
+    width: int | None = setting("video.size.width")
+    tile: int = setting(("video.max_image_size.longest_edge", "max_image_size.longest_edge"), 364)
+    resample: int = setting("video.resample", LANCZOS)
+    rescale_factor: float = setting("video.rescale_factor", 1 / 255)
+    do_rescale: bool = setting("video.do_rescale", True)
+    do_normalize: bool = setting("video.do_normalize", True)
+    mean: list[float] = setting("video.image_mean", [0.5, 0.5, 0.5])
+    std: list[float] = setting("video.image_std", [0.5, 0.5, 0.5])
+    patch: int = setting("config.vision_config.patch_size", 32)
+    learned: int = setting("config.vision_config.image_size", 224)
+    image_token: str = setting("tokenizer.image_token", "<image>")
+    around: str = setting("tokenizer.fake_image_token", AROUND)
+    thumbnail: str = setting("tokenizer.global_image_token", THUMBNAIL)
+
+
+def sample_frames(shown: Shown, settings: VideoSettings) -> list[int]:
+    most = rules.or_zero(settings.most_frames)
+    if most == 0 or settings.fps == 0:
+        return list(range(shown.length))
+    duration, first, last = shown.length / shown.fps, 0, shown.length - 1
+    if duration - 2 > most * settings.fps:  # a long video loses a second at each end
+        first, last = int(shown.fps), min(int(shown.length - shown.fps), last)
+    if first >= last:
+        first, last = 0, shown.length - 1
+    frames: list[int] = []
+    for place in rules.linspace(first, last, max(min(round(settings.fps * duration), most), 1)):
+        if not frames or frames[-1] != int(place):
+            frames.append(int(place))
+    return frames
+
+
+def frame_views(shown: Shown, settings: VideoSettings) -> list[View]:
+    """A frame is scaled as a picture is, and then squeezed into one tile."""
+    frame = shown.picture
+    if not settings.do_resize:
+        return [frame]
+    resample = BICUBIC if settings.resample == LANCZOS else settings.resample  # as transformers 4 resizes video
+    edge = min(rules.or_zero(settings.edge), LARGEST_EDGE)
+    box_height, box_width = rules.or_zero(settings.height), rules.or_zero(settings.width)
+    height, width = rules.longest_edge(frame.height, frame.width, edge, box_height, box_width, 2, 0, "down")
+    return [frame.resize(height, width, resample).resize(settings.tile, settings.tile, resample)]
+
+
+def frame_mask(shown: Shown, settings: VideoSettings) -> list[list[list[bool]]]:
+    view = frame_views(shown, settings)[0]
+    return [[[True] * (view.width // settings.patch)] * (view.height // settings.patch)]
+
+
+def frame_positions(shown: Shown, settings: VideoSettings) -> list[list[int]]:
+    side = frame_views(shown, settings)[0].width // settings.patch
+    return [rules.bucketed_positions(side, settings.learned // settings.patch)]
+
+
+def in_words(number: int) -> str:
+    if number >= 1000:
+        raise ValueError("it has 1000 sampled frames or more")
+    text = f"{UNITS[number // 100]} hundred" if number >= 100 else ""
+    rest = number % 100
+    if number >= 100 and rest > 0:
+        text += " and "
+    if rest >= 20:
+        return text + TENS[rest // 10 - 2] + (f"-{UNITS[rest % 10]}" if rest % 10 > 0 else "")
+    return text + (UNITS[rest] if rest > 0 else "")
+
+
+def video_prompt(shown: Shown, settings: VideoSettings) -> str:
+    each = settings.image_token * (shown.tokens // len(shown.frames))
+    seconds = int(shown.length / shown.fps)
+    length = f"{seconds // 3600}:{seconds // 60 % 60:02d}:{seconds % 60:02d}"
+    text = f"You are provided the following series of {in_words(len(shown.frames))} frames"
+    text += f" from a {length} [H:MM:SS] video.\n"
+    for frame in shown.frames:
+        second = int(frame / shown.fps)
+        text += f"\nFrame from {second // 60:02d}:{second % 60:02d}:"
+        text += settings.around + settings.thumbnail + each + settings.around
+    return text + "\n\n"
 
 
 class SmolVLMVisionEncoder(Idefics3VisionEncoder):
-    @cached_property
-    def for_frames(self) -> Idefics3VisionEncoder:
-        """An encoder with the video processor's settings."""
-        encoder, stored = Idefics3VisionEncoder(self.files, self.parts), video_settings(self.files)
-        settings = encoder.settings
-        settings |= {name: value for name, value in stored.items() if value is not None}
-        if sampling := stored.get("video_sampling"):
-            settings |= {"num_frames": sampling["max_frames"], "fps": sampling["fps"]}
-            settings["size"] = stored.get("size") or sampling["video_size"]
-        if settings["resample"] == Image.Resampling.LANCZOS:  # torchvision, which resizes video, has no such filter
-            settings["resample"] = Image.Resampling.BICUBIC
-        return encoder
-
-    def sample_frames(self, count: int, fps: float) -> list[int]:
-        most, wanted_fps = (self.for_frames.settings.get(name) for name in ("num_frames", "fps"))
-        if not (most and wanted_fps):
-            return list(range(count))
-        duration, first, last = count / fps, 0, count - 1
-        if duration - 2 > most * wanted_fps:  # a long video loses a second at each end
-            first, last = int(fps), min(int(count - fps), last)
-        first, last = (first, last) if first < last else (0, count - 1)
-        taken = max(min(round(wanted_fps * duration), most), 1)
-        return np.unique(np.linspace(first, last, taken, dtype=int)).tolist()
-
-    def preprocess_frames(self, frames: np.ndarray) -> Preprocessed:
-        """Each frame is scaled as a picture is, and then squeezed into one tile."""
-        encoder = self.for_frames
-        if encoder.settings["do_resize"]:
-            tile, size = encoder.settings["max_image_size"]["longest_edge"], encoder.settings["size"]
-            if "longest_edge" in size:
-                encoder.settings["size"] = {"longest_edge": min(size["longest_edge"], LARGEST_EDGE)}
-            scaled = (encoder.resize(frame, *encoder.target_size(*frame.shape[:2])) for frame in frames)
-            frames = np.stack([encoder.resize(frame, tile, tile) for frame in scaled])
-        return encoder._as_inputs(frames, (0, 0))
+    video = Medium(
+        tag="<video>",
+        prompt=video_prompt,
+        inputs={
+            "pixel_values": Pixels(
+                frame_views,
+                rescale="rescale_factor",
+                mean="mean",
+                std="std",
+                rescales="do_rescale",
+                normalizes="do_normalize",
+            ),
+            "patch_attention_mask": frame_mask,
+            "patch_position_ids": frame_positions,
+        },
+        sample=sample_frames,
+        settings=VideoSettings,
+    )
 
 
 class SmolVLMInputsEmbedder(Idefics3InputsEmbedder):
@@ -73,14 +140,3 @@ class SmolVLMInputsEmbedder(Idefics3InputsEmbedder):
             Idefics3InputsEmbedder.blocks.expansion, named={AROUND: "fake_image_token", THUMBNAIL: "global_image_token"}
         )
     )
-
-    def expand_video(self, video: EncodedVideo) -> str:
-        rows = None if video.embeddings is None else video.embeddings[:: len(video.timestamps)]  # one frame's count
-        frame, length = self.expand_image(EncodedImage(video.grid, rows)), timedelta(seconds=int(video.duration))
-        count = num2words(len(video.timestamps))
-        times = [divmod(int(second), 60) for second in video.timestamps]
-        return (
-            f"You are provided the following series of {count} frames from a {length} [H:MM:SS] video.\n"
-            + "".join(f"\nFrame from {minutes:02d}:{seconds:02d}:{frame}" for minutes, seconds in times)
-            + "\n\n"
-        )

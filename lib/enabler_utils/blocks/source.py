@@ -1,0 +1,96 @@
+"""Writes a description as Python source, and runs such source. Whatever comes from a model is a literal."""
+
+import ast
+import hashlib
+import keyword
+import linecache
+import re
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from types import ModuleType
+from typing import Any
+
+_WIDTH = 120
+_OF_BLOCKS = (
+    "Attention Description Grid Medium Part Pixels Required Rows Shown View rules setting tile_columns tile_rows"
+)
+
+
+def literal(value: Any) -> str:
+    if isinstance(value, list | tuple):
+        items = ", ".join(map(literal, value))
+        return f"[{items}]" if isinstance(value, list) else f"({items}{',' * (len(value) == 1)})"
+    if isinstance(value, float) and not abs(value) < float("inf"):
+        return f"float({str(value)!r})"
+    return repr(int(value) if isinstance(value, int) and not isinstance(value, bool) else value)  # of an enum too
+
+
+@dataclass
+class Fields:
+    """The settings that some functions read, which become the fields of a dataclass."""
+
+    declared: dict[str, tuple[tuple[str, ...], str, Any]] = field(default_factory=dict)
+
+    def name(self, keys: str | tuple[str, ...], kind: str = "int", default: Any = None) -> str:
+        keys = (keys,) if isinstance(keys, str) else keys
+        name = re.sub(r"\W", "_", keys[-1].removeprefix("config.").replace("_config.", "."))
+        while keyword.iskeyword(name) or self.declared.get(name, (keys, kind))[:2] != (keys, kind):
+            name += "_"
+        self.declared[name] = keys, kind, default
+        return name
+
+    def source(self, used_in: str) -> str:
+        lines = [
+            f"    {name}: {kind} = setting({literal(keys if keys[1:] else keys[0])}"
+            + (")" if default is None else f", {literal(default)})")
+            for name, (keys, kind, default) in self.declared.items()
+            if re.search(rf"settings\.{name}\b|='{name}'", used_in)
+        ]
+        return "@dataclass(frozen=True)\nclass Settings:\n" + "\n".join(lines or ["    pass"]) + "\n"
+
+
+def function(name: str, result: str, *lines: str) -> str:
+    return f"def {name}(shown: Shown, settings: Settings) -> {result}:\n" + "".join(f"    {one}\n" for one in lines)
+
+
+def call(name: str, *arguments: str, **named: str | None) -> str:
+    """Of sources. An argument that is None keeps its default."""
+    return _listed(f"{name}(", [*arguments, *(f"{key}={one}" for key, one in named.items() if one is not None)], ")")
+
+
+def mapping(items: Mapping[str, str]) -> str:
+    return _listed("{", [f"{key!r}: {one}" for key, one in items.items()], "}")
+
+
+def sequence(items: list[str]) -> str | None:
+    return (_listed("(", items, ")") if items[1:] else f"({items[0]},)") if items else None
+
+
+def _listed(opening: str, items: list[str], closing: str) -> str:
+    line = opening + ", ".join(items) + closing
+    if len(line) < _WIDTH - 36 and "\n" not in line:
+        return line
+    return opening + "\n" + "".join("    " + item.replace("\n", "\n    ") + ",\n" for item in items) + closing
+
+
+def module_source(fields: Fields, *definitions: str) -> str:
+    """With the settings and the imports that the definitions use."""
+    body = "\n\n".join(definitions)
+    body = f"{fields.source(body)}\n\n{body}"
+    used = {node.id for node in ast.walk(ast.parse(body)) if isinstance(node, ast.Name)}
+    names = [name for name in _OF_BLOCKS.split() if name in used]
+    lines = [f"import {name}" for name in ("itertools", "math") if name in used]
+    lines += ["from dataclasses import dataclass", "", f"from {__package__} import {', '.join(names)}"]
+    lines += ["from enabler_utils.prototype.described import DescribedEmbedder"] * ("DescribedEmbedder" in used)
+    return "\n".join(lines) + f"\n\n\n{body}"
+
+
+def run_source(source: str) -> ModuleType:
+    """`inspect` can read the source of its functions."""
+    module = ModuleType(f"enabler_described_{hashlib.sha256(source.encode()).hexdigest()[:16]}")
+    name = module.__file__ = f"<{module.__name__}>"
+    linecache.cache[name] = len(source), None, source.splitlines(keepends=True), name
+    sys.modules[module.__name__] = module
+    exec(compile(source, name, "exec"), vars(module))
+    return module
