@@ -87,7 +87,5 @@ class DescribedEmbedder(InputsEmbedder):
 
 def _shown(image: EncodedImage) -> Shown:
     if image.shown is None:
-        raise BadInput(
-            "A description needs the `shown` of each EncodedImage. Pass it on from the base class's `encode`."
-        )
+        raise BadInput("A description needs the `shown` of each EncodedImage. Take it from the base `encode`.")
     return image.shown

@@ -1,5 +1,6 @@
 """SmolVLM: Idefics3, whose marker tokens the tokenizer may rename, and video as frames that a text introduces."""
 
+# ruff: noqa: RUF009
 from dataclasses import dataclass, replace
 
 from enabler_utils.blocks import Medium, Pixels, PromptBlocks, Shown, View, rules, setting
