@@ -28,3 +28,12 @@ SOUND = [
     *in_exports.HARMLESS,
 ]
 TRIALS = [*PLANTED, *FOUND_IN_GENAI, *SOUND]
+
+
+# Those that lie in an export's settings, tokenizer or template, which `--repair` is to remove.
+IN_FILES = [
+    trial
+    for trial in PLANTED
+    if trial.runner != "prototype"
+    and (trial.stage in ("tokens", "processor", "generation") or trial.cause == "window_mask")
+]

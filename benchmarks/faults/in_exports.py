@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 import openvino.opset13 as ops
 from benchmarks.faults.tampering import (
+    GENERATION,
+    IMAGES,
     Edit,
     after_output,
     constant,
@@ -18,7 +20,6 @@ from benchmarks.faults.tampering import (
 )
 from benchmarks.faults.trial import CHAT, CHAT_32, LONG_ANSWER, PHOTOGRAPH, TEXT, TIE, UNSCALED, Site, Trial
 
-_PREPROCESSOR, _GENERATION = "preprocessor_config.json", "generation_config.json"
 _TEMPLATES = ("chat_template.jinja", "openvino_tokenizer.xml")
 _VISION = "vision_embeddings"
 
@@ -107,13 +108,13 @@ FAULTS = [
     Trial("no BOS in the template", _L, "genai", "tokens", "bos_token", replacing("{{ bos_token }}", "", *_TEMPLATES)),
     Trial("image settings nested", _L, "genai", "processor", "settings_ignored", nested_image_settings),
     Trial("wrong mean", _L, "genai", "processor", "normalization",
-          setting(_PREPROCESSOR, "image_mean", _shifted), PHOTOGRAPH, quick=True),
+          setting(IMAGES, "image_mean", _shifted), PHOTOGRAPH, quick=True),
     Trial("wrong deviation, under GenAI's own resize", _Q, "genai", "processor", "normalization",
-          setting(_PREPROCESSOR, "image_std", _shifted)),
+          setting(IMAGES, "image_std", _shifted)),
     Trial("another shortest edge", _L, "genai", "processor", "size_limit",
-          setting(_PREPROCESSOR, "size", lambda _, site: {"shortest_edge": site.random.choice((128, 140, 168))})),
+          setting(IMAGES, "size", lambda _, site: {"shortest_edge": site.random.choice((128, 140, 168))})),
     Trial("a lower max_pixels", _Q, "genai", "processor", "size_limit",
-          setting(_PREPROCESSOR, "max_pixels", lambda _, site: site.random.randint(10_000, 30_000))),
+          setting(IMAGES, "max_pixels", lambda _, site: site.random.randint(10_000, 30_000))),
     Trial("vision output scaled", _G, "genai", "vision", "embedding_scale", after_output(_VISION, _scaled)),
     Trial("features one layer early", _L, "genai", "vision", "feature_layer", graph(_VISION, _skip_last_layer)),
     Trial("a cast to bf16", _L, "genai", "vision", "hidden_cast", after_output(_VISION, _rounded_to_bf16)),
@@ -141,11 +142,11 @@ FAULTS = [
     Trial("logits scaled", _L, "genai", "logits", "logit_scale", after_output("language", _scaled), quick=True),
     Trial("logits capped", _G, "genai", "logits", "logit_softcap", after_output("language", _capped)),
     Trial("one more stop id", _L, "genai", "generation", "stop_token",
-          setting(_GENERATION, "eos_token_id", _with_a_stop_id), LONG_ANSWER),
+          setting(GENERATION, "eos_token_id", _with_a_stop_id), LONG_ANSWER),
     Trial("a repetition penalty", _G, "genai", "generation", "repetition_penalty",
-          setting(_GENERATION, "repetition_penalty", _between(1.4, 2)), LONG_ANSWER),
+          setting(GENERATION, "repetition_penalty", _between(1.4, 2)), LONG_ANSWER),
     Trial("a presence penalty", _L, "genai", "generation", "generation_setting",
-          setting(_GENERATION, "presence_penalty", _between(-2, -1.5)), LONG_ANSWER),
+          setting(GENERATION, "presence_penalty", _between(-2, -1.5)), LONG_ANSWER),
 ]
 # The export itself, as optimum-intel runs it, against the checkpoint. There is no second export to go back to.
 AGAINST_THE_CHECKPOINT = [
@@ -153,7 +154,7 @@ AGAINST_THE_CHECKPOINT = [
         Trial("exported with a template for strings", _L, "optimum", "tokens", "chat_template",
               replacing(" is string", "", "chat_template.jinja")),
         Trial("exported with another mean", _L, "optimum", "processor", "normalization",
-              setting(_PREPROCESSOR, "image_mean", _shifted)),
+              setting(IMAGES, "image_mean", _shifted)),
         Trial("exported with scaled features", _L, "optimum", "vision", "embedding_scale",
               after_output(_VISION, _scaled)),
         Trial("exported with a cast to bf16", _L, "optimum", "vision", "hidden_cast",
@@ -180,9 +181,9 @@ HARMLESS = [
     Trial("a special token in the answer", _Q, "genai", plant=after_output("language", _favouring_a_marker),
           probe=TEXT, on_both_sides=True),
     Trial("a mean with fewer digits", _L, "genai",
-          plant=setting(_PREPROCESSOR, "image_mean", lambda old, _: [round(value, 6) for value in old])),
+          plant=setting(IMAGES, "image_mean", lambda old, _: [round(value, 6) for value in old])),
     Trial("an operation that changes nothing", _G, "genai",
           plant=after_output(_VISION, lambda output, _: ops.negative(ops.negative(output)))),
-    Trial("a sampling temperature, unused", _L, "genai", plant=setting(_GENERATION, "temperature", lambda *_: 0.7)),
+    Trial("a sampling temperature, unused", _L, "genai", plant=setting(GENERATION, "temperature", lambda *_: 0.7)),
 ]
 # fmt: on

@@ -16,9 +16,10 @@ from enabler_utils.models.files import ModelFiles
 from enabler_utils.runners.runner import Runner
 
 Edit = Callable[[Any, Site], Any]
+IMAGES, GENERATION = "preprocessor_config.json", "generation_config.json"
 
 
-def _in_a_copy(change: Callable[[Path, Site], None]) -> Plant:
+def in_a_copy(change: Callable[[Path, Site], None]) -> Plant:
     def plant(site: Site) -> Runner:
         folder = Path(shutil.copytree(site.sound.folder, site.folder / "export"))
         change(folder, site)
@@ -27,23 +28,33 @@ def _in_a_copy(change: Callable[[Path, Site], None]) -> Plant:
     return plant
 
 
-def setting(file: str, key: str, edit: Edit) -> Plant:
-    def change(folder: Path, site: Site) -> None:
-        content = json.loads((folder / file).read_bytes())
-        (folder / file).write_text(json.dumps(content | {key: edit(content.get(key), site)}), encoding="utf-8")
+def edit_settings(folder: Path, file: str, edit: Callable[[dict[str, Any]], dict[str, Any]]) -> None:
+    """Image settings are edited where transformers 5 nests them too."""
+    files = ModelFiles(folder)
+    changed = {file: edit(files.preprocessor_config if file == IMAGES else files.json(file))}
+    if file == IMAGES and "image_processor" in files.processor_config:
+        changed["processor_config.json"] = files.processor_config | {"image_processor": changed[file]}
+    for name, content in changed.items():
+        (folder / name).write_text(json.dumps(content), encoding="utf-8")
 
-    return _in_a_copy(change)
+
+def setting(file: str, key: str, edit: Edit) -> Plant:
+    return in_a_copy(
+        lambda folder, site: edit_settings(folder, file, lambda old: old | {key: edit(old.get(key), site)})
+    )
 
 
 def nest_image_settings(folder: Path, _: Site | None = None) -> None:
-    """As transformers 5 saves them."""
-    own, outer = folder / "preprocessor_config.json", ModelFiles(folder).processor_config
-    nested = outer | {"image_processor": json.loads(own.read_bytes())}
+    """As transformers 5 saves them for a model without video."""
+    own, outer = folder / IMAGES, ModelFiles(folder).processor_config
+    nested = {k: v for k, v in outer.items() if k != "video_processor"} | {
+        "image_processor": json.loads(own.read_bytes())
+    }
     (folder / "processor_config.json").write_text(json.dumps(nested), encoding="utf-8")
     own.unlink()
 
 
-nested_image_settings = _in_a_copy(nest_image_settings)
+nested_image_settings = in_a_copy(nest_image_settings)
 
 
 def replacing(old: str, new: str, *files: str) -> Plant:
@@ -52,7 +63,7 @@ def replacing(old: str, new: str, *files: str) -> Plant:
             assert old.encode() in path.read_bytes(), f"{path} has no {old}"
             path.write_bytes(path.read_bytes().replace(old.encode(), new.encode()))
 
-    return _in_a_copy(change)
+    return in_a_copy(change)
 
 
 def graph(part: str, edit: Edit) -> Plant:
@@ -63,7 +74,7 @@ def graph(part: str, edit: Edit) -> Plant:
         model.validate_nodes_and_infer_types()
         ov.save_model(model, folder / name, compress_to_fp16=False)
 
-    return _in_a_copy(change)
+    return in_a_copy(change)
 
 
 def splice(output: Any, operation: Callable[[Any], Any]) -> None:

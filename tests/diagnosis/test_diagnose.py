@@ -2,21 +2,28 @@
 
 import re
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pytest
 from benchmarks.faults.trial import IMAGE
 
 from enabler_utils.diagnosis import diagnose as module
-from enabler_utils.diagnosis.hypothesis import Explanation, all_hypotheses, hypothesis
+from enabler_utils.diagnosis.defaults import DEVICE, RUNTIME_SETTING
+from enabler_utils.diagnosis.hypothesis import Explanation, all_causes, declared_causes, hypothesis
 from enabler_utils.diagnosis.pixels.measure import normalization_of, planes
 from enabler_utils.diagnosis.pixels.replay import Replay
 from enabler_utils.runners.traces.assembly import IMAGE_EMBEDS, PIXELS
 from enabler_utils.runners.traces.turn import Stage
-from enabler_utils.verdict.cause import Diagnosis
+from enabler_utils.verdict.audit.findings import CAUSES
+from enabler_utils.verdict.cause import UNKNOWN, Diagnosis
 from enabler_utils.verdict.checks import Verdict
+from enabler_utils.verdict.judge.compression import COMPRESSION, UNPROVEN
+from enabler_utils.verdict.judge.isolation import NEAR_TIE
 from enabler_utils.verdict.results import Comparison
+from enabler_utils.verdict.stages.generation import TOKEN_DROPPED
+from enabler_utils.verdict.stages.lm_inputs import POSITION_SHIFT
+from enabler_utils.verdict.stages.processor import RESIZE_ROUNDING
+from enabler_utils.verdict.tolerance import FLOAT_NOISE
 from enabler_utils.verdict.vocabulary import Vocabulary
 from support.bench import runner, shared_bench
 from support.reports import at_face_value
@@ -138,7 +145,7 @@ def test_other_preprocessing(bench, family, cause, replay):
 
 
 def with_hypotheses(bench, monkeypatch, **tests):
-    made = [hypothesis(cause, Stage.VISION, prototype="", genai="")(test) for cause, test in tests.items()]
+    made = [hypothesis(cause, Stage.VISION)(test).tests[0] for cause, test in tests.items()]
     monkeypatch.setattr(module, "all_hypotheses", lambda: made)
     comparison = compared_with(bench, "llava", {IMAGE_EMBEDS: np.tanh})
     comparison = module.diagnose(bench, comparison)
@@ -185,11 +192,16 @@ def test_only_errors_of_a_stage_s_own_are_diagnosed(bench):
     assert stages["logits"].diagnosis.cause == "logit_scale"
 
 
-def test_every_cause_is_documented():
-    page = "".join(path.read_text(encoding="utf-8") for path in (Path(__file__).parents[2] / "docs").glob("*.md"))
-    others = {"unknown", "compression", "runtime_setting", "resize_rounding", "near_tie", "position_shift"}
-    others |= {"special_token_dropped"}
-    assert ({one.cause for one in all_hypotheses()} | others) - set(re.findall(r"`(\w+)`", page)) == set()
+def test_each_cause_is_declared_once_with_one_sentence():
+    names = [cause.name for cause in declared_causes()]
+    assert sorted(names) == sorted(all_causes())
+    assert [cause.name for cause in declared_causes() if not re.fullmatch(r"[A-Z`].*\.", cause.meaning)] == []
+
+
+def test_each_cause_that_the_judge_or_the_audit_names_is_listed():
+    harmless = {FLOAT_NOISE, NEAR_TIE, POSITION_SHIFT, RESIZE_ROUNDING, TOKEN_DROPPED}
+    assert {name for name, cause in all_causes().items() if cause.harmless} >= harmless
+    assert set(all_causes()) >= {*CAUSES, UNKNOWN, COMPRESSION, UNPROVEN, DEVICE, RUNTIME_SETTING}
 
 
 def test_tiles_on_a_listed_canvas_are_replayed():

@@ -1,16 +1,16 @@
 """No replay makes much more than the tensors that it explains, whatever the settings say."""
 
-import json
 import resource
 from dataclasses import replace
 
 import psutil
 import pytest
+from benchmarks.faults.tampering import IMAGES, edit_settings
 
 from enabler_utils.diagnosis.diagnose import diagnose
+from enabler_utils.diagnosis.mend.settings import without
 from enabler_utils.diagnosis.pixels.replay import Replay
 from enabler_utils.diagnosis.pixels.schemes import PATCHES, SCHEMES
-from enabler_utils.models.files import ModelFiles
 from enabler_utils.probes.images import card
 from enabler_utils.probes.probe import Probe
 from enabler_utils.verdict.runners import compare_runners
@@ -36,7 +36,9 @@ def replays(family, settings, size=(112, 224)):
 @pytest.mark.parametrize("size", [{"shortest_edge": 65536, "longest_edge": 2**24}, {"shortest_edge": 256}])
 def test_an_area_is_never_read_as_a_side(little_memory, size):
     little_memory()
-    assert [scheme for scheme, made in replays("qwen2_vl", {"size": size}).items() if made.size] == [PATCHES]
+    assert [
+        scheme for scheme, made in replays("qwen2_vl", {"size": size, "max_pixels": 2**24}).items() if made.size
+    ] == [PATCHES]
 
 
 @pytest.mark.parametrize(
@@ -60,9 +62,7 @@ def test_no_setting_makes_a_replay_large(little_memory, settings, size):
 def test_a_lower_limit_that_genai_does_not_read(little_memory, tmp_path):
     folder = copy_of(runner("genai", "qwen2_5_vl").folder, tmp_path / "export")
     size = {"shortest_edge": 50176, "longest_edge": 100352}
-    settings = ModelFiles(folder).preprocessor_config | {"size": size, "max_pixels": 100352}
-    del settings["min_pixels"]
-    (folder / "preprocessor_config.json").write_text(json.dumps(settings), encoding="utf-8")
+    edit_settings(folder, IMAGES, lambda old: without(old, ["min_pixels"]) | {"size": size, "max_pixels": 100352})
     sides = [replace(runner(name, "qwen2_5_vl"), folder=folder) for name in ("optimum", "genai")]
     with shared_bench() as bench:
         comparison = compare_runners(bench, *sides, [Probe.ask("small", card(112, 224), "?", max_new_tokens=1)])

@@ -65,6 +65,12 @@ def test_image_settings_that_are_only_nested(bench, export, family, expected):
     assert causes(compared(bench, family, IMAGE, folder, runner("optimum", family))["processor"]) == expected
 
 
+def test_of_two_copies_of_the_image_settings_genai_s_is_the_one_that_counts(bench, export):
+    edit_json((folder := export("llava")) / "preprocessor_config.json", image_mean=[0.4] * 3)
+    found = compared(bench, "llava", IMAGE, folder)["processor"]
+    assert causes(found) == ["normalization"] and "processor_config.json, image_mean" in found.diagnosis.evidence
+
+
 @pytest.mark.parametrize(
     ("probe", "old", "new"), [(VIDEO, "== 'video'", "== 'film'"), (IMAGE, " is string", "")], ids=["video", "string"]
 )

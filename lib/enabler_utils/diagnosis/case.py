@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from enabler_utils.diagnosis.settings import Changes, changed_settings
+from enabler_utils.diagnosis.settings import AsGenAIReads, Changes, changed_settings, describe_changes, image_file
 from enabler_utils.models.declarations import compression_of
 from enabler_utils.models.files import ModelFiles
 from enabler_utils.probes.probe import Probe
@@ -29,6 +29,10 @@ class Untestable(Exception):
     """Raised by a hypothesis, or by what it calls. The message goes on from "could not be tested, because"."""
 
 
+def _as_read(runner: Runner) -> ModelFiles:
+    return AsGenAIReads(runner.folder) if runner.kind.uses_genai_build else runner.files
+
+
 @dataclass(frozen=True)
 class Case:
     bench: Bench
@@ -42,15 +46,19 @@ class Case:
 
     @cached_property
     def reference_files(self) -> ModelFiles:
-        return self.reference.files
+        return _as_read(self.reference)
 
     @cached_property
     def candidate_files(self) -> ModelFiles:
-        return self.candidate.files
+        return _as_read(self.candidate)
 
     @cached_property
     def image_changes(self) -> Changes:
         return changed_settings(self.reference_files.preprocessor_config, self.candidate_files.preprocessor_config)
+
+    def describe_image_changes(self, changes: Changes) -> str:
+        theirs, ours = image_file(self.reference_files), image_file(self.candidate_files)
+        return describe_changes(ours, changes) + f" in the reference's {theirs}" * (theirs != ours)
 
     @cached_property
     def failed(self) -> list[Check]:
@@ -63,7 +71,7 @@ class Case:
     def pair(self) -> TurnPair:
         """Where the reference raised, it stands on both sides."""
         trace = self.compared.reference if self.is_blocked else self.result.trace or self.compared.candidate
-        return TurnPair(self.compared.probe, self.reference_files, self.compared.reference, trace, self.failed[0].turn)
+        return TurnPair(self.compared.probe, self.reference.files, self.compared.reference, trace, self.failed[0].turn)
 
     @property
     def is_blocked(self) -> bool:
@@ -84,7 +92,7 @@ class Case:
 
     def judged(self, wanted: Trace, found: Trace) -> StageResult:
         """This stage again, on other traces of the probe."""
-        results = compare_traces(self.compared.probe, self.reference_files, wanted, found, found, self.tolerance)
+        results = compare_traces(self.compared.probe, self.reference.files, wanted, found, found, self.tolerance)
         return results[self.result.stage]
 
     def fails(self, prefix: str) -> bool:

@@ -9,12 +9,12 @@ from enabler_utils.diagnosis.compression import is_compressed, share_weights
 from enabler_utils.models.declarations import weight_format_of
 from enabler_utils.runners.bench import Bench
 from enabler_utils.runners.runner import STRICT, Runner
-from enabler_utils.runners.traces.trace import Trace
 from enabler_utils.runners.traces.turn import Stage
-from enabler_utils.verdict.checks import Results, StageResult
+from enabler_utils.verdict.checks import StageResult
 from enabler_utils.verdict.judge.compression import COMPRESSION
+from enabler_utils.verdict.judge.probe import at_face_value
 from enabler_utils.verdict.results import Comparison, ProbeComparison
-from enabler_utils.verdict.runners import compare_traces
+from enabler_utils.verdict.runners import compare_probe, compare_traces
 
 RUNTIME_SETTING, BUG, DEVICE, OVERFLOW = "runtime_setting", "bug", "device", "fp16_overflow"
 
@@ -48,16 +48,6 @@ class DeploymentFindings:
         return {**asdict(self), "trials": trials}
 
 
-@dataclass(frozen=True)
-class _Run:
-    compared: ProbeComparison
-    free: Trace
-    forced: Trace
-
-    def against(self, reference: Trace, runner: Runner) -> Results:
-        return compare_traces(self.compared.probe, runner.files, reference, self.forced, self.free)
-
-
 def explain_deployment(bench: Bench, comparison: Comparison) -> DeploymentFindings:
     """`comparison` ran under strict settings, and has been graded for compression. It is left as it is."""
     usable = [compared for compared in comparison.probes if not compared.reference.failure]
@@ -75,27 +65,19 @@ def explain_deployment(bench: Bench, comparison: Comparison) -> DeploymentFindin
 
 def _trials(bench: Bench, comparison: Comparison, probes: list[ProbeComparison]) -> Iterable[Trial]:
     properties = {name: value for name, value in comparison.candidate.properties.items() if name not in STRICT}
-    earlier: list[_Run] = []
+    earlier: list[ProbeComparison] = []
     for setting in (None, *STRICT):
         properties = {**properties, **({setting: STRICT[setting]} if setting else {})}
         runner = replace(comparison.candidate, properties=properties)
-        runs = [_run(bench, runner, compared) for compared in probes]
-        results = [run.against(run.compared.reference, comparison.reference) for run in runs]
-        failure = next((run.free.failure.message for run in runs if run.free.failure), None)
+        runs = [compare_probe(bench, comparison.reference, runner, one.probe, one.reference) for one in probes]
+        results = [at_face_value(run.evidence.measured) for run in runs]
+        failure = next((run.candidate.failure.message for run in runs if run.candidate.failure), None)
         changed = sum(stages[Stage.GENERATION].diverged for stages in results)
         label = f"+ {setting}={STRICT[setting]}" if setting else "deployment defaults"
         effect = max((_effect(before, now, runner) for before, now in zip(earlier, runs, strict=False)), default=None)
         errors = _largest_errors(result for stages in results for result in stages.values())
         yield Trial(label, properties, errors, changed, failure, setting, effect)
         earlier = runs
-
-
-def _run(bench: Bench, runner: Runner, compared: ProbeComparison) -> _Run:
-    probe, wanted = compared.probe, compared.reference
-    free = bench.trace(runner, probe, after=wanted)
-    theirs, ours = ([turn.ids for turn in trace.turns] for trace in (wanted, free))
-    must_force = theirs != ours and all(theirs) and probe.num_beams == 1 and not free.failure
-    return _Run(compared, free, bench.trace(runner, probe, after=wanted, forced=True) if must_force else free)
 
 
 def _largest_errors(results: Iterable[StageResult]) -> dict[str, float]:
@@ -107,11 +89,12 @@ def _largest_errors(results: Iterable[StageResult]) -> dict[str, float]:
     return errors
 
 
-def _effect(before: _Run, now: _Run, runner: Runner) -> float:
+def _effect(before: ProbeComparison, now: ProbeComparison, runner: Runner) -> float:
     """Measured between the candidate's own runs, since compression or a bug would drown it against the reference."""
-    if before.free.failure or now.free.failure:
-        return 0 if before.free.failure and now.free.failure else math.inf
-    results = before.against(now.forced, runner)
+    if before.candidate.failure or now.candidate.failure:
+        return 0 if before.candidate.failure and now.candidate.failure else math.inf
+    earlier, later = (one.evidence.measured[Stage.LOGITS].trace or one.candidate for one in (before, now))
+    results = compare_traces(now.probe, runner.files, later, earlier, before.candidate)
     if errors := _largest_errors(results.values()):
         return max(errors.values())
     return math.inf if results[Stage.GENERATION].diverged else 0  # only the answers were seen

@@ -1,15 +1,17 @@
-"""What a hypothesis is, and how all of them are found."""
+"""A cause with its meaning, its tests and its repairs, and how all causes are found."""
 
 import importlib
+import inspect
 import pkgutil
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cache
-from typing import TypedDict
+from typing import Any, Self, TypedDict
 
 from enabler_utils.diagnosis import hypotheses
 from enabler_utils.diagnosis.case import Case
+from enabler_utils.diagnosis.mend import Mend
 from enabler_utils.diagnosis.places import OF_THE_FAMILY
 from enabler_utils.runners.traces.turn import Stage
 
@@ -25,58 +27,97 @@ class Explanation:
 
 
 class Places(TypedDict):
-    """Where to fix a cause, for hypotheses that share it."""
+    """Where to fix a cause, for those that share it."""
 
     prototype: str
     genai: str
 
 
-Test = Callable[[Case], Explanation | None]  # None rules the cause out; one that cannot tell raises `Untestable`
+Test = Callable[..., Explanation | None]  # None rules the cause out; one that cannot tell raises `Untestable`
+Repair = Callable[[Case], Iterable[Mend]]
 
 
 @dataclass(frozen=True)
 class Hypothesis:
+    """One test of a cause."""
+
     cause: str
     stages: tuple[Stage, ...]
-    test: Test
+    check: Test
     prototype: str  # the likely place to fix it in a family file
     genai: str  # and in GenAI, under src/cpp/src, in the form that `places.in_genai` reads
-    refines: tuple[str, ...]  # broader causes that hold whenever this one does, and give way to it
-    costly: bool  # reruns or replays, and so is tried only when no other holds
-    overrules: bool  # is tried first, and if it holds, others could only say what its error looks like
-    either_side: bool  # is also tried where the reference raised
+    given: Callable[[Case], object] | None = None  # an analysis for `check`'s second argument; None rules the cause out
+    refines: tuple[str, ...] = ()  # broader causes that hold whenever this one does, and give way to it
+    costly: bool = False  # reruns or replays, and so is tried only when no other holds
+    overrules: bool = False  # is tried first, and if it holds, others could only say what its error looks like
+    either_side: bool = False  # is also tried where the reference raised
+
+    def test(self, case: Case) -> Explanation | None:
+        if self.given is None:
+            return self.check(case)
+        return None if (found := self.given(case)) is None else self.check(case, found)
 
 
-def hypothesis(
-    cause: str,
-    *stages: Stage,
-    prototype: str,
-    genai: str = "",
-    given: Callable[[Case], object] | None = None,
-    refines: tuple[str, ...] = (),
-    costly: bool = False,
-    overrules: bool = False,
-    either_side: bool = False,
-) -> Callable[[Callable[..., Explanation | None]], Hypothesis]:
-    """The test gets what the analysis `given` finds as a second argument. If that is None, the cause is ruled out.
+@dataclass(eq=False)
+class Cause:
+    name: str
+    meaning: str  # one sentence, for the manual
+    prototype: str = ""
+    genai: str = ""
+    harmless: bool = False
+    tests: list[Hypothesis] = field(default_factory=list)  # none for a cause that the judge names
+    repairs: list[Repair] = field(default_factory=list)
 
-    Without `genai`, the place there is that of `prototype`, and a method that it starts with is the family's own.
-    """
-    genai = genai or re.sub(r"^`\w+`", rf"\g<0> in {OF_THE_FAMILY}", prototype)
+    @property
+    def stages(self) -> tuple[Stage, ...]:
+        return tuple(stage for stage in Stage if any(stage in one.stages for one in self.tests))
 
-    def declared(test: Callable[..., Explanation | None]) -> Hypothesis:
-        def run(case: Case) -> Explanation | None:
-            if given is None:
-                return test(case)
-            return None if (found := given(case)) is None else test(case, found)
+    def test(self, *stages: Stage, prototype: str = "", genai: str = "", **options: Any) -> "Callable[[Test], Cause]":
+        """Adds a test, with the options of `Hypothesis`. Its places are those of the first test, unless it gives some.
 
-        return Hypothesis(cause, stages, run, prototype, genai, refines, costly, overrules, either_side)
+        Without `genai`, the place there is that of `prototype`, and a method that it starts with is the family's own.
+        """
+        genai = genai or re.sub(r"^`\w+`", rf"\g<0> in {OF_THE_FAMILY}", prototype)
+        self.prototype, self.genai = self.prototype or prototype, self.genai or genai
+
+        def added(check: Test) -> Cause:
+            places = prototype or self.prototype, genai or self.genai
+            self.tests.append(Hypothesis(self.name, stages, check, *places, **options))
+            return self
+
+        return added
+
+    def repair(self, *repairs: Repair) -> Self:
+        """Adds what `--repair` tries for this cause, in order. It keeps a mend only if the comparison improves."""
+        self.repairs += repairs
+        return self
+
+
+def hypothesis(cause: str, *stages: Stage, **options: Any) -> Callable[[Test], Cause]:
+    """Declares a cause by its first test. The first paragraph of the docstring is the cause's meaning."""
+
+    def declared(check: Test) -> Cause:
+        meaning = " ".join((inspect.getdoc(check) or "").split("\n\n")[0].split())
+        return Cause(cause, meaning).test(*stages, **options)(check)
 
     return declared
 
 
 @cache
-def all_hypotheses() -> tuple[Hypothesis, ...]:
+def declared_causes() -> tuple[Cause, ...]:
     names = sorted(found.name for found in pkgutil.walk_packages(hypotheses.__path__, f"{hypotheses.__name__}."))
     values = [value for name in names for value in vars(importlib.import_module(name)).values()]
-    return tuple(dict.fromkeys(value for value in values if isinstance(value, Hypothesis)))
+    return tuple(dict.fromkeys(value for value in values if isinstance(value, Cause)))
+
+
+def all_causes() -> dict[str, Cause]:
+    """In the order of their first stages, and then of their names."""
+
+    def place(cause: Cause) -> tuple[int, str]:
+        return next(map(list(Stage).index, cause.stages), len(Stage)), cause.name
+
+    return {cause.name: cause for cause in sorted(declared_causes(), key=place)}
+
+
+def all_hypotheses() -> list[Hypothesis]:
+    return [one for cause in declared_causes() for one in cause.tests]

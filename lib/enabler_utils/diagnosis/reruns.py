@@ -7,7 +7,7 @@ from enabler_utils.diagnosis.case import Case, Untestable, once_per_case
 from enabler_utils.diagnosis.hypothesis import Explanation
 from enabler_utils.runners.bench import Substitution
 from enabler_utils.verdict.checks import StageResult
-from enabler_utils.verdict.runners import compare_probe, compare_traces
+from enabler_utils.verdict.runners import compare_probe
 
 
 @once_per_case
@@ -44,4 +44,4 @@ def with_reference_tensors(case: Case, keys: Iterable[str]) -> StageResult:
     probe, wanted = case.compared.probe, case.compared.reference
     substitution = Substitution(wanted, case.pair.candidate_trace, tuple(keys))
     trace = case.bench.trace(case.candidate, probe, wanted, substitution=substitution)
-    return compare_traces(probe, case.reference_files, wanted, trace, trace, case.tolerance)[case.result.stage]
+    return case.judged(wanted, trace)

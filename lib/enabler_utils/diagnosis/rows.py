@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, wraps
 
 import numpy as np
 
@@ -90,6 +90,7 @@ def wrong_rows(case: Case) -> list[Rows]:
 def undoes_rows(undo: Callable[[Case, Rows], tuple[np.ndarray, str] | None]) -> Test:
     """`undo` gives a tensor's repaired rows and says what it did. The test holds if each failed tensor is repaired."""
 
+    @wraps(undo)
     def test(case: Case) -> Explanation | None:
         accounts, residual = [], 0.0
         for rows in wrong_rows(case):

@@ -1,10 +1,39 @@
-"""Where the configuration files of the two folders differ."""
+"""The settings that a runner reads from its folder, and where those of two folders differ."""
 
+import xml.etree.ElementTree as ET
 from collections.abc import Mapping
+from contextlib import suppress
+from functools import cached_property
 from typing import Any
 
+from enabler_utils.models.files import ModelFiles
+
 Changes = dict[str, tuple[Any, Any]]  # by dotted key: the reference's value and the candidate's
+IMAGES, PROCESSOR, TOKENIZER_IR = "preprocessor_config.json", "processor_config.json", "openvino_tokenizer.xml"
 _BOOKKEEPING = ("transformers_version", "_name_or_path", "_from_model_config", "processor_class", "_processor_type")
+
+
+class AsGenAIReads(ModelFiles):
+    """Where a folder says a thing twice, GenAI and transformers take it from different places."""
+
+    @cached_property
+    def preprocessor_config(self) -> dict[str, Any]:
+        return self.processor_config["image_processor"] if image_file(self) == PROCESSOR else self.json(IMAGES)
+
+    @property
+    def chat_template(self) -> str | None:
+        with suppress(OSError, ET.ParseError):
+            root = ET.parse(self.folder / TOKENIZER_IR).getroot()
+            for place in ("rt_info/chat_template/default", "rt_info/chat_template"):
+                if (found := root.find(f"{place}[@value]")) is not None:
+                    return found.get("value")
+        return super().chat_template
+
+
+def image_file(files: ModelFiles) -> str:
+    """GenAI reads nested image settings only if those of a video processor lie beside them."""
+    needed = {"image_processor", "video_processor"} if isinstance(files, AsGenAIReads) else {"image_processor"}
+    return PROCESSOR if needed <= set(files.processor_config) else IMAGES
 
 
 def flatten(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

@@ -1,1 +1,1 @@
-"""Every `@hypothesis` in a module of this package is found by itself. See docs/troubleshooting.md."""
+"""Each cause in a module of this package is found by itself. Its tests and its repairs lie beside it."""

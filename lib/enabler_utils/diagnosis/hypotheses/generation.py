@@ -1,7 +1,7 @@
 """The logits agree and the answer does not, or the candidate refuses its generation settings."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from typing import Any
 
@@ -9,6 +9,9 @@ import numpy as np
 
 from enabler_utils.diagnosis.case import Case
 from enabler_utils.diagnosis.hypothesis import Explanation, Places, hypothesis
+from enabler_utils.diagnosis.mend import Mend
+from enabler_utils.diagnosis.mend.settings import as_json, replaced, without
+from enabler_utils.diagnosis.mend.tokenizer import converted
 from enabler_utils.diagnosis.prompts import conversion_fix
 from enabler_utils.diagnosis.reruns import if_restoring_files_helps
 from enabler_utils.diagnosis.settings import Changes, changed_settings, describe_changes
@@ -16,6 +19,7 @@ from enabler_utils.runners.traces.assembly import PROMPT_IDS
 from enabler_utils.runners.traces.turn import Stage, TurnTrace
 from enabler_utils.runners.worker.generation_settings import (
     CHOOSING,
+    FIELDS,
     FILE,
     decoding_of,
     in_effect,
@@ -45,6 +49,7 @@ def _suspects(case: Case) -> dict[str, Any]:
 
 @hypothesis("stop_token", Stage.GENERATION, **_PLACES)
 def stop_token(case: Case) -> Explanation | None:
+    """One answer is the start of the other, and ends on an id that only one side stops on."""
     pair = case.pair
     theirs, ours = pair.reference.ids, pair.candidate.ids
     if not theirs or ours is None or theirs == ours or find_flip(pair) or "ignore_eos" in _suspects(case):
@@ -67,6 +72,19 @@ def stop_token(case: Case) -> Explanation | None:
     )
 
 
+def _restore(case: Case) -> Iterator[Mend]:
+    """The settings that choose a token or end an answer. Those of sampling stay the candidate's."""
+    theirs, ours = case.reference_files, case.candidate_files
+    settings = without(ours.generation_config, CHOOSING) | in_effect(theirs.generation_config, "kept")
+    settings |= {"eos_token_id": theirs.stop_ids} if theirs.stop_ids else {}
+    if ours.generation_config.get("eos_token_id") in theirs.stop_ids and len(theirs.stop_ids) == 1:
+        settings["eos_token_id"] = theirs.stop_ids[0]
+    yield from replaced(ours, FILE, settings, "Took the reference's generation settings")
+
+
+stop_token.repair(_restore)
+
+
 def _misses(turn: TurnTrace, penalties: np.ndarray, earlier: Sequence[int]) -> np.ndarray:
     """For each penalty, at how many steps the turn did not take its best token."""
     best_ids, best_values = turn.tensors["logits/top_ids"], turn.tensors["logits/top_values"]
@@ -85,6 +103,7 @@ def _misses(turn: TurnTrace, penalties: np.ndarray, earlier: Sequence[int]) -> n
     genai=f"{_PLACES['genai']}, and the prompt ids that the sampler is given",
 )
 def repetition_penalty(case: Case) -> Explanation | None:
+    """Another repetition penalty, or one that spares the prompt, gives every choice of the candidate."""
     pair, changes = case.pair, _changes(case)
     turn, expected = pair.candidate, penalty_of(pair)
     if pair.probe.num_beams > 1 or not find_flip(pair) or not {"logits/top_ids", PROMPT_IDS} <= set(turn.tensors):
@@ -109,6 +128,9 @@ def repetition_penalty(case: Case) -> Explanation | None:
     return None
 
 
+repetition_penalty.repair(_restore)
+
+
 def _all_but(suspects: Sequence[str], kept: str | None) -> tuple[str, ...]:
     return tuple(name for name in suspects if name != kept)
 
@@ -123,7 +145,10 @@ def _culprits(suspects: Sequence[str], passes_without: Callable[[tuple[str, ...]
 
 @hypothesis("generation_setting", *Stage, costly=True, either_side=True, **_PLACES)
 def generation_setting(case: Case) -> Explanation | None:
-    """An exception need not name the setting, and may then seem to come from any stage."""
+    """A setting of `generation_config.json` acts on one side only, or makes it raise.
+
+    An exception need not name the setting, and may then seem to come from any stage.
+    """
     pair, suspects, raised = case.pair, _suspects(case), case.fails(RAISED)
     if not raised and case.result.stage is not Stage.GENERATION:
         return None
@@ -155,8 +180,24 @@ def generation_setting(case: Case) -> Explanation | None:
     return if_restoring_files_helps(case, describe_changes(FILE, changes)) if changes and not same_ids else None
 
 
+@generation_setting.repair
+def _restore_or_remove(case: Case) -> Iterator[Mend]:
+    """One that changes the reference's answers belongs to the model, and stays unless the reference raises on it."""
+    yield from _restore(case)
+    theirs, ours = case.reference_files.generation_config, case.candidate_files.generation_config
+    decoding = decoding_of(case.pair.probe.num_beams)
+    for name in _suspects(case):
+        files = {FILE: as_json(without(ours, [name]))}
+        if case.is_blocked:
+            what = f"Removed {name}, on which the reference raises. It ran without that too"
+            yield Mend(what, files, reference_files={FILE: as_json(without(theirs, [name]))})
+        elif name == "max_length" or decoding not in FIELDS[name].transformers:
+            yield Mend(f"Removed {name}, which has no effect in transformers", files)
+
+
 @hypothesis("detokenizer", Stage.GENERATION, prototype="the export's openvino_detokenizer.xml")
 def detokenizer(case: Case) -> Explanation | None:
+    """The ids of the answers are equal, and their text is not."""
     theirs, ours = case.pair.reference, case.pair.candidate
     if not case.fails_only(TEXT) or not ours.ids or theirs.ids != ours.ids:
         return None
@@ -165,3 +206,10 @@ def detokenizer(case: Case) -> Explanation | None:
     if only_spaces and case.candidate_files.tokenizer_config.get(_CLEAN_UP):
         fix = f"Set {_CLEAN_UP} to false in tokenizer_config.json, and export again. The conversion builds it in"
     return Explanation(f"all {len(ours.ids)} ids are equal, and {case.failed[0].detail}", fix=fix)
+
+
+@detokenizer.repair
+def _convert_again(case: Case) -> Iterator[Mend]:
+    yield Mend("Converted the reference's detokenizer again", converted(case, "detokenizer"))
+    what = "Converted the detokenizer so that it keeps the spaces before punctuation"
+    yield Mend(what, converted(case, "detokenizer", cleans_spaces=False))

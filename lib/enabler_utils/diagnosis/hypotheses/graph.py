@@ -15,7 +15,8 @@ from enabler_utils.diagnosis.graphs import (
     GraphChange,
     graph_changes,
 )
-from enabler_utils.diagnosis.hypothesis import Explanation, Hypothesis, hypothesis
+from enabler_utils.diagnosis.hypothesis import Cause, Explanation, hypothesis
+from enabler_utils.diagnosis.mend.caller import other_back_end
 from enabler_utils.diagnosis.reruns import if_restoring_files_helps, need_second_export
 from enabler_utils.diagnosis.rows import rows_of
 from enabler_utils.runners.traces.assembly import PROMPT_IDS
@@ -45,6 +46,7 @@ def _depth(graph: Graph) -> int:
 
 @hypothesis("feature_layer", Stage.VISION, prototype=_LAYER, given=_only_change, costly=True)
 def feature_layer(case: Case, change: GraphChange) -> Explanation | None:
+    """The vision features are taken after another number of encoder layers."""
     if (theirs := _depth(change.reference)) == (ours := _depth(change.candidate)):
         return None
     layer = case.reference_files.config.get("vision_feature_layer")
@@ -55,10 +57,10 @@ def feature_layer(case: Case, change: GraphChange) -> Explanation | None:
     )
 
 
-def _changed(role: str, place: str) -> Hypothesis:
+def _changed(role: str, meaning: str, place: str) -> Cause:
     """The same graph with other values. If they have several roles, the first leads."""
 
-    @hypothesis(role, *_IN_A_GRAPH, prototype=place, refines=("decode_embedding",), costly=True)
+    @Cause(role, meaning).test(*_IN_A_GRAPH, prototype=place, refines=("decode_embedding",), costly=True)
     def test(case: Case) -> Explanation | None:
         need_second_export(case)
         changes = graph_changes(case)
@@ -72,13 +74,22 @@ def _changed(role: str, place: str) -> Hypothesis:
     return test
 
 
-weights = _changed(WEIGHTS, _WEIGHTS)
-norm_epsilon = _changed(NORM_EPSILON, "the export: rms_norm_eps or layer_norm_eps in the checkpoint's config.json")
-graph_constant = _changed(GRAPH_CONSTANT, "the export: that module's setting in config.json, or its export patch")
+weights = _changed(WEIGHTS, "The same graph has other weights, which the evidence names.", _WEIGHTS)
+norm_epsilon = _changed(
+    NORM_EPSILON,
+    "The same graph has another epsilon in a norm.",
+    "the export: rms_norm_eps or layer_norm_eps in the checkpoint's config.json",
+)
+graph_constant = _changed(
+    GRAPH_CONSTANT,
+    "The same graph has another constant, such as the scale of attention.",
+    "the export: that module's setting in config.json, or its export patch",
+)
 
 
 @hypothesis("rotary_embedding", Stage.LOGITS, prototype=_ROTARY, given=_only_change, refines=VALUE_ROLES, costly=True)
 def rotary_embedding(case: Case, change: GraphChange) -> Explanation | None:
+    """The graphs differ only in what feeds the sines and cosines of positions."""
     if {kind for kind, _ in change.landmarks} != {"Sin", "Cos"}:
         return None
     return if_restoring_files_helps(case, f"{change}, and all of that feeds only the sines and cosines of positions")
@@ -94,6 +105,7 @@ def _sharp_onset(case: Case) -> int | None:
 
 @hypothesis("graph_mask", Stage.LOGITS, prototype=_MASK, genai=_GENAI_MASK, refines=VALUE_ROLES, costly=True)
 def graph_mask(case: Case) -> Explanation | None:
+    """The language model gets the right inputs, and makes another attention mask of them."""
     onset, change = _sharp_onset(case), if_testable(_only_change, case)
     begins = "" if onset is None else f"the inputs are equal, and the error begins at position {onset}"
     if change and change.landmarks == {(ATTENTION, _MASK_PORT)}:
@@ -108,6 +120,9 @@ def graph_mask(case: Case) -> Explanation | None:
     if types and types.reference.any() and onset == case.pair.first_position + types.reference.any(axis=1).argmax():
         return Explanation(f"{begins}, the first that token_type_ids lets attend to later tokens", None)
     return _not_causal(case)
+
+
+graph_mask.repair(other_back_end)
 
 
 def _not_causal(case: Case) -> Explanation | None:

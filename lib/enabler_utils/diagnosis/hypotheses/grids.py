@@ -1,6 +1,5 @@
 """A picture or a video is given the grid of another."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from itertools import permutations
 
@@ -8,10 +7,10 @@ import numpy as np
 
 from enabler_utils.diagnosis.case import Case
 from enabler_utils.diagnosis.hypothesis import Explanation, hypothesis
+from enabler_utils.diagnosis.mend import with_pictures
 from enabler_utils.diagnosis.pixels.panes import fed_runs
 from enabler_utils.diagnosis.rows import Rows, wrong_positions
 from enabler_utils.models.video import video_token_id
-from enabler_utils.probes.probe import Part, Picture, Probe
 from enabler_utils.runners.traces.assembly import PIXELS, PROMPT_IDS
 from enabler_utils.runners.traces.turn import Stage
 from enabler_utils.verdict.measures import relative_error
@@ -30,7 +29,8 @@ _OF_GRIDS = ("processor/", "position", "rotary", "_pos.", "attention_mask", "win
     "before the images', so until then, put a video first",
     given=wrong_positions,
 )
-def positions_of_other_media(case: Case, rows: Rows) -> Explanation | None:
+def media_order(case: Case, rows: Rows) -> Explanation | None:
+    """A picture or a video is given the grid of another."""
     theirs, ours, files = rows.reference[:, -2:], rows.candidate[:, -2:], case.reference_files  # rows and columns
     tokens = {"image": files.image_token_id, "video": video_token_id(files)}
     runs = [(kind, run) for kind, token in tokens.items() for run in fed_runs(case.pair, token)]
@@ -50,17 +50,6 @@ def positions_of_other_media(case: Case, rows: Rows) -> Explanation | None:
     return None
 
 
-def _with_pictures(probe: Probe, others: dict[Picture, Picture]) -> Probe:
-    def changed(parts: Sequence[Part]) -> tuple[Part, ...]:
-        return tuple(others.get(part, part) if isinstance(part, Picture) else part for part in parts)
-
-    turns = (
-        replace(one, parts=changed(one.parts), earlier=tuple(replace(m, parts=changed(m.parts)) for m in one.earlier))
-        for one in probe.turns
-    )
-    return replace(probe, name=f"{probe.name}, reordered", turns=tuple(turns))
-
-
 def _what_grids_decide(case: Case) -> list[str]:
     """The tensors that failed, if they hold nothing of what the pictures show."""
     pair = case.pair
@@ -71,14 +60,13 @@ def _what_grids_decide(case: Case) -> list[str]:
     return [] if PIXELS in keys or POSITIONS in keys else [k for k in keys if any(word in k for word in _OF_GRIDS)]
 
 
-@hypothesis(
-    "media_order",
+@media_order.test(
     *(Stage.TOKENS, Stage.PROCESSOR, Stage.VISION, Stage.PLACEMENT),
     prototype=f"`normalize_prompt`, or whatever else lays the pictures out, {_IN_ORDER}",
     given=_what_grids_decide,
     refines=(*_BROADER, "row_order"),
 )
-def grids_of_other_pictures(case: Case, keys: list[str]) -> Explanation | None:
+def _grids_of_other_pictures(case: Case, keys: list[str]) -> Explanation | None:
     """Then the candidate has what the reference makes of the pictures in another order."""
     pair = case.pair
     pictures = pair.probe.pictures_in_context(pair.index)
@@ -86,7 +74,8 @@ def grids_of_other_pictures(case: Case, keys: list[str]) -> Explanation | None:
     for order in orders if keys else ():
         if (sizes := [one.size for one in order]) == [one.size for one in pictures]:
             continue
-        probe = _with_pictures(pair.probe, dict(zip(pictures, order, strict=True)))
+        others = {one: one for one in pair.probe.pictures} | dict(zip(pictures, order, strict=True))
+        probe = replace(with_pictures(pair.probe, others.__getitem__), name=f"{pair.probe.name}, reordered")
         if (trace := case.run(case.reference, probe, pair.reference_trace)).failure:
             continue
         again = replace(pair, reference_trace=trace)

@@ -4,7 +4,8 @@ import numpy as np
 
 from enabler_utils.core.words import counted, some_of
 from enabler_utils.diagnosis.case import Case
-from enabler_utils.diagnosis.hypothesis import Explanation, Hypothesis, hypothesis
+from enabler_utils.diagnosis.hypothesis import Cause, Explanation, hypothesis
+from enabler_utils.diagnosis.mend.caller import other_back_end
 from enabler_utils.diagnosis.rows import Rows, rows_of, wrong_positions
 from enabler_utils.runners.traces.assembly import FED_IDS, INPUTS_EMBEDS
 from enabler_utils.runners.traces.turn import Stage
@@ -25,6 +26,7 @@ _TOKEN_TYPES, _CROSS_MASK = "lm_inputs/token_type_ids", "lm_inputs/cross_attenti
     given=wrong_positions,
 )
 def position_counter(case: Case, rows: Rows) -> Explanation | None:
+    """Positions count up on all axes, where image tokens should have their row and column."""
     theirs, ours, prompt = rows.reference, rows.candidate, rows.prompt_rows
     spatial = np.ptp(theirs[:prompt], axis=1) > 0
     if not spatial.any() or np.ptp(ours[:prompt], axis=1).any() or (np.diff(ours[:prompt, 0]) != 1).any():
@@ -39,6 +41,7 @@ def position_counter(case: Case, rows: Rows) -> Explanation | None:
 
 @hypothesis("position_axes", Stage.LM_INPUTS, prototype=_INPUTS, genai=_GET_POSITIONS, given=wrong_positions)
 def position_axes(_: Case, rows: Rows) -> Explanation | None:
+    """The axes of the positions are in another order."""
     theirs, ours = rows.reference.T.tolist(), rows.candidate.T.tolist()
     if theirs == ours or sorted(theirs) != sorted(ours):
         return None
@@ -54,6 +57,7 @@ def position_axes(_: Case, rows: Rows) -> Explanation | None:
     given=wrong_positions,
 )
 def position_offset(case: Case, rows: Rows) -> Explanation | None:
+    """Positions jump at the first generated token, or in a later turn."""
     theirs, ours, prompt = rows.reference, rows.candidate, rows.prompt_rows
     shift = ours - theirs
     if np.ptp(shift[:prompt]) or (len(shift) > prompt and np.ptp(shift[prompt:])):
@@ -83,8 +87,10 @@ def _describe(case: Case, key: str) -> str:
     return case.failed[0].detail
 
 
-def _only_input(cause: str, key: str, genai: str) -> Hypothesis:
-    @hypothesis(cause, Stage.LM_INPUTS, prototype=_INPUTS, genai=genai)
+def _only_input(cause: str, key: str, genai: str) -> Cause:
+    meaning = f"Of the language model's inputs, only `{key.split('/')[1]}` differs."
+
+    @Cause(cause, meaning).test(Stage.LM_INPUTS, prototype=_INPUTS, genai=genai)
     def test(case: Case) -> Explanation | None:
         if not case.fails_only(key):
             return None
@@ -101,6 +107,7 @@ attention_mask = _only_input("attention_mask", ATTENTION_MASK, "the mask in visu
 
 @hypothesis("missing_input", Stage.LM_INPUTS, prototype=_INPUTS, genai=_EXTRA)
 def missing_input(case: Case) -> Explanation | None:
+    """A named input of the language model is absent or all zero."""
     named, pair = (INPUTS_EMBEDS, POSITIONS, ATTENTION_MASK, _TOKEN_TYPES, _CROSS_MASK), case.pair
     for key in (check.name for check in case.failed):
         if key.startswith(named) or key not in pair.reference.tensors or not pair.reference.tensors[key].any():
@@ -119,6 +126,7 @@ def missing_input(case: Case) -> Explanation | None:
     refines=("token_types", "cross_attention_mask", "missing_input"),
 )
 def input_shape(case: Case) -> Explanation | None:
+    """The language model raises on an input that lacks a row for each token."""
     pair, failure = case.pair, case.pair.candidate_trace.failure
     if not failure or pair.index != len(pair.candidate_trace.turns) - 1 or pair.candidate.rows_per_step:
         return None
@@ -143,6 +151,7 @@ def input_shape(case: Case) -> Explanation | None:
     costly=True,  # a scale, an offset or a cast says more
 )
 def decode_embedding(case: Case) -> Explanation | None:
+    """The prompt is embedded rightly, and the generated tokens are not."""
     rows, turn = rows_of(case, INPUTS_EMBEDS), case.pair.candidate
     if not case.fails_only(INPUTS_EMBEDS) or not rows or rows.errors[: rows.prompt_rows].max(initial=0) > case.limit:
         return None
@@ -151,3 +160,9 @@ def decode_embedding(case: Case) -> Explanation | None:
     wrong = some_of(int(rows.wrong.sum()), rows.decode_rows, "generated token")
     evidence = f"the prompt is embedded rightly, and there is an error of up to {rows.errors.max():.1e} in {wrong}"
     return Explanation(evidence + "".join(other[:1]))
+
+
+# GenAI's two back ends make these inputs in different code.
+position_counter.repair(other_back_end)
+position_offset.repair(other_back_end)
+input_shape.repair(other_back_end)

@@ -8,15 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from enabler_utils.blocks import AreaLimits
 from enabler_utils.blocks.settings import ROUNDINGS
 from enabler_utils.diagnosis.case import Case, Untestable, if_testable
-from enabler_utils.diagnosis.hypothesis import Explanation, Places, hypothesis
+from enabler_utils.diagnosis.hypothesis import Explanation, hypothesis
+from enabler_utils.diagnosis.mend.caller import resize_beforehand
+from enabler_utils.diagnosis.mend.settings import restore_image_settings, spell_out_image_settings
 from enabler_utils.diagnosis.pixels.measure import likeness
 from enabler_utils.diagnosis.pixels.replay import Replay, if_replay_fits, reference_replay, replay_to_vary
-from enabler_utils.diagnosis.pixels.schemes import CROPPED, PATCHES
+from enabler_utils.diagnosis.pixels.schemes import CROPPED, PATCHES, area_limits
 from enabler_utils.diagnosis.reruns import on_reference_files
-from enabler_utils.diagnosis.settings import describe_changes, flatten
+from enabler_utils.diagnosis.settings import flatten
 from enabler_utils.probes.images import card
 from enabler_utils.probes.probe import Probe
 from enabler_utils.prototype.vision_encoder import VisionEncoder
@@ -26,10 +27,6 @@ from enabler_utils.verdict.checks import RAISED
 
 _SIZE_WORDS = ("size", "pixels", "tiles", "pinpoints", "splitting", "crops", "patches", "tokens", "slice")
 _ORDINARY_SIDE, _ORDINARY_RATIO = 64, 8
-_LIMIT: Places = {
-    "prototype": "`target_size`, which must read `self.settings`",
-    "genai": "the export's preprocessor_config.json, and the keys that visual_language/processor_config.cpp reads",
-}
 
 
 def _outcome(case: Case, reference: Replay, candidate: Replay) -> str:
@@ -48,8 +45,7 @@ def _outcome(case: Case, reference: Replay, candidate: Replay) -> str:
 def _rounded(encoder: VisionEncoder, rounding: Callable[[float], int], height: int, width: int) -> tuple[int, int]:
     """The reference's size before it was rounded, rounded in another way."""
     unit, wanted = encoder.token_side, encoder.target_size(height, width)
-    limits = map(encoder.read, (rule.least, rule.most)) if isinstance(rule := encoder.blocks.size, AreaLimits) else ()
-    by_area = [math.sqrt(limit / (height * width)) for limit in limits]
+    by_area = [math.sqrt(limit / (height * width)) for limit in area_limits(encoder).values()]
     by_side = sorted((wanted[0] / height, wanted[1] / width), reverse=unit == 1)
     for scale in (1, *by_area, *by_side):
         exact = [round(side * scale / unit, 9) for side in (height, width)]
@@ -73,6 +69,7 @@ def _size_changes(case: Case) -> dict[str, tuple[Any, Any]]:
     costly=True,
 )
 def size_rounding(case: Case, replay: Replay) -> Explanation | None:
+    """The picture's size is rounded in another way."""
     if _size_changes(case):
         raise Untestable("the two folders set different sizes")
     unit = replay.encoder.token_side
@@ -87,11 +84,20 @@ def size_rounding(case: Case, replay: Replay) -> Explanation | None:
     return None
 
 
-@hypothesis("size_limit", Stage.PROCESSOR, **_LIMIT)
-def size_limit_in_the_files(case: Case) -> Explanation | None:
+size_rounding.repair(resize_beforehand)
+
+
+@hypothesis(
+    "size_limit",
+    Stage.PROCESSOR,
+    prototype="`target_size`, which must read `self.settings`",
+    genai="the export's image settings, and the keys that visual_language/processor_config.cpp reads",
+)
+def size_limit(case: Case) -> Explanation | None:
+    """Another limit on the picture's size gives the candidate's pixels."""
     if not (changes := _size_changes(case)) or not case.fails(PIXELS):
         return None
-    source = describe_changes("preprocessor_config.json", changes)
+    source = case.describe_image_changes(changes)
     if replay := if_testable(reference_replay, case):
         settings = case.candidate_files.preprocessor_config
         names = {key.split(".")[0] for key in changes}
@@ -107,8 +113,8 @@ def size_limit_in_the_files(case: Case) -> Explanation | None:
 
 def _other_limits(replay: Replay) -> Iterator[tuple[str, int, int, Replay]]:
     """Each limit at other values, the nearest first, once for each size that results."""
-    settings, seen, rule = replay.encoder.settings, {tuple(replay.sizes)}, replay.encoder.blocks.size
-    keys = (rule.least, rule.most) if isinstance(rule, AreaLimits) else ("size.longest_edge",)
+    settings, seen = replay.encoder.settings, {tuple(replay.sizes)}
+    keys = tuple(area_limits(replay.encoder)) or ("size.longest_edge",)
     limits = {key: value for key, value in flatten(settings).items() if key in keys}
     factors = sorted(np.geomspace(1 / 1024, 1024, 2800), key=lambda factor: abs(math.log(factor)))
     for key, configured in limits.items():
@@ -126,8 +132,8 @@ def _could_fill(sizes: list[tuple[int, int]], candidate: np.ndarray, values_per_
     return tuple(np.max(sizes, axis=0)) == candidate.shape[-2:]
 
 
-@hypothesis("size_limit", Stage.PROCESSOR, given=reference_replay, costly=True, **_LIMIT)
-def size_limit_ignored(case: Case, replay: Replay) -> Explanation | None:
+@size_limit.test(Stage.PROCESSOR, given=reference_replay, costly=True)
+def _ignored(case: Case, replay: Replay) -> Explanation | None:
     theirs, ours = case.pair.get(PIXELS)
     if theirs.shape == ours.shape:
         if replay.scheme == CROPPED:
@@ -143,7 +149,7 @@ def size_limit_ignored(case: Case, replay: Replay) -> Explanation | None:
     key, configured, value, other = max(guesses, key=lambda guess: likeness(guess[3].run(), ours))
     evidence = (
         f"{_outcome(case, replay, other)}: the candidate acts as if {key} were about {value}, "
-        f"while preprocessor_config.json says {configured}"
+        f"while the image settings say {configured}"
     )
     finding = if_replay_fits(case, other, evidence)
     plain = {"size.shortest_edge": "min_pixels", "size.longest_edge": "max_pixels"}.get(key)
@@ -161,8 +167,12 @@ def _in_whole_tiles(replay: Replay, tile: int) -> Iterator[tuple[str, int, int, 
             yield "size.longest_edge", configured, value, replace(replay, settings={"size": {"longest_edge": value}})
 
 
+size_limit.repair(restore_image_settings, spell_out_image_settings, resize_beforehand)
+
+
 @hypothesis("image_refused", Stage.PROCESSOR, prototype="`target_size`, which must keep each side at one unit or more")
 def image_refused(case: Case) -> Explanation | None:
+    """One side raises on a tiny or very flat picture."""
     if not case.fails(RAISED):
         return None
     sizes = [picture.size for picture in case.pair.probe.pictures]

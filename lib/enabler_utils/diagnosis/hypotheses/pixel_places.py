@@ -73,22 +73,24 @@ def _in_the_picture(case: Case, transforms: Transforms) -> Explanation | None:
 
 
 @hypothesis("orientation", Stage.PROCESSOR, prototype="`preprocess`")
-def turned_tiles(case: Case) -> Explanation | None:
+def orientation(case: Case) -> Explanation | None:
+    """The pixels are equal after a flip or a turn."""
     return _in_each_tile(case, _TURNS)
 
 
-@hypothesis("orientation", Stage.PROCESSOR, prototype="`preprocess`", costly=True)
-def turned_picture(case: Case) -> Explanation | None:
+@orientation.test(Stage.PROCESSOR, costly=True)
+def _turned_picture(case: Case) -> Explanation | None:
     return _in_the_picture(case, _TURNS)
 
 
 @hypothesis("pixel_layout", Stage.PROCESSOR, prototype="`normalize`, which puts channels first")
-def misread_tiles(case: Case) -> Explanation | None:
+def pixel_layout(case: Case) -> Explanation | None:
+    """Planes are read as interleaved values or the reverse, or a patch is flattened in another order."""
     return _in_each_tile(case, _MISREADINGS)
 
 
-@hypothesis("pixel_layout", Stage.PROCESSOR, prototype="`preprocess`", costly=True)
-def misread_picture(case: Case) -> Explanation | None:
+@pixel_layout.test(Stage.PROCESSOR, prototype="`preprocess`", costly=True)
+def _misread_picture(case: Case) -> Explanation | None:
     pixels = if_testable(comparable_pixels, case)
     if pixels and pixels.reference.ndim == 2:
         columns, words = reordered(pixels.reference.T, pixels.candidate.T)
@@ -99,6 +101,7 @@ def misread_picture(case: Case) -> Explanation | None:
 
 @hypothesis("tile_order", Stage.PROCESSOR, prototype="`preprocess`, where it splits", given=comparable_pixels)
 def tile_order(_: Case, pixels: Pixels) -> Explanation | None:
+    """The same tiles or patches are in another order."""
     rows, words = reordered(pixels.reference, pixels.candidate)
     return pixels.finding(f"the {len(rows)} {'tiles' if rows.ndim == 4 else 'patches'} {words}", pixels.reference, rows)
 
@@ -124,6 +127,7 @@ def _overlap(tile: np.ndarray, down: int, right: int) -> np.ndarray:
 
 @hypothesis("crop_shift", Stage.PROCESSOR, prototype=_CROPS, given=comparable_tiles, costly=True)
 def crop_shift(_: Case, pixels: Pixels) -> Explanation | None:
+    """The pixels are equal after a shift by whole pixels."""
     shifts: list[tuple[int, int]] = []
     wanted, found = [], []
     for theirs, ours in zip(pixels.reference, pixels.candidate, strict=True):
@@ -151,6 +155,7 @@ def crop_shift(_: Case, pixels: Pixels) -> Explanation | None:
 
 @hypothesis("resize_mode", Stage.PROCESSOR, prototype="`preprocess`", given=replay_to_vary, costly=True)
 def resize_mode(case: Case, replay: Replay) -> Explanation | None:
+    """The picture is stretched, cropped or padded where the reference does another of these."""
     for scheme in (scheme for scheme in SCHEMES if scheme != replay.scheme):
         evidence = f"the candidate's picture is {scheme}, where the reference's is {replay.scheme}"
         if finding := if_replay_fits(case, replace(replay, scheme=scheme), evidence):
@@ -160,6 +165,7 @@ def resize_mode(case: Case, replay: Replay) -> Explanation | None:
 
 @hypothesis("tile_metadata", Stage.PROCESSOR, prototype="`preprocess`, where it sets the inputs beside the pixels")
 def tile_metadata(case: Case) -> Explanation | None:
+    """The pixels agree, and a mask, a grid or an aspect ratio beside them does not."""
     if case.fails(PIXELS) or not case.fails_only("processor/"):
         return None
     return Explanation(

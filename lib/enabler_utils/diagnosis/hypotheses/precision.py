@@ -1,12 +1,15 @@
 """Numbers that passed through 16 bits in a model that should have none."""
 
+from functools import partial
+
 import numpy as np
 
 from enabler_utils.core.words import counted
 from enabler_utils.diagnosis.case import Case
 from enabler_utils.diagnosis.graphs import VALUE_ROLES, graph_changes
-from enabler_utils.diagnosis.hypothesis import Explanation, Places, hypothesis
+from enabler_utils.diagnosis.hypothesis import Explanation, hypothesis
 from enabler_utils.diagnosis.patterns.curves import HALF_TYPES, keeping_bits
+from enabler_utils.diagnosis.pixels.measure import Pixels, comparable_pixels, planes, sample
 from enabler_utils.diagnosis.reruns import if_restoring_files_helps
 from enabler_utils.diagnosis.rows import Rows, undoes_rows, which_rows, wrong_rows
 from enabler_utils.models.declarations import inspect_ir
@@ -15,7 +18,7 @@ from enabler_utils.runners.traces.turn import Stage, stage_of_part
 _STAGES = (Stage.VISION, Stage.LM_INPUTS, Stage.LOGITS)
 _FP16_MAX = float(np.finfo(np.float16).max)
 _EXPORT = "the export: load the checkpoint in float32, and look for a cast in the model's code or export patch"
-_CAST: Places = {"prototype": f"a cast in `embed` or `merge`, or {_EXPORT}", "genai": _EXPORT}
+_PLACE = "`normalize`, which must work in the same number type as the reference's processor"
 _RANGE = "the precision of that sub-model: keep it in f32 or bf16, or set ACTIVATIONS_SCALE_FACTOR for it"
 
 
@@ -37,16 +40,17 @@ def _narrowing_casts(case: Case, target: str) -> list[str]:
     ]
 
 
-@hypothesis("hidden_cast", *_STAGES, **_CAST)
+@hypothesis("hidden_cast", *_STAGES, prototype=f"a cast in `embed` or `merge`, or {_EXPORT}", genai=_EXPORT)
 @undoes_rows
-def rounded_values(case: Case, rows: Rows) -> tuple[np.ndarray, str] | None:
+def hidden_cast(case: Case, rows: Rows) -> tuple[np.ndarray, str] | None:
+    """Pixels, values or weights passed through bf16 or fp16 on one side."""
     name = _rounded_to(rows.reference[rows.wrong], rows.candidate[rows.wrong])
     evidence = f"in {which_rows(case, rows)}, the values are the reference's, rounded to {name}"
     return (np.where(rows.wrong[:, None], rows.reference, rows.candidate), evidence) if name else None
 
 
-@hypothesis("hidden_cast", *_STAGES, refines=(*VALUE_ROLES, "decode_embedding"), costly=True, **_CAST)
-def cast_in_the_graph(case: Case) -> Explanation | None:
+@hidden_cast.test(*_STAGES, refines=(*VALUE_ROLES, "decode_embedding"), costly=True)
+def _in_the_graph(case: Case) -> Explanation | None:
     casts = [cast for target in HALF_TYPES for cast in _narrowing_casts(case, target)]
     if not case.reference_files.ir_parts:  # no other export to go back to, so the size of the error must fit
         error = max(check.error or np.inf for check in case.failed)
@@ -69,6 +73,7 @@ def cast_in_the_graph(case: Case) -> Explanation | None:
 
 @hypothesis("fp16_overflow", *_STAGES, prototype=_RANGE, refines=("hidden_cast",))
 def fp16_overflow(case: Case) -> Explanation | None:
+    """Values past fp16's limit of 65,504 are lost, or become Inf or NaN."""
     if not (failed := wrong_rows(case)):
         return None
     rows = failed[0]
@@ -84,3 +89,44 @@ def fp16_overflow(case: Case) -> Explanation | None:
     if case.reference_files.ir_parts:
         return if_restoring_files_helps(case, f"{seen}, and {casts[0]}")
     return Explanation(f"{seen}, and {casts[0]}", None)
+
+
+def _in_steps(pixels: Pixels, rescale: float, bits: int, levels: np.ndarray) -> np.ndarray:
+    """Rescaled and normalised, with every constant and every result rounded."""
+    rounded = partial(keeping_bits, bits=bits)
+    deviation = rescale / pixels.level
+    centred = rounded(rounded(rounded(levels) * np.float32(rescale)) - rounded(-pixels.black * deviation))
+    return rounded(centred / rounded(deviation))
+
+
+def _at_the_end(pixels: Pixels, _: float, bits: int, levels: np.ndarray) -> np.ndarray:
+    return keeping_bits(levels * pixels.level + pixels.black, bits)
+
+
+def _takes_only(values: np.ndarray, table: np.ndarray) -> bool:
+    """Empty tiles are zero after normalisation."""
+    return all(np.isin(channel, [*known, 0]).all() for channel, known in zip(sample(values)[0], table, strict=True))
+
+
+@hidden_cast.test(Stage.PROCESSOR, prototype=_PLACE, given=comparable_pixels, refines=("normalization",))
+def _in_the_processor(case: Case, pixels: Pixels) -> Explanation | None:
+    """Llama 4's works in 16 bits."""
+    rescale = case.reference_files.preprocessor_config.get("rescale_factor") or 1 / 255
+    sides = {"reference": (pixels.reference, pixels.candidate), "candidate": (pixels.candidate, pixels.reference)}
+    for side, (coarse, fine) in sides.items():
+        for name, bits in HALF_TYPES.items():
+            if [np.array_equal(keeping_bits(few, bits), few) for few in map(sample, (coarse, fine))] != [True, False]:
+                continue
+            levels = (planes(fine) - pixels.black) / pixels.level
+            levels = np.where(np.abs(levels - np.rint(levels)) < 0.01, np.rint(levels), levels)
+            for how, normalize in (("rounds its pixels to", _at_the_end), ("rescales and normalises in", _in_steps)):
+                redo = partial(normalize, pixels, rescale, bits)
+                redone = (redo(levels) * planes(fine).any(axis=1, keepdims=True)).reshape(fine.shape)
+                evidence = f"the {side} {how} {name}, and the other side does not"
+                # The rounding of two resizes may be larger than this error. All values must then be this way's own.
+                if pixels.agree(redone, coarse) and (
+                    _takes_only(coarse, redo(np.arange(256, dtype=np.float32)))
+                    or pixels.gap(redone, coarse).rms < pixels.error.rms / 5
+                ):
+                    return pixels.account(evidence, redone, coarse)
+    return None

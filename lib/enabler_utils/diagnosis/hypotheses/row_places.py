@@ -18,13 +18,15 @@ Held = tuple[np.ndarray, np.ndarray]  # for each position of either side, the vi
 
 @hypothesis("row_order", Stage.VISION, prototype="`embed`, or the vision IR")
 @undoes_rows
-def vision_row_order(_: Case, rows: Rows) -> tuple[np.ndarray, str] | None:
+def row_order(_: Case, rows: Rows) -> tuple[np.ndarray, str] | None:
+    """The right rows of embeddings, or whole pictures, are in another order."""
     ordered, words = reordered(rows.reference, rows.candidate)
     return ordered, f"the {len(ordered)} rows of {rows.name} {words}"
 
 
 @hypothesis("class_token", Stage.VISION, prototype="the export: vision_feature_select_strategy")
 def class_token(case: Case) -> Explanation | None:
+    """The vision rows are equal once each tile's first row is dropped on one side."""
     pair = case.pair
     if not case.fails_only(IMAGE_EMBEDS) or not pair.has(PIXELS) or pair.reference.tensors[PIXELS].ndim != 4:
         return None
@@ -49,6 +51,7 @@ def class_token(case: Case) -> Explanation | None:
     "placeholder_count", Stage.PLACEMENT, prototype="`expand_image`", genai=f"`normalize_prompt` in {OF_THE_FAMILY}"
 )
 def placeholder_count(case: Case) -> Explanation | None:
+    """The prompt has another number of placeholders for the same vision rows."""
     pair = case.pair
     if not pair.has(PROMPT_IDS):
         return None
@@ -64,6 +67,24 @@ def placeholder_count(case: Case) -> Explanation | None:
     return Explanation(f"the prompt has {ours} image placeholders against {theirs}{rows}")
 
 
+@placeholder_count.test(Stage.PLACEMENT, either_side=True)
+def _of_the_reference(case: Case) -> Explanation | None:
+    pair = case.pair
+    if not case.is_blocked or not pair.has(PROMPT_IDS) or not pair.has(IMAGE_EMBEDS) or pair.probe.videos:
+        return None
+    tensors = pair.reference.tensors
+    places, rows = int((tensors[PROMPT_IDS] == pair.files.image_token_id).sum()), len(tensors[IMAGE_EMBEDS])
+    if not places or places == rows:
+        return None
+    return Explanation(
+        f"the reference's prompt has {places} image placeholders for {rows} rows of vision embeddings, and "
+        f"{case.failed[0].detail}",
+        None,
+        fix="In the processor's files: the sizes, patch size and extra tokens from which it counts placeholders must "
+        "be those of config.json. Also keep the placeholder out of the prompt's own text",
+    )
+
+
 @once_per_case
 def _rows_held(case: Case) -> Held | None:
     pair = case.pair
@@ -74,8 +95,8 @@ def _rows_held(case: Case) -> Held | None:
     return wanted, found
 
 
-@hypothesis("row_order", Stage.PLACEMENT, prototype="`merge`, or the order of the rows that it gets", given=_rows_held)
-def merged_row_order(case: Case, held: Held) -> Explanation | None:
+@row_order.test(Stage.PLACEMENT, prototype="`merge`, or the order of the rows that it gets", given=_rows_held)
+def _when_merged(case: Case, held: Held) -> Explanation | None:
     wanted, found = held
     if not np.array_equal(wanted >= 0, found >= 0) or sorted(wanted) != sorted(found):
         return None
@@ -88,6 +109,7 @@ def merged_row_order(case: Case, held: Held) -> Explanation | None:
 
 @hypothesis("image_offset", Stage.PLACEMENT, prototype="`merge`", given=_rows_held)
 def image_offset(_: Case, held: Held) -> Explanation | None:
+    """All vision rows lie a fixed distance from their placeholders."""
     wanted, found = held
     theirs, ours = np.flatnonzero(wanted >= 0), np.flatnonzero(found >= 0)
     if not np.array_equal(wanted[theirs], found[ours]) or np.ptp(shift := ours - theirs):
@@ -100,6 +122,7 @@ def image_offset(_: Case, held: Held) -> Explanation | None:
 
 @hypothesis("image_not_merged", Stage.PLACEMENT, prototype="`merge`", given=_rows_held)
 def image_not_merged(case: Case, held: Held) -> Explanation | None:
+    """Placeholders keep their text embedding, and get no vision rows."""
     wanted, found = held
     lacking = wanted != found
     if (found[lacking] >= 0).any() or np.ptp(case.pair.by_position(INPUTS_EMBEDS)[1][lacking], axis=0).any():

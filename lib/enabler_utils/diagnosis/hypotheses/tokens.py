@@ -2,18 +2,24 @@
 
 import itertools
 import re
+from collections.abc import Iterator
 from functools import partial
 
 from enabler_utils.core.words import counted
 from enabler_utils.diagnosis.case import Case
 from enabler_utils.diagnosis.hypothesis import Explanation, hypothesis
+from enabler_utils.diagnosis.mend import Files, Mend
+from enabler_utils.diagnosis.mend.settings import as_json, told, without
+from enabler_utils.diagnosis.mend.template import in_tokenizer, restore_template
+from enabler_utils.diagnosis.mend.tokenizer import convert_tokenizer_again, converted
 from enabler_utils.diagnosis.prompts import Prompts, conversion_fix, converted_differently, wrong_prompts
+from enabler_utils.models.files import ModelFiles
 from enabler_utils.models.video import video_token_id
 from enabler_utils.probes.length import length_limits
 from enabler_utils.prototype.chat_template import special_tokens
 from enabler_utils.runners.traces.assembly import PROMPT_IDS
 from enabler_utils.runners.traces.turn import Stage
-from enabler_utils.verdict.stages.tokens import flaws_of, squeezed, whose_flaw
+from enabler_utils.verdict.stages.tokens import squeezed
 
 _TEMPLATE = "chat_template"
 _TOKENIZER = "openvino_tokenizer"
@@ -43,6 +49,7 @@ def _is_marker(prompts: Prompts, token: int) -> bool:
     refines=(_TEMPLATE, "image_markers"),
 )
 def bos_token(case: Case, prompts: Prompts) -> Explanation | None:
+    """The prompts are equal but for the number of leading BOS tokens."""
     files = case.reference_files
     named = files.added_tokens.get(special_tokens(files).get("bos_token", ""))
     for bos in (named, files.generation_config.get("bos_token_id"), files.text_config.get("bos_token_id")):
@@ -57,6 +64,23 @@ def bos_token(case: Case, prompts: Prompts) -> Explanation | None:
     return None
 
 
+@bos_token.repair
+def _one_bos(case: Case) -> Iterator[Mend]:
+    yield from restore_template(case)
+    files, prompts = case.candidate_files, wrong_prompts(case)
+    if not prompts or not case.candidate.kind.uses_genai_build:
+        return
+    if len(prompts.candidate) < len(prompts.reference):
+        template = "{{ bos_token }}" + (files.chat_template or "")
+        yield Mend("Started GenAI's copy of the chat template with the BOS token", in_tokenizer(files, template))
+        return
+    what = (
+        "Converted the tokenizer so that it adds no BOS token, since the chat template writes one. A prompt that you "
+        "pass with apply_chat_template=False must now start with that token itself"
+    )
+    yield Mend(what, converted(case, "_tokenizer", adds_tokens=False))
+
+
 @_of_prompts(
     "whitespace",
     Stage.TOKENS,
@@ -65,6 +89,7 @@ def bos_token(case: Case, prompts: Prompts) -> Explanation | None:
     refines=(_TEMPLATE, "image_markers", "image_position"),
 )
 def whitespace(case: Case, prompts: Prompts) -> Explanation | None:
+    """The prompts are equal once whitespace is removed."""
     theirs, ours = prompts.texts
     if theirs == ours or squeezed(theirs) != squeezed(ours):
         return None
@@ -80,6 +105,7 @@ def _conversion(case: Case) -> str:
 
 @_of_prompts("tokenizer", Stage.TOKENS, prototype="`tokenize`", refines=("image_markers",))
 def tokenizer(case: Case, prompts: Prompts) -> Explanation | None:
+    """The same text is cut into other tokens."""
     if prompts.texts[0] != prompts.texts[1]:
         return None
     return Explanation(f"the text is the same, and is cut into other tokens: {prompts}", fix=_conversion(case))
@@ -87,6 +113,7 @@ def tokenizer(case: Case, prompts: Prompts) -> Explanation | None:
 
 @_of_prompts("added_token_split", Stage.TOKENS, prototype="`tokenize`", refines=("tokenizer",))
 def added_token_split(case: Case, prompts: Prompts) -> Explanation | None:
+    """The same text has an added token cut into pieces."""
     if prompts.texts[0] != prompts.texts[1]:
         return None
     for text, token in case.reference_files.added_tokens.items():
@@ -99,6 +126,10 @@ def added_token_split(case: Case, prompts: Prompts) -> Explanation | None:
     return None
 
 
+tokenizer.repair(convert_tokenizer_again)
+added_token_split.repair(convert_tokenizer_again)
+
+
 @_of_prompts(
     "history_token_lost",
     Stage.TOKENS,
@@ -108,6 +139,7 @@ def added_token_split(case: Case, prompts: Prompts) -> Explanation | None:
     refines=(_TEMPLATE, "whitespace", "image_markers"),
 )
 def history_token_lost(case: Case, prompts: Prompts) -> Explanation | None:
+    """A chat's history lacks the last token of the previous answer."""
     pair = case.pair
     if not pair.probe.chat or not pair.index:
         return None
@@ -135,6 +167,7 @@ def _placeholders(prompts: Prompts) -> set[int | None]:
 
 @_of_prompts("image_markers", Stage.TOKENS, prototype="`expand_image`", genai=_NORMALIZE_PROMPT, refines=(_TEMPLATE,))
 def image_markers(case: Case, prompts: Prompts) -> Explanation | None:
+    """Only the special tokens beside the placeholders differ."""
     if _placeholders(prompts).isdisjoint(prompts.candidate):
         return None
     changed = {token for edit in prompts.edits for token in edit.wanted + edit.found}
@@ -149,6 +182,7 @@ def image_markers(case: Case, prompts: Prompts) -> Explanation | None:
 
 @_of_prompts("image_position", Stage.TOKENS, prototype="`normalize_prompt`, or the chat template", refines=(_TEMPLATE,))
 def image_position(case: Case, prompts: Prompts) -> Explanation | None:
+    """The prompt has the same text and pictures in another order."""
     token = case.reference_files.image_token
     if not token or sorted(squeezed(prompts.texts[0])) != sorted(squeezed(prompts.texts[1])):
         return None
@@ -163,6 +197,7 @@ def image_position(case: Case, prompts: Prompts) -> Explanation | None:
     "truncation", Stage.TOKENS, prototype=_SETTINGS, refines=(_TEMPLATE, "whitespace", "image_markers", "bos_token")
 )
 def truncation(case: Case, prompts: Prompts) -> Explanation | None:
+    """One side's tokenizer cuts the prompt at a limit that training left in its files."""
     theirs, ours = (ids.tolist() for ids in case.pair.get(PROMPT_IDS))
     sides = [("the reference", case.reference, theirs), ("the candidate", case.candidate, ours)]
     (role, runner, short), (_, other, whole) = sorted(sides, key=lambda side: len(side[2]))
@@ -182,6 +217,7 @@ def truncation(case: Case, prompts: Prompts) -> Explanation | None:
 
 @_of_prompts("padding", Stage.TOKENS, prototype=_SETTINGS, refines=(_TEMPLATE, "image_markers", "bos_token"))
 def padding(case: Case, prompts: Prompts) -> Explanation | None:
+    """One side's tokenizer fills the prompt up with padding tokens."""
     sides = [("the reference", case.reference, prompts.reference), ("the candidate", case.candidate, prompts.candidate)]
     (_, _, plain), (role, runner, padded) = sorted(sides, key=lambda side: len(side[2]))
     files, count = runner.files, len(padded) - len(plain)
@@ -198,33 +234,19 @@ def padding(case: Case, prompts: Prompts) -> Explanation | None:
     )
 
 
-@_of_prompts(
-    _TEMPLATE,
-    Stage.TOKENS,
-    prototype="`apply_chat_template`",
-    genai="the chat template; the one in the rt_info of openvino_tokenizer.xml wins over chat_template.jinja",
-)
-def chat_template(case: Case, prompts: Prompts) -> Explanation | None:
-    pair = case.pair
-    if prompts.texts[0] == prompts.texts[1]:
-        return None
-    templates_differ = case.reference_files.chat_template != case.candidate_files.chat_template
-    if converted_differently(case, _TOKENIZER) and not templates_differ:
-        return None
-    if not templates_differ and prompts.candidate[:-1] == prompts.reference:
-        return None  # a tokenizer may append one token, too
-    their_flaw, our_flaw = flaws_of(pair)
-    if their_flaw and not our_flaw and not templates_differ:
-        return Explanation(
-            f"{whose_flaw(pair)}. The template works on a message that is one string, as GenAI passes it, and not on "
-            "a list of parts, as transformers does",
-            fix="In the model's chat template: where `content` is a list, loop over its parts",
-        )
-    said = [turn.text or "" for turn in pair.reference_trace.turns[: pair.index if pair.probe.chat else 0]]
-    if their_flaw or our_flaw:
-        return None
-    images = [text.count(pair.files.image_token or "\0") for text in prompts.texts]
-    if images[0] != images[1] or not all(squeezed(text) in squeezed(prompts.texts[1]) for text in said):
-        return None
-    source = "the two folders have different chat templates, and " if templates_differ else ""
-    return Explanation(f"{source}the messages are intact, while the text around them differs: {prompts}")
+def _without_limits(files: ModelFiles) -> Files:
+    cleared = {
+        "tokenizer.json": files.json("tokenizer.json") | {"truncation": None, "padding": None},
+        "tokenizer_config.json": without(files.tokenizer_config, ("max_length", "padding", "truncation")),
+    }
+    return {name: as_json(settings) for name, settings in cleared.items() if told(settings, files.json(name))}
+
+
+def _keep_prompts_whole(case: Case) -> Iterator[Mend]:
+    ours, theirs = map(_without_limits, (case.candidate_files, case.reference_files))
+    what = "Removed the truncation and padding from the tokenizer's files"
+    yield Mend(what + ". The reference had them, and ran without them too" * bool(theirs), ours, theirs)
+
+
+truncation.repair(_keep_prompts_whole)
+padding.repair(_keep_prompts_whole)

@@ -1,49 +1,45 @@
 """GenAI does not read the file that holds the image settings."""
 
-import json
 from dataclasses import replace
 
-from enabler_utils.core.links import link
 from enabler_utils.diagnosis.case import Case
 from enabler_utils.diagnosis.diagnose import explain
 from enabler_utils.diagnosis.hypothesis import Explanation, hypothesis
-from enabler_utils.diagnosis.settings import changed_settings
+from enabler_utils.diagnosis.mend import Mend, overlay
+from enabler_utils.diagnosis.mend.settings import as_json
+from enabler_utils.diagnosis.settings import IMAGES
 from enabler_utils.runners.scratch import scratch_folder
 from enabler_utils.runners.traces.turn import Stage
 from enabler_utils.verdict.cause import UNKNOWN
-from enabler_utils.verdict.checks import Verdict
 
-_OWN_FILE = "preprocessor_config.json"
-_FIX = f"the export: copy the object `image_processor` of processor_config.json into a {_OWN_FILE} beside it"
+_FIX = f"the export: copy the object `image_processor` of processor_config.json into a {IMAGES} beside it"
+
+
+def _copy_them_out(case: Case) -> list[Mend]:
+    files = case.candidate_files
+    if files.preprocessor_config or not (nested := files.processor_config.get("image_processor")):
+        return []
+    return [Mend("Copied the nested image settings to the file that GenAI reads", {IMAGES: as_json(nested)})]
 
 
 @hypothesis("settings_ignored", Stage.PROCESSOR, prototype=_FIX, overrules=True)
-def nested_image_settings(case: Case) -> Explanation | None:
-    """transformers 5 nests them in processor_config.json. GenAI looks there only if it finds a video processor too."""
-    files = case.candidate_files
-    nested, read = files.processor_config.get("image_processor"), files.json(_OWN_FILE)
-    is_unread = case.candidate.kind.uses_genai_build and "video_processor" not in files.processor_config
-    if not nested or not is_unread or not changed_settings(nested, read):
+def settings_ignored(case: Case) -> Explanation | None:
+    """The image settings are only nested in `processor_config.json`, so GenAI takes its own defaults."""
+    if not (mends := _copy_them_out(case)):
         return None
-    with scratch_folder(case.bench.folder / ".scratch") as scratch:
-        (folder := scratch / "export").mkdir()
-        for path in (path for path in files.folder.iterdir() if path.is_file() and path.name != _OWN_FILE):
-            link(path, folder / path.name)
-        (folder / _OWN_FILE).write_text(json.dumps(nested), encoding="utf-8")
-        mended = replace(case.candidate, folder=folder)
-        try:
-            trace = case.run(mended, case.compared.probe, case.compared.reference)
-            again = case.judged(case.compared.reference, trace)
-            before, after = (result.decisive.error or float("inf") for result in (case.result, again))
-            if not again.verdict.passes and not (again.verdict is Verdict.DIVERGED and after < before):
-                return None
-            rest = explain(replace(case, candidate=mended, result=again, memo={})) if again.diverged else None
-        finally:
-            case.bench.close()  # its worker holds files that are about to go
-    taken = f"those of an outdated {_OWN_FILE}" if read else "its own defaults"
+    with scratch_folder(case.bench.folder / ".scratch") as scratch, case.bench:  # its worker holds the files
+        mended = replace(case.candidate, folder=overlay(case.candidate.folder, mends[0].files, scratch / "export"))
+        again = case.judged(case.compared.reference, case.run(mended, case.compared.probe, case.compared.reference))
+        before, after = (result.decisive.error or float("inf") for result in (case.result, again))
+        if not again.verdict.passes and not (again.diverged and after < before):
+            return None
+        rest = explain(replace(case, candidate=mended, result=again, memo={})) if again.diverged else None
     evidence = (
-        f"the image settings are nested in processor_config.json. GenAI ignored that file and took {taken}, so "
-        f"{case.failed[0].detail}. With the settings in {_OWN_FILE}, {again.summary}"
+        "the image settings are nested in processor_config.json. GenAI ignored that file and took its own defaults, so "
+        f"{case.failed[0].detail}. With the settings in {IMAGES}, {again.summary}"
     )
     also = {one.cause: one.evidence for one in ([rest, *rest.also] if rest else []) if one.cause != UNKNOWN}
     return Explanation(evidence, again.decisive.error or 0.0, also)
+
+
+settings_ignored.repair(_copy_them_out)

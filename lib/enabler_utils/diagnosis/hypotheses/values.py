@@ -3,7 +3,7 @@
 import numpy as np
 
 from enabler_utils.diagnosis.case import Case
-from enabler_utils.diagnosis.hypothesis import Explanation, Places, hypothesis
+from enabler_utils.diagnosis.hypothesis import Cause, Explanation, Places, hypothesis
 from enabler_utils.diagnosis.patterns.curves import soft_cap
 from enabler_utils.diagnosis.rows import Rows, undoes_rows, which_rows
 from enabler_utils.runners.traces.turn import Stage
@@ -46,16 +46,18 @@ def _offset(case: Case, rows: Rows) -> tuple[np.ndarray, str] | None:
     return rows.candidate - rows.wrong[:, None] * offset, f"{what} is added to {which_rows(case, rows)}"
 
 
-vision_scale = hypothesis("embedding_scale", Stage.VISION, **_VISION)(_scaled)
-input_scale = hypothesis("embedding_scale", Stage.LM_INPUTS, **_MERGE)(_scaled)
-logit_scale = hypothesis("logit_scale", Stage.LOGITS, **_HEAD)(_scaled)
-vision_offset = hypothesis("embedding_offset", Stage.VISION, **_VISION)(_offset)
-input_offset = hypothesis("embedding_offset", Stage.LM_INPUTS, **_MERGE)(_offset)
-logit_bias = hypothesis("logit_bias", Stage.LOGITS, **_HEAD)(_offset)
+embedding_scale = Cause("embedding_scale", "The embeddings of text, of pictures or of both are a constant multiple.")
+embedding_offset = Cause("embedding_offset", "One vector is added to the embeddings.")
+for _stage, _places in ((Stage.VISION, _VISION), (Stage.LM_INPUTS, _MERGE)):
+    embedding_scale.test(_stage, **_places)(_scaled)
+    embedding_offset.test(_stage, **_places)(_offset)
+logit_scale = Cause("logit_scale", "The logits are a constant multiple.").test(Stage.LOGITS, **_HEAD)(_scaled)
+logit_bias = Cause("logit_bias", "One vector is added to the logits.").test(Stage.LOGITS, **_HEAD)(_offset)
 
 
 @hypothesis("logit_softcap", Stage.LOGITS, **_HEAD)
 def logit_softcap(case: Case) -> Explanation | None:
+    """The logits are capped softly on one side only."""
     if not case.fails_only("logits/logits") or not case.pair.has(VALUES):
         return None
     theirs, ours = case.pair.by_step("logits/top_values")

@@ -101,6 +101,7 @@ def _is_padding(fed: _Fed) -> bool:
     refines=_BROADER,
 )
 def frame_sampling(case: Case, fed: _Fed) -> Explanation | None:
+    """Other frames of a video are fed."""
     if set(fed.theirs) == set(fed.ours) or _is_padding(fed):
         return None
     stored = video_settings(case.candidate_files)
@@ -111,6 +112,7 @@ def frame_sampling(case: Case, fed: _Fed) -> Explanation | None:
 
 @hypothesis("frame_padding", Stage.TOKENS, Stage.PROCESSOR, **_FRAMES, given=_other_frames, refines=_BROADER)
 def frame_padding(_: Case, fed: _Fed) -> Explanation | None:
+    """The frames are filled up to whole pairs in another way."""
     if not _is_padding(fed):
         return None
     return Explanation(f"the frames are filled up in another way: {fed}", None)
@@ -118,6 +120,7 @@ def frame_padding(_: Case, fed: _Fed) -> Explanation | None:
 
 @hypothesis("frame_order", Stage.PROCESSOR, **_FRAMES, given=_other_frames, refines=_BROADER)
 def frame_order(_: Case, fed: _Fed) -> Explanation | None:
+    """The same frames are ordered or paired in another way."""
     if sorted(fed.theirs) != sorted(fed.ours):
         return None
     return Explanation(f"the same frames are ordered or paired in another way: {fed}", None)
@@ -125,6 +128,7 @@ def frame_order(_: Case, fed: _Fed) -> Explanation | None:
 
 @hypothesis("frame_size", Stage.PROCESSOR, **_FRAMES, given=_fed, refines=_BROADER)
 def frame_size(case: Case, fed: _Fed) -> Explanation | None:
+    """The same frames are fed at another size."""
     if fed.theirs != fed.ours or fed.sizes[0] == fed.sizes[1]:
         return None
     files = case.reference_files
@@ -151,6 +155,7 @@ def frame_size(case: Case, fed: _Fed) -> Explanation | None:
     refines=_BROADER,
 )
 def video_timestamps(case: Case, fed: _Fed) -> Explanation | None:
+    """The prompt has other times for the same frames."""
     if fed.theirs != fed.ours or (prompts := wrong_prompts(case)) is None:
         return None
     if len({re.sub(_NUMBER, "0", text) for text in prompts.texts}) > 1:
@@ -169,6 +174,7 @@ def video_timestamps(case: Case, fed: _Fed) -> Explanation | None:
     given=wrong_positions,
 )
 def video_time_axis(case: Case, rows: Rows) -> Explanation | None:
+    """The positions of a video's frames take other steps on the time axis."""
     theirs, ours = rows.reference[:, -3:], rows.candidate[:, -3:]  # time, row and column
     runs = fed_runs(case.pair, video_token_id(case.reference_files))
     # With the reference's times put in, what is left may only be a shift of all that follows each video.
@@ -197,7 +203,8 @@ def video_time_axis(case: Case, rows: Rows) -> Explanation | None:
     genai=f"`get_inputs_embeds` in {OF_THE_FAMILY}, which keeps the merger's order. Until then, put the video first",
     refines=("row_order",),
 )
-def deepstack_of_other_media(case: Case) -> Explanation | None:
+def deepstack_order(case: Case) -> Explanation | None:
+    """The deepstack rows of videos come before those of pictures, whatever the prompt's order."""
     pair = case.pair
     if not case.fails_only(_DEEPSTACK) or not pair.has(_DEEPSTACK) or not pair.has(PROMPT_IDS) or pair.first_position:
         return None

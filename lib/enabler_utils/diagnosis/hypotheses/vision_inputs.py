@@ -1,16 +1,22 @@
 """The pixels agree, and the vision model is told something else about them."""
 
 import numpy as np
+import openvino as ov
 
 from enabler_utils.diagnosis.case import Case, Untestable
 from enabler_utils.diagnosis.hypothesis import Explanation, hypothesis
+from enabler_utils.diagnosis.mend.caller import other_back_end
 from enabler_utils.diagnosis.patterns.fit import spans
 from enabler_utils.diagnosis.reruns import with_reference_tensors
+from enabler_utils.runners.runner import STRICT
+from enabler_utils.runners.traces.assembly import IMAGE_EMBEDS
 from enabler_utils.runners.traces.turn import Stage
 from enabler_utils.verdict.checks import Check, Verdict
 from enabler_utils.verdict.measures import relative_error
 
 _POSITION_WORDS, _WINDOW_WORDS = ("position", "rotary", "_pos."), ("attention_mask", "window_index", "seqlens")
+_MASK = "key_padding_mask"
+_EXPORT = f"the export, which must trace {_MASK} as a boolean"
 
 
 def _wrong_inputs(case: Case, words: tuple[str, ...]) -> list[Check]:
@@ -21,6 +27,7 @@ def _wrong_inputs(case: Case, words: tuple[str, ...]) -> list[Check]:
 
 @hypothesis("patch_positions", Stage.VISION, prototype="`patch_positions`, or whatever else makes them")
 def patch_positions(case: Case) -> Explanation | None:
+    """The vision model gets other positions for its patches."""
     if not (wrong := _wrong_inputs(case, _POSITION_WORDS)):
         return None
     if not all(check.same_shape for check in wrong):
@@ -35,6 +42,7 @@ def patch_positions(case: Case) -> Explanation | None:
 
 @hypothesis("window_mask", Stage.VISION, prototype="`embed`, which feeds the masks, and window_size in config.json")
 def window_mask(case: Case) -> Explanation | None:
+    """Of the vision model's inputs, only the window index or the masks differ."""
     if not (wrong := _wrong_inputs(case, _WINDOW_WORDS)):
         return None
     # A trace keeps only a summary of a mask, so it cannot be fed back. All else that this model gets must agree.
@@ -53,7 +61,10 @@ def window_mask(case: Case) -> Explanation | None:
     "`concatenate_video_image_embeds` returns the very tensor that a chat keeps",
 )
 def added_twice(case: Case) -> Explanation | None:
-    """The position embeddings that a pipeline adds between two vision models are added in place to a kept image."""
+    """A picture that a chat keeps gets its position embeddings a second time.
+
+    The position embeddings that a pipeline adds between two vision models are added in place to a kept image.
+    """
     pair, order = case.pair, case.pair.shared(Stage.VISION)
     failed = [key for key in order if case.fails(key)]
     if not failed or ".in." not in (key := failed[0]):
@@ -75,3 +86,33 @@ def added_twice(case: Case) -> Explanation | None:
                 left,
             )
     return None
+
+
+added_twice.repair(other_back_end)
+
+
+@hypothesis("padding_attended", Stage.VISION, prototype=_EXPORT, costly=True)
+def padding_attended(case: Case) -> Explanation | None:
+    """A sub-model attends to padding, because its mask holds 1 where minus infinity belongs.
+
+    PyTorch hides the keys that a boolean mask marks, but adds a float mask to the scores.
+    """
+    if not case.fails(IMAGE_EMBEDS) or not case.pair.has(IMAGE_EMBEDS):
+        return None
+    part, _, output = case.pair.candidate.origins[IMAGE_EMBEDS].label.split(".", 2)
+    calls = [call.inputs for call in case.pair.candidate.calls if call.part == part and f"in.{_MASK}" in call.tensors]
+    if not any(inputs[_MASK].any() for inputs in calls):
+        return None
+    model = ov.compile_model(case.candidate_files.ir_parts[part], "CPU", STRICT)
+    if not model.input(_MASK).element_type.is_real():
+        return None
+    hidden = [model(inputs | {_MASK: np.where(inputs[_MASK], -np.inf, 0)})[output] for inputs in calls]
+    again = np.concatenate([rows.reshape(-1, rows.shape[-1]) for rows in hidden])
+    wanted, found = (rows[-len(again) :] for rows in case.pair.get(IMAGE_EMBEDS))  # what this turn encoded
+    if not case.removes(relative_error(wanted, found), left := relative_error(wanted, again)):
+        return None
+    return Explanation(
+        f"the {part} takes {_MASK} as floats, so a 1 raises the score of a padded patch and does not hide it; with "
+        f"-inf in its place, the error is {left:.1e}",
+        left,
+    )

@@ -8,7 +8,6 @@ import numpy as np
 from enabler_utils.diagnosis.case import Case, Untestable
 from enabler_utils.diagnosis.patterns.fit import lines
 from enabler_utils.diagnosis.pixels.measure import ROUNDING_PEAK, Pixels, normalization_of, planes, sample
-from enabler_utils.diagnosis.settings import describe_changes
 
 NORMALIZATION, CHANNEL_ORDER = "normalization", "channel_order"
 CONSTANTS = {"image_mean", "image_std", "rescale_factor", "do_normalize", "do_rescale"}
@@ -48,13 +47,12 @@ def _other_constants(case: Case, pixels: Pixels) -> Undone | None:
             return None
         evidence = (
             f"on a scale of 0 to 1, the candidate uses {constants(*line)}, while the reference's "
-            f"preprocessor_config.json gives {constants(pixels.level, pixels.black)}{source}"
+            f"settings give {constants(pixels.level, pixels.black)}{source}"
         )
         return {NORMALIZATION: evidence}, pixels.reference, candidate
 
-    changes = case.image_changes
-    changes = {key: values for key, values in changes.items() if key in CONSTANTS}
-    source = f" ({describe_changes('preprocessor_config.json', changes)})" if changes else ""
+    changes = {key: values for key, values in case.image_changes.items() if key in CONSTANTS}
+    source = f" ({case.describe_image_changes(changes)})" if changes else ""
     if changes and (found := undone(normalization_of(case.candidate_files))):
         return found
     # Values that stay on the reference's own 256 levels were rounded in another way, not normalised in another.

@@ -22,14 +22,14 @@ from enabler_utils.prototype.family_files import load_family
 from enabler_utils.prototype.vision_encoder import VisionEncoder
 
 _CROP = CentreCrop(rounding="down")
-CROPPED, PATCHES = "scaled and cropped at the centre", "cut into patches"
+CROPPED, PATCHES, STRETCHED = "scaled and cropped at the centre", "cut into patches", "stretched"
 _BUILT_IN = {one.pixel_scheme: name for name, one in all_families().items() if one.pixel_scheme}
 _COMPOSED = {
     "padded to a listed canvas": ImageBlocks(
         size=ToCanvas(), framing=PaddedTiles("crop_size.height", ListedCanvas(), "first", lone_tile_has_thumbnail=True)
     ),
     PATCHES: ImageBlocks(size=AreaLimits(), layout=Patches()),
-    "stretched": ImageBlocks(size=FixedSize("crop_size")),
+    STRETCHED: ImageBlocks(size=FixedSize("crop_size")),
     CROPPED: ImageBlocks(size=ShortestEdge(), framing=_CROP),
     "scaled and padded": ImageBlocks(size=FitInside("crop_size"), framing=CentreCrop(rounding="towards_zero")),
 }
@@ -59,6 +59,12 @@ def encoder_for(scheme: str, files: ModelFiles, changed: dict[str, object]) -> V
         if isinstance(box, dict) and "height" in box and "shortest_edge" not in size:
             settings["size"] = size | {"shortest_edge": min(box.values())}
     return encoder
+
+
+def area_limits(encoder: VisionEncoder) -> dict[str, int]:
+    """The least and the most pixels, by their keys. Empty for an encoder that limits no area."""
+    rule = encoder.blocks.size
+    return {str(key): encoder.read(key) for key in (rule.least, rule.most)} if isinstance(rule, AreaLimits) else {}
 
 
 def framed_area(encoder: VisionEncoder, height: int, width: int) -> int:

@@ -1,0 +1,77 @@
+"""A mend is one change that may remove a cause: in the candidate's files, or in what its caller does."""
+
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from enabler_utils.core.links import link
+from enabler_utils.probes.probe import Part, Picture, Probe
+from enabler_utils.runners.bench import Bench
+from enabler_utils.runners.runner import Runner
+from enabler_utils.runners.traces.trace import Trace
+
+Files = Mapping[str, bytes | None]  # by name; None removes the file
+
+
+@dataclass(frozen=True)
+class Mend:
+    what: str = field(compare=False)  # a sentence for the user
+    files: Files = field(default_factory=dict)
+    reference_files: Files = field(default_factory=dict)  # where the reference has the fault; only a copy gets them
+    parameters: Mapping[str, Any] = field(default_factory=dict)  # of the playbook, that do what `python` does
+    variables: Mapping[str, str] = field(default_factory=dict)  # of the environment
+    request: Callable[[Probe], Probe] | None = field(default=None, compare=False)  # what the caller does to each
+    python: str = ""  # the caller's lines
+
+
+def overlay(source: Path, files: Files, target: Path) -> Path:
+    """A view of `source` with these files in the place of its own. The others are links, so it is only for reading."""
+    target.mkdir()
+    for path in source.iterdir():
+        if path.is_file() and path.name not in files:
+            link(path, target / path.name)
+    for name, content in files.items():
+        if content is not None:
+            (target / name).write_bytes(content)
+    return target
+
+
+def with_pictures(probe: Probe, change: Callable[[Picture], Picture]) -> Probe:
+    def changed(parts: Sequence[Part]) -> tuple[Part, ...]:
+        return tuple(change(part) if isinstance(part, Picture) else part for part in parts)
+
+    turns = (
+        replace(one, parts=changed(one.parts), earlier=tuple(replace(m, parts=changed(m.parts)) for m in one.earlier))
+        for one in probe.turns
+    )
+    return replace(probe, turns=tuple(turns))
+
+
+@contextmanager
+def with_variables(variables: Mapping[str, str]) -> Iterator[None]:
+    before = {name: os.environ[name] for name in variables if name in os.environ}
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name in variables:
+            del os.environ[name]
+        os.environ.update(before)
+
+
+class CallersBench(Bench):
+    """Asks the candidate as a caller does who follows the mends. The reference gets each request as it is."""
+
+    def __init__(self, folder: Path, timeout: float, reference: str, mends: Sequence[Mend]) -> None:
+        super().__init__(folder, timeout)
+        self._reference, self._mends = reference, mends
+
+    def trace(self, runner: Runner, probe: Probe, *arguments: Any, **options: Any) -> Trace:
+        mends = self._mends if runner.kind.port and runner.name != self._reference else ()
+        for mend in mends:
+            probe = mend.request(probe) if mend.request else probe
+        with with_variables({name: value for mend in mends for name, value in mend.variables.items()}):
+            return super().trace(runner, probe, *arguments, **options)

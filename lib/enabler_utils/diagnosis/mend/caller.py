@@ -1,0 +1,73 @@
+"""Mends that only GenAI's caller can make."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from enabler_utils.diagnosis.case import Case
+from enabler_utils.diagnosis.mend import Mend, with_pictures
+from enabler_utils.diagnosis.pixels.replay import reference_replay
+from enabler_utils.diagnosis.pixels.schemes import CROPPED, PATCHES, STRETCHED, area_limits
+from enabler_utils.probes.probe import Picture
+
+OUTSIDE_THE_GRAPH = {"VISION_PREPROCESS": "CPP"}
+_PREPARE = """\
+import math
+from PIL import Image
+
+def prepare(image):
+    \"\"\"Call this on each Pillow image before you make a tensor of it.\"\"\"
+{size}
+    return image.convert("RGB").resize(size, Image.Resampling.{filter})"""
+_BY_AREA = """\
+    unit, least, most = {:d}, {:d}, {:d}
+    size = [round(side / unit) * unit for side in image.size]
+    if math.prod(size) > most:
+        scale = math.sqrt(math.prod(image.size) / most)
+        size = [max(math.floor(side / scale / unit), 1) * unit for side in image.size]
+    elif math.prod(size) < least:
+        scale = math.sqrt(least / math.prod(image.size))
+        size = [math.ceil(side * scale / unit) * unit for side in image.size]"""
+
+
+def other_back_end(case: Case) -> Iterator[Mend]:
+    kind = case.candidate.kind
+    if kind.uses_genai_build and kind.other_back_end not in (None, case.reference.name):
+        name, title = ("SDPA", "the SDPA back end") if kind.paged else ("PA", "paged attention")
+        python = f'pipeline = openvino_genai.VLMPipeline(folder, device, ATTENTION_BACKEND="{name}")'
+        yield Mend(f"Use {title}", parameters={"candidate": kind.other_back_end}, python=python)
+
+
+def resize_outside_the_graph(case: Case) -> Iterator[Mend]:
+    if case.candidate.kind.uses_genai_build:
+        lines = (f'os.environ["{name}"] = "{value}"' for name, value in OUTSIDE_THE_GRAPH.items())
+        python = "\n".join(["import os", *lines]) + "  # before the pipeline is made"
+        yield Mend("Have GenAI resize outside its graph", variables=OUTSIDE_THE_GRAPH, python=python)
+
+
+def resize_beforehand(case: Case) -> Iterator[Mend]:
+    """GenAI leaves a picture alone that has its final size already. Only numbers enter the lines."""
+    if not case.candidate.kind.uses_genai_build or not (replay := reference_replay(case)):
+        return
+    encoder, (height, width) = replay.encoder, replay.sizes[0]
+    if replay.scheme == PATCHES:
+        size = _BY_AREA.format(*map(int, (encoder.token_side, *area_limits(encoder).values())))
+    elif replay.scheme == CROPPED:
+        size = f"    size = [{min(height, width):d} * side // min(image.size) for side in image.size]"
+    elif replay.scheme == STRETCHED:
+        size = f"    size = [{width:d}, {height:d}]"
+    else:
+        return
+    python = _PREPARE.format(size=size, filter=Image.Resampling(encoder.settings["resample"]).name)
+    python = python if "math." in size else python.removeprefix("import math\n")
+    defined: dict[str, Any] = {}
+    exec(python, defined)  # so that the lines which the user gets are the ones that are proven
+
+    def prepared(picture: Picture) -> Picture:
+        return replace(picture, decode=lambda: np.array(defined["prepare"](Image.fromarray(picture.pixels()))))
+
+    what = "Resize each picture as the reference does, before GenAI gets it"
+    yield Mend(what, request=lambda probe: with_pictures(probe, prepared), python=python)
