@@ -5,8 +5,9 @@ export OPENVINO_TELEMETRY_OPTOUT := 1
 
 .PHONY: demo report lab test test-quick test-slow lint
 
-demo: .venv/installed  ## a first verdict, with no download: a real fault of GenAI, which is why status 1 is expected
-	$(BIN)/enabler compare example:qwen2_vl --image params/card-350x350.png --max-new-tokens 8; test $$? -le 1
+demo: .venv/installed  ## a first verdict, with no download: a real fault of GenAI and its repair, so status 1 is expected
+	$(BIN)/enabler compare example:qwen2_vl --image params/card-350x350.png --max-new-tokens 8 \
+		--repair "outputs/demo-repair-$$(date +%Y%m%d-%H%M%S)"; test $$? -le 1
 
 report: .venv/installed  ## run all five steps, and write outputs/<model_type>/<model>/index.html
 	$(BIN)/enabler run --params "$(PARAMS)"

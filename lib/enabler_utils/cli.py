@@ -112,6 +112,7 @@ def run(model: str | None, file: Path | None, pairs: Any, steps: str, output_dir
 @_parameter_option
 @_output_option
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object, and nothing else.")
+@click.option("--repair", type=_PATH, metavar="DIR", help="If it diverges, write a corrected copy, and prove it.")
 @click.option("--reproduce", type=_PATH, metavar="DIR", help="If it diverges, write a folder for a bug report.")
 @click.option("--include-my-files", is_flag=True, help="Let that folder hold your weights and pictures.")
 def compare(
@@ -131,7 +132,7 @@ def compare(
     from enabler_utils.playbook.parameters import parse_parameters
 
     values = _gather(None, pairs, **options)
-    click.get_current_context().ensure_object(dict).update(values)
+    click.get_current_context().ensure_object(dict).update(values, unmeasured={"repair": None})
     parse_parameters(values | {"model_id": model})
     if reproduce:
         from enabler_utils.report.reproduction.folder import check_target

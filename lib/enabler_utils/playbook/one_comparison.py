@@ -11,6 +11,7 @@ from enabler_utils.errors import BadInput
 from enabler_utils.playbook.engine import run
 from enabler_utils.playbook.parameters import Parameters, as_list, parse_parameters, refuse_unread
 from enabler_utils.playbook.plan import Also, Plan, also
+from enabler_utils.playbook.repair.after import check_before_comparing, with_repairs
 from enabler_utils.playbook.result import Result
 from enabler_utils.playbook.session import Session
 from enabler_utils.playbook.users_probes import dataset_prompt, for_model
@@ -80,10 +81,11 @@ def compare(
 
         enable_display()
     session = Session(checked)
+    check_before_comparing(session)
     further = also(Also.EXPORT, OTHER_BACK_END=checked.both_back_ends, FULL_SUITE=checked.probes == "full")
     with session.bench:
         result = run(Plan(session, tuple(for_model(probes, checked, session.original.files)), further))
         if checked.deployment_defaults:
             port = next(one for one in result.judgement.comparisons if one.role == PORT)
             result = replace(result, defaults=explain_deployment(session.bench, port))
-    return result
+    return with_repairs(result)

@@ -162,6 +162,8 @@ class Parameters(BaseModel):
     """The `stage`, `cause` and your `reason` for each difference that you accept, by probe name or glob."""
     deployment_defaults: bool = False
     """Also measure the effect of each of the device's default settings. The verdict stays."""
+    repair: _OptionalPath = None
+    """A new folder, where `compare` writes a corrected copy of the candidate's folder. The verdict stays."""
 
     genai_checkout: _OptionalPath = None
     """Your git checkout of openvino.genai. With it, the steps run a GenAI candidate on both back ends."""
@@ -216,7 +218,7 @@ _OF_THE_GATE = (
     "explain_loss",
     "try_remedy",
 )
-EVALUATION = ("dataset", "sample", *_OF_THE_GATE)  # no step reads these
+EVALUATION = ("dataset", "sample", "repair", *_OF_THE_GATE)  # no step reads these
 _OF_THE_STEPS = (
     *("ignore_gates", "analysis_file", "port", "apply_patch", "build_command", "tiny_model_id"),
     "require_hosted_tiny_model",
@@ -224,10 +226,18 @@ _OF_THE_STEPS = (
 _OF_PROBES = ("text_prompts", "images", "videos", "conversation", "probes", "full_suite_on", "both_back_ends")
 _UNREAD_BY = {
     "run": EVALUATION,
-    "compare": (*_OF_THE_STEPS, *_OF_THE_GATE),
-    "evaluate": (*_OF_THE_STEPS, *_OF_PROBES, "deployment_defaults", "sample"),
+    "compare": (*(name for name in _OF_THE_STEPS if name not in ("apply_patch", "build_command")), *_OF_THE_GATE),
+    "evaluate": (*_OF_THE_STEPS, *_OF_PROBES, "deployment_defaults", "sample", "repair"),
 }
-NOT_FOR_A_TRY = (*_OF_THE_STEPS, *_OF_THE_GATE, *_OF_PROBES, "image_prompts", "dataset", "deployment_defaults")
+NOT_FOR_A_TRY = (
+    *_OF_THE_STEPS,
+    *_OF_THE_GATE,
+    *_OF_PROBES,
+    "image_prompts",
+    "dataset",
+    "deployment_defaults",
+    "repair",
+)
 PROMPTS = ("text_prompts", "image_prompts")
 PATH_LISTS = ("images", "videos")
 LISTS = (*PROMPTS, *PATH_LISTS)
@@ -240,6 +250,7 @@ PATHS = (
     "genai_checkout",
     "conversation",
     "dataset",
+    "repair",
     *PATH_LISTS,
 )
 _ALIASES = {"model": "model_id", "prompts": "image_prompts", "prompt": "image_prompts", "system": "system_prompt"}
@@ -331,6 +342,8 @@ def _check_together(parameters: Parameters) -> None:
             f"device and ov_config are for a candidate on OpenVINO, and {candidate.name} runs in PyTorch on the CPU. "
             "Drop them, or choose another candidate."
         )
+    if parameters.twin and parameters.repair:
+        raise BadInput("repair corrects the folder of the real model, which a twin leaves aside. Drop one of them.")
     if parameters.twin and parameters.candidate_model:
         raise BadInput("candidate_model is an export of the real model, which its twin cannot match. Drop one of them.")
     if min(counts := (len(parameters.images), len(parameters.image_prompts))) > 1 and counts[0] != counts[1]:

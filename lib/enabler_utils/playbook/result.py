@@ -8,6 +8,7 @@ from enabler_utils.core.storage import digest
 from enabler_utils.diagnosis.defaults import DeploymentFindings
 from enabler_utils.errors import BadInput
 from enabler_utils.playbook.plan import Plan
+from enabler_utils.playbook.repair.outcome import GenAIPatch, Repair
 from enabler_utils.playbook.workbench import Arrays, arrays
 from enabler_utils.quality.evaluation import Evaluation
 from enabler_utils.quality.loss import Loss
@@ -32,6 +33,8 @@ class Result:
     defaults: DeploymentFindings | None = None
     loss: Loss | None = None
     remedy: Remedy | None = None
+    repair: Repair | None = None
+    patch: GenAIPatch | None = None
 
     @property
     def folder(self) -> Path:
@@ -57,6 +60,8 @@ class Result:
                 "loss": self.loss and loss_record(self.loss),
                 "remedy": self.remedy and remedy_record(self.remedy),
             }
+        else:
+            record |= {"repair": self.repair and self.repair.record(), "patch": self.patch and self.patch.record()}
         return record | ({"deployment": self.defaults.as_dict()} if self.defaults else {})
 
     def as_dict(self) -> dict[str, Any]:
@@ -88,7 +93,9 @@ class Result:
 
     def __repr__(self) -> str:
         record: Any = self.record()
-        return describe_evaluation(self.evaluation, self.loss, self.remedy) if self.evaluation else describe(record)
+        if self.evaluation:
+            return describe_evaluation(self.evaluation, self.loss, self.remedy)
+        return "\n\n".join([describe(record), *(str(one) for one in (self.repair, self.patch) if one)])
 
     def _repr_html_(self) -> str:
         from enabler_utils.report import deployment_views, views
