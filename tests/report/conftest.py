@@ -1,14 +1,19 @@
 from dataclasses import replace
 
 import pytest
+from PIL import Image
 
+import enabler_utils
 from enabler_utils.probes.images import card
 from enabler_utils.probes.probe import Probe, Turn
+from enabler_utils.probes.video import moving_card
 from enabler_utils.runners.worker.messages import Failure
 from enabler_utils.verdict.cause import Diagnosis
 from enabler_utils.verdict.results import Comparison
 from enabler_utils.verdict.runners import compare_runners
+from support import tiny
 from support.bench import runner, shared_bench
+from support.browser import chromium
 from support.reports import HOSTILE
 
 WIDE, TALL = card(200, 130), card(90, 160, 1)
@@ -72,3 +77,30 @@ def hostile(qwen):
         warnings=[HOSTILE],
     )
     return Comparison(qwen.reference, qwen.candidate, [changed])
+
+
+@pytest.fixture(scope="session")
+def video():
+    return compared(
+        "qwen2_vl", "genai-sdpa", "genai", [Probe.ask("video", moving_card(56, 56, 4, 2), "hi", max_new_tokens=2)]
+    )
+
+
+@pytest.fixture(scope="session")
+def results(tmp_path_factory):
+    """What `compare` and `evaluate` return."""
+    folder = tmp_path_factory.mktemp("pictures")
+    for number in range(2):
+        Image.fromarray(card(40, 30, number).pixels()).save(folder / f"{number}.png")
+    with shared_bench() as bench:
+        sides = {"reference": "prototype-paged", "candidate": "prototype", "output_dir": bench.folder / "out"}
+    limits = {"min_samples": 2, "min_top1_agreement": 0, "min_semantic_score": 0, "max_new_tokens": 3}
+    model = tiny.export("idefics3")
+    evaluated = enabler_utils.evaluate(model, folder, image_prompts="what is it", **sides, **limits)
+    return enabler_utils.compare(model, requests=[IMAGE], **sides), evaluated
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as started:
+        yield started

@@ -10,9 +10,8 @@ from enabler_utils.playbook.steps.image_text import FullSuite
 from enabler_utils.port.build import Build
 from enabler_utils.port.patch import Patch
 from enabler_utils.report import plots
-from enabler_utils.report.comparison_page import write_judgement_page
-from enabler_utils.report.display import enable_display, notice, table
-from enabler_utils.report.terminal import describe
+from enabler_utils.report.display import enable_display, notice, table, view
+from enabler_utils.report.pages import result_view, write_page
 from enabler_utils.runners.traces.turn import Stage
 from enabler_utils.verdict.checks import Check, StageResult, Verdict
 from enabler_utils.verdict.judgement import Judgement
@@ -37,7 +36,7 @@ def test_a_comparison_leads_with_its_first_divergence(bundle, qwen):
     assert page.select_one(".ve-headline").text.startswith("Diverged at processor")
     assert "169 image tokens against 144" in page.select_one(".ve-facts").text
     assert "genai (paged)" in page.text
-    assert len(page.select(".ve-first")) == sum(bool(compared.first_divergence) for compared in qwen.probes)
+    assert len(page.select(".ve-matrix .ve-first")) == sum(bool(compared.first_divergence) for compared in qwen.probes)
 
 
 def test_a_crash_shows_its_log(bundle, crashed):
@@ -70,24 +69,23 @@ def test_text_stays_text(bundle, hostile):
 def test_a_thousand_probes_stay_small_and_keep_the_one_that_fails(bundle, qwen):
     many = [with_probe(qwen["text"], replace(qwen["text"].probe, name=f"text-{n}")) for n in range(999)]
     html = bundle(Comparison(qwen.reference, qwen.candidate, [*many, qwen["tie"]]))["text/html"]
-    assert len(html) < 500_000 and "of 1000 probes" in html and len(parsed(html).select(".ve-first")) == 1
+    assert len(html) < 500_000 and "of 1000 probes" in html and len(parsed(html).select(".ve-matrix .ve-first")) == 1
 
 
 def test_the_comparison_page_holds_its_plots(hostile, tmp_path):
-    write_judgement_page(Judgement((hostile,)), path := tmp_path / "é page.html")
+    write_page(path := tmp_path / "é page.html", HOSTILE, result_view(Judgement((hostile,)), (), with_plots=True))
     assert_inert(html := path.read_text(encoding="utf-8"))
-    assert len(parsed(html).select("section .ve-plot img")) >= 3
+    assert len(parsed(html).select(".ve-plot img")) >= 3
 
 
 def test_the_terminal_names_the_divergence_and_obeys_no_model(qwen, hostile):
-    assert "169 image tokens against 144" in describe(qwen.as_dict())
-    result = hostile.as_dict() | {"warnings": ["\x1b[2J\r\nMatch: hf_" + "a" * 30]}
-    text = describe(result)
+    assert "169 image tokens against 144" in view(qwen).text
+    text = view(hostile.with_warnings("\x1b[2J\r\nMatch: hf_" + "a" * 30)).text
     assert text.replace("\n", "").isprintable() and "\nMatch" not in text and "hf_a" not in text
 
 
 def test_the_terminal_and_the_index_load_no_plotting_library():
-    code = "import sys, enabler_utils.report.terminal, enabler_utils.report.index; print(*sys.modules)"
+    code = "import sys, enabler_utils.report.pages, enabler_utils.report.index; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert not {"matplotlib", "nbconvert", "IPython"} & set(loaded)
 

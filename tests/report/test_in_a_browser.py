@@ -7,7 +7,7 @@ from urllib.parse import unquote
 
 import pytest
 
-from support.browser import DESKTOP, PHONE, chromium, layout_faults, least_contrast, opened
+from support.browser import DESKTOP, PHONE, layout_faults, least_contrast, opened
 from support.command import checkpoint, enabler, idefics3, workspace
 from support.reports import parsed
 from support.tiny.copies import copy_of, edit_json
@@ -28,19 +28,13 @@ def runs(browser, tmp_path_factory):
     return passed, workspace(out), checkpoint(out, 3)
 
 
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as started:
-        yield started
-
-
 def pages(runs):
     return [runs[0] / "index.html", *sorted(runs[1].glob("*.html"))]
 
 
 @pytest.mark.parametrize(("width", "theme"), [(DESKTOP, "light"), (PHONE, "dark")])
 def test_every_page_fits_and_can_be_read(runs, browser, width, theme):
-    assert len(pages(runs)) == 5
+    assert len(pages(runs)) == 6
     for path in pages(runs):
         with opened(browser, path, width, theme) as page:
             assert layout_faults(page) == [], path
@@ -54,7 +48,7 @@ def test_the_checks_notice_a_page_that_cannot_be_read(browser, tmp_path):
     cell = '<table><tr><td style="overflow-wrap:anywhere;color:#ccc">' + "why " * 20
     (path := tmp_path / "bad.html").write_text(f'<main>{cell}<td><div style="width:500px"></div></table></main>')
     with opened(browser, path, PHONE) as page:
-        assert len(layout_faults(page)) == 2 and least_contrast(page)[0] < 2
+        assert len(layout_faults(page)) == 3 and least_contrast(page)[0] < 2
 
 
 @pytest.mark.parametrize("width", [DESKTOP, PHONE])
@@ -66,6 +60,8 @@ def test_a_failing_index_says_it_once_and_leads_to_the_plot(runs, browser, width
         assert page.locator(".ve-facts").first.locator("th").all_inner_texts() == ["Stage", "Cause", "Fix"]
         assert page.locator(".ve-facts").first.bounding_box()["y"] < 500
         assert "Pixels" in page.locator(".ve-plot img").get_attribute("alt")
+
+        assert page.get_by_text("03_image_text.log").get_attribute("href") == "logs/03_image_text.log"
 
         page.get_by_text("All plots of step 3").click()
         page.wait_for_url("**/03_image_text.html#processor")
@@ -99,8 +95,13 @@ def test_every_link_leads_somewhere(runs):
             assert not anchor or f'id="{anchor}"' in target.read_text(encoding="utf-8"), link
 
 
+def test_the_analysis_opens_as_a_page(runs):
+    link = parsed((runs[1] / "index.html").read_text(encoding="utf-8")).find("a", string="Analysis and design")
+    assert parsed((runs[1] / link["href"]).read_text(encoding="utf-8")).select("h2 ~ .ve-scroll table")
+
+
 def test_a_step_page_leaves_out_what_only_a_notebook_can_do(runs):
     for path in runs[1].glob("0*.html"):
         page = parsed(path.read_text(encoding="utf-8"))
         assert not [text for text in page.select("main > p") if re.search(r"\bcells?\b", text.text)], path
-        assert not page.select("#the-arrays")
+        assert not page.select("#the-arrays, #try-something-else")

@@ -1,12 +1,15 @@
 """The shipped notebooks in a real kernel, with their cells run in the order in which a person might."""
 
 import os
+import re
 from dataclasses import dataclass
 
 import nbformat
 import pytest
 from jupyter_client.manager import start_new_kernel
+from PIL import Image
 
+from enabler_utils.probes.images import card
 from support.command import ROOT, checkpoint, idefics3, workspace
 from support.reports import parsed
 
@@ -22,7 +25,9 @@ class Notebook:
     def __init__(self, client, name, folder):
         cells = nbformat.read(ROOT / "notebooks" / f"{name}.ipynb", as_version=4).cells
         self.client, self.out = client, folder / "outputs"
-        self.imports, self.parameters, self.begin, *self.rest = (c.source for c in cells if c.cell_type == "code")
+        code = [cell for cell in cells if cell.cell_type == "code"]
+        self.tries = [cell.source for cell in code if "skip-execution" in cell.metadata.get("tags", [])]
+        self.imports, self.parameters, self.begin, *self.rest = (c.source for c in code if c.source not in self.tries)
 
     def run(self, source):
         seen = Output()
@@ -42,10 +47,10 @@ class Notebook:
         values |= {"max_new_tokens": 2} | changes
         return self.run(self.parameters + "".join(f"\n{name} = {value!r}" for name, value in values.items()))
 
-    def start(self):
+    def start(self, **changes):
         self.run("%reset -f")
         self.run(self.imports)
-        self.set()
+        self.set(**changes)
         assert not self.run(self.begin).error
         return self
 
@@ -54,7 +59,7 @@ class Notebook:
 def notebook(tmp_path_factory):
     folder = tmp_path_factory.mktemp("lab")
     manager, client = start_new_kernel(startup_timeout=300, cwd=folder, env=dict(os.environ))
-    yield lambda name: Notebook(client, name, folder).start()
+    yield lambda name, **changes: Notebook(client, name, folder).start(**changes)
     client.stop_channels()
     manager.shutdown_kernel(now=True)
 
@@ -114,11 +119,16 @@ def test_a_failed_begin_retires_the_step_though_the_parameters_are_put_back(note
 
 
 def test_a_list_that_grows_is_an_edit_and_a_borrowed_name_is_none(notebook):
-    lab = notebook("01_design")
+    lab = notebook("01_design", text_prompts=[])
     lab.run("import numpy\nreference, candidate, probes = numpy.zeros(3), 'an answer', [1]")
     assert not lab.run("step.export()").error
     lab.run("text_prompts.append('Hello')")
     assert "text_prompts changed" in lab.run("step.export()").error
+
+    lab.run("candidate = numpy.zeros(3)")
+    lab.run(re.search("`(del .*?)`", lab.run(lab.begin).error)[1])
+    lab.set()
+    assert not lab.run(lab.begin).error and not lab.run("step.export()").error
 
 
 def test_cells_out_of_order_name_the_cell_to_run(notebook):
@@ -135,10 +145,31 @@ def test_cells_out_of_order_name_the_cell_to_run(notebook):
         assert "Did you mean 'image-" in lab.run(f"plots.{plot}(comparison, probe='image2')").error
 
     lab.run("step.compare_port(image_probes)")
-    assert "cannot finish without: Agreement, Answers, Precision" in lab.run("step.finish()").error
+    assert "Agreement" not in lab.run("list(step.findings)").text
 
 
 def test_the_notebook_of_a_deployment_refuses_changed_parameters_too(notebook):
     lab = notebook("06_deployment")
     lab.set(min_samples=3)
     assert "min_samples changed" in lab.run("deployment.evaluate()").error
+
+
+@pytest.mark.parametrize("name", ["02_text_only", "03_image_text", "06_deployment"])
+def test_the_tries_run_under_the_notebook_s_parameters_and_leave_its_record(notebook, name, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("pictures")
+    for number in range(2):
+        Image.fromarray(card(40, 30, number).pixels()).save(folder / f"{number}.png")
+    own = {"dataset": str(folder), "image_prompts": ["what"], "min_semantic_score": 0} if name.startswith("06") else {}
+    lab = notebook(name, **own)
+    assert not [seen.error for seen in map(lab.run, lab.rest[:-1]) if seen.error]
+    ending = lab.run(lab.rest[-1])
+    record = {path: path.read_bytes() for path in workspace(lab.out).glob("checkpoints/*")}
+
+    outputs = [lab.run(cell) for cell in lab.tries]
+    assert not [seen.error or seen.stderr for seen in outputs if seen.error or seen.stderr]
+    assert all("ve-headline" in outputs[at].text and "ve-plot" in outputs[at].text for at in (0, -1))
+    assert lab.run("tried.comparison.reference.name, tried.comparison.candidate.name").text == str(
+        ("prototype-paged", "prototype")
+    )
+    assert record == {path: path.read_bytes() for path in record}
+    assert lab.run(lab.rest[-1]).error == ending.error

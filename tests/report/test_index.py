@@ -6,9 +6,9 @@ import pytest
 
 from enabler_utils.report.display import view
 from enabler_utils.report.index import write_index
-from enabler_utils.report.terminal import describe
 from enabler_utils.runners.traces.turn import Stage
 from enabler_utils.verdict.cause import Descent, Diagnosis
+from enabler_utils.verdict.judgement import Judgement
 from enabler_utils.verdict.results import Coverage
 from enabler_utils.verdict.tolerance import Tolerance
 from support.reports import HOSTILE, assert_inert, parsed
@@ -19,6 +19,8 @@ def written(folder, comparison, text="plain", fact="plain"):
         "number": 3,
         "title": "Image and text",
         "state": "failed",
+        "remark": text,
+        "logs": ["logs/a b.log"],
         "reasons": [text],
         "warnings": [text],
         "seconds": 75.0,
@@ -35,7 +37,7 @@ def written(folder, comparison, text="plain", fact="plain"):
 
 def test_both_lead_with_the_status_and_give_the_first_divergence(tmp_path, qwen):
     html, markdown = written(tmp_path, qwen)
-    assert parsed(html).select_one(".ve-headline").text == "Diverged" and markdown.splitlines()[0].endswith("diverged")
+    assert parsed(html).select_one(".ve-headline").text == "Diverged" and "> **Diverged**" in markdown.splitlines()[4]
     assert parsed(html).select_one("a")["href"] == "03%20image.html#processor"
     for content in (html, markdown):
         assert "169 image tokens against 144" in content and "1 min 15 s" in content
@@ -48,7 +50,7 @@ def test_text_stays_text(tmp_path, hostile):
     assert_inert(rendered)
     page = parsed(rendered)
     assert not page.select("a, .math") and "bold" not in [strong.text for strong in page.select("strong")]
-    assert len(page.select("table")) == 4 and "<script>x</script>" in page.select("td")[-1].text
+    assert len(page.select("table")) == 2 and "<script>x</script>" in page.select("td")[3].text
 
 
 @pytest.mark.parametrize(
@@ -87,8 +89,8 @@ def test_every_report_says_all_that_goes_with_a_verdict(tmp_path, qwen):
     comparison = replace(qwen, probes=(replace(tie, stages=noisy),), tolerance=Tolerance(0.02), coverage=coverage)
     html, markdown = written(tmp_path, comparison)
     pages = [parsed(page) for page in (html, view(comparison).html, mistune.html(markdown))]
-    for text in (describe(comparison.as_dict()), *(page.text for page in pages)):
-        for words in ("this export", "its weights", "0.02", "noise 3.3e-5", "layers.7.mlp", "the second fix"):
+    for text in (view(comparison).text, *(page.text for page in pages)):
+        for words in ("this export", "its weights", "0.02", "3.3e-5", "layers.7.mlp", "the second fix"):
             assert words in text
         assert "Could not be tested, because no tiles: pad_value" in text
     for page in pages:
@@ -99,6 +101,25 @@ def test_every_report_says_all_that_goes_with_a_verdict(tmp_path, qwen):
 
 
 def test_a_match_claims_no_more_than_agreement(tiled):
-    assert "Match: the two sides agree\n" in describe(tiled.as_dict()) + "\n"
-    assert "defaults: The cache." in describe(tiled.as_dict() | {"deployment": {"answer": "The cache."}})
-    assert "within your tolerance" in describe(tiled.as_dict() | {"tolerance": 0.1})
+    assert view(tiled).text.startswith("Match: the two sides agree\n")
+    assert "within your tolerance" in view(replace(tiled, tolerance=Tolerance(0.1))).text
+
+
+def test_each_error_has_its_limit_beside_it(tmp_path, tiled):
+    alone = replace(tiled, probes=tiled.probes[:1])
+    for comparison in (tiled, alone):
+        html, markdown = written(tmp_path, comparison)
+        assert all("1.0e-4" in text for text in (parsed(html).select_one("h3 ~ .ve-scroll").text, markdown))
+        assert "1.0e-4" in next(row for row in view(comparison).text.splitlines() if row.startswith("  logits"))
+
+
+def test_the_banner_and_the_reasons_name_every_cause(qwen):
+    found = Diagnosis("size_rounding", "Here", also=(Diagnosis("resize_filter", "There"),))
+    comparison = replace(qwen, probes=(qwen["tie"].with_diagnoses({Stage.PROCESSOR: found}),))
+    for said in (parsed(view(comparison).html).select_one(".ve-headline").text, *Judgement((comparison,)).reasons):
+        assert "size_rounding" in said and "resize_filter" in said
+
+
+def test_a_count_of_equal_ids_is_that_of_the_whole_prompt(tiled):
+    image = tiled["image"]
+    assert int(image["tokens"].summary.split()[0]) == len(image.reference.turns[0].tensors["tokens/ids"])

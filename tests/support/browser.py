@@ -25,8 +25,9 @@ _LAYOUT_FAULTS = """() => {
       faults.push(`${Math.round(box.width)} px are left for: ${text.slice(0, 40)}`);
     if (cell.textContent.trim() && !cell.checkVisibility()) faults.push(`a hidden cell: ${cell.textContent}`);
   }
-  for (const whole of document.querySelectorAll(".ve-matrix td, .ve-plot img"))
-    if (whole.getBoundingClientRect().right > width) faults.push(`cut off: ${whole.alt || whole.textContent}`);
+  for (const whole of document.querySelectorAll("td, .ve-plot img"))
+    if (whole.getBoundingClientRect().right > width && !whole.closest('.markdown'))
+      faults.push(`cut off: ${whole.alt || whole.textContent}`);
   for (const image of document.images) if (!image.naturalWidth) faults.push(`a broken picture: ${image.alt}`);
   return faults;
 }"""

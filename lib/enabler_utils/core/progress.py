@@ -74,6 +74,10 @@ def _panel() -> _Panel | None:
     return _latest
 
 
+def in_notebook() -> bool:
+    return _panel() is not None
+
+
 def announce(message: str) -> None:
     if relay := os.environ.get(RELAY_VARIABLE):
         with Path(relay).open("a", encoding="utf-8") as file:

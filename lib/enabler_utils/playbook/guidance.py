@@ -31,7 +31,7 @@ def not_run(session: Session, steps: list[Standing]) -> dict[str, str]:
     if not parameters.deployment_defaults:
         left_out["Deployment settings"] = (
             "A device's defaults, such as f16 arithmetic and an 8-bit cache, can change answers. "
-            "Set deployment_defaults to true to measure each, or run enabler evaluate on your own requests."
+            "Set deployment_defaults to true to measure each, or evaluate the deployment on your own requests."
         )
     if not parameters.genai_checkout:
         left_out["GenAI's own tests"] = "Set genai_checkout to a clone of openvino.genai."
@@ -41,7 +41,7 @@ def not_run(session: Session, steps: list[Standing]) -> dict[str, str]:
 def next_action(session: Session, steps: list[Standing], status: str) -> str:
     parameters = session.parameters
     if stopped := next((step for step in steps if step.state in ("failed", "blocked")), None):
-        accept = " If the difference is known and harmless, list the probe in accepted_differences, with your reason."
+        accept = " If the difference is known and harmless, add its stage and cause to accepted_differences."
         return (
             f"Fix what stopped step {stopped.step}, and run again. Only what your change affects is run a second time."
             + accept * (status == "diverged")
@@ -49,12 +49,12 @@ def next_action(session: Session, steps: list[Standing], status: str) -> str:
     if status == PROTOTYPE_VERIFIED:
         return _porting(session)
     if waiting := next((step for step in steps if step.state != "passed"), None):
-        return f"Run step {waiting.step} ({STEPS[waiting.step][1]}), in its notebook or with enabler run."
+        return f"Run step {waiting.step} ({STEPS[waiting.step][1]})."
     if status != ENABLED:  # its reason says what is missing
         return ""
     if parameters.genai_checkout:
         return "Open the pull request, with genai-pull-request.patch as its change and summary.md as its description."
-    return "Qualify the export and the settings that you will deploy on your own requests, with enabler evaluate."
+    return "Evaluate the export and the settings that you will deploy on your own requests: see docs/deployment.md."
 
 
 def _porting(session: Session) -> str:
@@ -64,7 +64,7 @@ def _porting(session: Session) -> str:
         ready = " A finished port of this family is included." * bool(shipped_family(session.original.files.model_type))
         return (
             f"Port it to C++.{ready} Set genai_checkout to a clone of openvino.genai, and step 2 writes the patch. "
-            f"To test that patch, {build}. docs/porting.md walks through it."
+            f"To test that patch, {build}. docs/port-a-model.md walks through it."
         )
     if not (parameters.build_command or parameters.genai_build):
         return f"Build the port in genai-port.patch: {build}. Steps 2 and 3 then test that build."

@@ -40,7 +40,7 @@ def _settings(config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str
 def image_test(tests: Sequence[Path]) -> Fragment:
     if (path := next((path for path in tests if path.name == IMAGE_TEST), None)) is None:
         return notice("No test was written.")
-    return Fragment(heading(path.name) + verbatim(path.read_text(encoding="utf-8", errors="replace")), path.name)
+    return heading(path.name) + verbatim(path.read_text(encoding="utf-8", errors="replace"))
 
 
 def not_run(step: Step) -> Fragment:

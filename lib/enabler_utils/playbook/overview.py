@@ -3,12 +3,11 @@
 from importlib.metadata import version
 from typing import Any, cast
 
-from enabler_utils.playbook.checkpoints import STEPS
+from enabler_utils.playbook.checkpoints import STEPS, Checkpoint
 from enabler_utils.playbook.guidance import ENABLED, PROTOTYPE_VERIFIED, next_action, not_run
 from enabler_utils.playbook.session import Session
 from enabler_utils.playbook.staleness import Inputs, Standing
-from enabler_utils.report.index import write_index
-from enabler_utils.report.overview import Overview, StepOverview
+from enabler_utils.report.index import Overview, StepOverview, write_index
 from enabler_utils.runners.kinds import GENAI, KINDS, PROTOTYPE
 from enabler_utils.verdict.audit.coverage import ESSENTIALS
 from enabler_utils.verdict.records import ComparisonRecord
@@ -22,6 +21,9 @@ _DELIVERABLES = {
     "Test suite patch": "genai-tests.patch",
     "Pull request diff": "genai-pull-request.patch",
 }
+_REMARKS = {4: "Its tests run on a tiny model with random weights, and not on your model's."}
+_LOGS = {1: ("export", "analysis"), 2: ("build",), 4: ("twin", "pytest", "genai-pytest")}  # besides the runners'
+_PROTOTYPE = "The prototype, a pipeline in Python that runs the export as a port to GenAI would,"
 
 
 def notices(session: Session) -> list[str]:
@@ -72,7 +74,7 @@ def status_of(steps: list[Standing], twin: bool, random_weights: bool = False) -
             f"The real VLMPipeline ({backends} attention) agrees with {references} on text and images.{rest}",
         )
     if all(KINDS[port["candidate"]].port == PROTOTYPE.port for port in ports):
-        return PROTOTYPE_VERIFIED, f"The prototype agrees with {references}. GenAI's VLMPipeline has not run it.{rest}"
+        return PROTOTYPE_VERIFIED, f"{_PROTOTYPE} agrees with {references}. GenAI itself has not run it.{rest}"
     return "incomplete", "Neither GenAI nor the prototype was the candidate."
 
 
@@ -88,7 +90,7 @@ def write_overview(inputs: Inputs) -> dict[str, Any]:
         "next_action": next_action(session, steps, status),
         "not_run": not_run(session, steps),
         "notices": notices(session),
-        "steps": [_describe(step) for step in steps],
+        "steps": [_describe(session, step) for step in steps],
         "versions": session.environment.versions() | {"openvino-genai": version("openvino-genai")},
         "links": {label: name for label, name in _DELIVERABLES.items() if (session.folder / name).is_file()},
     }
@@ -96,17 +98,26 @@ def write_overview(inputs: Inputs) -> dict[str, Any]:
     return dict(overview)
 
 
-def _describe(step: Standing) -> StepOverview:
+def _describe(session: Session, step: Standing) -> StepOverview:
     current = step.checkpoint if not step.changed else None  # a stale result is not shown as if it held
     return {
         "number": step.step,
         "title": STEPS[step.step][1],
         "state": step.state,
+        "remark": _REMARKS.get(step.step, "") * bool(current),
         "reasons": step.reasons,
         "warnings": current.warnings if current else [],
         "seconds": current.seconds if current else None,
         "finished": current.finished if current else "",
         "report": current.report if current else None,
+        "logs": _logs(session, current) if current and current.status != "passed" else [],
         "comparisons": cast(list[ComparisonRecord], current.comparisons) if current else [],
         "facts": current.facts if current else {},
     }
+
+
+def _logs(session: Session, checkpoint: Checkpoint) -> list[str]:
+    runners = [one[side] for one in checkpoint.comparisons for side in ("reference", "candidate")]
+    paths = map(session.log, dict.fromkeys([STEPS[checkpoint.step][0], *_LOGS.get(checkpoint.step, ()), *runners]))
+    written = (path for path in paths if path.is_relative_to(session.folder) and path.is_file() and path.stat().st_size)
+    return [path.relative_to(session.folder).as_posix() for path in written]

@@ -1,4 +1,4 @@
-"""From a comparison to its arrays."""
+"""From a result to its arrays."""
 
 from typing import NamedTuple
 
@@ -8,6 +8,7 @@ from enabler_utils.core.jobs.connection import NoReply
 from enabler_utils.diagnosis.layers.descent import ROLES
 from enabler_utils.diagnosis.layers.sides import CannotReplay, Sides, open_sides
 from enabler_utils.errors import BadInput, Blocked
+from enabler_utils.report.parts import comparison_of
 from enabler_utils.runners.bench import Bench, WorkerFailed
 from enabler_utils.runners.traces.assembly import INPUTS_EMBEDS, PIXELS, PROMPT_IDS
 from enabler_utils.runners.traces.turn import Stage
@@ -35,14 +36,13 @@ class Arrays(NamedTuple):
         return "Arrays(" + ", ".join(f"{side}={a.dtype}{list(a.shape)}" for side, a in self._asdict().items()) + ")"
 
 
-def arrays(
-    comparison: Comparison, name: str, *, probe: str | None = None, turn: int = 0, isolated: bool = False
-) -> Arrays:
-    """Both sides' arrays as they were compared. `name` is a stage, one of its tensors, or a layer's module path.
+def arrays(comparison: object, name: str, *, probe: str | None = None, turn: int = 0, isolated: bool = False) -> Arrays:
+    """Both sides' arrays in any result, as they were compared. `name` is a stage, a tensor, or a module's path.
 
     Without `probe`, it is the one that diverges first. With `isolated`, the candidate had the reference's tensors
     fed at the earlier stages, where that was done. A layer is always fed the reference's input.
     """
+    comparison = comparison_of(comparison, probe)
     compared = _probe(comparison, probe, turn)
     pairs = {stage: _pair(comparison, compared, stage, turn, isolated) for stage in Stage}
     tensors = {key: pair for stage, pair in pairs.items() if pair for key in pair.shared(stage)}

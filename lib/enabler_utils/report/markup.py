@@ -1,149 +1,194 @@
-"""HTML in which text stays text: whatever is not `Markup` already is escaped."""
+"""The pieces of a report. Each is made as HTML, terminal text and Markdown at once, so a view is written only once.
 
-import base64
+A piece takes other pieces, plain values, which stay text, and `Markup`, which only HTML shows.
+"""
+
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import cache
-from itertools import zip_longest
-from pathlib import Path
+from dataclasses import dataclass, replace
+from textwrap import indent
 from typing import Any, Literal
 
 from markupsafe import Markup, escape
 
+from enabler_utils.port.analysis import markdown
+from enabler_utils.report.html import join, sheet, tag, tint
 from enabler_utils.report.palette import colour_of
 from enabler_utils.report.wording import counted, plain
 
 MAX_ROWS = 300
-_SENTENCE = 20  # characters
-# Even markup that slipped in could run no script and reach no server.
-_POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'; base-uri 'none'; form-action 'none'"
+_NARROW, _WIDEST_CELL = 40, 200  # characters
 
 
-def join(parts: Iterable[object]) -> Markup:
-    return Markup("").join(part if isinstance(part, Markup) else plain(part) for part in parts if part is not None)
-
-
-def tag(name: str, *children: object, **attributes: object) -> Markup:
-    """`class_` stands for `class`, and `data_x` for `data-x`. Attributes without a value are left out."""
-    named = {key.rstrip("_").replace("_", "-"): value for key, value in attributes.items() if value}
-    pairs = "".join(f' {key}="{escape(plain(value))}"' for key, value in named.items())
-    return Markup(f"<{name}{pairs}>{join(children)}</{name}>")
-
-
-def tint(state: str, strength: float = 0.22) -> str:
-    """A translucent background, which suits light and dark themes. Inline, as untrusted notebooks lose style sheets."""
-    red, green, blue = bytes.fromhex(colour_of(state)[1:])
-    return f"background-color:rgba({red},{green},{blue},{strength})"
-
-
-def badge(state: str, text: str = "") -> Markup:
-    return tag("span", text or state.replace("_", " "), class_="ve-badge", style=tint(state, 0.3))
-
-
-def box(state: str, *children: object) -> Markup:
-    return tag("div", *children, class_="ve-box", style=f"{tint(state, 0.13)};border-left-color:{colour_of(state)}")
-
-
-def labelled(state: str, label: str, texts: Iterable[str]) -> Markup:
-    return join(box(state, tag("b", f"{label}: "), text) for text in texts)
-
-
-def banner(state: str, headline: str, *lines: object) -> Markup:
-    return box(state, tag("div", headline, class_="ve-headline"), *(tag("div", line) for line in lines if line))
-
-
-def heading(text: str) -> Markup:
-    return tag("div", text, class_="ve-title") if text else Markup()
-
-
-def note(*children: object) -> Markup:
-    return tag("div", *children, class_="ve-note") if any(children) else Markup()
-
-
-def with_code(text: str) -> Markup:
-    """What stands between backticks is set as code."""
-    pieces = re.split(r"`([^`\n]+)`", text)
-    return join(tag("code", piece) if index % 2 else piece for index, piece in enumerate(pieces))
-
-
-def folded(summary: object, *children: object, shown: bool = False, class_: str = "") -> Markup:
-    return tag("details", tag("summary", summary), *children, open=shown, class_=class_)
-
-
-def verbatim(text: str) -> Markup:
-    """All of a file, however long."""
-    return tag("pre", escape(plain(text.replace("\r\n", "\n"), len(text))))
-
-
-def scrolling(content: Markup) -> Markup:
-    """What cannot be narrowed scrolls sideways by itself, and not with the page."""
-    return tag("div", content, class_="ve-scroll")
-
-
-def grid(header: Sequence[object], rows: Iterable[Sequence[object]]) -> Markup:
-    """On a narrow screen, a table that holds sentences becomes one card for each row."""
-    rows = list(rows)
-    names = [join([name]).striptags() for name in header]
-    lines = [
-        tag("tr", *(tag("td", cell, data_column=name) for name, cell in zip_longest(names, row)))
-        for row in rows[:MAX_ROWS]
-    ]
-    has_sentences = any(len(join([cell]).striptags()) > _SENTENCE for row in rows[:MAX_ROWS] for cell in row)
-    table = tag("table", tag("tr", *(tag("th", cell) for cell in header)), *lines, class_="ve-cards" * has_sentences)
-    left_out = len(rows) - MAX_ROWS
-    return scrolling(table) + note(f"{counted(left_out, 'more row')} not shown." if left_out > 0 else "")
-
-
-def facts(named: Mapping[str, Any]) -> Markup:
-    rows = [tag("tr", tag("th", name), tag("td", value)) for name, value in named.items()]
-    return tag("table", *rows, class_="ve-facts") if rows else Markup()
-
-
-def image(data: bytes, media_type: str, description: str) -> Markup:
-    encoded = base64.b64encode(data).decode()
-    return Markup('<img alt="{}" src="data:{};base64,{}">').format(plain(description), media_type, encoded)
-
-
-@cache
-def _sheet(name: str) -> Markup:
-    rules = Path(__file__).with_name(name).read_text(encoding="utf-8")
-    return Markup(f"<style>{' '.join(rules.split())}</style>")
-
-
-def fragment_style() -> Markup:
-    return _sheet("fragment.css")
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Fragment:
-    """A piece of a report that displays itself in a notebook."""
+    content: Markup = Markup()  # noqa: RUF009 (it is a string)
+    text: str = ""
+    markdown: str = ""
 
-    content: Markup = field(repr=False)
-    summary: str = ""
+    def __html__(self) -> Markup:
+        return self.content
+
+    def __bool__(self) -> bool:
+        return bool(self.content or self.text)
+
+    def __add__(self, other: object) -> "Fragment":
+        return stack(self, other)
+
+    def __repr__(self) -> str:
+        return self.text
 
     @property
     def html(self) -> Markup:
         return tag("div", self.content, class_="ve tex2jax_ignore mathjax_ignore")
 
     def _repr_html_(self) -> str:
-        return str(fragment_style() + self.html)
+        return str(sheet("fragment") + self.html)
+
+    def within(self, name: str, **attributes: object) -> "Fragment":
+        return replace(self, content=tag(name, self.content, **attributes))
+
+
+def piece(value: object) -> Fragment:
+    if isinstance(value, Fragment):
+        return value
+    if value is None or isinstance(value, Markup):
+        return Fragment(value or Markup())
+    text = plain(value)
+    in_markdown = " " * text.startswith(" ") + markdown.text(text) + " " * text.lstrip().endswith(" ")
+    # A line break in a model's text must not start what looks like a line of ours.
+    return Fragment(escape(text), text.replace("\n", "\\n"), in_markdown)
+
+
+def _joined(parts: Iterable[object], between: str, in_markdown: str) -> Fragment:
+    pieces = [one for one in map(piece, parts) if one]
+    return Fragment(
+        join(pieces),
+        between.join(one.text for one in pieces if one.text),
+        in_markdown.join(one.markdown for one in pieces if one.markdown),
+    )
+
+
+def stack(*blocks: object) -> Fragment:
+    return _joined(blocks, "\n\n", "\n\n")
+
+
+def line(*parts: object) -> Fragment:
+    return _joined(parts, "", "")
+
+
+def lines(*parts: object) -> Fragment:
+    return _joined((one.within("div") for one in map(piece, parts) if one), "\n", "<br>")
+
+
+def bold(text: object) -> Fragment:
+    return replace(one := piece(text).within("b"), markdown=f"**{one.markdown}**")
+
+
+def with_code(text: str) -> Fragment:
+    """What stands between backticks is set as code."""
+    parts: list[Any] = re.split(r"`([^`\n]+)`", plain(text))
+    parts[1::2] = [Fragment(tag("code", part), f"`{part}`", markdown.code(part)) for part in parts[1::2]]
+    return line(*parts)
+
+
+def badge(state: str, text: str = "") -> Fragment:
+    return piece(text or state.replace("_", " ")).within("span", class_="ve-badge", style=tint(state, 0.3))
+
+
+def unbroken(text: object) -> Fragment:
+    return piece(text).within("span", class_="ve-unbroken") if text else Fragment()
+
+
+def box(state: str, *parts: object) -> Fragment:
+    inner = line(*parts).within("div", class_="ve-box", style=f"{tint(state, 0.13)};border-color:{colour_of(state)}")
+    return replace(inner, markdown=inner.markdown and f"> {inner.markdown}")
+
+
+def labelled(state: str, label: str, texts: Iterable[str]) -> Fragment:
+    return _joined((box(state, bold(f"{label}:"), " ", text) for text in texts), "\n", "\n\n")
+
+
+def banner(state: str, headline: str, *said: object) -> Fragment:
+    title, rest = bold(headline).within("div", class_="ve-headline"), lines(*said)
+    return box(state, lines(title, replace(rest, text=indent(rest.text, "  "))))
+
+
+def heading(text: object, level: int = 0, **attributes: object) -> Fragment:
+    """One with a level is a page's own, and is listed in its contents."""
+    if not (one := piece(text)):
+        return one
+    one = one.within(f"h{level}", **attributes) if level else one.within("div", class_="ve-title")
+    return replace(one, markdown=f"{'#' * (level + 1 if level else 5)} {one.markdown}")
+
+
+def paragraph(*parts: object) -> Fragment:
+    return one.within("p") if (one := line(*parts)) else one
+
+
+def note(*parts: object) -> Fragment:
+    return one.within("div", class_="ve-note") if (one := line(*parts)) else one
+
+
+def folded(summary: object, *blocks: object, shown: bool = False, class_: str = "") -> Fragment:
+    """A terminal has no fold, and shows only those that are open."""
+    if not (inner := stack(*blocks)):
+        return inner
+    content = tag("details", tag("summary", summary), inner, open=shown, class_=class_)
+    said = f"<details><summary>{escape(piece(summary).text)}</summary>\n\n{inner.markdown}\n\n</details>"
+    return Fragment(content, inner.text * shown, said * bool(inner.markdown))
+
+
+def verbatim(text: str) -> Fragment:
+    """All of a file, however long."""
+    safe = plain(text.replace("\r\n", "\n"), len(text))
+    return Fragment(tag("pre", escape(safe)), indent(safe, "    "), indent(safe, "    "))
+
+
+def grid(header: Sequence[object], rows: Iterable[Sequence[object]], class_: str = "") -> Fragment:
+    """On a narrow screen, a wide table becomes one card for each row."""
+    rows = list(rows)
+    names, *cells = ([*map(piece, row), *[Fragment()] * (len(header) - len(row))] for row in (header, *rows[:MAX_ROWS]))
+    if not cells:
+        return Fragment()
+    texts = [[plain(cell.text.replace("\n", "; "), _WIDEST_CELL) for cell in row] for row in (names, *cells)]
+    widths = [max(map(len, column)) + 2 for column in zip(*texts, strict=True)]
+    body = [
+        tag("tr", *(tag("td", cell, data_column=name.text) for name, cell in zip(names, row, strict=True)))
+        for row in cells
+    ]
+    is_wide = sum(widths) > _NARROW or not all(cell.text or not cell for row in cells for cell in row)
+    html = tag("table", tag("tr", *(tag("th", name) for name in names)), *body, class_=class_ or "ve-cards" * is_wide)
+    shown = Fragment(
+        tag("div", html, class_="ve-scroll"),
+        "\n".join(f"  {''.join(map(str.ljust, row, widths))}".rstrip() for row in texts),
+        markdown.table([name.markdown for name in names], ([cell.markdown for cell in row] for row in cells)),
+    )
+    return shown + note(f"{counted(len(rows) - MAX_ROWS, 'more row')} not shown." * (len(rows) > MAX_ROWS))
+
+
+def facts(named: Mapping[str, Any], class_: str = "") -> Fragment:
+    pairs = [(piece(name), piece(value)) for name, value in named.items()]
+    rows = [tag("tr", tag("th", name), tag("td", value)) for name, value in pairs]
+    return Fragment(
+        tag("table", *rows, class_=f"ve-facts {class_}".strip()) if rows else Markup(),
+        "\n".join(f"  {name.text}: {value.text}" for name, value in pairs),
+        "\n".join(f"- {name.markdown}: {value.markdown}" for name, value in pairs),
+    )
 
 
 def notice(text: str, kind: Literal["info", "passed", "warning", "failed"] = "info") -> Fragment:
-    return Fragment(box(kind, plain(text, 20_000)), plain(text, 200))
+    return box(kind, replace(piece(text), content=escape(plain(text, 20_000))))
 
 
 def table(rows: Sequence[Mapping[str, Any]] | Mapping[str, Any], title: str = "") -> Fragment:
     """A list of rows under their keys, or one mapping as names and values."""
-    if not rows:
-        body = note("None.")
-    elif isinstance(rows, Mapping):
+    if isinstance(rows, Mapping):
         body = facts({name: _cell(value) for name, value in rows.items()})
     else:
         header = list(dict.fromkeys(key for row in rows for key in row))
         body = grid(header, ([_cell(row.get(key)) for key in header] for row in rows))
-    return Fragment(heading(title) + body, plain(title, 200))
+    return heading(title) + (body or note("None."))
 
 
 def _cell(value: Any) -> object:
@@ -152,13 +197,3 @@ def _cell(value: Any) -> object:
     if isinstance(value, list | tuple):
         return ", ".join(map(str, value))
     return f"{value:.4g}" if isinstance(value, float) else value
-
-
-def page(title: str, body: Markup) -> str:
-    """A whole page that needs no other file."""
-    head = Markup(
-        '<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">'
-        '<meta http-equiv="Content-Security-Policy" content="{}">'
-    ).format(_POLICY)
-    head += tag("title", title) + _sheet("page.css") + fragment_style()
-    return f"<!DOCTYPE html>\n{tag('html', tag('head', head), tag('body', tag('main', body)), lang='en')}\n"

@@ -16,7 +16,7 @@ from enabler_utils import errors as our_errors
 from enabler_utils.core.jobs.processes import redact
 from enabler_utils.core.storage import write_atomically
 from enabler_utils.report import markup
-from enabler_utils.report.markup import Fragment, tag
+from enabler_utils.report.html import image, join, page, sheet, tag
 from enabler_utils.report.navigation import way_back, with_contents, with_file_links
 from enabler_utils.report.prose import nested_prose, prose
 from enabler_utils.report.wording import plain
@@ -24,6 +24,7 @@ from enabler_utils.report.wording import plain
 MAX_OUTPUT_BYTES = 9_000_000  # of all outputs together, which keeps a page under 10 MB
 _SHOWN = ["text/html", "text/markdown", "image/png", "image/jpeg", "text/plain"]
 _HIDDEN = {"papermill-error-cell-tag", "for-editors"}  # a page's reader has no cell to run
+_ENDINGS = ("error", "execute_result")
 _CODE_SWITCH = Markup('<label><input type="checkbox" id="show-code"> Show code</label>')
 
 
@@ -36,18 +37,22 @@ def render_notebook(ipynb: Path, html: Path, title: str, banner: str | None = No
     if errors and not any(cell.get("outputs") for cell in cells[errors[-1][0] + 1 :]):
         cells = cells[: errors[-1][0] + 1]
     _keep_within_budget([output for cell in cells for output in cell.get("outputs", [])])
+    lead = _as_error(errors[0][1]) if errors else _conclusion(cells)
+    is_last = all(at == len(cells) - 1 and hasattr(our_errors, error.ename) for at, error in errors)
+    if lead and is_last:  # it is said once, and needs no traceback
+        cells[-1].outputs = [one for one in cells[-1].get("outputs", []) if one.output_type not in _ENDINGS]
     notebook.cells = cells
     body, _ = _exporter().from_notebook_node(notebook)
     top = [
         way_back(_CODE_SWITCH),
         tag("h1", title),
-        _as_error(errors[0][1]) if errors else _conclusion(cells),
+        lead,
         markup.notice(banner, "warning").html if banner else None,
     ]
     # The page has its own title, and holds the style sheet of our outputs once.
-    content = str(markup.join(top) + with_contents(Markup(re.sub(r"\A\s*<h1>.*?</h1>", "", body))))
-    content = content.replace(str(markup.fragment_style()), "")
-    write_atomically(html, redact(markup.page(title, with_file_links(Markup(content), html.parent))))
+    content = str(join(top) + with_contents(Markup(re.sub(r"\A\s*<h1>.*?</h1>", "", body))))
+    content = content.replace(str(sheet("fragment")), "")
+    write_atomically(html, redact(page(title, with_file_links(Markup(content), html.parent))))
 
 
 def _conclusion(cells: list[NotebookNode]) -> Markup | None:
@@ -70,11 +75,11 @@ def _keep_within_budget(outputs: list[NotebookNode]) -> None:
 
 def _as_error(output: NotebookNode) -> Markup:
     name = "" if hasattr(our_errors, output.ename) else f"{output.ename}: "  # our own messages need no class name
-    return Fragment(markup.box("failed", tag("b", name), plain(unstyle(output.evalue), 8000))).html
+    return markup.notice(name + plain(unstyle(output.evalue), 8000), "failed").html
 
 
 def _as_plot(data: NotebookNode, media_type: str) -> Markup:
-    picture = markup.image(base64.b64decode(data[media_type]), media_type, data.get("text/plain", ""))
+    picture = image(base64.b64decode(data[media_type]), media_type, data.get("text/plain", ""))
     return tag("div", picture, class_="ve-plot")
 
 
@@ -83,7 +88,7 @@ def _as_text(text: str) -> Markup:
 
 
 def _aside(text: str, summary: str) -> Markup:
-    return markup.folded(summary, tag("pre", _as_text(text)), class_="aside")
+    return markup.folded(summary, tag("pre", _as_text(text)), class_="aside").content
 
 
 def _exporter() -> TemplateExporter:

@@ -6,9 +6,9 @@ GREY, INK, BROWN = "#8b949e", "#1f2328", "#4a1c00"
 REFERENCE, CANDIDATE = BLUE, ORANGE
 
 _STATES = {
-    GREEN: ("match", "passed", "enabled in GenAI"),
+    GREEN: ("match", "passed", "accepted", "enabled in GenAI"),
     SKY: ("close", "info", "prototype verified, GenAI port pending"),
-    VERMILION: ("diverged", "failed"),
+    VERMILION: ("diverged", "failed", "rejected"),
     ORANGE: ("warning", "stale", "incomplete", "not_observed"),
     PURPLE: ("blocked",),
 }

@@ -1,135 +1,199 @@
 """The parts of a comparison's report. They read `Comparison.as_dict()`, so stored results can be shown too."""
 
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
-from markupsafe import Markup
-
 from enabler_utils.report import wording
+from enabler_utils.report.html import tint
 from enabler_utils.report.markup import (
+    Fragment,
     badge,
     banner,
-    box,
+    bold,
     facts,
     folded,
     grid,
-    heading,
-    join,
     labelled,
+    line,
+    lines,
     note,
-    scrolling,
-    tag,
-    tint,
+    piece,
+    stack,
+    unbroken,
     with_code,
 )
-from enabler_utils.report.stage_cell import StageCell
-from enabler_utils.verdict.records import ComparisonRecord, DivergenceRecord, ProbeRecord, StageRecord
+from enabler_utils.report.wording import StageCell
+from enabler_utils.verdict.records import ComparisonRecord, CoverageRecord, DivergenceRecord, ProbeRecord, StageRecord
 
 _MAX_PROBES, _MAX_ANSWERED, _MAX_WARNINGS = 120, 30, 20
 
 
-def verdict(result: ComparisonRecord, with_divergence: bool = True) -> Markup:
-    """The verdict, what to change, the warnings, and what the verdict speaks for."""
-    first, warnings = result["first_divergence"], result["warnings"]
-    parts = [banner(result["verdict"], wording.headline(result), wording.scope(result), result["blocker"])]
-    if first and with_divergence:
-        parts.append(divergence(first))
-    parts += map(note, wording.elsewhere(result))
-    parts.append(labelled("warning", "Warning", warnings[:_MAX_WARNINGS]))
-    if (more := len(warnings) - _MAX_WARNINGS) > 0:
-        parts.append(box("warning", f"And {wording.counted(more, 'more warning')}."))
-    if further := wording.further_faults(result):
-        parts += [heading("Further faults"), grid(("stage", "probe", "cause", "observed", "fix"), further)]
-    if accepted := [(probe["name"], probe["accepted"]) for probe in result["probes"] if probe["accepted"]]:
-        parts += [heading("Accepted differences"), grid(("probe", "reason"), accepted)]
-    return join([*parts, *(note(tag("b", f"{name}: "), text) for name, text in wording.reach(result).items())])
+def verdict(result: ComparisonRecord, with_divergence: bool = True) -> Fragment:
+    """The verdict, what to change, and the warnings."""
+    first = result["first_divergence"]
+    failed = [check["detail"] for check in result.get("checks", []) if check["verdict"] == "diverged"]
+    further = [
+        diagnosis(
+            {"Also at": f"{f.stage}, on the probe {f.probe!r}", "Cause": f"{f.cause}: {f.observed}", "Fix": f.fix}
+        )
+        for f in wording.further_faults(result)
+    ]
+    accepted = [(probe["name"], probe["accepted"]) for probe in result["probes"] if probe["accepted"]]
+    return stack(
+        banner(result["verdict"], wording.headline(result), wording.scope(result), result["blocker"], *failed),
+        divergence(first) if first and with_divergence else None,
+        *further,
+        warnings(result["warnings"]),
+        grid(("accepted difference", "your reason"), accepted),
+    )
 
 
-def divergence(first: DivergenceRecord) -> Markup:
-    return diagnosis(wording.divergence_facts(first)) + other_causes(wording.other_causes_of(first))
+def warnings(said: Sequence[str]) -> Fragment:
+    more = [f"And {len(said) - _MAX_WARNINGS} more."] * (len(said) > _MAX_WARNINGS)
+    return labelled("warning", "Warning", [*said[:_MAX_WARNINGS], *more])
 
 
-def diagnosis(named: Mapping[str, str]) -> Markup:
+def reach(coverage: CoverageRecord | None, tolerance: float | None = None) -> Fragment:
+    """What a verdict speaks for."""
+    lists = {"Covers": coverage["covers"], "Does not cover": coverage["not_covered"]} if coverage else {}
+    lists["Tolerance"] = [f"{tolerance:g}, set by the tolerance parameter"] if tolerance else []
+    said = {name: "; ".join(text.rstrip(".") for text in texts) for name, texts in lists.items() if texts}
+    return lines(*(note(bold(f"{name}:"), " ", text) for name, text in said.items()))
+
+
+def reach_in_a_step(result: ComparisonRecord) -> Fragment:
+    """The export's comparison leaves out the port, which the one beside it covers. That one speaks for both."""
+    return reach(result.get("coverage") if result.get("role") != "export" else None, result.get("tolerance"))
+
+
+def divergence(first: DivergenceRecord) -> Fragment:
+    considered = other_causes(first.get("ruled_out", []), first.get("untested", {}))
+    untested = other_causes([], first.get("untested", {}), shown=first["cause"] == wording.UNKNOWN)
+    return diagnosis(wording.divergence_facts(first)) + replace(considered, text=untested.text)
+
+
+def diagnosis(named: Mapping[str, str]) -> Fragment:
     """Stage, cause and fix. A fix has its function names in backticks."""
-    shown = {name: with_code(text) if name.startswith("Fix") else text for name, text in named.items()}
-    return tag("div", facts(shown), class_="ve-diagnosis")
+    shown = {name: with_code(text) if name.startswith("Fix") else text for name, text in named.items() if text}
+    return facts(shown, "ve-diagnosis")
 
 
-def other_causes(sentences: list[str]) -> Markup:
-    return folded(wording.OTHER_CAUSES, *map(note, sentences)) if sentences else Markup()
+def other_causes(ruled_out: Sequence[str], untested: Mapping[str, str], shown: bool = False) -> Fragment:
+    by_reason = defaultdict(list)
+    for cause, reason in untested.items():
+        by_reason[f"Could not be tested, because {reason}"].append(cause)
+    listed = {"Tested and ruled out": ruled_out, **by_reason}
+    said = lines(*(note(f"{why}: {', '.join(causes)}.") for why, causes in listed.items() if causes))
+    return folded("Other causes that were considered", said, shown=shown)
 
 
-def _stage_cell(stage: StageRecord, probe: ProbeRecord) -> Markup:
-    shown = StageCell.of(stage, probe)
-    return tag(
-        "td",
-        shown.word,
-        tag("small", " ", shown.error) if shown.error else None,
-        tag("div", tag("small", shown.noise)) if shown.noise else None,
-        class_="ve-first" if shown.first else "",
-        data_column=stage["stage"],
-        style=tint(stage["verdict"], round(shown.strength * 0.7, 2)),
+def stages(results: list[StageRecord], first: DivergenceRecord | None) -> Fragment:
+    cells = [StageCell.of(stage, first) for stage in results]
+    columns: dict[str, list[Any]] = {
+        "stage": [bold(stage["stage"]) for stage in results],
+        "verdict": [_word(stage, cell) for stage, cell in zip(results, cells, strict=True)],
+        "error": [unbroken(cell.error) for cell in cells],
+        "limit": [unbroken(cell.limit) for cell in cells],
+        "noise": [unbroken(cell.noise) for cell in cells],
+        "observed": [wording.plain(stage["detail"], 600) for stage in results],
+    }
+    return filled(columns) + _legend(cells)
+
+
+def filled(columns: Mapping[str, Sequence[object]]) -> Fragment:
+    """A table of those columns that hold anything."""
+    kept = {name: cells for name, cells in columns.items() if any(cells)}
+    return grid(list(kept), zip(*kept.values(), strict=True))
+
+
+def _word(stage: StageRecord, cell: StageCell) -> Fragment:
+    style = tint(stage["verdict"], round(cell.strength * 0.7, 2))
+    return piece(cell.word).within("span", class_="ve-badge" + " ve-first" * cell.first, style=style)
+
+
+def _legend(cells: Iterable[StageCell]) -> Fragment:
+    cells = list(cells)
+    said = "An error is the relative error of the worst row. " * any(cell.error for cell in cells)
+    said += "Noise is the reference's own, as measured on this input. " * any(cell.noise for cell in cells)
+    said += "".join(dict.fromkeys(f"“{cell.word}”: {cell.meaning}. " for cell in cells if cell.meaning))
+    return note(said.strip())
+
+
+def by_stage(result: ComparisonRecord, most: int = _MAX_PROBES) -> Fragment:
+    """Stages by probes. A single probe has room for what was observed, and a terminal shows each stage's gravest."""
+    gravest = stages(result["stages"], result["first_divergence"])
+    if len(result["probes"]) == 1:
+        return gravest
+    probes = wording.gravest_probes(result["probes"], most)
+    cells = [[StageCell.of(stage, probe["first_divergence"]) for stage in probe["stages"]] for probe in probes]
+    rows = [
+        (bold(probe["name"] + " (accepted)" * bool(probe["accepted"])), *map(_stage_cell, probe["stages"], row))
+        for probe, row in zip(probes, cells, strict=True)
+    ]
+    shown = grid(("probe", *(stage["stage"] for stage in result["stages"])), rows, "ve-matrix")
+    shown += _legend(cell for row in cells for cell in row) + note(wording.left_out(len(probes), len(result["probes"])))
+    return replace(shown, text=gravest.text)
+
+
+def _stage_cell(stage: StageRecord, cell: StageCell) -> Fragment:
+    small = [piece(text).within("small") for text in (cell.error, *cell.bounds) if text]
+    return lines(cell.word, *small).within(
+        "div",
+        class_="ve-cell" + " ve-first" * cell.first,
+        style=tint(stage["verdict"], round(cell.strength * 0.7, 2)),
         title=wording.plain(stage["detail"], 300),
     )
 
 
-def matrix(result: ComparisonRecord) -> Markup:
-    """Stages by probes."""
-    probes = wording.gravest_probes(result["probes"], _MAX_PROBES)
-    header = tag("tr", tag("th", "probe"), *(tag("th", stage["stage"]) for stage in result["stages"]))
-    rows = [
-        tag(
-            "tr",
-            tag("th", probe["name"], " (accepted)" if probe["accepted"] else "", title=" / ".join(probe["prompts"])),
-            *(_stage_cell(stage, probe) for stage in probe["stages"]),
-        )
-        for probe in probes
-    ]
-    cells = [StageCell.of(stage, probe) for probe in probes for stage in probe["stages"]]
-    legend = "Numbers are the relative error of the worst row. " * any(cell.error for cell in cells)
-    legend += "Noise is the reference's own, as measured on this input. " * any(cell.noise for cell in cells)
-    legend += "A frame marks a probe's first divergence. " * any(cell.first for cell in cells)
-    legend += "".join(dict.fromkeys(f"“{cell.word}”: {cell.meaning}. " for cell in cells if cell.meaning))
-    return scrolling(tag("table", header, *rows, class_="ve-matrix")) + note(
-        legend, wording.left_out(len(probes), len(result["probes"]))
-    )
-
-
-def stages(results: list[StageRecord]) -> Markup:
-    rows = [
-        (s["stage"], badge(s["verdict"]), s["origin"], s["cause"], wording.plain(s["detail"], 600)) for s in results
-    ]
-    return grid(("stage", "verdict", "origin", "cause", "observed"), rows)
-
-
-def answers(runners: Mapping[str, str], probes: list[ProbeRecord]) -> Markup:
-    shown = wording.gravest_probes(probes, _MAX_ANSWERED)
-    rows = []
+def answers(runners: Mapping[str, str], probes: list[ProbeRecord]) -> Fragment:
+    shown, rows, said = wording.gravest_probes(probes, _MAX_ANSWERED), [], []
     for probe in shown:
         for turn, prompt in enumerate(probe["prompts"]):
-            theirs, ours = (_answer(probe, side, turn) for side in ("reference", "candidate"))
+            texts = [next(iter(probe["answers"][side][turn:]), None) for side in runners]
             name = probe["name"] + (f", turn {turn + 1}" if len(probe["prompts"]) > 1 else "")
-            rows.append((tag("b", name) + note(wording.plain(prompt, 300)), *_side_by_side(theirs, ours)))
-    header = ("probe", *(f"{name} ({side})" for side, name in runners.items()))
-    return tag("div", grid(header, rows), class_="ve-answers") + note(wording.left_out(len(shown), len(probes)))
+            asked = lines(line(bold(name), " ", badge(probe["verdict"])), note(wording.plain(prompt, 300)))
+            rows.append((asked, *side_by_side(*texts)))
+            both = {
+                f"{n} ({side})": wording.plain(repr(t), 400)
+                for (side, n), t in zip(runners.items(), texts, strict=True)
+            }
+            said.append(lines(f"{name}: {probe['verdict']}", facts(both)))
+    table = grid(("probe", *(f"{name} ({side})" for side, name in runners.items())), rows).within(
+        "div", class_="ve-answers"
+    )
+    return Fragment(table.content, lines(*said).text) + note(wording.left_out(len(shown), len(probes)))
 
 
-def _answer(probe: ProbeRecord, side: str, turn: int) -> str | None:
-    texts = probe["answers"][side]
-    return texts[turn] if turn < len(texts) else None
-
-
-def _side_by_side(theirs: str | None, ours: str | None) -> list[Markup]:
+def side_by_side(theirs: str | None, ours: str | None) -> list[Fragment]:
     """Each is marked from where they part."""
     if theirs is None or ours is None:
-        return [note("no answer") if text is None else join([text]) for text in (theirs, ours)]
+        return [note("no answer") if text is None else piece(text) for text in (theirs, ours)]
     texts = [wording.plain(text.strip(), 1500) for text in (theirs, ours)]
     same = next((i for i, (a, b) in enumerate(zip(*texts, strict=False)) if a != b), min(map(len, texts)))
-    return [join([text[:same], tag("span", text[same:], style=tint("warning"))]) for text in texts]
+    marked = [
+        line(text[:same], text[same:] and piece(text[same:]).within("span", style=tint("warning"))) for text in texts
+    ]
+    return [one or note("an empty answer") for one in marked]
 
 
-def provenance(result: ComparisonRecord) -> Markup:
-    """What really ran on each side, and for how long."""
+def details(result: ComparisonRecord, answers_shown: bool = False) -> Fragment:
+    """The answers, each probe's stages, and what ran. They are too long for a pull request."""
+    probes = wording.gravest_probes(result["probes"], 12) if result["probes"][1:] else []
+    by_probe = [
+        folded(line(badge(one["verdict"]), " ", one["name"]), stages(one["stages"], one["first_divergence"]))
+        for one in probes
+    ]
+    shown = stack(
+        folded("Answers", answers(wording.runners(result), result["probes"]), shown=answers_shown),
+        folded("What was observed, probe by probe", *by_probe),
+        folded("What ran", _provenance(result)),
+    )
+    return replace(shown, markdown="")
+
+
+def _provenance(result: ComparisonRecord) -> Fragment:
     sides = {side: _flat(result["provenance"][side]) for side in ("reference", "candidate")}
     for side, found in sides.items():
         found["time on the probes"] = wording.duration(sum(p["seconds"][side] or 0 for p in result["probes"]))

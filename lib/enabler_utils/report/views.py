@@ -1,147 +1,144 @@
-"""How each live object of a comparison shows itself."""
+"""How each object of a result shows itself: in a notebook, a page or a terminal."""
 
 import io
 import json
 import math
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from functools import singledispatch
 from typing import Any
 
 import numpy as np
 from markupsafe import Markup
 from PIL import Image
 
+from enabler_utils.diagnosis.defaults import DeploymentFindings
 from enabler_utils.probes.probe import Message, Part, Picture, Probe, Video
 from enabler_utils.report import sections, wording
+from enabler_utils.report.html import image, join, tag
 from enabler_utils.report.markup import (
     Fragment,
     badge,
+    bold,
     box,
     folded,
     grid,
     heading,
-    image,
-    join,
     labelled,
+    line,
+    lines,
     note,
-    tag,
+    stack,
+    unbroken,
+    verbatim,
 )
+from enabler_utils.report.wording import counted, number, plain
 from enabler_utils.runners.traces.trace import Trace
-from enabler_utils.verdict.cause import Diagnosis
+from enabler_utils.runners.traces.turn import Stage
 from enabler_utils.verdict.checks import Check, StageResult, Verdict
 from enabler_utils.verdict.judgement import Judgement
-from enabler_utils.verdict.records import CauseRecord
+from enabler_utils.verdict.precision.audit import PrecisionAudit, listed
 from enabler_utils.verdict.results import Comparison, ProbeComparison
 from enabler_utils.verdict.sweep import Sweep
 
-_MAX_DETAILED, _MAX_THUMBNAILS, _THUMBNAIL = 12, 8, (200, 120)
+_MAX_FAILURES, _MAX_ANSWERS, _MAX_THUMBNAILS, _THUMBNAIL = 12, 6, 8, (200, 120)
 
 
-def comparison_view(comparison: Comparison) -> Fragment:
-    return Fragment(verdict_view(comparison).content + evidence_view(comparison).content, comparison.title)
+@singledispatch
+def view(result: object) -> Fragment:
+    """How a result looks. A package above this one adds its own with `@view.register`."""
+    raise TypeError(f"{type(result).__name__} has no view")
 
 
-def judgement_view(judgement: Judgement) -> Fragment:
-    main = judgement.main
-    assert main
-    others = (
-        folded(join([badge(c.verdict), " ", c.label]), comparison_view(c).content)
-        for c in judgement.comparisons
-        if c is not main
-    )
-    return Fragment(verdict_view(main, judgement).content + evidence_view(main).content + join(others), main.title)
-
-
-def verdict_view(comparison: Comparison, whole: Judgement | None = None) -> Fragment:
+@view.register
+def comparison_view(comparison: Comparison, whole: Judgement | None = None, plot: Markup | None = None) -> Fragment:
+    """With `whole`, it stands under the verdict of its whole plan."""
     result: Any = (whole or comparison).as_dict()
-    return Fragment(sections.verdict(result) + sections.matrix(result) + _failures(comparison.probes))
-
-
-def evidence_view(comparison: Comparison) -> Fragment:
-    result = comparison.as_dict()
-    detailed = [comparison[probe["name"]] for probe in wording.gravest_probes(result["probes"], _MAX_DETAILED)]
-    by_probe = [folded(join([badge(c.verdict), " ", c.probe.name]), _findings(c)) for c in detailed]
-    parts = [
-        folded(
-            "Answers", sections.answers(wording.runners(result), result["probes"]), shown=len(result["probes"]) <= 6
-        ),
-        folded("Every stage, probe by probe", *by_probe, note(wording.left_out(len(detailed), len(result["probes"])))),
-        folded("What ran", sections.provenance(result)),
-    ]
-    return Fragment(join(parts))
-
-
-def probe_comparison_view(compared: ProbeComparison) -> Fragment:
-    runners = {"reference": compared.reference.runner, "candidate": compared.candidate.runner}
-    parts = [
-        box(compared.verdict, tag("b", f"{compared.probe.name}: {compared.verdict}"), note(compared.blocker)),
-        box("info", f"Accepted: {compared.accepted}") if compared.accepted else None,
-        labelled("warning", "Warning", compared.warnings),
-        _conversation(compared.probe),
-        _findings(compared),
-        sections.answers(runners, [compared.as_dict()]),
-        _failures([compared]),
-    ]
-    return Fragment(join(parts), f"{compared.probe.name}: {compared.verdict}")
-
-
-def _findings(compared: ProbeComparison) -> Markup:
-    return sections.stages([result.as_dict() for result in compared.stages]) + join(map(_diagnosis, compared.stages))
-
-
-def _diagnosis(result: StageResult) -> Markup:
-    if not (found := result.diagnosis):
-        return Markup()
-    named = wording.cause_facts(_record(found), [*map(_record, found.also)])
-    opening = {"Stage": result.stage.value} | ({"Layer": found.descent.account} if found.descent else {})
-    return sections.diagnosis(opening | named) + sections.other_causes(
-        wording.other_causes(found.ruled_out, dict(found.untested))
+    return stack(
+        sections.verdict(result),
+        plot,
+        sections.by_stage(result),
+        _failures(comparison.probes),
+        sections.details(result, answers_shown=len(comparison.probes) <= _MAX_ANSWERS),
+        sections.reach(result["coverage"], result["tolerance"]) if whole else sections.reach_in_a_step(result),
     )
 
 
-def _record(found: Diagnosis) -> CauseRecord:
-    return {"cause": found.cause, "evidence": found.evidence, "residual": found.residual, "fix": found.fix}
+@view.register
+def judgement_view(judgement: Judgement, plot: Markup | None = None) -> Fragment:
+    if (main := judgement.main) is None:
+        return box(judgement.verdict, lines(bold(judgement.verdict), *judgement.reasons))
+    shown = comparison_view(main, judgement, plot)
+    for one in (one for one in judgement.comparisons if one is not main):
+        title = f"{wording.purpose(record := one.as_dict())}. {wording.headline(record)}."
+        shown += Fragment(folded(line(badge(one.verdict), " ", title), comparison_view(one)).content, line(title).text)
+    return shown
+
+
+@view.register
+def _probe_comparison_view(compared: ProbeComparison) -> Fragment:
+    record, runners = (
+        compared.as_dict(),
+        {"reference": compared.reference.runner, "candidate": compared.candidate.runner},
+    )
+    return stack(
+        box(compared.verdict, lines(bold(f"{compared.probe.name}: {compared.verdict}"), compared.blocker)),
+        labelled("info", "Accepted", filter(None, [compared.accepted])),
+        sections.warnings(compared.warnings),
+        _conversation(compared.probe),
+        sections.stages(record["stages"], record["first_divergence"]),
+        *map(_diagnosis, compared.stages),
+        sections.answers(runners, [record]),
+        _failures([compared]),
+    )
+
+
+def _diagnosis(result: StageResult) -> Fragment:
+    if not (found := result.diagnosis):
+        return Fragment()
+    first, *also = (vars(one) for one in (found, *found.also))
+    named = {"Stage": result.stage.value, "Layer": found.descent.account if found.descent else ""}
+    return sections.diagnosis(named | wording.cause_facts(first, also)) + sections.other_causes(  # type: ignore[arg-type]
+        found.ruled_out, dict(found.untested)
+    )
 
 
 def _failures(probes: Sequence[ProbeComparison]) -> Markup:
     """Each distinct failure once: a model that cannot be loaded fails every probe alike."""
-    found: dict[tuple[str, str], Markup] = {}
+    found: dict[tuple[str, str], Fragment] = {}
     for compared in probes:
         for trace in (compared.reference, compared.candidate, *(result.trace for result in compared.stages)):
             if trace and (failure := trace.failure) and (trace.runner, failure.message) not in found:
                 title = f"{trace.runner} failed on {compared.probe.name} ({failure.kind}): message and log"
-                logs = [tag("pre", text) for text in (failure.message, failure.log[-2000:]) if text]
+                logs = [verbatim(text) for text in (failure.message[:2000], failure.log[-2000:]) if text]
                 found[trace.runner, failure.message] = folded(title, *logs, shown=not found)
-    return join(list(found.values())[:_MAX_DETAILED])
+    return join(list(found.values())[:_MAX_FAILURES])
 
 
-def stage_view(result: StageResult) -> Fragment:
+@view.register
+def _stage_view(result: StageResult) -> Fragment:
     origin = {"own": ", by an error of its own", "inherited": ", inherited from an earlier stage"}
     title = f"{result.stage}: {result.verdict.replace('_', ' ')}{origin.get(result.origin or '', '')}"
-    context = [f"Probe {result.trace.probe}" if result.trace else "", result.harmless]
-    parts = [box(result.verdict, tag("b", title), note(", ".join(filter(None, context)))), _diagnosis(result)]
-    parts.append(_checks(result.checks))
+    context = ", ".join(filter(None, [f"Probe {result.trace.probe}" if result.trace else "", result.harmless]))
+    shown = stack(box(result.verdict, lines(bold(title), note(context))), _diagnosis(result), _checks(result.checks))
     if result.isolated:
-        parts += [heading("With the reference's tensors fed at earlier stages"), _checks(result.isolated.checks)]
-    return Fragment(join(parts), title)
+        shown += heading("With the reference's tensors fed at earlier stages") + _checks(result.isolated.checks)
+    return shown
 
 
-def _checks(checks: Sequence[Check]) -> Markup:
-    columns: dict[str, list[object]] = {
-        "turn": [check.turn + 1 for check in checks] if any(check.turn for check in checks) else [],
-        "check": [check.name.split("/", 1)[-1] for check in checks],
-        "verdict": [badge(check.verdict) for check in checks],
-        "error": [_figure(check.error) for check in checks],
-        "noise": [_figure(check.noise) for check in checks],
-        "tolerance": [_figure(check.tolerance) for check in checks],
-        "would pass at": [_figure(_passing_tolerance(check)) for check in checks],
-        "observed": [check.detail for check in checks],
-    }
-    filled = {name: cells for name, cells in columns.items() if any(cells)}
-    return grid(list(filled), zip(*filled.values(), strict=True))
-
-
-def _figure(value: float | None) -> Markup | None:
-    return None if value is None else tag("span", wording.number(value), class_="ve-unbroken")
+def _checks(checks: Sequence[Check]) -> Fragment:
+    return sections.filled(
+        {
+            "turn": [check.turn + 1 for check in checks] if any(check.turn for check in checks) else [],
+            "check": [check.name.split("/", 1)[-1] for check in checks],
+            "verdict": [badge(check.verdict) for check in checks],
+            "error": [unbroken(number(check.error)) for check in checks],
+            "limit": [unbroken(number(check.tolerance)) for check in checks],
+            "noise": [unbroken(number(check.noise)) for check in checks],
+            "would pass at": [unbroken(number(_passing_tolerance(check))) for check in checks],
+            "observed": [check.detail for check in checks],
+        }
+    )
 
 
 def _passing_tolerance(check: Check) -> float | None:
@@ -152,23 +149,83 @@ def _passing_tolerance(check: Check) -> float | None:
     return math.ceil(error / unit) * unit
 
 
-def trace_view(trace: Trace) -> Fragment:
+@view.register
+def _trace_view(trace: Trace) -> Fragment:
     rows = [
         (index + 1, name, array.shape, turn.origins[name].dtype if name in turn.origins else "")
         for index, turn in enumerate(trace.turns)
         for name, array in turn.tensors.items()
     ]
     title = f"{trace.runner} on {trace.probe}" + (f": {trace.failure.message}" if trace.failure else "")
-    return Fragment(heading(title) + grid(("turn", "tensor", "shape", "seen as"), rows), title)
+    return heading(title) + grid(("turn", "tensor", "shape", "seen as"), rows)
 
 
-def sweep_view(sweep: Sweep) -> Fragment:
-    title = f"{sweep.reference} against {sweep.candidate}: {sweep.verdict}."
-    return Fragment(box(sweep.verdict, tag("b", title), " ", sweep.summary, *map(note, sweep.notes)), title)
+@view.register
+def _sweep_view(sweep: Sweep) -> Fragment:
+    title = bold(f"Image sizes, {sweep.reference} against {sweep.candidate}: {sweep.verdict}.")
+    return box(sweep.verdict, lines(line(title, " ", sweep.summary), *map(note, sweep.notes)))
 
 
+@view.register
+def _precision_view(audit: PrecisionAudit) -> Fragment:
+    stored = _merged(
+        (
+            sub.runner,
+            sub.part,
+            sub.declared,
+            sub.weight_format,
+            listed({dtype: f"{size:,}" for dtype, size in sub.constant_bytes.items()}),
+            listed({kind: count for kind, count in sub.conversions.items() if "16" in kind}),
+            listed(sub.runtime_options),
+        )
+        for sub in audit.sub_models
+    )
+    settings = _merged(
+        (sub.part, sub.runner, listed(sub.in_force or sub.requested), "read back" if sub.in_force else "asked for")
+        for sub in audit.sub_models
+    )
+    seen = _merged(
+        (s.runner, s.stage, ", ".join(s.dtypes), "" if s.peak is None else f"{s.peak:.3g}") for s in audit.stages
+    )
+    header = ("runners", "sub-model", "declared", "weights", "bytes of constants", "16-bit casts", "IR's options")
+    return stack(
+        labelled("failed", "Problem", audit.problems),
+        sections.warnings(audit.warnings),
+        grid(header, stored),
+        grid(("sub-models", "runner", "settings", "source"), settings),
+        grid(("runners", "stage", "types seen", "largest value"), seen),
+    )
+
+
+def _merged(rows: Iterable[tuple[str, ...]]) -> list[tuple[str, ...]]:
+    """Rows that differ only in their first cell, as one."""
+    firsts = defaultdict(list)
+    for first, *rest in rows:
+        firsts[tuple(rest)].append(first)
+    return [(", ".join(names), *rest) for rest, names in firsts.items()]
+
+
+@view.register
+def _defaults_view(found: DeploymentFindings) -> Fragment:
+    stages = (Stage.PROCESSOR, Stage.VISION, Stage.LM_INPUTS, Stage.LOGITS)
+    rows = [
+        (t.label, *(number(t.errors.get(s)) for s in stages), number(t.effect), t.failure or t.answers_changed)
+        for t in found.trials
+    ]
+    header = ("run", *stages, "effect of this setting", "answers changed")
+    return labelled("info", "With the device's defaults", [found.answer]) + grid(header, rows)
+
+
+@view.register
 def probe_view(probe: Probe) -> Fragment:
-    return Fragment(tag("div", heading(probe.name), _conversation(probe), class_="ve-probe"), probe.name)
+    said = lines(*(f"{probe.name}: {plain(turn, 200)}" for turn in probe.turns))
+    return Fragment(tag("div", heading(probe.name), _conversation(probe), class_="ve-probe"), said.text)
+
+
+@view.register
+def _medium_view(medium: Picture | Video) -> Fragment:
+    name = "{}, {}x{}".format(medium.name, *medium.size)
+    return line(_thumbnails(medium), name)
 
 
 def _conversation(probe: Probe) -> Markup:
@@ -176,7 +233,7 @@ def _conversation(probe: Probe) -> Markup:
 
     def shown(message: Message, with_role: bool) -> list[Any]:
         parts = [_words(p) if isinstance(p, str) or p not in drawn else _thumbnails(p) for p in message.parts]
-        fields = [tag("small", wording.plain(json.dumps(message.fields, ensure_ascii=False), 300), " ")]
+        fields = [tag("small", plain(json.dumps(message.fields, ensure_ascii=False), 300), " ")]
         return [*[tag("b", f"{message.role}: ")] * with_role, *parts, *fields * bool(message.fields)]
 
     turns = [
@@ -186,7 +243,7 @@ def _conversation(probe: Probe) -> Markup:
                 tag(
                     "div",
                     *shown(turn.messages[-1], bool(turn.earlier)),
-                    tag("small", f"(up to {wording.counted(turn.max_new_tokens, 'token')})"),
+                    tag("small", f"(up to {counted(turn.max_new_tokens, 'token')})"),
                 ),
             ]
         )
@@ -203,7 +260,7 @@ def _conversation(probe: Probe) -> Markup:
 
 
 def _words(part: Part) -> str:
-    return f"“{wording.plain(part, 600)}” " if isinstance(part, str) else f"[{part.name}] "
+    return f"“{plain(part, 600)}” " if isinstance(part, str) else f"[{part.name}] "
 
 
 def _thumbnails(medium: Picture | Video) -> Markup:
@@ -212,7 +269,7 @@ def _thumbnails(medium: Picture | Video) -> Markup:
     frames = medium.frames()
     chosen = dict.fromkeys((0, len(frames) // 2, len(frames) - 1))
     shown = [_thumbnail(f"{medium.name}, frame {index}", frames[index]) for index in chosen]
-    return join([*shown, tag("small", f"({wording.counted(len(frames), 'frame')}, {medium.fps:.3g} per second) ")])
+    return join([*shown, tag("small", f"({counted(len(frames), 'frame')}, {medium.fps:.3g} per second) ")])
 
 
 def _thumbnail(name: str, pixels: np.ndarray) -> Markup:

@@ -1,7 +1,6 @@
 """How results are put into words, the same in HTML, Markdown, plots and the terminal."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from enabler_utils.core.jobs.processes import redact
@@ -10,13 +9,11 @@ from enabler_utils.verdict.cause import UNKNOWN
 from enabler_utils.verdict.records import (
     CauseRecord,
     ComparisonRecord,
-    CoverageRecord,
     DivergenceRecord,
     ProbeRecord,
     StageRecord,
 )
 
-OTHER_CAUSES = "Other causes that were considered"
 STAGE_MEANINGS = {
     "tokens": "the prompt's ids",
     "processor": "what enters the vision model",
@@ -25,6 +22,13 @@ STAGE_MEANINGS = {
     "lm_inputs": "what enters the language model",
     "logits": "what leaves the language model",
     "generation": "the answer",
+}
+_OWN, _ENTANGLED = "diverged, own", "diverged*"
+_STRENGTH = {"diverged": 0.7, _OWN: 0.7, _ENTANGLED: 0.4, "inherited": 0.2, "n/a": 0.1}  # what needs a fix stands out
+_WORD_MEANINGS = {
+    _OWN: "a further fault",
+    _ENTANGLED: "could not be isolated from an earlier stage",
+    "inherited": "comes from an earlier stage",
 }
 _GRAVITY = ("diverged", "blocked", "close")
 
@@ -51,14 +55,36 @@ def duration(seconds: float | None) -> str:
     return f"{seconds:.1f} s" if seconds < 59.95 else "{} min {} s".format(*divmod(round(seconds), 60))
 
 
-def verdict_word(stage: StageRecord) -> str:
-    if stage["verdict"] == "diverged" and stage["origin"] == "inherited":
-        return "inherited"
-    return {"not_applicable": "n/a"}.get(stage["verdict"], stage["verdict"].replace("_", " "))
+class StageCell(NamedTuple):
+    """A stage's verdict as tables and plots show it."""
 
+    word: str
+    error: str
+    limit: str  # these two are empty where there is no error, and the noise unless it was measured
+    noise: str
+    first: bool  # the first divergence
 
-def noise(stage: StageRecord) -> str:
-    return "" if (measured := stage.get("noise")) is None else f"noise {number(measured)}"
+    @classmethod
+    def of(cls, stage: StageRecord, divergence: DivergenceRecord | None) -> "StageCell":
+        word = {"not_applicable": "n/a"}.get(stage["verdict"], stage["verdict"].replace("_", " "))
+        first = divergence is not None and divergence["stage"] == stage["stage"]
+        if word == "diverged" and not first:
+            word = {"own": _OWN, "inherited": "inherited"}.get(stage["origin"] or "", _ENTANGLED)
+        limit = number(stage["tolerance"]) or "2 levels" * (stage["stage"] == "processor")  # of 8-bit pixels
+        limit *= stage["error"] is not None
+        return cls(word, number(stage["error"]), limit, number(stage.get("noise")), first)
+
+    @property
+    def strength(self) -> float:
+        return _STRENGTH.get(self.word, 0.32)
+
+    @property
+    def meaning(self) -> str:
+        return _WORD_MEANINGS.get(self.word, "")
+
+    @property
+    def bounds(self) -> list[str]:
+        return [f"{name} {value}" for name, value in (("limit", self.limit), ("noise", self.noise)) if value]
 
 
 def purpose(result: ComparisonRecord) -> str:
@@ -72,16 +98,18 @@ def runners(result: ComparisonRecord) -> dict[str, str]:
     return {"reference": result["reference"], "candidate": result["candidate"]}
 
 
-def _causes(first: DivergenceRecord) -> str:
-    causes = dict.fromkeys([first["cause"], *(further["cause"] for further in first.get("also", []))])
-    named = " and ".join(cause for cause in causes if cause != UNKNOWN)
-    return f"{named} and an unknown cause" if named and UNKNOWN in causes else named or "cause unknown"
+def causes(first: DivergenceRecord) -> str:
+    found = dict.fromkeys([first["cause"], *(further["cause"] for further in first.get("also", []))])
+    named = " and ".join(cause for cause in found if cause != UNKNOWN)
+    return f"{named} and an unknown cause" if named and UNKNOWN in found else named or "cause unknown"
 
 
 def headline(result: ComparisonRecord) -> str:
     if first := result["first_divergence"]:
         layer = f", in {first['layer']}" if first.get("layer") else ""
-        return f"Diverged at {first['stage']}: {_causes(first)}{layer}"
+        further = [f"; also at {fault.stage}: {fault.cause}" for fault in further_faults(result)]
+        more = f"; and {len(further) - 2} more" * (len(further) > 2)
+        return f"Diverged at {first['stage']}: {causes(first)}{layer}{''.join(further[:2])}{more}"
     if result["verdict"] == "blocked":
         return "Blocked: nothing is known either way"
     checks = result.get("checks", [])
@@ -90,16 +118,10 @@ def headline(result: ComparisonRecord) -> str:
     if result["verdict"] == "match":
         return "Match: the two sides agree" + (" within your tolerance" if result.get("tolerance") else "")
     probes = [probe for one in (result, *result.get("other_comparisons", [])) for probe in one["probes"]]
-    causes = [s["cause"] for probe in probes for s in probe["stages"] if s["verdict"] == "close"]
-    causes += ["accepted differences" for probe in probes if probe["accepted"]]
-    causes += [check["name"] for check in checks if check["verdict"] == "close"]
-    return f"Close: {', '.join(dict.fromkeys(filter(None, causes))) or 'harmless differences only'}"
-
-
-def elsewhere(result: ComparisonRecord) -> list[str]:
-    """What a whole result holds besides its main comparison."""
-    others = [f"{purpose(one)}. {headline(one)}." for one in result.get("other_comparisons", [])]
-    return others + [check["detail"] for check in result.get("checks", []) if check["verdict"] == "diverged"]
+    harmless = [s["cause"] for probe in probes for s in probe["stages"] if s["verdict"] == "close"]
+    harmless += ["accepted differences" for probe in probes if probe["accepted"]]
+    harmless += [check["name"] for check in checks if check["verdict"] == "close"]
+    return f"Close: {', '.join(dict.fromkeys(filter(None, harmless))) or 'harmless differences only'}"
 
 
 def scope(result: ComparisonRecord) -> str:
@@ -112,17 +134,6 @@ def scope(result: ComparisonRecord) -> str:
 def tolerance_notices(results: Iterable[ComparisonRecord]) -> list[str]:
     chosen = dict.fromkeys(tolerance for result in results if (tolerance := result.get("tolerance")))
     return [f"The tolerance was set to {tolerance:g} by the tolerance parameter." for tolerance in chosen]
-
-
-def coverage_facts(coverage: CoverageRecord) -> dict[str, str]:
-    lists = {"Covers": coverage["covers"], "Does not cover": coverage["not_covered"]}
-    return {name: "; ".join(text.rstrip(".") for text in texts) for name, texts in lists.items() if texts}
-
-
-def reach(result: ComparisonRecord) -> dict[str, str]:
-    """What the verdict speaks for."""
-    facts, tolerance = coverage_facts(result["coverage"]) if "coverage" in result else {}, result.get("tolerance")
-    return facts | ({"Tolerance": f"{tolerance:g}, set by the tolerance parameter"} if tolerance else {})
 
 
 def sentence(text: str) -> str:
@@ -150,21 +161,6 @@ def divergence_facts(first: DivergenceRecord) -> dict[str, str]:
         **cause_facts(first, first.get("also", [])),
     }
     return {name: text for name, text in facts.items() if text}
-
-
-def other_causes(ruled_out: Sequence[str], untested: Mapping[str, str]) -> list[str]:
-    """The hypotheses that did not hold. They belong in a fold."""
-    by_reason = defaultdict(list)
-    for cause, reason in untested.items():
-        by_reason[reason].append(cause)
-    sentences = [f"Tested and ruled out: {', '.join(ruled_out)}."] * bool(ruled_out)
-    return sentences + [
-        f"Could not be tested, because {why}: {', '.join(causes)}." for why, causes in by_reason.items()
-    ]
-
-
-def other_causes_of(first: DivergenceRecord) -> list[str]:
-    return other_causes(first.get("ruled_out", []), first.get("untested", {}))
 
 
 class Fault(NamedTuple):

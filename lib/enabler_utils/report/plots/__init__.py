@@ -1,4 +1,4 @@
-"""Plots of a comparison. Each shows the most telling probe unless `probe=` and `turn=` (from 0) name another.
+"""Plots of any result. Each shows the most telling probe unless `probe=` and `turn=` (from 0) name another.
 
 Each returns a notice when there is nothing to draw.
 """

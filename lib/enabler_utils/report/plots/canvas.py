@@ -2,10 +2,11 @@
 
 import base64
 import functools
+import inspect
 import io
 import textwrap
 from collections.abc import Callable
-from typing import Any, ParamSpec
+from typing import Any, Concatenate, ParamSpec
 
 import matplotlib.style
 import numpy as np
@@ -16,9 +17,12 @@ from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
 from PIL import Image
 
-from enabler_utils.report.markup import Fragment, image, notice, tag
+from enabler_utils.report.html import image, tag
+from enabler_utils.report.markup import Fragment, notice
 from enabler_utils.report.palette import INK
+from enabler_utils.report.parts import NothingToShow, comparison_of, part_of
 from enabler_utils.report.wording import plain
+from enabler_utils.verdict.results import Comparison
 
 Arguments = ParamSpec("Arguments")
 WIDTH = 10.4  # inches
@@ -112,17 +116,22 @@ class Plot(Figure):
         return {media_type: base64.b64encode(data).decode()}, {media_type: {"width": round(WIDTH * 100)}}
 
 
-def plot(draw: Callable[Arguments, Plot | Fragment]) -> Callable[Arguments, Plot | Fragment]:
-    """Draw in our style, or return a notice that says why not."""
+Shown = Plot | Fragment
+
+
+def plot(draw: Callable[Concatenate[Any, Arguments], Shown]) -> Callable[Concatenate[object, Arguments], Shown]:
+    """Lets it take any result that holds what its first argument names, and draws in our style or says why not."""
+    signature = inspect.signature(draw)
+    kind = next(iter(signature.parameters.values())).annotation
 
     @functools.wraps(draw)
-    def drawn(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> Plot | Fragment:
-        if arguments and arguments[0] is None:
-            return notice("There is nothing to draw yet. Run the cell that makes the comparison first.", "warning")
+    def drawn(result: object, /, *arguments: Arguments.args, **keywords: Arguments.kwargs) -> Shown:
+        probe = signature.bind(result, *arguments, **keywords).arguments.get("probe")
         try:
+            subject = comparison_of(result, probe) if kind is Comparison else part_of(result, kind)
             with _style(), np.errstate(all="ignore"):
-                return draw(*arguments, **keywords)
-        except NothingToDraw as reason:
+                return draw(subject, *arguments, **keywords)
+        except (NothingToDraw, NothingToShow) as reason:
             return notice(str(reason))
         except (ValueError, IndexError) as error:  # a layout never seen before must not cost a step its verdict
             return notice(f"The plot {draw.__name__} cannot show these tensors: {error}", "warning")

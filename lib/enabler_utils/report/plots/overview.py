@@ -6,7 +6,6 @@ from enabler_utils.report import wording
 from enabler_utils.report.palette import INK, colour_of
 from enabler_utils.report.plots.canvas import Plot, label, lighter, plot
 from enabler_utils.report.plots.selection import narrowed
-from enabler_utils.report.stage_cell import StageCell
 from enabler_utils.verdict.results import Comparison
 
 _MAX_PROBES = 45
@@ -20,15 +19,15 @@ def overview(comparison: Comparison, probe: str | None = None) -> Plot:
     subtitle = f"{wording.scope(result)}. Numbers are the relative error of the worst row. "
     subtitle += "".join(f"{notice} " for notice in wording.tolerance_notices([result]))
     subtitle += wording.left_out(len(probes), len(result["probes"]))
-    figure = Plot(wording.headline(result), subtitle, 0.7 + len(probes) * (0.4 if len(probes) < 10 else 0.26))
+    figure = Plot(wording.headline(result), subtitle, 0.7 + len(probes) * (0.44 if len(probes) < 10 else 0.34))
     axes, legend = figure.subplots(), {}
     for row, record in enumerate(probes):
         for column, stage in enumerate(record["stages"]):
-            cell = StageCell.of(stage, record)
+            cell = wording.StageCell.of(stage, record["first_divergence"])
             colour = lighter(colour_of(stage["verdict"]), cell.strength)
             paint = {"facecolor": colour, "edgecolor": INK if cell.first else "none", "linewidth": 2}
             axes.add_patch(Rectangle((column - 0.48, row - 0.44), 0.96, 0.88)).set(**paint)
-            words = str(cell).replace(" (", "\n(")
+            words = f"{cell.word} {cell.error}\n{', '.join(cell.bounds)}".strip()
             axes.text(column, row, words, ha="center", va="center", size=7.5, weight=700 if cell.first else 400)
             if cell.first or cell.meaning:
                 named = "first divergence" if cell.first else f"{cell.word}: {cell.meaning}"

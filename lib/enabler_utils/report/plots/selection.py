@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from enabler_utils.errors import BadInput, suggestion
+from enabler_utils.errors import BadInput
 from enabler_utils.report.plots.canvas import NothingToDraw, Plot
 from enabler_utils.runners.traces.turn import Stage
 from enabler_utils.verdict.checks import StageResult, Verdict
@@ -74,9 +74,6 @@ class Subject:
 
 def narrowed(comparison: Comparison, probe: str | None) -> Comparison:
     """With that probe alone, if one is named."""
-    names = [compared.probe.name for compared in comparison.probes]
-    if probe is not None and probe not in names:
-        raise BadInput(f"This comparison has no probe {probe!r}. {suggestion(probe, names)}")
     return comparison if probe is None else replace(comparison, probes=(comparison[probe],))
 
 

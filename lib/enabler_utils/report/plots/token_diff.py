@@ -7,8 +7,10 @@ from typing import Literal, NamedTuple
 
 from markupsafe import Markup
 
+from enabler_utils.errors import BadInput
 from enabler_utils.models.video import video_token_id
-from enabler_utils.report.markup import Fragment, badge, heading, join, note, tag, tint
+from enabler_utils.report.html import tag, tint
+from enabler_utils.report.markup import Fragment, badge, heading, note, paragraph, stack
 from enabler_utils.report.plots.canvas import plot
 from enabler_utils.report.plots.selection import Subject, choose
 from enabler_utils.report.wording import counted, plain
@@ -38,6 +40,8 @@ def token_diff(
     stage: Literal["tokens", "generation"] = "tokens",
 ) -> Fragment:
     """The prompt's ids or the generated ones, with the reference above the candidate."""
+    if stage not in ("tokens", "generation"):
+        raise BadInput(f"token_diff has no stage {stage!r}. Give 'tokens' or 'generation'.")
     key = PROMPT_IDS if stage == "tokens" else IDS
     subject = choose(comparison, [Stage(stage)], probe, turn, lambda pair: pair.has(key))
     theirs, ours = (ids.tolist() for ids in subject.pair.get(key))
@@ -52,11 +56,11 @@ def token_diff(
     )
     parts = [
         heading(title),
-        tag("p", badge(subject.verdict), " ", subject.of_turn.decisive.detail),
+        paragraph(badge(subject.verdict), " ", subject.of_turn.decisive.detail),
         tag("div", *(_draw(subject, column) for column in columns[:_MAX_COLUMNS])),
         note("The rest is not shown. " if len(columns) > _MAX_COLUMNS else "", legend),
     ]
-    return Fragment(join(parts), title)
+    return stack(*parts)
 
 
 def _runs(ids: list[int], placeholders: list[int | None]) -> list[Run]:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from PIL import Image
 
-from enabler_utils.core.progress import announce
+from enabler_utils.core.progress import announce, in_notebook
 from enabler_utils.errors import Blocked
 from enabler_utils.probes.probe import Probe
 from enabler_utils.report.reproduction.folder import copy_model, publish, without_paths
@@ -104,15 +104,15 @@ def _find_script(draft: Draft, staging: Path, log: Path, timeout: float) -> tupl
 
 
 def _advice(draft: Draft) -> list[str]:
-    advice = []
+    advice, option = [], "include_my_files=True" if in_notebook() else "--include-my-files"
     if draft.random_weights:
         advice.append("Its model has random weights, and your model's configuration, tokenizer and chat template.")
     elif draft.include_my_files:
         advice.append("It holds YOUR WEIGHTS.")
     else:
-        advice.append("It holds no model, so the script takes the model's path. --include-my-files adds your weights.")
+        advice.append(f"It holds no model, so the script takes the model's path. {option} adds your weights.")
     if names := ", ".join(draft.private_pictures):
-        what = f"{names} is left out. --include-my-files adds it" if draft.withheld else f"it holds YOURS as {names}"
+        what = f"{names} is left out. {option} adds it" if draft.withheld else f"it holds YOURS as {names}"
         advice.append(f"The fault does not show on a test card in place of your picture, so {what}.")
     if any(is_private(part) for turn in draft.probe.turns for part in turn.parts if isinstance(part, str)):
         advice.append("It holds some of YOUR PROMPT, since the fault does not show on a neutral one. Read it first.")
