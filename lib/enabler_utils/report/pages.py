@@ -59,14 +59,17 @@ def stage_sections(comparison: Comparison, but: Stage | None = None) -> Markup:
     )
 
 
-def result_view(judgement: Judgement, parts: Iterable[object], with_plots: bool) -> Fragment:
-    """`parts` are whatever else the result holds."""
+def result_view(
+    judgement: Judgement, parts: Iterable[object], with_plots: bool, repairs: Fragment | None = None
+) -> Fragment:
+    """`parts` are whatever else the result holds. A page has `repairs` below the cause, and a terminal last."""
     held, main = {type(part): part for part in parts if part}, judgement.main
-    compared = judgement_view(judgement, telling_plot(main) if with_plots else None)
+    compared = judgement_view(judgement, join([repairs, telling_plot(main) if with_plots else None]))
     evaluation, loss, remedy = (held.pop(kind, None) for kind in (Evaluation, Loss, Remedy))
     if not isinstance(evaluation, Evaluation):
         rest = stage_sections(main, but=_first_stage(main)) if main and with_plots else None
-        return stack(compared, *map(view, held.values()), folded("More plots, stage by stage", rest))
+        last = repairs and Fragment(text=repairs.text)
+        return stack(compared, *map(view, held.values()), folded("More plots, stage by stage", rest), last)
 
     def drawn(name: str, subject: object) -> Markup | None:
         if not with_plots:
