@@ -19,7 +19,7 @@ from enabler_utils.quality.answers import Answers
 from enabler_utils.quality.evaluation import evaluate_candidate, size_of
 from enabler_utils.quality.loss import Loss, rank_layers, split_samples
 from enabler_utils.quality.remedy import choose_remedy, try_remedy
-from enabler_utils.report.deployment_text import remedy_title
+from enabler_utils.report.deployment_views import remedy_title
 
 _LANGUAGE = "openvino_language_model.xml"
 

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import reprlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Self
@@ -9,6 +10,7 @@ from typing import Any, Self
 from enabler_utils.errors import BadInput, Blocked
 from enabler_utils.playbook.notebook_parameters import assigned_in_parameter_cells, notebook_parameters
 from enabler_utils.playbook.parameters import Parameters, parse_parameters
+from enabler_utils.report.display import enable_display
 
 
 @dataclass(eq=False)
@@ -72,6 +74,10 @@ class Begun:
     def __init__(self, parameters: Parameters) -> None:
         self.parameters = parameters
 
+    def __repr__(self) -> str:
+        chosen = (f"{name}={reprlib.repr(getattr(self.parameters, name))}" for name in self.parameters.chosen[1:])
+        return f"{type(self).__name__}({', '.join([repr(self.parameters.model_id), *chosen])})"
+
     def __init_subclass__(cls) -> None:
         for name, method in list(vars(cls).items()):
             if inspect.isfunction(method) and not name.startswith("_"):
@@ -82,6 +88,7 @@ class Begun:
         """Start from a notebook's `globals()`."""
         from enabler_utils.playbook.notebook_watch import watch  # with IPython, which a command does not need
 
+        enable_display()
         earlier = [one._beginning for one in namespace.values() if isinstance(one, Begun) and one._beginning]
         try:
             beginning = Beginning(namespace)

@@ -1,10 +1,8 @@
 """`evaluate`: is the loss of this deployment acceptable? Whether the port is right is the steps' question."""
 
-import sys
-from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 from enabler_utils.errors import BadInput, Blocked, StepFailed
 from enabler_utils.models.declarations import weight_format_of
@@ -13,6 +11,7 @@ from enabler_utils.models.source import resolve_model
 from enabler_utils.playbook.beginning import Begun
 from enabler_utils.playbook.deployed import NEARLY_WHOLE
 from enabler_utils.playbook.engine import run
+from enabler_utils.playbook.notebook_tries import names_a_request, try_out
 from enabler_utils.playbook.parameters import Parameters, parse_parameters, refuse_unread
 from enabler_utils.playbook.plan import Plan
 from enabler_utils.playbook.result import Result
@@ -25,6 +24,7 @@ from enabler_utils.quality.dataset import load_dataset
 from enabler_utils.quality.evaluation import Evaluation
 from enabler_utils.quality.loss import Loss, explain_loss
 from enabler_utils.quality.remedy import Remedy, choose_remedy, try_remedy
+from enabler_utils.report.display import enable_display
 from enabler_utils.runners.kinds import KINDS, PROTOTYPE, TRANSFORMERS
 
 
@@ -42,12 +42,6 @@ class Deployment(Begun):
         self._answers = Answers(self.session.bench)
         self._result: Result | None = None
 
-    @classmethod
-    def begin(cls, namespace: Mapping[str, Any]) -> Self:
-        """Start from a notebook's `globals()`."""
-        _enable_display()
-        return super().begin(namespace)
-
     @property
     def result(self) -> Result:
         """All that was found so far."""
@@ -64,6 +58,14 @@ class Deployment(Begun):
     def evaluate(self) -> Evaluation:
         self._result = None
         return self._evaluation
+
+    def try_out(self, *asked: object, **changes: Any) -> Result:
+        """With a request, such as a sample, a comparison. With none, the dataset again. This one's result stays."""
+        if names_a_request(asked, changes):
+            return try_out(self.parameters, asked, changes)
+        kept = {name: getattr(self.parameters, name) for name in self.parameters.chosen}
+        kept = {name: value for name, value in kept.items() if name not in ("explain_loss", "try_remedy")}
+        return _evaluated(parse_parameters(kept | changes), "max_new_tokens" in changes)
 
     def explain(self) -> Loss:
         """Split the loss among sub-models, runtime settings and layers, and choose a remedy."""
@@ -122,18 +124,15 @@ def _with_reference(parameters: Parameters) -> Parameters:
     return parameters if exported_by_optimum(source.files) else parameters.model_copy(update={"reference": own})
 
 
-def _enable_display() -> None:
-    if "IPython" in sys.modules:  # so that the results show themselves in a notebook
-        from enabler_utils.report.deployment_views import enable_display
-
-        enable_display()
-
-
 def evaluate(model: str | Path, dataset: str | Path | None = None, **parameters: Any) -> Result:
     """Run the dataset on the candidate as it would be deployed, and hold that against the strict reference."""
     checked = parse_parameters({**parameters, "model_id": model, "dataset": dataset})
-    _enable_display()
-    deployment = Deployment(checked, length_is_fixed="max_new_tokens" in checked.model_fields_set)
+    enable_display()
+    return _evaluated(checked, "max_new_tokens" in checked.model_fields_set)
+
+
+def _evaluated(checked: Parameters, length_is_fixed: bool) -> Result:
+    deployment = Deployment(checked, length_is_fixed)
     if checked.explain_loss or checked.try_remedy:
         deployment.remedy(measure=checked.try_remedy)
     return deployment.result

@@ -25,7 +25,7 @@ def execute_step(session: Session, step: int) -> Checkpoint:
             executed=session.folder / f"{name}.ipynb",
             title=f"Step {step}: {title}, {session.original.name}",
             banner=" ".join(notices(session)) or None,
-            parameters=session.parameters.model_dump(mode="json"),
+            parameters=session.parameters.model_dump(mode="json", include={*session.parameters.chosen}),
             scratch=Path(scratch),
         )
         error = run_notebook(request, session.log(name))

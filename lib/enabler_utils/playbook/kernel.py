@@ -20,6 +20,8 @@ def run_notebook(request: RunNotebook, log: Path) -> NotebookError | None:
         def follow(_elapsed: float = 0) -> None:
             for line in progress:
                 announce(f"  {line.rstrip()}")
+                with log.open("a", encoding="utf-8") as kept:
+                    kept.write(line)
 
         stack.callback(follow)
         child = stack.enter_context(Connection(log, variables, preloads=request.preloads))

@@ -1,6 +1,5 @@
 """`compare`: a request on two runners, without steps or gates."""
 
-import sys
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -23,7 +22,10 @@ from enabler_utils.probes.limits import MAX_BEAMS
 from enabler_utils.probes.probe import Part, Probe
 from enabler_utils.probes.video import load_video
 from enabler_utils.quality.dataset import load_dataset
+from enabler_utils.report.display import enable_display
 from enabler_utils.verdict.results import PORT
+
+_OF_A_REQUEST = ("images", "videos", "image_prompts", "conversation", "dataset", "sample")
 
 
 def _requests(checked: Parameters, num_beams: int) -> list[Probe]:
@@ -32,7 +34,7 @@ def _requests(checked: Parameters, num_beams: int) -> list[Probe]:
     if checked.dataset or checked.sample:
         if not (checked.dataset and checked.sample) or media or checked.text_prompts or checked.conversation:
             raise BadInput(
-                "compare takes one sample of a dataset, and nothing beside it: give --dataset FILE --sample N."
+                "compare takes one sample of a dataset, and nothing beside it: give both dataset and sample."
             )
         dataset = load_dataset(checked.dataset, tokens, is_fixed, dataset_prompt(checked))
         return [replace(dataset.sample(checked.sample), num_beams=num_beams)]
@@ -44,7 +46,7 @@ def _requests(checked: Parameters, num_beams: int) -> list[Probe]:
         probe = read.as_probe("conversation", tokens if is_fixed else read.max_new_tokens or tokens)
         return [replace(probe, num_beams=num_beams if num_beams > 1 else read.num_beams)]
     if checked.image_prompts and not media:
-        raise BadInput("image_prompts is for images or videos, and none is given. Give --image, or use --prompt.")
+        raise BadInput("image_prompts is for images or videos, and none is given. Give an image, or use prompt.")
     prompts = prompts or [VIDEO_PROMPT if checked.videos else (IMAGE_PROMPTS if media else TEXT_PROMPTS)[0]]
     return [
         Probe.ask(
@@ -63,11 +65,12 @@ def compare(
     system_prompt: str | None = None,
     conversation: str | Path | None = None,
     num_beams: int = 1,
+    requests: Sequence[Probe] = (),
     **parameters: Any,
 ) -> Result:
     """Compare the reference and the candidate on one prompt, which the images and then the videos lead.
 
-    `conversation` names a JSON file of messages, which takes the place of all three.
+    `conversation` names a JSON file of messages, which takes the place of all three. So do `requests`.
     """
     if not 1 <= num_beams <= MAX_BEAMS:
         raise BadInput(f"num_beams cannot be {num_beams}: it must be from 1 to {MAX_BEAMS}.")
@@ -75,11 +78,12 @@ def compare(
     prompts = [*[prompt] * (prompt is not None), *as_list(parameters.get("text_prompts"))]
     checked = parse_parameters({**parameters, **asked, "model_id": model, "text_prompts": prompts})
     refuse_unread(checked, "compare")
-    probes = [with_system(probe, checked.system_prompt) for probe in _requests(checked, num_beams)]
-    if "IPython" in sys.modules:  # so that the parts of a result show themselves in a notebook
-        from enabler_utils.report.display import enable_display
-
-        enable_display()
+    if requests and (prompts or num_beams > 1 or any(getattr(checked, name) for name in _OF_A_REQUEST)):
+        raise BadInput("A probe holds its own text, media and settings. Put them into it, or leave it out.")
+    if len({probe.name for probe in requests}) < len(requests):
+        raise BadInput("Two probes have the same name. Give each its own.")
+    probes = [with_system(probe, checked.system_prompt) for probe in requests or _requests(checked, num_beams)]
+    enable_display()
     session = Session(checked)
     check_before_comparing(session)
     further = also(Also.EXPORT, OTHER_BACK_END=checked.both_back_ends, FULL_SUITE=checked.probes == "full")

@@ -229,15 +229,7 @@ _UNREAD_BY = {
     "compare": (*(name for name in _OF_THE_STEPS if name not in ("apply_patch", "build_command")), *_OF_THE_GATE),
     "evaluate": (*_OF_THE_STEPS, *_OF_PROBES, "deployment_defaults", "sample", "repair"),
 }
-NOT_FOR_A_TRY = (
-    *_OF_THE_STEPS,
-    *_OF_THE_GATE,
-    *_OF_PROBES,
-    "image_prompts",
-    "dataset",
-    "deployment_defaults",
-    "repair",
-)
+NOT_FOR_A_TRY = {*_OF_THE_STEPS, *_OF_PROBES, *EVALUATION, "image_prompts", "deployment_defaults"} - {"both_back_ends"}
 PROMPTS = ("text_prompts", "image_prompts")
 PATH_LISTS = ("images", "videos")
 LISTS = (*PROMPTS, *PATH_LISTS)

@@ -14,8 +14,8 @@ from enabler_utils.quality.evaluation import Evaluation
 from enabler_utils.quality.loss import Loss
 from enabler_utils.quality.records import evaluation_record, loss_record, remedy_record
 from enabler_utils.quality.remedy import Remedy
-from enabler_utils.report.deployment_text import describe_evaluation
-from enabler_utils.report.terminal import describe
+from enabler_utils.report.markup import Fragment, notice, stack
+from enabler_utils.report.pages import result_view, write_page
 from enabler_utils.verdict.judgement import Judgement
 from enabler_utils.verdict.results import Comparison
 from enabler_utils.verdict.sweep import Sweep
@@ -70,7 +70,7 @@ class Result:
 
     def arrays(self, name: str, *, probe: str | None = None, turn: int = 0, isolated: bool = False) -> Arrays:
         """Both sides' arrays as they were compared: of a stage, of one of its tensors, or of a layer."""
-        return arrays(self.comparison, name, probe=probe, turn=turn, isolated=isolated)
+        return arrays(self, name, probe=probe, turn=turn, isolated=isolated)
 
     def write_reproduction(self, folder: str | Path, include_my_files: bool = False) -> Path:
         """A small folder with which the makers of a library see the divergence."""
@@ -82,27 +82,19 @@ class Result:
         """An HTML page with the plots. One that shows these very results is not drawn again."""
         path = self.folder / ("evaluations" if self.evaluation else "comparisons") / f"{digest(self.record())}.html"
         if not path.is_file():
-            from enabler_utils.report import comparison_page, deployment_page  # with matplotlib
-
-            if self.evaluation:
-                name = self.plan.session.original.name
-                deployment_page.write_evaluation_page(name, self.evaluation, self.loss, self.remedy, path)
-            else:
-                comparison_page.write_judgement_page(self.judgement, path)
+            session = self.plan.session
+            subject = "is this deployment good enough?" if self.evaluation else self.comparison.title
+            write_page(path, f"{session.original.name}: {subject}", self._view(with_plots=True))
         return path
 
+    def _view(self, with_plots: bool) -> Fragment:
+        parts = (self.evaluation, self.loss, self.remedy, self.sweep, self.defaults)
+        mended = [(self.repair, self.repair and self.repair.repaired), (self.patch, self.patch and self.patch.after)]
+        said = [Fragment(notice(str(one), "info" if ok else "warning").content, str(one)) for one, ok in mended if one]
+        return result_view(self.judgement, parts, with_plots, stack(*said))
+
     def __repr__(self) -> str:
-        record: Any = self.record()
-        if self.evaluation:
-            return describe_evaluation(self.evaluation, self.loss, self.remedy)
-        return "\n\n".join([describe(record), *(str(one) for one in (self.repair, self.patch) if one)])
+        return self._view(with_plots=False).text
 
     def _repr_html_(self) -> str:
-        from enabler_utils.report import deployment_views, views
-
-        shown = (
-            deployment_views.evaluation_view(self.evaluation)
-            if self.evaluation
-            else views.judgement_view(self.judgement)
-        )
-        return shown._repr_html_()
+        return self._view(with_plots=True)._repr_html_()

@@ -5,7 +5,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from enabler_utils.core.storage import digest, file_digest
+from enabler_utils.core.storage import digest, file_digest, read_record
 from enabler_utils.core.store.code import Code, package_code
 from enabler_utils.errors import BadInput
 from enabler_utils.families.fitting.files import FITTED_FILE
@@ -87,7 +87,7 @@ class Inputs:
             inputs["checkout"] = checkout and checkout.commit
         if step >= 2:
             inputs["prototype"] = _identity(session, PROTOTYPE)
-            inputs["fitted family"] = _content(folder / FITTED_FILE)
+            inputs["fitted family"] = _edited(folder / FITTED_FILE)
             inputs["GenAI build"] = _built_genai(parameters.genai_build)
             inputs["candidate_model"] = _content(parameters.candidate_model)
             inputs["checkout"] = checkout and checkout.fingerprint("src" if step < 4 else ".")
@@ -130,6 +130,12 @@ def _content(path: Path | None) -> str | None:
     if path is None or not path.exists():
         return None
     return folder_digest(path) if path.is_dir() else file_digest(path)
+
+
+def _edited(fitted: Path) -> str | None:
+    """As it was worked out, it follows from the model and our code. So a try that writes it outdates no step."""
+    record, content = fitted.with_suffix(".json"), _content(fitted)
+    return None if record.is_file() and read_record(record).get("file") == content else content
 
 
 def _conversation(path: Path | None) -> Any:

@@ -11,7 +11,9 @@ from enabler_utils.probes.images import PHOTO, load_picture
 from enabler_utils.probes.probe import Picture, Probe
 from enabler_utils.quality.dataset import Dataset
 
-_NOTE = "No dataset was given, so a small built-in one ran. It is unlike your users' requests: give --dataset FILE."
+_NOTE = (
+    "No dataset was given, so a small built-in one ran. It is unlike your users' requests: give your own as dataset."
+)
 
 
 def _lines(lines: Sequence[str], size: int, ink: str, draw: ImageDraw.ImageDraw) -> None:

@@ -47,7 +47,7 @@ class Cost:
     peak_memory_bytes: int | None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Evaluation:
     reference: Runner
     candidate: Runner
@@ -59,6 +59,9 @@ class Evaluation:
     notes: tuple[str, ...] = ()
     judgement: Judgement = Judgement()  # noqa: RUF009 (it is frozen). Of the whole plan, once that is judged
     coverage: Coverage = Coverage()  # noqa: RUF009
+
+    def __repr__(self) -> str:
+        return f"<Evaluation {self.verdict}, on {len(self.samples)} samples: {' '.join(map(str, self.measures))}>"
 
     @property
     def verdict(self) -> str:

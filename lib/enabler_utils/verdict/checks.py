@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Literal
 
@@ -60,7 +60,7 @@ class StageResult:
     checks: tuple[Check, ...]
     origin: Literal["own", "inherited"] | None = None  # of a difference; None where it could not be isolated
     isolated: "StageResult | None" = None  # this stage again, with the reference's tensors fed at earlier ones
-    trace: Trace | None = None  # the candidate's trace that these checks read
+    trace: Trace | None = field(default=None, repr=False)  # the candidate's trace that these checks read
     harmless: str | None = None
     diagnosis: Diagnosis | None = None
 

@@ -10,12 +10,15 @@ from enabler_utils.verdict.records import ComparisonRecord
 from enabler_utils.verdict.results import EXPORT, SUITE, Comparison
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Judgement:
     comparisons: tuple[Comparison, ...] = ()  # the export's comes before those of the ports that run it
     checks: tuple[Check, ...] = ()
     remarks: tuple[str, ...] = ()
     accepted: frozenset[str] = frozenset()  # the entries of accepted_differences that were used
+
+    def __repr__(self) -> str:
+        return f"<Judgement {self.verdict}: {', '.join(map(repr, self.comparisons))}>"
 
     @property
     def verdict(self) -> Verdict:
@@ -74,7 +77,8 @@ def _divergences(comparison: Comparison) -> Iterator[str]:
     alike = defaultdict(list)
     for compared in comparison.probes:
         if not compared.accepted and (first := compared.describe_divergence()):
-            alike[first["stage"], first["cause"]].append((first, compared.advice))
+            causes = " and ".join(dict.fromkeys(one["cause"] for one in (first, *first["also"])))
+            alike[first["stage"], causes].append((first, compared.advice))
     for (stage, cause), found in alike.items():
         names, (first, advice) = ", ".join(first["probe"] for first, _ in found), found[0]
         yield f"{comparison.label}: diverges at {stage} ({cause}) on {names}: {first['evidence']} {advice}".strip()

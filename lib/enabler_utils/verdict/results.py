@@ -26,14 +26,17 @@ def _named(kind: str, name: str, known: dict[str, T]) -> T:
     return known[name]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class ProbeComparison:
-    evidence: Evidence = field(repr=False)  # to be judged again once more is known
+    evidence: Evidence  # to be judged again once more is known
     stages: tuple[StageResult, ...]
     warnings: tuple[str, ...] = ()
     doubt: str | None = None  # why agreement would prove nothing
     accepted: str | None = None  # the user's reason to accept its divergence
     advice: str = ""  # on an entry of accepted_differences that does not fit
+
+    def __repr__(self) -> str:
+        return f"<ProbeComparison {self.probe.name!r}: {self.verdict}>"
 
     @property
     def probe(self) -> Probe:
@@ -176,7 +179,7 @@ class Coverage:
     exercised: tuple[str, ...] = ()  # which of the essential kinds of request were among the probes
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Comparison:
     """Two runners on a list of probes."""
 
@@ -189,6 +192,9 @@ class Comparison:
     role: str = PORT
     on_twin: bool = False
     in_sequence: int = 0  # how many of the probes also ran one after another on a pipeline
+
+    def __repr__(self) -> str:
+        return f"<Comparison {self.label}: {self.verdict}, on {[compared.probe.name for compared in self.probes[:9]]}>"
 
     def with_warnings(self, *warnings: str) -> Self:
         return replace(self, remarks=(*self.remarks, *warnings))

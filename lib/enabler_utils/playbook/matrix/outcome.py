@@ -20,6 +20,7 @@ from enabler_utils.playbook.staleness import inputs_of
 from enabler_utils.playbook.users_probes import for_model, image_step_probes, text_step_probes
 from enabler_utils.quality.gate import KL, TOP1
 from enabler_utils.report.matrix_records import Outcome
+from enabler_utils.report.wording import causes
 
 
 def run_cell(cell: Cell, folder: Path) -> Outcome:
@@ -77,8 +78,8 @@ def _outcome_of(result: Result, folder: Path) -> Outcome:
     findings += [f"{check.name}: {check.verdict}" for check in judgement.checks if not check.verdict.passes]
     measures = result.evaluation.measures if result.evaluation else ()
     if diverged and not result.evaluation:
-        causes = dict.fromkeys(f"{first['cause']} at {first['stage']}" for first in diverged)
-        summary = f"{', '.join(causes)}; {len(diverged)} of {len(failing)} probes diverge"
+        named = dict.fromkeys(f"{causes(first)} at {first['stage']}" for first in diverged)
+        summary = f"{', '.join(named)}; {len(diverged)} of {len(failing)} probes diverge"
     elif judgement.reasons:  # without OpenVINO's source paths, which would push the reason out of a cell
         reason = (judgement.main and judgement.main.blocker) if not judgement.problems else None
         summary = " ".join(re.sub(r"Exception from \S+", "", reason or judgement.reasons[0]).split())

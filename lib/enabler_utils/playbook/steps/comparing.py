@@ -7,14 +7,19 @@ from typing import Any
 from markupsafe import Markup
 
 from enabler_utils.playbook.engine import run
-from enabler_utils.playbook.one_comparison import compare
-from enabler_utils.playbook.parameters import NOT_FOR_A_TRY
+from enabler_utils.playbook.notebook_tries import try_out
 from enabler_utils.playbook.plan import Plan
 from enabler_utils.playbook.reproducing import write_reproduction
 from enabler_utils.playbook.result import Result
 from enabler_utils.playbook.staleness import inputs_of
 from enabler_utils.playbook.steps.step import Finding, Step
-from enabler_utils.report.comparison_page import comparison_section, stage_sections, telling_plot
+from enabler_utils.playbook.users_probes import image_step_probes, text_step_probes
+from enabler_utils.probes.images import PHOTO
+from enabler_utils.report.display import view
+from enabler_utils.report.markup import heading
+from enabler_utils.report.pages import stage_sections, telling_plot
+from enabler_utils.report.parts import comparison_of
+from enabler_utils.report.wording import purpose
 from enabler_utils.verdict.results import Comparison
 
 
@@ -22,16 +27,17 @@ class ComparingStep(Step):
     main_comparison: Comparison | None = None
 
     def write_reproduction(
-        self, comparison: Comparison, folder: str | Path, include_my_files: bool = False, probe: str | None = None
+        self, comparison: object, folder: str | Path, include_my_files: bool = False, probe: str | None = None
     ) -> Path:
         """A small folder with which the makers of a library see a divergence of this step."""
-        return write_reproduction(self.session, comparison, folder, include_my_files, probe)
+        return write_reproduction(self.session, comparison_of(comparison, probe), folder, include_my_files, probe)
 
-    def try_out(self, prompt: str | None = None, **request: Any) -> Result:
-        """`compare` under this notebook's parameters, with another request or setting. The step's record stays."""
+    def try_out(self, *asked: object, **changes: Any) -> Result:
+        """Compare on other prompts or probes, or with other parameters, under this notebook's. Its record stays."""
         self.session.bench.close()
-        kept = {name: getattr(self.parameters, name) for name in self.parameters.chosen if name not in NOT_FOR_A_TRY}
-        return compare(kept.pop("model_id"), prompt=prompt, **kept | request)
+        is_on_text = self.number == 2
+        picture = None if is_on_text else next(iter(self.parameters.images), PHOTO)
+        return try_out(self.parameters, asked, changes, text_step_probes if is_on_text else image_step_probes, picture)
 
     @property
     def _on_both_back_ends(self) -> bool:
@@ -66,8 +72,9 @@ class ComparingStep(Step):
     def _telling_plot(self) -> Markup | None:
         return next((telling_plot(one) for one in self._comparisons if one.first_diverged), None)
 
-    def _sections(self) -> Iterator[Markup]:
-        yield from map(comparison_section, self._comparisons)
+    def _sections(self) -> Iterator[object]:
+        for one in self._comparisons:
+            yield heading(purpose(one.as_dict()), 2) + view(one)
         if self.main_comparison:
             yield stage_sections(self.main_comparison)
         yield from super()._sections()

@@ -4,8 +4,6 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
-from markupsafe import Markup
-
 from enabler_utils.models.declarations import weight_format_of
 from enabler_utils.models.export import export_command, export_findings, export_warnings
 from enabler_utils.playbook.steps.step import Finding, Step
@@ -14,7 +12,7 @@ from enabler_utils.port.analysis.document import has_design_section, write_analy
 from enabler_utils.port.analysis.inspection import Analysis, inspect_model
 from enabler_utils.port.checkout import Checkout
 from enabler_utils.report.display import table
-from enabler_utils.report.markup import tag
+from enabler_utils.report.html import tag
 from enabler_utils.report.prose import nested_prose
 
 
@@ -65,6 +63,6 @@ class DesignStep(Step):
         )
         return design
 
-    def _sections(self) -> Iterator[Markup]:
+    def _sections(self) -> Iterator[object]:
         yield from super()._sections()
         yield tag("h2", "Analysis") + nested_prose((self.session.folder / "analysis.md").read_text(encoding="utf-8"))

@@ -2,10 +2,11 @@
 
 import os
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
-from typing import Any, ClassVar, Self, TypeVar
+from pathlib import Path
+from typing import Any, ClassVar, TypeVar
 
 from markupsafe import Markup
 
@@ -18,9 +19,10 @@ from enabler_utils.playbook.overview import notices, write_overview
 from enabler_utils.playbook.parameters import Parameters
 from enabler_utils.playbook.staleness import Inputs, Standing
 from enabler_utils.port.outcome import Outcome
-from enabler_utils.report.display import enable_display, notice
-from enabler_utils.report.step_page import conclusion, finding_section, write_step_page
-from enabler_utils.report.telling_plot import store_plot
+from enabler_utils.report.index import store_plot
+from enabler_utils.report.markup import bold, box, facts, heading, labelled, line, lines, note, notice
+from enabler_utils.report.navigation import link, way_back
+from enabler_utils.report.pages import write_page
 from enabler_utils.verdict.judgement import Judgement
 
 AnyOutcome = TypeVar("AnyOutcome", bound=Outcome)
@@ -53,12 +55,6 @@ class Step(Begun):
         self.findings: dict[str, Finding] = {}
         self._started = time.monotonic()
 
-    @classmethod
-    def begin(cls, namespace: Mapping[str, Any]) -> Self:
-        """Start the step from a notebook's `globals()`."""
-        enable_display()
-        return super().begin(namespace)
-
     def _repr_html_(self) -> str:
         source = self.session.original
         opening = notice(
@@ -84,11 +80,13 @@ class Step(Begun):
         """For the index, if the step found a divergence."""
         return None
 
-    def _sections(self) -> Iterator[Markup]:
+    def _sections(self) -> Iterator[object]:
         """Of the page that the step writes where its notebook is not rendered."""
         for title, found in self.findings.items():
-            if not found.judgement.comparisons:
-                yield finding_section(title, found.facts, found.problems + found.blockers, found.warnings)
+            body = labelled("failed", "Problem", found.problems + found.blockers)
+            body += labelled("warning", "Warning", found.warnings) + facts(found.facts)
+            if body and not found.judgement.comparisons:
+                yield heading(title, 2) + body
 
     def _write_page(self, checkpoint: Checkpoint) -> str:
         """The report's name. `enabler run` renders the notebook; under JupyterLab or papermill, that is not ours."""
@@ -97,7 +95,8 @@ class Step(Begun):
             return f"{name}.html"
         path, verdict = self.session.folder / f"{name}-results.html", str(Standing(self.number, checkpoint, []))
         title = f"Step {self.number}: {title}, {self.session.original.name}"
-        write_step_page(path, title, checkpoint.status, verdict, self.notices, self._sections())
+        top = box(checkpoint.status, verdict) + labelled("warning", "Note", self.notices)
+        write_page(path, title, top, self._sections(), above=way_back())
         return path.name
 
     def finish(self) -> Any:
@@ -109,7 +108,8 @@ class Step(Begun):
         inputs, findings = now.of(self.number), self.findings.values()
         for title, finding in self.findings.items():
             if changed := [name for name, value in (finding.inputs or {}).items() if inputs.get(name) != value]:
-                raise Blocked(f"Changed since {title!r} ran: {', '.join(changed)}. Run the cells above again.")
+                again = "Run the cells above again." if self._is_watched else "Run again."
+                raise Blocked(f"Changed since {title!r} ran: {', '.join(changed)}. {again}")
         problems = [problem for finding in findings for problem in finding.problems]
         blockers = [blocker for finding in findings for blocker in finding.blockers]
         checkpoint = Checkpoint(
@@ -134,9 +134,17 @@ class Step(Begun):
         if checkpoint.status != "passed":
             raise refusal(Standing(self.number, checkpoint, []), f"\nReport: {index}" * self._is_watched)
         status = "" if self.number < 3 else f" Status: {overview['status']}. {overview['reason']}"
-        return conclusion(
-            f"Step {self.number} passed.{status}", overview["next_action"], index if self._is_watched else None
+        verdict = f"Step {self.number} passed.{status}"
+        if not self._is_watched:
+            return notice(verdict, "passed")
+        nearby = os.path.relpath(index) if index.anchor == Path.cwd().anchor else None  # JupyterLab opens such a link
+        said = lines(
+            bold(verdict),
+            overview["next_action"] and f"Next: {overview['next_action']}",
+            line("Report: ", replace(line(index), content=link(index, nearby))),
+            note("JupyterLab's preview does not follow links between pages. For those, open the file in your browser."),
         )
+        return box("passed", said)
 
     @property
     def _is_watched(self) -> bool:

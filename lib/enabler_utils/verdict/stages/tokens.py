@@ -149,10 +149,13 @@ def compare(pair: TurnPair) -> list[Check]:
         if flaw and all(flaws_of(pair)):
             advice = "Mend the model's chat template or its tokenizer's files"
             return [Check(PROMPT_IDS, Verdict.BLOCKED, f"The prompts are equal, but {flaw}. {advice}.")]
-        return [Check(PROMPT_IDS, Verdict.MATCH, f"{len(reference)} ids are equal")]
+        whole = pair.get(PROMPT_IDS)
+        detail = f"{len(whole[0])} ids are equal" if np.array_equal(*whole) else "the ids of the text are equal"
+        return [Check(PROMPT_IDS, Verdict.MATCH, detail)]
     at = first_difference(reference, candidate)
     theirs, ours = (pair.vocabulary.pieces(ids[at : at + 5]) for ids in (reference, candidate))
     detail = f"from position {at}, the candidate has {ours} and the reference {theirs}"
-    detail += f" ({len(candidate)} ids against {len(reference)})"
+    collapsed = ", with each run of placeholders as one" * (len(reference) != len(pair.get(PROMPT_IDS)[0]))
+    detail += f" ({len(candidate)} ids against {len(reference)}{collapsed})"
     same_shape = len({len(ids) for ids in pair.get(PROMPT_IDS)}) == 1
     return [Check(PROMPT_IDS, Verdict.DIVERGED, f"{detail}; {flaw}" if flaw else detail, same_shape=same_shape)]
