@@ -146,6 +146,7 @@ def test_the_remedy_lowers_the_loss_on_held_out_samples(dataset, out, int4):
     result = evaluate(
         tiny.checkpoint("idefics3"),
         dataset.with_stem("with-chat"),
+        candidate="prototype",
         candidate_model=int4,
         output_dir=out,
         try_remedy=True,

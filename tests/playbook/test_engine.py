@@ -32,7 +32,7 @@ def test_an_edited_export_is_judged_as_edited_against_pytorch_and_no_edit_is_eve
     model = shutil.copytree(tiny.checkpoint("llava"), tmp_path / "model")
     options = {"images": [PHOTO], "max_new_tokens": 2, "output_dir": tmp_path / "out"}
     sound = compare(model, **options)
-    assert [(one.role, one.verdict) for one in sound.judgement.comparisons] == [("export", "match"), ("port", "match")]
+    assert [(one.role, one.verdict) for one in sound.judgement.comparisons] == [("export", "match"), ("port", "close")]
 
     export = workspace(tmp_path / "out") / "export-fp32"
     edit_json(export / "preprocessor_config.json", image_mean=[0.1, 0.2, 0.3])

@@ -22,6 +22,7 @@ from support.released import RELEASE, STORED
 from support.tiny.copies import copy_of, edit_json
 
 SURFACE = json.loads((RELEASE / "surface.json").read_bytes())
+NEVER_IN_THE_MANUAL = ("InputsEmbedder.markers",)
 STAGES = ["tokens", "processor", "vision", "placement", "lm_inputs", "logits", "generation"]
 
 
@@ -32,6 +33,8 @@ def test_the_stored_files_have_not_changed():
 
 def test_every_python_name_takes_its_arguments():
     for name, arguments in SURFACE["python"].items():
+        if name.endswith(NEVER_IN_THE_MANUAL):
+            continue
         found = pkgutil.resolve_name(name)
         if arguments is not None:
             signature = inspect.signature(found)

@@ -38,8 +38,8 @@ def _prepare(folder):
     if "'video'" not in files.chat_template:
         (folder / "chat_template.jinja").write_text(with_video(files.chat_template, native_tag(files, "video")))
     if files.model_type in ("qwen2_vl", "qwen2_5_vl"):  # small frames, within the limits that GenAI applies
-        limits = {name: files.preprocessor_config[name] for name in ("size", "min_pixels", "max_pixels")}
-        edit_json(folder / "video_preprocessor_config.json", **limits)
+        small = files.processor_config["video_processor"] | {"size": files.preprocessor_config["size"]}
+        edit_json(folder / "processor_config.json", video_processor=small)
     if "video_seq_length" in files.config:  # optimum-intel takes fewer tokens than this for an unexpanded tag
         edit_json(folder / "config.json", video_seq_length=1)
         for name in ("chat_template.jinja", "openvino_tokenizer.xml"):  # as in the real model, the tokenizer adds BOS
