@@ -105,3 +105,16 @@ def test_the_order_of_the_samples_changes_no_figure(tmp_path):
 def test_a_model_that_genai_cannot_load_is_blocked_unless_the_prototype_is_asked_for(dataset, out):
     with pytest.raises(Blocked, match="idefics3"):
         evaluate(tiny.export("idefics3"), dataset, output_dir=out)
+
+
+def test_a_drop_on_the_users_own_answers_is_a_reason_to_reject(dataset, out, tmp_path):
+    sound = evaluate(tiny.export("llava"), dataset, output_dir=out, **QUICK).evaluation
+    lines = [json.loads(line) for line in dataset.read_text(encoding="utf-8").splitlines()]
+    for line, sample in zip(lines, sound.samples, strict=True):
+        line["messages"].append({"role": "assistant", "content": sample.answer.text})
+    labelled = write_lines(dataset.with_stem("labelled"), lines)
+    negated = altered.with_graph(tiny.export("llava"), tmp_path / "x", "text_embeddings", altered.scaled_output(-1))
+    found = evaluate(tiny.export("llava"), labelled, candidate_model=negated, output_dir=out, **QUICK)
+    scores = {name: (one["reference"], one["candidate"]) for name, one in found.record()["label_scores"].items()}
+    assert (found.verdict, scores["exact_match"]) == ("rejected", (1, 0))
+    assert "exact_match" in failed(found)

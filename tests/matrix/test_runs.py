@@ -209,3 +209,10 @@ def test_the_full_suite_finds_what_the_quick_probes_miss(tmp_path, env):
     findings = cases(tmp_path)[0].text.splitlines()
     assert any("bos_token at tokens" in line for line in findings)
     assert not [line for line in findings if line.startswith(("text-1", "image-1"))]
+
+
+def test_an_ir_folder_with_other_weight_formats_is_refused_and_leaves_no_green_junit_file(tmp_path):
+    (tmp_path / "junit.xml").write_text('<testsuite><testcase name="of the last run"/></testsuite>')
+    done = enabler(*matrix(tmp_path, model_id=tiny.export("llava"), weight_format=["fp32", "int4"], **SHORT))
+    assert (done.returncode, "weight_format" in done.stderr) == (2, True)
+    assert [problem.tag for problem in cases(tmp_path)] == ["error"]
