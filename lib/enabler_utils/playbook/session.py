@@ -154,6 +154,8 @@ class Session:
     @cached_property
     def export(self) -> ModelFiles:
         _, source = self.device, self.source
+        if not self.has_checkpoint:  # it may never need its family's transformers
+            return source.files
         try:
             folder = export_model(
                 source,
@@ -168,9 +170,9 @@ class Session:
             if self.log("export").is_file() and not lack_in(str(error)) and (cause := self._made_up_weights()):
                 raise Blocked(f"{cause}\n{error}") from error
             raise
-        if self.has_checkpoint and export_edits(folder):
+        if export_edits(folder):
             self._resolve(folder)  # which names a file that the edit has broken
-        if self.has_checkpoint and self.has_random_weights and not has_random_weights(ModelFiles(folder)):
+        if self.has_random_weights and not has_random_weights(ModelFiles(folder)):
             note_origin(ModelFiles(folder), Audit(random_weights=True))
         return ModelFiles(folder)
 

@@ -115,8 +115,10 @@ class HuggingFaceAdapter(Adapter):
 
     def renew(self) -> None:
         for holder, attributes in self._as_loaded:
+            # Hooks stay, so the note that they are in place must too, or transformers collects each hidden state twice.
+            of_hooks = {name: value for name, value in vars(holder).items() if "hooks" in name}
             vars(holder).clear()
-            vars(holder).update(attributes)
+            vars(holder).update(attributes | of_hooks)
 
     def tokenize(self, texts: list[str]) -> list[list[int]]:
         return [self.tokenizer.encode(text, add_special_tokens=False) for text in texts]
