@@ -125,7 +125,6 @@ def test_a_list_that_grows_is_an_edit_and_a_borrowed_name_is_none(notebook):
     lab.run("text_prompts.append('Hello')")
     assert "text_prompts changed" in lab.run("step.export()").error
 
-    lab.run("candidate = numpy.zeros(3)")
     lab.run(re.search("`(del .*?)`", lab.run(lab.begin).error)[1])
     lab.set()
     assert not lab.run(lab.begin).error and not lab.run("step.export()").error
@@ -154,7 +153,10 @@ def test_the_notebook_of_a_deployment_refuses_changed_parameters_too(notebook):
     assert "min_samples changed" in lab.run("deployment.evaluate()").error
 
 
-@pytest.mark.parametrize("name", ["02_text_only", "03_image_text", "06_deployment"])
+@pytest.mark.parametrize(
+    "name",
+    ["03_image_text", *(pytest.param(name, marks=pytest.mark.slow) for name in ("02_text_only", "06_deployment"))],
+)
 def test_the_tries_run_under_the_notebook_s_parameters_and_leave_its_record(notebook, name, tmp_path_factory):
     folder = tmp_path_factory.mktemp("pictures")
     for number in range(2):

@@ -3,9 +3,10 @@
 import ast
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from itertools import takewhile
 from pathlib import PurePath
 from typing import Any
+
+from pydantic import ValidationError
 
 from enabler_utils.errors import BadInput
 from enabler_utils.playbook.parameters import Parameters, parse_parameters
@@ -20,28 +21,35 @@ def notebook_parameters(namespace: Mapping[str, Any]) -> Parameters:
     values = {name: namespace[name] for name in sorted(names) if name in namespace}
     try:
         return parse_parameters(values)
-    except BadInput:
-        if not (borrowed := [name for name in _assigned_since(cells) if not _is_plain(values.get(name))]):
+    except BadInput as error:
+        own = sorted(_assigned_in_other_cells(cells) & set(values))
+        if not (borrowed := ", ".join(name for name in own if not is_setting(name, values[name]))):
             raise
         raise BadInput(
-            f"One of your cells gave the name of a parameter to something else: {', '.join(borrowed)}. Choose another "
-            f"name there. To go on, run `del {', '.join(borrowed)}`, then the parameters cell, and then this one."
+            f"{error} One of your own cells assigned to {borrowed}. If you meant no parameter, choose another name "
+            f"there. Then run `del {borrowed}`, the parameters cell, and this one."
         ) from None
 
 
-def _is_plain(value: Any) -> bool:
-    if isinstance(value, list | tuple | dict):
-        return all(map(_is_plain, value.values() if isinstance(value, dict) else value))
-    return value is None or isinstance(value, str | int | float | PurePath)
+def is_setting(name: str, value: Any) -> bool:
+    """A user's own cell may borrow a name such as `reference` for something else."""
+    try:
+        Parameters.model_validate({"model_id": "any", name: value})
+    except ValidationError:
+        return False
+    except BadInput:  # such as a path that leads nowhere
+        return isinstance(value, str | list | PurePath)
+    return True
 
 
-def _assigned_since(cells: Sequence[str]) -> list[str]:
-    """In the cells that ran after the parameters cell."""
+def _assigned_in_other_cells(cells: Sequence[str]) -> set[str]:
+    """And in no parameters cell since."""
     names: set[str] = set()
-    for cell in takewhile(lambda cell: not cell.startswith((_OWN_CELL, _INJECTED_CELL)), reversed(cells)):
+    for cell in cells:
         with suppress(BadInput):
-            names |= _assigned_names(cell)
-    return sorted(names)
+            assigned = _assigned_names(cell)
+            names = names - assigned if cell.startswith((_OWN_CELL, _INJECTED_CELL)) else names | assigned
+    return names
 
 
 def assigned_in_parameter_cells(cells: Sequence[str]) -> set[str]:
