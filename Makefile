@@ -3,7 +3,7 @@ PARAMS ?= params/smolvlm.yaml
 BIN := .venv/bin
 export OPENVINO_TELEMETRY_OPTOUT := 1
 
-.PHONY: demo report lab test test-quick test-slow lint
+.PHONY: demo report lab test test-quick test-slow lint docs
 
 demo: .venv/installed  ## a first verdict, with no download: a real fault of GenAI and its repair, so status 1 is expected
 	$(BIN)/enabler compare example:qwen2_vl --image params/card-350x350.png --max-new-tokens 8 \
@@ -23,6 +23,9 @@ test-quick: .venv/installed  ## about a minute: no notebook, no real weights, an
 
 test-slow: .venv/installed  ## real weights, the wheel, and many kills
 	$(BIN)/pytest -m slow
+
+docs: .venv/installed  ## the manual's tables of parameters and causes
+	$(BIN)/python docs/generate.py
 
 lint: .venv/installed
 	$(BIN)/ruff check .

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 
 from enabler_utils.errors import BadInput, Blocked
-from enabler_utils.playbook.notebook_parameters import assigned_in_parameter_cells, notebook_parameters
-from enabler_utils.playbook.parameters import Parameters, parse_parameters
+from enabler_utils.playbook.notebook_parameters import assigned_in_parameter_cells, is_setting, notebook_parameters
+from enabler_utils.playbook.parameters import Parameters
 from enabler_utils.report.display import enable_display
 
 
@@ -33,16 +33,8 @@ class Beginning:
         except BadInput:
             return ["the parameters cell"]
         differing = [name for name, shown in self._shown.items() if repr(self.namespace.get(name)) != shown]
-        changed = [name for name in differing if name in edited or self._is_setting(name)]
+        changed = [name for name in differing if name in edited or is_setting(name, self.namespace.get(name))]
         return changed + sorted(edited - set(self._shown))
-
-    def _is_setting(self, name: str) -> bool:
-        """A user's own cell may borrow a name such as `reference` for something else."""
-        try:
-            parse_parameters({"model_id": self.parameters.model_id, name: self.namespace.get(name)})
-        except BadInput:
-            return False
-        return True
 
     def outdated(self) -> str | None:
         """Why its results no longer answer for the notebook's parameters."""

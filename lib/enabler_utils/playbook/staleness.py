@@ -1,11 +1,12 @@
 """Everything that a step's result depends on. Reading it runs no model and changes nothing."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from enabler_utils.core.storage import digest, file_digest, read_record
+from enabler_utils.core.storage import Corrupt, digest, file_digest, read_record
 from enabler_utils.core.store.code import Code, package_code
 from enabler_utils.errors import BadInput
 from enabler_utils.families.fitting.files import FITTED_FILE
@@ -134,8 +135,10 @@ def _content(path: Path | None) -> str | None:
 
 def _edited(fitted: Path) -> str | None:
     """As it was worked out, it follows from the model and our code. So a try that writes it outdates no step."""
-    record, content = fitted.with_suffix(".json"), _content(fitted)
-    return None if record.is_file() and read_record(record).get("file") == content else content
+    with suppress(Corrupt, OSError):
+        if read_record(fitted.with_suffix(".json")).get("file") == _content(fitted):
+            return None
+    return _content(fitted)
 
 
 def _conversation(path: Path | None) -> Any:

@@ -1,4 +1,4 @@
-"""An evaluation as JSON. docs/deployment.md lists the keys."""
+"""An evaluation as JSON. docs/api.md lists the keys."""
 
 from dataclasses import asdict
 from typing import Any

@@ -1,4 +1,4 @@
-"""The policy that says how far floats may differ. docs/tolerances.md gives the measurements behind each number."""
+"""The policy that says how far floats may differ. docs/how-it-works.md gives the reasons for its numbers."""
 
 from dataclasses import dataclass
 

@@ -11,7 +11,7 @@ from enabler_utils.runners.traces.calls import Call
 from enabler_utils.runners.traces.streams import Point
 
 Tensor = tuple[int, int]  # an operation's place in the order of execution, and one of its outputs
-LEAST_FAULT = 2e-5  # of a layer's own error; docs/layers.md has the measurements
+LEAST_FAULT = 2e-5  # of a layer's own error; docs/how-it-works.md has the measurements
 
 
 @dataclass(frozen=True)

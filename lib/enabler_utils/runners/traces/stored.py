@@ -1,4 +1,4 @@
-"""Traces on disk, in format 2, and those of format 1. See docs/formats.md."""
+"""Traces on disk, in format 2, and those of format 1. See docs/api.md."""
 
 import hashlib
 from collections.abc import Sequence

@@ -41,7 +41,7 @@ class Origin:
 
 @dataclass(frozen=True)
 class TurnTrace:
-    """Tensors are keyed `<stage>/<name>`, with tokens or tiles on the first axis. See docs/formats.md."""
+    """Tensors are keyed `<stage>/<name>`, with tokens or tiles on the first axis. See docs/api.md."""
 
     tensors: Mapping[str, np.ndarray]
     origins: dict[str, Origin] = field(default_factory=dict)

@@ -13,7 +13,7 @@ from enabler_utils.verdict.measures import Measurement, measure_tensors
 from enabler_utils.verdict.pair import TurnPair
 
 RESIZE_ROUNDING = "resize_rounding"
-# In 8-bit levels. A separable resize rounds twice, so a few pixels may be off by two. See docs/tolerances.md.
+# In 8-bit levels. A separable resize rounds twice, so a few pixels may be off by two. See docs/how-it-works.md.
 _MAX_LEVELS, _MAX_SHARE_PAST_ONE_LEVEL, _MAX_SHARE_CHANGED = 2.01, 0.02, 0.8
 _MAX_SHARE_LINEAR = 0.25
 
