@@ -5,6 +5,7 @@ import importlib.metadata
 import json
 import sys
 import sysconfig
+import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,7 +20,7 @@ from enabler_utils.errors import Blocked
 from enabler_utils.models.files import ModelFiles
 from enabler_utils.models.libraries import ABSENT, library_state
 from enabler_utils.models.registry import family_of
-from enabler_utils.models.support import optimum_families
+from enabler_utils.models.support import optimum_family, transformers_knows
 
 _MARKER = "environment.json"
 _LIBRARIES = (
@@ -50,15 +51,27 @@ class Environment:
         return states | {"transformers": "".join([self.transformers_version, *edits])}
 
 
-def environment_for(files: ModelFiles, *, allow_side: bool = True) -> Environment:
-    return environment_for_family(files.model_type, files.config.get("transformers_version"), allow_side=allow_side)
+def environment_for(files: ModelFiles, *, allow_side: bool = True, by_optimum: bool = True) -> Environment:
+    """Without `by_optimum`, our own exporter is to be used, and optimum-intel's bounds do not count."""
+    saved_by, own_code = files.config.get("transformers_version"), "auto_map" in files.config
+    return environment_for_family(
+        files.model_type, saved_by, allow_side=allow_side, by_optimum=by_optimum, own_code=own_code
+    )
 
 
-def environment_for_family(model_type: str, saved_by: str | None = None, *, allow_side: bool = True) -> Environment:
-    window, installed = transformers_window(model_type, saved_by), _installed("transformers")
+def environment_for_family(
+    model_type: str,
+    saved_by: str | None = None,
+    *,
+    allow_side: bool = True,
+    by_optimum: bool = True,
+    own_code: bool = False,
+) -> Environment:
+    window, installed = transformers_window(model_type, saved_by, by_optimum, own_code), _installed("transformers")
     if _fits(installed, window):
         return Environment((), installed)
-    requirements = _requirements(window)
+    by_optimum = by_optimum and bool(optimum_family(model_type, saved_by, own_code))
+    requirements = _with_optimum(window) if by_optimum else [f"transformers{window}"]
     reason = f"{model_type!r} needs transformers{window}, and {installed} is installed"
     if not allow_side:
         quoted = " ".join(f'"{requirement}"' for requirement in requirements)
@@ -69,76 +82,93 @@ def environment_for_family(model_type: str, saved_by: str | None = None, *, allo
     # A side folder holds only what differs from the user's environment, so it belongs to that environment.
     base = [sys.implementation.cache_tag, sysconfig.get_platform(), sys.prefix, installed, _installed("optimum-intel")]
     root = storage.cache_dir() / "environments" / storage.digest(base)
-    # Narrower than the window: a family without an upper bound may break on a version that another has brought.
-    wanted = Requirement(requirements[0]).specifier
-    if found := _existing(root, wanted):
+    needed = None if by_optimum or own_code else model_type
+    if found := _existing(root, requirements, needed):
         return found
-    folder = root / storage.digest(requirements)
     with storage.locked(root):
-        return _existing(root, wanted) or _install(folder, requirements, reason)
+        found = _existing(root, requirements, needed) or _install(root, requirements, reason)
+    if needed and not _has_type(found.python_path[0], needed):
+        raise Blocked(
+            f"No release of transformers has the model type {needed!r}: {found.transformers_version} is the newest that "
+            "pip finds. Install transformers from the branch that adds the type, or wait for its release."
+        )
+    return found
 
 
-def transformers_window(model_type: str, saved_by: str | None = None) -> SpecifierSet:
+def transformers_window(
+    model_type: str, saved_by: str | None = None, by_optimum: bool = True, own_code: bool = False
+) -> SpecifierSet:
     """The versions that can load and export the model. Its bounds, such as 5.2.99, need not be releases."""
-    family = optimum_families().get(model_type)
+    family = optimum_family(model_type, saved_by, own_code) if by_optimum else None
+    installed = Version(_installed("transformers"))
     bounds = {">=": family.min_transformers, "<=": family.max_transformers} if family else {}
     bounds["<="] = bounds.get("<=") or family_of(model_type).max_transformers
+    if not family and not own_code and not transformers_knows(model_type):
+        bounds[">="] = f"{installed.major}.{installed.minor + 1}"
     with contextlib.suppress(InvalidVersion):
         saved = Version(str(saved_by))
-        # An older major version misreads the config without a word: it ignores `rope_parameters`, for one.
+        # An older version misreads a newer config without a word: 4.57 ignores `rope_parameters`, for one.
         floor = f"{saved.major}.{0 if family else saved.minor}"
-        newer = saved.major > Version(_installed("transformers")).major
+        newer = Version(floor) > installed
         if newer and Version(bounds.get(">=") or "0") < Version(floor) <= Version(bounds.get("<=") or floor):
             bounds[">="] = floor
     return SpecifierSet(",".join(f"{operator}{bound}" for operator, bound in bounds.items() if bound))
 
 
-def _requirements(window: SpecifierSet) -> list[str]:
-    """Stay within what optimum-intel itself asks for where possible, else at the oldest minor version that fits."""
+def _with_optimum(window: SpecifierSet) -> list[str]:
+    """Within what optimum-intel itself asks for. A family that needs more gets the oldest minor version that fits."""
     declared = map(Requirement, importlib.metadata.requires("optimum-intel") or [])
-    asked = {canonicalize_name(item.name): item.specifier for item in declared if item.marker is None}
-    tested = asked.get(canonicalize_name("transformers"), SpecifierSet())
+    asked = {str(canonicalize_name(item.name)): item.specifier for item in declared if item.marker is None}
+    tested = asked.get("transformers", SpecifierSet())
     floor = max((Version(bound.version) for bound in window if bound.operator == ">="), default=None)
     if floor and floor not in tested:
-        return [f"transformers{window & f'<{floor.major}.{floor.minor + 1}'}"]
-    return [f"transformers{window & tested}", f"huggingface-hub{asked.get(canonicalize_name('huggingface-hub'), '')}"]
+        tested = SpecifierSet(f"<{floor.major}.{floor.minor + 1}")
+    return [f"transformers{window & tested}", f"huggingface-hub{asked.get('huggingface-hub', '')}"]
 
 
-def _existing(root: Path, window: SpecifierSet) -> Environment | None:
-    """The newest that fits, as pip would choose."""
+def _existing(root: Path, requirements: list[str], model_type: str | None) -> Environment | None:
+    """The newest that meets them, as pip would choose, and that has the model type."""
     fitting = []
     for marker in sorted(root.glob(f"[!.]*/{_MARKER}")):
         with contextlib.suppress(storage.Corrupt, KeyError):
-            version = storage.read_record(marker)["transformers"]
-            if _fits(version, window) and (marker.parent / "transformers" / "__init__.py").is_file():
-                fitting.append(Environment((marker.parent,), version))
+            record, folder = storage.read_record(marker), marker.parent
+            pins = (pin.partition("==") for pin in record.get("packages", ()))
+            held = {str(canonicalize_name(name)): version for name, _, version in pins}
+            held["transformers"] = record["transformers"]
+            meets = all(
+                one.name not in held or _fits(held[one.name], one.specifier) for one in map(Requirement, requirements)
+            )
+            is_whole = (folder / "transformers" / "__init__.py").is_file()
+            if meets and is_whole and (not model_type or _has_type(folder, model_type)):
+                fitting.append(Environment((folder,), record["transformers"]))
     return max(fitting, key=lambda found: Version(found.transformers_version), default=None)
 
 
-def _install(folder: Path, requirements: list[str], reason: str) -> Environment:
-    log = folder.with_suffix(".log")
+def _has_type(folder: Path, model_type: str) -> bool:
+    """Read from the tables of its automatic classes, which saves an import of seconds."""
+    tables = (folder / "transformers" / "models" / "auto").glob("*.py")
+    return any(f'"{model_type}"' in table.read_text(encoding="utf-8") for table in tables)
+
+
+def _install(root: Path, requirements: list[str], reason: str) -> Environment:
+    log = root / f"{storage.digest(requirements)}.log"
 
     def pip(label: str, *arguments: object) -> None:
         if run_logged(module_command("pip", "install", "--no-input", *arguments), log, label, timeout=1800):
             raise Blocked(f"{reason}, and pip could not set up a side environment. From {log}:\n{log_tail(log, 5)}")
 
-    with storage.staged_folder(folder) as staging:
+    with tempfile.TemporaryDirectory(prefix="enabler-") as scratch:
         # Resolved against the user's environment, so that numpy and the like are not shadowed by other versions.
-        report = staging / "pip-report.json"
-        pip(
-            f"{reason}. Preparing a side environment; yours is not changed",
-            "--dry-run",
-            "--report",
-            report,
-            *requirements,
-        )
-        chosen = {
-            item["metadata"]["name"]: item["metadata"]["version"] for item in json.loads(report.read_bytes())["install"]
-        }
-        report.unlink()
-        pins = [f"{name}=={version}" for name, version in chosen.items()]
-        pip(f"Installing {', '.join(pins)} into {folder}", "--no-deps", "--no-compile", "--target", staging, *pins)
-        storage.write_record(staging / _MARKER, {"transformers": chosen["transformers"], "packages": pins})
+        report, label = Path(scratch, "report.json"), f"{reason}. Preparing a side environment; yours is not changed"
+        pip(label, "--dry-run", "--report", report, *requirements)
+        items = json.loads(report.read_bytes())["install"]
+    chosen = {item["metadata"]["name"]: item["metadata"]["version"] for item in items}
+    pins = sorted(f"{name}=={version}" for name, version in chosen.items())
+    folder = root / storage.digest(pins)
+    if not (folder / "transformers" / "__init__.py").is_file() or not (folder / _MARKER).is_file():
+        with storage.staged_folder(folder) as staging:
+            pip(f"Installing {', '.join(pins)} into {folder}", "--no-deps", "--no-compile", "--target", staging, *pins)
+            storage.write_record(staging / _MARKER, {"transformers": chosen["transformers"], "packages": pins})
     return Environment((folder,), chosen["transformers"])
 
 

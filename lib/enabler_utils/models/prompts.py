@@ -9,20 +9,33 @@ from enabler_utils.models.registry import family_of
 PROMPT = "Describe the image."
 
 
-def input_makers(processor: Any, config: Any) -> Iterator[Callable[[Any], Any]]:
+def picture_inputs(processor: Any, config: Any, image: Any, prompt: str = PROMPT) -> Any:
+    """The model's inputs for one picture, by the first way that the processor accepts."""
+    failures = []
+    for make in input_makers(processor, config, prompt):
+        try:
+            inputs = make(image)
+            if "input_ids" in inputs:
+                return inputs
+        except Exception as error:  # processors differ in what they raise for a prompt that does not suit them
+            failures.append(error)
+    raise failures[0] if failures else ValueError("The processor gives no token ids.")
+
+
+def input_makers(processor: Any, config: Any, prompt: str = PROMPT) -> Iterator[Callable[[Any], Any]]:
     """Ways to turn an image into the model's inputs, the likeliest first."""
     if (family := family_of(config.model_type)).has("prompt"):
-        yield lambda image: family.load("prompt").process(processor, config, [("user", [image, PROMPT])], [image])
+        yield lambda image: family.load("prompt").process(processor, config, [("user", [image, prompt])], [image])
         return
-    for text in image_prompts(processor):
+    for text in image_prompts(processor, prompt):
         yield partial(lambda text, image: processor(images=[image], text=text, return_tensors="pt"), text)
 
 
-def image_prompts(processor: Any) -> Iterator[str | None]:
+def image_prompts(processor: Any, prompt: str = PROMPT) -> Iterator[str | None]:
     """Each way in which processors expect an image to be announced, the likeliest first. None leaves it to them."""
     if getattr(processor, "chat_template", None):
-        content = [{"type": "image"}, {"type": "text", "text": PROMPT}]
+        content = [{"type": "image"}, {"type": "text", "text": prompt}]
         yield processor.apply_chat_template([{"role": "user", "content": content}], add_generation_prompt=True)
     if token := getattr(processor, "image_token", None):
-        yield f"{token}{PROMPT}"
-    yield from (None, PROMPT)
+        yield f"{token}{prompt}"
+    yield from (None, prompt)

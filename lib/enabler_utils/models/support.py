@@ -2,9 +2,12 @@
 
 import os
 import tempfile
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+
+from packaging.version import InvalidVersion, Version
 
 from enabler_utils.core.jobs.preloads import WITH_OPTIMUM
 from enabler_utils.core.jobs.processes import child_environment
@@ -26,6 +29,7 @@ class OptimumFamily:
 class Support:
     optimum: dict[str, OptimumFamily]
     transformers: list[str]
+    image_text: list[str]  # those of its types that read pictures and write text
 
 
 @dataclass(frozen=True)
@@ -37,6 +41,7 @@ class AskLibraries(Request[Support]):
         from optimum.exporters.tasks import TasksManager
         from optimum.intel.openvino.modeling_visual_language import MODEL_TYPE_TO_CLS_MAPPING
         from transformers.models.auto.configuration_auto import CONFIG_MAPPING_NAMES
+        from transformers.models.auto.modeling_auto import MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES
 
         families = {}
         for name, runtime in MODEL_TYPE_TO_CLS_MAPPING.items():
@@ -46,12 +51,29 @@ class AskLibraries(Request[Support]):
                 bounds = (getattr(config, f"{end}_TRANSFORMERS_VERSION", None) for end in ("MIN", "MAX"))
                 least, most = (str(bound) if bound else None for bound in bounds)
                 families[name] = OptimumFamily(least, most, list(runtime.additional_parts))
-        return Support(families, list(CONFIG_MAPPING_NAMES))
+        return Support(families, list(CONFIG_MAPPING_NAMES), list(MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES))
 
 
 def optimum_families() -> dict[str, OptimumFamily]:
     """The vision-language families that optimum-intel exports and runs, by `model_type`."""
     return _support().optimum
+
+
+def optimum_family(model_type: str, saved_by: str | None = None, own_code: bool = False) -> OptimumFamily | None:
+    """None too for a type that transformers took in after the last version that optimum-intel allows for it.
+
+    optimum-intel then exports the makers' own code, which such a checkpoint does not have.
+    """
+    family = optimum_families().get(model_type)
+    if family and family.max_transformers and not own_code and not transformers_knows(model_type):
+        with suppress(InvalidVersion):
+            return None if Version(str(saved_by)).release[:2] > Version(family.max_transformers).release[:2] else family
+    return family
+
+
+def image_text_types() -> list[str]:
+    """Of the installed transformers."""
+    return _support().image_text
 
 
 def transformers_knows(model_type: str) -> bool:

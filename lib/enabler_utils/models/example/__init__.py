@@ -1,5 +1,6 @@
-"""Tiny checkpoints with random weights, built from a recipe with no download: `example:qwen2_vl`."""
+"""Tiny checkpoints with random weights, built with no download: `example:<model type>`."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from functools import partial
@@ -11,8 +12,10 @@ from enabler_utils.core.jobs.protocol import Request
 from enabler_utils.core.store.folders import FolderJob, make_folders
 from enabler_utils.errors import BadInput, suggestion
 from enabler_utils.models.environment import Environment, environment_for_family
+from enabler_utils.models.example.hints import LATER_TYPES, LATER_VERSION
 from enabler_utils.models.example.recipe import Recipe
-from enabler_utils.models.registry import families_with
+from enabler_utils.models.registry import families_with, family_of
+from enabler_utils.models.support import image_text_types, transformers_knows
 
 EXAMPLE_PREFIX = "example:"
 
@@ -30,11 +33,42 @@ class BuildExample(Request[None]):
         build(self.recipe, self.target)
 
 
+@dataclass(frozen=True)
+class DeriveExample(Request[None]):
+    preloads = WITH_TRANSFORMERS
+
+    model_type: str
+    target: Path
+
+    def perform(self) -> None:
+        from enabler_utils.models.example.derived import build
+
+        build(self.model_type, self.target)
+
+
+def example_names() -> list[str]:
+    return sorted({*families_with("example"), *image_text_types(), *LATER_TYPES})
+
+
 def example_checkpoint(name: str) -> Path:
-    if name not in (examples := families_with("example")):
-        raise BadInput(f"There is no example model {name!r}. {suggestion(name, examples)}")
-    target = storage.cache_dir() / "examples" / f"example-{name}"
-    build_checkpoints({target: examples[name].load("example").recipe()}, environment_for_family(name))
+    """`name` is a model type, and may add the transformers that has it: `new_vl@5.30`."""
+    model_type, _, version = name.partition("@")
+    if version and not (re.fullmatch(r"\d+\.\d+(\.\d+)?", version) and re.fullmatch(r"\w[\w.-]*", model_type)):
+        raise BadInput(f"There is no example model {name!r}. Write a model type and a version, such as llava@5.15.")
+    if not version and name not in example_names():
+        raise BadInput(
+            f"There is no example model {name!r}. {suggestion(name, example_names())} "
+            f"For a type that came after transformers {LATER_VERSION}, add the version that has it: TYPE@VERSION."
+        )
+    is_later = model_type in LATER_TYPES and not transformers_knows(model_type)
+    environment = environment_for_family(model_type, version or (LATER_VERSION if is_later else None))
+    target = storage.cache_dir() / "examples" / f"example-{name.replace('@', '-')}"
+    if (family := family_of(model_type)).has("example"):
+        build_checkpoints({target: family.load("example").recipe()}, environment)
+    else:
+        _build(
+            [FolderJob(target, {"versions": environment.versions()}, partial(DeriveExample, model_type))], environment
+        )
     return target
 
 
@@ -45,7 +79,11 @@ def build_checkpoints(recipes: Mapping[Path, Recipe], environment: Environment) 
         FolderJob(target, {**key, "recipe": storage.digest(asdict(recipe))}, partial(BuildExample, recipe))
         for target, recipe in recipes.items()
     ]
-    first = next(iter(recipes))
-    label = f"Building {', '.join(target.name for target in recipes)} with random weights"
+    _build(jobs, environment)
+
+
+def _build(jobs: list[FolderJob], environment: Environment) -> None:
+    first = jobs[0].target
+    label = f"Building {', '.join(job.target.name for job in jobs)} with random weights"
     # The marker is hidden, so that the same bytes keep their fingerprint when only the builder has changed.
     make_folders(jobs, ".example.json", environment.variables(), first.with_name(f"{first.name}.log"), label)

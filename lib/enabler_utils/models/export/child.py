@@ -9,7 +9,7 @@ from enabler_utils.core import storage
 from enabler_utils.core.jobs.processes import redact
 from enabler_utils.errors import Blocked
 from enabler_utils.models.declarations import weight_format_of
-from enabler_utils.models.export import NOTES, Export
+from enabler_utils.models.export import NOTES, Export, OwnExport
 from enabler_utils.models.export.repairs import complete, losses
 from enabler_utils.models.files import ModelFiles
 from enabler_utils.models.registry import family_of
@@ -46,9 +46,15 @@ def export(request: Export) -> None:
 
 def _export(request: Export) -> dict[str, object]:
     checkpoint, folder, names = ModelFiles(request.checkpoint), request.target, request.names
-    if request.exporter:
-        family_of(request.exporter).load("export").export(checkpoint.folder, folder, request.weight_format)
-        return {"findings": list(losses(checkpoint, ModelFiles(folder))), "command": None}
+    if isinstance(request, OwnExport):
+        findings = []
+        if (family := family_of(checkpoint.model_type)).has("export"):
+            family.load("export").export(checkpoint.folder, folder, request.weight_format)
+        else:
+            from enabler_utils.models.export import own
+
+            findings = own.export(checkpoint, folder, request.weight_format, request.trust_remote_code)
+        return {"findings": [*findings, *losses(checkpoint, ModelFiles(folder))], "command": None}
 
     from enabler_utils.models.export import with_optimum
 

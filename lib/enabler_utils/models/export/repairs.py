@@ -29,7 +29,7 @@ def complete(checkpoint: ModelFiles, folder: Path, shown: str, trust_remote_code
             shutil.copyfile(path, folder / path.name)
             yield Repair(_copied(checkpoint, path.name), ["cp", str(path), f"{shown}/"])
     if not (folder / "tokenizer_config.json").exists() or not (folder / "openvino_detokenizer.xml").exists():
-        _convert_tokenizer(checkpoint, folder, trust_remote_code)
+        convert_tokenizer(checkpoint, folder, trust_remote_code)
         flags = ["--with-detokenizer", "--left-padding", *["--trust-remote-code"] * trust_remote_code]
         yield Repair(
             f"optimum-cli leaves out this checkpoint's tokenizer, which GenAI needs. We converted it, {_SCOPE}",
@@ -62,9 +62,9 @@ def _invalid_settings(checkpoint: ModelFiles) -> list[str]:
     return []
 
 
-def _convert_tokenizer(checkpoint: ModelFiles, folder: Path, trust_remote_code: bool) -> None:
+def convert_tokenizer(checkpoint: ModelFiles, folder: Path, trust_remote_code: bool) -> None:
+    import openvino_tokenizers
     from openvino import save_model
-    from openvino_tokenizers import convert_tokenizer
     from transformers import AutoTokenizer
 
     tokenizer = AutoTokenizer.from_pretrained(checkpoint.folder, trust_remote_code=trust_remote_code)
@@ -72,7 +72,7 @@ def _convert_tokenizer(checkpoint: ModelFiles, folder: Path, trust_remote_code: 
     if not (folder / "tokenizer_config.json").exists():
         tokenizer.save_pretrained(folder)
     tokenizer.padding_side = "left"
-    converted = convert_tokenizer(tokenizer, with_detokenizer=True)
+    converted = openvino_tokenizers.convert_tokenizer(tokenizer, with_detokenizer=True)
     for name, model in zip(("tokenizer", "detokenizer"), converted, strict=True):
         save_model(model, folder / f"openvino_{name}.xml")
 

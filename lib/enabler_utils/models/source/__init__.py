@@ -9,9 +9,8 @@ from urllib.parse import unquote
 
 from enabler_utils.core import storage
 from enabler_utils.errors import BadInput
-from enabler_utils.models.example import EXAMPLE_PREFIX, example_checkpoint
+from enabler_utils.models.example import EXAMPLE_PREFIX, example_checkpoint, example_names
 from enabler_utils.models.files import ModelFiles
-from enabler_utils.models.registry import families_with
 from enabler_utils.models.source import validation
 
 _HUB_ID = re.compile(r"(?!.*(--|\.\.))\w[\w.-]{0,95}/\w([\w.-]{0,94}\w)?", re.ASCII)
@@ -121,7 +120,7 @@ def _no_such_model(given: str) -> BadInput:
 
 def _near_example(given: str) -> str:
     name = re.sub(r"^examples?\W*_?", "", given.lower()).replace("-", "_")
-    nearest = difflib.get_close_matches(name, list(families_with("example")), n=1, cutoff=0.85)
+    nearest = difflib.get_close_matches(name, example_names(), n=1, cutoff=0.85)
     return (
         f"Did you mean {EXAMPLE_PREFIX}{nearest[0]}? That is a built-in model with random weights." if nearest else ""
     )

@@ -161,7 +161,7 @@ def _header(path: Path) -> dict[str, Any]:
 
 
 def check_ir(files: ModelFiles) -> None:
-    family = optimum_families().get(files.model_type)
+    family = None if files.json("layout.json") else optimum_families().get(files.model_type)
     extra = [part for part in family.additional_parts if not _OPTIONAL_PART.search(part)] if family else []
     parts = {"language", "text_embeddings", "vision_embeddings", *extra, *files.ir_parts}
     parts |= {path.name[len("openvino_") : -len("_model.bin")] for path in files.folder.glob("openvino_*_model.bin")}
@@ -176,7 +176,7 @@ def check_ir(files: ModelFiles) -> None:
         )
         raise BadInput(
             f"The IR folder {files.folder} is incomplete: it lacks {', '.join(absent)}. {fix} the model again with "
-            "`optimum-cli export openvino --task image-text-to-text`."
+            "`enabler export` or `optimum-cli export openvino --task image-text-to-text`."
         )
     check_pulled(paths)
     for xml, weights in zip(paths[::2], paths[1::2], strict=True):

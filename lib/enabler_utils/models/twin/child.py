@@ -30,7 +30,7 @@ def build(source: str, copied: list[Path], target: Path, trust_remote_code: bool
     failures = []
     for config in tiny_settings(original):
         try:
-            model = _working_model(type(original).from_dict(config), source, processor, trust_remote_code)
+            model = working_model(type(original).from_dict(config), processor, source, trust_remote_code)
             break
         except Exception as error:  # the model's own code decides which sizes it takes, and fails in its own ways
             traceback.print_exc()
@@ -38,23 +38,31 @@ def build(source: str, copied: list[Path], target: Path, trust_remote_code: bool
     else:
         raise Blocked(f"No usable twin of this {original.model_type!r} model: {failures[0]}. Run on the model itself.")
     model.generation_config = transformers.GenerationConfig()  # the model's own file replaces it, where there is one
-    model.save_pretrained(target, state_dict=_without_aliases(model))
+    save_tiny(model, target)
     Path(target, "generation_config.json").unlink(missing_ok=True)
     for path in copied:
         shutil.copyfile(path, Path(target, path.name))
 
 
-def _without_aliases(model: Any) -> dict[str, Any]:
+def save_tiny(model: Any, target: Path) -> None:
     """transformers refuses to save a weight under two names, unless it has tied them itself."""
     aliases = dict(model.named_parameters(remove_duplicate=False)).keys() - dict(model.named_parameters()).keys()
-    return {name: tensor for name, tensor in model.state_dict().items() if name not in aliases}
+    kept = {name: tensor for name, tensor in model.state_dict().items() if name not in aliases}
+    model.save_pretrained(target, state_dict=kept)
 
 
 def tiny_settings(original: Any) -> list[dict[str, Any]]:
     """Smaller versions of a config, the smallest first: some architectures tie a width to what cannot be changed."""
-    shallow = fewer_layers(_for_random_weights(json.loads(original.to_json_string(use_diff=False))))
+    shallow = fewer_layers(
+        _for_random_weights(json.loads(original.to_json_string(use_diff=False), object_hook=_number))
+    )
     sizes = family_of(original.model_type).twin
     return list(map(copy.deepcopy, (narrower(shallow, sizes), narrower(shallow, sizes, ("vision_config",)), shallow)))
+
+
+def _number(value: dict[str, Any]) -> Any:
+    """transformers writes infinity as an object."""
+    return float(value["__float__"]) if "__float__" in value else value
 
 
 def _for_random_weights(value: Any) -> Any:
@@ -66,7 +74,7 @@ def _for_random_weights(value: Any) -> Any:
     return list(map(_for_random_weights, value)) if isinstance(value, list) else value
 
 
-def _working_model(config: Any, source: str, processor: Any, trust_remote_code: bool) -> Any:
+def working_model(config: Any, processor: Any, source: str = "", trust_remote_code: bool = False) -> Any:
     config.name_or_path = source  # where remote code is looked for
     size = weightless(copy.deepcopy(config), trust_remote_code).num_parameters()
     if size > _MOST_PARAMETERS:
@@ -86,5 +94,5 @@ def _vary_answers(model: Any) -> None:
     for attention in (module for module in model.modules() if getattr(module, "is_causal", False)):
         if isinstance(scale := getattr(getattr(attention, "q_norm", None), "weight", None), torch.Tensor):
             scale.add_(2)  # a normalised query ignores the scale of its projection
-        elif hasattr(attention, "q_proj"):
+        elif hasattr(getattr(attention, "q_proj", None), "weight"):
             attention.q_proj.weight.mul_(3)

@@ -10,13 +10,18 @@ Config = dict[str, Any]
 
 _HEADS, _HEAD_SIZE = 4, 16  # a head of 16 is the smallest that paged attention takes
 _TOWER_WIDTHS = ("embed_dim", "hidden_size", "d_model", "n_embd")
-_WIDTH_KEY = re.compile(r"(hidden_size|intermediate_size|_dims?|^dim|d_model|n_embd|lora_rank|^intermediate_size_mlp)$")
+_WIDTH_KEY = re.compile(
+    r"(hidden_sizes?|intermediate_size|_dims?|^dim|d_model|n_embd|lora_rank|^intermediate_size_mlp)$"
+)
 _HEADS_KEY = re.compile(r"(^|_)(attention_heads|num_heads|n_heads?)$")
 _PER_HEAD = re.compile(r"(head_dim|query_pre_attn_scalar)$")
+# Numbers of tokens past which a model attends in another way. A probe must be able to pass them.
+_SPANS, _LONGEST_SPAN, _SHORT_SPAN = ("attention_chunk_size", "floor_scale", "sliding_window"), 4096, 64
 _LIMITS = {
     **dict.fromkeys(("num_experts", "num_local_experts", "n_routed_experts", "moe_num_experts"), 4),
-    **dict.fromkeys(("num_experts_per_tok", "top_k_experts", "moe_topk"), 2),
+    **dict.fromkeys(("num_experts_per_tok", "top_k_experts", "moe_topk", "moe_k"), 2),
     **dict.fromkeys(("n_group", "topk_group"), 1),
+    "base_channels": 32,
     "hidden_size_per_layer_input": 16,  # it multiplies the vocabulary
 }
 
@@ -52,6 +57,8 @@ def _narrow(config: Config, goal: int, towers: set[int], fixed: set[int], spared
     for key, value in config.items():
         if isinstance(value, dict) and key not in spared:
             result[key] = _narrow(value, goal, towers, fixed)
+        elif key in _SPANS and isinstance(value, int) and value > _LONGEST_SPAN:
+            result[key] = _SHORT_SPAN
         elif key in _LIMITS and isinstance(value, int):
             result[key] = min(value, _LIMITS[key])
         elif _WIDTH_KEY.search(key) and not _PER_HEAD.search(key):
@@ -77,7 +84,7 @@ def _attention(config: Config, width: int, goal: int) -> Config:
     head_keys = [key for key, value in config.items() if _HEADS_KEY.search(key) and isinstance(value, int)]
     if not head_keys:
         return {}
-    heads = config[head_keys[0]]
+    heads = config.get("num_attention_heads") or config[head_keys[0]]
     result: Config = dict.fromkeys(head_keys, _HEADS)
     for key, value in config.items():
         if key.endswith("key_value_heads") and value:

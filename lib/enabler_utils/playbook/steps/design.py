@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Any
 
 from enabler_utils.models.declarations import weight_format_of
-from enabler_utils.models.export import export_command, export_findings, export_warnings
+from enabler_utils.models.export import export_facts, export_findings, export_warnings
 from enabler_utils.playbook.steps.step import Finding, Step
 from enabler_utils.port.analysis.design import Design, design_for
 from enabler_utils.port.analysis.document import has_design_section, write_analysis
@@ -25,14 +25,13 @@ class DesignStep(Step):
         export, environment = session.export, session.environment
         facts = {
             "Model type": export.model_type,
-            "Source": "exported from the checkpoint" if session.has_checkpoint else "the IR folder that was given",
+            "Source": "exported from the checkpoint" if session.makes_export else "the IR folder that was given",
             "Weights": weight_format_of(export),
             "Sub-models": ", ".join(export.ir_parts),
             "transformers": environment.transformers_version
             + (" (side environment)" if environment.python_path else ""),
         }
-        if command := export_command(export.folder):
-            facts["To export it yourself"] = command
+        facts |= export_facts(export.folder)
         found = [*export_findings(export.folder), *export_warnings(export.folder)]
         self.findings["Export"] = Finding(warnings=found, facts=facts)
         return table(facts | {f"Finding {number}": text for number, text in enumerate(found, 1)})

@@ -1,27 +1,23 @@
 """The `transformers` runner: PyTorch in float32, observed through module hooks."""
 
-import inspect
 import re
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
-import transformers
 
+from enabler_utils.core.ir.modules import match_paths
 from enabler_utils.core.ir.parts import HIDDEN, LOGITS
+from enabler_utils.models.anatomy import decoder_of, load_model, named_arguments, widen
 from enabler_utils.models.float64 import in_float64
 from enabler_utils.models.generating import make_generating
-from enabler_utils.models.random_weights import for_cpu, loader_for
+from enabler_utils.models.layout import calls_of
 from enabler_utils.models.registry import family_of
-from enabler_utils.models.widening import in_float32, matrices_as_stored
+from enabler_utils.models.widening import in_float32
 from enabler_utils.runners.worker.adapter import Question
 from enabler_utils.runners.worker.huggingface import HuggingFaceAdapter, as_array, remembering_last
-
-
-def _named_arguments(module: torch.nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
-    names = list(inspect.signature(type(module).forward).parameters)[1:]
-    return {**dict(zip(names, args, strict=False)), **kwargs}
 
 
 def _main_output(output: Any, *fields: str) -> Any:
@@ -33,28 +29,21 @@ def _main_output(output: Any, *fields: str) -> Any:
 
 class TransformersAdapter(HuggingFaceAdapter):
     def load_model(self) -> Any:
-        options = {"trust_remote_code": self.setup.trust_remote_code}
-        config = transformers.AutoConfig.from_pretrained(self.setup.folder, **options)
-        loader = loader_for(config, self.setup.trust_remote_code)
-        dtype_keyword = "dtype" if hasattr(config, "dtype") else "torch_dtype"  # renamed in 4.56
-        with matrices_as_stored(self.files):
-            model, loading = loader.from_pretrained(
-                self.setup.folder,
-                config=for_cpu(config),
-                use_safetensors=True,
-                output_loading_info=True,
-                generation_config=self.usable_generation_config(),
-                **{dtype_keyword: torch.float32},
-                **options,
-            )
-        if missing := sorted(loading["missing_keys"]):
-            raise ValueError(
-                f"The checkpoint lacks {len(missing)} weights, such as {missing[0]}, which would be random."
-            )
-        self.modules = family_of(config.model_type).torch_modules
+        model = in_float32(load_model(self.files, self.setup.trust_remote_code, self.usable_generation_config()))
+        self.modules = family_of(model.config.model_type).torch_modules
         self._fed: set[str] = set()
-        self._hook_vision(in_float32(model).eval())
+        self._given: dict[str, Any] = {}  # to the model and its decoder in this step
+        self._projected: list[torch.Tensor] = []
+        self._before_start: list[torch.Tensor] = []  # what enters and what leaves the cut's `language_start`
+        if self.setup.cut.layout:
+            merges = hasattr(decoder_of(model), "get_image_features")
+            inputs = {"language_inputs": (), "model_inputs": ("attention_mask",)}
+            self.modules = replace(self.modules, **inputs, merges_in_decoder=merges)
+        else:
+            self._hook_vision(model)
         self._hook_language(make_generating(model, self.tokenizer, self.files.generation_config))
+        if self.setup.cut.layout:
+            model.generate = partial(self._generate_observed, model.generate)
         if self.setup.float64:
             model.generate = in_float64()(model.generate)
         self.info |= {"torch": torch.__version__, "backend": "pytorch", "model_class": type(model).__name__}
@@ -66,6 +55,44 @@ class TransformersAdapter(HuggingFaceAdapter):
         self._prompt = inputs["input_ids"]
         is_float = {name for name, value in inputs.items() if torch.is_tensor(value) and value.is_floating_point()}
         return {name: value.float() if name in is_float else value for name, value in inputs.items()}
+
+    def _generate_observed(self, generate: Any, **inputs: Any) -> Any:
+        """Not at `forward`: newer versions encode the pictures before they call it."""
+        self._see_processor_outputs(inputs)
+        return generate(**inputs)
+
+    def _see_processor_outputs(self, inputs: dict[str, Any]) -> None:
+        cut = self.setup.cut
+        visual = {name: inputs[name] for name in cut.vision_inputs if torch.is_tensor(inputs.get(name))}
+        self._shows_pictures = bool(visual) or torch.is_tensor(inputs.get("pixel_values"))
+        for call in calls_of(visual, cut.layout) if visual and cut.layout else ():
+            for name, value in call.items():
+                self._see(f"vision_embeddings.in.{name}", value)
+
+    def observe_geometry(self, request: Question) -> None:
+        if not self.setup.cut.layout:
+            return super().observe_geometry(request)
+        with self._geometry_only():
+            inputs = self._prepare(request)
+        self._see("text_embeddings.in.input", inputs["input_ids"])
+        return self._see_processor_outputs(inputs)
+
+    def _as_exported(self, embeds: torch.Tensor) -> torch.Tensor:
+        """The rows that the export's language model takes in the place of the decoder's."""
+        ids = self._given["input_ids"]
+        if layout := self.setup.cut.layout:
+            rows = widen(embeds, self._given, layout) if layout.deepstack or layout.token_types else embeds
+            if self._shows_pictures and ids.shape == rows.shape[:2] and not self.recorder.step:
+                places = torch.isin(ids, torch.tensor(layout.placeholder_ids))
+                self._see("vision_embeddings.out.last_hidden_state", rows[places][None])
+            return rows
+        if not self._before_start:
+            return embeds
+        text, after = self._before_start
+        rows, places = text.clone(), (embeds != after).any(-1)
+        if places.any():
+            rows[places] = torch.cat(self._projected).flatten(0, -2)
+        return rows
 
     def _see(self, label: str, value: Any) -> None:
         if isinstance(value, list | tuple) and value and isinstance(value[0], torch.Tensor):
@@ -79,7 +106,7 @@ class TransformersAdapter(HuggingFaceAdapter):
         """Each language input once per step, though several modules may get it."""
         if value is not None and name not in self._fed:
             self._fed.add(name)
-            self._see(f"language.in.{name}", value)
+            self._see(f"language.in.{name}", self._as_exported(value) if name == "inputs_embeds" else value)
 
     def _hook_vision(self, model: torch.nn.Module) -> None:
         by_depth = sorted(model.named_modules(), key=lambda item: item[0].count("."))
@@ -88,7 +115,7 @@ class TransformersAdapter(HuggingFaceAdapter):
             return next((module for name in names for path, module in by_depth if path.split(".")[-1] == name), None)
 
         def before_encoder(module: Any, args: Any, kwargs: Any) -> None:
-            arguments = _named_arguments(module, args, kwargs)
+            arguments = named_arguments(module, args, kwargs)
             tensors = [value for value in arguments.values() if isinstance(value, torch.Tensor)]
             self._see("vision_embeddings.in.pixel_values", next((t for t in tensors if t.is_floating_point()), None))
             for name in self.modules.encoder_inputs:
@@ -96,7 +123,11 @@ class TransformersAdapter(HuggingFaceAdapter):
 
         def after_projector(module: Any, args: Any, kwargs: Any, output: Any) -> None:
             if kwargs.get("input_ids") is None:  # Gemma 3n's projector also embeds some text tokens
-                self._see("projector.out.embeds", _main_output(output, "pooler_output"))
+                self._projected.append(_main_output(output, "pooler_output"))
+                self._see("projector.out.embeds", self._projected[-1])
+
+        def after_start(module: Any, args: Any, output: torch.Tensor) -> None:
+            self._before_start = [args[0], output]
 
         def hand_over(name: str, module: Any, args: Any, output: torch.Tensor) -> None:
             states = (
@@ -108,7 +139,13 @@ class TransformersAdapter(HuggingFaceAdapter):
         if (encoder := find(self.modules.encoder)) is not None:
             encoder.forward = remembering_last(encoder.forward)
             encoder.register_forward_pre_hook(before_encoder, with_kwargs=True)
+        cut = self.setup.cut
+        theirs = match_paths(filter(None, (cut.vision_end, cut.language_start)), [path for path, _ in by_depth])
         if (projector := find(self.modules.projector)) is not None:
+            if cut.vision_end in theirs:
+                projector = model.get_submodule(theirs[cut.vision_end])
+            if cut.language_start in theirs:
+                model.get_submodule(theirs[cut.language_start]).register_forward_hook(after_start)
             projector.register_forward_hook(after_projector, with_kwargs=True)
         for path, module in by_depth:
             for pattern, name in self.modules.handed_over.items():
@@ -116,20 +153,21 @@ class TransformersAdapter(HuggingFaceAdapter):
                     module.register_forward_hook(partial(hand_over, match.expand(name)))
 
     def _hook_language(self, model: Any) -> None:
-        embedding = model.get_input_embeddings()
-        decoder = next(module for module in model.modules() if any(child is embedding for child in module.children()))
+        embedding, decoder = model.get_input_embeddings(), decoder_of(model)
 
         def before_model(module: Any, args: Any, kwargs: Any) -> None:
             self._fed.clear()
             ids = self._prompt if kwargs.get("input_ids") is None else kwargs["input_ids"]  # or it gets embeddings
             self._see("text_embeddings.in.input", ids)
+            self._given = kwargs | {"input_ids": ids}
             for name in self.modules.model_inputs:
                 if isinstance(value := kwargs.get(name), torch.Tensor):
                     tokens = ids.shape[1]  # transformers passes all earlier positions too
                     self._feed(name, value if name == "attention_mask" else value[:, -tokens:])
 
         def before_decoder(module: Any, args: Any, kwargs: Any) -> None:
-            arguments = _named_arguments(module, args, kwargs)
+            arguments = named_arguments(module, args, kwargs)
+            self._given = arguments | self._given
             for name in ("inputs_embeds", *self.modules.language_inputs):
                 self._feed(name, arguments.get(name))
             if not self.modules.merges_in_decoder:
@@ -137,7 +175,7 @@ class TransformersAdapter(HuggingFaceAdapter):
 
         def before_first_layer(module: Any, args: Any, kwargs: Any) -> None:
             """For what the decoder made itself, and no earlier hook has seen."""
-            arguments = _named_arguments(module, args, kwargs)
+            arguments = named_arguments(module, args, kwargs)
             self._feed("inputs_embeds", arguments.get("hidden_states"))
             self._feed("position_ids", arguments.get("position_ids"))
 
@@ -146,12 +184,13 @@ class TransformersAdapter(HuggingFaceAdapter):
                 self._feed("inputs_embeds", output)
 
         def before_rotary(module: Any, args: Any, kwargs: Any) -> None:
-            self._feed("position_ids", _named_arguments(module, args, kwargs).get("position_ids"))
+            self._feed("position_ids", named_arguments(module, args, kwargs).get("position_ids"))
 
         def after_decoder(module: Any, args: Any, output: Any) -> None:
             self._see(HIDDEN, _main_output(output, "last_hidden_state"))
 
         def after_model(module: Any, args: Any, output: Any) -> None:
+            self._given, self._projected = {}, []
             output.logits = torch.from_numpy(self.recorder.see(LOGITS, output.logits.numpy()))
 
         model.register_forward_pre_hook(before_model, with_kwargs=True)

@@ -1,0 +1,69 @@
+"""What the defaults of transformers' classes lack to make a working model of a type. Most types need nothing."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+# The image-text types that came after the transformers that we install. They are built in a side environment.
+LATER_VERSION = "5.27"
+LATER_TYPES = """
+apertus1p5 cohere_compass dots3_note glm5_next granite_docling hy_v4_vl hyperclovax_vision_v2 inkling2 inkling2_loop
+lfm3_vl llava_onevision1_5 minicpm_ocr minicpmv4_7 mistral_large4 molmo2 molmo3 muse_spark nemotron_h_omni ovis2_5
+qwen4 qwen4_exp qwen4_moe step3p7 unlimited_ocr
+""".split()  # noqa: SIM905
+
+
+@dataclass(frozen=True)
+class Hints:
+    like: str | None = None  # the type whose processor it uses, where the library's tables do not say
+    config: dict[str, Any] = field(default_factory=dict)  # arguments of the config, before it is made small
+    tiny: dict[str, Any] = field(default_factory=dict)  # laid over the small config
+    processor: dict[str, Any] = field(default_factory=dict)
+    parts: dict[str, dict[str, Any]] = field(default_factory=dict)  # arguments of `image_processor` and the like
+    tokens: dict[str, str] = field(default_factory=dict)  # the tokenizer's named tokens
+    ids: dict[str, str] = field(default_factory=dict)  # the tokens whose ids the config holds, by the key's stem
+    id_lists: dict[str, list[str]] = field(default_factory=dict)  # the same for keys that hold several
+    template: bool = True
+
+
+def _timm(architecture: str, width: int, **arguments: Any) -> dict[str, Any]:
+    return {"vision_config": {"architecture": architecture, "hidden_size": width, "model_args": arguments}}
+
+
+_OMNI = Hints(tiny={"vision_start_token_id": 0, "vision_end_token_id": 0})
+_MOLMO = {"adapter_config": {"vision_feature_layer": [2, 1]}}
+_ROPE = {"rope_type": "default", "rope_theta": 10000.0}
+_INDEXER = {"n_heads": 4, "kv_heads": 1, "head_dim": 64, "budget": 2048, "compress_ratio": 4}
+
+HINTS = {
+    "aria": Hints(tiny={"vision_config": {"patch_size": 14}}),
+    "cohere_compass": Hints(
+        tiny={"text_config": {"rope_parameters": {"full_attention": _ROPE | {"mrope_section": [4, 2, 2]}}}}
+    ),
+    "cosmos3_omni": Hints(like="qwen3_vl"),
+    "ernie4_5_vl_moe": Hints(tiny={"text_config": {"moe_intermediate_size": [64, 32]}}),
+    "fast_vlm": Hints(
+        like="llava",
+        tiny=_timm("fastvit_t8", 768, inference_mode=True),
+        processor={"patch_size": 32},
+    ),
+    "glmga": Hints(like="glm4v"),
+    "granite4_vision": Hints(
+        config={"text_config": {"model_type": "granite4_vision_text"}, "downsample_rate": "4/8"},
+        tiny={"deepstack_layer_map": [[-1, 0], [-2, 1]], "spatial_target_layers": [2]},
+        processor={"num_additional_image_tokens": 1},
+    ),
+    "molmo2": Hints(tiny=_MOLMO, ids={"image": "<im_patch>"}),
+    "molmo3": Hints(tiny=_MOLMO),
+    "ovis2": Hints(
+        id_lists={"visual_indicator_token_ids": ["<IMG_START>", "<IMG_GRID>", "<IMG_COL>", "<IMG_ROW>", "<IMG_END>"]}
+    ),
+    "paligemma": Hints(parts={"image_processor": {"image_seq_length": 256}}, template=False),
+    "perception_lm": Hints(
+        tiny={"projector_pooling_ratio": 2}
+        | _timm("vit_pe_core_tiny_patch16_384", 64, embed_dim=64, depth=2, num_heads=4, img_size=448, global_pool=""),
+        processor={"patch_size": 16},
+    ),
+    "qwen2_5_omni_thinker": _OMNI,
+    "qwen3_omni_moe_thinker": _OMNI,
+    "qwen4_exp": Hints(tiny={"text_config": {f"indexer_{key}": value for key, value in _INDEXER.items()}}),
+}

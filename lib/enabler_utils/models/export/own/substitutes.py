@@ -1,0 +1,225 @@
+"""Forms without loops or branches of what many models share, and of operations that OpenVINO converts wrongly or not.
+
+The proof holds each against the original, since its reference runs without them.
+"""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+from unittest.mock import patch
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
+
+from enabler_utils.models.export.own.tracing import code_of, numbers_in_graph
+
+_HIDDEN = torch.finfo(torch.float32).min  # finite, so that a row of padding gives no NaN
+
+
+@contextmanager
+def traceable(model: torch.nn.Module, packed_attention: bool = False) -> Iterator[None]:
+    """With `packed_attention`, a tower hands over the borders of its windows, as it does to flash attention."""
+    with ExitStack() as stack:
+
+        def substitute(owner: Any, name: str, function: Callable[..., Any]) -> None:
+            if original := vars(owner or object).get(name) or (owner is Tensor and getattr(owner, name)):
+                stack.enter_context(patch.object(owner, name, lambda *args, **more: function(original, *args, **more)))
+
+        for path, name, function in _IN_LIBRARIES:
+            module, _, kind = path.partition(":")
+            owner = sys.modules.get(module)
+            substitute(getattr(owner, kind, None) if kind else owner, name, function)
+        for owner in [*code_of(model), *{type(module) for module in model.modules()}]:
+            for name, function in _IN_MODELS.items():
+                substitute(owner, name, function)
+            if packed_attention:
+                substitute(owner, "is_flash_attention_requested", lambda *args, **more: True)
+        sdpa = ALL_ATTENTION_FUNCTIONS["sdpa"]
+        stack.enter_context(patch.dict(ALL_ATTENTION_FUNCTIONS._global_mapping, sdpa=_within_borders(sdpa)))
+        stack.enter_context(numbers_in_graph(model))
+        yield
+
+
+def _segments(ends: Tensor, length: Any) -> Tensor:
+    """For each place, the number of the segment that holds it."""
+    return (torch.arange(length)[:, None] >= ends[None]).long().sum(1)
+
+
+def _within_borders(sdpa: Any) -> Any:
+    def attend(module: Any, query: Tensor, key: Tensor, value: Tensor, attention_mask: Any = None, **more: Any) -> Any:
+        if (borders := more.get("cu_seq_lens_q")) is not None and len(borders) > 2:
+            segment = _segments(borders[1:], query.shape[2])
+            attention_mask = (segment[:, None] == segment[None])[None, None]
+        return sdpa(module, query, key, value, attention_mask, **more)
+
+    return attend
+
+
+def _attention(
+    original: Any, query: Tensor, key: Tensor, value: Tensor, attn_mask: Any = None, *rest: Any, **more: Any
+) -> Any:
+    if attn_mask is not None and attn_mask.dtype is torch.bool:
+        attn_mask = torch.where(attn_mask, 0.0, _HIDDEN)
+    if more.pop("enable_gqa", False):
+        key, value = (one.repeat_interleave(int(query.shape[1] // key.shape[1]), dim=1) for one in (key, value))
+    if isinstance(more.get("scale"), Tensor):
+        more["scale"] = float(more["scale"])
+    return original(query, key, value, attn_mask, *rest, **more)
+
+
+def _repeat_interleave(original: Any, tensor: Tensor, repeats: Any, dim: int | None = None, **_: Any) -> Tensor:
+    if not isinstance(repeats, Tensor):
+        return original(tensor, repeats, dim)
+    tensor, dim = (tensor.flatten(), 0) if dim is None else (tensor, dim)
+    if repeats.ndim == 0:
+        return tensor.index_select(dim, torch.arange(tensor.shape[dim] * repeats) // repeats)
+    return tensor.index_select(dim, _segments(repeats.cumsum(0), repeats.sum()))
+
+
+def _split(original: Any, tensor: Tensor, sizes: Any, dim: int = 0) -> Any:
+    """Into one piece, as the features of one picture are."""
+    return (tensor,) if isinstance(sizes, list | tuple) and len(sizes) == 1 else original(tensor, sizes, dim)
+
+
+def _cumsum(original: Any, tensor: Tensor, *args: Any, **more: Any) -> Tensor:
+    return original(tensor.long() if tensor.dtype is torch.bool else tensor, *args, **more)
+
+
+def _interpolate(original: Any, picture: Tensor, size: Any = None, *args: Any, **more: Any) -> Tensor:
+    """OpenVINO's antialiasing is Pillow's only to a few digits. As two matrices it is exact."""
+    if not more.get("antialias") or size is None or args:
+        return original(picture, size, *args, **more)
+
+    def weights(old: Any, new: Any) -> Tensor:
+        scale = torch.ones(()) * old / new
+        distance = ((torch.arange(old) + 0.5 - (torch.arange(new)[:, None] + 0.5) * scale) / scale.clamp(min=1)).abs()
+        near, far = 1 + distance**2 * (1.5 * distance - 2.5), -0.5 * (distance - 1) * (distance - 2) ** 2
+        cubic = torch.where(distance < 1, near, far) * (distance < 2).float()
+        kernel = cubic if more.get("mode") == "bicubic" else (1 - distance).clamp(min=0)
+        return kernel / kernel.sum(1, keepdim=True)
+
+    height, width = size if isinstance(size, list | tuple) else (size, size)
+    return weights(picture.shape[2], height) @ picture @ weights(picture.shape[3], width).transpose(0, 1)
+
+
+def _all_experts(experts: Any, hidden: Tensor, chosen: Tensor, weights: Tensor) -> Tensor:
+    """Every expert on every token, and a weight of zero for those that were not chosen."""
+
+    def project(states: Tensor, name: str) -> Tensor:
+        matrices = getattr(experts, name)
+        states = torch.bmm(states, matrices if experts.is_transposed else matrices.transpose(1, 2))
+        return states + getattr(experts, f"{name}_bias")[:, None] if experts.has_bias else states
+
+    count = len(experts.down_proj)
+    states = hidden.repeat(count, 1).view(count, -1, hidden.shape[-1])
+    if getattr(experts, "has_gate", True):
+        states = experts._apply_gate(project(states, "gate_up_proj"))
+    else:
+        states = experts.act_fn(project(states, "up_proj"))
+    states = project(states, "down_proj")
+    if getattr(experts, "has_post_expert_norm", False):
+        states = experts._apply_post_expert_norm(states, torch.arange(count)[:, None])
+    shares = torch.zeros(hidden.shape[0], count).scatter(1, chosen, weights.float())
+    return (states * shares.transpose(0, 1)[..., None]).sum(0)
+
+
+@torch.jit.script_if_tracing
+def _delta_steps(
+    query: Tensor, key: Tensor, value: Tensor, decay: Tensor, beta: Tensor, state: Tensor
+) -> tuple[Tensor, Tensor]:
+    """Scripted, so that the graph holds a loop over the tokens."""
+    outputs = value[:, :0]
+    for at in range(query.shape[1]):
+        column = key[:, at].unsqueeze(-1)
+        state = state * decay[:, at].unsqueeze(-1)
+        change = (value[:, at] - (state * column).sum(-2)) * beta[:, at].unsqueeze(-1)
+        state = state + column * change.unsqueeze(-2)
+        outputs = torch.cat([outputs, (state * query[:, at].unsqueeze(-1)).sum(-2).unsqueeze(1)], 1)
+    return outputs, state
+
+
+def _delta_rule(original: Any, query: Tensor, key: Tensor, value: Tensor, g: Tensor, beta: Tensor, **more: Any) -> Any:
+    if more.get("use_qk_l2norm_in_kernel"):
+        query, key = (one * ((one * one).sum(-1, keepdim=True) + 1e-6).rsqrt() for one in (query, key))
+    decay = g.exp() if g.ndim == 4 else g.exp().unsqueeze(-1)  # for each channel, or for each head
+    scale = int(query.shape[-1]) ** -0.5
+    outputs, state = _delta_steps(query * scale, key, value, decay, beta, more["initial_state"])
+    return outputs.reshape(value.shape), state.reshape(more["initial_state"].shape)
+
+
+def _keep_conv_state(original: Any, layer: Any, states: Tensor, state_idx: int = 0, *_: Any, **__: Any) -> Tensor:
+    joined = torch.cat([layer.conv_states[state_idx], states], dim=-1)
+    layer.conv_states[state_idx] = joined[..., -layer.conv_kernel_size[state_idx] :]
+    return joined
+
+
+def _keep_recurrent_state(original: Any, layer: Any, state: Tensor, state_idx: int = 0, **_: Any) -> Tensor:
+    layer.recurrent_states[state_idx] = state
+    return state
+
+
+def _blocks_of_new_tokens(original: Any, blocks: Tensor, mask: Any, length: Any, offset: Any) -> Tensor:
+    """The graph sees the types of the new tokens alone. Those in the cache belong to none of their blocks."""
+    return torch.cat([torch.full((blocks.shape[0], length - blocks.shape[1]), -1), blocks], dim=1)
+
+
+def _by_broadcasting(original: Any, is_visible: Any) -> Any:
+    def mask(rows: Tensor, heads: Tensor, queries: Tensor, keys: Tensor) -> Tensor:
+        visible = is_visible(rows[:, None, None, None], heads[:, None, None], queries[:, None], keys)
+        return visible.expand(rows.shape[0], 1, queries.shape[0], keys.shape[0])
+
+    return mask
+
+
+def _windows(
+    original: Any, grid_thw: Tensor, spatial_merge_size: int, window_size: int, patch_size: int, **_: Any
+) -> Any:
+    """The order that puts a picture's tokens window by window, and the borders of those windows in patches."""
+    side, rows, columns = window_size // spatial_merge_size // patch_size, *(grid_thw[0, 1:] // spatial_merge_size)
+    down, across, token = (
+        (rows + side - 1) // side,
+        (columns + side - 1) // side,
+        torch.arange(grid_thw[0, 0] * rows * columns),
+    )
+    frame, row, column = token // (rows * columns), token // columns % rows, token % columns
+    window = (frame * down + row // side) * across + column // side
+    borders = (window[None] < torch.arange(grid_thw[0, 0] * down * across + 1)[:, None]).long().sum(1)
+    return ((window * side + row % side) * side + column % side).argsort(), borders * spatial_merge_size**2
+
+
+def _resized_positions(original: Any, module: Any, table: Tensor, spatial_shapes: Tensor, max_length: Any) -> Tensor:
+    """SigLIP 2 fills the rest of a view with its first row, and OpenVINO cannot write to a rest that is empty."""
+    views, places = [], torch.arange(max_length)
+    for height, width in spatial_shapes.tolist():
+        resized = functional.interpolate(table.permute(2, 0, 1)[None], (height, width), mode="bilinear", antialias=True)
+        views.append(resized.flatten(2)[0].transpose(0, 1)[places * (places < height * width).long()])
+    return torch.stack(views)
+
+
+def _add_deepstack(original: Any, decoder: Any, hidden: Tensor, places: Tensor, features: Tensor) -> Tensor:
+    return hidden + features.reshape(hidden.shape)
+
+
+_IN_LIBRARIES: list[tuple[str, str, Callable[..., Any]]] = [
+    (functional.__name__, "scaled_dot_product_attention", _attention),
+    (functional.__name__, "interpolate", _interpolate),
+    *((owner, "repeat_interleave", _repeat_interleave) for owner in ("torch", "torch:Tensor")),
+    *((owner, "split", _split) for owner in ("torch", "torch:Tensor")),
+    *((owner, "cumsum", _cumsum) for owner in ("torch", "torch:Tensor")),
+    ("transformers.integrations.moe:ExpertsInterface", "get_interface", lambda *_: _all_experts),
+    ("transformers.cache_utils:LinearAttentionLayer", "update_conv_state", _keep_conv_state),
+    ("transformers.cache_utils:LinearAttentionLayer", "update_recurrent_state", _keep_recurrent_state),
+    ("transformers.masking_utils", "maybe_pad_block_sequence_ids", _blocks_of_new_tokens),
+    ("transformers.masking_utils", "_vmap_expansion_sdpa", _by_broadcasting),
+    ("transformers.masking_utils", "TransformGetItemToIndex", lambda original: ExitStack()),
+]
+_IN_MODELS: dict[str, Callable[..., Any]] = {
+    "torch_chunk_gated_delta_rule": _delta_rule,
+    "get_vision_window_index": _windows,
+    "resize_positional_embeddings": _resized_positions,
+    "_deepstack_process": _add_deepstack,
+    "torch_compilable_check": lambda *args, **more: None,
+}

@@ -1,0 +1,53 @@
+"""The types in which an export keeps its weights, and the files beside its graphs."""
+
+import math
+import shutil
+from pathlib import Path
+from typing import Any
+
+import openvino as ov
+import torch
+
+from enabler_utils.models.export.repairs import convert_tokenizer
+from enabler_utils.models.files import ModelFiles
+from enabler_utils.models.source.validation import describes_model
+
+_INT4_GROUP = 128
+_HALVES = (torch.float16, torch.bfloat16)
+
+
+def hold_weights(model: Any, weight_format: str) -> None:
+    """The model computes in float32. A 16-bit matrix is widened where it is used, and so stays narrow in the graph."""
+    narrow: dict[Any, torch.Tensor] = {}
+    for layer in (one for one in model.modules() if isinstance(one, torch.nn.Linear | torch.nn.Embedding)):
+        weight = layer._parameters.get("weight")
+        if weight is not None and weight_format != "fp32" and (weight_format == "fp16" or weight.dtype in _HALVES):
+            narrow[layer] = layer._parameters.pop("weight").detach()
+    model.float().requires_grad_(False)
+    widened = {"weight": property(lambda layer: layer._buffers["weight"].float())}
+    for layer, weight in narrow.items():
+        layer._buffers["weight"] = weight.half() if weight_format == "fp16" else weight
+        layer.__class__ = type(type(layer).__name__, (type(layer),), widened | {"__module__": type(layer).__module__})
+
+
+def save_graph(graph: ov.Model, folder: Path, part: str, weight_format: str) -> None:
+    """As optimum-intel does, int4 is for the language model, and leaves the others in int8."""
+    if weight_format.startswith("int"):
+        import nncf  # slow to import, and only needed here
+
+        options: dict[str, Any] = {"mode": nncf.CompressWeightsMode.INT8_ASYM}
+        if weight_format == "int4" and part == "language":
+            products = (node for node in graph.get_ops() if node.get_type_name() == "MatMul")
+            widths = [node.get_input_partial_shape(0)[-1] for node in products]
+            group = math.gcd(_INT4_GROUP, *(w.get_length() for w in widths if w.is_static and w.get_length() % 16 == 0))
+            fallback = nncf.AdvancedCompressionParameters(group_size_fallback_mode=nncf.GroupSizeFallbackMode.IGNORE)
+            options = {"mode": nncf.CompressWeightsMode.INT4_ASYM, "group_size": group, "advanced_parameters": fallback}
+        graph = nncf.compress_weights(graph, **options)
+    ov.save_model(graph, folder / f"openvino_{part}_model.xml", compress_to_fp16=weight_format == "fp16")
+
+
+def save_description(checkpoint: ModelFiles, folder: Path, trust_remote_code: bool) -> None:
+    for path in checkpoint.folder.iterdir():
+        if path.is_file() and describes_model(path.name) and ".index." not in path.name and path.name != "twin.json":
+            shutil.copyfile(path, folder / path.name)
+    convert_tokenizer(checkpoint, folder, trust_remote_code)

@@ -1,0 +1,47 @@
+"""`enabler export`: a checkpoint's OpenVINO folder, by optimum-intel or by our own exporter."""
+
+from pathlib import Path
+
+from enabler_utils.core.storage import cache_dir, digest, write_atomically
+from enabler_utils.errors import BadInput
+from enabler_utils.models.environment import environment_for
+from enabler_utils.models.export import MARKER, export_facts, export_findings, export_model, export_warnings
+from enabler_utils.models.files import ModelFiles
+from enabler_utils.models.source import resolve_model
+from enabler_utils.playbook.parameters import Parameters
+
+_READ = (
+    *("model_id", "revision", "subfolder", "task"),
+    *("weight_format", "exporter", "trust_remote_code", "side_environment"),
+)
+
+
+def export_to(parameters: Parameters, folder: Path) -> list[str]:
+    """Returns what the user should know of the export, as lines."""
+    if unread := [name for name in parameters.chosen if name not in _READ]:
+        raise BadInput(f"export does not read {', '.join(unread)}. It reads {', '.join(_READ[1:])}.")
+    folder = folder.expanduser().resolve()
+    if folder.is_file() or (any(folder.glob("*")) and "files" not in ModelFiles(folder).json(MARKER)):
+        raise BadInput(f"{folder} is not empty, and is no earlier export of ours. Give a new or empty folder.")
+    source = resolve_model(
+        parameters.model_id,
+        trust_remote_code=parameters.trust_remote_code,
+        revision=parameters.revision,
+        subfolder=parameters.subfolder,
+    )
+    if source.kind == "ir":
+        raise BadInput(f"{parameters.model_id} is an IR folder already. Give the checkpoint that it came from.")
+    by_optimum = parameters.exporter == "auto"
+    log = cache_dir() / "logs" / f"export-{digest(folder)}.log"
+    write_atomically(log, "")  # which explains a cache that cannot be written to
+    export_model(
+        source,
+        folder,
+        weight_format=parameters.weight_format,
+        environment=environment_for(source.files, allow_side=parameters.side_environment, by_optimum=by_optimum),
+        trust_remote_code=parameters.trust_remote_code,
+        log=log,
+        by_optimum=by_optimum,
+    )
+    facts = (f"{name}: {value}" for name, value in export_facts(folder).items())
+    return [*facts, *export_findings(folder), *export_warnings(folder)]
