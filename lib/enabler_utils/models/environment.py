@@ -89,8 +89,8 @@ def environment_for_family(
         found = _existing(root, requirements, needed) or _install(root, requirements, reason)
     if needed and not _has_type(found.python_path[0], needed):
         raise Blocked(
-            f"No release of transformers has the model type {needed!r}: {found.transformers_version} is the newest that "
-            "pip finds. Install transformers from the branch that adds the type, or wait for its release."
+            f"No release of transformers has the model type {needed!r}: {found.transformers_version} is the newest "
+            "that pip finds. Install transformers from the branch that adds the type, or wait for its release."
         )
     return found
 

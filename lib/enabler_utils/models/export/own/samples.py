@@ -96,7 +96,7 @@ def _stopping_at_features(model: Any) -> Iterator[None]:
 
 
 def features_of(model: Any, inputs: Mapping[str, Any]) -> list[Tensor]:
-    """The rows for the placeholders, and those that are added to the first layers, as the model's `forward` gets them."""
+    """The rows for the placeholders, and then those that are added to the first layers."""
     try:
         with _stopping_at_features(model):
             model(**inputs)
