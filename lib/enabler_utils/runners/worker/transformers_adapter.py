@@ -37,8 +37,9 @@ class TransformersAdapter(HuggingFaceAdapter):
         self._before_start: list[torch.Tensor] = []  # what enters and what leaves the cut's `language_start`
         if self.setup.cut.layout:
             merges = hasattr(decoder_of(model), "get_image_features")
-            inputs = {"language_inputs": (), "model_inputs": ("attention_mask",)}
-            self.modules = replace(self.modules, **inputs, merges_in_decoder=merges)
+            self.modules = replace(
+                self.modules, language_inputs=(), model_inputs=("attention_mask",), merges_in_decoder=merges
+            )
         else:
             self._hook_vision(model)
         self._hook_language(make_generating(model, self.tokenizer, self.files.generation_config))

@@ -30,8 +30,8 @@ def traceable(model: torch.nn.Module, packed_attention: bool = False) -> Iterato
 
         for path, name, function in _IN_LIBRARIES:
             module, _, kind = path.partition(":")
-            owner = sys.modules.get(module)
-            substitute(getattr(owner, kind, None) if kind else owner, name, function)
+            library = sys.modules.get(module)
+            substitute(getattr(library, kind, None) if kind else library, name, function)
         for owner in [*code_of(model), *{type(module) for module in model.modules()}]:
             for name, function in _IN_MODELS.items():
                 substitute(owner, name, function)
@@ -178,12 +178,10 @@ def _windows(
     original: Any, grid_thw: Tensor, spatial_merge_size: int, window_size: int, patch_size: int, **_: Any
 ) -> Any:
     """The order that puts a picture's tokens window by window, and the borders of those windows in patches."""
-    side, rows, columns = window_size // spatial_merge_size // patch_size, *(grid_thw[0, 1:] // spatial_merge_size)
-    down, across, token = (
-        (rows + side - 1) // side,
-        (columns + side - 1) // side,
-        torch.arange(grid_thw[0, 0] * rows * columns),
-    )
+    side = window_size // spatial_merge_size // patch_size
+    rows, columns = grid_thw[0, 1] // spatial_merge_size, grid_thw[0, 2] // spatial_merge_size
+    down, across = (rows + side - 1) // side, (columns + side - 1) // side
+    token = torch.arange(grid_thw[0, 0] * rows * columns)
     frame, row, column = token // (rows * columns), token // columns % rows, token % columns
     window = (frame * down + row // side) * across + column // side
     borders = (window[None] < torch.arange(grid_thw[0, 0] * down * across + 1)[:, None]).long().sum(1)
