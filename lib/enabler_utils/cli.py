@@ -221,6 +221,21 @@ def twin(model: str, folder: Path, pairs: Any) -> None:
     )
 
 
+@enabler.command()
+@click.argument("model")
+@click.argument("folder", metavar="DIR", type=_PATH)
+@_parameter_option
+def export(model: str, folder: Path, pairs: Any) -> None:
+    """Export MODEL to DIR, in the layout that GenAI loads. It need not be a type that optimum-intel has."""
+    from enabler_utils.playbook.parameters import parse_parameters
+
+    parameters = parse_parameters(_gather(None, pairs, model_id=model))
+    from enabler_utils.playbook.export import export_to
+
+    click.echo("\n".join(export_to(parameters, folder)), err=True)
+    click.echo(folder)
+
+
 @enabler.command("new-family")
 @click.argument("model")
 @click.argument("file", type=_PATH)

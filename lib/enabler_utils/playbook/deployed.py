@@ -5,7 +5,6 @@ from dataclasses import replace
 
 from enabler_utils.errors import BadInput, Blocked
 from enabler_utils.models.declarations import compression_of
-from enabler_utils.models.export import exported_by_optimum
 from enabler_utils.playbook.parameters import Parameters
 from enabler_utils.playbook.plan import Plan
 from enabler_utils.quality.answers import Answers
@@ -49,7 +48,7 @@ def run_as_deployed(plan: Plan) -> Evaluation:
         )
     if is_self_comparison(reference, candidate):
         raise BadInput(f"{candidate.name} would be compared with itself. Choose another candidate_model.")
-    library = OPTIMUM if exported_by_optimum(session.original.files) else PROTOTYPE
+    library = OPTIMUM if session.by_optimum else PROTOTYPE
     stand_in = deployed(session.as_candidate(library.name)) if candidate.kind.uses_genai_build else None
     found = with_own_settings(
         session.bench, evaluate_candidate(answers, reference, candidate, plan.dataset, plan.limits, stand_in)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from enabler_utils.core.jobs.connection import preload
-from enabler_utils.core.jobs.preloads import WITH_OPTIMUM
+from enabler_utils.core.jobs.preloads import WITH_OPTIMUM, WITH_TRANSFORMERS
 from enabler_utils.core.progress import announce
 from enabler_utils.core.storage import locked
 from enabler_utils.errors import Blocked, StepFailed
@@ -32,7 +32,8 @@ class _Run:
 
     def execute(self, step: int) -> Standing:
         if step == 1:  # it needs them for the export and the inspection, and they load while the kernel starts
-            preload(WITH_OPTIMUM, self.session.environment.variables(self.session.parameters.trust_remote_code))
+            libraries = WITH_OPTIMUM if self.session.by_optimum else WITH_TRANSFORMERS
+            preload(libraries, self.session.environment.variables(self.session.parameters.trust_remote_code))
         checkpoint = execute_step(self.session, step)
         self.inputs = Inputs(self.session)
         return Standing(step, checkpoint, [])

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from enabler_utils.diagnosis.compression import is_compressed
-from enabler_utils.models.export import exported_by_optimum
 from enabler_utils.playbook.plan import Also, Plan
 from enabler_utils.playbook.session import Session
 from enabler_utils.probes.probe import Probe
@@ -32,7 +31,7 @@ def pairs_for(plan: Plan, session: Session, probes: Sequence[Probe]) -> tuple[li
     if Also.EXPORT not in plan.also or not session.can_check_export:
         return [Pair(PORT, reference, candidate, probes) for candidate in candidates], []
     original = session.runner(TRANSFORMERS.name)
-    exported = session.runner(OPTIMUM.name) if exported_by_optimum(session.original.files) else reference
+    exported = session.runner(OPTIMUM.name) if session.by_optimum else reference
     unchecked = {probe.name: why for probe in probes if (why := _beyond_pytorch(session, original, probe))}
     checked = [probe for probe in probes if probe.name not in unchecked]
     moved = _wrong_in_reference(plan, session, original, first, checked)

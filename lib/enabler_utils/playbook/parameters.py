@@ -106,6 +106,8 @@ class Parameters(BaseModel):
     """The only task so far."""
     weight_format: Literal["fp32", "fp16", "int8", "int4", "original"] = "fp32"
     """For the export: `fp32`, `fp16`, `int8`, `int4`, or `original` for the checkpoint's number type."""
+    exporter: Literal["auto", "enabler"] = "auto"
+    """`auto` is optimum-intel where it has the model type, and else our own exporter. `enabler` forces ours."""
     trust_remote_code: bool = False
     """Run the Python code that the model brings."""
     side_environment: bool = True

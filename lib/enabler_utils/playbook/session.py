@@ -13,7 +13,9 @@ from enabler_utils.families.fitting.files import FITTED_FILE, fitted_file
 from enabler_utils.models.declarations import weight_format_of
 from enabler_utils.models.environment import Environment, environment_for
 from enabler_utils.models.export import export_edits, export_model, exported_by_optimum
+from enabler_utils.models.export.cut import cut_of
 from enabler_utils.models.files import ModelFiles
+from enabler_utils.models.layout import Cut
 from enabler_utils.models.registry import family_of
 from enabler_utils.models.source import ModelSource, resolve_model
 from enabler_utils.models.twin import build_twin, twin_origin
@@ -78,8 +80,8 @@ class Session:
             raise BadInput(
                 f"transformers needs a checkpoint, and {parameters.model_id} is an IR folder. Give the checkpoint."
             )
-        if any(kind.uses_optimum for kind in kinds) and not exported_by_optimum(self.original.files):
-            raise BadInput(f"optimum-intel cannot run {model_type!r}. Use transformers as the reference.")
+        if any(kind.uses_optimum for kind in kinds) and not self.by_optimum:
+            raise BadInput(f"optimum-intel cannot run this {model_type!r} export. Use transformers as the reference.")
         if not self.has_checkpoint and "weight_format" in parameters.chosen:
             refuse_other_format(self.original.files, parameters.weight_format)
         is_same_runner = chosen[0] == chosen[1] and not parameters.moves_candidate
@@ -107,6 +109,16 @@ class Session:
         return self.parameters.twin or self.original.kind == "checkpoint"
 
     @property
+    def by_optimum(self) -> bool:
+        return self.parameters.exporter == "auto" and exported_by_optimum(self.original.files)
+
+    @property
+    def makes_export(self) -> bool:
+        """Where nothing would run our own export, the user's takes its place."""
+        is_replaced = self.parameters.candidate_model and not self.by_optimum and not KINDS[self.reference_name].runs_ir
+        return self.has_checkpoint and not (is_replaced and KINDS.get(self.parameters.candidate, GENAI).runs_ir)
+
+    @property
     def is_twin(self) -> bool:
         return self.parameters.twin or twin_origin(self.original.folder) is not None
 
@@ -127,7 +139,9 @@ class Session:
 
     @cached_property
     def environment(self) -> Environment:
-        return environment_for(self.original.files, allow_side=self.parameters.side_environment)
+        return environment_for(
+            self.original.files, allow_side=self.parameters.side_environment, by_optimum=self.by_optimum
+        )
 
     @cached_property
     def source(self) -> ModelSource:
@@ -156,6 +170,8 @@ class Session:
         _, source = self.device, self.source
         if not self.has_checkpoint:  # it may never need its family's transformers
             return source.files
+        if not self.makes_export and self.parameters.candidate_model:
+            return ModelFiles(self.parameters.candidate_model)
         try:
             folder = export_model(
                 source,
@@ -165,6 +181,7 @@ class Session:
                 environment=self.environment,
                 trust_remote_code=self.parameters.trust_remote_code,
                 log=self.log("export"),
+                by_optimum=self.parameters.exporter == "auto",
             )
         except Blocked as error:
             if self.log("export").is_file() and not lack_in(str(error)) and (cause := self._made_up_weights()):
@@ -218,6 +235,14 @@ class Session:
             return parameters.family_file
         return fitted_file(self.export, self.environment, parameters.trust_remote_code, self.folder)
 
+    @cached_property
+    def _cut(self) -> Cut:
+        """Of the export that PyTorch is held against."""
+        other, is_ir = self.parameters.candidate_model, KINDS.get(self.parameters.candidate, GENAI).runs_ir
+        if KINDS[self.reference_name].runs_ir or (is_ir and not other):
+            return cut_of(self.export)
+        return cut_of(ModelFiles(other)) if other and is_ir else Cut()
+
     def runner(self, name: str, folder: Path | None = None) -> Runner:
         parameters, kind = self.parameters, KINDS[name]
         rules_file = parameters.family_file or self.folder / FITTED_FILE
@@ -228,6 +253,7 @@ class Session:
             family_file=self.family_file if kind.uses_family_file else None,
             trust_remote_code=parameters.trust_remote_code,
             tensor_rules=tensor_rules(self.original.files.model_type, rules_file, self.folder),
+            cut=self._cut if kind is TRANSFORMERS else Cut(),
         )
         return (
             replace(runner, genai_build=GenAIBuild.locate(parameters.genai_build))
@@ -237,7 +263,7 @@ class Session:
 
     @property
     def reference_name(self) -> str:
-        default = OPTIMUM if exported_by_optimum(self.original.files) else TRANSFORMERS
+        default = OPTIMUM if self.by_optimum else TRANSFORMERS
         return default.name if self.parameters.reference == "auto" else self.parameters.reference
 
     @property

@@ -22,7 +22,7 @@ from enabler_utils.runners.kinds import GENAI, OPTIMUM, PROTOTYPE
 from enabler_utils.runners.runner import Runner
 
 _FIRST_USED_BY = {
-    **dict.fromkeys(("task", "weight_format", "trust_remote_code", "twin", "ignore_gates", "device"), 1),
+    **dict.fromkeys(("task", "weight_format", "exporter", "trust_remote_code", "twin", "ignore_gates", "device"), 1),
     **dict.fromkeys(("images", "image_prompts", "probes", "full_suite_on", "deployment_defaults"), 3),
     **dict.fromkeys(("videos", "max_video_frames", "conversation"), 3),
     **dict.fromkeys(("tiny_model_id", "require_hosted_tiny_model"), 4),

@@ -2,13 +2,14 @@
 
 import sys
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from enabler_utils.core.jobs.processes import child_environment
 from enabler_utils.core.storage import digest
 from enabler_utils.models.files import ModelFiles
+from enabler_utils.models.layout import Cut
 from enabler_utils.models.traits import TensorRule
 from enabler_utils.runners.genai_build import GenAIBuild
 from enabler_utils.runners.identity import (
@@ -39,6 +40,7 @@ class Runner:
     logits_only: bool = False  # for a dataset: it gives no traces, and keeps one pipeline for all requests
     tensor_rules: tuple[TensorRule, ...] = ()  # the model's own, which its traces keep
     float64: bool = False  # for a runner of the checkpoint, as the arbiter of float noise
+    cut: Cut = field(default_factory=Cut)  # for a runner of the checkpoint: where to observe it
 
     @property
     def files(self) -> ModelFiles:
@@ -74,6 +76,7 @@ class Runner:
             self.taps,
             self.logits_only,
             self.float64,
+            cut=self.cut,
         )
 
     def environment(self) -> dict[str, str]:
@@ -93,6 +96,8 @@ class Runner:
         if kind.runs_ir:
             identity |= {"device": self.device, "properties": dict(self.properties), "taps": self.taps}
             identity |= host_identity(self.device)
+        if self.cut != Cut():
+            identity["cut"] = asdict(self.cut)
         if self.tensor_rules:
             identity["tensor_rules"] = list(map(vars, self.tensor_rules))
         identity |= {name: True for name in ("logits_only", "float64") if getattr(self, name)}

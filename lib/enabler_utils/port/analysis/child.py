@@ -24,9 +24,9 @@ _SAMPLE_SIZES = ((224, 224), (900, 300), (700, 1000))  # width, height
 _METHODS = ("forward", "get_image_features", "get_rope_index")
 
 
-def inspect_sides(folder: str, trust_remote_code: bool) -> dict[str, Any]:
-    facts: dict[str, Any] = {"failures": []}
-    for side, look in (("model", _model), ("processor", _processor), ("optimum", _optimum)):
+def inspect_sides(folder: str, trust_remote_code: bool, by_optimum: bool = True) -> dict[str, Any]:
+    facts: dict[str, Any] = {"failures": [], "optimum": {}}
+    for side, look in (("model", _model), ("processor", _processor), *[("optimum", _optimum)] * by_optimum):
         try:
             facts[side] = look(folder, trust_remote_code)
         except Exception as error:  # a side that cannot be inspected is a finding, and the others are still of use

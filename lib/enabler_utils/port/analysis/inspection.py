@@ -6,11 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from enabler_utils.core import storage
-from enabler_utils.core.jobs.preloads import WITH_OPTIMUM
+from enabler_utils.core.jobs.preloads import WITH_OPTIMUM, WITH_TRANSFORMERS
 from enabler_utils.core.jobs.protocol import Request
 from enabler_utils.core.store.values import FACTS, in_child, place_of, remembered
 from enabler_utils.models.declarations import Declaration, inspect_ir, weight_format_of
 from enabler_utils.models.environment import Environment, transformers_window
+from enabler_utils.models.export import exported_by_optimum
 from enabler_utils.models.files import ModelFiles
 from enabler_utils.models.source import ModelSource
 from enabler_utils.models.traits import FIXED, PATCHES, STANDARD_INPUTS, TILES, VARIABLE
@@ -94,15 +95,18 @@ class Analysis:
 
 @dataclass(frozen=True)
 class InspectSides(Request[dict[str, Any]]):
-    preloads = WITH_OPTIMUM
-
     folder: Path
     trust_remote_code: bool
+    by_optimum: bool  # if not, it may not even import under the model's transformers
+
+    @property
+    def preloads(self) -> tuple[str, ...]:  # type: ignore[override]
+        return WITH_OPTIMUM if self.by_optimum else WITH_TRANSFORMERS
 
     def perform(self) -> dict[str, Any]:
         from enabler_utils.port.analysis.child import inspect_sides
 
-        return inspect_sides(str(self.folder), self.trust_remote_code)
+        return inspect_sides(str(self.folder), self.trust_remote_code, self.by_optimum)
 
 
 def inspect_model(
@@ -127,7 +131,10 @@ def inspect_model(
 
 def _child_facts(source: ModelSource, environment: Environment, trust_remote_code: bool, log: Path) -> dict[str, Any]:
     key = [storage.files_digest(source.description()), environment.versions(), trust_remote_code]
-    request, label = InspectSides(source.folder, trust_remote_code), f"Inspecting {source.name}"
+    request, label = (
+        InspectSides(source.folder, trust_remote_code, exported_by_optimum(source.files)),
+        f"Inspecting {source.name}",
+    )
     return remembered(
         place_of(storage.cache_dir(), FACTS, "inspection", key),
         dict[str, Any],

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
+from enabler_utils.models.layout import Cut
 from enabler_utils.runners.traces.calls import Call
 
 
@@ -22,6 +23,7 @@ class Setup:
     taps: bool
     logits_only: bool = False
     float64: bool = False
+    cut: Cut = field(default_factory=Cut)
 
 
 class TurnReport(NamedTuple):
