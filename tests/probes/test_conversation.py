@@ -57,7 +57,8 @@ def test_a_request_to_a_server_is_read_as_it_is(read, tmp_path):
     assert found.messages[2].fields["tool_calls"][0]["function"]["arguments"] == {"of": "é"}
     assert found.template_arguments == {"enable_thinking": False, "tools": tools}
     assert found.max_new_tokens == 9
-    assert found.unapplied == ("stream", "temperature", "stop")
+    assert found.unapplied == ("stream",)
+    assert found.decoding == {"do_sample": True, "temperature": 0.7, "stop": ["\n"]}
     assert all(name in " ".join(found.notes) for name in found.unapplied)
 
 

@@ -12,11 +12,12 @@ from pydantic import AliasChoices, BaseModel, ConfigDict, Field, ValidationError
 
 from enabler_utils.errors import BadInput, suggestion
 from enabler_utils.probes.containers import json_values, text_of
+from enabler_utils.probes.decoding import Decoding
 from enabler_utils.probes.forms import as_request, given, is_media_field
 from enabler_utils.probes.images import load_picture
 from enabler_utils.probes.limits import MAX_BEAMS, MAX_NEW_TOKENS
 from enabler_utils.probes.probe import Message, Part, Probe, Turn
-from enabler_utils.probes.request_fields import notes_on, unapplied
+from enabler_utils.probes.request_fields import changing, notes_on, unapplied
 from enabler_utils.probes.sources import Spool, source_of
 from enabler_utils.probes.video import load_frames, load_video
 
@@ -29,7 +30,7 @@ _OURS = ("messages", "tools", "chat_template", "add_generation_prompt", "continu
 _Count = Annotated[int, Field(ge=1)]
 
 
-class _Request(BaseModel):
+class _Request(Decoding, BaseModel):
     """The fields that reach every runner."""
 
     model_config = ConfigDict(extra="allow", allow_inf_nan=False)
@@ -53,6 +54,7 @@ class Conversation:
     num_beams: int
     repetition_penalty: float | None
     stop_ids: tuple[int, ...]
+    decoding: Mapping[str, Any]
     unapplied: tuple[str, ...]  # the names of fields
     notes: tuple[str, ...]  # on those, as sentences for the user
     labels: tuple[str, ...]  # the user's own answers
@@ -74,6 +76,8 @@ class Conversation:
             stop_ids=self.stop_ids,
             template_arguments=self.template_arguments,
             notes=self.notes,
+            decoding=self.decoding,
+            unapplied=changing(list(self.unapplied)),
         )
 
 
@@ -143,6 +147,7 @@ class Reader:
             request.num_beams,
             request.repetition_penalty,
             tuple(request.stop_token_ids),
+            request.in_effect(),
             tuple(unused),
             tuple(notes_on(unused, name)),
             tuple(label for label in labels if label.strip()),

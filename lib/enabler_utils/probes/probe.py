@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from enabler_utils.errors import BadInput
+from enabler_utils.probes.manner import USUAL, Manner
 
 _USUAL_FRAMES, _USUAL_VIDEO_BYTES = 32, 200 * 2**20
 
@@ -137,6 +138,7 @@ class Turn:
     role: str = "user"
     fields: Mapping[str, Any] = field(default_factory=dict, hash=False)
     answer_stays: bool = True  # in a chat's history; otherwise the next turn's given messages follow at once
+    manner: Manner = USUAL
 
     @classmethod
     def ending(cls, messages: Sequence[Message], max_new_tokens: int) -> "Turn":
@@ -159,6 +161,9 @@ class Turn:
     def videos(self) -> list[Video]:
         return [part for part in self.media if isinstance(part, Video)]
 
+    def sent(self, **manner: Any) -> "Turn":
+        return replace(self, manner=replace(self.manner, **manner))
+
     def __str__(self) -> str:
         return " ".join(part if isinstance(part, str) else f"[{part.name}]" for part in self.parts)
 
@@ -169,7 +174,9 @@ class Turn:
         content = {"parts": described(self.parts), "max_new_tokens": self.max_new_tokens}
         if numbers := [picture.number for picture in self.pictures if picture.number is not None]:
             content["numbers"] = numbers
-        if self == Turn(self.parts, self.max_new_tokens):
+        if self.manner != USUAL:
+            content["manner"] = self.manner.content()
+        if self == Turn(self.parts, self.max_new_tokens, manner=self.manner):
             return content
         # As text, since a template sees the order of keys.
         given = [[message.role, described(message.parts), json.dumps(message.fields)] for message in self.messages]
@@ -187,9 +194,16 @@ class Probe:
     repetition_penalty: float | None = None  # None leaves the model's own default in force
     stop_ids: tuple[int, ...] = ()  # in addition to the model's own
     template_arguments: Mapping[str, Any] = field(default_factory=dict, hash=False)  # `tools`, and switches
-    leaves_chat_open: bool = False  # as a program does that never calls GenAI's finish_chat()
     own_settings: bool = False  # decode as the folder's generation_config.json says, sampling included
     notes: tuple[str, ...] = ()  # what of the user's request is not applied, as sentences
+    decoding: Mapping[str, Any] = field(
+        default_factory=dict, hash=False
+    )  # its sampling, penalties, `stop` and `schema`
+    unapplied: tuple[str, ...] = ()  # fields of the request that would change its answer
+    condition: str = ""  # of serving. Each turn is then held against the same runner's answer to it alone
+    pipeline: Mapping[str, Any] = field(
+        default_factory=dict, hash=False
+    )  # GenAI's `scheduler`, `lookup` and `batching`
 
     @classmethod
     def ask(cls, name: str, *parts: Part, max_new_tokens: int, **settings: Any) -> "Probe":
@@ -220,6 +234,11 @@ class Probe:
     def videos_in_context(self, turn: int) -> list[Video]:
         return [video for earlier in self._context(turn) for video in earlier.videos]
 
+    def with_beams(self) -> "Probe":
+        """A dataset's sample is measured greedily, and keeps its number of beams in `decoding`."""
+        rest = dict(self.decoding)
+        return replace(self, num_beams=rest.pop("num_beams", self.num_beams), decoding=rest)
+
     def with_videos(self, change: Callable[[Video], Video]) -> "Probe":
         return self._with_parts(lambda part: change(part) if isinstance(part, Video) else part)
 
@@ -246,7 +265,7 @@ class Probe:
             "num_beams": self.num_beams,
             "repetition_penalty": self.repetition_penalty,
             "stop_ids": list(self.stop_ids),
-            "leaves_chat_open": self.leaves_chat_open,
             "own_settings": self.own_settings,
+            **{name: dict(value) for name in ("decoding", "pipeline") if (value := getattr(self, name))},
             **({"template_arguments": json.dumps(self.template_arguments)} if self.template_arguments else {}),
         }

@@ -1,17 +1,27 @@
-"""What becomes of the fields of a request that are not applied: a refusal, or a note."""
+"""What becomes of the fields of a request that are not applied: a refusal, a verdict that is no pass, or a note."""
 
+import re
 from typing import Any
 
 _NAMES_ONLY = ("model", "user", "metadata", "store", "service_tier", "id", "request_id", "custom_id")
-_SAMPLING = ("temperature", "top_p", "top_k", "min_p", "seed", "do_sample", "n")
+# Some server lets each of these change the answer. Other names are taken for a dataset's own columns.
+_CHANGING = re.compile(
+    r"n|best_of|logit_bias|tool_choice|function_call|parallel_tool_calls|ignore_eos|prediction|grammar|json_schema"
+    r"|generation_config|structured_outputs|guided_\w+|use_beam_search|num_(beam_groups|return_sequences)|bad_words\w*"
+    r"|min_(new_)?tokens|(min|max)_length|\w+_penalty|typical_p|tfs_z|top_a|(mirostat|dry|xtc|dynatemp)(_\w+)?"
+    r"|no_repeat_ngram_size|early_stopping|\w*stop_(str|strings|sequences)\w*|\w*suppress_tokens|allowed_token_ids"
+    r"|logits_processors|sequence_bias|(epsilon|eta)_cutoff|pruning_ratio|lora\w*|adapters"
+)
 # These ask for what the runners do anyway.
 _AS_RUN = {
-    **dict.fromkeys(("temperature", "min_p", "frequency_penalty", "presence_penalty", "top_logprobs"), 0),
-    **dict.fromkeys(("stream", "do_sample", "logprobs", "echo", "ignore_eos"), False),
+    **dict.fromkeys(("top_logprobs", "min_tokens", "min_new_tokens", "no_repeat_ngram_size", "diversity_penalty"), 0),
+    **dict.fromkeys(("n", "best_of", "num_return_sequences", "num_beam_groups", "length_penalty", "typical_p"), 1),
+    **dict.fromkeys(("stream", "logprobs", "echo", "ignore_eos", "use_beam_search", "early_stopping"), False),
+    "include_stop_str_in_output": False,
     **dict.fromkeys(("continue_final_message", "add_special_tokens"), False),
     **dict.fromkeys(("add_generation_prompt", "skip_special_tokens", "spaces_between_special_tokens"), True),
     **dict.fromkeys(("tool_choice", "function_call", "detail"), "auto"),
-    **{"response_format": {"type": "text"}, "n": 1, "top_p": 1, "top_k": -1},
+    "parallel_tool_calls": True,
 }
 _RESIZE = "Remove it, and scale the media yourself or set the limit in the model's preprocessor_config.json"
 _NEW_MESSAGE = "The request goes on with its last message, and GenAI can only begin a new one. Remove that setting"
@@ -46,10 +56,11 @@ def unapplied(fields: dict[str, Any], in_part: bool = False) -> list[str]:
     return names
 
 
+def changing(names: list[str]) -> tuple[str, ...]:
+    """Of fields that are not applied, those without which the answer is another."""
+    return tuple(filter(_CHANGING.fullmatch, dict.fromkeys(names)))
+
+
 def notes_on(names: list[str], request: str) -> list[str]:
-    notes = []
-    if sampling := [name for name in names if name in _SAMPLING]:
-        notes.append(f"{request} sets {', '.join(sampling)}, but the runners are compared without sampling.")
-    if rest := [name for name in dict.fromkeys(names) if name not in _SAMPLING]:
-        notes.append(f"These fields of {request} are not applied, so the verdict is not about them: {', '.join(rest)}.")
-    return notes
+    listed = ", ".join(dict.fromkeys(names))
+    return [f"These fields of {request} are not applied, so the verdict is not about them: {listed}."] * bool(names)

@@ -9,7 +9,7 @@ from enabler_utils.models.files import ModelFiles
 from enabler_utils.models.video import fixed_frame_count, takes_video, video_settings, video_token_id
 from enabler_utils.probes.geometry import Geometry, Size, geometry_of
 from enabler_utils.probes.images import card
-from enabler_utils.probes.probe import Message, Probe, Turn
+from enabler_utils.probes.probe import Message, Picture, Probe, Turn
 from enabler_utils.probes.video import moving_card
 
 STOP_PROBE = "stop-id"
@@ -43,12 +43,6 @@ def stop_probe(ids: list[int], probe: Probe) -> Probe | None:
         return None
     step = min(first_uses, key=lambda step: abs(step - len(ids) // 2))
     return replace(probe, name=STOP_PROBE, turns=probe.turns[:1], stop_ids=(ids[step],))
-
-
-def after_a_history(max_new_tokens: int) -> Probe:
-    """Plain requests after one with a system prompt. GenAI 2026.4 fails it in any family, so no suite has it."""
-    plain = Turn(("Hello",), max_new_tokens)
-    return Probe("after-a-history", (replace(plain, earlier=_SYSTEM), plain, plain), leaves_chat_open=True)
 
 
 def suite_sizes(geometry: Geometry) -> dict[str, Size]:
@@ -117,11 +111,15 @@ def _pixel_limits(geometry: Geometry) -> dict[str, Size]:
     return sizes
 
 
-def _conversations(files: ModelFiles, geometry: Geometry, tokens: int) -> list[Probe]:
-    # Whole units, so that a fault in rounding fails its own probes and not all of these. Oblong, for fewer tiles.
+def plain_cards(geometry: Geometry) -> tuple[Picture, Picture, Picture]:
+    """Two wide ones and a tall one. In whole units, so that a fault in rounding fails only its own probes."""
     long = max(geometry.native[0] // geometry.unit, 2) * geometry.unit
     short = max(long // (4 if geometry.longest_edge and geometry.fixed else 2) // geometry.unit, 1) * geometry.unit
-    wide, other, tall = card(long, short), card(long, short, seed=1), card(short, long + geometry.unit, seed=2)
+    return card(long, short), card(long, short, seed=1), card(short, long + geometry.unit, seed=2)
+
+
+def _conversations(files: ModelFiles, geometry: Geometry, tokens: int) -> list[Probe]:
+    wide, other, tall = plain_cards(geometry)
     request = Turn((wide, _QUESTION), tokens)
     text = Turn(("What is the capital of France?",), tokens)
     chat = (

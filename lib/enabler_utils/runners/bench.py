@@ -53,6 +53,7 @@ class _Worker:
     fingerprint: str
     setup: Setup
     connection: Connection
+    resources: contextlib.ExitStack
     code: dict[str, str] = field(default_factory=dict)  # that it has run so far
 
 
@@ -90,14 +91,13 @@ class Substitution:
 
 
 class Bench:
-    """Keeps at most one worker alive, so that a run needs the memory of its largest runner and no more."""
+    """Keeps at most one model loaded, so that a run needs the memory of its largest runner and no more."""
 
     def __init__(self, folder: Path, timeout: float = 1800, progress: Callable[[str], None] = announce) -> None:
         self.folder, self.timeout, self._progress = folder, timeout, progress
-        self._worker: _Worker | None = None
-        self._resources = contextlib.ExitStack()
+        self._workers: dict[bool, _Worker] = {}  # by whether it is the client of a server, which holds no model
         self._load_failures: dict[str, Failure] = {}
-        self._failed_here: set[str] = set()
+        self._made_here: set[str] = set()
 
     def trace(
         self,
@@ -126,7 +126,7 @@ class Bench:
         with locked(folder):
             with contextlib.suppress(Corrupt):
                 stored = Trace.load(folder)
-                if is_unchanged(stored.info.get("code")) and self._stands(stored.failure, folder):
+                if is_unchanged(stored.info.get("code")) and self._stands(runner, stored.failure, folder):
                     touch(folder)
                     return replace(stored, probe=probe.name)
             shown = f"without {', '.join(without)}" if without else _PURPOSES.get(purpose)
@@ -136,14 +136,14 @@ class Bench:
             turns, info, failure = self._run(runner, digest(identity), probe, task, phase)
             if runner.identity() != identity:
                 raise Blocked(f"The files of {runner.name} changed while it ran. Run again.")
-            if failure:
-                self._failed_here.add(folder.name)
+            self._made_here.add(folder.name)
             info = {"code": {}, **info, "identity": identity, "purpose": purpose}
             return Trace.store(folder, runner.name, probe.name, turns, info, failure)
 
-    def _stands(self, failure: Failure | None, folder: Path) -> bool:
-        """A failure may have been bad luck, such as a lack of memory."""
-        return not failure or failure.kind == "refused" or folder.name in self._failed_here
+    def _stands(self, runner: Runner, failure: Failure | None, folder: Path) -> bool:
+        """A failure may have been bad luck, such as a lack of memory, and a server may have changed."""
+        lasts = not runner.kind.remote and (not failure or failure.kind == "refused")
+        return lasts or folder.name in self._made_here
 
     def ask(self, runner: Runner, task: Task[Reply]) -> Reply:
         """A worker's stored or fresh reply to a task that holds no arrays. Raises `WorkerFailed`."""
@@ -174,26 +174,30 @@ class Bench:
             raise
 
     def _worker_for(self, runner: Runner, fingerprint: str) -> _Worker:
-        if not self._worker or self._worker.fingerprint != fingerprint or not is_unchanged(self._worker.code):
-            self.close()
-            scratch = self._resources.enter_context(scratch_folder(self.folder / ".scratch"))
-            log = log_file(self.folder, f"{runner.name}{'' if runner.taps else '-untapped'}")
-            kind = runner.kind
-            preloads = WITH_OPTIMUM if kind.uses_optimum else WITH_TRANSFORMERS if kind.uses_transformers else ()
-            connection = self._resources.enter_context(Connection(log, runner.environment(), runner.python, preloads))
-            self._worker = _Worker(fingerprint, runner.setup(scratch), connection)
-        return self._worker
+        kind = runner.kind
+        worker = self._workers.get(kind.remote)
+        if worker and worker.fingerprint == fingerprint and is_unchanged(worker.code):
+            return worker
+        self._stop(kind.remote)
+        log = log_file(self.folder, f"{runner.name}{'' if runner.taps else '-untapped'}")
+        preloads = WITH_OPTIMUM if kind.uses_optimum else WITH_TRANSFORMERS if kind.uses_transformers else ()
+        with contextlib.ExitStack() as resources:
+            scratch = resources.enter_context(scratch_folder(self.folder / ".scratch"))
+            connection = resources.enter_context(Connection(log, runner.environment(), runner.python, preloads))
+            self._workers[kind.remote] = _Worker(fingerprint, runner.setup(scratch), connection, resources.pop_all())
+        return self._workers[kind.remote]
 
     def _run(
         self, runner: Runner, fingerprint: str, probe: Probe, task: RunProbe, phase: str
     ) -> tuple[list[Recording], dict[str, Any], Failure | None]:
-        if fingerprint in self._load_failures:
-            return [], {}, self._load_failures[fingerprint]
+        pipeline = digest([fingerprint, dict(probe.pipeline)])
+        if pipeline in self._load_failures:
+            return [], {}, self._load_failures[pipeline]
         try:
             (reports, raised, info), code = self.make(runner, task, fingerprint, phase)
         except WorkerFailed as error:
             if error.failure.kind == "load":
-                self._load_failures[fingerprint] = error.failure
+                self._load_failures[pipeline] = error.failure
             return [], {}, error.failure
         info["code"] = code
         placeholders = placeholder_ids(runner.files) if probe.videos else None
@@ -205,7 +209,7 @@ class Bench:
             return turns, info, None
         log = log_tail(self._worker_for(runner, fingerprint).connection.log, _LOG_LINES)
         failure = Failure(raised.kind, redact(raised.message), log)
-        if lack := _as_lack(runner, failure):
+        if not runner.kind.remote and (lack := _as_lack(runner, failure)):
             self.close()  # which frees what it holds
             return [], {}, lack
         if _FAILED_INFERENCE in failure.message:
@@ -213,14 +217,19 @@ class Bench:
         return turns, info, failure
 
     def close(self) -> None:
-        """Stop the worker. The next request starts another."""
-        self._worker = None
-        self._resources.close()
+        """Stop the workers. The next request starts another."""
+        for remote in list(self._workers):
+            self._stop(remote)
+
+    def _stop(self, remote: bool) -> None:
+        if worker := self._workers.pop(remote, None):
+            worker.resources.close()
 
     def forget_failures(self) -> None:
-        """Try again what has failed. Until then a failure stands, so that one comparison does not wait for it twice."""
+        """Try again what has failed, and ask servers anew. Until then, one comparison waits for neither twice."""
         self._load_failures.clear()
-        self._failed_here.clear()
+        self._made_here.clear()
+        self._stop(remote=True)
 
     def __enter__(self) -> "Bench":
         return self

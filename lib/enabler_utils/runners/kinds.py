@@ -5,7 +5,7 @@ from dataclasses import replace
 from importlib import import_module
 
 from enabler_utils.runners import simple
-from enabler_utils.runners.kind import Kind
+from enabler_utils.runners.kind import Ability, Kind
 
 _HUGGING_FACE = ("torch", "torchvision", "transformers", "tokenizers", "pillow", "numpy", "timm", "optimum-intel")
 
@@ -16,6 +16,7 @@ TRANSFORMERS = Kind(
     runs_ir=False,
     uses_transformers=True,
     takes_substitutes=False,
+    can=Ability.REQUEST_SETTINGS | Ability.ADAPTER,
 )
 OPTIMUM = Kind(
     "optimum",
@@ -23,6 +24,7 @@ OPTIMUM = Kind(
     (*_HUGGING_FACE, "openvino", "optimum"),
     uses_transformers=True,
     uses_optimum=True,
+    can=Ability.REQUEST_SETTINGS,
 )
 GENAI = Kind(
     "genai",
@@ -32,6 +34,16 @@ GENAI = Kind(
     paged=True,
     other_back_end="genai-sdpa",
     port="genai",
+    can=~Ability.NONE,
+)
+GENAI_SERVER = replace(
+    GENAI,
+    name="genai-server",
+    adapter="enabler_utils.runners.worker.model_server:ModelServerAdapter",
+    other_back_end=None,
+    can=Ability.REQUEST_SETTINGS | Ability.SCHEDULER,
+    imitates="OpenVINO Model Server",
+    scheduler=(("max_num_batched_tokens", 256), ("enable_prefix_caching", True)),
 )
 PROTOTYPE = Kind(
     "prototype",
@@ -44,7 +56,8 @@ PROTOTYPE = Kind(
 
 
 def _on_other_back_end(kind: Kind) -> Kind:
-    return replace(kind, name=kind.other_back_end or "", paged=not kind.paged, other_back_end=kind.name)
+    can = kind.can & ~(Ability.SCHEDULER | Ability.LOOKUP)  # which GenAI has only with paged attention
+    return replace(kind, name=kind.other_back_end or "", paged=not kind.paged, other_back_end=kind.name, can=can)
 
 
 _SIMPLE = [import_module(one.name).KIND for one in pkgutil.iter_modules(simple.__path__, f"{simple.__name__}.")]
@@ -55,8 +68,10 @@ KINDS = {
         OPTIMUM,
         GENAI,
         _on_other_back_end(GENAI),
+        GENAI_SERVER,
         PROTOTYPE,
         _on_other_back_end(PROTOTYPE),
         *_SIMPLE,
     )
 }
+SERVER = KINDS["server"]

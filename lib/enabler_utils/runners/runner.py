@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from enabler_utils.core.jobs.processes import child_environment
-from enabler_utils.core.storage import digest
+from enabler_utils.core.storage import digest, files_digest
 from enabler_utils.models.files import ModelFiles
 from enabler_utils.models.layout import Cut
+from enabler_utils.models.libraries import library_state
 from enabler_utils.models.traits import TensorRule
 from enabler_utils.runners.genai_build import GenAIBuild
 from enabler_utils.runners.identity import (
@@ -19,8 +20,9 @@ from enabler_utils.runners.identity import (
     software_identity,
     variables_named_in,
 )
-from enabler_utils.runners.kind import Kind
+from enabler_utils.runners.kind import Ability, Kind
 from enabler_utils.runners.kinds import KINDS
+from enabler_utils.runners.serving import ADAPTER_CONFIG, ADAPTER_WEIGHTS, Serving
 from enabler_utils.runners.worker.messages import Setup
 
 STRICT = {"INFERENCE_PRECISION_HINT": "f32", "KV_CACHE_PRECISION": "f32", "DYNAMIC_QUANTIZATION_GROUP_SIZE": "0"}
@@ -30,7 +32,7 @@ STRICT = {"INFERENCE_PRECISION_HINT": "f32", "KV_CACHE_PRECISION": "f32", "DYNAM
 class Runner:
     name: str
     folder: Path  # a checkpoint for transformers, an IR folder for the others
-    device: str = "CPU"
+    device: str = "CPU"  # for a server, its address
     properties: Mapping[str, Any] = field(default_factory=lambda: dict(STRICT))
     python_path: tuple[Path, ...] = ()  # a side environment
     family_file: Path | None = None
@@ -41,6 +43,7 @@ class Runner:
     tensor_rules: tuple[TensorRule, ...] = ()  # the model's own, which its traces keep
     float64: bool = False  # for a runner of the checkpoint, as the arbiter of float noise
     cut: Cut = field(default_factory=Cut)  # for a runner of the checkpoint: where to observe it
+    serving: Serving = Serving()  # noqa: RUF009 (it is frozen)
 
     @property
     def files(self) -> ModelFiles:
@@ -57,6 +60,21 @@ class Runner:
     @property
     def python(self) -> str:
         return self.build.python if self.kind.uses_genai_build else sys.executable
+
+    @property
+    def scheduler(self) -> dict[str, Any] | None:
+        """The fields that GenAI is given, if any."""
+        given, own = self.serving.scheduler, self.kind.scheduler
+        if Ability.SCHEDULER not in self.kind.can or (given is None and own is None):
+            return None
+        return dict(own or ()) | dict(given or {})
+
+    def scheduler_with(self, changes: Mapping[str, Any]) -> dict[str, Any]:
+        """The fields in force, with GenAI's defaults."""
+        return replace(self.serving, scheduler=self.scheduler).scheduler_with(changes)
+
+    def serving_with(self, **changes: Any) -> "Runner":
+        return replace(self, serving=replace(self.serving, **changes))
 
     def moved(self, device: str, ov_config: Mapping[str, Any], strict: bool = True) -> "Runner":
         """On that device. `ov_config` lies over the strict settings, or else over the device's own defaults."""
@@ -77,6 +95,7 @@ class Runner:
             self.logits_only,
             self.float64,
             cut=self.cut,
+            serving=replace(self.serving, scheduler=self.scheduler),
         )
 
     def environment(self) -> dict[str, str]:
@@ -103,6 +122,17 @@ class Runner:
         identity |= {name: True for name in ("logits_only", "float64") if getattr(self, name)}
         if kind.uses_genai_build:
             identity |= self.build.identity() | {"build variables": variables_named_in(self.build.module_folder)}
+        if self.scheduler is not None:
+            identity["scheduler_config"] = self.scheduler
+        if (adapter := self.serving.adapter) and not kind.remote:
+            identity["adapter"] = files_digest([adapter / ADAPTER_CONFIG, adapter / ADAPTER_WEIGHTS])
+            identity |= (
+                {"adapter_alpha": self.serving.alpha}
+                if kind.runs_ir
+                else {"peft": library_state("peft", self.python_path)}
+            )
+        if kind.remote:
+            identity["server"] = [self.device, self.serving.served_model, self.serving.model_id]
         if kind.uses_family_file and self.family_file:
             identity["family_file"] = family_digest(self.family_file)
         return identity

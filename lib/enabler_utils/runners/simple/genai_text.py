@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from enabler_utils.runners.kind import Kind
+from enabler_utils.runners.kind import Ability, Kind
 from enabler_utils.runners.worker.adapter import Adapter, Answer, Question
 
 KIND = Kind(
@@ -11,6 +11,7 @@ KIND = Kind(
     ("openvino", "openvino-genai", "openvino-tokenizers"),
     observes=("generation",),
     takes_substitutes=False,
+    can=Ability.REQUEST_SETTINGS,
 )
 
 

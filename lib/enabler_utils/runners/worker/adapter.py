@@ -3,20 +3,23 @@
 import re
 import traceback
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from enabler_utils.models.files import ModelFiles
+from enabler_utils.probes.manner import USUAL, Manner
 from enabler_utils.probes.probe import Message, Picture, Probe, Turn, Video
 from enabler_utils.runners.traces.recorder import Recorder
 from enabler_utils.runners.worker.failures import LENGTH, SETTINGS, TEMPLATE, UNSUPPORTED, TooLong, Unsupported
 from enabler_utils.runners.worker.generation_settings import CHOOSING, FIELDS, in_effect
 from enabler_utils.runners.worker.logits_watch import WATCHED
-from enabler_utils.runners.worker.messages import Setup
+from enabler_utils.runners.worker.messages import Drawn, Setup
 from enabler_utils.runners.worker.tapped_view import write_tapped_view
+
+PENALTIES, SAMPLING = ("frequency_penalty", "presence_penalty"), ("do_sample", "temperature", "top_p", "top_k", "min_p")
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,7 @@ class Question:
     new: int = 1  # how many of the messages came with this turn
     forced: bool = False  # the recorder picks the tokens, so no stop id may end the answer
     without: tuple[str, ...] = ()  # fields of generation_config.json that are to have no effect
+    manner: Manner = USUAL
 
     @classmethod
     def of(cls, *messages: Message) -> "Question":
@@ -42,10 +46,21 @@ class Question:
         return {name: FIELDS[name].neutral for name in (*names, *(CHOOSING if self.forced else self.without))}
 
     @property
+    def asked(self) -> dict[str, Any]:
+        """The fields of the probe's `decoding` that hold for this pass. Stages are compared without sampling."""
+        names = [*(*PENALTIES, "stop") * (not self.forced), *(*SAMPLING, "seed") * self.manner.sampled]
+        names += ["schema"] * self.manner.structured
+        return {name: value for name, value in self.probe.decoding.items() if name in names}
+
+    def until_stop(self, text: str) -> str:
+        return text[: min((text.index(stop) for stop in self.asked.get("stop", ()) if stop in text), default=len(text))]
+
+    @property
     def settings(self) -> dict[str, Any]:
         """What the probe puts over the model's generation_config.json, by that file's names."""
         length, penalty = {"max_new_tokens": self.max_new_tokens}, self.probe.repetition_penalty
         chosen = {"num_beams": self.probe.num_beams} | ({"repetition_penalty": float(penalty)} if penalty else {})
+        chosen |= {name: value for name, value in self.asked.items() if name in SAMPLING}
         return length if self.probe.own_settings else self.neutral | chosen | length
 
     @property
@@ -61,6 +76,12 @@ class Question:
     def pictures(self, messages: slice = slice(None)) -> list[Picture]:
         return [part for message in self.messages[messages] for part in message.parts if isinstance(part, Picture)]
 
+    def new_pictures(self) -> list[Picture]:
+        """Those of this turn, as GenAI is handed them."""
+        new = self.pictures(slice(-self.new, None))
+        numbered = {one.number: one for one in new if one.number is not None and self.manner.numbered}
+        return [numbered[number] for number in sorted(numbered)] or new
+
     def videos(self, messages: slice = slice(None)) -> list[Video]:
         return [part for message in self.messages[messages] for part in message.parts if isinstance(part, Video)]
 
@@ -74,7 +95,7 @@ class Question:
             leads = kinds == sorted(kinds, key=lambda kind: kind is None) and len(set(kinds) - {None}) == 1
             needs_tags, content = message.role != "user" or not leads, ""
             for part, kind in zip(message.parts, kinds, strict=True):
-                if isinstance(part, Picture) and part.number is not None:
+                if isinstance(part, Picture) and part.number is not None and self.manner.numbered:
                     content += f"<ov_genai_image_{part.number}>"
                 elif kind:
                     content += f"<ov_genai_{kind}_{counts[kind]}>" * needs_tags
@@ -109,6 +130,8 @@ class Adapter(ABC):
         self.files = ModelFiles(setup.folder)
         self.info: dict[str, Any] = {}
         self.streamed_at: list[float] = []  # when each token of the last answer came, if it was streamed
+        self.pipeline_settings: Mapping[str, Any] = {}  # those of the probe for which it is renewed
+        self.drawn: Drawn | None = None  # the last sampled answer, if its sampler shows what it did
 
     def tapped_view(self, folder: Path, paged: bool) -> Path:
         return write_tapped_view(

@@ -37,9 +37,13 @@ class Unsupported(Exception):
     """The implementation takes no such input, and so gives nothing to compare."""
 
 
+class NoAnswer(Exception):
+    """A server is away, busy or closed to us, which says nothing about its model."""
+
+
 def describe(error: BaseException) -> str:
     """On one line. Libraries put the reason at either end, and some wrap the exception that has it."""
-    if isinstance(error, TooLong | Unsupported):
+    if isinstance(error, TooLong | Unsupported | NoAnswer):
         return str(error)
     traceback.print_exception(error)
     text = f"{type(error).__name__}: {' '.join(str(error).split())}".removesuffix(": ")

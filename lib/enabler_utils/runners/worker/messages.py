@@ -4,7 +4,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
+import numpy as np
+
 from enabler_utils.models.layout import Cut
+from enabler_utils.runners.serving import Serving
 from enabler_utils.runners.traces.calls import Call
 
 
@@ -24,6 +27,7 @@ class Setup:
     logits_only: bool = False
     float64: bool = False
     cut: Cut = field(default_factory=Cut)
+    serving: Serving = Serving()  # noqa: RUF009 (it is frozen)
 
 
 class TurnReport(NamedTuple):
@@ -47,6 +51,14 @@ class Observation(NamedTuple):
     turns: list[TurnReport]
     failure: Failure | None
     info: dict[str, Any]
+
+
+class Drawn(NamedTuple):
+    """A sampled answer."""
+
+    ids: list[int]
+    logits: list[np.ndarray]  # of each step, whole
+    log_probability: float  # that its sampler gave it, after all penalties and filters
 
 
 @dataclass(frozen=True)

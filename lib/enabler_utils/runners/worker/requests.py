@@ -8,7 +8,9 @@ from enabler_utils.core.jobs.protocol import Reply, Request
 from enabler_utils.errors import Blocked
 from enabler_utils.probes.probe import Probe
 from enabler_utils.runners.traces.streams import Point, Streams
-from enabler_utils.runners.worker.messages import ModulePaths, Observation, Setup, SizeReport
+from enabler_utils.runners.worker.adapter import Question
+from enabler_utils.runners.worker.failures import Unsupported, describe
+from enabler_utils.runners.worker.messages import Drawn, Failure, ModulePaths, Observation, Setup, SizeReport
 from enabler_utils.runners.worker.worker import Script, Worker
 
 _workers: list[Worker] = []  # at most one: it keeps its model between requests
@@ -78,6 +80,38 @@ class RunProbe(Task[Observation]):
 
     def on(self, worker: Worker) -> Observation:
         return worker.observe(self.probe, self.scripts, self.without, self.renew)
+
+
+@dataclass(frozen=True)
+class Draw(Task[tuple[Drawn | None, Failure | None]]):
+    """Samples the last answer. Neither is given by a runner that does not show its sampler's work."""
+
+    probe: RunProbe
+
+    def on(self, worker: Worker) -> tuple[Drawn | None, Failure | None]:
+        worker.adapter.drawn = None
+        failure = self.probe.on(worker).failure
+        return worker.adapter.drawn, failure
+
+
+@dataclass(frozen=True)
+class Weigh(Task[tuple[float, float] | str]):
+    """The bounds of the log probability that transformers' sampler gives to another's sample, or why there are none."""
+
+    probe: Probe  # with its media loaded
+    drawn: Drawn
+
+    def on(self, worker: Worker) -> tuple[float, float] | str:
+        from enabler_utils.runners.worker.request_settings import log_probability
+
+        last, messages = self.probe.turns[-1], self.probe.messages_in_context(len(self.probe.turns) - 1)
+        question = Question(self.probe, messages, last.max_new_tokens, len(messages), manner=last.manner)
+        worker.renew()
+        worker.recorder.begin_turn()
+        try:
+            return log_probability(lambda: worker.adapter.generate(question), self.drawn)
+        except (Unsupported, ValueError) as error:
+            return describe(error)
 
 
 @dataclass(frozen=True)

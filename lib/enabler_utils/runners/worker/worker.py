@@ -4,7 +4,7 @@ import re
 import time
 import zlib
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from enabler_utils.runners.traces.calls import Call
 from enabler_utils.runners.traces.recorder import Recorder
 from enabler_utils.runners.traces.rows import Substitute
 from enabler_utils.runners.worker.adapter import Adapter, Question
-from enabler_utils.runners.worker.failures import RAISED_BY, Refused, describe, lack_in, last_line
+from enabler_utils.runners.worker.failures import RAISED_BY, NoAnswer, Refused, describe, lack_in, last_line
 from enabler_utils.runners.worker.logits_watch import LogitsWatch
 from enabler_utils.runners.worker.messages import Failure, Observation, Setup, SizeReport, TurnReport
 
@@ -34,10 +34,14 @@ class Worker:
         module, name = setup.adapter.split(":")
         self.adapter: Adapter = getattr(import_for_good(module), name)(setup, self.recorder)
 
+    def renew(self, pipeline_settings: Mapping[str, Any] | None = None) -> None:
+        self.adapter.pipeline_settings = pipeline_settings or {}
+        self.adapter.renew()
+
     def refusal(self) -> str | None:
         """Why the implementation does not support this model, if it does not. Other errors may not last."""
         try:
-            self.adapter.renew()
+            self.renew()
         except RuntimeError as error:
             if not re.search("Unsupported .*model type", str(error)):
                 raise
@@ -50,20 +54,26 @@ class Worker:
         """On a new pipeline, unless told otherwise. The probe ends with the last script."""
         started = time.perf_counter()
         if renew:
-            self.adapter.renew()
+            self.renew(probe.pipeline)
         loaded = time.perf_counter()
         history: list[Message] = []
         reports, failure, raised_by = [], None, {}
         for turn, script in zip(probe.turns, scripts, strict=False):
             history = [*(history if probe.chat else []), *turn.messages]
-            self.recorder.begin_turn(script.forced_ids, script.substitutes)
-            length, ids, text = len(script.forced_ids) or turn.max_new_tokens, None, None
-            question = Question(probe, history, length, len(turn.messages), bool(script.forced_ids), without)
+            forced = script.forced_ids or turn.manner.says
+            self.recorder.begin_turn(forced, script.substitutes)
+            length, ids, text = len(forced) or turn.max_new_tokens, None, None
+            question = Question(probe, history, length, len(turn.messages), bool(forced), without, turn.manner)
             try:
                 ids, text = self.adapter.generate(question)
             except Exception as error:
-                failure = _failure_of(error)
-                raised_by = {RAISED_BY: None if lack_in(failure.message) else self.adapter.origin_of(error, question)}
+                if lack_in(str(error)) or isinstance(error, MemoryError | NoAnswer):
+                    failure = _failure_of(error)
+                elif turn.manner.ends != "failed":
+                    failure = _failure_of(error)
+                    raised_by = {
+                        RAISED_BY: None if lack_in(failure.message) else self.adapter.origin_of(error, question)
+                    }
             reports.append(TurnReport(self.recorder.calls, ids, text))
             if failure:
                 break
@@ -75,7 +85,7 @@ class Worker:
         return Observation(reports, failure, {**self.adapter.info, **timings, **raised_by})
 
     def measure_sizes(self, sizes: list[tuple[int, int]], image_token_id: int | None) -> list[SizeReport]:
-        self.adapter.renew()
+        self.renew()
         reports = []
         for width, height in sizes:
             self.recorder.begin_turn()
@@ -87,7 +97,7 @@ class Worker:
                 if lack_in((failure := _failure_of(error)).message):
                     raise
                 reports.append(SizeReport(failure=failure))
-                self.adapter.renew()  # a request that broke off may have left its tokens in a cache
+                self.renew()  # a request that broke off may have left its tokens in a cache
         return reports
 
 
@@ -107,4 +117,6 @@ def _size_report(calls: list[Call], image_token_id: int | None) -> SizeReport:
 
 
 def _failure_of(error: Exception) -> Failure:
+    if isinstance(error, NoAnswer):
+        return Failure("hang", describe(error))
     return Failure("refused" if isinstance(error, Refused) else "raised", describe(error))

@@ -52,6 +52,10 @@ def find_flip(pair: TurnPair) -> Flip | None:
     if pair.probe.num_beams > 1 or not pair.has("logits/top_ids") or step >= min(map(len, pair.get("logits/top_ids"))):
         return Flip(step, theirs[step], ours[step], "", False)
     their_scores, our_scores = (scores_at(turn, step, penalty_of(pair)) for turn in (pair.reference, pair.candidate))
+    frequency, presence = (pair.probe.decoding.get(f"{name}_penalty", 0) for name in ("frequency", "presence"))
+    for scores in (their_scores, our_scores):
+        for token in scores.keys() & theirs[:step]:
+            scores[token] -= frequency * theirs[:step].count(token) + presence
     follows = all(s.get(t) == max(s.values()) for s, t in ((their_scores, theirs[step]), (our_scores, ours[step])))
     last = min(their_scores.values())
     lead = their_scores.get(theirs[step], last) - their_scores.get(ours[step], last)
@@ -65,6 +69,9 @@ def _legible(text: str) -> str:
 
 
 def _check_ids(pair: TurnPair, theirs: list[int], ours: list[int]) -> Check:
+    stops, whole = pair.probe.decoding.get("stop", ()), pair.vocabulary.text(theirs)
+    if ours == theirs[: len(ours)] and any(stop in whole for stop in stops):  # the text then shows where each ends
+        return Check(IDS, Verdict.MATCH, "both generate the same ids up to the stop string")
     if theirs == ours:
         return Check(IDS, Verdict.MATCH, f"both generate the same {counted(len(theirs), 'id')}")
     if (flip := find_flip(pair)) is None:
