@@ -23,6 +23,7 @@ def apply_adapter(model: Any, folder: Path) -> dict[str, Any]:
                 :900
             ]
         ) from None
+    model.eval()
     layers = [one for one in model.modules() if isinstance(one, peft.tuners.lora.LoraLayer)]
     return {PEFT_TENSORS: changing, PEFT_SCALES: sorted({float(s) for one in layers for s in one.scaling.values()})}
 
