@@ -29,6 +29,7 @@ _parameter_option = click.option(
     metavar="NAME VALUE",
     help="Set a parameter. Repeat to add to a list.",
 )
+_adapter_option = click.option("--adapter", type=_PATH, metavar="DIR", help="A PEFT LoRA folder, applied at run time.")
 _output_option = click.option("--output-dir", type=_PATH, help="Where results go.  [default: outputs]")
 
 
@@ -98,6 +99,7 @@ def run(model: str | None, file: Path | None, pairs: Any, steps: str, output_dir
 @click.argument("model")
 @click.option("--reference", metavar="RUNNER", help="[default: optimum, or transformers where that cannot run]")
 @click.option("--candidate", metavar="RUNNER", help="[default: genai where it loads the model, else prototype]")
+@_adapter_option
 @click.option("--candidate-model", type=_PATH, metavar="DIR", help="Another export of the model, for the candidate.")
 @click.option("--ov-config", metavar="JSON", help="OpenVINO properties for the candidate.")
 @click.option("--image", "images", multiple=True, metavar="FILE", help="Or a folder or a glob. Repeat for several.")
@@ -127,7 +129,8 @@ def compare(
 ) -> int:
     """Compare two runners on one prompt, stage by stage.
 
-    Runners: transformers, optimum, genai, genai-sdpa, genai-text, prototype, prototype-paged.
+    Runners: transformers, optimum, genai, genai-sdpa, genai-server, genai-text, prototype, prototype-paged.
+    The candidate may also be an OpenAI-compatible server, as http://HOST:PORT/v1.
     """
     from enabler_utils.playbook.parameters import parse_parameters
 
@@ -163,7 +166,7 @@ def compare(
 def matrix(file: Path, scheduler: str | None, junit: Path | None, output_dir: Path | None) -> int:
     """Check every combination in FILE, a parameter file with lists. A second run goes on from the first.
 
-    Lists: model_id, candidate, candidate_model, weight_format, device, ov_config, genai_build.
+    Lists: model_id, candidate, candidate_model, weight_format, device, ov_config, scheduler_config, genai_build.
     """
     from enabler_utils.playbook.matrix.run import run_matrix
 
@@ -177,7 +180,8 @@ def matrix(file: Path, scheduler: str | None, junit: Path | None, output_dir: Pa
 @click.option("--dataset", metavar="FILE", help="Conversations, a table or a folder.  [default: a built-in one]")
 @click.option("--prompt", "image_prompts", help="For a dataset that has pictures and no questions.")
 @click.option("--candidate-model", type=_PATH, metavar="DIR", help="The export that you would deploy.")
-@click.option("--candidate", metavar="RUNNER", help="[default: genai]")
+@click.option("--candidate", metavar="RUNNER", help="Or a server, as http://HOST:PORT/v1.  [default: genai]")
+@_adapter_option
 @click.option("--ov-config", metavar="JSON", help="OpenVINO properties, over the device's defaults.")
 @_parameter_option
 @_output_option
@@ -312,7 +316,10 @@ def _explain(error: BaseException) -> tuple[str, int]:
 
 
 def _nothing_compared(message: str, asked: dict[str, Any]) -> dict[str, Any]:
-    runners = {name: asked.get(name, "auto") for name in ("reference", "candidate")}
+    # An address that was refused may hold a key.
+    runners = {
+        name: re.sub(r"(?s).*[:/].*", "server", str(asked.get(name, "auto"))) for name in ("reference", "candidate")
+    }
     empty: dict[str, Any] = {"first_divergence": None, "stages": [], "warnings": [], "report": None}
     return {"verdict": "blocked", **runners, **empty, **asked.get("unmeasured", {}), "blocker": message}
 

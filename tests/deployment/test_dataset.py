@@ -248,9 +248,9 @@ def test_samples_on_one_line_keep_their_own_labels(load):
 
 
 def test_what_is_not_applied_is_said_once(load):
-    found = load([{"question": str(n % 11), "temperature": 1} for n in range(12)])
+    found = load([{"question": str(n % 11), "best_of": 2} for n in range(12)])
     assert (len(found.probes), len(found.notes), len(found.warnings)) == (11, 1, 2)
-    assert "temperature" in found.warnings[1]
+    assert "best_of" in found.warnings[1]
 
 
 def test_the_limit_of_a_text_holds_after_unpacking(load, monkeypatch):

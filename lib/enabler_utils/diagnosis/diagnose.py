@@ -11,6 +11,7 @@ from enabler_utils.diagnosis import places
 from enabler_utils.diagnosis.case import Case, Untestable
 from enabler_utils.diagnosis.clues import circumstances, sightings
 from enabler_utils.diagnosis.hypothesis import Explanation, Hypothesis, all_hypotheses
+from enabler_utils.diagnosis.serving.explain import explain_serving
 from enabler_utils.runners.bench import Bench
 from enabler_utils.runners.traces.turn import Stage
 from enabler_utils.runners.worker.failures import lack_in
@@ -46,6 +47,8 @@ class _Tested:
 
 
 def explain(case: Case, checkout: Path | None = None) -> Diagnosis:
+    if isinstance(of_serving := _attempt(explain_serving, case), Diagnosis):
+        return of_serving
     tested = _test_all(case)
     named = [_named(case, one, finding, checkout) for one, finding in tested.held]
     # Causes that each remove the whole error are rivals. Others each saw a part of it.

@@ -107,6 +107,7 @@ def hypothesis(cause: str, *stages: Stage, **options: Any) -> Callable[[Test], C
 def declared_causes() -> tuple[Cause, ...]:
     names = sorted(found.name for found in pkgutil.walk_packages(hypotheses.__path__, f"{hypotheses.__name__}."))
     values = [value for name in names for value in vars(importlib.import_module(name)).values()]
+    values += [one for value in values if isinstance(value, tuple) for one in value]
     return tuple(dict.fromkeys(value for value in values if isinstance(value, Cause)))
 
 

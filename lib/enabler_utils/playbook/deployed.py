@@ -7,6 +7,7 @@ from enabler_utils.errors import BadInput, Blocked
 from enabler_utils.models.declarations import compression_of
 from enabler_utils.playbook.parameters import Parameters
 from enabler_utils.playbook.plan import Plan
+from enabler_utils.playbook.serving.answers import ServerAnswers
 from enabler_utils.quality.answers import Answers
 from enabler_utils.quality.evaluation import Evaluation, evaluate_candidate, with_own_settings, with_semantic_scores
 from enabler_utils.runners.devices import check_properties
@@ -28,7 +29,7 @@ _SHAPING_A_SAMPLE = (
         "candidate_model",
     ),
     *("family_file", "genai_build", "device", "ov_config", "system_prompt", "image_prompts", "max_video_frames"),
-    "max_new_tokens",
+    *("max_new_tokens", "scheduler_config", "adapter", "adapter_alpha", "served_model"),
 )
 
 
@@ -40,7 +41,8 @@ def run_as_deployed(plan: Plan) -> Evaluation:
         return runner.moved(session.device, parameters.ov_config, strict=False)
 
     notes = [] if parameters.genai_build else check_properties(session.device, parameters.ov_config)
-    candidate, reference, answers = deployed(session.candidate), session.whole_reference, Answers(session.bench)
+    candidate, reference = deployed(session.candidate), session.whole_reference
+    answers = ServerAnswers(session.bench, reference) if candidate.kind.remote else Answers(session.bench)
     if candidate.kind.uses_family_file and parameters.candidate == "auto" and not parameters.family_file:
         raise Blocked(
             f"GenAI cannot run this model, so nothing can be qualified: {session.genai_refusal(candidate.folder)} "
@@ -49,7 +51,8 @@ def run_as_deployed(plan: Plan) -> Evaluation:
     if is_self_comparison(reference, candidate):
         raise BadInput(f"{candidate.name} would be compared with itself. Choose another candidate_model.")
     library = OPTIMUM if session.by_optimum else PROTOTYPE
-    stand_in = deployed(session.as_candidate(library.name)) if candidate.kind.uses_genai_build else None
+    has_stand_in = candidate.kind.uses_genai_build and not parameters.adapter  # which no other runner would apply
+    stand_in = deployed(session.as_candidate(library.name)) if has_stand_in else None
     found = with_own_settings(
         session.bench, evaluate_candidate(answers, reference, candidate, plan.dataset, plan.limits, stand_in)
     )

@@ -16,12 +16,13 @@ from enabler_utils.playbook.full_suite import runnable, suite_probes
 from enabler_utils.playbook.pairing import Pair, pairs_for
 from enabler_utils.playbook.plan import Also, Plan
 from enabler_utils.playbook.result import Result
+from enabler_utils.playbook.serving.conditions import OF_THE_SUITE, with_conditions
 from enabler_utils.playbook.session import Session, self_comparison
 from enabler_utils.probes.defaults import refuse_literal_placeholders
 from enabler_utils.probes.probe import Probe
 from enabler_utils.quality.evaluation import Evaluation, with_coverage
 from enabler_utils.runners.bench import is_too_long
-from enabler_utils.runners.kinds import GENAI, OPTIMUM, TRANSFORMERS
+from enabler_utils.runners.kinds import GENAI, OPTIMUM, SERVER, TRANSFORMERS
 from enabler_utils.runners.runner import Runner
 from enabler_utils.verdict import semantic
 from enabler_utils.verdict.audit.coverage import coverage_of
@@ -34,6 +35,8 @@ from enabler_utils.verdict.judge import Findings, judge
 from enabler_utils.verdict.precision.audit import narrowings
 from enabler_utils.verdict.results import EXPORT, PORT, SUITE, Comparison, Coverage
 from enabler_utils.verdict.runners import compare_runners
+from enabler_utils.verdict.serving.adapter import adapter_findings
+from enabler_utils.verdict.serving.requests import checks_of_samples, request_findings, unapplied_checks
 from enabler_utils.verdict.sweep import Sweep, sweep_sizes
 from enabler_utils.verdict.token_audit import AuditedToken, audit_tokens, token_check
 
@@ -77,6 +80,8 @@ class _Gathering:
             self._added_tokens()
         if Also.FULL_SUITE in plan.also:
             self._full_suite()
+        if asked := [*plan.probes, *(plan.dataset.probes if plan.dataset else ())]:
+            self.checks += unapplied_checks(asked, plan.runners or (session.reference, session.candidate))
         return self
 
     def _probes(self, session: Session, probes: Sequence[Probe], role: str | None = None) -> None:
@@ -90,8 +95,11 @@ class _Gathering:
         if session.has_checkpoint and session.export_folder in (reference.folder, candidate.folder):
             note_origin(session.export, audit)
         pairs, warnings = pairs_for(plan, session, probes)
+        conditions = OF_THE_SUITE if role == SUITE else plan.conditions
         for pair in (pair for pair in pairs if plan.only in (None, pair.role)):
             found = self._compared(session, pair, may_be_too_long=role == SUITE).with_warnings(*warnings)
+            if pair is next((one for one in pairs if (one.role, one.candidate) == (PORT, pair.candidate)), None):
+                found = with_conditions(session.bench, found, conditions)
             coverage = coverage_of(found, audit, session.has_checkpoint, any(one.role == EXPORT for one in pairs))
             on_twin = session is not plan.session
             self.comparisons.append(replace(found, role=role or pair.role, on_twin=on_twin, coverage=coverage))
@@ -123,8 +131,15 @@ class _Gathering:
             if side.kind.runs_ir
             for stage, text in narrowings(side, session.is_asked_as_fp32(side.folder)).items()
         }
+        asked = request_findings(bench, reference, candidate, pair.probes if pair.role == PORT else ())
+        apart = {
+            one.probe.name: (*adapter_findings(one.reference, one.candidate), *asked[one.probe.name])
+            for one in found.probes
+        }
         probes = (
-            replace(one, evidence=replace(one.evidence, narrowed=narrowed, meaning=meaning))
+            replace(
+                one, evidence=replace(one.evidence, narrowed=narrowed, apart=apart[one.probe.name], meaning=meaning)
+            )
             for one, meaning in zip(found.probes, self._meanings(session, found), strict=True)
         )
         return replace(found, probes=tuple(probes)).with_warnings(*_remarks(session, found))
@@ -159,6 +174,9 @@ class _Gathering:
             compared = self._compared(session, pair)
             coverage = coverage_of(compared, self.audit, session.has_checkpoint, of_dataset=True)
             self.comparisons.append(replace(compared, coverage=coverage))
+        self.checks += checks_of_samples(
+            session.bench, pair.reference, pair.candidate, [one.expected.probe for one in found.samples], pair.probes
+        )
         self.evaluation = with_coverage(found, coverage)
 
     def _added_tokens(self) -> None:
@@ -179,16 +197,25 @@ class _Gathering:
 
     def _full_suite(self) -> None:
         own, parameters = self.plan.session, self.plan.session.parameters
-        on_twin = parameters.full_suite_on == "twin" and not parameters.candidate_model
+        is_remote = parameters.candidate_name == SERVER.name
+        single = (
+            "a server"
+            if is_remote
+            else "an adapter"
+            if parameters.adapter
+            else parameters.candidate_model and "candidate_model"
+        )
+        on_twin = parameters.full_suite_on == "twin" and not single
         if parameters.full_suite_on == "twin" and not on_twin:
-            self.warnings.append("The full suite ran on the model itself, since candidate_model has no twin.")
+            self.warnings.append(f"The full suite ran on the model itself, since {single} has no twin.")
         session = own.twin() if on_twin else own
         own.bench.close()
         with session.bench:
             probes, left_out = runnable(session, suite_probes(session))
             self._probes(session, probes, SUITE)
-            self.sweep = sweep_sizes(session.bench, session.reference, session.candidate)
-        self.checks.append(self.sweep.check)
+            if not is_remote:  # which shows no pixels. The suite's own sizes have its counts of tokens
+                self.sweep = sweep_sizes(session.bench, session.reference, session.candidate)
+                self.checks.append(self.sweep.check)
         self.warnings += left_out
 
 

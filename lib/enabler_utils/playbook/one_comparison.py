@@ -12,6 +12,7 @@ from enabler_utils.playbook.parameters import Parameters, as_list, parse_paramet
 from enabler_utils.playbook.plan import Also, Plan, also
 from enabler_utils.playbook.repair.after import check_before_comparing, with_repairs
 from enabler_utils.playbook.result import Result
+from enabler_utils.playbook.serving.conditions import chosen_conditions
 from enabler_utils.playbook.session import Session
 from enabler_utils.playbook.users_probes import dataset_prompt, for_model
 from enabler_utils.probes.asked import VIDEO_PROMPT, with_system
@@ -37,7 +38,8 @@ def _requests(checked: Parameters, num_beams: int) -> list[Probe]:
                 "compare takes one sample of a dataset, and nothing beside it: give both dataset and sample."
             )
         dataset = load_dataset(checked.dataset, tokens, is_fixed, dataset_prompt(checked))
-        return [replace(dataset.sample(checked.sample), num_beams=num_beams)]
+        sample = dataset.sample(checked.sample).with_beams()
+        return [replace(sample, num_beams=num_beams) if num_beams > 1 else sample]
     prompts = [*checked.text_prompts, *checked.image_prompts]
     if checked.conversation:
         if prompts or media:
@@ -84,11 +86,12 @@ def compare(
         raise BadInput("Two probes have the same name. Give each its own.")
     probes = [with_system(probe, checked.system_prompt) for probe in requests or _requests(checked, num_beams)]
     enable_display()
-    session = Session(checked)
+    conditions, session = chosen_conditions(checked.conditions), Session(checked)
     check_before_comparing(session)
     further = also(Also.EXPORT, OTHER_BACK_END=checked.both_back_ends, FULL_SUITE=checked.probes == "full")
     with session.bench:
-        result = run(Plan(session, tuple(for_model(probes, checked, session.original.files)), further))
+        fitted = tuple(for_model(probes, checked, session.original.files))
+        result = run(Plan(session, fitted, further, conditions=conditions))
         if checked.deployment_defaults:
             port = next(one for one in result.judgement.comparisons if one.role == PORT)
             result = replace(result, defaults=explain_deployment(session.bench, port))

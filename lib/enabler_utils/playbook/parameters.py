@@ -10,20 +10,23 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, StringConstraints, ValidationError
 
 from enabler_utils.errors import BadInput, suggestion
+from enabler_utils.playbook.serving.options import check_serving
 from enabler_utils.probes.limits import MAX_GIVEN_FRAMES, MAX_NEW_TOKENS
 from enabler_utils.probes.sources import as_path
-from enabler_utils.runners.kinds import KINDS
+from enabler_utils.runners.kinds import KINDS, SERVER
 from enabler_utils.runners.properties import parse_properties
+from enabler_utils.runners.serving_input import checked_adapter, checked_address, is_address, parse_scheduler
 from enabler_utils.runners.tensor_rules import has_tensor_rules
 from enabler_utils.runners.traces.turn import Stage
 from enabler_utils.verdict.acceptance import Entry
 
 MAX_PROBES = 1000
 MAX_PROMPT_CHARACTERS = 1_000_000
+_RUNNERS = ("auto", *(name for name, kind in KINDS.items() if not kind.remote))
 if TYPE_CHECKING:
     RunnerName = str
 else:
-    RunnerName = Literal["auto", *KINDS]
+    RunnerName = Literal[*_RUNNERS]
 
 
 def is_unset(value: Any) -> bool:
@@ -69,6 +72,16 @@ def _with_folders_opened(places: list[Path]) -> list[Path]:
     if len(found := [path for place in places for path in pictures_in(place)]) > MAX_PROBES:
         raise BadInput(f"The parameter images names {len(found)} images, over the limit of {MAX_PROBES}. Give fewer.")
     return found
+
+
+def _as_candidate(given: str) -> str:
+    if is_address(given := given.strip()):
+        return checked_address(given)
+    if given not in _RUNNERS:
+        if given == SERVER.name or ":" in given or "/" in given:  # which may hold a key
+            raise BadInput("The parameter candidate names no runner. Give a server as http://HOST:PORT/v1.")
+        raise BadInput(f"The parameter candidate cannot be {given!r:.200}. {suggestion(given.lower(), _RUNNERS)}")
+    return given
 
 
 _Name = Annotated[str, StringConstraints(strip_whitespace=True), BeforeValidator(_as_name)]
@@ -121,8 +134,8 @@ class Parameters(BaseModel):
 
     reference: RunnerName = "auto"
     """The runner that you trust. `auto` is `optimum`, or `transformers` where optimum-intel cannot run the model."""
-    candidate: RunnerName = "auto"
-    """The runner under test. `auto` is `genai` if it loads the model or a build is named, and else `prototype`."""
+    candidate: Annotated[str, AfterValidator(_as_candidate)] = "auto"
+    """The runner under test, or `http://HOST:PORT/v1`. `auto` is `genai` if it loads the model, else `prototype`."""
     candidate_model: _OptionalPath = None
     """Another export of the model for the candidate, such as an int4 one."""
     family_file: _OptionalPath = None
@@ -133,6 +146,18 @@ class Parameters(BaseModel):
     """For the candidate. The reference always runs on the CPU."""
     ov_config: Annotated[dict[str, Any], BeforeValidator(lambda v: {} if is_unset(v) else parse_properties(v))] = {}
     """OpenVINO properties for the candidate, such as `{"KV_CACHE_PRECISION": "u8"}`."""
+    scheduler_config: Annotated[
+        dict[str, Any] | None, BeforeValidator(lambda v: None if is_unset(v) else parse_scheduler(v))
+    ] = None
+    """Fields of GenAI's `SchedulerConfig` for the candidate, such as `{"max_num_batched_tokens": 256}`."""
+    adapter: Annotated[_OptionalPath, AfterValidator(lambda path: path and checked_adapter(path))] = None
+    """A PEFT LoRA folder. The reference applies it by PEFT, and GenAI at run time."""
+    adapter_alpha: Annotated[Annotated[float, Field(allow_inf_nan=False)] | None, _Number, _Unset] = None
+    """The scale that GenAI gives the adapter. Its own default is 1, where PEFT takes `lora_alpha / r`."""
+    served_model: _Name = ""
+    """The model's name on a server. By default, the only one that the server lists, or else `model_id`."""
+    conditions: Annotated[list[str], BeforeValidator(as_list)] = []
+    """For `compare`: conditions of serving to run on the model itself, such as `chunked-prefill`, or `all`."""
     both_back_ends: bool = False
     """Run the candidate with and without paged attention."""
     probe_timeout: Annotated[float, _Number, Field(gt=0, allow_inf_nan=False)] = 1800
@@ -207,6 +232,14 @@ class Parameters(BaseModel):
         return [name for name, value in self if value != Parameters.model_fields[name].default]
 
     @property
+    def candidate_name(self) -> str:
+        return SERVER.name if is_address(self.candidate) else self.candidate
+
+    @property
+    def needs_genai(self) -> bool:
+        return self.scheduler_config is not None or self.adapter is not None
+
+    @property
     def moves_candidate(self) -> bool:
         """Whether the candidate runs otherwise than a reference does."""
         return self.device.upper() != "CPU" or bool(self.ov_config)
@@ -226,19 +259,21 @@ _OF_THE_STEPS = (
     "require_hosted_tiny_model",
 )
 _OF_PROBES = ("text_prompts", "images", "videos", "conversation", "probes", "full_suite_on", "both_back_ends")
+_OF_SERVING = ("adapter", "adapter_alpha", "served_model")
 _UNREAD_BY = {
-    "run": EVALUATION,
+    "run": (*EVALUATION, *_OF_SERVING, "conditions"),
     "compare": (*(name for name in _OF_THE_STEPS if name not in ("apply_patch", "build_command")), *_OF_THE_GATE),
-    "evaluate": (*_OF_THE_STEPS, *_OF_PROBES, "deployment_defaults", "sample", "repair"),
+    "evaluate": (*_OF_THE_STEPS, *_OF_PROBES, "deployment_defaults", "sample", "repair", "conditions"),
 }
 NOT_FOR_A_TRY = {*_OF_THE_STEPS, *_OF_PROBES, *EVALUATION, "image_prompts", "deployment_defaults"} - {"both_back_ends"}
 PROMPTS = ("text_prompts", "image_prompts")
 PATH_LISTS = ("images", "videos")
-LISTS = (*PROMPTS, *PATH_LISTS)
+LISTS = (*PROMPTS, *PATH_LISTS, "conditions")
 PATHS = (
     "output_dir",
     "analysis_file",
     "candidate_model",
+    "adapter",
     "family_file",
     "genai_build",
     "genai_checkout",
@@ -263,6 +298,8 @@ def refuse_unread(parameters: Parameters, command: str) -> None:
     if unread := [name for name in chosen if name in _UNREAD_BY[command]]:
         readers = " or ".join(other for other, names in _UNREAD_BY.items() if unread[0] not in names)
         raise BadInput(f"{command} does not read {', '.join(unread)}. Drop that, or use enabler {readers}.")
+    if command == "run" and is_address(parameters.candidate):
+        raise BadInput("The steps check a port, and not a server. Use enabler compare or evaluate, or name a dataset.")
     if "full_suite_on" in chosen and parameters.probes != "full":
         raise BadInput("full_suite_on is for the full suite. Set probes to full, or drop it.")
     if command == "evaluate" and "weight_format" in chosen and parameters.candidate_model:
@@ -308,6 +345,7 @@ def _explain(error: Any) -> str:
 
 
 def _check_together(parameters: Parameters) -> None:
+    check_serving(parameters)
     for name in ("analysis_file", "family_file", "conversation", "dataset"):
         if (path := getattr(parameters, name)) and not (path.exists() if name == "dataset" else path.is_file()):
             raise BadInput(f"The parameter {name} names {path}, which is not a file.")

@@ -29,6 +29,7 @@ class Plan:
     probes: tuple[Probe, ...] = ()
     also: frozenset[Also] = frozenset()
     dataset: Dataset | None = None  # which runs as it would be deployed, for the quality gate
+    conditions: tuple[str, ...] = ()  # of serving, by their names. The full suite has its own
     only: str | None = None  # the one role of comparison to report, for a notebook that shows them in turn
     runners: tuple[Runner, Runner] | None = None  # in place of the session's reference and candidate
 

@@ -10,6 +10,7 @@ from enabler_utils.errors import BadInput, EnablerError, suggestion
 from enabler_utils.models.example import EXAMPLE_PREFIX
 from enabler_utils.models.export import exported_by_optimum
 from enabler_utils.playbook.engine import compare_pair
+from enabler_utils.playbook.serving.reproduction import is_of_serving, write_serving_script
 from enabler_utils.playbook.session import Session
 from enabler_utils.probes.geometry import geometry_of
 from enabler_utils.probes.probe import Probe
@@ -38,6 +39,8 @@ def write_reproduction(
     compared = _chosen(comparison, probe)
     models = [session.original.folder, comparison.reference.folder, comparison.candidate.folder]
     check_target(folder, models)
+    if is_of_serving(comparison.candidate, compared):
+        return write_serving_script(session, comparison.candidate, compared, folder, include_my_files)
     with session.bench:
         comparison = _between_libraries(session, _expressible(session, replace(comparison, probes=(compared,))))
     small = _on_random_weights(session, comparison)

@@ -20,12 +20,13 @@ from enabler_utils.models.registry import family_of
 from enabler_utils.models.source import ModelSource, resolve_model
 from enabler_utils.models.twin import build_twin, twin_origin
 from enabler_utils.playbook.parameters import Parameters
+from enabler_utils.playbook.serving.options import as_served, serving_of
 from enabler_utils.playbook.workspace import claim_workspace
 from enabler_utils.probes.length import refuse_long_texts
 from enabler_utils.runners.bench import Bench, WorkerFailed
 from enabler_utils.runners.devices import check_properties, require_device
 from enabler_utils.runners.genai_build import GenAIBuild
-from enabler_utils.runners.kinds import GENAI, KINDS, OPTIMUM, PROTOTYPE, TRANSFORMERS
+from enabler_utils.runners.kinds import GENAI, KINDS, OPTIMUM, PROTOTYPE, SERVER, TRANSFORMERS
 from enabler_utils.runners.runner import Runner
 from enabler_utils.runners.tensor_rules import tensor_rules
 from enabler_utils.runners.worker.failures import lack_in
@@ -74,9 +75,9 @@ class Session:
 
     def _check_runners(self) -> None:
         parameters, model_type = self.parameters, self.original.files.model_type
-        chosen = (self.reference_name, parameters.candidate)
+        chosen = (self.reference_name, parameters.candidate_name)
         kinds = [KINDS[name] for name in chosen if name in KINDS]
-        if not all(kind.runs_ir for kind in kinds) and not self.has_checkpoint:
+        if TRANSFORMERS in kinds and not self.has_checkpoint:
             raise BadInput(
                 f"transformers needs a checkpoint, and {parameters.model_id} is an IR folder. Give the checkpoint."
             )
@@ -84,7 +85,9 @@ class Session:
             raise BadInput(f"optimum-intel cannot run this {model_type!r} export. Use transformers as the reference.")
         if not self.has_checkpoint and "weight_format" in parameters.chosen:
             refuse_other_format(self.original.files, parameters.weight_format)
-        is_same_runner = chosen[0] == chosen[1] and not parameters.moves_candidate
+        is_same_runner = (
+            chosen[0] == chosen[1] and not parameters.moves_candidate and parameters.scheduler_config is None
+        )
         if parameters.candidate_model:
             other = self._resolve(parameters.candidate_model)
             wanted = "ir" if KINDS.get(parameters.candidate, GENAI).runs_ir else "checkpoint"
@@ -253,7 +256,8 @@ class Session:
             family_file=self.family_file if kind.uses_family_file else None,
             trust_remote_code=parameters.trust_remote_code,
             tensor_rules=tensor_rules(self.original.files.model_type, rules_file, self.folder),
-            cut=self._cut if kind is TRANSFORMERS else Cut(),
+            cut=self._cut if kind is TRANSFORMERS and not self._is_served else Cut(),
+            serving=serving_of(parameters),
         )
         return (
             replace(runner, genai_build=GenAIBuild.locate(parameters.genai_build))
@@ -262,8 +266,13 @@ class Session:
         )
 
     @property
+    def _is_served(self) -> bool:
+        """Whether a server is held against the checkpoint, which needs no export."""
+        return self.parameters.candidate_name == SERVER.name and self.has_checkpoint
+
+    @property
     def reference_name(self) -> str:
-        default = OPTIMUM if self.by_optimum else TRANSFORMERS
+        default = TRANSFORMERS if self._is_served or self.parameters.adapter or not self.by_optimum else OPTIMUM
         return default.name if self.parameters.reference == "auto" else self.parameters.reference
 
     @property
@@ -293,15 +302,16 @@ class Session:
         return self.as_candidate(self._candidate_name())
 
     def as_candidate(self, name: str) -> Runner:
-        """Only a candidate gets `candidate_model`, `device` and `ov_config`."""
+        """Only a candidate gets `candidate_model`, `device`, `ov_config` and `scheduler_config`."""
         device = self.device
-        return self.runner(name, self.parameters.candidate_model).moved(device, self.parameters.ov_config)
+        moved = self.runner(name, self.parameters.candidate_model).moved(device, self.parameters.ov_config)
+        return as_served(moved, self.parameters)
 
     def _candidate_name(self) -> str:
         parameters, model_type = self.parameters, self.original.files.model_type
         if parameters.candidate != "auto":
-            return parameters.candidate
-        if parameters.genai_build or parameters.build_command:
+            return parameters.candidate_name
+        if parameters.genai_build or parameters.build_command or parameters.needs_genai:
             return GENAI.name
         if parameters.family_file:
             return PROTOTYPE.name

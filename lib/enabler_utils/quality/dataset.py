@@ -13,7 +13,7 @@ from enabler_utils.probes.containers import entries_of
 from enabler_utils.probes.conversation import Reader
 from enabler_utils.probes.forms import asks_something
 from enabler_utils.probes.probe import Probe
-from enabler_utils.probes.request_fields import notes_on
+from enabler_utils.probes.request_fields import changing, notes_on
 from enabler_utils.verdict.audit.findings import some
 
 _MOST_NOTES = 10
@@ -68,12 +68,13 @@ def load_dataset(path: Path, max_new_tokens: int, is_fixed: bool = False, prompt
         place = f"{place}, sample {len(order) + 1}" if place in probes else place  # one line may hold several
         read = reader.conversation(sample, f"{path.name}, {place}", prompt)
         probe = read.as_probe(place, max_new_tokens if is_fixed else read.max_new_tokens or max_new_tokens)
-        probe = replace(probe, num_beams=1)
+        beams = {"num_beams": probe.num_beams} if probe.num_beams > 1 else {}
+        probe = replace(probe, num_beams=1, decoding={**probe.decoding, **beams})
         order.append(name := names.setdefault(digest(probe.content()), place))
         labels[name].update(read.labels)
-        unapplied[name].update(read.unapplied, ["num_beams"] * (read.num_beams > 1))
+        unapplied[name].update(read.unapplied)
         notes = notes_on(sorted(unapplied[name]), f"{path.name}, {name}")
-        probes[name] = replace(probes.get(name, probe), notes=tuple(notes))
+        probes[name] = replace(probes.get(name, probe), notes=tuple(notes), unapplied=changing(sorted(unapplied[name])))
     repeats = len(order) - len(probes)
     notes = [f"Left out as repeats of earlier ones: {counted(repeats, 'sample')}."] * bool(repeats)
     if prompt is not None and all(asks_something(sample) for _, sample in entries):

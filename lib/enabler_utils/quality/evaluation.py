@@ -28,6 +28,7 @@ from enabler_utils.quality.samples import Flag, Sample, kl_divergence_of
 from enabler_utils.quality.statistics import share
 from enabler_utils.runners.bench import Bench
 from enabler_utils.runners.runner import Runner
+from enabler_utils.runners.worker.adapter import PENALTIES
 from enabler_utils.runners.worker.generation_settings import FILE, in_effect
 from enabler_utils.verdict import semantic
 from enabler_utils.verdict.audit.findings import counted, some
@@ -91,12 +92,16 @@ class Evaluation:
 
     @property
     def telling(self) -> list[Probe]:
-        """The few samples to compare stage by stage: the worst, two with other media, and one of text alone."""
+        """The few samples to compare stage by stage: the worst, two with other media, and one of text alone.
+
+        And one for each way of decoding that the samples ask for, since the gate measures greedy answers.
+        """
         ordered = sorted((sample.expected.probe for sample in self.samples), key=in_running_order)
         with_media = list({probe.media[0].digest: probe for probe in ordered if probe.media}.values())
         text = [probe for probe in ordered if not probe.media]
         chosen = [self.worst[0].expected.probe, *with_media[:1], *with_media[-1:], *text[:1]]
-        return list({probe.name: probe for probe in chosen}.values())
+        chosen += {(*one.decoding, one.decoding.get("num_beams")): one for one in ordered if one.decoding}.values()
+        return list({probe.name: probe.with_beams() for probe in chosen}.values())
 
     @property
     def worst(self) -> list[Sample]:
@@ -152,11 +157,16 @@ def evaluate_candidate(
         warnings.append(f"{candidate.name} fell back from paged attention: the SDPA back end really ran.")
     theirs, ours = (_score_changers(side) for side in (reference, candidate))
     samples = tuple(
-        Sample(*pair, penalised=bool(theirs) and theirs == ours) for pair in zip(expected, given, strict=True)
+        Sample(one, answer, penalised=bool(theirs or _is_penalised(one.probe)) and theirs == ours)
+        for one, answer in zip(expected, given, strict=True)
     )
     if missing := sorted(set(reference.files.stop_ids) - set(candidate.files.stop_ids)):
         warnings.append(f"The candidate's files lack the reference's stop ids {missing}, so an answer can run on.")
     return Evaluation(reference, candidate, dataset, samples, thresholds, observed, tuple(doubts), tuple(warnings))
+
+
+def _is_penalised(probe: Probe) -> bool:
+    return probe.repetition_penalty not in (None, 1) or any(name in probe.decoding for name in PENALTIES)
 
 
 def _score_changers(runner: Runner) -> dict[str, object]:
@@ -224,6 +234,8 @@ def with_coverage(evaluation: Evaluation, compared: Coverage) -> Evaluation:
         * bool(cut),
         *[f"the prompt ids of {counted(len(samples) - shown, 'sample')}, which a runner does not show"]
         * (shown < len(samples)),
+        *["the KL divergence, and agreement after an answer's first other token: a server cannot be led along"]
+        * evaluation.candidate.kind.remote,
     ]
     return replace(evaluation, coverage=Coverage((*covers, *compared.covers), (*left_out, *compared.not_covered)))
 
@@ -241,6 +253,9 @@ def with_semantic_scores(answers: Answers, evaluation: Evaluation) -> Evaluation
 
 
 def size_of(runner: Runner) -> int:
+    """0 for a server, whose weights cannot be seen."""
+    if runner.kind.remote:
+        return 0
     weights = [path.with_suffix(".bin") for path in runner.files.ir_parts.values()]
     return sum(path.stat().st_size for path in weights or runner.folder.glob("*.safetensors"))
 

@@ -94,7 +94,7 @@ class Sample:
     def departure(self) -> int | None:
         """The step at which the answer leaves the reference's although no logit has flipped: a fault of decoding."""
         theirs, ours = self.expected.answer, self.answer
-        if not ours.ids or ours.ids == theirs.ids:
+        if not ours.ids or ours.ids == theirs.ids or ("stop" in self.expected.probe.decoding and not self.is_changed):
             return None
         step = first_difference(theirs.ids, ours.ids)
         if step == min(len(theirs.ids), len(ours.ids)):

@@ -2,7 +2,16 @@
 
 from dataclasses import dataclass, field
 
-AXES = ("model_id", "candidate_model", "weight_format", "candidate", "device", "ov_config", "genai_build")
+AXES = (
+    "model_id",
+    "candidate_model",
+    "weight_format",
+    "candidate",
+    "device",
+    "ov_config",
+    "scheduler_config",
+    "genai_build",
+)
 FAILING = ("diverged", "rejected")
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -43,6 +44,14 @@ class Move:
     replayed: Mapping[Stage, tuple[Check, ...]] | None = None  # each sub-model alone, where taps cannot run there
 
 
+class Apart(NamedTuple):
+    """A check that holds whatever the tensors are, so that neither compression nor an earlier stage excuses it."""
+
+    stage: Stage
+    check: Check
+    diagnosis: Diagnosis | None = None
+
+
 @dataclass(frozen=True)
 class Evidence:
     probe: Probe
@@ -55,6 +64,7 @@ class Evidence:
     restored: Restored | None = None
     move: Move | None = None
     narrowed: Mapping[Stage, str] = field(default_factory=dict)  # where a graph has 16 bits that nobody asked for
+    apart: tuple[Apart, ...] = ()
     meaning: float | None = None  # how alike two answers are that differ, where that was scored
     diagnoses: Mapping[Stage, Diagnosis | None] = field(default_factory=dict)
     doubts: tuple[str, ...] = ()  # why agreement would prove nothing

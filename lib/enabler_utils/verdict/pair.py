@@ -23,8 +23,10 @@ def _fed_per_step(turn: TurnTrace) -> list[np.ndarray]:
 
     A single beam stands for the token that it generated, whichever id it then embedded, if any: that may be the fault.
     """
-    if FED_IDS not in turn.tensors or "logits/top_ids" not in turn.tensors:
+    if "logits/top_ids" not in turn.tensors:
         return []
+    if FED_IDS not in turn.tensors:  # of a batch, only the request's own logits are recorded
+        return [np.array([token]) for token in (turn.ids or [])[: len(turn.tensors["logits/top_ids"]) - 1]]
     ends = np.cumsum(turn.rows_per_step, dtype=int)
     ends = ends[ends < len(turn.tensors["logits/top_ids"])]
     generated = (turn.ids or []) if set(turn.rows_per_step) == {1} else []

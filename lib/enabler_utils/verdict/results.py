@@ -7,11 +7,12 @@ from typing import Any, Self, TypeVar
 from enabler_utils.errors import BadInput
 from enabler_utils.probes.probe import Probe
 from enabler_utils.runners.runner import Runner
+from enabler_utils.runners.serving import GENAI_TENSORS, OF_ONE_PROBE, PEFT_TENSORS
 from enabler_utils.runners.traces.trace import Trace
 from enabler_utils.runners.traces.turn import Stage
 from enabler_utils.verdict.acceptance import Difference, entry_for
 from enabler_utils.verdict.cause import UNKNOWN, Diagnosis
-from enabler_utils.verdict.checks import Results, StageResult, Verdict, gravest, json_number
+from enabler_utils.verdict.checks import Check, Results, StageResult, Verdict, gravest, json_number
 from enabler_utils.verdict.evidence import Evidence
 from enabler_utils.verdict.records import CauseRecord, ComparisonRecord, DivergenceRecord, ProbeRecord
 from enabler_utils.verdict.tolerance import DEFAULT, Tolerance
@@ -192,6 +193,7 @@ class Comparison:
     role: str = PORT
     on_twin: bool = False
     in_sequence: int = 0  # how many of the probes also ran one after another on a pipeline
+    conditions: tuple[Check, ...] = ()  # of serving. Those that do not pass are among the probes too
 
     def __repr__(self) -> str:
         return f"<Comparison {self.label}: {self.verdict}, on {[compared.probe.name for compared in self.probes[:9]]}>"
@@ -262,6 +264,7 @@ class Comparison:
             "coverage": {"covers": list(self.coverage.covers), "not_covered": list(self.coverage.not_covered)},
             "tolerance": self.tolerance.chosen,
             "exercised": list(self.coverage.exercised),
+            "conditions": [{"name": c.name, "verdict": c.verdict.value, "detail": c.detail} for c in self.conditions],
             "probes": [compared.as_dict() for compared in self.probes],
             "provenance": {
                 "reference": _provenance(compared.reference for compared in self.probes),
@@ -272,4 +275,5 @@ class Comparison:
 
 def _provenance(traces: Iterable[Trace]) -> dict[str, Any]:
     fullest = max((trace.info for trace in traces), key=len)
-    return {key: value for key, value in fullest.items() if key not in ("seconds", "load_seconds", "purpose", "code")}
+    left_out = ("seconds", "load_seconds", "purpose", "code", *OF_ONE_PROBE, PEFT_TENSORS, GENAI_TENSORS)
+    return {key: value for key, value in fullest.items() if key not in left_out}

@@ -11,7 +11,7 @@ from enabler_utils.runners.bench import Bench, Substitution
 from enabler_utils.runners.runner import Runner
 from enabler_utils.runners.traces.trace import Trace
 from enabler_utils.runners.traces.turn import Stage
-from enabler_utils.verdict.checks import Results, Verdict
+from enabler_utils.verdict.checks import Results
 from enabler_utils.verdict.evidence import Evidence, MissingPass
 from enabler_utils.verdict.input_helper import helper_warnings
 from enabler_utils.verdict.judge.probe import at_face_value, judge_probe
@@ -19,7 +19,9 @@ from enabler_utils.verdict.measures import relative_error
 from enabler_utils.verdict.noise import with_noise
 from enabler_utils.verdict.pair import TurnPair
 from enabler_utils.verdict.results import Comparison, ProbeComparison
-from enabler_utils.verdict.sequences import sequences_of
+from enabler_utils.verdict.serving.against_alone import compare_with_alone
+from enabler_utils.verdict.serving.conditions import as_numbered, sequences_of
+from enabler_utils.verdict.serving.server import server_evidence
 from enabler_utils.verdict.stages.logits import VALUES
 from enabler_utils.verdict.tolerance import DEFAULT, Tolerance
 from enabler_utils.verdict.traces import measure_traces
@@ -41,19 +43,17 @@ def compare_runners(
     def settled(evidence: Evidence) -> ProbeComparison:
         return _settled(bench, reference, candidate, evidence, tolerance)
 
-    def compared(wanted: Sequence[tuple[Probe, Trace]]) -> list[ProbeComparison]:
-        found = [compare_probe(bench, reference, candidate, *one, tolerance) for one in wanted]
-        return [with_noise(bench, reference, one, tolerance, settled) for one in found]
-
     def doubted(one: ProbeComparison, doubt: str | None) -> ProbeComparison:
         return settled(one.evidence.doubting(doubt)) if doubt else one
 
     traces = [bench.trace(reference, probe) for probe in probes]
     doubts = [_doubt_about_taps(bench, reference, probe, trace) for probe, trace in zip(probes, traces, strict=True)]
-    alone = list(map(doubted, compared(list(zip(probes, traces, strict=True))), doubts))
-    joined = list(sequences_of(alone)) if in_sequence and candidate.kind.runs_ir else []
-    sequences = compared([(probe, trace) for probe, trace, _ in joined])
-    members = [member.probe for *_, group in joined for member in group]
+    found = [compare_probe(bench, reference, candidate, *one, tolerance) for one in zip(probes, traces, strict=True)]
+    alone = list(map(doubted, [with_noise(bench, reference, one, tolerance, settled) for one in found], doubts))
+    passed = [one.probe for one in alone if one.verdict.passes and in_sequence and candidate.kind.runs_ir]
+    joined = list(sequences_of(passed))
+    sequences = [compare_with_alone(bench, candidate, probe, tolerance) for probe, _ in joined]
+    members = [member for _, group in joined for member in group]
 
     def without_taps(one: ProbeComparison) -> ProbeComparison:
         if one.probe in members:  # its sequence speaks for it
@@ -61,20 +61,19 @@ def compare_runners(
         return doubted(one, _doubt_about_taps(bench, candidate, one.probe, one.candidate, one.reference))
 
     alone, sequences = (list(map(without_taps, group)) for group in (alone, sequences))
-    # A cache may hide an early stage of a later request, which was seen when that ran alone.
-    failed = [one for one in sequences if not (one.verdict.passes or _lacks_only_early_stages(one))]
+    takes_tags = candidate.kind.port and not candidate.kind.imitates
+    answered = [one.probe for one in alone if in_sequence and takes_tags and not one.candidate.failure]
+    numbered = [compare_with_alone(bench, candidate, probe, tolerance) for probe in as_numbered(answered)]
+    failed = [one for one in (*sequences, *numbered) if not one.verdict.passes]
     return Comparison(reference, candidate, (*alone, *failed), tolerance, in_sequence=len(members))
-
-
-def _lacks_only_early_stages(one: ProbeComparison) -> bool:
-    is_unseen = [(stage, Verdict.NOT_OBSERVED.value) for stage in one.unseen] == one.differences
-    return is_unseen and not one.doubt and one[Stage.LOGITS].verdict.passes
 
 
 def compare_probe(
     bench: Bench, reference: Runner, candidate: Runner, probe: Probe, wanted: Trace, tolerance: Tolerance = DEFAULT
 ) -> ProbeComparison:
     """The candidate against the reference's trace `wanted`."""
+    if candidate.kind.remote:
+        return judge_probe(server_evidence(bench, reference, candidate, probe, wanted, tolerance), tolerance)
     free = forced = bench.trace(candidate, probe, after=wanted)
     differs = [turn.ids for turn in free.turns] != [turn.ids for turn in wanted.turns]
     if differs and not free.failure and _can_force(probe, wanted, free):

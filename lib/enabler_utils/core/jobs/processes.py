@@ -22,12 +22,14 @@ from enabler_utils.errors import Blocked
 _HEARTBEAT_SECONDS = 20
 _WATCHDOG = str(Path(__file__).with_name("watchdog.py"))
 _HUB_TOKEN = re.compile(r"\bhf_[A-Za-z0-9]{20,}")
+_LOGIN = re.compile(r"(?<=://)[^\s/@]+@")
 
 
 def redact(text: str) -> str:
-    """The text without Hub tokens."""
-    for variable in ("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"):
-        if len(secret := os.environ.get(variable, "")) >= 8:
+    """The text without Hub tokens, a server's key, or a login in an address."""
+    text = _LOGIN.sub("[token]@", text)
+    for variable in ("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN", "OPENAI_API_KEY"):
+        if len(secret := os.environ.get(variable, "").strip()) >= 8:
             text = text.replace(secret, "[token]")
     return _HUB_TOKEN.sub("[token]", text)
 

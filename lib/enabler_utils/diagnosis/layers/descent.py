@@ -32,7 +32,9 @@ def locate_layers(bench: Bench, comparison: Comparison) -> Comparison:
     probes = list(comparison.probes)
     for stage in ROLES:
         having = [index for index, compared in enumerate(probes) if _lies_in_a_graph(compared[stage])]
-        if having:
+        if having := [
+            index for index in having if not probes[index].probe.condition
+        ]:  # which the reference did not run
             at = min(having, key=lambda index: probes[index].first_divergence is not probes[index][stage])
             probes[at] = probes[at].with_diagnoses({stage: _with_layer(bench, comparison, probes[at], stage)})
     return replace(comparison, probes=tuple(probes))

@@ -61,9 +61,9 @@ def read_matrix(path: Path, output_dir: Path | None = None) -> list[Cell]:
 
     cells = []
     for combination in itertools.product(*axes.values()):
-        chosen = {name: value for name, value in zip(axes, combination, strict=True) if _label(value)}
+        chosen = {name: value for name, value in zip(axes, combination, strict=True) if _label(name, value)}
         values = shared | {name: _located(name, value, base) for name, value in chosen.items()}
-        cells.append(Cell({name: _label(value) for name, value in chosen.items()}, values, survey))
+        cells.append(Cell({name: _label(name, value) for name, value in chosen.items()}, values, survey))
         try:
             parameters = cells[-1].parameters
             folder = Path(parameters.model_id, parameters.subfolder)
@@ -90,16 +90,16 @@ def _choices(name: str, value: Any, path: Path) -> list[Any]:
     choices = value if isinstance(value, list) else [value]
     if not choices:
         raise BadInput(f"{name} is an empty list in {path}, which leaves no cell. Give a value, or remove it.")
-    labels = list(map(_label, choices))
+    labels = [_label(name, value) for value in choices]
     for label in labels:
         if labels.count(label) > 1:
             raise BadInput(f"{name} lists {label or 'the default'} twice in {path}. Keep one.")
     return choices
 
 
-def _label(value: Any) -> str:
-    """Empty for the default."""
-    if is_unset(value) or value == {}:
+def _label(name: str, value: Any) -> str:
+    """Empty for the default, which an empty SchedulerConfig is not."""
+    if is_unset(value) or (value == {} and name != "scheduler_config"):
         return ""
     return value.strip() if isinstance(value, str) else json.dumps(value, sort_keys=True, ensure_ascii=False)
 

@@ -98,6 +98,8 @@ class _Search:
         session, comparisons = self.plan.session, original.judgement.comparisons
         port = next(one for one in comparisons if one.role == PORT)
         self.folder = port.candidate.folder
+        failed = (one.name for each in comparisons for one in each.conditions if one.verdict is Verdict.DIVERGED)
+        self.conditions = tuple(dict.fromkeys([*self.plan.conditions, *failed]))  # those of the full suite too
         self.parameters: dict[str, Any] = {"candidate": port.candidate.name, "repair": None}
         if any(one.role == EXPORT and not one.verdict.passes for one in comparisons):
             self.parameters["reference"] = TRANSFORMERS.name  # the export is no measure for its own copy
@@ -116,7 +118,8 @@ class _Search:
         session = Session(self.plan.session.parameters.model_copy(update=changes))
         bench = CallersBench(session.folder, session.bench.timeout, session.reference_name, [m for _, m in mends])
         session.bench = bench
-        plan = Plan(session, tuple(probes), self.plan.also - (set() if written else {Also.FULL_SUITE}))
+        further = self.plan.also - (set() if written else {Also.FULL_SUITE})
+        plan = Plan(session, tuple(probes), further, conditions=self.conditions)
         if files := _files_of(mends, "reference_files"):
             reference = replace(session.reference, folder=self._view(session.reference.folder, files))
             plan = replace(plan, runners=(reference, session.candidate), also=plan.also - {Also.EXPORT})
@@ -182,6 +185,7 @@ def repair(original: Result, target: Path) -> Repair | None:
     with scratch_folder(plan.session.folder / ".scratch") as scratch:
         search = _Search(original, scratch)
         failed = [one.compared.probe for one in _State((), original).faults]  # those of the full suite too
+        failed = [replace(probe, condition="") for probe in failed if probe.condition not in search.conditions]
         probes = tuple({probe.name: probe for probe in (*plan.probes, *failed)}.values())
         is_as_planned = probes == plan.probes and "reference" not in search.parameters
         state = search.improved(_State((), original) if is_as_planned else search.state((), probes))

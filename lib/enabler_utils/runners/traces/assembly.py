@@ -286,7 +286,14 @@ def _keep_language(turn: _Turn, per_step: dict[int, int]) -> None:
 def _spread(turn: _Turn, key: str, mask_key: str) -> None:
     """Put each row at the token that receives it. The rest is filler, whose shape each runner chooses freely."""
     make_rows, make_mask = turn.makers[key], turn.makers.get(mask_key)
-    if not make_mask or len(places := np.flatnonzero(mask := make_mask())) > len(make_rows()):
+    if not make_mask:
+        return
+    chunks, masks = (turn.pieces(turn.origins[one].label, _PREFILL) for one in (key, mask_key))
+    if len(chunks) == len(masks) > 1:  # a prompt in chunks, each with filler of its own
+        make_rows = np.concatenate(
+            [rows[: np.count_nonzero(mask)] for rows, mask in zip(chunks, masks, strict=True)]
+        ).copy
+    if len(places := np.flatnonzero(mask := make_mask())) > len(make_rows()):
         return
 
     def spread() -> np.ndarray:

@@ -88,6 +88,7 @@ class Recorder:
         else:
             ids, values = top_k(last)
             kept = {"shape": np.array(logits.shape), "values": sketch(last), "top_ids": ids, "top_values": values}
+            kept["log_total"] = np.logaddexp.reduce(last, axis=1, dtype=np.float64)  # to get log probabilities
             for name, rows in kept.items():
                 self._keep(f"{LOGITS}.{name}", self._packed(f"{LOGITS}.{name}", rows))
         if self.step < len(self._forced_ids) and self._forced_ids[self.step] < vocabulary:

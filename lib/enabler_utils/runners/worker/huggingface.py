@@ -20,6 +20,7 @@ from enabler_utils.runners.worker.adapter import Adapter, Answer, Question, over
 from enabler_utils.runners.worker.chat_inputs import process_with_template
 from enabler_utils.runners.worker.failures import Refused, TooLong, Unsupported
 from enabler_utils.runners.worker.generation_settings import FIELDS
+from enabler_utils.runners.worker.request_settings import generate_arguments
 from enabler_utils.runners.worker.untemplated import process_without_template, takes_chats
 
 # These change the values of pixels and not their number, and take most of a processor's time.
@@ -152,6 +153,7 @@ class HuggingFaceAdapter(Adapter):
         elif request.probe.stop_ids:
             own = self.model.generation_config.eos_token_id
             settings["eos_token_id"] = [*([] if own is None else np.ravel(own).tolist()), *request.probe.stop_ids]
+        settings |= generate_arguments(request, self.tokenizer, inputs["input_ids"].shape[1])
         with torch.inference_mode():
             if request.probe.num_beams > 1:
                 # A beam search repeats the prompt and its images for each beam, so the prefill is observed alone.
@@ -159,7 +161,8 @@ class HuggingFaceAdapter(Adapter):
                 self.recorder.repeat_prefill()
             output = self.model.generate(**inputs, **settings | {"num_beams": beams})
         ids = output[0, inputs["input_ids"].shape[1] :].tolist()
-        return Answer(ids, self.tokenizer.decode(ids, skip_special_tokens=True, clean_up_tokenization_spaces=False))
+        text = self.tokenizer.decode(ids, skip_special_tokens=True, clean_up_tokenization_spaces=False)
+        return Answer(ids, request.until_stop(text))
 
     def _check_length(self, tokens: int) -> None:
         config = self.model.config

@@ -30,6 +30,10 @@ def _main_output(output: Any, *fields: str) -> Any:
 class TransformersAdapter(HuggingFaceAdapter):
     def load_model(self) -> Any:
         model = in_float32(load_model(self.files, self.setup.trust_remote_code, self.usable_generation_config()))
+        if adapter := self.setup.serving.adapter:
+            from enabler_utils.runners.worker.with_peft import apply_adapter
+
+            self.info |= apply_adapter(model, adapter)
         self.modules = family_of(model.config.model_type).torch_modules
         self._fed: set[str] = set()
         self._given: dict[str, Any] = {}  # to the model and its decoder in this step

@@ -12,6 +12,7 @@ from enabler_utils.runners.traces.turn import Stage
 from enabler_utils.verdict.audit.findings import Audit, counted, some
 from enabler_utils.verdict.audit.sameness import same_weights
 from enabler_utils.verdict.results import Comparison, Coverage
+from enabler_utils.verdict.serving import coverage as serving
 
 CHAT, PICTURES, RESIZE = ESSENTIALS = ("a chat", "two pictures", "a resize")
 
@@ -47,7 +48,7 @@ def _sides(comparison: Comparison) -> tuple[Runner, Runner]:
 
 
 def _runs_pytorch(comparison: Comparison) -> list[bool]:
-    return [not side.kind.runs_ir for side in _sides(comparison)]
+    return [not (side.kind.runs_ir or side.kind.remote) for side in _sides(comparison)]
 
 
 def _is_strict(comparison: Comparison) -> bool:
@@ -70,7 +71,8 @@ def _covered(comparison: Comparison, audit: Audit, has_checkpoint: bool, is_chec
         yield f"the files in {folder}" + f", with your edits: {describe_edits(edits)}" * bool(edits)
     if comparison.in_sequence:
         yield f"{counted(comparison.in_sequence, 'request')} again, one after another on a used pipeline"
-    if is_checked and not all(_runs_pytorch(comparison)):
+    yield from serving.covered(comparison)
+    if is_checked and any(side.kind.runs_ir for side in _sides(comparison)):
         yield "the export itself, against PyTorch in float32"
     if not audit.unchecked:
         what = f"the checkpoint's {counted(audit.tensors, 'tensor')} and its" if has_checkpoint else "the IR folder's"
@@ -97,15 +99,17 @@ def _not_covered(
         yield "GenAI's VLMPipeline, which was neither side"
     elif all(is_genai):
         yield "faults that GenAI has on both sides, as in its image preprocessing and its tokenizer"
-    for side in (side for side in (reference, candidate) if len(side.kind.observes) < len(Stage)):
+    yield from serving.not_covered(comparison)
+    for side in (one for one in (reference, candidate) if len(one.kind.observes) < len(Stage) and not one.kind.remote):
         yield f"what {side.name} cannot show: {', '.join(stage for stage in Stage if stage not in side.kind.observes)}"
     has_images = any(compared.probe.pictures for compared in comparison.probes)
-    rest = ["other prompts and images" if has_images else "images, other prompts", "sampling"]
-    rest += ["a used pipeline"] * (not comparison.in_sequence)
+    rest = ["other prompts and images" if has_images else "images, other prompts"]
+    rest += ["sampling"] * all("do_sample" not in compared.probe.decoding for compared in comparison.probes)
+    rest += ["a used pipeline"] * (not (comparison.in_sequence or comparison.conditions))
     if takes_video(reference.files) and not any(compared.probe.videos for compared in comparison.probes):
         rest.insert(0, "video")
     rest += ["the device's default precision"] * _is_strict(comparison)
-    yield "other requests than the dataset's, and what sampling makes of them" if of_dataset else ", ".join(rest)
+    yield "other requests than the dataset's, and the quality of sampled answers" if of_dataset else ", ".join(rest)
     if audit.unchecked:
         yield "the part of the audit that a warning names"
     if audit.unread:

@@ -48,7 +48,7 @@ def _left_to_dataset(results: Results, formats: str) -> Results:
     weighed: Results = {}
     for stage, result in results.items():
         after_fault = any(one.diverged for one in weighed.values())
-        is_decoding = stage is Stage.GENERATION and result.origin == "own"
+        is_decoding = stage is Stage.GENERATION and result.origin == "own" and results[Stage.LOGITS].verdict.passes
         is_noise = result.diverged and _could_be_noise(result) and not after_fault and not is_decoding
         weighed[stage] = (
             _excused(result, f"which the {formats} weights may explain; the dataset judges it") if is_noise else result

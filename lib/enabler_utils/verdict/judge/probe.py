@@ -5,7 +5,7 @@ from dataclasses import replace
 from enabler_utils.runners.traces.turn import Stage
 from enabler_utils.verdict.cause import Diagnosis
 from enabler_utils.verdict.checks import Check, Results, StageResult, Verdict, gravest
-from enabler_utils.verdict.evidence import Evidence, MissingPass, Move, Noise
+from enabler_utils.verdict.evidence import Apart, Evidence, MissingPass, Move, Noise
 from enabler_utils.verdict.judge.compression import COMPRESSION, weigh_compression
 from enabler_utils.verdict.judge.isolation import isolate
 from enabler_utils.verdict.judge.unmapped import block_unmapped
@@ -42,6 +42,9 @@ def judge_probe(evidence: Evidence, tolerance: Tolerance = DEFAULT) -> ProbeComp
         warnings += move.evidence.warnings if move.replayed is None else (_REPLAYED.format(move.place),)
     diagnosed = (replace(one, diagnosis=evidence.diagnoses.get(one.stage) or one.diagnosis) for one in results.values())
     stages = tuple(_with_narrowing(result, evidence.narrowed.get(result.stage)) for result in diagnosed)
+    for found in evidence.apart:
+        stages = tuple(_with_apart(one, found) if one.stage is found.stage else one for one in stages)
+        doubts += (found.check.detail,) * (found.check.verdict is Verdict.BLOCKED)
     unused = (one.stage for one in stages if one.verdict is Verdict.NOT_APPLICABLE and one.stage in evidence.narrowed)
     warnings += tuple(f"A request with a picture would diverge ({CAST}): {evidence.narrowed[s]}." for s in unused)
     return ProbeComparison(evidence, stages, warnings, next(iter(doubts), None))
@@ -72,6 +75,17 @@ def _with_narrowing(result: StageResult, narrowing: str | None) -> StageResult:
     checks = (Check(f"{result.stage}/precision", Verdict.DIVERGED, narrowing), *result.checks)
     found = Diagnosis(CAST, f"{narrowing}. It does not show on this CPU, and can on another device", fix=FIX_CAST)
     return StageResult(result.stage, Verdict.DIVERGED, checks, "own", trace=result.trace, diagnosis=found)
+
+
+def _with_apart(result: StageResult, found: Apart) -> StageResult:
+    known, checks = result.diagnosis, (*result.checks, found.check)
+    if not found.diagnosis:
+        return replace(result, checks=checks) if found.check.verdict is not Verdict.BLOCKED else result
+    if not (known and result.diverged) or result.origin == "inherited":
+        checks = (found.check, *result.checks)
+        return StageResult(result.stage, Verdict.DIVERGED, checks, "own", trace=result.trace, diagnosis=found.diagnosis)
+    also = known.also if known.cause == found.diagnosis.cause else (*known.also, found.diagnosis)
+    return replace(result, checks=checks, origin="own", diagnosis=replace(known, also=also))
 
 
 def at_face_value(measured: Pass, tolerance: Tolerance = DEFAULT, noise: Noise | None = None) -> Results:
