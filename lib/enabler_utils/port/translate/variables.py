@@ -1,0 +1,130 @@
+"""What C++ needs to know of a function's variables: where to declare each, and that no list has two names."""
+
+import ast
+from collections.abc import Iterator
+
+from enabler_utils.port.translate.source import Source
+
+CHANGING = ("append", "extend", "insert", "sort", "reverse")
+_COMPREHENSIONS = ast.ListComp | ast.GeneratorExp
+
+
+def _stored(target: ast.AST) -> set[str]:
+    return {one.id for one in ast.walk(target) if isinstance(one, ast.Name) and isinstance(one.ctx, ast.Store)}
+
+
+def mentions(node: ast.AST, name: str) -> bool:
+    """Comprehensions and lambdas have variables of their own."""
+    if isinstance(node, _COMPREHENSIONS) and any(name in _stored(one.target) for one in node.generators):
+        return mentions(node.generators[0].iter, name)
+    if isinstance(node, ast.Lambda) and name in (one.arg for one in node.args.args):
+        return False
+    return (
+        node.id == name
+        if isinstance(node, ast.Name)
+        else any(mentions(one, name) for one in ast.iter_child_nodes(node))
+    )
+
+
+def targets_of(statement: ast.AST) -> list[ast.expr]:
+    if isinstance(statement, ast.AnnAssign | ast.AugAssign):
+        return [statement.target]
+    return statement.targets if isinstance(statement, ast.Assign) else []
+
+
+def assignments(node: ast.AST, name: str) -> list[ast.stmt]:
+    found = (one for one in ast.walk(node) if isinstance(one, ast.stmt))
+    return [one for one in found if any(name in _stored(target) for target in targets_of(one))]
+
+
+def assigned(node: ast.AST) -> list[str]:
+    return sorted({name for one in ast.walk(node) for target in targets_of(one) for name in _stored(target)} - {"_"})
+
+
+def changes(node: ast.AST) -> Iterator[tuple[ast.stmt, str, int]]:
+    """Each statement that changes a list in place, with the variable and how deep in it the list lies."""
+    for statement in ast.walk(node):
+        lists = [one.value for one in targets_of(statement) if isinstance(one, ast.Subscript)]
+        match statement:
+            case ast.Expr(value=ast.Call(func=ast.Attribute(value=owner, attr=method))) if method in CHANGING:
+                lists.append(owner)
+        for changed in lists:
+            depth = 0
+            while isinstance(changed, ast.Subscript | ast.Attribute):
+                changed, depth = changed.value, depth + 1
+            if isinstance(changed, ast.Name) and isinstance(statement, ast.stmt):
+                yield statement, changed.id, depth
+
+
+def is_new_here(block: list[ast.stmt], name: str) -> bool:
+    """Whether a block never reads a value that the variable had before it."""
+    using = [one for one in block if mentions(one, name)]
+    if not using or _starts(using[0], name):
+        return True
+
+    def keeps_it_inside(statement: ast.stmt) -> bool:
+        if isinstance(statement, ast.For) and name in _stored(statement.target):
+            return not mentions(statement.iter, name)
+        if not isinstance(statement, ast.If | ast.For | ast.While):
+            return False
+        head = statement.iter if isinstance(statement, ast.For) else statement.test
+        return not mentions(head, name) and is_new_here(statement.body, name) and is_new_here(statement.orelse, name)
+
+    return all(map(keeps_it_inside, using))
+
+
+def _starts(statement: ast.stmt, name: str) -> bool:
+    if not isinstance(statement, ast.Assign | ast.AnnAssign) or statement.value is None:
+        return False
+    return any(name in _stored(one) for one in targets_of(statement)) and not mentions(statement.value, name)
+
+
+def check_unshared(source: Source, statement: ast.stmt, name: str, depth: int) -> None:
+    """C++ copies a list where Python gives it a second name. The two agree if only new lists are changed."""
+    tree = source.tree
+    made = [one for one in assignments(tree, name) if isinstance(one, ast.Assign | ast.AnnAssign)]
+    is_parameter = isinstance(tree, ast.FunctionDef) and name in (one.arg for one in tree.args.args)
+    if is_parameter or not made or not all(_is_new(_given(one, name), depth) for one in made):
+        raise source.refusal(statement, f"{name} may be a list that has another name too. Change a copy: list({name}).")
+    loops = [one for one in ast.walk(tree) if isinstance(one, ast.For | ast.While) and statement in ast.walk(one)]
+    for other in ast.walk(tree):
+        if isinstance(other, ast.Assign | ast.AnnAssign | ast.AugAssign | ast.Expr) and _keeps(other, name):
+            renewed = any(other.lineno < one.lineno <= statement.lineno for one in made)
+            repeats = any(other in ast.walk(loop) and not set(made) & set(ast.walk(loop)) for loop in loops)
+            if repeats or (other.lineno < statement.lineno and not renewed):
+                raise source.refusal(
+                    statement, f"{name} was stored elsewhere, and would change there too. Store a copy."
+                )
+
+
+def _given(statement: ast.Assign | ast.AnnAssign, name: str) -> ast.expr | None:
+    (target, *others), value = targets_of(statement), statement.value
+    if isinstance(target, ast.Tuple) and isinstance(value, ast.Tuple):
+        return next(one for own, one in zip(target.elts, value.elts, strict=False) if name in _stored(own))
+    return None if others else value
+
+
+def _is_new(value: ast.expr | None, depth: int) -> bool:
+    if depth and isinstance(value, ast.List | ast.ListComp):
+        return all(_is_new(one, depth - 1) for one in (value.elts if isinstance(value, ast.List) else [value.elt]))
+    if isinstance(value, ast.IfExp):
+        return _is_new(value.body, depth) and _is_new(value.orelse, depth)
+    is_slice = isinstance(value, ast.Subscript) and isinstance(value.slice, ast.Slice)
+    return not depth and (is_slice or isinstance(value, ast.List | ast.ListComp | ast.BinOp | ast.Call))
+
+
+def _keeps(node: ast.AST, name: str) -> bool:
+    """Whether the list itself ends up in a variable, another list or a record."""
+    match node:
+        case ast.Name():
+            return node.id == name
+        case ast.Assign(value=inner) | ast.AnnAssign(value=inner) | ast.Expr(value=inner) | ast.ListComp(elt=inner):
+            return inner is not None and _keeps(inner, name)
+        case ast.AugAssign(value=inner):
+            return not isinstance(inner, ast.Name) and _keeps(inner, name)
+        case ast.List(elts=parts) | ast.Tuple(elts=parts):
+            return any(_keeps(one, name) for one in parts)
+        case ast.Call(func=ast.Attribute(attr="append" | "insert")) | ast.Call(func=ast.Name()):
+            is_kept = not isinstance(node.func, ast.Name) or node.func.id[0].isupper()
+            return is_kept and any(_keeps(one, name) for one in (*node.args, *(one.value for one in node.keywords)))
+    return False
