@@ -11,7 +11,8 @@ from enabler_utils.core.storage import digest, file_digest
 from enabler_utils.errors import BadInput, Blocked
 from enabler_utils.port.changes import Change, decode, uses_crlf
 
-VLM_SOURCES = "src/cpp/src/visual_language"
+SOURCES = "src/cpp/src"
+VLM_SOURCES = f"{SOURCES}/visual_language"
 TYPE_NAMES = f"{VLM_SOURCES}/vlm_config.cpp"
 TYPE_NAME_ENTRY = re.compile(r'^[ \t]*\{\s*"((?:[^"\\\n]|\\.)*)"\s*,\s*VLMModelType::(\w+)\s*\}', re.MULTILINE)
 

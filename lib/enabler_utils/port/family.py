@@ -9,26 +9,14 @@ from enabler_utils.models.files import ModelFiles
 from enabler_utils.models.registry import all_families, family_of
 from enabler_utils.models.video import video_tag
 from enabler_utils.port.checkout import VLM_SOURCES, Checkout
+from enabler_utils.port.translate.text import cpp_string
 from enabler_utils.prototype.chat_template import written_for_image
 
 HEADER, _, GEOMETRY = FILES = ("classes.hpp", "classes.cpp", "geometry.hpp")
 
-# Upper-cased, these are common macros. As folders, the last ones are refused by Windows.
-_UNUSABLE = re.compile(r"null|eof|nan|infinity|true|false|debug|error|in|out|delete|con|prn|aux|nul|(com|lpt)\d")
-
-
-def cpp_string(text: str) -> str:
-    """A C++ literal of printable ASCII on one line. It cannot end a comment or form a trigraph either."""
-    named = {ord('"'): '\\"', ord("\\"): "\\\\", ord("\n"): "\\n"}
-    content = text.encode("utf-8", "replace")
-    escaped = (named.get(b) or (chr(b) if 32 <= b < 127 and chr(b) not in "?*" else f"\\{b:03o}") for b in content)
-    return f'"{"".join(escaped)}"'
-
-
-def cpp_comment(text: str) -> str:
-    """Printable ASCII that stays on its line: a final backslash, or its trigraph, would join the next one."""
-    printable = "".join(char if " " <= char <= "~" else ascii(char)[1:-1] for char in text)
-    return printable.rstrip() + ("." if printable.rstrip().endswith(("\\", "??/")) else "")
+# The first is the folder of the shared helpers. Upper-cased, the next are common macros.
+# As folders, the last ones are refused by Windows.
+_UNUSABLE = re.compile(r"views|null|eof|nan|infinity|true|false|debug|error|in|out|delete|con|prn|aux|nul|(com|lpt)\d")
 
 
 @dataclass(frozen=True)

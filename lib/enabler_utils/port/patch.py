@@ -2,7 +2,7 @@
 
 import contextlib
 import shutil
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -69,15 +69,26 @@ class Draft:
         text = self[path]
         self[path] = text[:offset] + addition + text[offset:]
 
-    def finish(self, target: Path, concerned: Sequence[str], *, apply: bool, problems: Sequence[str] = ()) -> Patch:
-        """Save the patch as `target`, and apply it if asked. `concerned` are all the files that it is about."""
+    def finish(
+        self,
+        target: Path,
+        concerned: Sequence[str],
+        *,
+        apply: bool,
+        problems: Sequence[str] = (),
+        select: Callable[[list[Change]], list[Change]] = list,
+    ) -> Patch:
+        """Save the patch as `target`, and apply it if asked. `concerned` are all the files that it is about.
+
+        `select` gives the changes that belong in this patch, where others go to one of their own.
+        """
         drafted = (Change(path, self._originals[path], text) for path, text in sorted(self._edited.items()))
         changes = [change for change in drafted if change.before != change.after]
         pending = bool(changes) and not apply
         if not pending:
             _apply(self.checkout, changes)
             changes = [self.checkout.change(path) for path in self.checkout.changed_paths(under=concerned)]
-        if not changes:
+        if not (changes := select(changes)):
             write_editable(target, None)
             return Patch(state="unneeded", notes=tuple(self.notes), problems=tuple(problems))
         write_editable(target, patch_bytes(changes))

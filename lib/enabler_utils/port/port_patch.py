@@ -13,9 +13,11 @@ from enabler_utils.models.files import ModelFiles
 from enabler_utils.models.registry import family_of
 from enabler_utils.port.checkout import Checkout
 from enabler_utils.port.family import FILES, HEADER, CppFamily, family_for, is_upstream, registered_enum
+from enabler_utils.port.formatting import formatted, why_unformatted
 from enabler_utils.port.generator.scaffold import scaffold_sources
+from enabler_utils.port.helpers import HELPER_PATHS, Needs, add_helpers
 from enabler_utils.port.patch import Draft, Patch
-from enabler_utils.port.shipped import add_shipped_support, shipped_folder, shipped_paths
+from enabler_utils.port.shipped import add_shipped_support, shipped_folder, shipped_paths, without_engine
 from enabler_utils.port.wiring import FACTORIES, SHARED_FILES, wire
 
 _WRITTEN = "genai-port.json"  # the digests of the sources that we wrote, which tell whether the user has edited them
@@ -23,6 +25,7 @@ _WRITTEN = "genai-port.json"  # the digests of the sources that we wrote, which 
 
 class Generated(NamedTuple):
     sources: dict[str, str]  # by file name
+    needs: Needs | None = None  # None for a port that uses no shared helpers
     stubs: tuple[str, ...] = ()  # the methods and language inputs that the family overrides
     notes: tuple[str, ...] = ()
 
@@ -71,6 +74,9 @@ def port_patch(
                 raise
             return Generated({}, notes=(f"No whole port could be generated, so the image path is a stub. {error}",))
 
+    def by_path(sources: dict[str, str]) -> dict[str, str]:
+        return {family.path(name): formatted(checkout, family.path(name), text) for name, text in sources.items()}
+
     if upstream and not (is_ours or deleted):
         draft.notes.append(f"GenAI already has {files.model_type!r} as VLMModelType::{registered}: left alone.")
     elif present and not is_ours:
@@ -78,29 +84,38 @@ def port_patch(
             _check_own_sources(family, present)
             draft.notes.append(f"Your sources in {family.name}/ are kept, and are only wired into GenAI.")
             wire(draft, family)
-        elif _by_path(family, whole_port(False).sources) not in ({}, present):
+        elif by_path(whole_port(False).sources) not in ({}, present):
             draft.notes.append("Your sources differ from our port, and are kept. To replace them, delete them.")
     elif present or deleted or not registered:
         generated = whole_port(port == "full")
-        draft.notes += generated.notes
+        draft.notes += [*generated.notes, *filter(None, [why_unformatted(checkout)])]
         if generated.stubs:
-            stubs = ", ".join(f"`{name}`" for name in generated.stubs)
-            draft.notes.append(f"The family overrides {stubs}. Write each in C++, where TODO(port) marks its stub.")
+            draft.notes.append(
+                f"The family overrides {', '.join(f'`{name}`' for name in generated.stubs)}. Write each in C++, where "
+                "TODO(port) marks its stub, or say it in the pure functions of a Description, which are translated."
+            )
         if generated.sources:
             add_shipped_support(draft, family)
-        sources = _by_path(family, generated.sources) or present or _by_path(family, scaffold_sources(family, files))
+        elif not present:
+            generated = Generated(*scaffold_sources(family, files))
+        if generated.needs:
+            add_helpers(draft, family, generated.needs)
+            if reason := generated.needs.why_not_paged:
+                draft.notes.append(f"The port requires SDPA, and refuses a scheduler_config. {reason}")
+        sources = by_path(generated.sources) or present
         write_record(folder / _WRITTEN, {"digests": list(dict.fromkeys([*written, digest(sources)]))})
         for path in present.keys() - sources.keys():
             del draft[path]
         for path, text in sources.items():
             draft[path] = text
         wire(draft, family)
-    wiring = () if upstream else (*SHARED_FILES, *shipped_paths(family))
-    return draft.finish(folder / "genai-port.patch", [*wiring, *family.paths], apply=apply)
-
-
-def _by_path(family: CppFamily, sources: dict[str, str]) -> dict[str, str]:
-    return {family.path(name): text for name, text in sources.items()}
+    wiring = () if upstream else (*SHARED_FILES, *HELPER_PATHS, *shipped_paths(family))
+    return draft.finish(
+        folder / "genai-port.patch",
+        [*wiring, *family.paths],
+        apply=apply,
+        select=lambda changes: without_engine(family, changes, folder, draft.notes),
+    )
 
 
 def _check_own_sources(family: CppFamily, present: dict[str, str]) -> None:

@@ -3,8 +3,9 @@
 import re
 
 from enabler_utils.port.checkout import TYPE_NAME_ENTRY, TYPE_NAMES, VLM_SOURCES, missing_anchor
-from enabler_utils.port.family import CppFamily, cpp_string, registered_enum
+from enabler_utils.port.family import CppFamily, registered_enum
 from enabler_utils.port.patch import Draft
+from enabler_utils.port.translate.text import cpp_string
 
 ENUM = f"{VLM_SOURCES}/vlm_config.hpp"
 FRIENDS = f"{VLM_SOURCES}/inputs_embedder.hpp"
@@ -24,15 +25,17 @@ def wire(draft: Draft, family: CppFamily) -> None:
             entry = f"{{{cpp_string(model_type)}, VLMModelType::{family.enum}}},"
             _add_item(draft, TYPE_NAMES, list(TYPE_NAME_ENTRY.finditer(draft[TYPE_NAMES]))[-1], entry)
 
-    friend = f"friend class InputsEmbedder{family.class_suffix};"
-    _add_line(
-        draft, FRIENDS, r"friend\s+class\s+InputsEmbedder\w+;", friend, "a `friend class InputsEmbedder...;` line"
-    )
+    befriend(draft, f"InputsEmbedder{family.class_suffix}")
     include = f'#include "visual_language/{family.name}/classes.hpp"'
     for base, path in FACTORIES.items():
         anchor = 'an `#include "visual_language/<family>/classes.hpp"` line'
         _add_line(draft, path, r'#include\s+"visual_language/\w+/classes\.hpp"', include, anchor)
         _add_branches(draft, path, base, family)
+
+
+def befriend(draft: Draft, name: str) -> None:
+    anchor = "a `friend class InputsEmbedder...;` line"
+    _add_line(draft, FRIENDS, r"friend\s+class\s+InputsEmbedder\w+;", f"friend class {name};", anchor)
 
 
 def _add_after(draft: Draft, path: str, previous: re.Match[str], line: str) -> None:

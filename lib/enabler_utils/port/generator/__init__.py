@@ -1,1 +1,1 @@
-"""Writes a family's C++ from one set of templates. What cannot be generated is a stub, marked TODO(port)."""
+"""Writes a family's C++ from its description. What cannot be translated is a stub, marked TODO(port)."""

@@ -1,4 +1,4 @@
-"""The port of a family: its blocks are generated, and each method that it overrides is a stub with examples."""
+"""The port of a family: its description is translated, and each method that it overrides is a stub with examples."""
 
 from collections import defaultdict
 from collections.abc import Callable
@@ -16,59 +16,56 @@ from enabler_utils.models.files import ModelFiles
 from enabler_utils.models.registry import family_of
 from enabler_utils.port.family import CppFamily
 from enabler_utils.port.generator.writing import EXTRA_INPUTS, Port, extra_inputs, language_inputs, write_sources
+from enabler_utils.port.helpers import Needs
 from enabler_utils.probes.geometry import geometry_of
 from enabler_utils.probes.images import card
+from enabler_utils.prototype.described import DescribedEmbedder
 from enabler_utils.prototype.family_files import blaming, load_family
 from enabler_utils.prototype.inputs_embedder import InputsEmbedder, Prompt
 from enabler_utils.prototype.submodel import Runtime
 from enabler_utils.prototype.tokenizer import Tokenizer
-from enabler_utils.prototype.vision_encoder import ASSUMED_SETTINGS, VisionEncoder
+from enabler_utils.prototype.vision_encoder import VisionEncoder
 
 _OF_ENCODER = (
     *("encode", "preprocess", "target_size", "tile_grid", "split", "resize", "normalize", "patch_positions", "embed"),
 )
 _INPUTS = "get_language_model_inputs"
 _OF_EMBEDDER = ("apply_chat_template", "normalize_prompt", "expand_image", "tokenize", "embed_tokens", "merge", _INPUTS)
+_FOR_VIDEO = ("encode_video", "sample_frames", "preprocess_frames")
 _SHOWN_VALUES, _SHOWN_TEXT = 6, 300
 
 
 def generate(
     files: ModelFiles, names: CppFamily, model_type: str, family_file: Path | None
-) -> tuple[dict[str, str], tuple[str, ...], tuple[str, ...]]:
-    """The sources by file name, the stubs among them, and notes."""
+) -> tuple[dict[str, str], Needs, tuple[str, ...], tuple[str, ...]]:
+    """The sources by file name, what they need, the stubs among them, and notes."""
     family, notes = load_family(model_type, family_file), []
+    base = DescribedEmbedder if issubclass(family, DescribedEmbedder) else InputsEmbedder
     is_bare = family.blocks is InputsEmbedder.blocks and family.vision_encoder_class.blocks is VisionEncoder.blocks
-    if family_file and is_bare and family_of(model_type).port:
-        family = load_family(model_type)
-        notes.append("The family file has no blocks, so this is the port of the family that ships for this model.")
-    if family.vision_encoder_class.preprocess_frames is not VisionEncoder.preprocess_frames:
-        notes.append("The family's code for video has no C++ form. The port refuses video.")
-    overridden = _overridden(family.vision_encoder_class, VisionEncoder, (*_OF_ENCODER, "__init__"))
-    overridden += _overridden(family, InputsEmbedder, _OF_EMBEDDER)
+    if family_file and is_bare and base is InputsEmbedder and family_of(model_type).port:
+        sources, needs, stubbed, said = generate(files, names, model_type, None)
+        note = "The family file has no blocks, so this is the port of the family that ships for this model."
+        return sources, needs, stubbed, (note, *said)
+    overridden = _overridden(family.vision_encoder_class, base.vision_encoder_class, (*_OF_ENCODER, "__init__"))
+    overridden += _overridden(family, base, _OF_EMBEDDER)
     with blaming(family_file):
         runtime = Runtime(files, "CPU", {"INFERENCE_PRECISION_HINT": "f32"}, None, ov.Core())
         parts = {part: runtime.compile(part) for part in files.ir_parts if overridden and part != "language"}
         embedder = family(files, parts, Tokenizer(files))
-        examples, own_inputs = _examples(embedder) if overridden else ({}, {})
+        description = embedder.description
+        examples, own_inputs = _examples(embedder, base) if overridden else ({}, {})
     stubs = {name: _stub(name, examples.get(name, [])) for name in overridden if name != _INPUTS}
     if "__init__" in stubs:
         stubs["__init__"] = ["the family file's constructor may change settings. Make the same changes here."]
     if _INPUTS in overridden:
         stubs |= _input_stubs(files, own_inputs)
-    encoder = embedder.vision_encoder
-    port = Port(
-        encoder.read,
-        encoder.blocks,
-        replace(family.blocks, expansion=embedder.expansion),
-        embedder.image_token,
-        stubs,
-        frozenset(name.removeprefix("_") for name in examples),
-        ASSUMED_SETTINGS | encoder.defaults,
-        family.default_chat_template,
-        recovers_tokens=bool(embedder.tokenizer.lost_tokens()),
-    )
-    sources, stubbed = write_sources(names, port)
-    return sources, tuple(name for name in stubs if name in stubbed), tuple(notes)
+    own_video = _overridden(family.vision_encoder_class, base.vision_encoder_class, _FOR_VIDEO)
+    if own_video := own_video + _overridden(family, base, ("expand_video",)):
+        description = replace(description, video=None)
+        notes.append(f"The port refuses video, since `{own_video[0]}` has no C++ form. Describe video as a Medium.")
+    video_template = family.video_chat_template if description.video else None
+    port = Port(files, description, embedder.placeholder_ids, stubs, family.default_chat_template, video_template)
+    return *write_sources(names, port), tuple(stubs), tuple(notes)
 
 
 def _stub(method: str, examples: list[str]) -> list[str]:
@@ -91,11 +88,13 @@ def _overridden(family: type, base: type, names: tuple[str, ...]) -> list[str]:
     return [name for name in names if getattr(family, name) is not getattr(base, name)]
 
 
-def _examples(embedder: InputsEmbedder) -> tuple[dict[str, list[str]], dict[str, list[str]]]:
+def _examples(
+    embedder: InputsEmbedder, base: type[InputsEmbedder]
+) -> tuple[dict[str, list[str]], dict[str, list[str]]]:
     """From a wide and a tall picture: of each method that was called, and of each input that the blocks do not give."""
     calls: dict[str, list[str]] = defaultdict(list)
     inputs: dict[str, list[str]] = defaultdict(list)
-    for owner, names in ((embedder.vision_encoder, (*_OF_ENCODER, "_cut")), (embedder, _OF_EMBEDDER)):
+    for owner, names in ((embedder.vision_encoder, _OF_ENCODER), (embedder, _OF_EMBEDDER)):
         for name in names:
             setattr(owner, name, _noting(getattr(owner, name), name, calls))
     width, height = geometry_of(embedder.files).native
@@ -106,7 +105,7 @@ def _examples(embedder: InputsEmbedder) -> tuple[dict[str, list[str]], dict[str,
             text = embedder.apply_chat_template([{"role": "user", "content": content}])
             prompt = Prompt(np.array(embedder.tokenize(embedder.normalize_prompt(text, images)), np.int64), images)
             given = embedder.get_language_model_inputs(prompt)
-            usual = InputsEmbedder.get_language_model_inputs(embedder, prompt)
+            usual = base.get_language_model_inputs(embedder, prompt)
             for name, one in given.items():
                 if type(one) is not type(usual.get(name)) or not np.array_equal(one.value, usual[name].value):
                     inputs[name].append(f"{name} is {_shown(one)} for {_shown(prompt)}")

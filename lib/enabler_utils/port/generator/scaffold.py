@@ -2,18 +2,29 @@
 
 import json
 import re
+from dataclasses import dataclass
 
-from enabler_utils.blocks import Expansion, ImageBlocks, PromptBlocks
-from enabler_utils.blocks.settings import Settings
+from enabler_utils.blocks import Description, Medium, Shown
 from enabler_utils.models.declarations import inspect_ir
 from enabler_utils.models.files import ModelFiles
 from enabler_utils.port.family import CppFamily, native_tag
 from enabler_utils.port.generator.writing import EXTRA_INPUTS, Port, extra_inputs, language_inputs, write_sources
+from enabler_utils.port.helpers import Needs
 
 _MAX_LISTED_TOKENS = 40
 
 
-def scaffold_sources(names: CppFamily, files: ModelFiles) -> dict[str, str]:
+@dataclass(frozen=True)
+class Settings:
+    """What the port reads from the model's files."""
+
+
+def prompt(shown: Shown, settings: Settings) -> str:
+    """The text that replaces the tag of an image."""
+    return ""
+
+
+def scaffold_sources(names: CppFamily, files: ModelFiles) -> tuple[dict[str, str], Needs]:
     inputs = language_inputs(files)
     stubs = {
         "encode": ["preprocess the image, and infer the vision models.", *_facts(files)],
@@ -25,8 +36,9 @@ def scaffold_sources(names: CppFamily, files: ModelFiles) -> dict[str, str]:
         stubs["token_type_ids"] = ["give an image's tokens the type that the processor gives them."]
     if extra := extra_inputs(inputs):
         stubs[EXTRA_INPUTS] = ["feed these inputs of the language model. Even text prompts need them.", *extra]
-    prompt, placeholder = PromptBlocks(expansion=Expansion(native_tag(files))), files.image_token or "<image>"
-    return write_sources(names, Port(Settings(files, {}), ImageBlocks(), prompt, placeholder, stubs))[0]
+    image = Medium(tag=native_tag(files) or "<image>", prompt=prompt, inputs={})
+    placeholders = [] if files.image_token_id is None else [files.image_token_id]
+    return write_sources(names, Port(files, Description(Settings, image), placeholders, stubs))
 
 
 def _facts(files: ModelFiles) -> list[str]:

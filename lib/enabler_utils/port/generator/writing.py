@@ -1,80 +1,53 @@
-"""Fills the templates of a port with the C++ forms of a family's blocks."""
+"""A family's three sources: its translated functions, its description, and the classes that GenAI's factories make."""
 
 import re
 import textwrap
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import jinja2
 
-from enabler_utils import blocks
-from enabler_utils.blocks.composition import blocks_in
-from enabler_utils.blocks.framing import Tiles
-from enabler_utils.blocks.settings import Rounding, Settings
-from enabler_utils.core.ir.parts import Role, role_of
+from enabler_utils.blocks import Description, Grid, Pixels, rules, views
+from enabler_utils.blocks.description import Setting
+from enabler_utils.blocks.settings import MissingSetting
 from enabler_utils.errors import BadInput
 from enabler_utils.models.declarations import inspect_ir
+from enabler_utils.models.export.layout import layout_of
 from enabler_utils.models.files import ModelFiles
 from enabler_utils.models.traits import STANDARD_INPUTS
-from enabler_utils.port.family import FILES, CppFamily, cpp_comment, cpp_string
-from enabler_utils.port.generator.chat import chat_needs
-from enabler_utils.port.generator.config import ConfigStruct, identifier
+from enabler_utils.port.back_ends import why_not_paged
+from enabler_utils.port.family import FILES, CppFamily, native_tag
+from enabler_utils.port.generator.describing import LOCAL_NAMES, Describer
+from enabler_utils.port.helpers import Needs
 from enabler_utils.port.stubs import MARK
+from enabler_utils.port.translate import Definition, Unit, Untranslatable
+from enabler_utils.port.translate.text import cpp_comment, cpp_string
 
 EXTRA_INPUTS = "get_lm_extra_inputs"
-# Text prompts reach these too. So their stubs keep the usual statements, and do not throw.
-_ON_TEXT_PATH = {
-    *("apply_chat_template", "normalize_prompt", "tokenize", "embed_tokens", "merge"),
-    *("inputs_embeds", "position_ids", "token_type_ids", "__init__"),
+# The C++ function in which the stub of each Python method, or of each input of the language model, stands.
+_PLACES = {
+    **dict.fromkeys(("target_size", "tile_grid", "split", "resize"), "views"),
+    **dict.fromkeys(("encode", "preprocess", "normalize", "embed"), "encode"),
+    **dict.fromkeys(("expand_image", "normalize_prompt"), "prompt"),
+    **dict.fromkeys(("embed_tokens", "inputs_embeds"), "get_inputs_embeds"),
+    **{"position_ids": "positions", "token_type_ids": "token_types", "__init__": "describe"},
 }
-_CUTTING = {"cut", "target_size", "tile_grid", "resize", "normalize"}
-_ROUNDED: dict[Rounding, str] = {
-    "down": "std::floor({})",
-    "up": "std::ceil({})",
-    "half_even": "std::nearbyint({})",
-    "half_up": "std::floor({} + 0.5)",
-    "towards_zero": "{}",
-}
-_HEADERS = {
-    "algorithm": r"std::(min|max|clamp|copy|fill|find|count|transform)",
-    "array": "std::array",
-    "chrono": "std::chrono",
-    "cmath": r"std::(floor|ceil|sqrt|pow|abs|nearbyint|lround)|INFINITY",
-    "cstdint": r"int\d+_t",
-    "cstring": "std::memcpy",
-    "fstream": "std::ifstream",
-    "map": "std::map",
-    "numeric": "std::iota",
-    "regex": "std::regex",
-    "stdexcept": r"std::\w+_(error|argument)",
-    "string": "std::string",
-    "vector": "std::vector",
-}
-_HEADERS_MARK = "#include <...>"
+# Text prompts reach the other places too. So their stubs keep the usual statements, and do not throw.
+_THROWING = ("views", "patch_positions", "encode", "prompt", EXTRA_INPUTS)
 
 
 @dataclass(frozen=True)
 class Port:
-    """All that the templates are told of a family."""
+    """All that is known of a family."""
 
-    read: Settings
-    image: blocks.ImageBlocks
-    prompt: blocks.PromptBlocks
-    placeholder: str
-    stubs: dict[str, list[str]]  # by method or language input: what is to be done, and then lines of detail
-    called: frozenset[str] = frozenset()  # the encoder's methods that its overrides rely on; `cut` is the framing
-    defaults: dict[str, Any] = field(default_factory=dict)
+    files: ModelFiles
+    description: Description
+    placeholder_ids: list[int]
+    stubs: dict[str, list[str]] = field(default_factory=dict)  # by method or input: the task, then lines of detail
     default_chat_template: str | None = None
-    recovers_tokens: bool = False
-
-    @property
-    def needed(self) -> set[str]:
-        """The encoder's functions to write. The others may need settings that the model does not have."""
-        needed = set(self.called) | (set() if "encode" in self.stubs else {"preprocess", "embed"})
-        cuts = needed & {"cut", "split"} or "preprocess" in needed - self.stubs.keys()
-        return needed | _CUTTING if cuts else needed
+    video_chat_template: str | None = None
 
 
 def language_inputs(files: ModelFiles) -> dict[str, tuple[int, ...]]:
@@ -89,160 +62,123 @@ def extra_inputs(names: Iterable[str]) -> list[str]:
     return sorted(set(names) - {*STANDARD_INPUTS, "token_type_ids"})
 
 
-def write_sources(names: CppFamily, port: Port) -> tuple[dict[str, str], set[str]]:
-    """By file name, and the stubs that they hold."""
-    writer = _Writer(names, port)
-    writer.render()  # which finds the settings that the code reads, and that its start must declare
-    return writer.render(), writer.stubbed
+def write_sources(names: CppFamily, port: Port) -> tuple[dict[str, str], Needs]:
+    """By file name, and what they need of GenAI's shared code."""
+    shape = language_inputs(port.files).get("position_ids", ())
+    description = _with_stand_ins(port, (shape[0] if shape[0] > 0 else 3) if len(shape) == 3 else 1)
+    unit, stubs = _unit(), _stubs_by_place(port.stubs)
+
+    def is_read(setting: Setting) -> bool:
+        try:
+            setting.read(port.files)
+        except MissingSetting as missing:
+            if "encode" not in stubs:
+                raise BadInput(f"The port cannot be written: {missing}.") from None
+            return False  # it belongs to the blocks that the family's own method passes by
+        return True
+
+    try:
+        statements = [*Describer(unit, description, is_read).statements(), *_of_the_export(port, description)]
+    except Untranslatable as error:
+        raise BadInput(f"The port cannot be written. {error}") from None
+    shared = [one for one in unit.definitions if one.module in (views.__name__, rules.__name__)]
+    own = [one for one in unit.definitions if one not in shared]
+    for place, function in _functions(description).items():
+        if place in stubs and function:
+            name, stub = unit.add(function).name, stubs.pop(place)
+            own = [_stubbed(one, stub) if one.name == name else one for one in own]
+    stubs["encode"] = [line for place in ("views", "patch_positions", "encode") for line in stubs.pop(place, [])]
+    templates = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        keep_trailing_newline=True,
+    )
+    values = {"family": names, "definitions": own, "statements": statements, "stubs": stubs}
+    needs = Needs(
+        tuple(shared),
+        why_not_paged(port.files),
+        has_token_types=bool(description.token_types),
+        has_offset=bool(description.positions) and len(shape) == 2,
+    )
+    return {name: templates.get_template(f"{name}.jinja").render(values) for name in FILES}, needs
 
 
-def _base_class_obstacle(files: ModelFiles) -> str | None:
-    """Why the constructors of GenAI's VisionEncoder would throw on this model, and take text prompts with them."""
-    if "vision_embeddings" not in files.ir_parts:
-        return "The base class compiles openvino_vision_embeddings_model.xml, which this model lacks."
-    for key in ("patch_size", "image_size"):
-        if isinstance(files.preprocessor_config.get(key), dict):
-            return f"The base class reads {key} as one number, and this model gives two."
-    return None
+def _unit() -> Unit:
+    """What ports share has the same names in each, and the shared helpers use all of the records."""
+    shared = {name: one for module in (views, rules) for name, one in vars(module).items() if callable(one)}
+    unit = Unit({**shared, **dict.fromkeys(LOCAL_NAMES)})
+    for name in ("TEXT", "IMAGE", "VIDEO"):
+        unit.constant(name, getattr(views, name), views.__name__)
+    for record in (views.View, views.Shown, views.Grid):
+        unit.record(record)
+        for name, method in vars(record).items():
+            if not name.startswith("_") and callable(method):
+                unit.add(method, record)
+    return unit
 
 
-class _Writer:
-    def __init__(self, names: CppFamily, port: Port) -> None:
-        files, image, prompt, stubs, needed = port.read.files, port.image, port.prompt, port.stubs, port.needed
-        if "token_type_ids" in stubs:
-            prompt = replace(prompt, token_types=blocks.ImageTokenTypes())
-        self._image, self._prompt, self._stubs = image, prompt, stubs
-        self._config = ConfigStruct(port.read, port.defaults)
-        self.stubbed: set[str] = set()
-        self._environment = jinja2.Environment(
-            loader=jinja2.FileSystemLoader(
-                [Path(__file__).with_name("templates"), Path(blocks.__file__).with_name("cpp")]
-            ),
-            undefined=jinja2.StrictUndefined,
-            trim_blocks=True,
-            keep_trailing_newline=True,
-        )
-        self._environment.filters.update(cpp_string=cpp_string, cpp_lines=_cpp_lines)
-        positions = language_inputs(files).get("position_ids", ())
-        chained = [link.part for link in image.chain if isinstance(link, blocks.Run)]
-        # A method that is written by hand may run any part.
-        unchained = [part for part in files.ir_parts if role_of(part) is Role.VISION and part not in chained]
-        self._environment.globals.update(
-            name=names.name,
-            suffix=names.class_suffix,
-            utils=f"{names.name}_utils",
-            encoder=f"VisionEncoder{names.class_suffix}",
-            embedder=f"InputsEmbedder{names.class_suffix}",
-            image=image,
-            prompt=prompt,
-            placeholder=port.placeholder,
-            image_token_field=self._image_token_field(files),
-            template=chat_needs(files, port.default_chat_template, prompt.expansion, port.placeholder),
-            recovers_tokens=port.recovers_tokens,
-            base_class_obstacle=_base_class_obstacle(files),
-            has_first_part="embed" in needed or chained[0] in files.ir_parts,
-            further_parts=chained[1:] + (unchained if stubs.keys() & {"embed", "encode"} else []),
-            has_tiles=isinstance(image.framing, Tiles),
-            has_patches="cut" in needed and isinstance(image.layout, blocks.Patches),
-            has_token_side="target_size" in needed and isinstance(image.size, blocks.WholeTokens | blocks.AreaLimits),
-            needs_window="cut" in needed and (image.padding or not isinstance(image.framing, blocks.Whole)),
-            keeps_original_size=any(isinstance(link, blocks.Unpad) for link in image.chain),
-            corners=self._corners() if "cut" in needed else {},
-            position_axes=len(positions) == 3 and (positions[0] if positions[0] > 0 else 3),
-            needed=needed,
-            stubs=stubs,
-            STANDARD_HEADERS=_HEADERS_MARK,
-            **{"setting": self._config.setting, "sides": self._config.sides, "identifier": identifier},
-            **{"form": self._form, "each_form": self._each_form, "macros": self._macros, "body": self._body},
-            **{"whole": _whole, "numbered": _numbered, "summary": _summary, "kind": lambda block: type(block).__name__},
-        )
+def _with_stand_ins(port: Port, axes: int) -> Description:
+    """Text needs positions and token types too, so each that is a stub starts as what text gets."""
 
-    def render(self) -> dict[str, str]:
-        fields = self._config.fields
-        return {
-            name: _with_headers(self._environment.get_template(f"{name}.jinja").render(fields=fields)) for name in FILES
-        }
+    def positions(kinds: list[int], grids: list[Grid], settings: Any) -> list[list[int]]:
+        """What get_position_ids gives: [axes][tokens]."""
+        return [list(range(len(kinds)))] * axes
 
-    def _image_token_field(self, files: ModelFiles) -> str | None:
-        if files.image_token_id is None or files.image_token_id < 0:
-            return None
-        key = next((key for key in ("image_token_id", "image_token_index") if key in files.config), None)
-        default = None if key else files.image_token_id
-        setting = self._config.setting(f"config.{key or 'image_token_id'}", optional=True, default=default)
-        return setting.removeprefix("config.")
+    def token_types(kinds: list[int], settings: Any) -> list[int]:
+        return [min(kind, 1) for kind in kinds]
 
-    def _corners(self) -> dict[str, Rounding]:
-        image, found = self._image, {}
-        if image.padding or getattr(image.framing, "at", "") == "centre":
-            found["centred_corner"] = "towards_zero"
-        if isinstance(crop := image.framing, blocks.CentreCrop):
-            found["centred_corner" if crop.rounding == "towards_zero" else "crop_corner"] = crop.rounding
-        return found  # type: ignore[return-value]
+    description = port.description
+    for function, name in ((positions, "position_ids"), (token_types, "token_type_ids")):
+        function.__annotations__["settings"] = description.image.settings or description.settings
+        if name in port.stubs and not getattr(description, function.__name__):
+            description = replace(description, **{function.__name__: function})  # type: ignore[arg-type]
+    return description
 
-    def _macros(self, module: str) -> Any:
-        return self._environment.get_template(f"{module}.jinja").module
 
-    def _macro(self, block: Any, suffix: str = "") -> Callable[..., str] | None:
-        package, _, module = type(block).__module__.rpartition(".")
-        if package != blocks.__name__:
-            raise BadInput(
-                f"{type(block).__name__} is a block of your own, and has no C++. Override the method that it drives "
-                "instead, which becomes a stub."
-            )
-        return None if module == "composition" else getattr(self._macros(module), type(block).__name__ + suffix, None)
+def _functions(description: Description) -> dict[str, Any]:
+    inputs = description.image.inputs
+    return {
+        "views": next((one.views for one in inputs.values() if isinstance(one, Pixels)), None),
+        "patch_positions": next((one for name, one in inputs.items() if "position" in name and callable(one)), None),
+        "prompt": description.image.prompt,
+        "positions": description.positions,
+        "token_types": description.token_types,
+    }
 
-    def _form(self, block: Any, *arguments: Any) -> str:
-        return str(macro(block, *arguments)) if (macro := self._macro(block)) else ""
 
-    def _each_form(self, suffix: str) -> list[str]:
-        """The distinct pieces of this kind that the family's blocks have."""
-        found = ((block, self._macro(block, suffix)) for block in blocks_in((self._image, self._prompt)))
-        return [code for code in dict.fromkeys(str(macro(block)) for block, macro in found if macro) if code]
-
-    def _body(self, name: str, indent: int = 4, *, caller: Callable[[], str]) -> str:
-        """The generated statements, or a stub."""
-        if name not in self._stubs:
-            return caller()
-        self.stubbed.add(name)
-        task, *details = self._stubs[name]
-        lines = [f"// {MARK}: {task}"]
+def _stubs_by_place(stubs: dict[str, list[str]]) -> dict[str, list[str]]:
+    found: dict[str, list[str]] = {}
+    for name, (task, *details) in stubs.items():
+        lines = found.setdefault(_PLACES.get(name, name), [])
+        lines.append(f"// {MARK}: {task}")
         for detail in details:
             wrapped = textwrap.wrap(cpp_comment(detail), 104)
             lines += [f"//   {'  ' * bool(at)}{cpp_comment(line)}" for at, line in enumerate(wrapped)]
-        throws = name not in _ON_TEXT_PATH
-        lines += [f'throw std::logic_error("{name} is not implemented");'] * throws
-        return "".join(f"{' ' * indent}{line}\n" for line in lines) + ("" if throws else caller())
+    for place in found.keys() & _THROWING:
+        found[place].append(f'throw std::logic_error("{place} is not implemented");')
+    return found
 
 
-def _whole(rounding: Rounding, value: str, kind: str = "size_t") -> str:
-    exact = "towards_zero" if rounding == "down" and kind == "size_t" else rounding
-    return f"static_cast<{kind}>({_ROUNDED[exact].format(f'({value})' if exact == 'half_up' else value)})"
+def _stubbed(function: Definition, stub: list[str]) -> Definition:
+    lines = "".join(f"\n    {line}" for line in stub)
+    return replace(function, code=re.sub(r"(?m)^inline .*\{$", lambda head: head[0] + lines, function.code, count=1))
 
 
-def _numbered(cell: str, first: int) -> list[str]:
-    """C++ expressions for the pieces of a marker, each up to the number of its row or column."""
-    pieces = re.findall(r"(?s)(.*?)(?:\{(row|column)\}|\Z)", cell)
-    offset = f" + {int(first)}" if first else ""
-    return [
-        cpp_string(text) + (f" + std::to_string({name}{offset})" if name else "")
-        for text, name in pieces
-        if text or name
-    ]
-
-
-def _summary(block: Any) -> str:
-    return (block.__doc__ or "").splitlines()[0].replace("picture", "image").replace("`PaddedTiles`", "tile_grid")
-
-
-def _cpp_lines(text: str) -> str:
-    """Adjacent literals, each on a line of its own."""
-    pieces = (
-        piece for line in text.splitlines(keepends=True) for piece in re.findall(r"(?s).{1,100}(?:\s|$)|.{1,100}", line)
-    )
-    return "".join(f"\n    {cpp_string(piece)}" for piece in pieces)
-
-
-def _with_headers(source: str) -> str:
-    code = re.sub(r"//.*", "", source)
-    used = (f"#include <{header}>" for header, names in _HEADERS.items() if re.search(names, code))
-    return source.replace(_HEADERS_MARK, "\n".join(used), 1)
+def _of_the_export(port: Port, description: Description) -> Iterator[str]:
+    files, layout = port.files, layout_of(port.files.folder)
+    for name, place, medium in (("image", "image.", description.image), ("video", "video->", description.video)):
+        if medium:
+            written = native_tag(files, name) or ""
+            yield f"model.{place}native_tag = {cpp_string(written if medium.tag in written else medium.tag)};"
+    named = {files.config.get(key) for key in ("image_token_id", "image_token_index")}
+    if tokens := [token for token, number in files.added_tokens.items() if number in set(port.placeholder_ids) - named]:
+        yield f"model.placeholders = {{{', '.join(map(cpp_string, tokens))}}};"
+    if layout and layout.vision_calls == "view":
+        yield "model.one_call_per_view = true;"
+    if reason := why_not_paged(files):
+        yield from (f"// {cpp_comment(reason)}", "model.requires_sdpa = true;")
+    for name in ("default_chat_template", "video_chat_template"):
+        if template := getattr(port, name):
+            pieces = re.findall(r"(?s).{1,90}(?:\s|$)|.{1,90}", template)
+            yield f"model.{name} =" + "".join(f"\n        {cpp_string(piece)}" for piece in pieces) + ";"

@@ -132,7 +132,7 @@ class Expressions:
             return self.scope[node.id]
         if (constant := self.outer(node)) is None:
             raise Untranslatable("it may have no value here.")
-        return self.unit.constant(node.id, constant, self.function)
+        return self.unit.constant(node.id, constant, self.function.__module__)
 
     def _Attribute(self, node: ast.Attribute, hint: Type) -> Value:
         if (constant := self.outer(node)) is not None:

@@ -46,8 +46,9 @@ class Definition:
 
 
 class Unit:
-    def __init__(self) -> None:
-        self._names: dict[str, Any] = {}
+    def __init__(self, names: dict[str, Any] | None = None) -> None:
+        """`names` are kept for these functions and records."""
+        self._names = dict(names or {})
         self._constants: dict[str, Definition] = {}
         self._records: dict[Any, list[str]] = {}  # the lines of each one's fields
         self._signatures: dict[Any, Signature] = {}
@@ -148,11 +149,10 @@ class Unit:
         kinds = fields_of(record)
         return {name: self.literal(value, kinds[name]) for name, value in found.items()}
 
-    def constant(self, name: str, value: Any, user: Any) -> Value:
-        """`user` is the function that reads it."""
+    def constant(self, name: str, value: Any, module: str) -> Value:
         found, own = self.literal(value), self._name(name, repr(value))
         code = f"inline {'constexpr' if found.type.is_scalar else 'const'} {found.type.cpp} {own}{_initializer(found)};"
-        self._constants.setdefault(own, Definition(own, code, user.__module__))
+        self._constants.setdefault(own, Definition(own, code, module))
         return Value(own, found.type)
 
     def literal(self, value: Any, wanted: Type | None = None) -> Value:

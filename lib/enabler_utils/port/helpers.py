@@ -1,0 +1,101 @@
+"""The C++ that all generated ports share. The first port adds it, and a later one only the rules that it lacks."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from enabler_utils.port.anchors import Edit
+from enabler_utils.port.checkout import SOURCES, VLM_SOURCES, missing_anchor
+from enabler_utils.port.family import CppFamily
+from enabler_utils.port.formatting import formatted
+from enabler_utils.port.patch import Draft
+from enabler_utils.port.translate import Definition
+from enabler_utils.port.translate.text import cpp_comment
+from enabler_utils.port.wiring import FRIENDS, befriend
+
+HELPERS = f"{VLM_SOURCES}/views"
+RULES = f"{HELPERS}/rules.hpp"
+_PIPELINE, _DECODING = f"{VLM_SOURCES}/pipeline.cpp", f"{SOURCES}/lm_encoding.cpp"
+HELPER_PATHS = (HELPERS, _PIPELINE, _DECODING)
+_ORIGIN = Path(__file__).with_name("cpp")
+_END = "}  // namespace ov::genai::views"
+_CHOICE = re.compile(r"^ *// if (\w+)\n(.*?)^ *// else\n(.*?)^ *// endif\n", re.MULTILINE | re.DOTALL)
+
+
+@dataclass(frozen=True)
+class Needs:
+    rules: tuple[Definition, ...]
+    why_not_paged: str | None = None
+    has_token_types: bool = False
+    has_offset: bool = False  # its positions have one axis, and do not count tokens from 0
+
+
+def virtual_functions(header: str) -> set[str]:
+    return set(
+        re.findall(r"\bvirtual\b[^;{}]*?(\w+)\s*\((?![^;{}]*\)\s*>)", re.sub(r"//.*|/\*(?s:.*?)\*/", "", header))
+    )
+
+
+def helper_sources(virtuals: set[str]) -> dict[str, str]:
+    """By file name. Between `// if NAME` and `// endif`, the form is kept that fits the checkout's virtual functions."""
+    texts = {file.name: file.read_text(encoding="utf-8") for file in sorted(_ORIGIN.glob("*.[ch]pp"))}
+    return {name: _CHOICE.sub(lambda it: it[2] if it[1] in virtuals else it[3], text) for name, text in texts.items()}
+
+
+def with_rules(header: str, rules: tuple[Definition, ...]) -> str:
+    if _END not in header:
+        raise missing_anchor(RULES, f"its last line `{_END}`")
+    missing = (
+        one for one in rules if not re.search(rf"^(struct|inline)\b[^;{{}}(=]*\s{one.name}\s*[({{=]", header, re.M)
+    )
+    return header.replace(_END, "".join(f"{one.code}\n\n" for one in missing) + _END)
+
+
+def add_helpers(draft: Draft, family: CppFamily, needs: Needs) -> None:
+    """Helpers that the checkout has are kept, since other ports may rely on what was changed in them."""
+    virtuals, differing = virtual_functions(draft[FRIENDS]), []
+    sources = helper_sources(virtuals)
+    if gone := sorted(set(re.findall(r"(\w+)\([^;{}]*\boverride;", sources["embedder.hpp"])) - virtuals):
+        raise missing_anchor(FRIENDS, f"the virtual functions {', '.join(gone)}, which the port overrides")
+    for name, source in sources.items():
+        path = f"{HELPERS}/{name}"
+        if (present := draft.get(path)) is None:
+            draft[path] = formatted(draft.checkout, path, source)
+        elif path != RULES and "".join(present.split()) != "".join(source.split()):
+            differing.append(name)
+    if differing:
+        draft.notes.append(
+            f"Your {', '.join(differing)} in {HELPERS} differ from ours, and are kept. To replace one, delete it."
+        )
+    if (extended := with_rules(draft[RULES], needs.rules)) != draft[RULES]:
+        draft[RULES] = formatted(draft.checkout, RULES, extended)
+    befriend(draft, "InputsEmbedderViews")
+    for edit in _edits(family, needs):
+        draft[edit.file] = edit.applied_to(draft[edit.file])
+
+
+def _edits(family: CppFamily, needs: Needs) -> list[Edit]:
+    edits = []
+    if needs.why_not_paged:
+        condition = f'utils::from_config_json_if_exists<VLMConfig>(models_dir, "config.json").model_type == VLMModelType::{family.enum}'
+        text = f"// {cpp_comment(needs.why_not_paged)}\nif ({condition}) {{\n    return true;\n}}"
+        edits.append(
+            Edit(file=_PIPELINE, after="bool requires_sdpa(const std::filesystem::path& models_dir) {", text=text)
+        )
+    if needs.has_token_types:
+        kept = "const std::vector<int64_t> recorded_prompt = cache_state.get_state();"
+        restored = (
+            "// The reset also forgot the prompt that is about to be fed, which the next turn is aligned with.\n"
+            "cache_state.get_state() = recorded_prompt;"
+        )
+        edits.append(Edit(file=_PIPELINE, before="utils::trim_kv_cache(", text=kept))
+        edits.append(Edit(file=_PIPELINE, after="if (needs_full_reset) {", text=restored))
+    if needs.has_offset:
+        text = (
+            'ov::Tensor next_positions = m_llm.get_tensor("position_ids");\n'
+            "for (size_t row = 0; row < next_positions.get_size(); ++row) {\n"
+            "    next_positions.data<int64_t>()[row] += rope_delta.value_or(0);  // where the prompt's positions ended\n"
+            "}"
+        )
+        edits.append(Edit(file=_DECODING, after="update_position_ids(m_llm.get_tensor(...);", text=text))
+    return edits
