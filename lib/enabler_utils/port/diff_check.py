@@ -10,9 +10,11 @@ from enabler_utils.core.store.edits import write_editable
 from enabler_utils.port.changes import Change, patch_bytes
 from enabler_utils.port.checkout import VLM_SOURCES, Checkout
 from enabler_utils.port.family import HEADER, family_for, registered_enum
+from enabler_utils.port.formatting import formatted, why_unformatted
+from enabler_utils.port.listings import MODELS_TABLE
 from enabler_utils.port.outcome import Outcome
+from enabler_utils.port.shipped import without_engine
 from enabler_utils.port.stubs import stubs_in, unfinished_port
-from enabler_utils.port.suite import MODELS_TABLE
 from enabler_utils.port.suite_file import SUITE
 from enabler_utils.port.workflows import WORKFLOWS
 
@@ -68,9 +70,16 @@ def check_diff(checkout: Checkout, folder: Path, model_type: str | None = None) 
         changes.append(change)
         problems += _faulty_lines(checkout, change)
         stubs += _added_stubs(change)
+        if (
+            change.before is None
+            and path.endswith(_CPP)
+            and formatted(checkout, path, change.after or "") != change.after
+        ):
+            problems.append(f"{path} is not in GenAI's style. Run `clang-format -i` on it.")
     target = folder / "genai-pull-request.patch"
-    write_editable(target, patch_bytes(changes))
-    notes = []
+    notes = [*filter(None, [why_unformatted(checkout)])]
+    own = without_engine(family_for(checkout, model_type), changes, folder, notes) if model_type else changes
+    write_editable(target, patch_bytes(own))
     if model_type and not registered_enum(checkout, model_type):
         stubs += unfinished_port(checkout, model_type, folder)
         absent = f"The checkout has no port of {model_type}"

@@ -37,7 +37,7 @@ def virtual_functions(header: str) -> set[str]:
 
 
 def helper_sources(virtuals: set[str]) -> dict[str, str]:
-    """By file name. Between `// if NAME` and `// endif`, the form is kept that fits the checkout's virtual functions."""
+    """By file name. Of `// if NAME`, `// else` and `// endif`, the part is kept that fits the checkout."""
     texts = {file.name: file.read_text(encoding="utf-8") for file in sorted(_ORIGIN.glob("*.[ch]pp"))}
     return {name: _CHOICE.sub(lambda it: it[2] if it[1] in virtuals else it[3], text) for name, text in texts.items()}
 
@@ -77,8 +77,10 @@ def add_helpers(draft: Draft, family: CppFamily, needs: Needs) -> None:
 def _edits(family: CppFamily, needs: Needs) -> list[Edit]:
     edits = []
     if needs.why_not_paged:
-        condition = f'utils::from_config_json_if_exists<VLMConfig>(models_dir, "config.json").model_type == VLMModelType::{family.enum}'
-        text = f"// {cpp_comment(needs.why_not_paged)}\nif ({condition}) {{\n    return true;\n}}"
+        # The longest line tells whether an edit is there already, so it names the family.
+        config = 'utils::from_config_json_if_exists<VLMConfig>(models_dir, "config.json")'
+        condition = f"if ({config}.model_type == VLMModelType::{family.enum})"
+        text = f"// {cpp_comment(needs.why_not_paged)}\n{condition} {{\n    return true;\n}}"
         edits.append(
             Edit(file=_PIPELINE, after="bool requires_sdpa(const std::filesystem::path& models_dir) {", text=text)
         )

@@ -20,6 +20,7 @@ _ADDED_BY_RELEASE = {
     "2.0.0": "gemma4 qwen3_vl qwen3_5 qwen3_5_moe videochat_flash_qwen",
     "2.1.0": "gemma3n gemma4_unified qwen3_omni_moe",
     "2.2.0": "deepseek_ocr2 mistral3 muse_glimmer",
+    "2.4.0": "lfm3_vl lfm3_omni minicpmv4_7 minicpm_ocr",
 }
 _SAME_FAMILIES_AS = {"140e49a68718ab0025a3b5f02864b9ca9f009558": "2.0.0"}  # the commit that GenAI 2026.4 pins
 

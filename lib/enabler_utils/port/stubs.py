@@ -6,7 +6,7 @@ from pathlib import Path
 
 from enabler_utils.port.changes import decode
 from enabler_utils.port.checkout import VLM_SOURCES, Checkout
-from enabler_utils.port.family import family_for, is_upstream
+from enabler_utils.port.family import CppFamily, family_for, is_upstream
 
 MARK = "TODO(port)"
 _STRING = r'"(?:[^"\\\n]|\\.)*"'
@@ -51,13 +51,19 @@ def _guard(body: str) -> str:
 
 
 def unfinished_port(checkout: Checkout, model_type: str, folder: Path) -> list[str]:
-    """The stubs in the family's sources: those in the checkout, or else those that step 2 left in its patch."""
+    """The stubs in the family's sources."""
     if is_upstream(checkout, model_type):
         return []
-    home = f"{VLM_SOURCES}/{family_for(checkout, model_type).name}"
-    paths = sorted(path.relative_to(checkout.root).as_posix() for path in (checkout.root / home).rglob("*.[ch]pp"))
-    sources = {path: checkout.read(path) or "" for path in paths} or _new_files(folder / "genai-port.patch")
+    sources = sources_of(checkout, family_for(checkout, model_type), folder)
     return [f"{path}:{number} {meaning}" for path, text in sources.items() for number, meaning in stubs_in(text)]
+
+
+def sources_of(checkout: Checkout, family: CppFamily, folder: Path) -> dict[str, str]:
+    """Those in the checkout, or else those that step 2 left in its patch."""
+    home = f"{VLM_SOURCES}/{family.name}/"
+    paths = sorted(path.relative_to(checkout.root).as_posix() for path in (checkout.root / home).rglob("*.[ch]pp"))
+    pending = {path: text for path, text in _new_files(folder / "genai-port.patch").items() if path.startswith(home)}
+    return {path: checkout.read(path) or "" for path in paths} or pending
 
 
 def _new_files(patch: Path) -> dict[str, str]:

@@ -6,11 +6,12 @@ from pathlib import Path
 
 from enabler_utils.core.store.edits import write_editable
 from enabler_utils.models.support import optimum_families
-from enabler_utils.port.checkout import Checkout, missing_anchor
-from enabler_utils.port.family import GEOMETRY, HEADER, family_for, is_upstream
+from enabler_utils.port.checkout import Checkout
+from enabler_utils.port.family import CppFamily, family_for, is_upstream
+from enabler_utils.port.listings import LISTINGS, MODELS_TABLE, add_listings, script_string
 from enabler_utils.port.optimum_pin import has_family, installed_requirement, pin_in
 from enabler_utils.port.patch import Draft, Patch
-from enabler_utils.port.stubs import unfinished_port
+from enabler_utils.port.stubs import sources_of, unfinished_port
 from enabler_utils.port.suite_entry import SuiteEntry
 from enabler_utils.port.suite_file import (
     SUITE,
@@ -21,8 +22,6 @@ from enabler_utils.port.suite_file import (
     trust_own_code,
 )
 from enabler_utils.port.workflows import REQUIREMENTS, WORKFLOWS, add_pinned_jobs, shared_pin, silent_skips
-
-MODELS_TABLE = "site/docs/supported-models/_components/vlm-models-table/models.ts"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,14 +38,22 @@ def suite_patch(checkout: Checkout, entry: SuiteEntry, folder: Path, *, apply: b
     if stubs := unfinished_port(checkout, entry.model_type, folder):
         write_editable(target, None)
         return _withheld(checkout, entry, stubs)
+    family = family_for(checkout, entry.model_type)
     if not is_upstream(checkout, entry.model_type):
-        _add_table_row(draft, entry)
+        entry = replace(entry, port_has_video=_has_video(checkout, family, folder))
+        add_listings(draft, entry, family)
     elif not entry.hosted_id:
         note = f"GenAI already has {entry.model_type!r}, so its tests and docs are left alone."
         return Patch(state="unneeded", notes=(note,))
     problems = _add_tests(draft, entry)
-    concerned = [SUITE, MODELS_TABLE, *WORKFLOWS.values()]
+    concerned = [SUITE, *LISTINGS, *WORKFLOWS.values()]
     return draft.finish(target, concerned, apply=apply, problems=problems)
+
+
+def _has_video(checkout: Checkout, family: CppFamily, folder: Path) -> bool:
+    return any(
+        re.search(r"\bmodel\.video\b|\bencode_videos?\(", one) for one in sources_of(checkout, family, folder).values()
+    )
 
 
 def _withheld(checkout: Checkout, entry: SuiteEntry, stubs: list[str]) -> Withheld:
@@ -54,7 +61,7 @@ def _withheld(checkout: Checkout, entry: SuiteEntry, stubs: list[str]) -> Withhe
     note = f"GenAI's tests and its list of supported models gain no entry, since {stub}. Finish it, then run this step."
     added = "\n".join(line for _, line in checkout.change(MODELS_TABLE, checkout.branch_point()).added_lines())
     problem = f"{MODELS_TABLE} lists {entry.architecture} as supported, but {stub}. Finish it, or remove the row."
-    is_listed = _script_string(entry.architecture) in added
+    is_listed = script_string(entry.architecture) in added
     return Withheld(state="unneeded", notes=(note,), problems=(problem,) if is_listed else ())
 
 
@@ -65,14 +72,13 @@ def _add_tests(draft: Draft, entry: SuiteEntry) -> list[str]:
             "no entry. Have the twin hosted, then set tiny_model_id."
         )
         return []
-    if entry.model_type not in optimum_families():
-        return [
-            f"GenAI's suite exports its models with optimum-intel, which lacks {entry.model_type}, so the suite and "
-            "the workflows gain no entry. Add the family to optimum-intel first, and install that version here."
-        ]
+    if entry.is_own_export or entry.model_type not in optimum_families():
+        draft.notes.append(
+            f"GenAI's suite exports its models with optimum-intel, which lacks this export of {entry.model_type}, so "
+            "the suite and the workflows gain no entry. The pull request's text says what optimum-intel needs."
+        )
+        return []
     family = family_for(draft.checkout, entry.model_type)
-    if draft.get(family.path(GEOMETRY)):  # a generated port, which has no video until someone writes it
-        entry = replace(entry, port_has_video="encode_videos" in (draft.get(family.path(HEADER)) or ""))
     shared = shared_pin(draft)
     version = shared if shared in entry.window else entry.transformers_version
     constant = f"MODEL_{family.enum}"
@@ -87,12 +93,10 @@ def _add_tests(draft: Draft, entry: SuiteEntry) -> list[str]:
         )
     if not entry.hosted_id:
         draft.notes.append(f"The suite names the full-size {entry.hub_id} until you set tiny_model_id to a tiny one.")
-    if entry.video_tag and entry.port_has_video:
-        draft.notes.append("The model takes video, so the suite will also test that: implement encode_videos().")
-    elif entry.video_tag:
+    if entry.video_tag and not entry.port_has_video:
         draft.notes.append(
-            "The model takes video, and the port does not. Its video tag is listed: implement "
-            f"encode_videos(), then move {constant} to VIDEO_MODEL_IDS."
+            "The model takes video, and the port does not. Its video tag is listed: give the family "
+            f"a `video`, then move {constant} to VIDEO_MODEL_IDS."
         )
     problems = list(silent_skips(draft, entry))
     name = constant if f"\n{constant} = " in draft[SUITE] else f'"{entry.model_id}"'
@@ -128,32 +132,3 @@ def _own_optimum(draft: Draft, entry: SuiteEntry, constant: str) -> str | None:
         "Jobs whose optimum-intel lacks the family skip the model."
     )
     return own
-
-
-def _script_string(text: str) -> str:
-    """A TypeScript literal in the table's style."""
-    return "'" + re.sub(r"[^\w ./:-]", lambda char: f"\\u{{{ord(char[0]):x}}}", text, flags=re.ASCII) + "'"
-
-
-def _add_table_row(draft: Draft, entry: SuiteEntry) -> None:
-    table = re.search(r"^export const VLM_MODELS\b.*?(\S)\s*?\n(?=\];)", draft[MODELS_TABLE], re.MULTILINE | re.DOTALL)
-    if not table:
-        raise missing_anchor(MODELS_TABLE, "`export const VLM_MODELS`, closed by `];` on a line of its own")
-    architecture = f"architecture: {_script_string(entry.architecture)}"
-    if architecture in table[0]:
-        return
-    link = _script_string(f"https://huggingface.co/{entry.hub_id}") if entry.hub_id else ""
-    row = (
-        "  {\n"
-        f"    {architecture},\n"
-        "    models: [\n"
-        "      {\n"
-        f"        name: {_script_string(entry.model_type)},\n"
-        f"        links: [{link}],\n"
-        "      },\n"
-        "    ],\n"
-        "  },\n"
-    )
-    draft.insert(MODELS_TABLE, table.end(), row)
-    if table[1] == "}":
-        draft.insert(MODELS_TABLE, table.end(1), ",")

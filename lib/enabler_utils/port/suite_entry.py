@@ -7,9 +7,11 @@ from packaging.specifiers import SpecifierSet
 
 from enabler_utils.errors import BadInput
 from enabler_utils.models.environment import transformers_window
+from enabler_utils.models.export import exported_by_optimum
 from enabler_utils.models.files import ModelFiles
 from enabler_utils.models.support import transformers_knows
-from enabler_utils.port.family import native_tag, shipped_family
+from enabler_utils.port.back_ends import why_not_paged
+from enabler_utils.port.family import native_tag
 
 HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?", re.ASCII)
 
@@ -25,8 +27,10 @@ class SuiteEntry:
     resolution: int | None
     transformers_version: str  # one that is known to export the model
     window: SpecifierSet
-    port_has_video: bool = True  # the finished ports that are shipped have none
+    port_has_video: bool = True
     has_own_code: bool = False  # it loads only with trust_remote_code
+    is_own_export: bool = False
+    remarks: tuple[str, ...] = ()  # for GenAI's page of supported models
 
     @property
     def model_id(self) -> str:
@@ -42,6 +46,14 @@ def suite_entry(
             raise BadInput(f"{model_id!r} is not a Hub id. It must look like owner/name.")
     architectures = files.config.get("architectures") or [files.model_type]
     image_size = files.vision_config.get("image_size")
+    window = transformers_window(files.model_type, files.config.get("transformers_version"))
+    remarks = (
+        [f"The model runs only with the SDPA attention backend. {reason}"] if (reason := why_not_paged(files)) else []
+    )
+    if not (by_optimum := exported_by_optimum(files)):
+        remarks.append("`optimum-cli` does not export the model yet.")
+    elif window:
+        remarks.append(f"The model requires `transformers{window}` for the export with `optimum-cli`.")
     return SuiteEntry(
         model_type=files.model_type,
         architecture=str(architectures[0]),
@@ -51,8 +63,9 @@ def suite_entry(
         video_tag=native_tag(files, "video"),
         resolution=image_size if isinstance(image_size, int) else None,
         transformers_version=transformers_version,
-        window=transformers_window(files.model_type, files.config.get("transformers_version")),
-        port_has_video=not shipped_family(files.model_type),
+        window=window,
+        is_own_export=not by_optimum,
+        remarks=tuple(remarks),
         has_own_code="auto_map" in files.config and (trust_remote_code or not transformers_knows(files.model_type)),
     )
 

@@ -248,8 +248,11 @@ float normalized(double level, size_t channel, const Pixels& pixels) {
     const auto rounded = [&](double value) {
         return pixels.bfloat16 ? to_bfloat16(static_cast<float>(value)) : static_cast<float>(value);
     };
-    const float centred = rounded(rounded(level * pixels.rescale) - rounded(pixels.mean[channel]));
-    return rounded(centred / rounded(pixels.deviation[channel]));
+    const float value = rounded(pixels.rescales ? level * pixels.rescale : level);
+    if (!pixels.normalizes) {
+        return value;
+    }
+    return rounded(rounded(value - rounded(pixels.mean[channel])) / rounded(pixels.deviation[channel]));
 }
 
 using Axes = std::map<std::string, size_t>;

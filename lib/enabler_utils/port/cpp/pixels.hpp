@@ -33,6 +33,8 @@ struct Pixels {
     double rescale = 1;
     std::vector<double> mean = {0, 0, 0};
     std::vector<double> deviation = {1, 1, 1};
+    bool rescales = true;
+    bool normalizes = true;
     bool bfloat16 = false;  // every step of the normalization rounds to it
     Resizing resizing = Resizing::PILLOW;
     bool blank_padding = false;  // padding is zero after the normalization

@@ -185,6 +185,11 @@ std::vector<T> repeat(const std::vector<T>& items, int64_t count) {
 }
 
 template <typename T>
+std::vector<T> copies(const T& item, int64_t count) {
+    return std::vector<T>(static_cast<size_t>(std::max<int64_t>(count, 0)), item);
+}
+
+template <typename T>
 std::vector<T> reversed(const std::vector<T>& items) {
     return {items.rbegin(), items.rend()};
 }

@@ -11,7 +11,6 @@ from enabler_utils.port.translate import Unit
 from enabler_utils.port.translate.text import cpp_string, identifier
 
 LOCAL_NAMES = ("describe", "files", "model", "pixels", "settings", "video_settings", "Json")
-_READ = ("patch", "merge", "frames", "rescale", "mean", "std")  # the fields of Pixels that name a setting
 _RENAMED = {"std": "deviation"}
 
 
@@ -90,7 +89,7 @@ class Describer:
                 continue
             if callable(value):
                 text = self._bound(value, settings)
-            elif name in _READ:
+            elif field.default is None:  # it names a setting
                 text = f"{settings}.{identifier(value)}"
             elif name == "resizing":
                 text = f"views::Resizing::{identifier(value).upper()}"

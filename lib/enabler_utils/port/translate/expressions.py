@@ -165,6 +165,8 @@ class Expressions:
         operator, kinds = type(node.op), {left.type.kind, right.type.kind}
         if operator is ast.Mult and kinds & {"list", "str"}:
             repeated, count = (left, right) if right.type.is_scalar else (right, left)
+            if len(repeated.items) == 1 and repeated.type.item.kind != "optional":
+                return called("python::copies", repeated.type, repeated.items[0].typed, count.to(INT))
             return called("python::repeat", repeated.type, repeated, count.to(INT))
         if operator is ast.Add and kinds == {"list"}:
             return called("python::concat", left.type, left, right.to(left.type))
@@ -264,7 +266,8 @@ class Expressions:
         if not spread:
             return braced(kind, [self.as_type(one, item) for one in single])
         pieces: list[Value] = []
-        for is_spread, run in groupby(node.elts, spread.__contains__):
+        for is_spread, grouped in groupby(node.elts, spread.__contains__):
+            run = list(grouped)
             pieces += (
                 [spread[one].to(kind) for one in run]
                 if is_spread

@@ -159,14 +159,17 @@ void VisionEncoderMllama::check_outputs() {
             return output.get_names().count(name) > 0;
         };
         OPENVINO_ASSERT(std::any_of(model.outputs().begin(), model.outputs().end(), is_named),
-                        "The vision model has no output '", name, "'. Llama 3.2 Vision needs an export whose vision "
+                        "The vision model has no output '",
+                        name,
+                        "'. Llama 3.2 Vision needs an export whose vision "
                         "model gives the keys and values of each of the cross_attention_layers in config.json");
     }
 }
 
 EncodedImage VisionEncoderMllama::encode(const ov::Tensor& image, const ov::AnyMap&) {
     OPENVINO_ASSERT(image.get_size() > 0 && image.get_shape().at(3) == 3,
-                    "Expected a non-empty RGB image, got shape ", image.get_shape());
+                    "Expected a non-empty RGB image, got shape ",
+                    image.get_shape());
     const mllama::ImageConfig& config = m_config.image;
     const mllama::Tiling tiling = mllama::choose_tiling(image.get_shape()[1], image.get_shape()[2], config);
     const clip_image_u8 resized = resize(tensor_to_clip_image_u8(image),
@@ -288,7 +291,12 @@ std::vector<EncodedImage> InputsEmbedderMllama::collect_images(const std::string
     const bool brings_all = !images.empty() && !m_images.empty() && is_same_image(images.front(), m_images.front());
     const size_t num_kept = m_is_chat_conversation && !brings_all ? m_images.size() : 0;
     OPENVINO_ASSERT(num_given <= num_tags && num_tags <= num_given + num_kept,
-                    "The prompt holds ", IMAGE_TOKEN, " ", num_tags, " times, for ", num_given + num_kept,
+                    "The prompt holds ",
+                    IMAGE_TOKEN,
+                    " ",
+                    num_tags,
+                    " times, for ",
+                    num_given + num_kept,
                     " images. Leave that token out of the text, and place images with <ov_genai_image_N>");
 
     // The images of a cancelled turn are at the end, and are left out here since their tags are gone.
@@ -314,8 +322,14 @@ void InputsEmbedderMllama::set_images(std::vector<EncodedImage> images) {
 ov::Tensor InputsEmbedderMllama::make_mask(const std::vector<int64_t>& ids, size_t num_new_tokens) const {
     const auto num_placeholders = static_cast<size_t>(std::count(ids.begin(), ids.end(), m_config.image_token_id));
     OPENVINO_ASSERT(num_placeholders == m_images.size(),
-                    "The tokenized prompt holds the id ", m_config.image_token_id, " ", num_placeholders,
-                    " times, for ", m_images.size(), " images. The tokenizer must encode ", IMAGE_TOKEN,
+                    "The tokenized prompt holds the id ",
+                    m_config.image_token_id,
+                    " ",
+                    num_placeholders,
+                    " times, for ",
+                    m_images.size(),
+                    " images. The tokenizer must encode ",
+                    IMAGE_TOKEN,
                     " as the image_token_index of config.json");
     if (m_images.empty()) {
         return filled<int64_t>({1, num_new_tokens, 1, 1}, 0);

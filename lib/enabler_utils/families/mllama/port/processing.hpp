@@ -145,7 +145,8 @@ inline std::string with_bos(std::string prompt, const std::string& bos) {
 /// message is one string, so a prelude cuts it into parts again at its image tokens.
 inline std::string with_image_parts(const std::string& chat_template) {
     const std::string prelude =
-        "{%- set image_token = '" + IMAGE_TOKEN + "' -%}"
+        "{%- set image_token = '" + IMAGE_TOKEN +
+        "' -%}"
         "{%- set cut = namespace(messages=[], parts=[]) -%}"
         "{%- for item in messages -%}"
         "{%- if item['content'] is string and item['content'].split(image_token) | length > 1 -%}"

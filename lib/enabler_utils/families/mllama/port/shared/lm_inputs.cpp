@@ -69,8 +69,12 @@ LMInputs::LMInputs(const Tensors& tensors, const LMInputRules& rules) {
         const ov::Tensor& value = found->second;
         const size_t min_rank = rule == LMInputRule::SET_ONCE ? 1 : 2;
         OPENVINO_ASSERT(value.get_shape().size() >= min_rank && value.get_size() > 0 && value.is_continuous(),
-                        "The input '", name, "' must be dense and not empty, with at least ", min_rank,
-                        " axes. Its shape is ", value.get_shape());
+                        "The input '",
+                        name,
+                        "' must be dense and not empty, with at least ",
+                        min_rank,
+                        " axes. Its shape is ",
+                        value.get_shape());
         m_inputs.push_back({name, rule, value});
     }
 }
