@@ -1,72 +1,23 @@
-"""The C++ forms of the blocks, compiled and swept against their Python forms, and the rest of a generated port."""
+"""A generated port in a checkout: what it shares, what it changes in GenAI, and its stubs."""
 
-import json
-import math
 import re
-import subprocess
-from dataclasses import is_dataclass
-from pathlib import Path
+import shutil
 
-import numpy as np
-import openvino_genai
 import pytest
 
-from enabler_utils import blocks
-from enabler_utils.blocks.composition import blocks_in
-from enabler_utils.blocks.language import Tokens
-from enabler_utils.blocks.settings import ROUNDINGS
+from enabler_utils.diagnosis.places import OF_THE_FAMILY, in_genai
 from enabler_utils.errors import BadInput
 from enabler_utils.models.files import ModelFiles
+from enabler_utils.port.diff_check import check_diff
 from enabler_utils.port.family import CppFamily, native_tag
-from enabler_utils.port.generator.chat import chat_needs
+from enabler_utils.port.helpers import HELPERS, RULES
 from enabler_utils.port.port_patch import GeneratePort, port_patch
 from enabler_utils.port.stubs import MARK, stubs_in
-from enabler_utils.prototype.family_files import load_family
-from enabler_utils.prototype.vision_encoder import EncodedImage, Preprocessed
+from port.families import BLOCKS, FAMILIES, OWN, family_file
 from support import tiny
-from support.mini_genai import VLM, edit, snapshot
+from support.mini_genai import VLM, commit, edit, snapshot
 from support.released import RELEASE
 
-SIDES = (1, 3, 27, 42, 55, 56, 57, 70, 98, 112, 113, 128, 169, 224, 255, 256, 301, 499, 1001, 1500, 4100)
-GEMMA = "Expansion('<start_of_image>', '\\n\\n<start_of_image>', end='<end_of_image>\\n\\n')"
-WINDOWS = "'attention_mask': FullAttention(), 'window_attention_mask': WindowAttention(), 'window_index': WindowOrder()"
-# The model, and the arguments of both compositions. None stands for the family that ships.
-FAMILIES = {
-    **{name: (name, None, None) for name in ("idefics3", "mistral3", "llama4")},
-    "crop": ("llava", "padding=Square(None), size=ShortestEdge(rounding='half_up'), framing=CentreCrop()", ""),
-    "box": (
-        "gemma3",
-        "size=FitInside(), framing=CentreCrop('size', 'half_even')",
-        f"expansion={GEMMA}, token_types=ImageTokenTypes()",
-    ),
-    "canvas": (
-        "llava_next",
-        "size=ToCanvas(), framing=PaddedTiles('crop_size.height', ListedCanvas(), 'first', True), "
-        "chain=(Run(), Unpad())",
-        "",
-    ),
-    "ratio": (
-        "got_ocr2",
-        "size=Unchanged(), framing=StretchedTiles(64, ClosestRatio())",
-        "expansion=Expansion(cell='<{column}{row}\"', between_columns=',', first_number=0)",
-    ),
-    "patches": (
-        "qwen2_5_vl",
-        "size=AreaLimits(most_ratio=200), layout=Patches(), chain=(Run(takes='hidden_states'), "
-        f"Run('vision_embeddings_merger', 'hidden_states', {{'rotary_pos_emb': RotaryPositions(), {WINDOWS}}}))",
-        "positions=OnGrid()",
-    ),
-}  # fmt: skip
-FILE = """
-from enabler_utils.blocks import *
-from enabler_utils.prototype.inputs_embedder import InputsEmbedder
-from enabler_utils.prototype.vision_encoder import VisionEncoder
-class Encoder(VisionEncoder):
-    blocks = ImageBlocks({})
-class Embedder(InputsEmbedder):
-    vision_encoder_class = Encoder
-    blocks = PromptBlocks({})
-"""
 OVERRIDING = """
 from enabler_utils.prototype.families.mistral3 import Mistral3InputsEmbedder, Mistral3VisionEncoder
 class Encoder(Mistral3VisionEncoder):
@@ -77,128 +28,12 @@ class Embedder(Mistral3InputsEmbedder):
 """
 
 
-def family_file(name, folder):
-    _, image, prompt = FAMILIES[name]
-    if image is None:
-        return None
-    (folder / f"{name}.py").write_text(FILE.format(image, prompt))
-    return folder / f"{name}.py"
-
-
 def generate(model, file=None):
     return GeneratePort(tiny.export(model), CppFamily("plum", ("plum",)), model, file).perform()
 
 
-def embedder_of(model, file=None):
-    return load_family(model, file)(ModelFiles(tiny.export(model)), {}, None)
-
-
-def compiled(sources, read, folder):
-    """The driver, with each setting that the port would read from the model's files."""
-    assignments = ""
-    for source, path, field in re.findall(r'utils::read_\w+\((\w+), "(.+)", (config\.\w+)\);', sources["classes.cpp"]):
-        if (value := read.get(f"config.{path}" if source == "model" else path)) is not None:
-            assignments += f"{field} = {json.dumps(value).replace('[', '{').replace(']', '}')};"
-    functions = re.findall(r"^inline .*?(\w+)\(", sources["geometry.hpp"], re.MULTILINE)
-    (folder / "geometry.hpp").write_text(sources["geometry.hpp"])
-    options = ["-std=c++17", "-Wall", "-Werror", f"-I{folder}", f"-DSETTINGS={assignments}"]
-    driver = Path(__file__).with_name("geometry_driver.cpp")
-    subprocess.run(["c++", *options, *(f"-DHAS_{name}" for name in functions), driver, "-o", folder / "x"], check=True)
-    return folder / "x"
-
-
-def in_python(name, embedder, size, grid, rows):
-    encoder, cells = embedder.vision_encoder, math.prod(grid)
-
-    def block(kind):
-        return next(one for one in blocks_in((encoder.blocks, embedder.blocks)) if isinstance(one, kind))
-
-    def counting(*shape):
-        return np.arange(math.prod(shape), dtype=np.float32).reshape(shape)
-
-    def corner(rounding):
-        return [ROUNDINGS[rounding]((side - window) / 2) for side, window in zip(size, (50, 61), strict=True)]
-
-    def unpadded():
-        rows = blocks.Unpad(newline=-1).apply(encoder, counting(cells + 1, 16, 1), Preprocessed({}, grid, size))
-        return rows.ravel()
-
-    is_image = np.array([0, *[1] * cells, 0] * 2, bool)
-    return {
-        "target": lambda: encoder.target_size(*size),
-        "text": lambda: list(embedder.expand_image(EncodedImage(grid, np.zeros((rows, 1)))).encode()),
-        "levels": lambda: encoder.normalize(np.arange(256, dtype=np.uint8).repeat(3).reshape(1, 256, 3))[size[0] % 3],
-        "tiles": lambda: encoder.tile_grid(*size, encoder.read(encoder.blocks.framing.tile)),
-        "crop": lambda: corner(encoder.blocks.framing.rounding),
-        "centred": lambda: corner("towards_zero"),
-        "positions": lambda: encoder.patch_positions(size[0] % 12 + 1),
-        "unpadded": unpadded,
-        "squares": lambda: block(blocks.MergeSquares).apply(encoder, counting(cells * 4, 3), Preprocessed({}, grid)),
-        "patches": lambda: block(blocks.Patches).apply(encoder.read, counting(1, 3, *encoder.target_size(*size))),
-        "angles": lambda: block(blocks.RotaryPositions).make(encoder, grid, (cells * 4,)),
-        "order": lambda: block(blocks.WindowOrder).make(encoder, grid, (cells * 4,)),
-        "grid_positions": lambda: embedder.blocks.positions.make(Tokens(is_image, [grid, grid[::-1]], 0)),
-    }[name]()
-
-
-@pytest.mark.parametrize("name", FAMILIES)
-def test_compiled_geometry_and_prompt_equal_the_prototypes(name, tmp_path):
-    model, file = FAMILIES[name][0], family_file(name, tmp_path)
-    generated, embedder = generate(model, file), embedder_of(model, file)
-    assert not [stub for text in generated.sources.values() for stub in stubs_in(text)]
-    assert all(len(line) <= 120 for text in generated.sources.values() for line in text.splitlines())
-
-    random = np.random.RandomState(0)
-    cases = [((height, width), tuple(random.randint(1, 6, 2).tolist())) for height in SIDES for width in SIDES]
-    has_thumbnail = embedder.expansion.thumbnail is not None
-    cases = [(size, grid, 16 * (math.prod(grid) + has_thumbnail)) for size, grid in cases]
-    cases += [((9, 9), (0, 0), 16)] * has_thumbnail
-    asked = "".join(f"{height} {width} {grid[0]} {grid[1]} {rows}\n" for (height, width), grid, rows in cases)
-    driver = compiled(generated.sources, embedder.vision_encoder.read, tmp_path)
-    answers = subprocess.run([driver], input=asked, capture_output=True, text=True, check=True).stdout.splitlines()
-    for case, answer in zip(cases, map(json.loads, answers), strict=True):
-        if answer is None:
-            with pytest.raises(BadInput, match="too thin"):
-                embedder.vision_encoder.target_size(*case[0])
-        for key, found in (answer or {}).items():
-            wanted = np.ravel(in_python(key, embedder, *case))
-            np.testing.assert_allclose(found, wanted, rtol=1e-6, atol=1e-7, err_msg=f"{key} of {case}")
-
-
-def test_the_sweep_holds_every_block(tmp_path):
-    families = [load_family(FAMILIES[name][0], family_file(name, tmp_path)) for name in FAMILIES]
-    families.append(load_family("got_ocr2"))
-    used = {type(block) for one in families for block in blocks_in((one.blocks, one.vision_encoder_class.blocks))}
-    assert used | {blocks.TensorRule} == {
-        kind for name in blocks.__all__ if is_dataclass(kind := getattr(blocks, name))
-    }
-
-
-@pytest.mark.parametrize(
-    ("name", "is_wrapped"), [("idefics3", True), ("box", True), ("got_ocr2", True), ("crop", False), ("llama4", False)]
-)
-def test_genais_template_engine_gives_the_prototypes_prompt(name, is_wrapped, tmp_path):
-    model = FAMILIES[name][0] if name in FAMILIES else name
-    embedder = embedder_of(model, family_file(name, tmp_path) if name in FAMILIES else None)
-    files, image = embedder.files, EncodedImage((1, 2), np.zeros((48, 1)))
-    needs = chat_needs(files, embedder.default_chat_template, embedder.expansion, embedder.image_token)
-    assert needs.needs_parts == is_wrapped
-    expanded = embedder.expand_image(image)
-    inline = needs.fence + expanded + needs.fence if is_wrapped else needs.automatic_tag.replace(needs.tag, expanded)
-    template, tokenizer = needs.prefix + embedder.chat_template + needs.suffix, openvino_genai.Tokenizer(files.folder)
-    for chat in (
-        [("user", [" Hi \n"])],
-        [("system", ["Be brief."]), ("user", [None, None, " What? "])],
-        [("user", ["Look ", None, "at {{ it }}"]), ("assistant", ["A cat."]), ("user", [None])],
-    ):
-        parts = [
-            {"role": role, "content": [{"type": "text", "text": p} if p else {"type": "image"} for p in content]}
-            for role, content in chat
-        ]
-        count = sum(content.count(None) for _, content in chat)
-        wanted = embedder.normalize_prompt(embedder.apply_chat_template(parts), [image] * count)
-        strings = [{"role": role, "content": "".join(part or inline for part in content)} for role, content in chat]
-        assert tokenizer.apply_chat_template(strings, True, template) == wanted
+def add(checkout, out, model):
+    return port_patch(checkout, ModelFiles(tiny.export(model)), out / model, port="full", apply=True)
 
 
 @pytest.mark.parametrize(
@@ -214,29 +49,88 @@ def test_the_native_tag_is_what_the_template_writes(model, tag):
     assert native_tag(ModelFiles(tiny.export(model))) == tag
 
 
-def test_a_port_holds_only_what_its_family_needs():
-    plain, tiled = ("".join(generate(model).sources.values()) for model in ("got_ocr2", "llama4"))
-    for code in ("tile_grid", "to_bf16", "window("):
-        assert code in tiled and code not in plain
-    assert "encode_exactly" not in plain + tiled
+def test_a_second_port_adds_only_the_rules_that_the_helpers_lack(checkout, out):
+    assert len([path for path in add(checkout, out, "idefics3").files if path.startswith(HELPERS)]) > 5
+    commit(checkout.root)
+    assert [path for path in add(checkout, out, "mistral3").files if path.startswith(HELPERS)] == [RULES]
+    defined = re.findall(r"^(?:inline|struct) .*?([\w:]+) ?[({=]", checkout.read(RULES), re.MULTILINE)
+    assert len(defined) == len(set(defined)) and {"longest_edge", "whole_tokens", "whole"} <= set(defined)
 
 
-def test_added_tokens_are_recovered_where_the_conversion_lost_them(variant, idefics3):
-    files = variant(idefics3, tokenizer_config={"added_tokens_decoder": {"9999": {"content": "<lost>"}}})
-    sources = GeneratePort(files.folder, CppFamily("plum", ("plum",)), "idefics3").perform().sources
-    assert "encode_exactly(m_tokenizer" in sources["classes.cpp"]
+def test_an_edited_helper_is_kept(checkout, out):
+    add(checkout, out, "idefics3")
+    edit(checkout, f"{HELPERS}/pixels.cpp", "namespace {", "namespace {  // mine")
+    assert "pixels.cpp" in add(checkout, out, "mistral3").notes[0]
+    assert "// mine" in checkout.read(f"{HELPERS}/pixels.cpp")
+
+
+def test_a_model_with_chunked_attention_requires_sdpa(checkout, out):
+    assert f"{VLM}/pipeline.cpp" not in add(checkout, out, "idefics3").files
+    for _ in range(2):
+        add(checkout, out, "llama4")
+    assert checkout.read(f"{VLM}/pipeline.cpp").count("VLMModelType::LLAMA4) {\n        return true;") == 1
+    assert "model.requires_sdpa = true;" in checkout.read(f"{VLM}/llama4/classes.cpp")
+
+
+@pytest.mark.parametrize("is_removed", [False, True])
+def test_only_virtual_functions_that_the_checkout_has_are_overridden(is_removed, checkout, out):
+    for name in ("has_token_type_ids", "get_inputs_embeds_with_token_type_ids") * is_removed:
+        edit(checkout, f"{VLM}/inputs_embedder.hpp", f"virtual Any {name}();", "")
+    add(checkout, out, "idefics3")
+    header = checkout.read(f"{HELPERS}/embedder.hpp")
+    assert ("token_type_ids" in header, "get_lm_extra_inputs" in header) == (not is_removed, is_removed)
+
+
+def test_a_virtual_function_that_is_needed_and_gone_is_named(checkout, out):
+    edit(checkout, f"{VLM}/inputs_embedder.hpp", "virtual Any get_position_ids();", "// virtual get_position_ids();")
+    with pytest.raises(BadInput, match="get_position_ids"):
+        add(checkout, out, "idefics3")
+
+
+@pytest.mark.skipif(not shutil.which("clang-format"), reason="needs clang-format")
+def test_sources_are_written_in_the_checkouts_style_and_reviewed_for_it(checkout, out):
+    (checkout.root / ".clang-format").write_text("BasedOnStyle: LLVM\nColumnLimit: 70\n")
+    commit(checkout.root)
+    add(checkout, out, "idefics3")
+    assert check_diff(checkout, out, "idefics3").passed
+    edit(checkout, f"{VLM}/idefics3/classes.cpp", "return model;", "return    model;")
+    assert "clang-format" in check_diff(checkout, out, "idefics3").problems[0]
+
+
+@pytest.mark.parametrize(
+    ("job", "function", "file"),
+    [
+        ("patch_positions", "patch_position_ids", "idefics3/geometry.hpp"),
+        ("target_size", "views", "idefics3/geometry.hpp"),
+        ("normalize_prompt", "prompt", "idefics3/geometry.hpp"),
+        ("normalize", "normalized", "views/pixels.cpp"),
+        ("merge", "merge", "views/embedder.cpp"),
+    ],
+)
+def test_a_fix_names_the_function_that_computes_the_tensor(job, function, file, checkout, out):
+    add(checkout, out, "idefics3")
+    place, line = in_genai(f"`{job}` in {OF_THE_FAMILY}", "idefics3", checkout.root).split(":")
+    assert place == f"`{function}` in {VLM}/{file}"
+    assert f"{function}(" in checkout.read(f"{VLM}/{file}").splitlines()[int(line) - 1]
+
+
+def test_code_outside_the_subset_is_an_error_with_its_line(checkout, out, variant, tmp_path):
+    (file := tmp_path / "mine.py").write_text(OWN.replace("return 30", "return {1: 30}[1]"))
+    files, line = (
+        variant(ModelFiles(tiny.export("llava")), config={"model_type": "plum"}),
+        OWN.split("\n").index("    return 30") + 1,
+    )
+    with pytest.raises(BadInput, match=f"mine.py, line {line}:"):
+        port_patch(checkout, files, out, port="auto", family_file=lambda: file)
 
 
 def test_an_overridden_method_is_one_stub_with_examples_and_the_rest_is_generated(tmp_path):
     method = "def target_size(self, height, width): return 56, 28 * (1 + width % 4)"
     (file := tmp_path / "mine.py").write_text(OVERRIDING.format(encoder=method, embedder=""))
     generated = generate("mistral3", file)
-    header = generated.sources["geometry.hpp"]
-    assert generated.stubs == ("target_size",) and "".join(generated.sources.values()).count("TODO(port)") == 1
-    examples = re.findall(r"target_size\((\d+), (\d+)\) gives \(56, (\d+)\)", header)
+    assert (generated.stubs, stubbed_functions(generated.sources)) == (("target_size",), ["views"])
+    examples = re.findall(r"target_size\((\d+), (\d+)\) gives \(56, (\d+)\)", generated.sources["geometry.hpp"])
     assert len(examples) == 2 and all(int(wide) == 28 * (1 + int(width) % 4) for _, width, wide in examples)
-    assert "merge_squares" in header and "shrink" not in header
-    compiled(generated.sources, embedder_of("mistral3", file).vision_encoder.read, tmp_path)
 
 
 def stubbed_functions(sources):
@@ -257,11 +151,11 @@ Embedder.get_language_model_inputs = own_inputs
 @pytest.mark.parametrize(
     ("name", "changed", "functions"),
     [
-        ("crop", "'position_ids': Increment(usual['position_ids'].value + 1)", ["get_position_ids"]),
-        ("patches", "'position_ids': Increment(usual['position_ids'].value * 2, 1)", ["get_position_ids"]),
-        ("crop", "'token_type_ids': Zero(prompt.new_ids[None] > 9)", ["get_inputs_embeds_with_token_type_ids"]),
+        ("crop", "'position_ids': Increment(usual['position_ids'].value + 1)", ["positions"]),
+        ("patches", "'position_ids': Increment(usual['position_ids'].value * 2, 1)", ["positions"]),
+        ("crop", "'token_type_ids': Zero(prompt.new_ids[None] > 9)", ["token_types"]),
         ("crop", "'states': SetOnce(prompt.new_ids[None])", ["get_lm_extra_inputs"]),
-        ("crop", "", ["embed_prompt", "get_position_ids"]),
+        ("crop", "", ["get_inputs_embeds", "positions"]),
     ],
 )
 def test_the_stub_of_a_language_input_lies_where_genai_asks_for_it(name, changed, functions, tmp_path):
@@ -281,11 +175,10 @@ def encode(self, image):
 
 @pytest.mark.parametrize(("method", "function"), [("encode", "encode"), ("preprocess", "pixels")])
 def test_an_override_needs_no_setting_of_the_blocks_that_it_passes_by(method, function, tmp_path):
-    (file := tmp_path / "mine.py").write_text(FILE.format("", "") + OWN_PIXELS + f"Encoder.{method} = {function}")
+    (file := tmp_path / "mine.py").write_text(BLOCKS.format("", "") + OWN_PIXELS + f"Encoder.{method} = {function}")
     sources = generate("llava", file).sources  # which has no size.height for the default FixedSize
-    assert stubbed_functions(sources) == [method]
-    assert all(f" {name}(" in sources["classes.cpp"] for name in ("resize", "normalize_tiles", "embed", "merge_images"))
-    assert "target_size" not in "".join(sources.values())
+    assert stubbed_functions(sources) == ["encode"]
+    assert "model.image.prompt" in sources["classes.cpp"] and '"size.height"' not in sources["classes.cpp"]
 
 
 def test_a_released_starter_keeps_the_port_that_ships():
@@ -302,7 +195,7 @@ def test_the_port_follows_the_family_file_until_it_is_edited_itself(checkout, ou
 
     patch("def tokenize(self, prompt): return super().tokenize(prompt)", "auto")
     source = checkout.read(f"{VLM}/mistral3/classes.cpp")
-    assert len(stubs_in(source)) == 1 and "m_tokenizer.encode(" in source and "cut_into_tiles" in source
+    assert len(stubs_in(source)) == 1 and "InputsEmbedderViews::tokenize(" in source and "views::Pixels" in source
     assert "`expand_image`" in patch("def expand_image(self, image): return '*/ ??/\\n#error' + '[IMG]'", "auto")
     assert not re.search(r"^#error|\?\?/$", checkout.read(header), re.MULTILINE)
     assert patch("") == "" and "TODO" not in checkout.read(header)

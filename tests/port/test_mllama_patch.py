@@ -23,13 +23,19 @@ def port(out):
 
 
 @pytest.mark.parametrize("newline", ["\n", "\r\n"])
-def test_whole_port_is_one_patch_that_git_applies(newline, port, tmp_path):
+def test_the_engine_and_the_port_are_two_patches_that_git_applies(newline, port, out, tmp_path):
     by_git, by_us = (make_checkout(tmp_path / name, newline) for name in ("a", "b"))
     before = snapshot(by_git)
     patch = port(by_git, apply=False)
     assert snapshot(by_git) == before
-    assert set(patch.files) == {f"{SOURCES}/{path}" for path in (*NEW, *WIRED, *ENGINE)}
+    engine = git(by_git.root, "apply", "--numstat", out / "genai-engine.patch").split()[2::3]
+    assert {*patch.files, *engine} == {
+        "tests/cpp/lm_inputs.cpp",
+        *(f"{SOURCES}/{path}" for path in (*NEW, *WIRED, *ENGINE)),
+    }
+    assert all("/visual_language/" in path for path in patch.files) and not any("mllama" in path for path in engine)
 
+    git(by_git.root, "apply", out / "genai-engine.patch")
     git(by_git.root, "apply", patch.path)
     pending = patch.diff
     assert port(by_us).diff == pending

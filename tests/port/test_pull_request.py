@@ -1,19 +1,26 @@
 """Steps 4 and 5 must not call a pull request ready that GenAI's CI or a maintainer would refuse."""
 
+import re
 from dataclasses import replace
 
 import pytest
 import yaml
 from packaging.specifiers import SpecifierSet
 
+from enabler_utils.models.files import ModelFiles
 from enabler_utils.models.support import optimum_families
 from enabler_utils.port.diff_check import check_diff
+from enabler_utils.port.listings import CHAT_EVALUATOR, MODEL_NOTES, NATIVE_TAGS, PREPROCESSORS, USE_CASES
+from enabler_utils.port.open_gaps import check_gaps
 from enabler_utils.port.optimum_pin import has_family, installed_requirement, pin_in
 from enabler_utils.port.port_patch import port_patch
+from enabler_utils.port.pull_request import write_pull_request
 from enabler_utils.port.stubs import MARK, stubs_in
 from enabler_utils.port.suite import Withheld, suite_patch
 from enabler_utils.port.suite_entry import suite_entry
 from enabler_utils.port.upstream_run import NotRun, run_upstream_tests
+from enabler_utils.probes.suite import full_suite
+from support import tiny
 from support.mini_genai import SUITE, TABLE, VLM, WORKFLOWS, commit, edit, snapshot
 
 HOSTED = "optimum-intel-internal-testing/tiny-random-plum"
@@ -92,7 +99,7 @@ def test_another_family_s_port_in_the_diff_fails_the_review(checkout, idefics3, 
         (checkout.root / VLM / "plum" / "classes.hpp").write_text("class InputsEmbedderPlum;\n")
     diff = check_diff(checkout, out, "idefics3")
     assert (diff.other_ports, diff.passed) == (("plum",), False)
-    assert check_diff(checkout, out, "apple").other_ports == ("idefics3", "plum", "smolvlm")
+    assert check_diff(checkout, out, "apple").other_ports == ("idefics3", "plum")
 
 
 def test_an_edited_patch_is_set_aside_and_an_untouched_one_replaced(checkout, entry, idefics3, out):
@@ -110,7 +117,7 @@ def test_an_edited_patch_is_set_aside_and_an_untouched_one_replaced(checkout, en
 
 
 def test_the_table_of_releases_agrees_with_the_installed_optimum():
-    assert {name for name in optimum_families() if not has_family("2.2", name)} == set()
+    assert {name for name in optimum_families() if not has_family("2.4", name)} == set()
     assert has_family(pin_in(installed_requirement()), "mllama") is False
 
 
@@ -131,7 +138,7 @@ def test_a_model_that_the_pinned_optimum_may_lack_gets_a_job_that_has_it(checkou
     patch = suite_patch(checkout, entry, out, apply=True)
     assert patch.passed
     if said is None:
-        assert (set(patch.files), patch.notes) == ({SUITE, TABLE}, ())
+        assert (set(patch.files) & {SUITE, TABLE, *WORKFLOWS}, patch.notes) == ({SUITE, TABLE}, ())
         return
     assert said in patch.notes[0]
     assert f'if "{model_type}" not in MODEL_TYPE_TO_CLS_MAPPING:\n            pytest.skip(' in checkout.read(SUITE)
@@ -155,8 +162,66 @@ def test_no_job_with_an_optimum_that_has_the_family_is_a_problem(checkout, entry
 
 def test_a_family_that_no_optimum_has_gains_no_test(checkout, entry, out):
     patch = suite_patch(checkout, replace(entry, model_type="plum"), out)
-    assert patch.files == (TABLE,)
-    assert "optimum-intel, which lacks plum" in patch.problems[0]
+    assert TABLE in patch.files and SUITE not in patch.files
+    assert "optimum-intel" in patch.notes[0]
+
+
+def test_the_docs_and_both_benchmarks_list_the_model_once(checkout, out):
+    files = ModelFiles(tiny.export("smolvlm"))
+    port_patch(checkout, files, out, port="full", apply=True)
+    entry = suite_entry(files, hub_id="orchard/Plum-8B", hosted_id="", transformers_version="4.57.6")
+    edit(checkout, TABLE, "  {\n", "  {\n    architecture: 'Zest',\n    models: [],\n  },\n  {\n")
+    suite_patch(checkout, entry, out, apply=True)
+    before = snapshot(checkout)
+    suite_patch(checkout, entry, out, apply=True)
+    assert snapshot(checkout) == before
+    assert re.findall(r"architecture: '(\w{4})", checkout.read(TABLE)) == ["Smol", "Zest", "Appl"]
+    assert "huggingface.co/orchard/Plum-8B" in checkout.read(TABLE) and "'#smolvlm-notes'" in checkout.read(TABLE)
+    assert "{#smolvlm-notes}" in checkout.read(MODEL_NOTES)
+    assert re.findall(r"2. smolvlm: `(.*)`", checkout.read(NATIVE_TAGS)) == ["<image>", "<video>"]
+    assert all(
+        '"smolvlm"' in checkout.read(path) for path in (f"{PREPROCESSORS}/__init__.py", CHAT_EVALUATOR, USE_CASES)
+    )
+    assert check_diff(checkout, out, "smolvlm").passed
+
+
+def passed(*names, prompt="Hello"):
+    answers = {"reference": ["abcd"], "candidate": ["abcd" if len(names) > 1 else "abce"]}
+    probes = [{"name": name, "prompts": [prompt], "blocker": None, "answers": answers} for name in names]
+    return {
+        "probes": probes,
+        "reference": "optimum",
+        "verdict": "match",
+        "provenance": {"candidate": {"backend": "sdpa"}},
+    }
+
+
+def test_each_declared_limit_gets_a_probe_and_stays_a_gap_until_genai_has_passed_it(idefics3, variant):
+    limits = {"sliding_window": 40, "attention_chunk_size": 64, "attn_temperature_tuning": True, "floor_scale": 9000}
+    files = variant(idefics3, config={"text_config": idefics3.text_config | limits})
+    suite = {probe.name: len(str(probe.turns[0]).split()) for probe in full_suite(files, 4)}
+    assert suite["past-sliding-window"] > 40 and suite["past-attention-chunk"] > 64
+
+    def still_open(*comparisons):
+        gaps = check_gaps(files, comparisons)
+        assert gaps.passed == all(gaps.closed.values())
+        return [name for name, is_closed in gaps.closed.items() if not is_closed]
+
+    assert len(still_open(passed("image-1"))) == 4
+    assert still_open(passed(*suite)) == ["past-query-scaling"]
+    assert still_open(passed(*suite), passed("text-1", prompt="word " * 9001)) == []
+
+
+def test_the_text_fills_the_template_and_an_edited_one_is_kept(checkout, idefics3, out):
+    def write():
+        return write_pull_request(checkout, idefics3, "a/<b>", [passed("a", "b"), passed("c")], "Fast.", [TABLE], out)
+
+    text = write().read_text()
+    assert "| 2 of 2 | 1.0000 |" in text and "| 0 of 1 | 0.7500 |" in text
+    assert "- [ ] Tests" in text and "- [x] See the documentation" in text
+    assert not re.search(r"<!--|CVS|<b>|optimum-intel", text)
+    write().write_text("mine")
+    assert write().read_text() == text and [path.read_text() for path in out.glob("*.kept-1/*")] == ["mine"]
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,3 @@
-import ast
 import re
 import shutil
 import subprocess
@@ -9,8 +8,10 @@ import pytest
 from enabler_utils.errors import BadInput, Blocked
 from enabler_utils.models.files import ModelFiles
 from enabler_utils.port.checkout import Checkout
-from enabler_utils.port.family import cpp_string, family_for
+from enabler_utils.port.family import family_for
+from enabler_utils.port.helpers import HELPERS
 from enabler_utils.port.port_patch import port_patch
+from enabler_utils.port.translate.text import cpp_string
 from enabler_utils.report.display import view
 from support import tiny
 from support.mini_genai import VLM, commit, edit, git, make_checkout, snapshot
@@ -54,7 +55,7 @@ def test_patch_touches_nothing_and_git_applies_it_as_we_do(newline, idefics3, tm
     by_git, by_us = (make_checkout(tmp_path / name, newline) for name in ("a", "b"))
     before = snapshot(by_git)
     patch = port_patch(by_git, idefics3, out)
-    assert (patch.state, len(patch.files)) == ("pending", 8)
+    assert (patch.state, len([path for path in patch.files if HELPERS not in path])) == ("pending", 8)
     assert snapshot(by_git) == before
 
     git(by_git.root, "apply", patch.path)
@@ -67,7 +68,7 @@ def test_patch_touches_nothing_and_git_applies_it_as_we_do(newline, idefics3, tm
 
 def test_every_shared_file_is_wired(checkout, idefics3, out):
     port_patch(checkout, idefics3, out, apply=True)
-    assert checkout.families["idefics3"] == checkout.families["smolvlm"] == "IDEFICS3"
+    assert checkout.families["idefics3"] == "IDEFICS3"
     assert "    PEAR_VL,  // the newest\n    IDEFICS3,\n};" in checkout.read(f"{VLM}/vlm_config.hpp")
     assert "    friend class InputsEmbedderIdefics3;\n" in checkout.read(f"{VLM}/inputs_embedder.hpp")
     for file, base in (("inputs_embedder", "InputsEmbedder"), ("vision_encoder", "VisionEncoder")):
@@ -83,33 +84,21 @@ def test_scaffold_describes_the_model_and_refuses_images(checkout, idefics3, out
     assert f'token {idefics3.image_token_id} "<image>"' in diff
     assert 'max_image_size: {"longest_edge": 64}' in diff
     assert "encode is not implemented" in diff
-    assert "token_type_ids" not in diff
-    assert "num_axes" not in diff
+    assert "model.token_types =" not in diff and "model.positions =" not in diff
 
 
 @pytest.mark.parametrize(
     ("family", "code"),
-    [("qwen2_vl", "num_axes = 3"), ("gemma3", "has_token_type_ids"), ("mistral3", "reads patch_size as one number")],
+    [("qwen2_vl", "axes = 3"), ("gemma3", "model.token_types =")],
 )
 def test_scaffold_adapts_its_text_path_to_the_model(family, code, checkout, out):
     assert code in port_patch(checkout, ModelFiles(tiny.export(family)), out).diff
 
 
-def test_template_renders_in_genai_as_the_scaffold_wraps_it(checkout, idefics3, out):
-    import openvino_genai
-
-    port_patch(checkout, idefics3, out, apply=True)
-    literals = re.findall(r"TEMPLATE_(?:PREFIX|SUFFIX) =((?:\n    \".*\")+);", checkout.read(SOURCE))
-    prefix, suffix = (ast.literal_eval(f"({literal})") for literal in literals)
-    chat, tokenizer = [{"role": "user", "content": "Hi"}], openvino_genai.Tokenizer(idefics3.folder)
-    prompt = tokenizer.apply_chat_template(chat, True, prefix + idefics3.chat_template + suffix)
-    assert prompt == "<|im_start|>User: Hi<end_of_utterance>\nAssistant:"
-
-
 def test_a_model_that_names_no_placeholder_takes_no_text_token_for_one(checkout, idefics3, variant, out):
     silent = {name: {"image_token": None} for name in ("processor_config", "tokenizer_config")}
     port_patch(checkout, variant(idefics3, config={"image_token_id": None}, **silent), out, apply=True)
-    assert "m_image_token_id(-1)" in checkout.read(SOURCE)
+    assert "placeholders" not in checkout.read(SOURCE)
 
 
 def test_second_run_changes_nothing(checkout, idefics3, out):
@@ -126,20 +115,20 @@ def test_untouched_scaffold_becomes_the_full_port_and_stays_so(checkout, idefics
     git(checkout.root, "apply", "--check", port_patch(checkout, idefics3, out, port="full").path)
     for port in ("full", "scaffold", "full"):
         patch = port_patch(checkout, idefics3, out, port=port, apply=True)
-        assert "cut_into_tiles" in checkout.read(SOURCE) and "not implemented" not in checkout.read(SOURCE)
-        assert len(patch.files) == 3
+        assert "views::Pixels" in checkout.read(SOURCE) and "not implemented" not in checkout.read(SOURCE)
+        assert len(patch.files) == 4  # with the rules that it adds
         assert not patch.notes
 
 
 def test_edited_scaffold_is_never_overwritten(checkout, idefics3, out):
     port_patch(checkout, idefics3, out, apply=True)
-    edit(checkout, SOURCE, "#include <fstream>", "#include <fstream>  // mine")
+    edit(checkout, SOURCE, "return model;", "return model;  // mine")
     before = snapshot(checkout)
     assert "are kept" in " ".join(port_patch(checkout, idefics3, out, port="full", apply=True).notes)
     assert snapshot(checkout) == before
     shutil.rmtree(checkout.root / VLM / "idefics3")
     port_patch(checkout, idefics3, out, port="full", apply=True)
-    assert "cut_into_tiles" in checkout.read(SOURCE)
+    assert "views::Pixels" in checkout.read(SOURCE)
 
 
 def test_own_sources_are_wired_in_only_if_they_declare_the_classes(checkout, idefics3, out):

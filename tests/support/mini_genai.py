@@ -3,6 +3,8 @@
 import subprocess
 
 from enabler_utils.port.checkout import Checkout
+from enabler_utils.port.listings import CHAT_EVALUATOR, MODEL_NOTES, NATIVE_TAGS, PREPROCESSORS, USE_CASES
+from enabler_utils.port.pull_request import TEMPLATE
 
 SOURCES = "src/cpp/src"
 VLM = f"{SOURCES}/visual_language"
@@ -29,6 +31,13 @@ void from_{source}() {{
     return f'#include "visual_language/apple/classes.hpp"\n#include "visual_language/pearvl/classes.hpp"\n{chains}'
 
 
+_VIRTUALS = "".join(
+    f"        virtual Any {name}();\n"
+    for name in (
+        *("encode_videos", "normalize_prompt", "get_inputs_embeds", "get_position_ids", "finish_chat"),
+        *("get_generation_phase_position_ids", "has_token_type_ids", "get_inputs_embeds_with_token_type_ids"),
+    )
+)
 _SUITE = """\
 import pytest
 
@@ -109,6 +118,12 @@ FILES = {
     "tests/python_tests/requirements.txt": "sentence-transformers==3.0.0\ntransformers==5.0.0\n",
     TABLE: "export const VLM_MODELS: Row[] = [\n  {\n    architecture: 'Apple',\n    models: [],\n  }\n];\n",
     **dict.fromkeys(WORKFLOWS, _JOBS),
+    MODEL_NOTES: ":::warning VLM Models Notes\n#### Apple {#apple-notes}\n\nPeel it.\n:::\n",
+    NATIVE_TAGS: "A native image tag:\n1. Apple: `<apple>`\n\nA native video tag:\n1. Pear: `<pear>`\n",
+    f"{PREPROCESSORS}/__init__.py": 'from .apple import Apple\n\nMODEL_TYPE_TO_CLS_MAPPING = {\n    "apple": Apple,\n}\n',
+    CHAT_EVALUATOR: 'full_chat_types = [\n    "apple",\n]\n',
+    USE_CASES: 'CASES = UseCaseVLM(\n    [\n        "apple",\n    ]\n)\n',
+    TEMPLATE: "<!-- Be brief. -->\n## Description\n\nCVS-###\n\n- [ ] Tests have been added.\n- [ ] See the documentation.\n",
 }
 
 # A made-up engine that has only the names on which the Llama 3.2 Vision port hangs its edits.
@@ -172,6 +187,10 @@ void answer() {
     }
     get_lm_encoded_results(pick(fruit));
 }
+
+bool requires_sdpa(const std::filesystem::path& models_dir) {
+    return false;
+}
 """,
     "visual_language/vision_encoder.hpp": "struct EncodedImage {\n    size_t num_image_tokens = 7;\n};\n",
     "visual_language/inputs_embedder.hpp": """\
@@ -182,13 +201,13 @@ class InputsEmbedder {
     Callback get_per_layer_embeddings_callback();
 
     class IInputsEmbedder {
-        Map get_lm_extra_inputs() const;
-    };
+        virtual Map get_lm_extra_inputs() const;
+VIRTUALS    };
 
     friend class InputsEmbedderApple;
     friend class InputsEmbedderPearVL;
 };
-""",
+""".replace("VIRTUALS", _VIRTUALS),
     "visual_language/inputs_embedder.cpp": (
         FILES[f"{VLM}/inputs_embedder.cpp"] + "\nMap InputsEmbedder::get_lm_extra_inputs() const {}\n"
     ),

@@ -8,7 +8,7 @@ from statistics import mean
 from rapidfuzz.distance import Indel
 
 from enabler_utils.core.jobs.connection import Connection, NoReply
-from enabler_utils.core.progress import heartbeat
+from enabler_utils.core.jobs.processes import heartbeat
 from enabler_utils.core.store.edits import write_editable
 from enabler_utils.models.declarations import inspect_ir
 from enabler_utils.models.export import exported_by_optimum
@@ -47,9 +47,9 @@ def what_optimum_needs(export: ModelFiles) -> str:
     )
     return "\n".join(
         [
-            f"optimum-intel does not export this model as the port loads it, so GenAI's Python tests cannot cover it "
+            "optimum-intel does not export this model as the port loads it, so GenAI's Python tests cannot cover it "
             f"yet. It needs an export config for {code(export.model_type)} and a class in `MODEL_TYPE_TO_CLS_MAPPING`, "
-            "with a stateful language model and these sub-models. Until then, `enabler export MODEL DIR` writes them.\n",
+            "with a stateful language model and these sub-models. `enabler export MODEL DIR` writes them.\n",
             *parts,
         ]
     )

@@ -1,4 +1,4 @@
-"""The speed of the real VLMPipeline, with no taps. It runs in the user's build: standard library and its packages only."""
+"""The speed of the real VLMPipeline, with no taps. This may run in the user's own interpreter."""
 
 from dataclasses import dataclass
 from pathlib import Path

@@ -1,0 +1,102 @@
+"""Families that together use every block and every option of `Pixels`, each for a tiny model."""
+
+BLOCKS = """
+from enabler_utils.blocks import *
+from enabler_utils.prototype.inputs_embedder import InputsEmbedder
+from enabler_utils.prototype.vision_encoder import VisionEncoder
+class Encoder(VisionEncoder):
+    blocks = ImageBlocks({})
+class Embedder(InputsEmbedder):
+    vision_encoder_class = Encoder
+    blocks = PromptBlocks({})
+"""
+GEMMA = "Expansion('<start_of_image>', '\\n\\n<start_of_image>', end='<end_of_image>\\n\\n')"
+WINDOWS = "'attention_mask': FullAttention(), 'window_attention_mask': WindowAttention(), 'window_index': WindowOrder()"
+OWN = """
+from dataclasses import dataclass
+from enabler_utils.blocks import *
+from enabler_utils.prototype.described import DescribedEmbedder
+
+@dataclass(frozen=True)
+class Settings:
+    patch: int = setting("absent", 3)
+    merge: int = setting(("absent", "absent_too"), 2)
+    rescale: float = setting("rescale_factor")
+    mean: list[float] = setting("absent", 0.25)
+
+def views(shown: Shown, settings: Settings) -> list[View]:
+    # Each filter, on either side of a window.
+    padded = shown.picture.pad(1, 2, 3, 0, (9, 99, 200))
+    return [padded.resize(6, 9 + 3 * kind, kind).crop(-2, 1, 12, 18 - 6 * (kind % 2)) for kind in range(4)]
+
+def smooth(shown: Shown, settings: Settings) -> list[View]:
+    return [shown.picture.resize(20, 11, kind).pad(0, 1, 0, 0, (1, 2, 3)) for kind in (2, 3)]
+
+def slots(shown: Shown, settings: Settings) -> int:
+    return 30
+
+def prompt(shown: Shown, settings: Settings) -> str:
+    return f"<{shown.number}>" + "<image>" * shown.tokens
+
+PACKED = "1 channel (frame y) (view row merge_row column merge_column x)"
+STACKED = "view (row column) (y x channel)"
+
+class Embedder(DescribedEmbedder):
+    description = Description(
+        Settings,
+        Medium(tag="<image>", prompt=prompt, inputs={
+            "packed": Pixels(views, PACKED, "patch", "merge", "merge", "rescale", "mean", blank_padding=True),
+            "stacked": Pixels(views, STACKED, "patch", slots=slots, slot_axis=1, resizing="width_first"),
+            "mask": Pixels(views, STACKED, "patch", slots=slots, slot_axis=1, mask=True),
+            "float": Pixels(smooth, resizing="float", slots=slots),
+            "aliased": Pixels(smooth, resizing="aliased"),
+        }),
+        requires=(Required("do_center_crop", True, True),),
+    )
+"""
+# The tiny model and the family file. None stands for the family that ships.
+FAMILIES = {
+    **{name: (name, None) for name in ("idefics3", "smolvlm", "mistral3", "llama4", "got_ocr2")},
+    "crop": (
+        "llava",
+        BLOCKS.format("padding=Square(None), size=ShortestEdge(rounding='half_up'), framing=CentreCrop()", ""),
+    ),
+    "box": (
+        "gemma3",
+        BLOCKS.format(
+            "size=FitInside(), framing=CentreCrop('size', 'half_even')",
+            f"expansion={GEMMA}, token_types=ImageTokenTypes()",
+        ),
+    ),
+    "canvas": (
+        "llava_next",
+        BLOCKS.format(
+            "size=ToCanvas(), framing=PaddedTiles('crop_size.height', ListedCanvas(), 'first', True), chain=(Run(), Unpad())",
+            "",
+        ),
+    ),
+    "ratio": (
+        "got_ocr2",
+        BLOCKS.format(
+            "size=Unchanged(), framing=StretchedTiles(64, ClosestRatio())",
+            "expansion=Expansion(cell='<{column}{row}\"', between_columns=',', first_number=0)",
+        ),
+    ),
+    "patches": (
+        "qwen2_5_vl",
+        BLOCKS.format(
+            "size=AreaLimits(least='size.shortest_edge', most='size.longest_edge', most_ratio=200), layout=Patches(), "
+            "chain=(Run(takes='hidden_states'), Run('vision_embeddings_merger', 'hidden_states', "
+            f"{{'rotary_pos_emb': RotaryPositions(), {WINDOWS}}}))",
+            "positions=OnGrid()",
+        ),
+    ),
+    "own": ("llava", OWN),
+}
+
+
+def family_file(name, folder):
+    if (source := FAMILIES[name][1]) is None:
+        return None
+    (folder / f"{name}.py").write_text(source)
+    return folder / f"{name}.py"
