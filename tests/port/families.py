@@ -71,7 +71,8 @@ FAMILIES = {
     "canvas": (
         "llava_next",
         BLOCKS.format(
-            "size=ToCanvas(), framing=PaddedTiles('crop_size.height', ListedCanvas(), 'first', True), chain=(Run(), Unpad())",
+            "size=ToCanvas(), framing=PaddedTiles('crop_size.height', ListedCanvas(), 'first', True), "
+            "chain=(Run(), Unpad())",
             "",
         ),
     ),

@@ -113,7 +113,7 @@ def check(driver, name, cases, folder=None):
         assert found.keys() == wanted.keys()
         for key, value in wanted.items():
             if isinstance(value, np.ndarray):
-                # Pillow's 8 bits are matched exactly. Sums of floats differ in their last bits, and so may their rounding.
+                # Pillow's 8 bits are exact. Sums of floats differ in their last bits, and so may their rounding.
                 slack = {"float": 1e-4, "aliased": 1}.get(key, 1e-12)
                 given = np.reshape(found[key][1], found[key][0])
                 np.testing.assert_allclose(given, np.maximum(value * 1.0, -1e30), 0, slack, err_msg=f"{key} of {shown}")

@@ -28,6 +28,11 @@ class Embedder(Mistral3InputsEmbedder):
 """
 
 
+@pytest.fixture(autouse=True)
+def in_this_process(monkeypatch):
+    monkeypatch.setattr("enabler_utils.port.port_patch.run_jobs", lambda jobs, *_: [job.perform() for job in jobs])
+
+
 def generate(model, file=None):
     return GeneratePort(tiny.export(model), CppFamily("plum", ("plum",)), model, file).perform()
 

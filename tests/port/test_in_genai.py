@@ -116,8 +116,8 @@ class TestPorts:
             (model / "chat_template.json").unlink(missing_ok=True)
             (model / "chat_template.jinja").write_text(
                 "{% for m in messages %}{{ m.role | title }}{{ m.content | length }}\n"
-                "{% for part in m.content %}{{ part.text | trim if part.type == 'text' else '[<image>]\n' }}{% endfor %}"
-                "{% endfor %}Answer:\n"
+                "{% for part in m.content %}{{ (part.text | trim) if part.type == 'text' else '[<image>]\n' }}"
+                "{% endfor %}{% endfor %}Answer:\n"
             )
         else:
             settings = ModelFiles(model).preprocessor_config | {"size": {"longest_edge": 192}}

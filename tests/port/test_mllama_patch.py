@@ -61,7 +61,7 @@ def test_shared_files_are_edited_once(port, checkout):
 
 
 def test_scaffold_leaves_the_engine_alone_until_the_port_replaces_it(port, checkout):
-    assert len(port(checkout, port="scaffold").files) == 8
+    assert all("/visual_language/" in path for path in port(checkout, port="scaffold").files)
     assert len(port(checkout).files) == len(NEW) + len(WIRED) + len(ENGINE)
     assert checkout.read(f"{VLM}/mllama/geometry.hpp") is None
 

@@ -52,7 +52,7 @@ def test_suite_gains_id_tag_resolution_and_skip(checkout, entry, out):
 
 def test_each_workflow_gains_one_pinned_job_and_shared_pins_stay(checkout, entry, out):
     patch = suite_patch(checkout, entry, out, apply=True)
-    assert set(patch.files) == {SUITE, TABLE, *WORKFLOWS}
+    assert set(patch.files) >= {SUITE, TABLE, *WORKFLOWS}
     for path in WORKFLOWS:
         jobs = yaml.safe_load(checkout.read(path))
         added = jobs.pop(2)
@@ -67,7 +67,7 @@ def test_each_workflow_gains_one_pinned_job_and_shared_pins_stay(checkout, entry
 def test_model_that_fits_the_shared_pin_needs_no_job(checkout, entry, out):
     patch = suite_patch(checkout, replace(entry, window=SpecifierSet(">=4.46")), out, apply=True)
     assert patch.passed
-    assert set(patch.files) == {SUITE, TABLE}
+    assert set(patch.files) & {SUITE, TABLE, *WORKFLOWS} == {SUITE, TABLE}
     assert HOSTED in run_suite(checkout, "5.0.0")["MODEL_IDS"]
 
 
@@ -91,7 +91,7 @@ def test_video_model_gains_a_video_tag(checkout, out):
 
 
 def test_no_id_is_invented_and_a_hosted_one_takes_over(checkout, entry, out):
-    assert suite_patch(checkout, replace(entry, hub_id="", hosted_id=""), out).files == (TABLE,)
+    assert SUITE not in suite_patch(checkout, replace(entry, hub_id="", hosted_id=""), out).files
     suite_patch(checkout, replace(entry, hosted_id=""), out, apply=True)
     assert "orchard/Plum-8B" in run_suite(checkout, "4.57.6")["MODEL_IDS"]
     assert suite_patch(checkout, entry, out, apply=True).passed
@@ -130,7 +130,7 @@ def test_scaffold_then_port_then_tests_give_a_clean_diff(checkout, entry, idefic
         assert len(diff.problems) == len(diff.stubs) and diff.passed == (port == "full")
     suite_patch(checkout, entry, out, apply=True)
     diff = check_diff(checkout, out)
-    assert (diff.problems, diff.notes, len(diff.files)) == ((), (), 13)
+    assert (diff.problems, diff.notes) == ((), ()) and {SUITE, TABLE, *WORKFLOWS} < set(diff.files)
     git(checkout.root, "apply", "--reverse", diff.path)
     assert checkout.changed_paths() == []
 

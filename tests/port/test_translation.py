@@ -86,7 +86,7 @@ def lists(a: int, b: int) -> list[list[int]]:
     items += [a] * (b % 3)
     items[0] = len(items)
     axes = [[] for _ in range(2)]
-    for number, (left, right) in enumerate(zip(items, items[1:], strict=False), start=1):
+    for number, (left, right) in enumerate(zip(items, items[2:], strict=False), start=1):
         axes[number % 2].extend(one - right for one in (left, b) if one)
     items.sort(key=lambda item: item % 3)
     return [

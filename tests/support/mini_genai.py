@@ -120,10 +120,10 @@ FILES = {
     **dict.fromkeys(WORKFLOWS, _JOBS),
     MODEL_NOTES: ":::warning VLM Models Notes\n#### Apple {#apple-notes}\n\nPeel it.\n:::\n",
     NATIVE_TAGS: "A native image tag:\n1. Apple: `<apple>`\n\nA native video tag:\n1. Pear: `<pear>`\n",
-    f"{PREPROCESSORS}/__init__.py": 'from .apple import Apple\n\nMODEL_TYPE_TO_CLS_MAPPING = {\n    "apple": Apple,\n}\n',
+    f"{PREPROCESSORS}/__init__.py": 'from .apple import A\n\nMODEL_TYPE_TO_CLS_MAPPING = {\n    "apple": A,\n}\n',
     CHAT_EVALUATOR: 'full_chat_types = [\n    "apple",\n]\n',
     USE_CASES: 'CASES = UseCaseVLM(\n    [\n        "apple",\n    ]\n)\n',
-    TEMPLATE: "<!-- Be brief. -->\n## Description\n\nCVS-###\n\n- [ ] Tests have been added.\n- [ ] See the documentation.\n",
+    TEMPLATE: "<!-- Hi -->\n## Description\n\nCVS-###\n\n- [ ] Tests have been run\n- [ ] See the documentation.\n",
 }
 
 # A made-up engine that has only the names on which the Llama 3.2 Vision port hangs its edits.

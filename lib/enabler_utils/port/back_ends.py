@@ -1,7 +1,7 @@
 """Whether a port may use paged attention."""
 
-from enabler_utils.models.export.layout import layout_of
 from enabler_utils.models.files import ModelFiles
+from enabler_utils.models.layout import layout_of
 
 
 def why_not_paged(files: ModelFiles) -> str | None:

@@ -18,7 +18,6 @@ RULES = f"{HELPERS}/rules.hpp"
 _PIPELINE, _DECODING = f"{VLM_SOURCES}/pipeline.cpp", f"{SOURCES}/lm_encoding.cpp"
 HELPER_PATHS = (HELPERS, _PIPELINE, _DECODING)
 _ORIGIN = Path(__file__).with_name("cpp")
-_END = "}  // namespace ov::genai::views"
 _CHOICE = re.compile(r"^ *// if (\w+)\n(.*?)^ *// else\n(.*?)^ *// endif\n", re.MULTILINE | re.DOTALL)
 
 
@@ -43,12 +42,11 @@ def helper_sources(virtuals: set[str]) -> dict[str, str]:
 
 
 def with_rules(header: str, rules: tuple[Definition, ...]) -> str:
-    if _END not in header:
-        raise missing_anchor(RULES, f"its last line `{_END}`")
+    body, end, rest = header.rpartition("}")  # of its namespace
     missing = (
         one for one in rules if not re.search(rf"^(struct|inline)\b[^;{{}}(=]*\s{one.name}\s*[({{=]", header, re.M)
     )
-    return header.replace(_END, "".join(f"{one.code}\n\n" for one in missing) + _END)
+    return "\n\n".join([body.rstrip(), *(one.code for one in missing), end + rest])
 
 
 def add_helpers(draft: Draft, family: CppFamily, needs: Needs) -> None:
@@ -96,7 +94,7 @@ def _edits(family: CppFamily, needs: Needs) -> list[Edit]:
         text = (
             'ov::Tensor next_positions = m_llm.get_tensor("position_ids");\n'
             "for (size_t row = 0; row < next_positions.get_size(); ++row) {\n"
-            "    next_positions.data<int64_t>()[row] += rope_delta.value_or(0);  // where the prompt's positions ended\n"
+            "    next_positions.data<int64_t>()[row] += rope_delta.value_or(0);  // as the prompt left it\n"
             "}"
         )
         edits.append(Edit(file=_DECODING, after="update_position_ids(m_llm.get_tensor(...);", text=text))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from enabler_utils.models.files import ModelFiles
 from enabler_utils.port.outcome import Outcome
-from enabler_utils.probes.limits import declared_limits
+from enabler_utils.probes.spans import declared_limits
 from enabler_utils.verdict.records import ComparisonRecord
 
 _SUITE = "the gaps of pictures, prompts and further inputs"

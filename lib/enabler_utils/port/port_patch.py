@@ -15,7 +15,7 @@ from enabler_utils.port.checkout import Checkout
 from enabler_utils.port.family import FILES, HEADER, CppFamily, family_for, is_upstream, registered_enum
 from enabler_utils.port.formatting import formatted, why_unformatted
 from enabler_utils.port.generator.scaffold import scaffold_sources
-from enabler_utils.port.helpers import HELPER_PATHS, Needs, add_helpers
+from enabler_utils.port.helpers import HELPER_PATHS, HELPERS, Needs, add_helpers
 from enabler_utils.port.patch import Draft, Patch
 from enabler_utils.port.shipped import add_shipped_support, shipped_folder, shipped_paths, without_engine
 from enabler_utils.port.wiring import FACTORIES, SHARED_FILES, wire
@@ -109,7 +109,7 @@ def port_patch(
         for path, text in sources.items():
             draft[path] = text
         wire(draft, family)
-    wiring = () if upstream else (*SHARED_FILES, *HELPER_PATHS, *shipped_paths(family))
+    wiring = (HELPERS,) * is_ours if upstream else (*SHARED_FILES, *HELPER_PATHS, *shipped_paths(family))
     return draft.finish(
         folder / "genai-port.patch",
         [*wiring, *family.paths],

@@ -7,7 +7,7 @@ from pathlib import Path
 from enabler_utils.core.store.edits import write_editable
 from enabler_utils.models.support import optimum_families
 from enabler_utils.port.checkout import Checkout
-from enabler_utils.port.family import CppFamily, family_for, is_upstream
+from enabler_utils.port.family import family_for, is_upstream
 from enabler_utils.port.listings import LISTINGS, MODELS_TABLE, add_listings, script_string
 from enabler_utils.port.optimum_pin import has_family, installed_requirement, pin_in
 from enabler_utils.port.patch import Draft, Patch
@@ -40,7 +40,8 @@ def suite_patch(checkout: Checkout, entry: SuiteEntry, folder: Path, *, apply: b
         return _withheld(checkout, entry, stubs)
     family = family_for(checkout, entry.model_type)
     if not is_upstream(checkout, entry.model_type):
-        entry = replace(entry, port_has_video=_has_video(checkout, family, folder))
+        if sources := "".join(sources_of(checkout, family, folder).values()):
+            entry = replace(entry, port_has_video=bool(re.search(r"\bmodel\.video\b|\bencode_videos?\(", sources)))
         add_listings(draft, entry, family)
     elif not entry.hosted_id:
         note = f"GenAI already has {entry.model_type!r}, so its tests and docs are left alone."
@@ -48,12 +49,6 @@ def suite_patch(checkout: Checkout, entry: SuiteEntry, folder: Path, *, apply: b
     problems = _add_tests(draft, entry)
     concerned = [SUITE, *LISTINGS, *WORKFLOWS.values()]
     return draft.finish(target, concerned, apply=apply, problems=problems)
-
-
-def _has_video(checkout: Checkout, family: CppFamily, folder: Path) -> bool:
-    return any(
-        re.search(r"\bmodel\.video\b|\bencode_videos?\(", one) for one in sources_of(checkout, family, folder).values()
-    )
 
 
 def _withheld(checkout: Checkout, entry: SuiteEntry, stubs: list[str]) -> Withheld:

@@ -39,7 +39,8 @@ class Describer:
             yield f"{self._unit.record(kind).cpp} {variable};"
             for field in filter(self._is_read, settings_of(kind)):
                 default = "" if field.default is None else f", {_json(field.default)}"
-                yield f"files.read({variable}.{identifier(field.name)}, {{{', '.join(map(cpp_string, field.keys))}}}{default});"
+                keys = ", ".join(map(cpp_string, field.keys))
+                yield f"files.read({variable}.{identifier(field.name)}, {{{keys}}}{default});"
             yield ""
         yield "views::Description model;"
         yield from self._medium("model.image.", description.image)
@@ -92,7 +93,7 @@ class Describer:
             elif field.default is None:  # it names a setting
                 text = f"{settings}.{identifier(value)}"
             elif name == "resizing":
-                text = f"views::Resizing::{identifier(value).upper()}"
+                text = f"views::Resizing::{identifier(value.upper())}"
             else:
                 name, text = (identifier(value), "true") if name == "dtype" else (name, _json(value))
             yield f"pixels.{_RENAMED.get(name, name)} = {text};"

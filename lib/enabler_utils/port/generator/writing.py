@@ -14,8 +14,8 @@ from enabler_utils.blocks.description import Setting
 from enabler_utils.blocks.settings import MissingSetting
 from enabler_utils.errors import BadInput
 from enabler_utils.models.declarations import inspect_ir
-from enabler_utils.models.export.layout import layout_of
 from enabler_utils.models.files import ModelFiles
+from enabler_utils.models.layout import layout_of
 from enabler_utils.models.traits import STANDARD_INPUTS
 from enabler_utils.port.back_ends import why_not_paged
 from enabler_utils.port.family import FILES, CppFamily, native_tag
