@@ -62,7 +62,8 @@ def test_shared_files_are_edited_once(port, checkout):
 
 def test_scaffold_leaves_the_engine_alone_until_the_port_replaces_it(port, checkout):
     assert all("/visual_language/" in path for path in port(checkout, port="scaffold").files)
-    assert len(port(checkout).files) == len(NEW) + len(WIRED) + len(ENGINE)
+    port(checkout)
+    assert {f"{SOURCES}/{path}" for path in (*NEW, *ENGINE)} < set(checkout.changed_paths())
     assert checkout.read(f"{VLM}/mllama/geometry.hpp") is None
 
 

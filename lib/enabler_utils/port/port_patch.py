@@ -18,6 +18,7 @@ from enabler_utils.port.generator.scaffold import scaffold_sources
 from enabler_utils.port.helpers import HELPER_PATHS, HELPERS, Needs, add_helpers
 from enabler_utils.port.patch import Draft, Patch
 from enabler_utils.port.shipped import add_shipped_support, shipped_folder, shipped_paths, without_engine
+from enabler_utils.port.translate import Untranslatable
 from enabler_utils.port.wiring import FACTORIES, SHARED_FILES, wire
 
 _WRITTEN = "genai-port.json"  # the digests of the sources that we wrote, which tell whether the user has edited them
@@ -28,6 +29,7 @@ class Generated(NamedTuple):
     needs: Needs | None = None  # None for a port that uses no shared helpers
     stubs: tuple[str, ...] = ()  # the methods and language inputs that the family overrides
     notes: tuple[str, ...] = ()
+    error: str = ""  # in a function of the family, for which a scaffold would be no substitute
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,10 @@ class GeneratePort(Request[Generated]):
     def perform(self) -> Generated:
         from enabler_utils.port.generator.from_family import generate
 
-        return Generated(*generate(ModelFiles(self.export), self.names, self.model_type, self.family_file))
+        try:
+            return Generated(*generate(ModelFiles(self.export), self.names, self.model_type, self.family_file))
+        except Untranslatable as error:
+            return Generated({}, error=str(error))
 
 
 def port_patch(
@@ -131,4 +136,7 @@ def _whole_port(family: CppFamily, files: ModelFiles, folder: Path, own: Callabl
     if shipped := shipped_folder(family):
         return Generated({name: (shipped / name).read_text("utf-8") for name in FILES if (shipped / name).is_file()})
     request = GeneratePort(files.folder, family, family_of(files.model_type).port or files.model_type, own())
-    return run_jobs([request], folder / "logs" / "port.log", "Writing the C++ port")[0]
+    (generated,) = run_jobs([request], folder / "logs" / "port.log", "Writing the C++ port")
+    if generated.error:
+        raise BadInput(f"The port cannot be written. {generated.error}")
+    return generated

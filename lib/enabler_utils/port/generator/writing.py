@@ -22,7 +22,7 @@ from enabler_utils.port.family import FILES, CppFamily, native_tag
 from enabler_utils.port.generator.describing import LOCAL_NAMES, Describer
 from enabler_utils.port.helpers import Needs
 from enabler_utils.port.stubs import MARK
-from enabler_utils.port.translate import Definition, Unit, Untranslatable
+from enabler_utils.port.translate import Definition, Unit
 from enabler_utils.port.translate.text import cpp_comment, cpp_string
 
 EXTRA_INPUTS = "get_lm_extra_inputs"
@@ -77,10 +77,7 @@ def write_sources(names: CppFamily, port: Port) -> tuple[dict[str, str], Needs]:
             return False  # it belongs to the blocks that the family's own method passes by
         return True
 
-    try:
-        statements = [*Describer(unit, description, is_read).statements(), *_of_the_export(port, description)]
-    except Untranslatable as error:
-        raise BadInput(f"The port cannot be written. {error}") from None
+    statements = [*Describer(unit, description, is_read).statements(), *_of_the_export(port, description)]
     shared = [one for one in unit.definitions if one.module in (views.__name__, rules.__name__)]
     own = [one for one in unit.definitions if one not in shared]
     for place, function in _functions(description).items():
