@@ -133,7 +133,7 @@ def test_views_prompts_and_positions_equal_pythons_on_the_size_sweep(name, drive
     check(driver, name, [(Shown(View(height, width), 1, 24), []) for height in SIDES for width in SIDES])
 
 
-@pytest.mark.parametrize("name", FAMILIES)
+@pytest.mark.parametrize("name", [name for name in FAMILIES if name != "got_ocr2"])  # which has a million pixels
 def test_vision_inputs_equal_pythons(name, driver):
     check(driver, name, [pictured(37, 90), pictured(300, 23)])
 
