@@ -59,7 +59,7 @@ def _rows(comparisons: Sequence[ComparisonRecord]) -> Iterator[list[str]]:
     for one in comparisons:
         given = (probe["answers"] for probe in one["probes"])
         turns = (pair for answers in given for pair in zip(answers["reference"], answers["candidate"], strict=False))
-        if scores := [Indel.normalized_similarity(*pair) for pair in turns if None not in pair]:
+        if scores := [Indel.normalized_similarity(a, b) for a, b in turns if a is not None and b is not None]:
             sides = (one.get("label") or "", one["reference"], one["provenance"]["candidate"].get("backend", ""))
             equal = f"{scores.count(1)} of {len(scores)}"
             yield [*map(text, sides), one["verdict"], equal, f"{mean(scores):.4f}"]

@@ -93,7 +93,7 @@ def _record(here: "Expressions", record: Any, given: dict[str, Any]) -> Value:
 def of_function(
     here: "Expressions", function: Any, arguments: list[Any], keywords: list[ast.keyword], owner: Value | None = None
 ) -> Value:
-    signature = here.unit.signature(function, owner and owner.type)
+    signature = here.unit.signature(function, owner.type if owner else None)
     given = _bound(here, function, [owner, *arguments] if owner else arguments, keywords)
     defaults = inspect.signature(function).parameters
     values = [

@@ -259,7 +259,9 @@ class Expressions:
         hint = hint if hint.kind == "list" else list_of(UNKNOWN)
         if not node.elts and hint.item == UNKNOWN:
             return Value("{}", hint)
-        spread = {one: self.sequence(one.value) for one in node.elts if isinstance(one, ast.Starred)}
+        spread: dict[ast.expr, Value] = {
+            one: self.sequence(one.value) for one in node.elts if isinstance(one, ast.Starred)
+        }
         single = {one: self.value(one, hint.item) for one in node.elts if one not in spread}
         item = common(hint.item, *(one.type.item for one in spread.values()), *(one.type for one in single.values()))
         kind = list_of(item)
@@ -326,8 +328,8 @@ class Expressions:
         if not isinstance(over, ast.Call) or self.outer(over.func) is not range or not over.args:
             return None
         bounds = [self.as_type(one, INT) for one in over.args]
-        first, end, step = (Value("0", INT), bounds[0], "1") if len(bounds) == 1 else (*bounds[:2], "1")
-        step = bounds[2].text if len(bounds) == 3 else step
+        first, end = bounds[:2] if bounds[1:] else [Value("0", INT), *bounds]
+        step = bounds[2].text if bounds[2:] else "1"
         if not re.fullmatch(r"-?[1-9]\d*", step):
             return None
         onward = {"1": "++\0", "-1": "--\0"}.get(step, f"\0 += {step}")

@@ -108,7 +108,7 @@ class Body(Expressions):
         lines: list[str] = []
         with self.nested():
             for at, statement in enumerate(block):
-                code = self._tried(lambda: self._statement(block[at:]), [])  # noqa: B023
+                code: list[str] = self._tried(lambda: self._statement(block[at:]), [])  # noqa: B023
                 lines += self.source.with_comments(statement, code)
         return lines[1:] if lines[:1] == [""] else lines
 

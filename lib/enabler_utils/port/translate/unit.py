@@ -129,7 +129,7 @@ class Unit:
             name = identifier(record.__name__)
             if self._name(name, record) != name:
                 raise Untranslatable(f"two things are called {name}. Rename one.")
-            if dataclasses.is_dataclass(record) and not record.__dataclass_params__.frozen:  # type: ignore[attr-defined]
+            if dataclasses.is_dataclass(record) and not record.__dataclass_params__.frozen:  # type: ignore[union-attr]
                 raise Untranslatable(f"{name} must be frozen, since C++ copies it.")
             fields, defaults = {name: self._used(one) for name, one in fields_of(record).items()}, self.defaults(record)
             lines = {
