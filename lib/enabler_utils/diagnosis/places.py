@@ -12,6 +12,19 @@ _SOURCES = "src/cpp/src"
 OF_THE_FAMILY = "visual_language/<family>/classes.cpp"
 _FILE = re.compile(r"(?:`(?P<function>\w+)`(?P<link> in | \())?(?P<file>(?:[\w<>]+/)*\w+\.[ch]pp)")
 _CODE = re.compile(r"`([^`]+)`(?P<located>(?: in | \()src/)?")
+# Of a generated port: the part of its description that does each job, and the jobs of the helpers that ports share.
+_DESCRIBED = {
+    **dict.fromkeys(("target_size", "preprocess", "encode"), r"pixels\.views"),
+    "patch_positions": r'inputs\["\w*(?:pos|rotary|grid)\w*"\]',
+    "normalize_prompt": r"image\.prompt",
+    "get_position_ids": r"model\.positions",
+    "encode_videos": r"video->sample",
+}
+_SHARED = {
+    **{"resize": ("pixels", "scaled"), "normalize": ("pixels", "normalized")},
+    **dict.fromkeys(("embed", "patch_positions"), ("encoder", "embed")),
+    **dict.fromkeys(("encode_frames", "encode_videos"), ("encoder", "encode_video")),
+}
 
 
 def folder_of(model_type: str) -> str:
@@ -33,6 +46,19 @@ def _source_of(family: InGenAI | None, folder: str, job: str) -> tuple[str, str]
     return file, "get_inputs_embeds" if job == "merge" else job
 
 
+def _generated_source(checkout: Path | None, folder: str, job: str) -> tuple[str, str] | None:
+    """In a generated port, the function that its description names for the job, or else the shared one that does it."""
+    path = checkout and checkout / _SOURCES / "visual_language" / folder / "classes.cpp"
+    if not (path and path.is_file()) or "views::Description" not in (text := path.read_text("utf-8", "replace")):
+        return None
+    if job in _DESCRIBED and (found := re.search(rf"{_DESCRIBED[job]} =[^;]*?views::with\(\w+,\s*(\w+)\)", text)):
+        return f"{folder}/geometry.hpp", found[1]
+    if re.search(rf"::{job}\(", text):  # a stub that was filled in
+        return f"{folder}/classes.cpp", job
+    file, function = _SHARED.get(job, ("embedder", job))
+    return f"views/{file}.cpp", function
+
+
 def _body_of(path: Path, function: str) -> dict[int, str]:
     """The lines of its longest definition, by number. A definition starts and ends in the first column."""
     text = path.read_text(encoding="utf-8", errors="replace") if path.is_file() else ""
@@ -49,7 +75,8 @@ def in_genai(place: str, model_type: str, checkout: Path | None) -> str:
     def locate(found: re.Match[str]) -> str:
         file, function = found["file"], found["function"]
         if function and file == OF_THE_FAMILY:
-            file, function = _source_of(family_of(model_type).genai, folder, function)
+            generated = _generated_source(checkout, folder, function)
+            file, function = generated or _source_of(family_of(model_type).genai, folder, function)
             file = f"visual_language/{file}"
         file = posixpath.normpath(f"{_SOURCES}/{file.replace('<family>', folder).removeprefix(f'{_SOURCES}/')}")
         if function and checkout and (body := _body_of(checkout / file, function)):

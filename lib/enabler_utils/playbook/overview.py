@@ -19,6 +19,8 @@ _DELIVERABLES = {
     "Video test": "test_video_compare.py",
     "Port patch": "genai-port.patch",
     "Test suite patch": "genai-tests.patch",
+    "Engine patch": "genai-engine.patch",
+    "Pull request text": "genai-pull-request.md",
     "Pull request diff": "genai-pull-request.patch",
 }
 _REMARKS = {4: "Its tests run on a tiny model with random weights, and not on your model's."}

@@ -10,6 +10,7 @@ from enabler_utils.models.video import fixed_frame_count, takes_video, video_set
 from enabler_utils.probes.geometry import Geometry, Size, geometry_of
 from enabler_utils.probes.images import card
 from enabler_utils.probes.probe import Message, Picture, Probe, Turn
+from enabler_utils.probes.spans import declared_limits
 from enabler_utils.probes.video import moving_card
 
 STOP_PROBE = "stop-id"
@@ -130,8 +131,11 @@ def _conversations(files: ModelFiles, geometry: Geometry, tokens: int) -> list[P
     # transformers looks up each prompt token among the logits to penalise it, and fails on one that lies beyond them.
     has_logit = (files.image_token_id or 0) < (files.text_config.get("vocab_size") or math.inf)
     penalised = Turn((request if has_logit else text).parts, max(tokens, _PENALTY_TOKENS))
-    window = sliding_window(files)
-    words = np.random.RandomState(0).choice(_WORDS, window + 16 if window else _LONG_PROMPT_WORDS)
+    lengths = {name: limit + 16 for name, limit in declared_limits(files).items() if limit <= _WIDEST_WINDOW}
+    texts = {
+        name: " ".join(np.random.RandomState(0).choice(_WORDS, length))
+        for name, length in (lengths or {"long-prompt": _LONG_PROMPT_WORDS}).items()
+    }
     return [
         Probe.ask("two-images-equal", wide, other, "Compare the two images.", max_new_tokens=tokens),
         Probe.ask("two-images-different", wide, tall, "Compare the two images.", max_new_tokens=tokens),
@@ -142,7 +146,7 @@ def _conversations(files: ModelFiles, geometry: Geometry, tokens: int) -> list[P
         Probe("system-prompt", (replace(request, earlier=_SYSTEM),)),
         Probe("given-history", (replace(request, earlier=_HISTORY),)),
         Probe("repeated-request", (request, request)),
-        Probe.ask("past-sliding-window" if window else "long-prompt", wide, " ".join(words), max_new_tokens=tokens),
+        *(Probe.ask(name, wide, words, max_new_tokens=tokens) for name, words in texts.items()),
         Probe("two-beams", (request,), num_beams=2),
         Probe("repetition-penalty", (penalised,), repetition_penalty=_PENALTY),
     ]
@@ -180,11 +184,3 @@ def video_suite(files: ModelFiles, tokens: int) -> list[Probe]:
         Probe.ask("video-before-image", clip, picture, "Compare them.", max_new_tokens=tokens),
         Probe("video-chat", chat, chat=True),
     ]
-
-
-def sliding_window(files: ModelFiles) -> int | None:
-    """The language model's window, if it uses one that a prompt of bearable length can pass."""
-    config = files.text_config
-    window = config.get("sliding_window") if config.get("use_sliding_window") is not False else None
-    window = window or config.get("attention_chunk_size")
-    return window if isinstance(window, int) and 0 < window <= _WIDEST_WINDOW else None

@@ -2,4 +2,4 @@
 
 from enabler_utils.models.traits import Family
 
-FAMILY = Family("smolvlm", port="idefics3")
+FAMILY = Family("smolvlm", port="smolvlm")
