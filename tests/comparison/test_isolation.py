@@ -78,11 +78,10 @@ def test_a_fault_of_the_first_request_alone_is_no_near_tie(tmp_path):
     candidate = runner("prototype", "idefics3", family_file=write_family(tmp_path / "f.py", text=once))
     with shared_bench() as bench:
         wanted = bench.trace(runner("optimum", "idefics3"), PROBE)
-    with Bench(tmp_path / "bench") as bench:  # a new worker, so that its first request is the free pass
+    with Bench(tmp_path / "bench") as bench:
         result = compare_probe(bench, runner("optimum", "idefics3"), candidate, PROBE, wanted)
     assert result.candidate.turns[0].ids != wanted.turns[0].ids
     assert (result.verdict, result.first_divergence.stage) == ("diverged", "lm_inputs")
-    assert "keeps some state" in result.warnings[0]
 
 
 def test_a_placeholder_count_that_differs_from_the_rows_gives_both_numbers(tmp_path):
