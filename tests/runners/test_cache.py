@@ -9,10 +9,10 @@ from pathlib import Path
 
 import pytest
 
+from enabler_utils.core.store import code
 from enabler_utils.errors import BadInput
 from enabler_utils.probes.images import card
 from enabler_utils.probes.probe import Probe
-from enabler_utils.runners import identity
 from enabler_utils.runners.bench import Bench
 from enabler_utils.runners.genai_build import GenAIBuild
 from support import tiny
@@ -71,19 +71,17 @@ def edit_in_place(path):
 def test_each_thing_that_a_runner_depends_on_counts(tmp_path, monkeypatch):
     folder = shutil.copytree(tiny.export("idefics3"), tmp_path / "model")
     family = write_family(tmp_path / "family" / "f.py")
-    package = shutil.copytree(identity._PACKAGE, tmp_path / "package")
-    monkeypatch.setattr(identity, "_PACKAGE", package)
     base = runner("prototype", "idefics3", folder=folder, family_file=family)
     seen = [base.fingerprint()]
+    (family.parent / "unrelated.py").write_text("SCALE = 2")
     assert base.fingerprint() in seen
     for change in (
         lambda: edit_in_place(folder / "openvino_language_model.bin"),
         lambda: edit_in_place(folder / "preprocessor_config.json"),
         lambda: (folder / "added_tokens.json").write_text("{}"),
         lambda: edit_in_place(family),
+        lambda: family.write_text("import helper"),
         lambda: (family.parent / "helper.py").write_text("SCALE = 2"),
-        lambda: edit_in_place(package / "families" / "idefics3" / "prototype.py"),
-        lambda: edit_in_place(package / "traces" / "assembly.py"),
         lambda: monkeypatch.setenv("VISION_PREPROCESS", "CPP"),
         lambda: monkeypatch.setenv("VISION_POS_EMBEDS", "CPP"),
         lambda: monkeypatch.setenv("CDPRUNER_SPLIT_THRESHOLD", "1"),
@@ -100,6 +98,17 @@ def test_each_thing_that_a_runner_depends_on_counts(tmp_path, monkeypatch):
     )
     seen += [replace(base, **setting).fingerprint() for setting in settings]
     assert len(set(seen)) == len(seen)
+
+
+def test_of_our_own_code_only_that_which_ran_counts(counted, tmp_path, monkeypatch):
+    package = shutil.copytree(code.PACKAGE, tmp_path / "package", ignore=shutil.ignore_patterns("__pycache__"))
+    monkeypatch.setattr(code, "PACKAGE", package)
+    reference = runner("optimum", "llava")
+    assert counted.reruns(reference, PROBE)
+    edit_in_place(package / "report" / "index.py")
+    assert not counted.reruns(reference, PROBE)
+    edit_in_place(package / "core" / "ir" / "head.py")
+    assert counted.reruns(reference, PROBE)
 
 
 def test_an_edit_to_a_checkout_of_optimum_intel_counts_for_the_reference_alone(tmp_path, monkeypatch):

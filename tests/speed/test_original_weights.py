@@ -86,7 +86,7 @@ def test_each_tensor_keeps_its_own_type_whatever_the_config_says(tmp_path):
     (mixed / "config.json").write_text(json.dumps(config | {"dtype": "bfloat16"}))
 
     results = [compare(mixed, tmp_path), compare(mixed, tmp_path, candidate="transformers", candidate_model=wide)]
-    assert [found["verdict"] for found in results] == ["close", "match"]  # optimum-intel shifts Gemma 3's positions
+    assert [found["verdict"] for found in results] == ["match", "match"]
     assert max(map(largest_error, results)) < NOISE
 
 

@@ -4,6 +4,7 @@ import shutil
 
 import pytest
 
+from enabler_utils.core.store import code
 from enabler_utils.playbook import staleness
 from enabler_utils.playbook.parameters import parse_parameters
 from enabler_utils.playbook.session import Session
@@ -19,12 +20,12 @@ from support.command import checkpoint, enabler, idefics3, workspace, write_fami
         ("playbook/steps/image_text.py", 2),
         ("playbook/steps/design.py", 1),
         ("families/idefics3/__init__.py", 1),
-        ("storage.py", 1),
+        ("core/storage.py", 1),
     ],
 )
 def test_an_edit_to_our_code_voids_the_steps_that_it_can_change(tmp_path, monkeypatch, edited, first_stale):
-    package = shutil.copytree(staleness._PACKAGE, tmp_path / "package", ignore=shutil.ignore_patterns("__pycache__"))
-    monkeypatch.setattr(staleness, "_PACKAGE", package)
+    package = shutil.copytree(code.PACKAGE, tmp_path / "package", ignore=shutil.ignore_patterns("__pycache__"))
+    monkeypatch.setattr(code, "PACKAGE", package)
     session = Session(parse_parameters({"model_id": str(tiny.checkpoint("idefics3")), "output_dir": tmp_path / "out"}))
     before = {step: staleness.inputs_of(session, step) for step in (1, 2, 3)}
     with (package / edited).open("a") as file:

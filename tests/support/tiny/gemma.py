@@ -94,6 +94,7 @@ def gemma4(bidirectional=False):
     """In the larger models, the tokens of an image see each other."""
     seeing = {"use_bidirectional_attention": "vision"} if bidirectional else {}
     image = {"boi_token": "<|image>", "eoi_token": "<image|>", "image_token": "<|image|>"}
+    audio = dict.fromkeys(("audio_token", "boa_token", "eoa_token"), "<|audio|>")  # its processor insists on them
     ids = special_ids(*_ENDS, "<|turn>", "<turn|>", *image.values(), "<|audio|>", "<|video|>")
     vision = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2, "head_dim": 16}
     return Recipe(
@@ -116,7 +117,7 @@ def gemma4(bidirectional=False):
         special_tokens=ids,
         stop_tokens=["<eos>", "<turn|>"],
         chat_template=_template("<|image|>", "<|turn>", "<turn|>"),
-        tokenizer=tokenizer(*_ENDS, **image),
+        tokenizer=tokenizer(*_ENDS, **image, **audio),
         image_processor=("Gemma4ImageProcessor", {"max_soft_tokens": 70}),
         processor=("Gemma4Processor", {"image_seq_length": 70}),
         other_components={
@@ -128,7 +129,6 @@ def gemma4(bidirectional=False):
 
 def gemma4_unified():
     base = gemma4()
-    audio = dict.fromkeys(("audio_token", "boa_token", "eoa_token"), "<|audio|>")  # its processor insists on them
     return replace(
         base,
         config={
@@ -137,7 +137,6 @@ def gemma4_unified():
             "text_config": _decoder(base.special_tokens, 32, layer_types=_LAYERS, global_head_dim=32),
             "vision_config": {"mm_embed_dim": 64, "output_proj_dims": 64},
         },
-        tokenizer=tokenizer(*_ENDS, **base.tokenizer[1]["extra_special_tokens"], **audio),
         image_processor=("Gemma4UnifiedImageProcessor", base.image_processor[1]),
         processor=("Gemma4UnifiedProcessor", base.processor[1]),
         other_components={
