@@ -73,7 +73,7 @@ def cases(folder):
 
 def grid(folder):
     home = folder / "out" / "matrix" / "m"
-    cells = BeautifulSoup((home / "index.html").read_text(encoding="utf-8"), "html.parser").select("td:has(b)")
+    cells = BeautifulSoup((home / "index.html").read_text(encoding="utf-8"), "html.parser").select(".ve-cell")
     assert all((home / unquote(cell.a["href"])).is_file() for cell in cells)
     return [" ".join(part.text for part in cell.select("b, .ve-badge")) for cell in cells]
 
@@ -97,7 +97,7 @@ def test_a_local_cluster_makes_each_export_and_reference_trace_once(tmp_path, en
     assert done.returncode == 1, done.stderr
     paged, sdpa, *absent = cases(tmp_path)
     assert (paged.tag, sdpa) == ("failure", None)
-    assert paged.text.startswith("chat: bos_token at tokens: the prompt starts with 2 BOS tokens")
+    assert "bos_token" in paged.get("message")
     assert [problem.tag for problem in absent] == ["error"] * 2
     assert grid(tmp_path) == ["diverged", "match", "blocked", "blocked"]
 

@@ -39,11 +39,11 @@ def test_weights_are_never_copied(tmp_path, monkeypatch, symlinks):
 
 def with_edited_worker(tmp_path, monkeypatch, old, new):
     """Workers start from a copy of the package in which the tap is broken."""
-    package = shutil.copytree(connection._LAUNCHER.parents[1], tmp_path / "copy" / "enabler_utils")
+    package = shutil.copytree(connection._LAUNCHER.parents[2], tmp_path / "copy" / "enabler_utils")
     edited = package / "runners" / "worker" / "tap.py"
     assert old in edited.read_text()
     edited.write_text(edited.read_text().replace(old, new))
-    monkeypatch.setattr(connection, "_LAUNCHER", package / "jobs" / "launch.py")
+    monkeypatch.setattr(connection, "_LAUNCHER", package / "core" / "jobs" / "launch.py")
     with Bench(tmp_path / "bench") as bench:
         return compare_runners(bench, runner("genai-sdpa", "llava"), runner("genai", "llava"), [PROBE])
 
