@@ -1,6 +1,7 @@
 """The prompt has other ids."""
 
 import itertools
+import json
 import re
 from collections.abc import Iterator
 from functools import partial
@@ -94,6 +95,26 @@ def whitespace(case: Case, prompts: Prompts) -> Explanation | None:
     if theirs == ours or squeezed(theirs) != squeezed(ours):
         return None
     return Explanation(f"the prompts are equal but for whitespace: {prompts}")
+
+
+@whitespace.repair
+def _trim_around_images(case: Case) -> Iterator[Mend]:
+    """GenAI puts Gemma's line breaks around a picture before the template trims the message, and transformers after.
+
+    For Gemma 3 it deletes each `| trim` instead. Spelled without the space, this filter stays.
+    """
+    yield from restore_template(case)
+    files = case.candidate_files
+    start, end = (special_tokens(files).get(name) for name in ("boi_token", "eoi_token"))
+    template, count = re.subn(r"\|\s*trim\b(?!\()", "|trim_text", files.chat_template or "")
+    if count and start and end and case.candidate.kind.uses_genai_build and "macro trim_text" not in template:
+        macro = (
+            "{% macro trim_text(text) %}{% set kept = text|trim %}"
+            f"{{% if kept.startswith({json.dumps(start)}) %}}{{{{ '\\n\\n' }}}}{{% endif %}}{{{{ kept }}}}"
+            f"{{% if kept.endswith({json.dumps(end)}) %}}{{{{ '\\n\\n' }}}}{{% endif %}}{{% endmacro %}}"
+        )
+        what = "Made GenAI's copy of the chat template trim a message, and keep the line breaks around its pictures"
+        yield Mend(what, in_tokenizer(files, macro + template))
 
 
 def _conversion(case: Case) -> str:

@@ -63,8 +63,8 @@ class _State:
         return found
 
     @property
-    def distance(self) -> tuple[int, int, int]:
-        """From a pass: by the stages left to go, then by the causes. A sequence runs only once its members pass."""
+    def distance(self) -> tuple[int, ...]:
+        """From a pass: by the stages, turns and causes left to go. A sequence runs only once its members pass."""
         asked = {probe.name for probe in self.result.plan.probes}
         alone = [one for one in self.faults if one.compared.probe.name in asked]
         return (
@@ -72,6 +72,7 @@ class _State:
                 len(Stage) - list(Stage).index(one.result.stage) + (not one.result.diverged) * len(Stage)
                 for one in alone
             ),
+            sum(len(one.compared.probe.turns) - one.result.decisive.turn for one in alone),
             sum(_AS_MANY_AS_UNKNOWN if cause == UNKNOWN else 1 for one in alone for cause in one.causes),
             len(self.faults),
         )
