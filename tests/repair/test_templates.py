@@ -13,7 +13,7 @@ from enabler_utils.models.files import ModelFiles
 from enabler_utils.prototype.chat_template import render, special_tokens
 from support.bench import runner
 
-LOOP = "{% for m in messages %}<{{ m.role }}>{{ m.content[0].text }}\"'\\\n{% endfor %}{{ '<go>' * add_generation_prompt }}"
+LOOP = "{% for m in messages %}<{{ m.role }}>{{ m.content[0].text }}\"'\\\n{% endfor %}{{ add_generation_prompt }}"
 DEFAULT_SYSTEM = "{{ 'Be kind. 你好' if messages[0].role != 'system' }}" + LOOP
 
 
