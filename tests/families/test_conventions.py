@@ -256,7 +256,8 @@ def test_the_rule_that_a_blocker_gives_lines_the_tensor_up_and_hides_no_fault(co
     if label.startswith("mixer"):  # between two vision parts, another shape alone blocks nothing
         advice = ["from enabler_utils.blocks import TensorRule", f"TENSOR_RULES = [TensorRule({label!r}, 'flat')]"]
     else:
-        advice = re.findall("`(.*TensorRule.*?)`", compared(TABLE).blocker.replace(", then ", "\n"))
+        advice = re.findall("`(.*TensorRule.*?)`", compared(TABLE * 1.5).blocker.replace(", then ", "\n"))
+    assert compared(TABLE).verdict == "match"  # the same values need no rule
     (file := tmp_path / "mine.py").write_text("\n".join(advice))
     rules = tensor_rules("phi4mm", file, tmp_path)
     assert compared(TABLE, rules).verdict == "match"

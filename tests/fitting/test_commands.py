@@ -15,7 +15,7 @@ def test_new_family_writes_a_file_and_says_what_it_confirmed(tmp_path):
     assert "All seven stages against optimum" in done.stderr
     assert "Not explained:\n  Nothing." in done.stderr
     assert [path.name for path in tmp_path.iterdir()] == ["my family.py"]
-    assert "AreaLimits(" in (tmp_path / "my family.py").read_text(encoding="utf-8")
+    assert "def smart_resize(" in (tmp_path / "my family.py").read_text(encoding="utf-8")
 
 
 def test_a_model_with_no_family_gets_one_worked_out_and_an_edit_of_it_is_kept(tmp_path):

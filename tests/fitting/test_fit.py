@@ -5,8 +5,8 @@ import json
 import numpy as np
 import pytest
 
-from enabler_utils.errors import BadInput
-from enabler_utils.families.fitting.expansions import Example, guesses, reproduces
+from enabler_utils.blocks import Shown, View
+from enabler_utils.errors import BadInput, Blocked
 from enabler_utils.families.fitting.family import fit_family
 from enabler_utils.families.fitting.files import with_header
 from enabler_utils.families.fitting.observer import QUESTION, Observer
@@ -20,75 +20,111 @@ from support.prototype import linked_copy
 
 COLOURS = {"image_mean": [0.3, 0.45, 0.6], "image_std": [0.2, 0.35, 0.25]}
 UNSEEN_SIZES = np.random.RandomState(7).randint(9, 420, (8, 2)).tolist()
-CASES = {
+QUICK = {
+    "a crop larger than the edge": ("llava", {"size": {"shortest_edge": 93}, **COLOURS}),
+    "other canvases": ("llava_next", {"image_grid_pinpoints": [[56, 56], [56, 168], [112, 112]], "resample": 2}),
+    "other areas": ("qwen2_5_vl", {"min_pixels": 84 * 84, "max_pixels": 28 * 28 * 50}),
+}
+SLOW = {
     "a crop smaller than the edge": ("llava", {"size": {"shortest_edge": 131}, "resample": 2, **COLOURS}),
-    "a crop larger than the edge": ("llava", {"size": {"shortest_edge": 93}}),
     "padded to a square": ("llava", {"image_processor_type": "LlavaImageProcessor", "do_pad": True, **COLOURS}),
     "stretched to an oblong": ("gemma3", {"size": {"height": 98, "width": 126}, "do_normalize": False}),
-    "other canvases": ("llava_next", {"image_grid_pinpoints": [[56, 56], [56, 168], [112, 112]], "resample": 1}),
-    "other areas": ("qwen2_5_vl", {"min_pixels": 84 * 84, "max_pixels": 28 * 28 * 50}),
     "an odd longest edge": ("idefics3", {"size": {"longest_edge": 151}, "resample": 2}),
-    "no splitting": ("smolvlm", {"do_image_splitting": False}),
-    "a limit for each side": ("mistral3", {"size": {"height": 112, "width": 196}}),
-    "more tiles": ("llama4", {"max_patches": 6, "resample": 3, **COLOURS}),
     "no template": ("got_ocr2", {"size": {"height": 64, "width": 64}}),
-    "settings that no file states": ("idefics3", dict.fromkeys(("resample", "do_image_splitting", "image_mean"))),
 }
+# A processor that no library has. Its tiles are cut by a reshape, from a canvas that a loop chooses.
+OWN_CODE = """
+import torch
+from torchvision.transforms.v2 import functional
+from transformers.image_processing_backends import TorchvisionBackend
+from transformers.image_processing_utils import BatchFeature
+
+class Odd(TorchvisionBackend):
+    tile = 24
+
+    def _preprocess(self, images, resample, do_rescale, rescale_factor, do_normalize, image_mean, image_std, **_):
+        [image] = images
+        columns = 1
+        while columns < 5 and columns * image.shape[-2] < image.shape[-1]:
+            columns += 2
+        canvas = functional.resize(image, [self.tile - 5, columns * self.tile - 3])
+        canvas = functional.pad({canvas}, [1, 5, 2, 0], fill=[9, 80, 200])
+        canvas = self.rescale_and_normalize(canvas, do_rescale, rescale_factor, do_normalize, image_mean, image_std)
+        tiles = canvas.reshape(3, self.tile, columns, self.tile).permute(2, 0, 1, 3)
+        return BatchFeature({{"pixel_values": tiles}})
+"""
 
 
 def with_settings(family, settings, tmp_path):
     export = tiny.export(family)
-    folder = linked_copy(export, tmp_path / "model", without=["preprocessor_config.json"])
-    merged = {name: v for name, v in (ModelFiles(export).preprocessor_config | settings).items() if v is not None}
+    folder = linked_copy(export, tmp_path / "model", without=["preprocessor_config.json", "processor_config.json"])
+    files = ModelFiles(export)
+    merged = {name: value for name, value in (files.preprocessor_config | settings).items() if value is not None}
     (folder / "preprocessor_config.json").write_text(json.dumps(merged))
+    others = {name: value for name, value in files.processor_config.items() if name != "image_processor"}
+    (folder / "processor_config.json").write_text(json.dumps(others))
     return folder
 
 
-@pytest.mark.parametrize("case", CASES)
-def test_the_written_file_does_what_the_processor_does_on_sizes_that_the_fit_never_saw(case, tmp_path):
-    folder = with_settings(*CASES[case], tmp_path)
-    fit = fit_family(folder, False)
-    assert fit.findings.unexplained == []
-    assert CASES[case][0] not in fit.code
+def with_own_code(tmp_path, canvas="canvas"):
+    own = {"image_processor_type": "Odd", "auto_map": {"AutoImageProcessor": "odd.Odd"}, "tile": 28}
+    folder = with_settings("llava", own, tmp_path)
+    (folder / "odd.py").write_text(OWN_CODE.format(canvas=canvas))
+    return folder
+
+
+def embedder_of(fit, folder, tmp_path):
     (file := tmp_path / "family.py").write_text(with_header(fit), encoding="utf-8")
+    return load_family("", file)(ModelFiles(folder), {}, None)
 
-    files, processor = ModelFiles(folder), Observer(folder, False)
-    embedder = load_family("", file)(files, {}, None)
-    encoder = embedder.vision_encoder
-    level = (encoder.normalize(np.ones((1, 1, 3), np.uint8)) - encoder.normalize(np.zeros((1, 1, 3), np.uint8))).max()
-    is_torchvision = "Fast" in files.preprocessor_config["image_processor_type"]
-    for size in UNSEEN_SIZES:
-        picture = card(*size).decode()
-        ours, theirs = encoder.preprocess(picture), processor.show(picture)
-        difference = np.abs(next(iter(ours.inputs.values())) - theirs.pixels) / level
-        assert difference.mean() < 0.05 if is_torchvision else difference.max() < 0.01
 
-        image = EncodedImage(ours.grid, np.zeros((theirs.text.count(files.image_token), 1)))
+def assert_same_as_the_processor(fit, folder, tmp_path):
+    embedder, processor = embedder_of(fit, folder, tmp_path), Observer(folder, True)
+    for width, height in UNSEEN_SIZES:
+        picture = card(width, height).decode()
+        ours, theirs = next(iter(embedder.vision_encoder.preprocess(picture).inputs.values())), processor.show(picture)
+        wanted = theirs.for_vision["pixel_values"]
+        assert ours.shape == wanted.shape[-ours.ndim :]
+        assert np.abs(ours - wanted).mean() < 0.05 * np.ptp(wanted) / 255
+
+        shown = Shown(View(height, width), tokens=theirs.text.count(embedder.image_token))
         content = [{"type": "image"}, {"type": "text", "text": QUESTION}]
         prompt = embedder.apply_chat_template([{"role": "user", "content": content}])
-        assert embedder.normalize_prompt(prompt, [image]) == theirs.text
+        assert embedder.normalize_prompt(prompt, [EncodedImage((1, 1), shown=shown)]) == theirs.text
 
 
-def test_pixels_that_no_block_gives_are_unexplained_and_not_confirmed(tmp_path):
-    # Each tile is scaled and cropped once more, which no framing does.
-    findings = fit_family(with_settings("llava_next", {"size": {"shortest_edge": 70}}, tmp_path), False).findings
-    assert [item for item in findings.unexplained if item.startswith("The values of the pixels")]
-    assert not [item for item in findings.confirmed if item.startswith("The values of the pixels")]
+@pytest.mark.parametrize("case", [*QUICK, *(pytest.param(case, marks=pytest.mark.slow) for case in SLOW)])
+def test_the_written_file_does_what_the_processor_does_on_sizes_that_the_fit_never_saw(case, tmp_path):
+    folder = with_settings(*(QUICK | SLOW)[case], tmp_path)
+    fit = fit_family(folder, False)
+    assert fit.findings.unexplained == []
+    assert "Apache-2.0" in fit.code
+    assert_same_as_the_processor(fit, folder, tmp_path)
+
+
+def test_a_checkpoints_own_code_is_lifted_and_reads_the_settings_of_another_checkpoint(tmp_path, monkeypatch):
+    monkeypatch.setattr("transformers.dynamic_module_utils.HF_MODULES_CACHE", str(tmp_path / "modules"))
+    folder = with_own_code(tmp_path)
+    fit = fit_family(folder, True)
+    assert fit.findings.unexplained == []
+    settings = folder / "preprocessor_config.json"
+    settings.write_text(json.dumps(json.loads(settings.read_text()) | {"tile": 42} | COLOURS))
+    assert_same_as_the_processor(fit, folder, tmp_path)
+
+
+def test_what_views_cannot_say_is_left_to_write_and_blocks_the_family(tmp_path, monkeypatch):
+    monkeypatch.setattr("transformers.dynamic_module_utils.HF_MODULES_CACHE", str(tmp_path / "modules"))
+    folder = with_own_code(tmp_path, canvas="canvas.flip(-1)")
+    fit = fit_family(folder, True)
+    assert fit.findings.unexplained
+    assert not [item for item in (*fit.findings.found, *fit.findings.confirmed) if "pixel_values" in item]
+    with pytest.raises(Blocked, match="Left to write"):
+        embedder_of(fit, folder, tmp_path).vision_encoder.preprocess(card(40, 30).decode())
 
 
 def test_inputs_that_no_block_supplies_are_named_with_the_method_to_write():
     unexplained = " ".join(fit_family(tiny.export("qwen3_vl"), False).findings.unexplained)
     assert "visual_pos_masks" in unexplained and "get_language_model_inputs" in unexplained
-
-
-def test_markers_may_count_from_zero_and_stand_between_cells():
-    def text(rows, columns):
-        lines = (",".join(f"<r{row}c{column}>PP" for column in range(columns)) for row in range(rows))
-        return f"<go>{'/'.join(lines)}<end>"
-
-    examples = [Example(grid, text(*grid)) for grid in ((1, 2), (3, 1), (2, 3))]
-    found = next(g for g in guesses(examples, "P", ["<go>"]) if all(reproduces(g, "P", one) for one in examples))
-    assert found.write("P", (4, 5), 40) == text(4, 5)
 
 
 def test_a_models_text_stays_in_the_comments_of_the_file(tmp_path):

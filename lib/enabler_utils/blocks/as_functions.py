@@ -12,7 +12,17 @@ from enabler_utils.blocks.language import OnGrid
 from enabler_utils.blocks.pixels import Patches
 from enabler_utils.blocks.settings import Key, Read, Rule, at_path, side_keys
 from enabler_utils.blocks.sizes import ToCanvas
-from enabler_utils.blocks.source import Fields, call, function, literal, mapping, module_source, run_source, sequence
+from enabler_utils.blocks.source import (
+    Fields,
+    call,
+    function,
+    identifier,
+    literal,
+    mapping,
+    module_source,
+    run_source,
+    sequence,
+)
 from enabler_utils.errors import Blocked
 
 PATCH_LAYOUT = "(view row column merge_row merge_column) (channel frame y x)"
@@ -47,7 +57,7 @@ class BlockWriter:
         return f"rules.{rule.function.__name__}({', '.join([*first, *map(argument, rule.arguments)])})"
 
     def define(self, name: str, result: str, *lines: str) -> str:
-        source = function(name := re.sub(r"\W", "_", name), result, *lines)
+        source = function(name := identifier(name), result, *lines)
         self.functions += [source] * (source not in self.functions)
         return name
 

@@ -23,9 +23,9 @@ def window(image: np.ndarray, top: int, left: int, size: tuple[int, int], fill: 
 
 
 def resized(image: np.ndarray, height: int, width: int, resample: int, how: Resizing) -> np.ndarray:
-    kind = Image.Resampling(resample)
     if image.shape[:2] == (height, width):
         return image
+    kind = Image.Resampling(resample)
     if how == "float":
         planes = (Image.fromarray(image[..., channel].astype(np.float32)) for channel in range(3))
         return np.stack([np.asarray(plane.resize((width, height), kind)) for plane in planes], axis=-1)

@@ -258,3 +258,18 @@ def on_grid(kinds: list[int], layouts: list[Grid], frame_step: float) -> list[li
                 positions[2].append(following + at % grid.columns)
         following += max(grid.rows, grid.columns)
     return positions
+
+
+def within_pictures(kinds: list[int], layouts: list[Grid], margin: int) -> list[list[int]]:
+    """A picture's tokens get their column, their row and its number. Others count, as do `margin` at each end."""
+    positions = [list(range(len(kinds))) for _ in range(3)]
+    start = 0
+    for number, grid in enumerate(layouts):
+        while kinds[start] == TEXT:
+            start += 1
+        for at in range(grid.rows * grid.columns):
+            positions[0][start + margin + at] = at % grid.columns
+            positions[1][start + margin + at] = at // grid.columns
+            positions[2][start + margin + at] = number
+        start += grid.rows * grid.columns + 2 * margin
+    return positions

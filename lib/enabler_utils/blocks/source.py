@@ -26,6 +26,11 @@ def literal(value: Any) -> str:
     return repr(int(value) if isinstance(value, int) and not isinstance(value, bool) else value)  # of an enum too
 
 
+def identifier(text: str) -> str:
+    name = re.sub(r"[^A-Za-z0-9_]|^(?=\d)", "_", text)
+    return name + "_" * keyword.iskeyword(name)
+
+
 @dataclass
 class Fields:
     """The settings that some functions read, which become the fields of a dataclass."""
@@ -34,18 +39,22 @@ class Fields:
 
     def name(self, keys: str | tuple[str, ...], kind: str = "int", default: Any = None) -> str:
         keys = (keys,) if isinstance(keys, str) else keys
-        name = re.sub(r"\W", "_", keys[-1].removeprefix("config.").replace("_config.", "."))
-        while keyword.iskeyword(name) or self.declared.get(name, (keys, kind))[:2] != (keys, kind):
+        name = identifier(keys[-1].removeprefix("config.").replace("_config.", "."))
+        while self.declared.get(name, (keys, kind))[:2] != (keys, kind):
             name += "_"
         self.declared[name] = keys, kind, default
         return name
+
+    def used(self, source: str) -> dict[str, tuple[tuple[str, ...], str, Any]]:
+        return {
+            name: one for name, one in self.declared.items() if re.search(rf"settings\.{name}\b|=.{name}.[,)]", source)
+        }
 
     def source(self, used_in: str) -> str:
         lines = [
             f"    {name}: {kind} = setting({literal(keys if keys[1:] else keys[0])}"
             + (")" if default is None else f", {literal(default)})")
-            for name, (keys, kind, default) in self.declared.items()
-            if re.search(rf"settings\.{name}\b|='{name}'", used_in)
+            for name, (keys, kind, default) in self.used(used_in).items()
         ]
         return "@dataclass(frozen=True)\nclass Settings:\n" + "\n".join(lines or ["    pass"]) + "\n"
 
@@ -82,6 +91,7 @@ def module_source(fields: Fields, *definitions: str) -> str:
     names = [name for name in _OF_BLOCKS.split() if name in used]
     lines = [f"import {name}" for name in ("itertools", "math") if name in used]
     lines += ["from dataclasses import dataclass", "", f"from {__package__} import {', '.join(names)}"]
+    lines += ["from enabler_utils.errors import Blocked"] * ("Blocked" in used)
     lines += ["from enabler_utils.prototype.described import DescribedEmbedder"] * ("DescribedEmbedder" in used)
     return "\n".join(lines) + f"\n\n\n{body}"
 

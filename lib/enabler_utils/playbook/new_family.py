@@ -1,7 +1,8 @@
 """`enabler new-family`: fit a family, try it on the prototype, and write its file."""
 
+from contextlib import suppress
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import mkdtemp
 
 from enabler_utils.core.progress import announce
 from enabler_utils.core.storage import write_atomically
@@ -15,6 +16,7 @@ from enabler_utils.playbook.plan import Also, Plan, also
 from enabler_utils.playbook.session import Session
 from enabler_utils.probes.suite import full_suite
 from enabler_utils.prototype.family_files import relative_of, starter_code
+from enabler_utils.runners.bench import is_unsupported
 from enabler_utils.runners.kinds import PROTOTYPE
 from enabler_utils.verdict.results import PORT, Comparison
 
@@ -25,16 +27,30 @@ def write_new_family(parameters: Parameters, source: ModelSource, target: Path) 
     """A checkpoint is replaced by its twin, so no weights are needed."""
     if target.exists():
         raise BadInput(f"{target} exists already. Choose another name, or remove it.")
-    with TemporaryDirectory(prefix="enabler-family-") as scratch:
-        draft = Path(scratch) / "family.py"
-        own = {"output_dir": Path(scratch), "candidate": PROTOTYPE.name, "family_file": draft, "candidate_model": None}
+    scratch, is_done = Path(mkdtemp(prefix="enabler-family-")), False
+    draft = scratch / "family.py"
+    own = {"output_dir": scratch, "candidate": PROTOTYPE.name, "family_file": draft, "candidate_model": None}
+    try:
         session = Session(parameters.model_copy(update=own | {"twin": source.kind == "checkpoint"}))
-        try:
+        with session.bench:
             fit = _fit_and_try(session, draft)
-        finally:
-            session.bench.close()
+        is_done = not fit.findings.unexplained
+    finally:
+        _clear(scratch, keeps_logs=not is_done)
     write_atomically(target, with_header(fit))
     return fit.findings
+
+
+def _clear(folder: Path, keeps_logs: bool) -> None:
+    """A message may name a log."""
+    for path in sorted(folder.rglob("*"), reverse=True):
+        if not path.is_symlink() and path.is_dir():
+            with suppress(OSError):
+                path.rmdir()
+        elif not (keeps_logs and path.suffix == ".log"):
+            path.unlink()
+    with suppress(OSError):
+        folder.rmdir()
 
 
 def _fit_and_try(session: Session, draft: Path) -> Fit:
@@ -45,13 +61,12 @@ def _fit_and_try(session: Session, draft: Path) -> Fit:
         files, obstacle = session.original.files, error
     fit = fit_in_child(files, session.environment, session.parameters.trust_remote_code, session.log("fit")).value
     if fit.findings.unexplained and (relative := relative_of(files)):
-        found = (
-            f"Blocks cannot say this model, and its files have all the traits of {relative}. This is a copy of that."
-        )
+        found = f"Views cannot say this model, and its files have all the traits of {relative}. This is a copy of that."
         fit = Fit(starter_code(relative), Findings([found]))
     if not obstacle and not fit.findings.unexplained:
         write_atomically(draft, fit.code)
         probes = [probe for probe in full_suite(files, 4) if probe.name in _PROBES]
+        probes = [probe for probe in probes if not is_unsupported(session.bench.trace(session.reference, probe))]
         result = run(Plan(session, tuple(probes), also(Also.EXPORT)))
         if session.can_check_export and any(
             not one.reference.kind.runs_ir and one.role == PORT for one in result.judgement.comparisons

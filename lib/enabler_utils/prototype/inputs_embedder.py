@@ -12,6 +12,7 @@ from enabler_utils.blocks.as_functions import as_functions
 from enabler_utils.blocks.language import Tokens
 from enabler_utils.errors import BadInput, Blocked
 from enabler_utils.models.files import ModelFiles
+from enabler_utils.models.layout import layout_of
 from enabler_utils.models.video import video_tag, video_token_id
 from enabler_utils.prototype.chat_template import render, special_tokens
 from enabler_utils.prototype.inputs import AppendOne, Embeddings, Increment, NamedInputs, Zero
@@ -40,6 +41,11 @@ def _numbered(images: list[_Encoded]) -> list[_Encoded]:
     return [replace(one, shown=one.shown and replace(one.shown, number=at)) for at, one in enumerate(images)]
 
 
+def placeholder_ids(files: ModelFiles) -> list[int]:
+    own = getattr(layout_of(files.folder), "placeholder_ids", None)
+    return own or [one for one in [files.image_token_id] if one is not None]
+
+
 class InputsEmbedder:
     """Puts each image's embeddings in the place of its placeholders, as its `blocks` say."""
 
@@ -49,6 +55,8 @@ class InputsEmbedder:
     traits: ClassVar[frozenset[str]] = frozenset()
     # For a model that ships no template.
     default_chat_template: ClassVar[str | None] = None
+    # In place of the model's template, where the processor writes more than that.
+    own_chat_template: ClassVar[str | None] = None
     # For a chat with a video, where the processor puts the model's own template aside.
     video_chat_template: ClassVar[str | None] = None
     # True where an image also changes the tokens before it, so that a new image voids the cache.
@@ -60,7 +68,7 @@ class InputsEmbedder:
         self.tokenizer = tokenizer
         self.vision_encoder = self.vision_encoder_class(files, parts)
         self.special_tokens = special_tokens(files)
-        self.chat_template = files.chat_template or self.default_chat_template
+        self.chat_template = self.own_chat_template or files.chat_template or self.default_chat_template
         if files.image_token is None or files.image_token_id is None:
             raise BadInput(
                 f"{files.folder} names no image token: config.json needs an image_token_id that is among the "
@@ -86,7 +94,7 @@ class InputsEmbedder:
     @cached_property
     def placeholder_ids(self) -> list[int]:
         """Of the tokens that the rows of pictures replace."""
-        return [self.image_token_id]
+        return placeholder_ids(self.files)
 
     @cached_property
     def expansion(self) -> Expansion:

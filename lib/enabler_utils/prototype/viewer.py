@@ -13,6 +13,7 @@ from enabler_utils.blocks.render import arrays, gathered
 from enabler_utils.blocks.settings import refusal
 from enabler_utils.errors import BadInput
 from enabler_utils.models.files import ModelFiles
+from enabler_utils.models.layout import calls_of, layout_of
 
 if TYPE_CHECKING:
     from enabler_utils.prototype.submodel import SubModel
@@ -40,6 +41,7 @@ class Viewer:
             raise BadInput("A medium outside a description needs `settings` of its own.")
         self.medium, self.files, self.parts = medium, files, parts
         self.settings = read_settings(medium.settings, files)
+        self._layout = layout_of(files.folder)
         self.nearest = False  # for a caller that wants only the shapes
 
     def call(self, function: Callable[[Shown, Any], T], shown: Shown) -> T:
@@ -64,7 +66,9 @@ class Viewer:
         return np.concatenate([self._embed_group(inputs, shown) for inputs in groups or [given]])
 
     def _embed_group(self, inputs: dict[str, np.ndarray], shown: Shown) -> np.ndarray:
-        data = self._run("vision_embeddings", inputs)
+        calls = calls_of(self._completed(inputs), self._layout) if self._layout else [inputs]
+        outputs = [self._run("vision_embeddings", one) for one in calls]
+        data = np.concatenate([one.reshape(-1, one.shape[-1]) for one in outputs]) if outputs[1:] else outputs[0]
         for link in self.medium.then:
             if isinstance(link, Part):
                 data = self._run(link.name, {link.takes: data} | arrays(link.inputs, [], shown, self.settings))
@@ -72,6 +76,13 @@ class Viewer:
                 filler = getattr(self.settings, link.filler) if link.filler else None
                 data = gathered(data, self.call(link.order, shown), filler)
         return data.reshape(-1, data.shape[-1])
+
+    def _completed(self, inputs: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """Pixels without a view are fed with no rows."""
+        ports = self.parts["vision_embeddings"].inputs
+        lacking = [name for name in self.medium.inputs if name in ports and name not in inputs]
+        least = {name: list(ports[name].get_partial_shape().get_min_shape()) for name in lacking}
+        return inputs | {name: np.zeros((0, *shape[1:]), np.float32) for name, shape in least.items()}
 
     def _run(self, part: str, inputs: Mapping[str, np.ndarray]) -> np.ndarray:
         if part not in self.parts:

@@ -1,90 +1,101 @@
 """The whole fit, which runs in a child that has the reference's libraries."""
 
-import math
-from contextlib import suppress
+import ast
 from pathlib import Path
-from typing import Any
 
-from enabler_utils.blocks import ImageBlocks, PromptBlocks
-from enabler_utils.blocks.composition import blocks_in
-from enabler_utils.blocks.settings import CONFIG, Size, at_path
+import numpy as np
+import torch
+import transformers
+
+from enabler_utils.blocks import Shown
+from enabler_utils.blocks.source import call, mapping, module_source, sequence
 from enabler_utils.errors import Blocked
-from enabler_utils.families.fitting.graphs import with_chain, with_language_inputs
+from enabler_utils.families.fitting.draft import Draft
+from enabler_utils.families.fitting.graphs import language_inputs, vision_inputs
 from enabler_utils.families.fitting.observer import Observer
 from enabler_utils.families.fitting.pictures import PictureFit
 from enabler_utils.families.fitting.prompts import PromptFit
-from enabler_utils.families.fitting.request import Findings, Fit
-from enabler_utils.families.fitting.source import chosen_blocks, family_source, source_of
-from enabler_utils.families.fitting.trial import UNREADABLE, Model, Trial
+from enabler_utils.families.fitting.recording import Recording
+from enabler_utils.families.fitting.request import Fit
+from enabler_utils.families.lifting.canvases import given
 from enabler_utils.models.declarations import inspect_ir
-from enabler_utils.models.files import ModelFiles
-from enabler_utils.probes.geometry import geometry_of
-from enabler_utils.probes.images import card
-from enabler_utils.prototype.vision_encoder import VisionEncoder
-
-_PARTS = ("language", "text_embeddings", "vision_embeddings")
+from enabler_utils.models.traits import STANDARD_PARTS
+from enabler_utils.prototype.inputs_embedder import placeholder_ids
 
 
 def fit_family(folder: Path, trust_remote_code: bool) -> Fit:
-    observer, findings = Observer(folder, trust_remote_code), Findings()
-    files = observer.files
+    torch.set_num_threads(1)  # the many small operations lose more by waiting for threads than they gain
+    draft = Draft(Observer(folder, trust_remote_code))
+    files = draft.files
     if not files.image_token:
-        raise Blocked(f"{folder} names no image token among its tokenizer's added ones, so no family can be fitted.")
-    model = Model(files, observer.image_settings, observer.model.config.to_dict())
-    pictures = PictureFit(observer, model)
-    image = pictures.best(findings)
+        raise Blocked(
+            f"{folder} names no image token among its tokenizer's added ones, so no family can be worked out. "
+            "Write one that overrides `get_language_model_inputs`."
+        )
+    recording, ids = Recording(draft), placeholder_ids(files)
+    prompts = PromptFit(recording, files.image_token, _first_taken(recording))
+    recording.record()
+    pictures = PictureFit(recording)
+    prompts.expansion(ids)
+    special_tokens = prompts.chats(ids)
 
-    trial, picture = Trial(model, image), card(*geometry_of(files).native).decode()
-    prompts = PromptFit(observer, picture, _grid(trial, picture.shape[:2]))
-    texts = {size: (_grid(trial, size), swept.text) for size, swept in pictures.sweep.items() if swept.text}
-    prompt = prompts.best(dict(sorted(texts.items(), key=lambda item: math.prod(item[0]))), findings)
-
-    if all(name in files.ir_parts for name in _PARTS):
+    if all(name in files.ir_parts for name in STANDARD_PARTS):
         parts = inspect_ir(files)
-        image = with_chain(image, parts, trial.read, findings)
-        prompt = with_language_inputs(prompt, parts["language"], findings)
+        inputs, links = vision_inputs(recording, pictures, parts)
+        language = language_inputs(recording, parts["language"], ids)
     else:
-        findings.unexplained.append("The sub-models and their inputs, since there is no export to read them from.")
-    read = _keys_read(model, image, picture)
-    findings.found = _described(image, prompt, prompts.template is not None, read)
-    return Fit(family_source(image, _defaults(model, read), prompt, prompts.template), findings)
+        inputs, links, language = {name: pictures.input(name) for name in pictures.outputs}, [], {}
+        draft.findings.unexplained.append(
+            "The sub-models and their inputs, since there is no export to read them from."
+        )
+    grid = "grid" if any(source.startswith("def grid(") for source in draft.definitions) else None
+    image = call(
+        "Medium", tag=repr(prompts.tag), prompt=prompts.name, inputs=mapping(inputs), then=sequence(links), grid=grid
+    )
+    return Fit(
+        _source(draft, {"image": image, "special_tokens": repr(special_tokens), **language}, prompts.template),
+        draft.findings,
+    )
 
 
-def _grid(trial: Trial, size: Size) -> Size:
-    with suppress(*UNREADABLE):
-        if outline := trial.outline(size):
-            return outline[1]
-    return 1, 1
+def _first_taken(recording: Recording) -> Shown:
+    width, height = recording.geometry.native
+    for shown in (Shown(given(height * 2 // 3 | 1, width * 3 // 2 | 1)), Shown(given(height, width))):
+        if recording.show(shown, np.zeros((1, shown.picture.height, shown.picture.width, 3), np.uint8)):
+            return shown
+    error = recording.observer.refusal
+    raise Blocked(
+        f"The model's processor fails on a {width}x{height} picture with a question, so no family can be worked out: "
+        f"{type(error).__name__}: {error}"
+    ) from error
 
 
-def _keys_read(model: Model, image: ImageBlocks, picture: Any) -> dict[str, Any]:
-    trial = Trial(model, image)
-    with suppress(*UNREADABLE):
-        trial.pixels(picture)
-    for value in (value for block in blocks_in(image.chain) for value in vars(block).values()):
-        if isinstance(value, str) and value.startswith(CONFIG):
-            trial.read.get(value)
-    return trial.read.noted
+def _source(draft: Draft, described: dict[str, str], template: str | None) -> str:
+    definitions = _needed(draft.definitions, " ".join(described.values()))
+    requires = sequence(draft.catalogue.requirements(" ".join([*definitions, *described.values()])))
+    description = call("Description", "Settings", **described, requires=requires).replace("\n", "\n    ")
+    lines = "".join(f"        {line!r}\n" for line in (template or "").splitlines(keepends=True))
+    embedder = f"class Embedder(DescribedEmbedder):\n    description = {description}\n"
+    embedder += f"    own_chat_template = (\n{lines}    )\n" * bool(template)
+    return _credit(definitions) + module_source(draft.catalogue.fields, *definitions, embedder)
 
 
-def _defaults(model: Model, read: dict[str, Any]) -> dict[str, Any]:
-    """What the blocks read, and neither the files nor the base class would give."""
-    assumed = VisionEncoder(model.files, {}).settings
-    defaults = {key: v for key, v in read.items() if key.startswith(CONFIG) and not _in_config(model.files, key)}
-    for name in (key.partition(".")[0] for key in read if not key.startswith(CONFIG)):
-        if model.files.preprocessor_config.get(name) is None and model.image_settings.get(name) != assumed.get(name):
-            defaults[name] = model.image_settings.get(name)
-    return {name: value for name, value in defaults.items() if value is not None}
+def _needed(definitions: list[str], description: str) -> list[str]:
+    def names(source: str) -> set[str]:
+        return {node.id for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Name)}
+
+    by_name = {source.removeprefix("def ").partition("(")[0]: source for source in definitions}
+    wanted = {name for name in by_name if name in description}
+    while more := {name for one in wanted for name in names(by_name[one]) if name in by_name} - wanted:
+        wanted |= more
+    return [source for name, source in by_name.items() if name in wanted]
 
 
-def _in_config(files: ModelFiles, key: str) -> bool:
-    return at_path(files.config, key.removeprefix(CONFIG)) is not None
-
-
-def _described(image: ImageBlocks, prompt: PromptBlocks, has_own_template: bool, read: dict[str, Any]) -> list[str]:
-    chosen = [image.size, *chosen_blocks(image, prompt)]
-    found = [f"{type(block).__name__}: {(block.__doc__ or '').splitlines()[0]}" for block in chosen]
-    if has_own_template:
-        found.append("The processor builds its prompt in code, so a chat template was written from its prompts.")
-    values = (f"{key} = {source_of(v, used=-(10**9))[:60]}" for key, v in read.items() if not key.startswith("do_"))
-    return [*dict.fromkeys(found), f"Read from the model's files: {', '.join(values)}."]
+def _credit(definitions: list[str]) -> str:
+    if not any("From " in source for source in definitions):
+        return ""
+    if any("From transformers_modules." in source for source in definitions):
+        origin = "the checkpoint's own code, and from transformers. The checkpoint's licence applies, and Apache-2.0"
+    else:
+        origin = f"transformers {transformers.__version__}: copyright The HuggingFace Team, licence Apache-2.0"
+    return f"# The functions that name a source are adapted from {origin}.\n\n"

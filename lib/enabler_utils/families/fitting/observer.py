@@ -1,37 +1,49 @@
 """The reference's processor without its model. It is asked as the reference runners ask it."""
 
-from contextlib import nullcontext
+import inspect
+from collections.abc import Callable
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
+import torch
 import transformers
 
+from enabler_utils.families.lifting.canvases import TooLarge
+from enabler_utils.families.lifting.catalogue import Catalogue
+from enabler_utils.families.lifting.values import Opaque, Stored, is_plain
 from enabler_utils.probes.probe import Message, Picture
 from enabler_utils.runners.traces.recorder import Recorder
 from enabler_utils.runners.worker.adapter import Question, overridden
-from enabler_utils.runners.worker.failures import Refused
 from enabler_utils.runners.worker.huggingface import HuggingFaceAdapter, as_array
 from enabler_utils.runners.worker.messages import Setup
 from enabler_utils.runners.worker.untemplated import takes_chats
 
 QUESTION = "Alpha"
-_QUICK = {"resample": 0, "do_rescale": False, "do_normalize": False}
+_MARKER = 123456
 
 
 @dataclass(frozen=True)
 class Seen:
     text: str  # as the tokenizer got it
     ids: list[int]
-    pixels: np.ndarray | None  # [tiles, 3, height, width] or [patches, values]
+    inputs: dict[str, Any]  # all that the model gets
+
+    @property
+    def for_vision(self) -> dict[str, np.ndarray]:
+        """Without the tensors that have a value for each token."""
+        tensors = {name: one for name, one in self.inputs.items() if torch.is_tensor(one)}
+        return {name: as_array(one) for name, one in tensors.items() if one.shape != (1, len(self.ids))}
 
 
 class Observer(HuggingFaceAdapter):
     def __init__(self, folder: Path, trust_remote_code: bool) -> None:
         super().__init__(Setup("", False, folder, folder, "CPU", {}, None, trust_remote_code, False), Recorder())
         self._texts: list[Any] = []
+        self.refusal: Exception | None = None  # the last
         texts, kind = self._texts, type(self.tokenizer)
 
         def listening(tokenizer: Any, text: Any = None, *arguments: Any, **options: Any) -> Any:
@@ -50,28 +62,68 @@ class Observer(HuggingFaceAdapter):
     def has_template(self) -> bool:
         return takes_chats(self.processor, self.model.config)
 
-    @property
-    def image_settings(self) -> dict[str, Any]:
-        """With the defaults that no file states."""
-        processor = self._image_processor
-        return processor.to_dict() if hasattr(processor, "to_dict") else {}
+    def part(self, prefix: str) -> Any:
+        """The processor of pictures, or of `video`."""
+        return getattr(self.processor, "video_processor", None) if prefix else self._image_processor
 
     def ask(self, *messages: Message) -> Seen:
         self._texts.clear()
         inputs = self._prepare(Question.of(*messages))
-        ids, pixels = inputs["input_ids"][0].tolist(), inputs.get("pixel_values")
+        ids = inputs["input_ids"][0].tolist()
         text = self._texts[0] if len(self._texts) == 1 else self.tokenizer.decode(ids)
-        if hasattr(pixels, "shape"):
-            pixels = as_array(pixels)
-            pixels = pixels.reshape(-1, *pixels.shape[-3:]) if pixels.ndim > 3 else pixels
-        return Seen(text if isinstance(text, str) else text[0], ids, pixels if hasattr(pixels, "shape") else None)
+        return Seen(text if isinstance(text, str) else text[0], ids, dict(inputs))
 
-    def show(self, picture: np.ndarray, shapes_only: bool = False) -> Seen | None:
-        """None if it refuses the picture."""
-        settings = vars(self._image_processor)
-        quick = {name: value for name, value in _QUICK.items() if name in settings}
-        with overridden(settings, **quick) if shapes_only else nullcontext():
-            try:
-                return self.ask(Message("user", (Picture.of(picture), QUESTION)))
-            except Refused:
-                return None
+    def show(self, *parts: Any) -> Seen | None:
+        """None if it refuses them."""
+        try:
+            return self.ask(Message("user", (*map(as_part, parts), QUESTION)))
+        except (TooLarge, MemoryError):
+            raise
+        except Exception as error:  # a processor refuses a size with whatever its libraries raise
+            self.refusal = error
+            return None
+
+    def keeping_levels(self, prefix: str) -> AbstractContextManager[None]:
+        return overridden(vars(self.part(prefix)), do_rescale=False, do_normalize=False)
+
+    def catalogue(self) -> Catalogue:
+        catalogue = Catalogue(self.files)
+        for prefix, holder in {"": self.part(""), "video": self.part("video"), "processor": self.processor}.items():
+            if holder is None or Opaque(holder) in catalogue.owners:
+                continue
+            catalogue.owners[Opaque(holder)] = Stored(prefix, _settings_of(holder))
+            parameters = inspect.signature(type(holder)).parameters.items()
+            catalogue.defaults[prefix] = {name: one.default for name, one in parameters if is_plain(one.default)}
+            with suppress(Exception):  # the whole processor cannot be built without its parts
+                catalogue.defaults[prefix] = _settings_of(type(holder)())
+                catalogue.aliases |= _aliases(type(holder), prefix)
+        catalogue.defaults["config"] = self.model.config.to_dict()
+        return catalogue
+
+
+def as_part(part: Any) -> Any:
+    return Picture.of(part) if isinstance(part, np.ndarray) else part
+
+
+def _settings_of(holder: Any) -> dict[str, Any]:
+    def as_json(value: Any) -> Any:
+        if isinstance(value, dict) or type(value).__name__ == "SizeDict":
+            named = value if isinstance(value, dict) else vars(value)
+            return {key: as_json(one) for key, one in named.items() if one is not None and isinstance(key, str)}
+        if isinstance(value, list | tuple):
+            return list(map(as_json, value))
+        return int(value) if isinstance(value, int) and not isinstance(value, bool) else value
+
+    found = {name: as_json(inspect.getattr_static(holder, name)) for name in dir(holder) if not name.startswith("_")}
+    return {name: value for name, value in found.items() if is_plain(value) or isinstance(value, dict)}
+
+
+def _aliases(kind: Callable[..., Any], prefix: str) -> dict[str, list[str]]:
+    """Such as `min_pixels`, which older files have in place of `size.shortest_edge`."""
+    found: dict[str, list[str]] = {}
+    for name in ("min_pixels", "max_pixels"):
+        size = _settings_of(kind(**{name: _MARKER})).get("size") or {}
+        found |= {
+            f"{prefix}.size.{k}".lstrip("."): [f"{prefix}.{name}".lstrip(".")] for k in size if size[k] == _MARKER
+        }
+    return found

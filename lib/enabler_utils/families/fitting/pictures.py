@@ -1,164 +1,235 @@
-"""Fits the blocks of preprocessing to the pixels that the reference's processor gives."""
+"""Writes the inputs of the vision model: views that are lifted from the processor, their layout, and small numbers."""
 
+import ast
 import math
-import zlib
-from collections.abc import Iterable
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import fields, replace
+from itertools import product
 from typing import Any
 
 import numpy as np
 
-from enabler_utils.blocks import ImageBlocks
-from enabler_utils.blocks.framing import Tiles
-from enabler_utils.blocks.settings import Size
-from enabler_utils.errors import BadInput
-from enabler_utils.families.fitting.candidates import geometries, value_variants
-from enabler_utils.families.fitting.observer import Observer, Seen
-from enabler_utils.families.fitting.request import Findings
-from enabler_utils.families.fitting.trial import UNREADABLE, Model, Trial
-from enabler_utils.probes.geometry import geometry_of
-from enabler_utils.probes.images import card
-from enabler_utils.probes.suite import suite_sizes
-from enabler_utils.verdict.stages.processor import is_rounding, level_size
-from enabler_utils.verdict.sweep import sweep_sides
+from enabler_utils.blocks import Pixels, View, tile_columns, tile_rows
+from enabler_utils.blocks.source import call, identifier, literal
+from enabler_utils.families.fitting.layouts import Choices, Sample, error_of, layouts, with_best_arithmetic
+from enabler_utils.families.fitting.recording import Recording, Run
+from enabler_utils.families.lifting.canvases import place_of
+from enabler_utils.families.lifting.statements import number_in_scope, views_under
+from enabler_utils.families.lifting.values import NO_PICTURES, Pictures, type_of
 
-_WRONG_SHAPE = 1000.0  # in levels, more than any pixels can differ by
-_TIE, _EQUAL = 1e-3, 0.01  # in levels
-_MOST_TIEBREAKS = 8
-_Shape = tuple[int, ...] | None  # None for a refusal
-
-
-@dataclass(frozen=True)
-class Swept:
-    shape: _Shape
-    text: str
+_ROUNDING = 2.01  # levels by which two correct resizes may differ
+_SMALL = 4096  # numbers; a larger tensor is a mask, or has a value for each patch
 
 
 class PictureFit:
-    def __init__(self, observer: Observer, model: Model) -> None:
-        self._observer, self._model, geometry = observer, model, geometry_of(model.files)
-        self._level = float(level_size(model.files).min())
-        sides = sweep_sides(geometry)
-        self.sweep = {(height, width): self._swept(height, width) for height in sides for width in sides}
-        sizes = [(height, width) for width, height in suite_sizes(geometry).values()]
-        self._samples = sizes[1:] + sizes[:1]  # the native size tells least
-        self._seen: dict[Size, tuple[np.ndarray, Seen | None]] = {}
+    def __init__(self, recording: Recording) -> None:
+        self._recording, self._draft, self._findings = recording, recording.draft, recording.draft.findings
+        self._catalogue, self._runs = recording.draft.catalogue, recording.taken
+        self._what = "frames" if recording.prefix else "pictures"
+        self.pixels: dict[str, str] = {}  # the function of the views of each output
+        self._found: dict[str, str] = {}  # is said once real pixels have confirmed it
+        self._specs: dict[str, Pixels] = {}
+        self._seen: dict[int, tuple[list[np.ndarray], dict[str, np.ndarray]]] = {}
+        self.outputs = list(dict.fromkeys(name for run in self._runs for name in run.outputs))
+        for name in self.outputs:
+            if any(isinstance(run.outputs.get(name), Pictures) for run in self._runs):
+                self._lift_views(name)
 
-    def _swept(self, height: int, width: int) -> Swept:
-        seen = self._observer.show(np.zeros((height, width, 3), np.uint8), shapes_only=True)
-        return Swept(_shape_of(seen), seen.text if seen else "")
+    def _lift_views(self, output: str) -> None:
+        recording = self._recording
+        name = self.pixels[output] = recording.name("views" if not self.pixels else f"{identifier(output)}_views")
 
-    def _sample(self, size: Size) -> tuple[np.ndarray, Seen | None]:
-        if size not in self._seen:
-            picture = card(size[1], size[0]).decode()
-            self._seen[size] = picture, self._observer.show(picture)
-        return self._seen[size]
+        def is_right(found: Any, run: Run) -> bool:
+            if run.text is None or isinstance(found, Exception):
+                return run.text is None  # a refusal may also come from what is done with the views
+            return tuple(map(place_of, found)) == run.outputs.get(output, NO_PICTURES).places
 
-    def best(self, findings: Findings) -> ImageBlocks:
-        shapes = [swept.shape for swept in self.sweep.values() if swept.shape]
-        candidates = list(geometries(Trial(self._model, ImageBlocks()).read, bool(shapes) and len(shapes[0]) == 2))
-        if not shapes or not (nearest := self._nearest(candidates)):
-            findings.unexplained.append("No size rule can be read from the processor's files. Write `preprocess`.")
-            return ImageBlocks()
-        values = self._nearest(value_variants(nearest[0]))[0]
-        tied = self._nearest(
-            replace(one, resampling=values.resampling, normalization=values.normalization) for one in nearest
+        wrong = recording.lift(name, recording.root, is_right, views_under(output)) if recording.root else self._runs
+        if wrong:
+            run = next((run for run in wrong if output in run.outputs), self._runs[0])
+            steps = _in_words(getattr(run.outputs.get(output), "views", ()))
+            task = f"The views of {output}, on {len(wrong)} of {len(recording.runs)} sizes. For {run.size}: {steps}."
+            self._draft.leave(name, "list[View]", task)
+            return
+        function, text = self._draft.function(name), f"{name}(shown, settings)"
+        for run in self._runs:
+            views = function(run.shown)
+            run.facts |= {text: Pictures.of(views)}
+            run.facts |= {f"{count.__name__}({text})": count(views) for count in (tile_rows, tile_columns)}
+        largest = max(self._runs, key=lambda run: len(run.facts[text].views))
+        self._found[output] = f"{output} of {largest.size}: {_in_words(largest.facts[text].views)}."
+
+    def views_of(self, run: Run, output: str) -> Sequence[View]:
+        return getattr(run.facts.get(f"{self.pixels[output]}(shown, settings)"), "views", ())
+
+    def input(self, output: str, rank: int | None = None) -> str:
+        """The source of one output as an input. A lower `rank` drops its leading axes."""
+        name = self._recording.name(identifier(output).removeprefix("video_"))
+        if output in self.pixels:
+            if not any(self.views_of(run, output) for run in self._runs):
+                return call("Pixels", self.pixels[output])
+            if found := self._fit_pixels(output, output, rank):
+                return found
+            shape = list(next(run.shapes[output] for run in self._runs if output in run.shapes))
+            task = f"The layout or the values of {output}, which has shapes such as {shape}."
+            return self._draft.leave(name, "list[float]", f"{task} Give `Pixels` their form in the description, or:")
+        values = [self._of_one_group(run, output, rank) for run in self._runs if output in run.outputs]
+        if self._numbers(name, output, values):
+            self._findings.confirmed.append(f"{output}, on {len(values)} sizes.")
+            return name
+        for source in self.pixels if values[0].ndim > 2 else ():
+            if found := self._fit_pixels(output, source, rank):
+                return found
+        example = np.array2string(values[0], threshold=24, separator=", ")
+        return self._draft.leave(
+            name, type_of([values[0].tolist()]), f"{output}, which for {self._runs[0].size} is {example}."
         )
-        for _ in range(_MOST_TIEBREAKS):
-            if not (size := self._telling_size(tied)):
-                break
-            self._samples.append(size)
-            tied = self._nearest(tied, [size])
-        # The first that has every shape right ends the search.
-        chosen = next((one for one in tied[:_MOST_TIEBREAKS] if not any(self._wrong_sizes(one))), tied[0])
-        self._report(chosen, findings)
-        return chosen
 
-    def _nearest(self, candidates: Iterable[ImageBlocks], sizes: list[Size] | None = None) -> list[ImageBlocks]:
-        """Those with the least error, in their order. One that falls far behind is dropped at once."""
-        errors = dict.fromkeys(range(len(listed := list(candidates))), 0.0)
-        for size in sizes or self._samples:
-            known: dict[Any, Any] = {}
-            errors = {at: so_far + self._error(listed[at], size, known) for at, so_far in errors.items()}
-            least = min(errors.values(), default=0)
-            limit = least + min(least + 1, _WRONG_SHAPE / 2)
-            errors = {at: error for at, error in errors.items() if error <= limit and error < math.inf}
-        return [listed[at] for at, error in errors.items() if error <= least + _TIE]
+    def _of_one_group(self, run: Run, output: str, rank: int | None) -> np.ndarray:
+        return _with_rank(np.asarray(run.outputs[output]), rank)
 
-    def _error(self, blocks: ImageBlocks, size: Size, known: dict[Any, Any]) -> float:
-        """The mean difference in 8-bit levels."""
-        (picture, seen), trial = self._sample(size), Trial(self._model, blocks, known)
-        try:
-            if _outlined(trial, size) != _shape_of(seen):
-                return _WRONG_SHAPE
-            if seen is None or seen.pixels is None:
-                return 0
-            # Many compositions cut the same tiles.
-            key = (zlib.crc32(np.ascontiguousarray(trial.tiles(picture)[0]).data), blocks.normalization)
-            if key not in known:
-                known[key] = float(np.abs(trial.pixels(picture) - seen.pixels).mean()) / self._level
-        except UNREADABLE:
-            return math.inf
-        return min(known[key], _WRONG_SHAPE / 4)
+    def _numbers(self, name: str, output: str, values: list[np.ndarray]) -> bool:
+        runs = [run for run in self._runs if output in run.outputs]
+        for lines in self._formulas(runs, values):
+            self._draft.define(name, type_of([values[0][(slice(1),) * values[0].ndim].tolist()]), *lines)
+            function = self._draft.function(name)
+            if all(_equal(function(run.shown), value) for run, value in zip(runs, values, strict=True)):
+                return True
+        self._draft.library.sources.pop(name, None)
+        return False
 
-    def _telling_size(self, tied: list[ImageBlocks]) -> Size | None:
-        """One that was not yet looked at, and that two of them scale or tile differently."""
-        trials = [Trial(self._model, blocks) for blocks in tied]
-        unseen = (size for size in sorted(self.sweep, key=math.prod) if size not in self._seen and min(size) > 3)
-        return next((size for size in unseen if len({_plan(trial, size) for trial in trials}) > 1), None)
-
-    def _wrong_sizes(self, blocks: ImageBlocks) -> Iterable[Size]:
-        trial = Trial(self._model, blocks)
-        for size, swept in self.sweep.items():
-            with suppress(*UNREADABLE):
-                if _outlined(trial, size) == swept.shape:
-                    continue
-            yield size
-
-    def _report(self, blocks: ImageBlocks, findings: Findings) -> None:
-        if wrong := sorted(self._wrong_sizes(blocks), key=math.prod):
-            wanted = self.sweep[wrong[0]].shape
-            findings.unexplained.append(
-                f"The shape of the pixels on {len(wrong)} of {len(self.sweep)} sizes. For {wrong[0][1]}x{wrong[0][0]} "
-                f"the processor gives {list(wanted) if wanted else 'an error'}. Write `target_size` or `preprocess`."
-            )
-        else:
-            findings.confirmed.append(f"The shape of the pixels, on all {len(self.sweep)} sizes of the sweep.")
-        rounded, differing = 0, []
-        for size, (picture, seen) in self._seen.items():
-            if seen is None or seen.pixels is None:
+    def _formulas(self, runs: list[Run], values: list[np.ndarray]) -> Iterator[list[str]]:
+        if max(value.size for value in values) <= _SMALL // 16:
+            guess = self._recording.guesser(runs).guess([value.tolist() for value in values])
+            yield from [[f"return {_plain(text)}"] for text in [self._catalogue.text(guess)] if text]
+        for output, spec in self._specs.items():  # those with a value for each patch of a padded sequence
+            if not spec.slots or not spec.patch or values[0].ndim > 3:
                 continue
-            pixels = None
-            with suppress(*UNREADABLE):
-                pixels = Trial(self._model, blocks).pixels(picture)
-            if pixels is None or pixels.shape != seen.pixels.shape:
-                differing.append(size)
-            elif np.abs(pixels - seen.pixels).max() >= _EQUAL * self._level:
-                is_close = is_rounding(seen.pixels, pixels, self._model.files)
-                rounded, differing = rounded + is_close, differing + [size] * (not is_close)
-        if differing:
-            height, width = min(differing, key=math.prod)
-            findings.unexplained.append(
-                f"The values of the pixels in {len(differing)} of {len(self._seen)} pictures, such as "
-                f"{width}x{height}. Compare that size for details. Write `resize`, `normalize` or `preprocess`."
+            slots = f"range({self._recording.name('slots')}(shown, settings))"
+            sides = [f"settings.{spec.patch}", *[f"(settings.{spec.patch} * settings.{spec.merge})"] * bool(spec.merge)]
+            items = (
+                "int({0})",
+                "[at % {1}, at // {1}] if {0} else [-1, -1]",
+                "[at // {1}, at % {1}] if {0} else [-1, -1]",
             )
-        else:
-            how = f", {rounded} of them up to 8-bit rounding in the resize" if rounded else ""
-            findings.confirmed.append(f"The values of the pixels in {len(self._seen)} pictures{how}.")
+            for side, item in product(sides, items):
+                columns = f"(view.width // {side})"
+                item = item.format(f"at < view.height // {side} * {columns}", columns)
+                yield [f"return [[{item} for at in {slots}] for view in {self.pixels[output]}(shown, settings)]"]
+
+    def _samples(self, output: str, source: str, rank: int | None) -> list[Sample]:
+        """The first has several views if any run has, and all of its axes are longer than 1."""
+
+        def merit(run: Run) -> tuple[bool, bool, bool, int]:
+            views, picture = self.views_of(run, source), run.shown.picture
+            is_plain = (
+                min(picture.height, picture.width, views[0].height, views[0].width) < 4 * self._recording.geometry.unit
+            )
+            is_square = picture.height == picture.width or max(picture.height, picture.width) > 4 * min(
+                picture.height, picture.width
+            )
+            return len(views) < 2, is_plain, is_square, math.prod(run.shapes[output]) + picture.height * picture.width
+
+        ranked = sorted((run for run in self._runs if output in run.shapes and self.views_of(run, source)), key=merit)
+        samples = []
+        for run in {
+            id(run): run for run in (ranked[0], ranked[len(ranked) // 5], min(ranked, key=lambda run: merit(run)[::-1]))
+        }.values():
+            if id(run) not in self._seen:
+                size = run.shown.length, run.shown.picture.height, run.shown.picture.width, 3
+                frames = np.random.default_rng(size).integers(64, 192, size, np.uint8)
+                seen = self._recording.show(run.shown, frames)
+                self._seen[id(run)] = list(frames[run.shown.frames or [0]]), seen.for_vision if seen else {}
+            frames_taken, outputs = self._seen[id(run)]
+            if output in outputs:
+                samples.append(Sample(run.shown, frames_taken, _with_rank(outputs[output], rank)))
+        return samples
+
+    def _fit_pixels(self, output: str, source: str, rank: int | None) -> str | None:
+        def names(*endings: str) -> list[str]:
+            distinct = {one.value: one for one in reversed(self._recording.whole_numbers(*endings)) if one.value > 1}
+            return [self._catalogue.name(one) for one in reversed(distinct.values())]
+
+        if not (samples := self._samples(output, source, rank)):
+            return None
+        choices = Choices(
+            names("patch_size"), names("merge_size", "kernel_size"), names("temporal_patch_size", "temporal")
+        )
+        views = self._draft.raw(self.pixels[source])
+        bases = list(self._valued(Pixels(views), output)) if output == source else [Pixels(views, mask=True)]
+        settings = self._draft.settings
+        for spec in (one for base in bases for one in layouts(base, samples[0], settings, choices)):
+            if any(error_of(spec, sample, settings)[1] > 2 * _ROUNDING for sample in samples):
+                continue
+            spec, error = with_best_arithmetic(spec, samples[:2], settings)
+            if error <= _ROUNDING:
+                how = ", up to 8-bit rounding in the resize" * (error > 0.01)
+                self._findings.confirmed.append(
+                    f"The layout and the values of {output}, in {len(samples)} {self._what}{how}."
+                )
+                self._specs[output] = spec
+                if output == source:
+                    self._findings.found.append(self._found[output])
+                    sizes = len(self._recording.runs)
+                    self._findings.confirmed.append(f"Each crop, resize and pad of {output}, on {sizes} sizes.")
+                return self._source_of(spec, self.pixels[source], samples[0].wanted.shape)
+        return None
+
+    def _valued(self, spec: Pixels, output: str) -> Iterator[Pixels]:
+        """With each way to normalise and to resize that the settings suggest."""
+        own = self._recording.own
+
+        def name(key: str, kind: str) -> str | None:
+            return None if own.value.get(key) is None else self._catalogue.name(own.item(key), kind)
+
+        switches = {"rescales": name("do_rescale", "bool"), "normalizes": name("do_normalize", "bool")}
+        means = sorted(
+            (key for key in own.value if key.endswith("mean")),
+            key=lambda key: key[:4] != output[:4].replace("pixe", "imag"),
+        )
+        for resizing, blank, mean in product(("pillow", "aliased"), (False, True), means or ["image_mean"]):
+            constants = {"mean": name(mean, "list[float]"), "std": name(mean.replace("mean", "std"), "list[float]")}
+            changes: dict[str, Any] = {"rescale": name("rescale_factor", "float"), "resizing": resizing}
+            changes |= constants | switches
+            yield replace(spec, blank_padding=blank, **changes)
+
+    def _source_of(self, spec: Pixels, views: str, shape: tuple[int, ...]) -> str:
+        own = {one.name: value for one in fields(spec)[1:] if (value := getattr(spec, one.name)) != one.default}
+        named = {name: literal(value) for name, value in own.items() if name != "slots"}
+        if spec.slots:
+            name, count, recording = self._recording.name("slots"), shape[spec.slot_axis], self._recording
+            if not recording.root or recording.lift(
+                name, recording.root, lambda found, run: found == count or run.text is None, number_in_scope(count)
+            ):
+                self._draft.define(name, "int", f"return {count}")
+            named["slots"] = name
+        return call("Pixels", views, **named)
 
 
-def _shape_of(seen: Seen | None) -> _Shape:
-    return seen.pixels.shape if seen and seen.pixels is not None else None
+def _plain(text: str) -> str:
+    return ast.unparse(ast.parse(text))
 
 
-def _outlined(trial: Trial, size: Size) -> _Shape:
-    return found[0] if (found := trial.outline(size)) else None
+def _with_rank(array: np.ndarray, rank: int | None) -> np.ndarray:
+    while rank and array.ndim > rank and len(array) == 1:
+        array = array[0]
+    return array
 
 
-def _plan(trial: Trial, size: Size) -> object:
-    framing = trial.blocks.framing
-    with suppress(BadInput, *UNREADABLE):
-        grid = trial.tile_grid(*size, trial.read(framing.tile)) if isinstance(framing, Tiles) else None
-        return trial.target_size(*size), grid
-    return None
+def _equal(found: Any, wanted: np.ndarray) -> bool:
+    return not isinstance(found, Exception) and np.array_equal(np.array(found, object), wanted)
+
+
+def _in_words(views: Sequence[View]) -> str:
+    """The last resize of each view, and its window on that."""
+    counts: dict[str, int] = {}
+    for at in map(place_of, views):
+        step = at.canvas[1] if at.canvas else None
+        text = f"{at.width}x{at.height}"
+        if step and (step.height, step.width) != (at.height, at.width):
+            text += f" {'padded' if at.fill else 'cut'} from {step.width}x{step.height}"
+        counts[text] = counts.get(text, 0) + 1
+    return (
+        ", ".join(f"{count} view{'s' * (count > 1)} of {text}" for text, count in counts.items())
+        or "no view was recognised"
+    )

@@ -1,20 +1,21 @@
-"""Fits the blocks of the prompt to the texts and ids that the reference's processor gives."""
+"""Writes what stands for a picture in the prompt, and finds the template and the special tokens."""
 
-from collections.abc import Iterator, Mapping
+import ast
+import re
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any, get_args
 
 import numpy as np
 
-from enabler_utils.blocks import Expansion, PromptBlocks
-from enabler_utils.blocks.composition import SpecialTokens
-from enabler_utils.blocks.settings import Size
-from enabler_utils.errors import BadInput
-from enabler_utils.families.fitting.expansions import Example, guesses, reproduces
-from enabler_utils.families.fitting.observer import QUESTION, Observer, Seen
-from enabler_utils.families.fitting.request import Findings
-from enabler_utils.families.fitting.templates import learn_template
+from enabler_utils.blocks import PromptBlocks, Shown
+from enabler_utils.blocks.description import SpecialTokens
+from enabler_utils.errors import BadInput, Blocked
+from enabler_utils.families.fitting.observer import QUESTION, Seen
+from enabler_utils.families.fitting.recording import Recording, Run
+from enabler_utils.families.fitting.templates import framed_template, learn_template
+from enabler_utils.families.lifting.tape import Calls
 from enabler_utils.probes.probe import Message, Picture
 from enabler_utils.prototype.chat_template import render, special_tokens
 
@@ -31,102 +32,159 @@ def _chats(picture: Picture) -> dict[str, list[Message]]:
 
 
 class PromptFit:
-    """`picture` is one that the processor takes, and `grid` is ours for it."""
+    def __init__(self, recording: Recording, placeholder: str, first: Shown) -> None:
+        """Made before the recording, so that it watches the function that writes the text. `first` is taken."""
+        self._recording, self._draft, self._observer = recording, recording.draft, recording.observer
+        self._files, self._placeholder, self._first = recording.draft.files, placeholder, first
+        self._writer = recording.writer_of(first, placeholder)
+        self.name, self.tag = recording.name("prompt"), placeholder
+        self.template: str | None = None  # where the processor's prompts are not those of the model's own
 
-    def __init__(self, observer: Observer, picture: np.ndarray, grid: Size) -> None:
-        self._observer, self._files, self._picture, self._grid = observer, observer.files, Picture.of(picture), grid
-        self._placeholder = self._files.image_token or ""
-        # None where the model's own is the one that the processor uses.
-        self.template = None if observer.has_template else learn_template(observer, self._picture, self._placeholder)
-
-    def _rendered(self, messages: list[Message]) -> str:
+    def _rendered(self, *messages: Message) -> str:
         def described(part: Any) -> dict[str, str]:
-            return {"type": "text", "text": part} if isinstance(part, str) else {"type": "image"}
+            return (
+                {"type": "text", "text": part} if isinstance(part, str) else {"type": self._recording.prefix or "image"}
+            )
 
-        chat = [
-            {"role": role, "content": list(map(described, parts))}
-            for role, parts in ((message.role, message.parts) for message in messages)
-        ]
+        chat = [{"role": message.role, "content": list(map(described, message.parts))} for message in messages]
         return render(self.template or self._files.chat_template or "", chat, special_tokens(self._files))
 
-    def best(self, texts: Mapping[Size, tuple[Size, str]], findings: Findings) -> PromptBlocks:
-        """`texts` has our grid and the processor's prompt for each size of the sweep."""
-        expansion = self._expansion(texts, findings)
-        seen: dict[str, Seen] = {}
+    def _surroundings(self, runs: list[Run]) -> tuple[str, str] | None:
+        """The texts before and after the template's tag, if the processor keeps them."""
+        with suppress(BadInput):
+            rendered = self._rendered(Message("user", [self._picture, QUESTION]))
+            own = (getattr(self._observer.processor, f"{self._recording.prefix or 'image'}_token", None),)
+            tokens = [str(token) for token in (*own, self._placeholder, *self._files.added_tokens) if token]
+            singles = [token for token in dict.fromkeys(tokens) if rendered.count(token) == 1]
+            framed = (re.search(rf"<[^<>]+>{re.escape(token)}<[^<>]+>", rendered) for token in singles[:1])
+            for tag in (*singles, *(found[0] for found in framed if found)):
+                before, after = rendered.split(tag)
+                if all(str(run.text).startswith(before) and str(run.text).endswith(after) for run in runs):
+                    self.tag = tag
+                    return before, after
+        return None
+
+    @property
+    def _picture(self) -> Picture:
+        return Picture.of(np.zeros((self._first.picture.height, self._first.picture.width, 3), np.uint8))
+
+    def expansion(self, placeholder_ids: list[int]) -> None:
+        runs, findings = self._recording.taken, self._draft.findings
+        for run in runs:
+            run.shown = replace(run.shown, tokens=sum(map(run.ids.count, placeholder_ids)))
+            run.facts |= {"shown.tokens": run.shown.tokens}
+        around = self._surroundings(runs) if self._observer.has_template else None
+        if not around and self._observer.has_template and not self._recording.prefix:
+            with suppress(BadInput):
+                rendered = self._rendered(Message("user", [self._picture, QUESTION]))
+                self.template = framed_template(self._files.chat_template or "", rendered, str(runs[0].text), self.tag)
+                around = self._surroundings(runs)
+        if not around and not self._recording.prefix:
+            self.template = learn_template(self._observer, self._picture, self._placeholder)
+            around = self._surroundings(runs)
+        before, after = around or ("", "")
+        wanted = {id(run): str(run.text)[len(before) : len(str(run.text)) - len(after)] for run in runs}
+        wrong = runs
+        for _ in self._attempts(runs, wanted) if around else ():
+            function = self._draft.function(self.name)
+            if not (wrong := [run for run in runs if function(run.shown) != wanted[id(run)]]):
+                findings.confirmed.append(
+                    f"The text for a {self._recording.prefix or 'picture'}, on {len(runs)} sizes."
+                )
+                return
+        run = min(wrong, key=lambda run: len(wanted[id(run)]))
+        task = (
+            f"The text on {len(wrong)} of {len(runs)} sizes. For {run.size} it is {self._shortened(wanted[id(run)])!r}."
+        )
+        self._draft.leave(self.name, "str", task)
+
+    def _attempts(self, runs: list[Run], wanted: dict[int, str]) -> Iterator[None]:
+        """Defines the function anew each time: by runs of equal length, and then as the processor does."""
+        pieces = [wanted[id(run)].split(self._placeholder) for run in runs]
+        start, end = ([repr(text)] * bool(text) for text in (pieces[0][0], pieces[0][-1]))
+        counts = self._recording.guesser(runs).guess([len(one) - 1 for one in pieces])
+        total = "shown.tokens" if len(pieces[0]) - 1 == runs[0].shown.tokens else self._draft.catalogue.text(counts)
+        self._draft.define(self.name, "str", f"return {' + '.join([*start, f'{self._placeholder!r} * {total}', *end])}")
+        yield
+        if self._writer:
+            yield from self._lifted(self._writer, runs, wanted)
+        gaps = [list(filter(None, one[1:-1])) for one in pieces]
+        lines = self._draft.catalogue.text(self._recording.guesser(runs).guess([len(one) + 1 for one in gaps]))
+        if lines and any(gaps):
+            joined = f"{next(filter(None, gaps))[0]!r}.join([{self._placeholder!r} * (shown.tokens // lines)] * lines)"
+            self._draft.define(self.name, "str", f"lines = {lines}", f"return {' + '.join([*start, joined, *end])}")
+            yield
+
+    def _lifted(self, writer: Calls, runs: list[Run], wanted: dict[int, str]) -> Iterator[None]:
+        written = {id(entry.facts): entry.result for entry in writer.entries}
+        if not isinstance(first := written.get(id(runs[0].facts)), str) or first not in wanted[id(runs[0])]:
+            return
+        start, _, end = wanted[id(runs[0])].partition(first)
+        name = self._recording.name("placeholders") if start or end else self.name
+        if not self._recording.lift(
+            name, writer, lambda found, run: run.text is None or found == written.get(id(run.facts))
+        ):
+            if start or end:
+                parts = [*[repr(start)] * bool(start), f"{name}(shown, settings)", *[repr(end)] * bool(end)]
+                self._draft.define(self.name, "str", f"return {' + '.join(parts)}")
+            yield
+
+    def chats(self, placeholder_ids: list[int]) -> SpecialTokens:
+        """Holds the whole prompt to the processor's, and gives the rule for the tokenizer's special tokens."""
+        seen, findings = dict[str, Seen](), self._draft.findings
+        single = self._observer.ask(Message("user", [self._picture, QUESTION]))
+        shown = replace(self._first, tokens=sum(map(single.ids.count, placeholder_ids)))
         for name, messages in (chats := _chats(self._picture)).items():
             with suppress(Exception):  # not every processor takes every chat
                 seen[name] = self._observer.ask(*messages)
-        single = self._observer.ask(Message("user", [self._picture, QUESTION])).text.count(self._placeholder)
-        written = expansion.write(self._placeholder, self._grid, single)
-        tag = expansion.tag or self._placeholder
-        if wrong := [name for name in seen if self._rendered(chats[name]).replace(tag, written) != seen[name].text]:
-            findings.unexplained.append(
-                f"The prompt for {wrong[0]}, which the processor writes as {self._shortened(seen[wrong[0]].text)!r}. "
-                "Write `apply_chat_template` or `normalize_prompt`."
-            )
-        else:
-            findings.confirmed.append(f"The prompt for {', '.join(seen)}.")
-        rules = get_args(SpecialTokens)
-        rule = next((rule for rule in rules if all(self._encodes(rule, one) for one in seen.values())), None)
-        if rule is None:
+        if not isinstance(self._draft.function(self.name)(shown), Blocked):
+            if two := seen.get("two pictures"):
+                self._number(self._written(chats["two pictures"], shown), two.text)
+            if wrong := [name for name in seen if self._written(chats[name], shown) != seen[name].text]:
+                findings.unexplained.append(
+                    f"The prompt for {wrong[0]}, which the processor writes as "
+                    f"{self._shortened(seen[wrong[0]].text)!r}. Write `apply_chat_template` or `normalize_prompt`."
+                )
+            elif seen:
+                findings.confirmed.append(f"The prompt for {', '.join(seen)}.")
+        rules = (
+            rule
+            for rule in get_args(SpecialTokens)
+            if all(self._encodes(rule, one) for one in (single, *seen.values()))
+        )
+        if (rule := next(rules, None)) is None:
             findings.unexplained.append("The processor's ids are not those of its own prompt. Write `tokenize`.")
-        return PromptBlocks(expansion=self._with_names(expansion), special_tokens=rule or "unless_written")
+        return rule or "unless_written"
+
+    def _written(self, messages: list[Message], shown: Shown) -> str:
+        function = self._draft.function(self.name)
+        with suppress(BadInput):
+            first, *rest = self._rendered(*messages).split(self.tag)
+            return first + "".join(f"{function(replace(shown, number=at))}{text}" for at, text in enumerate(rest))
+        return ""
+
+    def _number(self, ours: str, theirs: str) -> None:
+        """Where a second picture differs from the first in a digit, that is its number."""
+        at = next((at for at, (one, other) in enumerate(zip(ours, theirs, strict=False)) if one != other), 0)
+        sources = self._draft.library.sources
+        if ours[at + 1 :] != theirs[at + 1 :] or (ours[at : at + 1], theirs[at : at + 1]) not in (
+            ("0", "1"),
+            ("1", "2"),
+        ):
+            return
+        tree, number = ast.parse(sources[self.name]), "shown.number" + " + 1" * (ours[at] == "1")
+        for node in ast.walk(tree):
+            text = node.value if isinstance(node, ast.Constant) and isinstance(node.value, str) else ""
+            for cut in (found.start() for found in re.finditer(ours[at], text)):
+                if ours[at - cut :].startswith(text):
+                    new = f"({text[:cut]!r} + str({number}) + {text[cut + 1 :]!r})"
+                    sources[self.name] = sources[self.name].replace(repr(text), new)
 
     def _encodes(self, rule: SpecialTokens, seen: Seen) -> bool:
         bos = special_tokens(self._files).get("bos_token")
         adds = PromptBlocks(special_tokens=rule).adds_special_tokens(seen.text, bos)
-        return self._observer.tokenizer.encode(seen.text, add_special_tokens=adds) == seen.ids
-
-    def _expansion(self, texts: Mapping[Size, tuple[Size, str]], findings: Findings) -> Expansion:
-        distinct = dict.fromkeys(texts.values())
-        best, missed = Expansion(), list(distinct)
-        for tag, before, after in self._tags():
-            examples = {
-                (grid, text): Example(grid, text[len(before) : len(text) - len(after)])
-                for grid, text in distinct
-                if text.startswith(before) and text.endswith(after) and self._placeholder in text
-            }
-            listed = list(examples.values())
-            used = [token for token in self._files.added_tokens if any(token in one.text for one in listed[-8:])]
-            for guess in guesses(listed, self._placeholder, used) if listed else ():
-                left = [
-                    key
-                    for key in distinct
-                    if key not in examples or not reproduces(guess, self._placeholder, examples[key])
-                ]
-                if len(left) < len(missed):
-                    best, missed = replace(guess, tag=None if tag == self._placeholder else tag), left
-        if sizes := [size for size, key in texts.items() if key in missed]:
-            findings.unexplained.append(
-                f"The expansion of a picture on {len(sizes)} of {len(texts)} sizes. For {sizes[0][1]}x{sizes[0][0]} "
-                f"the prompt is {self._shortened(texts[sizes[0]][1])!r}. Write `expand_image`."
-            )
-        else:
-            findings.confirmed.append(f"The markers around the placeholders, on all {len(texts)} sizes that it takes.")
-        return best
-
-    def _tags(self) -> Iterator[tuple[str, str, str]]:
-        """Each token that the template may write for a picture, with the texts before and after it."""
-        with suppress(BadInput):
-            rendered = self._rendered([Message("user", [self._picture, QUESTION])])
-            for token in dict.fromkeys((self._placeholder, *self._files.added_tokens)):
-                if rendered.count(token) == 1:
-                    before, after = rendered.split(token)
-                    yield token, before, after
-
-    def _with_names(self, expansion: Expansion) -> Expansion:
-        """A marker that the processor's file names is read from there."""
-        named = {
-            marker: name
-            for name, marker in self._files.processor_config.items()
-            if name.endswith("_token")
-            and isinstance(marker, str)
-            and marker != expansion.tag
-            and expansion.renamed({marker: ""}) != expansion
-        }
-        return replace(expansion, named=named)
+        return bool(self._observer.tokenizer.encode(seen.text, add_special_tokens=adds) == seen.ids)
 
     def _shortened(self, text: str) -> str:
-        while self._placeholder * 3 in text:
-            text = text.replace(self._placeholder * 3, self._placeholder * 2)
-        return text.replace(self._placeholder * 2, f"{self._placeholder}...")[:300]
+        runs = f"(?:{re.escape(self._placeholder)}){{2,}}"
+        return re.sub(runs, lambda found: f"{self._placeholder}*{len(found[0]) // len(self._placeholder)}", text)[:300]

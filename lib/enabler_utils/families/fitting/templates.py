@@ -24,10 +24,12 @@ def _around(observer: Observer, *roles: str) -> list[str]:
 
 
 def learn_template(observer: Observer, picture: Picture, placeholder: str) -> str:
-    opening, closing = _around(observer, "user")
-    before = {"user": opening}
-    with suppress(Exception):  # a processor that takes no history, or no system message, raises what it likes
+    try:
+        opening, closing = _around(observer, "user")
+        before = {"user": opening}
         _, before["user assistant"], before["assistant user"], _ = _around(observer, "user", "assistant", "user")
+    except Exception:  # a processor that takes no history, or no text alone, raises what it likes
+        return _for_one_message(observer, picture, placeholder)
     with suppress(Exception):
         before["system"], before["system user"], _ = _around(observer, "system", "user")
 
@@ -53,3 +55,28 @@ def learn_template(observer: Observer, picture: Picture, placeholder: str) -> st
         "{% endfor %}{% endfor %}\n"
         f"{{{{ {_literal(closing)} }}}}"
     )
+
+
+def _for_one_message(observer: Observer, picture: Picture, placeholder: str) -> str:
+    pictured, _, closing = observer.ask(Message("user", [picture, _WORDS[0]])).text.partition(_WORDS[0])
+    opening, joint = pictured.split(placeholder)[0], pictured.split(placeholder)[-1]
+    alone = "{{ raise_exception('This model needs a picture.') }}"
+    with suppress(Exception):
+        start, end = map(_literal, _around(observer, "user"))
+        alone = f"{{{{ {start} }}}}{{% for part in parts %}}{{{{ part.text }}}}{{% endfor %}}{{{{ {end} }}}}"
+    return (
+        "{% if messages | length > 1 %}{{ raise_exception('This model takes one message.') }}{% endif %}\n"
+        "{% set parts = messages[0].content %}\n"
+        f"{{% if 'image' not in parts | map(attribute='type') | list %}}{alone}{{% else %}}\n"
+        f"{{{{ {_literal(opening)} }}}}{{% for part in parts %}}\n"
+        f"{{% if part.type != 'image' %}}{{{{ part.text }}}}{{% else %}}{{{{ {_literal(placeholder)} }}}}"
+        "{% if 'image' not in parts[loop.index:] | map(attribute='type') | list %}\n"
+        f"{{{{ {_literal(joint)} }}}}{{% endif %}}{{% endif %}}\n"
+        f"{{% endfor %}}{{{{ {_literal(closing)} }}}}{{% endif %}}"
+    )
+
+
+def framed_template(template: str, rendered: str, written: str, tag: str) -> str | None:
+    """The model's own, for a processor that only puts something before it, such as a BOS token."""
+    at = written.find(rendered.partition(tag)[0])
+    return f"{{{{ {_literal(written[:at])} }}}}{template}" if at > 0 else None

@@ -13,6 +13,7 @@ from enabler_utils.port.port_patch import port_patch
 from enabler_utils.port.provenance import check_provenance
 from enabler_utils.probes.probe import Probe
 from enabler_utils.report.display import notice
+from enabler_utils.runners.bench import is_unsupported
 from enabler_utils.runners.genai_build import GenAIBuild
 from enabler_utils.verdict.results import Comparison
 
@@ -63,6 +64,11 @@ class TextStep(ComparingStep):
         if any(self.findings[title].problems for title in self.required[:3] if title in self.findings):
             self.findings["Comparison"] = Finding()
             self.finish()
+        session = self.session
+        if all(is_unsupported(session.bench.trace(session.reference, probe)) for probe in probes):
+            reason = "Step 2 is not applicable: the model takes no prompt without a picture."
+            self.findings["Comparison"] = Finding(warnings=[reason])
+            return []
         further = also(Also.SAME_ANSWERS, OTHER_BACK_END=self._on_both_back_ends)
         result = self._run("Comparison", Plan(self.session, tuple(probes), further))
         self.findings["Comparison"].blockers += ["Step 2 needs at least 3 prompts."] * (len(probes) < 3)

@@ -46,6 +46,8 @@ class _Turn:
             if (call.part, call.step) == ("text_embeddings", 0) and EMBEDS in self.seen:
                 continue  # no part of the prompt: GenAI may go on decoding after a prefill that gave no logits
             for name, tensor in call.tensors.items():
+                if call.part == "vision_embeddings" and 0 in tensor.shape:
+                    continue  # one runner feeds no rows where another leaves the input out
                 if self.rule(label := f"{call.part}.{name}") and not self._is_set_once(label, call.step, tensor):
                     self.seen[label].append(_Seen(call.step, tensor))
         self.seen = dict(self.seen)

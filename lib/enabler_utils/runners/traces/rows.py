@@ -17,6 +17,7 @@ from enabler_utils.core.ir.parts import EMBEDS, HIDDEN, LOGITS, MASK, PIXEL_INPU
 from enabler_utils.errors import BadInput
 from enabler_utils.models.registry import all_families
 from enabler_utils.models.traits import NEGATIVE_ID, RowForm, TensorRule
+from enabler_utils.runners.traces.packing import repacked
 
 PIXEL_LABELS = tuple(f"vision_embeddings.in.{name}" for name in PIXEL_INPUTS)
 _FIXED = (  # the stages rely on these
@@ -28,7 +29,7 @@ _FIXED = (  # the stages rely on these
 )
 _DEFAULTS = (
     TensorRule("language.in.*", "tokens"),
-    *(TensorRule(label, "tiles") for label in PIXEL_LABELS),
+    *(TensorRule(label, "tiles") for label in (*PIXEL_LABELS, "vision_embeddings.in.*pixel_values*")),
     TensorRule("vision_embeddings.in.attention_mask", "square_mask"),
     *(TensorRule(f"vision_embeddings.in.{name}", "patches") for name in ("patch_attention_mask", "position_ids")),
     TensorRule("*", "last_axis"),
@@ -132,6 +133,8 @@ def from_rows(rule: TensorRule, rows: np.ndarray, like: np.ndarray) -> np.ndarra
     """The tensor in the layout of `like` that has these rows, or None when they do not fit."""
     numbered = np.arange(like.size, dtype=np.float64 if like.dtype.kind == "f" else np.int64).reshape(like.shape)
     places = to_rows(rule, numbered)
+    if rows.shape != places.shape and rule.label.startswith("vision"):
+        rows = rows if (lined_up := repacked(rows, to_rows(rule, like))) is None else lined_up
     if rows.ndim == places.ndim == 4:
         rows = rows[..., : places.shape[2], : places.shape[3]]  # images of unequal size are stored padded
     elif rule.rows == "patches" and rows.ndim == 2:

@@ -14,6 +14,7 @@ from PIL import Image
 from enabler_utils.core.ir.graph import Graph
 from enabler_utils.errors import BadInput
 from enabler_utils.prototype import GenerationConfig, VLMPipeline
+from enabler_utils.prototype.described import DescribedEncoder
 from enabler_utils.prototype.vision_encoder import NoVideo
 from enabler_utils.runners.traces.recorder import Recorder
 from enabler_utils.runners.worker.adapter import Adapter, Answer, Question, overridden
@@ -86,9 +87,10 @@ class PrototypeAdapter(Adapter):
         _ = self.pipeline
 
     def observe_geometry(self, request: Question) -> None:
-        settings = self.pipeline.inputs_embedder.vision_encoder.settings
+        encoder = self.pipeline.inputs_embedder.vision_encoder
         with (
-            overridden(settings, resample=Image.Resampling.NEAREST),
+            overridden(encoder.settings, resample=Image.Resampling.NEAREST),
+            overridden(vars(encoder.viewer) if isinstance(encoder, DescribedEncoder) else {}, nearest=True),
             overridden(vars(self._remembering), shapes_only=True),
         ):
             self.generate(request)

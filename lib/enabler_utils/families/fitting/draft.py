@@ -1,0 +1,61 @@
+"""The family file while it is being written."""
+
+from collections.abc import Callable
+from types import SimpleNamespace
+from typing import Any
+
+from enabler_utils.blocks import Shown
+from enabler_utils.blocks.as_functions import BlockWriter
+from enabler_utils.blocks.settings import look_up
+from enabler_utils.blocks.source import function, module_source, run_source
+from enabler_utils.families.fitting.observer import Observer
+from enabler_utils.families.fitting.request import Findings
+from enabler_utils.families.lifting.tidy import Library
+
+Function = Callable[[Shown], Any]
+
+
+class Draft:
+    def __init__(self, observer: Observer) -> None:
+        self.observer, self.files, self.findings = observer, observer.files, Findings()
+        self.catalogue, self.library = observer.catalogue(), Library()
+        defaults = self.catalogue.defaults
+        self.writer = BlockWriter(defaults.get("", {}) | {"config": defaults["config"]}, self.catalogue.fields)
+
+    @property
+    def definitions(self) -> list[str]:
+        return [*self.library.sources.values(), *self.writer.functions]
+
+    @property
+    def settings(self) -> Any:
+        """All that were ever considered. The file will have those that it uses."""
+        values = {}
+        for name, (keys, kind, default) in self.catalogue.fields.declared.items():
+            value = look_up(self.files, keys, default)
+            values[name] = [value] * 3 if kind == "list[float]" and isinstance(value, int | float) else value
+        return SimpleNamespace(**values)
+
+    def define(self, name: str, result: str, *lines: str) -> str:
+        self.library.sources.pop(name, None)
+        self.library.sources[name] = function(name, result, *lines)
+        return name
+
+    def leave(self, name: str, result: str, task: str) -> str:
+        """A function that the user must write. Until then, the family is blocked with this text."""
+        self.findings.unexplained.append(text := f"{task} Write `{name}`.")
+        return self.define(name, result, f"raise Blocked({'Left to write in the family file: ' + text!r})")
+
+    def raw(self, name: str) -> Callable[..., Any]:
+        return getattr(run_source(module_source(self.catalogue.fields, *self.definitions)), name)
+
+    def function(self, name: str) -> Function:
+        """It gives what it raises, so that a wrong one is merely unequal."""
+        raw, settings = self.raw(name), self.settings
+
+        def guarded(shown: Shown) -> Any:
+            try:
+                return raw(shown, settings)
+            except Exception as error:
+                return error
+
+        return guarded

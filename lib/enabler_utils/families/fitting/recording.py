@@ -1,0 +1,159 @@
+"""Runs the processor on many sizes, and lifts functions that are then held to sizes that they have not seen."""
+
+import math
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from types import FrameType
+from typing import Any
+
+import numpy as np
+
+from enabler_utils.blocks import Shown
+from enabler_utils.blocks.settings import Size
+from enabler_utils.families.fitting.draft import Draft
+from enabler_utils.families.fitting.observer import Seen
+from enabler_utils.families.lifting.canvases import TooLarge, given
+from enabler_utils.families.lifting.guesses import Guesser, Term
+from enabler_utils.families.lifting.statements import Lifting, Select
+from enabler_utils.families.lifting.tape import Calls, Facts, Tape
+from enabler_utils.families.lifting.values import Opaque, Pictures, Stored
+from enabler_utils.probes.geometry import Geometry, geometry_of
+from enabler_utils.probes.suite import suite_sizes
+from enabler_utils.verdict.sweep import sweep_sides
+
+_RANDOM, _SWEPT, _MOST_PIXELS = 16, 14, 2_000_000
+_STRIPS = ((4201, 211), (133, 4150))  # past any limit on one side, and still cheap
+
+
+@dataclass
+class Run:
+    """The processor on one size."""
+
+    shown: Shown
+    facts: Facts
+    text: str | None = None  # None if it refused
+    ids: list[int] = field(default_factory=list)
+    outputs: dict[str, Any] = field(default_factory=dict)  # `Pictures`, or an array of other numbers
+    shapes: dict[str, tuple[int, ...]] = field(default_factory=dict)
+
+    @property
+    def size(self) -> str:
+        frames = f" with {self.shown.length} frames" * bool(self.shown.fps)
+        return f"{self.shown.picture.width}x{self.shown.picture.height}{frames}"
+
+
+def sizes_for(geometry: Geometry) -> list[Size]:
+    random, sides = np.random.default_rng(0), sweep_sides(geometry)
+    spread = np.exp(random.uniform(math.log(max(sides[-1] / 40, 4)), math.log(sides[-1]), (4 * _RANDOM, 2)))
+    swept = [(height, width) for height, width in random.choice(sides, (4 * _SWEPT, 2)).tolist()]
+    drawn = [(int(height), int(width)) for height, width in spread]
+    chosen = [(height, width) for width, height in suite_sizes(geometry).values()]
+    for sizes, count in ((swept, _SWEPT), (drawn, _RANDOM)):
+        chosen += [size for size in sizes if math.prod(size) <= _MOST_PIXELS][:count]
+    return list(dict.fromkeys([*chosen, *_STRIPS, (sides[-1], sides[-1] * 5 // 7)]))
+
+
+class Recording:
+    """Of pictures, or of videos."""
+
+    prefix = ""  # of the keys of its settings
+
+    def __init__(self, draft: Draft) -> None:
+        self.draft, self.observer = draft, draft.observer
+        self.geometry, self.part = geometry_of(draft.files), draft.observer.part(self.prefix)
+        self.own = draft.catalogue.owners[Opaque(self.part)]
+        self.tape = Tape([one.value for one in self.whole_numbers("patch_size")], is_video=bool(self.prefix))
+        roots = (getattr(self.part, name, None) for name in ("_preprocess", "preprocess", "__call__"))
+        self.root = next(filter(None, map(self.tape.watch, filter(None, roots))), None)
+        self.runs: list[Run] = []
+
+    def name(self, stem: str) -> str:
+        return f"{self.prefix}_{stem}".lstrip("_")
+
+    def whole_numbers(self, *endings: str) -> list[Stored]:
+        """The settings whose names end so, the processor's first."""
+        config = Stored("config", self.draft.catalogue.defaults["config"])
+        holders = [one for one in (self.own, config.item("vision_config"), config) if isinstance(one.value, dict)]
+        found = [holder.item(name) for holder in holders for name in holder.value if name.endswith(endings)]
+        found += [one.item("height") for one in found if isinstance(one.value, dict)]
+        return [one for one in found if type(one.value) is int and one.value > 0]
+
+    def cases(self) -> Iterator[Shown]:
+        return (Shown(given(*size)) for size in sizes_for(self.geometry))
+
+    def show(self, shown: Shown, frames: np.ndarray) -> Seen | None:
+        """`frames` has one for a picture, and one or all for a video."""
+        return self.observer.show(frames[0])
+
+    def record(self) -> None:
+        for shown in self.cases():
+            run = Run(shown, {})
+            with suppress(TooLarge), self.observer.keeping_levels(self.prefix):
+                with self.tape.recording(shown.picture.height, shown.picture.width, run.facts) as picture:
+                    if seen := self.show(shown, picture[None]):
+                        self._keep(run, seen)
+                self.runs.append(run)
+
+    def _keep(self, run: Run, seen: Seen) -> None:
+        run.text, run.ids = seen.text, seen.ids
+        entries = [entry for entry in (self.root.entries if self.root else ()) if entry.facts is run.facts]
+        results = entries[-1].result if entries and isinstance(entries[-1].result, dict) else {}
+        pictures = [one for one in results.values() if isinstance(one, Pictures)]
+        for name, array in seen.for_vision.items():
+            kept = results.get(name, pictures[0] if pictures and array.size > 3 and array.ndim > 2 else None)
+            kept = kept if isinstance(kept, Pictures) else self.tape.kept(seen.inputs[name])
+            run.outputs[name], run.shapes[name] = kept if isinstance(kept, Pictures) else array, array.shape
+
+    @property
+    def taken(self) -> list[Run]:
+        return [run for run in self.runs if run.text is not None]
+
+    def guesser(self, runs: Sequence[Run]) -> Guesser:
+        catalogue = self.draft.catalogue
+        patches, merges = (self.whole_numbers(*names) for names in (("patch_size",), ("merge_size", "kernel_size")))
+        units = [Term(f"settings.{catalogue.name(one)}", [one.value] * len(runs)) for one in patches]
+        for patch, merge in zip(patches[:1], merges, strict=False):
+            text = f"(settings.{catalogue.name(patch)} * settings.{catalogue.name(merge)})"
+            units.append(Term(text, [patch.value * merge.value] * len(runs)))
+        facts = catalogue.fact_terms([run.facts for run in runs])
+        return Guesser([*facts, *units, *catalogue.all_terms(len(runs))])
+
+    def lift(
+        self, name: str, calls: Calls, is_right: Callable[[Any, Run], bool], select: Select | None = None
+    ) -> list[Run]:
+        """Gives the runs on which the function is wrong. It is first lifted from two thirds of them."""
+        wrong, held = self.runs, {id(run.facts) for run in self.runs[2::3]}
+        for left_out in (held, set()):
+            lifting, known = Lifting(self.draft.catalogue, self.own), dict(self.draft.library.sources)
+            if root := lifting.lift(calls.without(left_out), select):
+                self.draft.library.add(lifting.sources, root, name)
+                function = self.draft.function(name)
+                if not (wrong := [run for run in self.runs if not is_right(function(run.shown), run)]):
+                    break
+            self.draft.library.sources = known
+        return wrong
+
+    def writer_of(self, shown: Shown, placeholder: str) -> Calls | None:
+        """The outermost function of the processor that returns a picture's text, and not the whole prompt."""
+        found: list[tuple[str, Any]] = []
+
+        def listen(frame: FrameType, event: str, result: Any) -> None:
+            if event == "return" and isinstance(result, str) and placeholder in result:
+                holders = (frame.f_globals, *map(vars, type(frame.f_locals.get("self")).__mro__))
+                named = (holder.get(frame.f_code.co_name) for holder in holders)
+                found.extend((result, one) for one in named if getattr(one, "__code__", None) is frame.f_code)
+
+        sys.setprofile(listen)
+        try:
+            seen = self.show(shown, np.zeros((1, shown.picture.height, shown.picture.width, 3), np.uint8))
+        finally:
+            sys.setprofile(None)
+        whole = seen.text if seen else ""
+        fitting = [
+            function
+            for text, function in found
+            if text in whole and text.count(placeholder) == whole.count(placeholder) and "Alpha" not in text
+        ]
+        return self.tape.watch(fitting[-1]) if fitting else None
