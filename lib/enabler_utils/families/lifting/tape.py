@@ -25,7 +25,7 @@ from enabler_utils.families.lifting.values import MISSING, Array, Opaque, Pictur
 _FOLLOWED = ("transformers", "PIL.ImageOps")  # and so transformers_modules, a checkpoint's own code
 _NOT_FOLLOWED = ("transformers.utils", "transformers.tokenization", "transformers.feature_extraction")
 _RESIZING = ("torch", "PIL.Image")
-_FILTERS = {"nearest": 0, "nearest-exact": 0, "lanczos": 1, "bilinear": 2, "bicubic": 3}
+_FILTERS: dict[Any, int] = {"nearest": 0, "nearest-exact": 0, "lanczos": 1, "bilinear": 2, "bicubic": 3}
 _SCALARS = frozenset((int, float, bool, str, type(None)))
 _MOST_VISITS, _MOST_ITEMS, _DEEPEST = 4, 1024, 5
 _FRAME, _SOURCE = "_recorded_frame", "<the recorded source>"
@@ -355,7 +355,7 @@ class Tape:
             size = function(*arguments, **options).shape[-2:]
         if (size := tuple(map(int, size))) == tuple(source.shape[-2:]):
             return source
-        mode = next((named[key] for key in ("interpolation", "mode", 2, 3) if named.get(key) is not None), None)
+        mode: Any = next((named[key] for key in ("interpolation", "mode", 2, 3) if named.get(key) is not None), None)
         planes = [self._painted(view, size, _FILTERS.get(getattr(mode, "value", mode), mode), 2) for view in found[0]]
         result = source.new_empty((*source.shape[:-2], *size))
         np.stack(planes, out=_array(result).reshape(-1, 3, *size))
