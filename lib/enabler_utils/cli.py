@@ -244,13 +244,15 @@ def export(model: str, folder: Path, pairs: Any) -> None:
 @click.argument("model")
 @click.argument("file", type=_PATH)
 @_parameter_option
-def new_family(model: str, file: Path, pairs: Any) -> None:
-    """Work out MODEL's family from its processor, and write it to FILE. Pass that as family_file."""
+def new_family(model: str, file: Path, pairs: Any) -> int:
+    """Work out MODEL's family from its processor, and write it to FILE. Exits with 1 if something is left to write."""
     parameters, source = _without_weights(model, pairs)
     from enabler_utils.playbook.new_family import write_new_family
 
-    click.echo("\n".join(write_new_family(parameters, source, file).lines()), err=True)
+    findings = write_new_family(parameters, source, file)
+    click.echo("\n".join(findings.lines()), err=True)
     click.echo(file)
+    return int(bool(findings.unexplained))
 
 
 @enabler.command()

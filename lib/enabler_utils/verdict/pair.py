@@ -8,7 +8,8 @@ import numpy as np
 from enabler_utils.models.files import ModelFiles
 from enabler_utils.probes.probe import Probe
 from enabler_utils.runners.kinds import KINDS
-from enabler_utils.runners.traces.assembly import FED_IDS
+from enabler_utils.runners.traces.assembly import FED_IDS, IMAGE_EMBEDS, is_final
+from enabler_utils.runners.traces.packing import repacked
 from enabler_utils.runners.traces.trace import Trace
 from enabler_utils.runners.traces.turn import Stage, TurnTrace
 from enabler_utils.verdict.checks import Check, Verdict
@@ -67,7 +68,16 @@ class TurnPair:
         return key in self.reference.tensors and key in self.candidate.tensors
 
     def get(self, key: str) -> tuple[np.ndarray, np.ndarray]:
-        return self.reference.tensors[key], self.candidate.tensors[key]
+        """On its way through the vision model, the candidate's tensor may be packed as the reference's is."""
+        theirs, ours = self.reference.tensors[key], self.candidate.tensors[key]
+        is_on_the_way = key.startswith((Stage.PROCESSOR, Stage.VISION)) and not is_final(key)
+        if theirs.shape != ours.shape and is_on_the_way and self._same_number_of_rows:
+            return theirs, ours if (lined_up := repacked(ours, theirs)) is None else lined_up
+        return theirs, ours
+
+    @property
+    def _same_number_of_rows(self) -> bool:
+        return self.has(IMAGE_EMBEDS) and len({len(rows) for rows in self.get(IMAGE_EMBEDS)}) == 1
 
     def shared(self, stage: Stage) -> list[str]:
         return [key for key in self.reference.names(stage) if key in self.candidate.tensors]

@@ -12,7 +12,8 @@ HIDDEN = "language.out.hidden"
 EMBEDS = "language.in.inputs_embeds"
 MASK = "language.in.attention_mask"
 BEAM_INDEX = "language.in.beam_idx"
-PIXEL_INPUTS = ("pixel_values", "hidden_states", "images")  # what the first vision model may call them
+# What the first vision model may call them.
+PIXEL_INPUTS = ("pixel_values", "hidden_states", "images", "pixel_values_images", "image_patches")
 
 _SPEECH = ("audio", "talker", "code", "code2wav")  # the first words of the parts that hear or speak
 _DRAFT = "mtp"

@@ -5,7 +5,7 @@ import hashlib
 import inspect
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from functools import cached_property, partial
 from typing import Any
 
@@ -16,6 +16,7 @@ from PIL import Image
 from transformers import image_transforms, image_utils
 
 from enabler_utils.models.context import context_length, too_long
+from enabler_utils.probes.probe import Message, Picture
 from enabler_utils.runners.worker.adapter import Adapter, Answer, Question, overridden
 from enabler_utils.runners.worker.chat_inputs import process_with_template
 from enabler_utils.runners.worker.failures import Refused, TooLong, Unsupported
@@ -30,6 +31,7 @@ _PLAIN = {
     **dict.fromkeys(("return_dict_in_generate", "output_attentions", "output_hidden_states"), False),
     **dict.fromkeys(("cache_implementation", "low_memory")),
 }
+_NEEDS_A_PICTURE = "The model takes no prompt without a picture."
 
 
 def as_array(value: Any) -> np.ndarray:
@@ -180,9 +182,21 @@ class HuggingFaceAdapter(Adapter):
                 if images and hasattr(self.processor, "image_processor"):
                     try:
                         self.processor.image_processor(images)
-                    except ValueError as error:
+                    except (ValueError, RuntimeError, ZeroDivisionError) as error:  # the last two for a side of 0
                         raise Refused(str(error)) from error
+                if not images and not request.videos() and self._needs_a_picture():
+                    raise Unsupported(_NEEDS_A_PICTURE) from None
                 raise
+
+    def _needs_a_picture(self) -> bool:
+        """Whether the processor refuses the plainest text, and takes the same with a picture."""
+        picture, taken = Image.new("RGB", (64, 64)), []
+        for images in ([], [picture]):
+            with suppress(Exception):
+                parts: list[Any] = [*(Picture.of(np.asarray(image)) for image in images), "Hello"]
+                self._process(Question.of(Message("user", parts)), images)
+                taken.append(bool(images))
+        return taken == [True]
 
     @contextmanager
     def _channels_last(self, images: list[Image.Image]) -> Iterator[None]:

@@ -1,24 +1,55 @@
 """Inputs for references whose processor has no chat template."""
 
+from functools import cache
 from typing import Any
+
+from PIL import Image
 
 from enabler_utils.models.registry import family_of
 from enabler_utils.models.tagged import Messages, tokenizer_of
 from enabler_utils.runners.worker.adapter import Question, overridden
+from enabler_utils.runners.worker.failures import Unsupported
+
+_NO_CHAT = "The processor has no chat template, so it takes one message. Add a chat_template.jinja for more."
 
 
 def _as_optimum_does(processor: Any, config: Any, messages: Messages, images: list[Any]) -> Any:
-    from optimum.intel.openvino.modeling_visual_language import MODEL_TYPE_TO_CLS_MAPPING
-
-    if len(messages) > 1 or len(images) > 1 or config.model_type not in MODEL_TYPE_TO_CLS_MAPPING:
-        raise ValueError("The processor has no chat template. Add a chat_template.jinja to the model's folder.")
-    return MODEL_TYPE_TO_CLS_MAPPING[config.model_type].preprocess_inputs(
+    try:
+        from optimum.intel.openvino.modeling_visual_language import MODEL_TYPE_TO_CLS_MAPPING as classes
+    except ImportError:  # beside a transformers that is newer than optimum-intel takes
+        classes = {}
+    if len(messages) > 1 or (len(images) > 1 and config.model_type in classes):
+        raise Unsupported(_NO_CHAT)
+    if config.model_type not in classes:
+        return _in_plain_text(processor, messages[0][1], images)
+    return classes[config.model_type].preprocess_inputs(
         text="".join(part for part in messages[0][1] if isinstance(part, str)),
         image=images[0] if images else None,
         processor=processor,
         tokenizer=tokenizer_of(processor),
         config=config,
     )
+
+
+def _in_plain_text(processor: Any, parts: list[Any], images: list[Any]) -> Any:
+    token = _token_for_a_picture(processor)
+    if not token and not all(isinstance(part, str) for part in parts[len(images) :]):
+        raise Unsupported(_NO_CHAT)
+    text = "".join(part if isinstance(part, str) else token for part in parts)
+    return processor(images=images or None, text=text, return_tensors="pt")
+
+
+@cache
+def _token_for_a_picture(processor: Any) -> str:
+    """Empty for a processor that puts the pictures first, and would take their token for text."""
+    token, counts = str(getattr(processor, "image_token", "")), []
+    for text in ("Alpha", f"{token}Alpha"):
+        try:
+            ids = processor(images=[Image.new("RGB", (64, 64))], text=text, return_tensors="pt")["input_ids"]
+            counts.append(int((ids == tokenizer_of(processor).convert_tokens_to_ids(token)).sum()))
+        except Exception:  # processors differ in what they raise for a prompt that does not suit them
+            counts.append(0)
+    return "" if counts[0] and counts[0] != counts[1] else token
 
 
 def takes_chats(processor: Any, config: Any) -> bool:

@@ -35,7 +35,13 @@ def is_rounding(reference: np.ndarray, candidate: np.ndarray, files: ModelFiles)
     """Whether pixels differ only as two correct resizes do: by about a level, and not by a wrong constant."""
     if reference.shape != candidate.shape or reference[0].size % 3:
         return False
-    for theirs, ours, level in zip(by_channel(reference), by_channel(candidate), level_size(files), strict=True):
+    is_sequence = reference.ndim < 4  # of patches, whose channels may come last
+    splits = (by_channel, lambda pixels: pixels.reshape(-1, 3).T)[: 1 + is_sequence]
+    return any(_is_rounding(split(reference), split(candidate), files) for split in splits)
+
+
+def _is_rounding(reference: np.ndarray, candidate: np.ndarray, files: ModelFiles) -> bool:
+    for theirs, ours, level in zip(reference, candidate, level_size(files), strict=True):
         levels = (ours - theirs) / np.float32(level)
         size = np.abs(levels)
         if not size.max() <= _MAX_LEVELS or (size > 1.01).mean() > _MAX_SHARE_PAST_ONE_LEVEL:
@@ -54,10 +60,10 @@ def _share_explained_by_a_line(values: np.ndarray, errors: np.ndarray) -> float:
     return (len(errors) * float(errors.mean()) ** 2 + slope_part) / float(np.square(errors, dtype=np.float64).sum())
 
 
-def _measure_pixels(pair: TurnPair) -> Measurement:
+def _measure_pixels(pair: TurnPair, key: str) -> Measurement:
     """Pixels have a unit of their own, the 8-bit level. Only what is far below one is left to the tolerance."""
-    reference, candidate = pair.get(PIXELS)
-    found = measure_tensors(PIXELS, reference, candidate)
+    reference, candidate = pair.get(key)
+    found = measure_tensors(key, reference, candidate)
     if isinstance(found, Check):
         if not found.same_shape and pair.has(PROMPT_IDS):
             theirs, ours = (int((ids == pair.files.image_token_id).sum()) for ids in pair.get(PROMPT_IDS))
@@ -70,7 +76,7 @@ def _measure_pixels(pair: TurnPair) -> Measurement:
         return found
     if is_rounding(reference, candidate, pair.files):
         detail = f"the pixels differ by at most {levels:.1f} of 255 levels, as 8-bit rounding in a resize does"
-        return Check(PIXELS, Verdict.CLOSE, detail, found.worst, harmless=RESIZE_ROUNDING)
+        return Check(key, Verdict.CLOSE, detail, found.worst, harmless=RESIZE_ROUNDING)
     by_row = difference.reshape(len(difference), -1).max(axis=1)
     wrong, rounded = np.flatnonzero(by_row > 0.01 * level_size(pair.files).min()), 0
     if reference.ndim == 4:
@@ -79,7 +85,7 @@ def _measure_pixels(pair: TurnPair) -> Measurement:
     where = some_of(len(wrong) - rounded, len(reference), "tile" if reference.ndim == 4 else "patch")
     detail = f"the pixels differ in {where}, by up to {levels:.3g} of 255 levels (an error of {amount(found.worst)})"
     detail += f", and in {rounded} more by the harmless rounding of a resize" * bool(rounded)
-    return Check(PIXELS, Verdict.DIVERGED, detail, found.worst)
+    return Check(key, Verdict.DIVERGED, detail, found.worst)
 
 
 def compare(pair: TurnPair) -> list[Measurement]:
@@ -87,4 +93,5 @@ def compare(pair: TurnPair) -> list[Measurement]:
         return [Check(PIXELS, Verdict.NOT_APPLICABLE, "no image")]
     if not pair.has(PIXELS):
         return [pair.not_observed(PIXELS)]
-    return [_measure_pixels(pair), *(pair.measure(key) for key in pair.shared(Stage.PROCESSOR) if key != PIXELS)]
+    keys = sorted(pair.shared(Stage.PROCESSOR), key=lambda key: key != PIXELS)
+    return [_measure_pixels(pair, key) if key == PIXELS or "pixel_values" in key else pair.measure(key) for key in keys]
