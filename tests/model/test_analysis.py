@@ -13,7 +13,6 @@ from enabler_utils.models.environment import environment_for
 from enabler_utils.models.files import ModelFiles
 from enabler_utils.models.registry import genai_families
 from enabler_utils.models.source import resolve_model
-from enabler_utils.port.analysis import inspection
 from enabler_utils.port.analysis.description import describe
 from enabler_utils.port.analysis.design import design_for
 from enabler_utils.port.analysis.document import has_design_section, write_analysis
@@ -50,9 +49,7 @@ def idefics3(logs):
 
 
 @pytest.fixture
-def inspect_here(tmp_path, monkeypatch):
-    """The same inspection in this process, so that its imports are paid once."""
-    monkeypatch.setattr(inspection, "run_jobs", lambda requests, *_: [request.perform() for request in requests])
+def inspected(tmp_path):
     return lambda name, folder=None: inspect(name, tmp_path / "inspect.log", folder)
 
 
@@ -66,38 +63,38 @@ def test_every_side_is_inspected_once(idefics3, logs):
     assert [sample["placeholders"] for sample in idefics3.processor["samples"]] == [17 * 16, 9 * 16, 13 * 16]
     assert {"<image>", "<global-img>", "<row_4_col_4>"} <= set(idefics3.image_tokens)
     assert idefics3.optimum["class"] == "_OVIdefics3ForCausalLM"
-    assert idefics3.notes == []
+    assert ["side environment" in note for note in idefics3.notes] == [True]
     (logs / "idefics3.log").unlink()
     assert inspect("idefics3", logs / "idefics3.log").processor == idefics3.processor
     assert not (logs / "idefics3.log").exists()
 
 
-def test_a_changed_model_is_inspected_again(inspect_here, tmp_path):
+def test_a_changed_model_is_inspected_again(inspected, tmp_path):
     folder = copy_of(tiny.checkpoint("idefics3"), tmp_path / "model")
-    assert inspect_here("idefics3", folder).preprocessing == "tiles of fixed size"
+    assert inspected("idefics3", folder).preprocessing == "tiles of fixed size"
     edit_json(folder / "preprocessor_config.json", do_image_splitting=False)
-    assert inspect_here("idefics3", folder).preprocessing == "one image of fixed size"
+    assert inspected("idefics3", folder).preprocessing == "one image of fixed size"
 
 
-def test_a_side_that_cannot_be_inspected_is_said_to_be(inspect_here, tmp_path):
+def test_a_side_that_cannot_be_inspected_is_said_to_be(inspected, tmp_path):
     folder = copy_of(tiny.checkpoint("llava"), tmp_path / "model")
     edit_json(folder / "preprocessor_config.json", image_mean=[0.5, 0.5])
-    analysis = inspect_here("llava", folder)
+    analysis = inspected("llava", folder)
     assert "The processor side could not be inspected" in describe(analysis)
     assert "Preprocessing could not be inspected" in " ".join(design_for(analysis, False, "", None).gaps)
 
 
 @pytest.mark.parametrize("name", ["llava", "llava_next", "gemma3", "qwen2_vl", "qwen2_5_vl", "qwen3_vl"])
-def test_the_recorded_traits_of_genai_s_families_are_those_of_their_exports(inspect_here, name):
-    best = rank(inspect_here(name), genai_families())[0]
+def test_the_recorded_traits_of_genai_s_families_are_those_of_their_exports(inspected, name):
+    best = rank(inspected(name), genai_families())[0]
     assert (best.model_type, best.score) == (name, 1)
 
 
 @pytest.mark.parametrize(
     ("name", "kind"), [("mistral3", "variable size"), ("got_ocr2", "one image"), ("smolvlm", "tiles")]
 )
-def test_families_that_genai_lacks(inspect_here, name, kind):
-    assert kind in inspect_here(name).preprocessing
+def test_families_that_genai_lacks(inspected, name, kind):
+    assert kind in inspected(name).preprocessing
 
 
 def test_a_tiling_model_is_closest_to_a_tiling_family(design):
@@ -113,14 +110,14 @@ def test_a_checkout_decides_which_families_are_compared_and_what_is_left_to_do(i
     assert (supported.changes, supported.gaps) == ({}, [])
 
 
-def test_custom_positions_and_extra_inputs_are_gaps(inspect_here):
-    gaps = " ".join(design_for(inspect_here("qwen3_vl"), False, "", ["llava"]).gaps)
+def test_custom_positions_and_extra_inputs_are_gaps(inspected):
+    gaps = " ".join(design_for(inspected("qwen3_vl"), False, "", ["llava"]).gaps)
     assert "Custom positions" in gaps
     assert "visual_pos_masks, deepstack_visual_embeds" in gaps
 
 
-def test_llama4_s_chunks_and_second_bos_are_gaps(inspect_here):
-    analysis = inspect_here("llama4")
+def test_llama4_s_chunks_and_second_bos_are_gaps(inspected):
+    analysis = inspected("llama4")
     gaps = " ".join(design_for(analysis, False, "", None).gaps)
     assert "in 2 layers a token sees only its own chunk of 8192 tokens" in gaps
     assert "scale their queries from token 8192" in gaps
@@ -148,7 +145,7 @@ def test_attention_that_is_not_plain_is_a_gap(idefics3, design, facts, gap):
     assert idefics3.prompt_warnings == []
 
 
-def test_an_eos_after_the_prompt_is_pointed_out(inspect_here, tmp_path):
+def test_an_eos_after_the_prompt_is_pointed_out(inspected, tmp_path):
     folder = copy_of(tiny.checkpoint("idefics3"), tmp_path / "model")
     tokenizer, eos = (
         Tokenizer.from_file(str(folder / "tokenizer.json")),
@@ -156,12 +153,12 @@ def test_an_eos_after_the_prompt_is_pointed_out(inspect_here, tmp_path):
     )
     tokenizer.post_processor = TemplateProcessing(f"$A {eos}", special_tokens=[(eos, tokenizer.token_to_id(eos))])
     tokenizer.save(str(folder / "tokenizer.json"))
-    (warning,) = inspect_here("idefics3", folder).prompt_warnings
+    (warning,) = inspected("idefics3", folder).prompt_warnings
     assert f"ends the prompt with the EOS token {eos}" in warning
 
 
-def test_mllama_s_gaps(inspect_here):
-    design = design_for(inspect_here("mllama"), False, "", None)
+def test_mllama_s_gaps(inspected):
+    design = design_for(inspected("mllama"), False, "", None)
     assert "decoder layers [1, 3]" in design.gaps[0]
     assert "transformers is the reference" in design.gaps[-1]
     assert "src/cpp/src/lm_encoding.cpp" in design.changes

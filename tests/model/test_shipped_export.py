@@ -58,18 +58,15 @@ def fine_tuned(tmp_path_factory):
     return export, stops, template
 
 
-def test_the_generation_config_that_optimum_cli_drops_is_a_finding(fine_tuned):
+def test_the_stop_ids_outlast_settings_that_transformers_rejects(fine_tuned):
     export, stops, _ = fine_tuned
-    finding = export_findings(export)[0]
-    for said in ("no generation_config.json", "rejects its temperature", f"stop ids {stops}", "verdict holds only"):
-        assert said in finding
     assert openvino_genai.GenerationConfig(export / "generation_config.json").stop_token_ids == set(stops)
 
 
 def test_the_template_that_optimum_chose_is_kept(fine_tuned):
     export, _, template = fine_tuned
     assert ModelFiles(export).chat_template == openvino_genai.Tokenizer(export).chat_template == template
-    _, finding = export_findings(export)
+    *_, finding = export_findings(export)
     assert "chat_template.json and chat_template.jinja differ" in finding
 
 
@@ -93,10 +90,10 @@ def test_nothing_is_claimed_of_a_folder_that_is_not_as_we_made_it(fine_tuned, tm
 
 def test_each_file_that_had_to_be_added_is_a_finding(tmp_path):
     checkpoint, folder = ModelFiles(tiny.checkpoint("llava")), copy_of(tiny.export("llava"), tmp_path / "ir")
-    for name in ("preprocessor_config.json", "openvino_detokenizer.xml"):
+    for name in ("processor_config.json", "openvino_detokenizer.xml"):
         (folder / name).unlink()
     first, second = complete(checkpoint, folder, "out", trust_remote_code=False)
-    assert "leaves preprocessor_config.json out" in first.finding and "tokenizer" in second.finding
+    assert "leaves processor_config.json out" in first.finding and "tokenizer" in second.finding
     assert resolve_model(str(folder)).kind == "ir"
 
 

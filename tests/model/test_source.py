@@ -42,7 +42,7 @@ def test_the_fingerprint_follows_content_and_nothing_else(checkpoint):
     (checkpoint / "README.md").write_text("A note")
     seen = [source.fingerprint()]
     assert seen == [resolve_model(str(tiny.checkpoint("llava"))).fingerprint()]
-    for name in ("model.safetensors", "chat_template.jinja", "preprocessor_config.json"):
+    for name in ("model.safetensors", "chat_template.jinja", "processor_config.json"):
         path = checkpoint / name
         status, content = path.stat(), path.read_bytes()
         path.write_bytes(content[:-1] + bytes([content[-1] ^ 1]))
@@ -143,7 +143,7 @@ def test_packed_tensors_are_known_without_a_config(checkpoint, name, dtype):
 FILES = [
     ("checkpoint", "config.json"),
     ("checkpoint", "tokenizer.json"),
-    ("checkpoint", "preprocessor_config.json"),
+    ("checkpoint", "processor_config.json"),
     ("checkpoint", "model.safetensors"),
     ("ir", "openvino_language_model.bin"),
     ("ir", "openvino_vision_embeddings_merger_model.xml"),

@@ -115,7 +115,7 @@ def test_qwen2_5_vl_keeps_window_and_full_blocks_and_three_position_axes(twin_of
     small = twin_of("qwen2_5_vl")
     full, blocks = set(small.vision_config["fullatt_block_indexes"]), set(range(small.vision_config["depth"]))
     assert set() < full < blocks
-    assert small.text_config["rope_scaling"]["mrope_section"] == [2, 3, 3]
+    assert small.text_config["rope_parameters"]["mrope_section"] == [2, 3, 3]
 
 
 @pytest.mark.parametrize("name", ["qwen3_vl", "qwen3_vl_moe"])

@@ -33,7 +33,7 @@ _TOKEN_ID = re.compile(r"(\w+?)(_token_id|_token_index|(?<=_start)_id|(?<=_end)_
 _PLACEHOLDERS = ("image_token_id", "image_token_index")
 _VOCABULARIES = ("vocab_size", "unpadded_vocab_size", "vocab_size_per_layer_input")
 _SECTIONS = re.compile(r'"mrope_section"(?:, (\[[\d, ]+\]))?')
-_COUNTS = ("image_seq_length", "num_image_tokens", "num_additional_image_tokens")
+_COUNTS = ("image_seq_length", "image_seq_len", "num_image_tokens", "num_additional_image_tokens")
 _MISMATCH = re.compile(r"tokens:? (\d+), features:? (\d+)")
 
 
@@ -65,6 +65,8 @@ def build(model_type: str, target: Path) -> None:
 
 
 def _fitted(model_type: str, settings: Config, hints: Hints, model_decides: bool) -> tuple[Any, Any]:
+    for section in _sections(settings):
+        section.pop("per_layer_config", None)  # the config works it out again
     _merge(settings, hints.tiny)
     processor = derive_processor(model_type, settings, hints)
     _connect(settings)
@@ -109,6 +111,7 @@ def _connect(settings: Config) -> None:
     """Each tower ends as wide as the text model."""
     text = _text(settings)
     width = text.get("hidden_size") or text["embed_dim"]
+    settings |= {"hidden_size": width} if "hidden_size" in settings else {}
     for section in _sections(settings):
         section |= {key: width for key in _TO_TEXT if key in section and (section is not settings or "dim" in key)}
         section |= {"tie_word_embeddings": False} if "tie_word_embeddings" in section else {}  # or a token repeats
@@ -121,7 +124,8 @@ def _fill_in(text: Config) -> None:
     """Settings that a config leaves open and its model needs."""
     layers = text.get("num_hidden_layers") or 1
     needed = {"num_experts_per_tok": 2, "mlp_layer_types": ["dense", *["sparse"] * (layers - 1)]}
-    needed |= {"sliding_window": _WINDOW} if "sliding_attention" in (text.get("layer_types") or ()) else {}
+    needed |= {"head_dim": text["hidden_size"] // text["num_attention_heads"]} if "head_dim" in text else {}
+    needed |= {"sliding_window": _WINDOW} if "layer_types" in text and "use_sliding_window" not in text else {}
     text |= {key: value for key, value in needed.items() if text.get(key, ...) is None}
 
 
@@ -138,6 +142,8 @@ def _agree_on_size(settings: Config, processor: Any, model_decides: bool) -> Non
     side = sides.pop()
     if model_decides and not is_own(images, settings):
         side = getattr(processor, "img_size", None) or (size[0] if isinstance(size, list) else size)
+    if isinstance(patch := vision.get("patch_size"), int) and side % patch and side % 14 == 0:
+        vision["patch_size"] = 14
     vision["image_size"] = [side, side] if isinstance(size, list) else side
     for part in (images, getattr(processor, "video_processor", None)):
         for name in ("size", "crop_size"):

@@ -35,12 +35,13 @@ _ROPE = {"rope_type": "default", "rope_theta": 10000.0}
 _INDEXER = {"n_heads": 4, "kv_heads": 1, "head_dim": 64, "budget": 2048, "compress_ratio": 4}
 
 HINTS = {
-    "aria": Hints(tiny={"vision_config": {"patch_size": 14}}),
     "cohere_compass": Hints(
         tiny={"text_config": {"rope_parameters": {"full_attention": _ROPE | {"mrope_section": [4, 2, 2]}}}}
     ),
     "cosmos3_omni": Hints(like="qwen3_vl"),
-    "ernie4_5_vl_moe": Hints(tiny={"text_config": {"moe_intermediate_size": [64, 32]}}),
+    "ernie4_5_vl_moe": Hints(
+        tiny={"text_config": {"moe_intermediate_size": [64, 32]}}, parts={"video_processor": {"draw_on_frames": False}}
+    ),
     "fast_vlm": Hints(
         like="llava",
         tiny=_timm("fastvit_t8", 768, inference_mode=True),
@@ -52,8 +53,13 @@ HINTS = {
         tiny={"deepstack_layer_map": [[-1, 0], [-2, 1]], "spatial_target_layers": [2]},
         processor={"num_additional_image_tokens": 1},
     ),
-    "molmo2": Hints(tiny=_MOLMO, ids={"image": "<im_patch>"}),
-    "molmo3": Hints(tiny=_MOLMO),
+    "internvl": Hints(
+        tokens={"start_image_token": "<img>", "context_image_token": "<IMG_CONTEXT>", "end_image_token": "</img>"},
+        parts={"image_processor": {"max_patches": 12}},
+    ),
+    "lfm2_vl": Hints(tiny={"text_config": {"layer_types": ["conv", "full_attention", "conv"]}}),
+    "molmo2": Hints(tiny=_MOLMO, ids={"image_patch": "<im_patch>"}),
+    "molmo3": Hints(tiny=_MOLMO, tokens={f"{name}_token": f"<{name}>" for name in ("point_subpatch", "point_loc")}),
     "ovis2": Hints(
         id_lists={"visual_indicator_token_ids": ["<IMG_START>", "<IMG_GRID>", "<IMG_COL>", "<IMG_ROW>", "<IMG_END>"]}
     ),

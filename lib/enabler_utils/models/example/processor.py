@@ -60,12 +60,12 @@ def named_tokens(processor: Any) -> dict[str, str]:
 
 
 def give_template(processor: Any, frames: dict[str, list[str]] | None = None) -> None:
-    """`frames` are the tokens before and after an image or a video."""
+    """`frames` are the tokens before and after an image or a video. Without them, it stands on a line of its own."""
     tokens = named_tokens(processor)
 
     def tag(kind: str) -> str:
         token = tokens.get(f"{kind}_placeholder_token") or tokens.get(f"{kind}_token", "")
-        return token and token.join((frames or {}).get(kind, ["", ""]))
+        return token and token.join((frames or {}).get(kind, ["", "\n"]))
 
     processor.chat_template = chat_ml(tag("image"), tag("video"))
 

@@ -95,7 +95,8 @@ def check_description(files: ModelFiles) -> None:
     _ = files.generation_config, files.added_tokens, files.chat_template
     if not files.preprocessor_config and "auto_map" not in files.config:
         raise BadInput(
-            f"{files.folder} has no preprocessor_config.json, so images cannot be prepared. Copy it from the model."
+            f"{files.folder} has no preprocessor_config.json or processor_config.json, so images cannot be prepared. "
+            "Copy it from the model."
         )
 
 

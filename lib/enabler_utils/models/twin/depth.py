@@ -9,7 +9,7 @@ _DEPTHS = ("num_hidden_layers", "depth", "num_layers", "n_layer", "n_layers")
 _FURTHER_DEPTH = re.compile(
     r"(^|_)(num_hidden_layers|num_global_layers|encoder_layers|decoder_layers|resampler_depth)$"
 )
-_INDEX_LIST = re.compile(r"(indexes|indices|layers|layer_ids|layer_idx)$")
+_INDEX_LIST = re.compile(r"(indexes|indices|idxs|layers|layer_ids|layer_idx)$")
 _FEATURE_LAYER = re.compile(r"(feature|select)_layers?$")
 _PERIOD = re.compile(r"(window_pattern|layer_interval|attention_interval|layer_step|sparse_step)$")
 _FIRST_N = ("max_window_layers", "first_k_dense_replace")  # the first N layers differ from the rest

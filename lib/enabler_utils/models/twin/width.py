@@ -20,8 +20,9 @@ _SPANS, _LONGEST_SPAN, _SHORT_SPAN = ("attention_chunk_size", "floor_scale", "sl
 _LIMITS = {
     **dict.fromkeys(("num_experts", "num_local_experts", "n_routed_experts", "moe_num_experts"), 4),
     **dict.fromkeys(("num_experts_per_tok", "top_k_experts", "moe_topk", "moe_k"), 2),
-    **dict.fromkeys(("n_group", "topk_group"), 1),
+    **dict.fromkeys(("n_group", "n_groups", "topk_group"), 1),
     "base_channels": 32,
+    "insert_layer_id": 1,
     "hidden_size_per_layer_input": 16,  # it multiplies the vocabulary
 }
 

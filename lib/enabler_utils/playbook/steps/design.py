@@ -4,8 +4,10 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
+from enabler_utils.core.progress import announce
 from enabler_utils.models.declarations import weight_format_of
 from enabler_utils.models.export import export_facts, export_findings, export_warnings
+from enabler_utils.playbook.export_relabelled import try_relabelling
 from enabler_utils.playbook.steps.step import Finding, Step
 from enabler_utils.port.analysis.design import Design, design_for
 from enabler_utils.port.analysis.document import has_design_section, write_analysis
@@ -53,14 +55,21 @@ class DesignStep(Step):
         refusal = self._genai_refusal
         families = list(Checkout.open(checkout).families) if checkout else None
         design = design_for(analysis, refusal is None, refusal or "", families)
+        relabelled = self._relabelled() if refusal else {}
         path = self.session.folder / "analysis.md"
         write_analysis(path, analysis, design, self.parameters.analysis_file)
         self.findings["Design"] = Finding(
             problems=[] if has_design_section(path) else ["analysis.md has no design section."],
             warnings=analysis.prompt_warnings,
-            facts={"Installed GenAI": refusal or "loads this model", "Closest family": design.closest},
+            facts={"Installed GenAI": refusal or "loads this model", "Closest family": design.closest} | relabelled,
         )
         return design
+
+    def _relabelled(self) -> dict[str, str]:
+        tried = try_relabelling(self.session)
+        for found in (one for one in tried if not one.difference):
+            announce(str(found))
+        return {f"Relabelled as {one.model_type}": str(one) for one in tried}
 
     def _sections(self) -> Iterator[object]:
         yield from super()._sections()

@@ -1,8 +1,6 @@
 """Converts one part at a time, so that memory holds at most the largest part's weights."""
 
 import gc
-import math
-import shutil
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,19 +9,16 @@ from typing import Any
 import openvino as ov
 import torch
 from openvino.frontend.pytorch import patch_model
-from optimum.exporters.openvino.convert import export_tokenizer
-from optimum.exporters.openvino.stateful import patch_stateful
 from torch import Tensor, nn
-from transformers import AutoConfig, AutoTokenizer
+from transformers import AutoConfig
 
 from enabler_utils.core.progress import announce
-from enabler_utils.errors import BadInput, Blocked, suggestion
 from enabler_utils.families.mllama.export.parts import LanguagePart, TextEmbeddingsPart, VisionPart
 from enabler_utils.families.mllama.export.weights import load_part
+from enabler_utils.models.export.own.language import stateful
+from enabler_utils.models.export.own.tracing import Input, convert
+from enabler_utils.models.export.own.weights import save_description, save_graph
 from enabler_utils.models.files import ModelFiles
-
-WEIGHT_FORMATS = ("fp32", "fp16", "int8", "int4", "original")
-_INT4_GROUP = 128
 
 
 @dataclass(frozen=True)
@@ -32,25 +27,18 @@ class _Part:
     build: Callable[[Any], nn.Module]
     inputs: dict[str, tuple[Tensor, list[int]]]  # an example to trace with, and the shape in the IR
     outputs: list[str]
-    plain_arguments: int  # the inputs after these reach `forward` as one list
 
 
 def convert_checkpoint(checkpoint: Path, target: Path, weight_format: str) -> None:
-    if weight_format not in WEIGHT_FORMATS:
-        raise BadInput(f"mllama cannot be exported as {weight_format!r}. {suggestion(weight_format, WEIGHT_FORMATS)}")
     target.mkdir(parents=True, exist_ok=True)
     config = AutoConfig.from_pretrained(checkpoint)
     for part in _describe_parts(config):
         announce(f"Converting the {part.name} model")
         model = _trace(load_part(checkpoint, part.build, weight_format), part)
-        if part.name == "language":
-            patch_stateful(config.text_config, model)
-        if weight_format.startswith("int"):
-            model = _quantize(model, config, four_bits=weight_format == "int4" and part.name == "language")
-        ov.save_model(model, target / f"openvino_{part.name}_model.xml", compress_to_fp16=False)
+        save_graph(stateful(model) if part.name == "language" else model, target, part.name, weight_format)
         del model
         gc.collect()
-    _save_small_files(checkpoint, target)
+    save_description(ModelFiles(checkpoint), target, trust_remote_code=False)
 
 
 def _describe_parts(config: Any) -> list[_Part]:
@@ -80,47 +68,13 @@ def _describe_parts(config: Any) -> list[_Part]:
         **{f"past_key_values.{name}": (torch.zeros(2, heads, 4, size), [-1, heads, -1, size]) for name in cached},
     }
     return [
-        _Part("vision_embeddings", VisionPart, vision_inputs, cross, 3),
-        _Part("text_embeddings", TextEmbeddingsPart, {"input": (ones(2, 3), [-1, -1])}, ["inputs_embeds"], 1),
-        _Part("language", LanguagePart, language_inputs, ["logits", *(f"present.{name}" for name in cached)], 5),
+        _Part("vision_embeddings", VisionPart, vision_inputs, cross),
+        _Part("text_embeddings", TextEmbeddingsPart, {"input": (ones(2, 3), [-1, -1])}, ["inputs_embeds"]),
+        _Part("language", LanguagePart, language_inputs, ["logits", *(f"present.{name}" for name in cached)]),
     ]
 
 
 def _trace(module: nn.Module, part: _Part) -> ov.Model:
     if any(parameter.dtype != torch.float32 for parameter in module.parameters()):
         patch_model.__make_16bit_traceable(module)  # computes in f32 on weights that stay 16-bit
-    examples = [example for example, _ in part.inputs.values()]
-    plain, listed = examples[: part.plain_arguments], examples[part.plain_arguments :]
-    with torch.no_grad():
-        model = ov.convert_model(module, example_input=(*plain, listed) if listed else tuple(plain))
-    for port, (name, (example, shape)) in zip(model.inputs, part.inputs.items(), strict=True):
-        parameter = port.get_node()
-        parameter.set_partial_shape(ov.PartialShape(shape))
-        parameter.set_element_type(ov.Type(example.numpy().dtype))
-        parameter.set_friendly_name(name)
-        port.get_tensor().set_names({name})
-    for port, name in zip(model.outputs, part.outputs, strict=True):
-        port.get_tensor().set_names({name})
-    model.validate_nodes_and_infer_types()
-    return model
-
-
-def _quantize(model: ov.Model, config: Any, four_bits: bool) -> ov.Model:
-    import nncf  # slow to import, and only needed here
-
-    if not four_bits:
-        return nncf.compress_weights(model, mode=nncf.CompressWeightsMode.INT8_ASYM)
-    group = math.gcd(_INT4_GROUP, config.text_config.hidden_size, config.text_config.intermediate_size)
-    return nncf.compress_weights(model, mode=nncf.CompressWeightsMode.INT4_ASYM, group_size=group)
-
-
-def _save_small_files(checkpoint: Path, target: Path) -> None:
-    for path in [*checkpoint.glob("*.json"), *checkpoint.glob("*.jinja")]:
-        if not path.name.endswith(".index.json"):
-            shutil.copyfile(path, target / path.name)
-    tokenizer = AutoTokenizer.from_pretrained(checkpoint)
-    # GenAI applies the template that is stored in the tokenizer's IR, and transformers the processor's.
-    tokenizer.chat_template = ModelFiles(checkpoint).chat_template
-    export_tokenizer(tokenizer, target, task="image-text-to-text")
-    if not (target / "openvino_detokenizer.xml").is_file():  # optimum-intel only logs a failure
-        raise Blocked(f"openvino-tokenizers cannot convert the tokenizer in {checkpoint}.")
+    return convert(module, {name: Input(*one) for name, one in part.inputs.items()}, part.outputs).graph

@@ -83,7 +83,7 @@ class _CrossLayer(nn.Module):
 class _Cache:
     """The one method of a transformers cache that a self-attention layer calls."""
 
-    def __init__(self, past: list[Tensor]) -> None:
+    def __init__(self, past: tuple[Tensor, ...]) -> None:
         self.past = iter(past)
         self.present: list[Tensor] = []
 
@@ -108,7 +108,7 @@ class LanguagePart(nn.Module):
         position_ids: Tensor,  # [rows, tokens]
         cross_attention_mask: Tensor,  # [rows, tokens, images, tiles]
         image_mask: Tensor,  # [rows, images]
-        states: list[Tensor],  # keys and values of the cross-attention layers, then past ones of the others
+        *states: Tensor,  # keys and values of the cross-attention layers, then past ones of the others
     ) -> tuple[Tensor, ...]:
         cross, cache = iter(states[: self.cross_states]), _Cache(states[self.cross_states :])
         causal = _causal_bias(attention_mask, inputs_embeds.shape[1])

@@ -24,7 +24,7 @@ from enabler_utils.models.anatomy import load_model
 from enabler_utils.models.export.own import embeddings, proof
 from enabler_utils.models.export.own.language import language_graph
 from enabler_utils.models.export.own.proof import Disproven, Proof
-from enabler_utils.models.export.own.samples import Sample, run, sample_of, samples_of
+from enabler_utils.models.export.own.samples import Sample, large_samples, run, sample_of, samples_of
 from enabler_utils.models.export.own.weights import hold_weights, save_description, save_graph
 from enabler_utils.models.files import ModelFiles
 
@@ -73,7 +73,11 @@ class _Exporting:
         except Exception as error:
             traceback.print_exc()
             frozen = "".join(f"\n  {line}" for line in self.frozen[:_SHOWN_LINES])
-            why = str(error) if isinstance(error, Disproven) else proof.last_line(error) + _place(error)
+            why = (
+                str(error)
+                if isinstance(error, Disproven)
+                else proof.last_line(error.__cause__ or error) + _place(error)
+            )
             raise Blocked(
                 f"{self.model_type!r} is not exported, since the exporter could not {what}: {why}."
                 + f"\nTracing took a value for a constant at:{frozen}" * bool(frozen and isinstance(error, Disproven))
@@ -84,17 +88,17 @@ class _Exporting:
     def vision(self) -> ov.Model:
         announce("Converting and proving the vision model")
         with self.doing("prove the vision model"):
-            self.rows = {one.name: self._rows_in_pytorch(one) for one in self.samples}
             failures = []
             for layout in embeddings.ways_to_call(self.merge.layout, self.samples):
                 self.merge = replace(self.merge, layout=layout)
                 graph, self.frozen = embeddings.vision_graph(self.model, self.merge, self.samples)
                 self.encoder = proof.compiled(graph)
                 try:
-                    for one in self.samples:
+                    branches = any(re.search(r"\b(if|while)\b", line) for line in self.frozen)
+                    for one in [*self.samples, *(large_samples(self.processor, self.model.config) if branches else ())]:
                         noisy = partial(self._rows_in_pytorch, one.jittered())
                         self.proof.check(
-                            f"a picture of {one.name}", partial(self._rows, one), self.rows[one.name], noisy
+                            f"a picture of {one.name}", partial(self._rows, one), self._rows_in_pytorch(one), noisy
                         )
                     return graph
                 except Disproven as error:
@@ -141,8 +145,10 @@ class _Exporting:
                     lambda: np.stack(run(self.model, sample.jittered()).logits),
                 )
 
-            row, axes = torch.from_numpy(rows_of(short.name)[1][0, 0]), tuple(runs[short.name].positions[0].shape[:-2])
-            graph, self.frozen = language_graph(self.model, layout, row, axes)
+            is_picture = np.isin(short.inputs["input_ids"][0], layout.placeholder_ids)
+            rows = torch.from_numpy(rows_of(short.name)[0][0, [is_picture.argmin(), is_picture.argmax()]])
+            axes = tuple(runs[short.name].positions[0].shape[:-2])
+            graph, self.frozen = language_graph(self.model, layout, rows, axes)
             decoder = proof.compiled(graph)
             check(self.proof, "", short, proof.with_state(decoder))
             check(self.proof, "", long, proof.with_state(decoder))

@@ -81,19 +81,23 @@ class _Language(nn.Module):
 
 
 @torch.no_grad()
-def language_graph(model: Any, layout: Layout, row: Tensor, axes: tuple[int, ...]) -> Converted:
-    """`row` is any row of text, and `axes` is the shape of one token's position."""
+def language_graph(model: Any, layout: Layout, kinds: Tensor, axes: tuple[int, ...]) -> Converted:
+    """`kinds` holds a row of text and one of a picture. `axes` is the shape of one token's position."""
 
     def tokens(start: int, end: int) -> tuple[Tensor, Tensor, Tensor]:
         positions = torch.arange(start, end).expand(*axes, _ROWS, -1).contiguous()
-        return row.repeat(_ROWS, end - start, 1), torch.ones(_ROWS, end, dtype=torch.int64), positions
+        return (
+            kinds[torch.arange(start, end) % 2].repeat(_ROWS, 1, 1),
+            torch.ones(_ROWS, end, dtype=torch.int64),
+            positions,
+        )
 
     module = _Language(model, layout)
     module.step(*tokens(0, _PAST), module.cache)
     (rows, mask, positions), later = tokens(_PAST, _PAST + _NEW), copy.deepcopy(module.cache)
     module.step(rows, mask, positions, later)
     inputs = {
-        "inputs_embeds": Input(rows, [-1, -1, len(row)]),
+        "inputs_embeds": Input(rows, [-1, -1, kinds.shape[1]]),
         "attention_mask": Input(mask, [-1, -1]),
         "position_ids": Input(positions, [*axes, -1, -1]),
     }

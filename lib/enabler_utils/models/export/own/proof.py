@@ -41,7 +41,7 @@ class Proof:
         self.errors[name] = float(f"{found:.2g}")
 
 
-def last_line(error: Exception) -> str:
+def last_line(error: BaseException) -> str:
     lines = [line.strip() for line in str(error).splitlines() if line.strip()]
     unconverted = [line.lstrip("- ") for line in lines if line.startswith(("-- No conversion", "-- Conversion is"))]
     return " ".join(unconverted or lines[-1:] or [type(error).__name__])[:300].rstrip(".")
@@ -58,7 +58,8 @@ def compiled(graph: ov.Model) -> ov.CompiledModel:
 
 
 def infer(model: ov.CompiledModel, inputs: dict[str, Any]) -> np.ndarray:
-    return np.asarray(model({port.any_name: np.asarray(inputs[port.any_name]) for port in model.inputs})[0])
+    names = {name for port in model.inputs for name in port.get_names()}
+    return np.asarray(model({name: np.asarray(value) for name, value in inputs.items() if name in names})[0])
 
 
 def replay(step: Step, rows: np.ndarray, answer: np.ndarray, seen: Run, chunk: int) -> Iterator[np.ndarray]:

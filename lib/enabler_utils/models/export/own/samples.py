@@ -15,6 +15,7 @@ from enabler_utils.models.anatomy import decoder_of, named_arguments, owner_of
 from enabler_utils.models.prompts import PROMPT, picture_inputs
 
 _SIZES = ((560, 380), (1000, 700), (224, 224), (90, 301), (900, 150), (47, 33))
+_LARGE = (2000, 1500)
 _DECODED = 3
 _WORDS = ("the", "red", "house", "is", "near", "a", "river", "and", "two", "small", "trees")
 
@@ -78,6 +79,12 @@ def samples_of(processor: Any, config: Any) -> list[Sample]:
         with suppress(ValueError):  # a processor may refuse a thin or tiny picture
             samples.append(sample_of(processor, config, size))
     return sorted(samples, key=lambda sample: -sum(bool(value.numel()) for value in sample.visual.values()))
+
+
+def large_samples(processor: Any, config: Any) -> Iterator[Sample]:
+    """They are slow, and only a frozen branch could make them differ from the others."""
+    with suppress(ValueError):
+        yield sample_of(processor, config, _LARGE)
 
 
 @contextmanager

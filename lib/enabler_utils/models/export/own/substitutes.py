@@ -88,8 +88,38 @@ def _cumsum(original: Any, tensor: Tensor, *args: Any, **more: Any) -> Tensor:
     return original(tensor.long() if tensor.dtype is torch.bool else tensor, *args, **more)
 
 
+def _scatter(original: Any, tensor: Tensor, dim: int, index: Tensor, src: Any = None, **more: Any) -> Tensor:
+    """The tracer takes no plain truth value here."""
+    if isinstance(src := more.pop("value", src), bool):
+        src = torch.full_like(index, int(src)).to(tensor.dtype)
+    return original(tensor, dim, index, src, **more)
+
+
+def _bucketize(original: Any, values: Tensor, borders: Tensor, right: bool = False) -> Tensor:
+    return (values[..., None] >= borders if right else values[..., None] > borders).long().sum(-1)
+
+
+def _unfold(original: Any, tensor: Tensor, dimension: int, size: int, step: int) -> Tensor:
+    axis = dimension % tensor.ndim
+    places = torch.arange((tensor.shape[axis] - size) // step + 1)[:, None] * step + torch.arange(size)
+    picked = tensor.index_select(axis, places.flatten())
+    windows = picked.reshape(*tensor.shape[:axis], -1, size, *tensor.shape[axis + 1 :])
+    return windows.permute(*(one for one in range(windows.ndim) if one != axis + 1), axis + 1)
+
+
+def _bilinear(old: Any, factor: Tensor) -> Tensor:
+    """The matrix for one axis. PyTorch takes no scale factor that is a value of the graph."""
+    places = torch.minimum(((torch.arange((old * factor).long()) + 0.5) / factor - 0.5).clamp(min=0), old - 1.0)
+    return (1 - (places[:, None] - torch.arange(old)).abs()).clamp(min=0)
+
+
 def _interpolate(original: Any, picture: Tensor, size: Any = None, *args: Any, **more: Any) -> Tensor:
     """OpenVINO's antialiasing is Pillow's only to a few digits. As two matrices it is exact."""
+    factors = more.get("scale_factor")
+    if isinstance(factors, tuple) and isinstance(factors[0], Tensor) and more.get("mode") == "bilinear":
+        return (
+            _bilinear(picture.shape[2], factors[0]) @ picture @ _bilinear(picture.shape[3], factors[1]).transpose(0, 1)
+        )
     if not more.get("antialias") or size is None or args:
         return original(picture, size, *args, **more)
 
@@ -144,6 +174,8 @@ def _delta_steps(
 def _delta_rule(original: Any, query: Tensor, key: Tensor, value: Tensor, g: Tensor, beta: Tensor, **more: Any) -> Any:
     if more.get("use_qk_l2norm_in_kernel"):
         query, key = (one * ((one * one).sum(-1, keepdim=True) + 1e-6).rsqrt() for one in (query, key))
+    shared = int(value.shape[2] // query.shape[2])
+    query, key = (one.repeat_interleave(shared, dim=2) if shared > 1 else one for one in (query, key))
     decay = g.exp() if g.ndim == 4 else g.exp().unsqueeze(-1)  # for each channel, or for each head
     scale = int(query.shape[-1]) ** -0.5
     outputs, state = _delta_steps(query * scale, key, value, decay, beta, more["initial_state"])
@@ -188,6 +220,15 @@ def _windows(
     return ((window * side + row % side) * side + column % side).argsort(), borders * spatial_merge_size**2
 
 
+def _nearest_positions(original: Any, target_sizes: Tensor, num_patches_per_side: int, **_: Any) -> Tensor:
+    """In whole numbers: OpenVINO divides by way of the reciprocal, which moves a patch that lies on a border."""
+    side, places = num_patches_per_side, []
+    for sizes in target_sizes.tolist():
+        rows, columns = (torch.arange(size) * side // size for size in sizes)
+        places.append((rows[:, None] * side + columns).flatten())
+    return torch.cat(places)
+
+
 def _resized_positions(original: Any, module: Any, table: Tensor, spatial_shapes: Tensor, max_length: Any) -> Tensor:
     """SigLIP 2 fills the rest of a view with its first row, and OpenVINO cannot write to a rest that is empty."""
     views, places = [], torch.arange(max_length)
@@ -207,6 +248,9 @@ _IN_LIBRARIES: list[tuple[str, str, Callable[..., Any]]] = [
     *((owner, "repeat_interleave", _repeat_interleave) for owner in ("torch", "torch:Tensor")),
     *((owner, "split", _split) for owner in ("torch", "torch:Tensor")),
     *((owner, "cumsum", _cumsum) for owner in ("torch", "torch:Tensor")),
+    *(("torch:Tensor", name, _scatter) for name in ("scatter", "scatter_")),
+    ("torch", "bucketize", _bucketize),
+    ("torch:Tensor", "unfold", _unfold),
     ("transformers.integrations.moe:ExpertsInterface", "get_interface", lambda *_: _all_experts),
     ("transformers.cache_utils:LinearAttentionLayer", "update_conv_state", _keep_conv_state),
     ("transformers.cache_utils:LinearAttentionLayer", "update_recurrent_state", _keep_recurrent_state),
@@ -217,6 +261,8 @@ _IN_LIBRARIES: list[tuple[str, str, Callable[..., Any]]] = [
 _IN_MODELS: dict[str, Callable[..., Any]] = {
     "torch_chunk_gated_delta_rule": _delta_rule,
     "get_vision_window_index": _windows,
+    "get_vision_nearest_position_ids": _nearest_positions,
+    "chunk_kimi_delta_attention": _delta_rule,
     "resize_positional_embeddings": _resized_positions,
     "_deepstack_process": _add_deepstack,
     "torch_compilable_check": lambda *args, **more: None,

@@ -49,8 +49,12 @@ def convert(module: torch.nn.Module, inputs: Mapping[str, Input], outputs: Seque
     for port, name in zip([*graph.inputs, *graph.outputs], [*inputs, *outputs], strict=True):
         port.get_tensor().set_names({name})
     places = {(one.filename, one.lineno): None for one in heard if one.category is torch.jit.TracerWarning}
-    lines = ((Path(file).name, number, linecache.getline(file, number).strip()) for file, number in places)
-    return Converted(graph, [f"{name}:{number}: {line}" for name, number, line in lines if "modeling_" in name])
+    frozen = [
+        f"{Path(file).name}:{number}: {linecache.getline(file, number).strip()}"
+        for file, number in places
+        if "modeling_" in Path(file).name and not linecache.getline(file, number + 1).lstrip().startswith("raise ")
+    ]
+    return Converted(graph, frozen)
 
 
 def code_of(model: torch.nn.Module) -> list[ModuleType]:

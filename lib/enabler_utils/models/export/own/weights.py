@@ -1,5 +1,6 @@
 """The types in which an export keeps its weights, and the files beside its graphs."""
 
+import json
 import math
 import shutil
 from pathlib import Path
@@ -50,4 +51,6 @@ def save_description(checkpoint: ModelFiles, folder: Path, trust_remote_code: bo
     for path in checkpoint.folder.iterdir():
         if path.is_file() and describes_model(path.name) and ".index." not in path.name and path.name != "twin.json":
             shutil.copyfile(path, folder / path.name)
+    if not (flat := folder / "preprocessor_config.json").exists() and checkpoint.preprocessor_config:
+        flat.write_text(json.dumps(checkpoint.preprocessor_config, indent=1), encoding="utf-8")  # where GenAI looks
     convert_tokenizer(checkpoint, folder, trust_remote_code)
