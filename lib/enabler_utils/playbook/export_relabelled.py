@@ -17,6 +17,7 @@ from enabler_utils.playbook.matrix.survey import survey_probes
 from enabler_utils.playbook.session import Session
 from enabler_utils.runners.kinds import GENAI
 from enabler_utils.runners.runner import Runner
+from enabler_utils.verdict.results import Comparison
 
 
 class Relabelled(NamedTuple):
@@ -47,12 +48,16 @@ def try_relabelling(session: Session) -> list[Relabelled]:
         runs = [(back_ends[0], probes[:1]), *((name, probes) for name in back_ends)]
         compared = (compare_pair(session, session.reference, Runner(name, folder), some) for name, some in runs)
         failed = next((one for one in compared if not one.verdict.passes), None)
-        first = failed and failed.first_diverged and failed.first_diverged.describe_divergence()
-        why = f"{first['cause']} at {first['stage']}, on the probe {first['probe']}" if first else None
-        tried.append(Relabelled(model_type, folder, len(probes), failed and (why or failed.blocker or failed.verdict)))
+        tried.append(Relabelled(model_type, folder, len(probes), _difference(failed) if failed else None))
         if not failed:
             break
     return tried
+
+
+def _difference(failed: Comparison) -> str:
+    if failed.first_diverged and (first := failed.first_diverged.describe_divergence()):
+        return f"{first['cause']} at {first['stage']}, on the probe {first['probe']}"
+    return failed.blocker or str(failed.verdict)
 
 
 def _alike(export: ModelFiles) -> Iterator[str]:

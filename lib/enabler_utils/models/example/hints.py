@@ -39,6 +39,7 @@ HINTS = {
         tiny={"text_config": {"rope_parameters": {"full_attention": _ROPE | {"mrope_section": [4, 2, 2]}}}}
     ),
     "cosmos3_omni": Hints(like="qwen3_vl"),
+    "dots3_note": Hints(tiny={"audio_config": {"adapter_input_size": 64}}),
     "ernie4_5_vl_moe": Hints(
         tiny={"text_config": {"moe_intermediate_size": [64, 32]}}, parts={"video_processor": {"draw_on_frames": False}}
     ),

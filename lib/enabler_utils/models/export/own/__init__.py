@@ -32,6 +32,9 @@ from enabler_utils.models.files import ModelFiles
 _THRESHOLDS = re.compile(r"sliding_window(_size)?|attention_chunk_size|index_topk|indexer_budget")
 _LONGEST_PROMPT = 4096
 _SHOWN_LINES = 4
+_BY_HAND = "Or export the model yourself, and give that folder as candidate_model."
+_UNTRACEABLE = f"That code needs a form that can be traced, in models/export/own/substitutes.py. {_BY_HAND}"
+_IN_PYTORCH = f"If the model's own code raised, a later transformers may run it. {_BY_HAND}"
 
 
 def export(checkpoint: ModelFiles, folder: Path, weight_format: str, trust_remote_code: bool) -> list[str]:
@@ -41,7 +44,7 @@ def export(checkpoint: ModelFiles, folder: Path, weight_format: str, trust_remot
     graphs["language"] = exporting.language(graphs["text_embeddings"])
     for part, graph in graphs.items():
         save_graph(graph, folder, part, weight_format)
-    with exporting.doing("convert the tokenizer"):
+    with exporting.doing("convert the tokenizer", "openvino-tokenizers must learn it first."):
         save_description(checkpoint, folder, trust_remote_code)
     replace(exporting.merge.layout, proof=exporting.proof.errors).save(folder)
     return exporting.findings
@@ -52,7 +55,7 @@ class _Exporting:
         self.model_type, self.proof = checkpoint.model_type, Proof()
         self.findings: list[str] = []
         self.frozen: list[str] = []
-        with self.doing("run the model in PyTorch"):
+        with self.doing("run the model in PyTorch", _IN_PYTORCH):
             # The model's own generation settings play no part in the graphs.
             self.model = load_model(checkpoint, trust_remote_code, transformers.GenerationConfig())
             hold_weights(self.model, weight_format)
@@ -64,7 +67,7 @@ class _Exporting:
             self.merge = embeddings.observe_merge(self.model, richest, run(self.model, richest, 1))
 
     @contextmanager
-    def doing(self, what: str) -> Iterator[None]:
+    def doing(self, what: str, advice: str = _UNTRACEABLE) -> Iterator[None]:
         try:
             with torch.no_grad():
                 yield
@@ -81,8 +84,7 @@ class _Exporting:
             raise Blocked(
                 f"{self.model_type!r} is not exported, since the exporter could not {what}: {why}."
                 + f"\nTracing took a value for a constant at:{frozen}" * bool(frozen and isinstance(error, Disproven))
-                + "\nThat code needs a form that can be traced: add one to models/export/own/substitutes.py. Or export "
-                "the model yourself, and give that folder as candidate_model."
+                + f"\n{advice}"
             ) from error
 
     def vision(self) -> ov.Model:

@@ -82,7 +82,7 @@ class _Language(nn.Module):
 
 @torch.no_grad()
 def language_graph(model: Any, layout: Layout, kinds: Tensor, axes: tuple[int, ...]) -> Converted:
-    """`kinds` holds a row of text and one of a picture. `axes` is the shape of one token's position."""
+    """`kinds` holds a row of text and one of a picture. `axes` is the shape of one position."""
 
     def tokens(start: int, end: int) -> tuple[Tensor, Tensor, Tensor]:
         positions = torch.arange(start, end).expand(*axes, _ROWS, -1).contiguous()

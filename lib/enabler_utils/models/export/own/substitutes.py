@@ -95,6 +95,17 @@ def _scatter(original: Any, tensor: Tensor, dim: int, index: Tensor, src: Any = 
     return original(tensor, dim, index, src, **more)
 
 
+def _diff(original: Any, tensor: Tensor, dim: int = -1) -> Tensor:
+    before = (slice(None),) * (dim % tensor.ndim)
+    return tensor[*before, 1:] - tensor[*before, :-1]
+
+
+def _cummax(original: Any, tensor: Tensor, dim: int) -> tuple[Tensor, Tensor]:
+    last, places = tensor.transpose(dim, -1), torch.arange(tensor.shape[dim])
+    so_far = torch.where(places <= places[:, None], last[..., None, :], last[..., None])
+    return so_far.amax(-1).transpose(dim, -1), so_far.argmax(-1).transpose(dim, -1)
+
+
 def _bucketize(original: Any, values: Tensor, borders: Tensor, right: bool = False) -> Tensor:
     return (values[..., None] >= borders if right else values[..., None] > borders).long().sum(-1)
 
@@ -249,6 +260,10 @@ _IN_LIBRARIES: list[tuple[str, str, Callable[..., Any]]] = [
     *((owner, "split", _split) for owner in ("torch", "torch:Tensor")),
     *((owner, "cumsum", _cumsum) for owner in ("torch", "torch:Tensor")),
     *(("torch:Tensor", name, _scatter) for name in ("scatter", "scatter_")),
+    ("torch:Tensor", "diff", _diff),
+    ("torch:Tensor", "cummax", _cummax),
+    ("torch", "atleast_2d", lambda original, tensor: tensor if tensor.ndim > 1 else tensor.reshape(1, -1)),
+    ("torch", "searchsorted", lambda original, *args, out_int32=False, **more: original(*args, **more)),
     ("torch", "bucketize", _bucketize),
     ("torch:Tensor", "unfold", _unfold),
     ("transformers.integrations.moe:ExpertsInterface", "get_interface", lambda *_: _all_experts),

@@ -112,6 +112,7 @@ def _without_writing(operation: Any, original: Any, tensor: torch.Tensor, other:
 _TORCH: list[tuple[Any, str, Callable[..., Any]]] = [
     (torch.Tensor, "tolist", _tolist),
     (torch.Tensor, "item", _item),
+    (torch.Tensor, "__format__", lambda original, tensor, form: "?"),  # for the messages of checks
     (torch, "tensor", _tensor),
     (torch, "as_tensor", _tensor),
     *(
