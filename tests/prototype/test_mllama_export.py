@@ -80,12 +80,12 @@ def test_an_fp32_export_of_a_bf16_checkpoint_is_fp32_throughout():
 def test_genai_gets_the_processors_template_where_the_tokenizer_has_another(tmp_path):
     import openvino_genai
 
-    from enabler_utils.families.mllama.export.convert import _save_small_files
+    from enabler_utils.models.export.own.weights import save_description
 
     checkpoint, target = linked_copy(tiny.checkpoint("mllama"), tmp_path / "checkpoint"), tmp_path / "export"
     (checkpoint / "chat_template.json").write_text('{"chat_template": "{{ messages[0].content }}!"}')
     target.mkdir()
-    _save_small_files(checkpoint, target)
+    save_description(ModelFiles(checkpoint), target, False)
     assert openvino_genai.Tokenizer(target).chat_template == "{{ messages[0].content }}!"
 
 
