@@ -1,8 +1,9 @@
 """Runs every condition of serving on GenAI's families, and prints the table of docs/serving.md.
 
-python -m benchmarks.serving [FAMILY...]
+python -m benchmarks.serving [--runner genai] [FAMILY...]
 """
 
+import argparse
 import sys
 import tempfile
 from pathlib import Path
@@ -25,9 +26,9 @@ FAMILIES = (
 _NAMES = [name for name, condition in CONDITIONS.items() if condition.in_suite and name != "adapter-switch"]
 
 
-def main(families: list[str]) -> None:
-    for family in families or FAMILIES:
-        for name in ("genai", "genai-sdpa"):
+def main(families: list[str], runners: list[str]) -> None:
+    for family in families:
+        for name in runners:
             runner = Runner(name, tiny.export(family))
             with tempfile.TemporaryDirectory() as folder, Bench(Path(folder), progress=lambda _: None) as bench:
                 found = with_conditions(bench, Comparison(runner, runner, ()), _NAMES)
@@ -40,8 +41,12 @@ def main(families: list[str]) -> None:
             for compared in found.probes:
                 first = compared.describe_divergence()
                 said = "{stage} ({cause}): {evidence}".format(**first) if first else compared.blocker
-                print(f"  {compared.probe.name} is {compared.verdict}: {said}")
+                print(f"  {compared.probe.name} is {compared.verdict}: {said}", flush=True)
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    parser = argparse.ArgumentParser()
+    parser.add_argument("families", nargs="*", default=FAMILIES)
+    parser.add_argument("--runner", action="append")
+    given = parser.parse_args()
+    main(given.families, given.runner or ["genai", "genai-sdpa"])

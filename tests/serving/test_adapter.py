@@ -67,7 +67,7 @@ def test_an_adapter_that_fits_neither_side_is_no_pass(compared, tmp_path):
 @slow
 def test_a_checkpoint_in_16_bits_takes_an_adapter_with_whole_modules(compared, tmp_path):
     lora, model = adapter(tmp_path / "lora", whole=["lm_head"]), tiny.checkpoint("llava", dtype="bfloat16")
-    assert compared(lora, model, adapter_alpha=2, candidate_model=None)["verdict"] in ("match", "diverged")
+    assert compared(lora, model, adapter_alpha=2, candidate_model=None)["verdict"] == "match"
 
 
 @slow

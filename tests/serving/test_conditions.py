@@ -1,11 +1,16 @@
 """A request must get the answer that it gets alone, however it is served."""
 
+import json
+import shutil
 import subprocess
 import sys
 
+import numpy as np
+import openvino.opset13 as ops
 import pytest
+from PIL import Image
 
-from enabler_utils import compare
+from enabler_utils import compare, evaluate
 from enabler_utils.playbook.serving.conditions import OF_THE_SUITE, with_conditions
 from enabler_utils.probes.geometry import geometry_of
 from enabler_utils.probes.images import card
@@ -135,8 +140,6 @@ def test_inputs_that_come_in_chunks_are_lined_up_with_the_whole(family):
 @pytest.mark.parametrize(("tokens", "cause"), [(8, "chunked_prefill"), (4096, None)])
 def test_the_user_s_scheduler_runs_and_is_named(tmp_path, tokens, cause):
     model, picture = tiny.export("gemma3"), tmp_path / "card.png"
-    from PIL import Image
-
     Image.fromarray(card(*geometry_of(runner("genai", "gemma3").files).native).pixels()).save(picture)
     scheduler = f'{{"max_num_batched_tokens": {tokens}}}'
     record = compare(
@@ -144,3 +147,49 @@ def test_the_user_s_scheduler_runs_and_is_named(tmp_path, tokens, cause):
     ).as_dict()
     assert (record["first_divergence"] or {}).get("cause") == cause
     assert any(f"max_num_batched_tokens={tokens}" in line for line in record["coverage"]["covers"])
+
+
+@slow
+def test_a_fault_that_needs_several_new_tokens_in_a_step_shows_in_a_batch_and_in_a_lookup(tmp_path):
+    def scaled_for_two_to_four(model):
+        result = model.get_results()[0]
+        count = ops.reduce_prod(ops.shape_of(model.get_parameters()[0]), np.int64(0))
+        is_few = ops.logical_and(ops.greater(count, np.int64(1)), ops.less(count, np.int64(5)))
+        scaled = ops.multiply(result.input_value(0), ops.select(is_few, np.float32(1.1), np.float32(1)))
+        result.input(0).replace_source_output(scaled.output(0))
+
+    folder = with_graph(tiny.export("llava"), tmp_path / "faulty", "text_embeddings", scaled_for_two_to_four)
+    assert causes(under(runner("genai", "llava", folder=folder), "beside-others", "prompt-lookup")) == {
+        "beside-others": [("logits", "concurrent_requests")],
+        "prompt-lookup": [("logits", "prompt_lookup")],
+    }
+
+
+@slow
+def test_a_stream_loses_a_space_after_a_line_break_with_a_detokenizer_like_llama_2_s(tmp_path):
+    import openvino as ov
+    from openvino_tokenizers import convert_tokenizer
+    from tokenizers import Tokenizer, decoders
+    from transformers import PreTrainedTokenizerFast
+
+    folder = shutil.copytree(tiny.export("llava"), tmp_path / "stripping")
+    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    steps = [decoders.Replace("Ġ", " "), decoders.Replace("Ċ", "\n"), decoders.Fuse(), decoders.Strip(" ", 1, 0)]
+    tokenizer.decoder = decoders.Sequence(steps)
+    _, detokenizer = convert_tokenizer(PreTrainedTokenizerFast(tokenizer_object=tokenizer), with_detokenizer=True)
+    ov.save_model(detokenizer, folder / "openvino_detokenizer.xml")
+    found = under(runner("genai-sdpa", "llava", folder=folder), "streaming")
+    assert causes(found) == {"streaming": [("generation", "streaming")]}
+
+
+@slow
+def test_evaluate_judges_the_loss_of_cache_eviction_where_compare_names_it(tmp_path):
+    sizes = {"start_size": 32, "recent_size": 32, "max_cache_size": 96, "aggregation_mode": "NORM_SUM"}
+    scheduler, prompt = {"use_cache_eviction": True, "cache_eviction_config": sizes}, "the red sea " * 80
+    options = {"scheduler_config": scheduler, "max_new_tokens": 3, "output_dir": tmp_path}
+    assert causes(compare(tiny.export("llava"), prompt=prompt, **options).comparison) == {
+        "prompt": [("logits", "cache_eviction")]
+    }
+    (dataset := tmp_path / "data.json").write_text(json.dumps([{"question": f"{prompt}{n}"} for n in range(5)]))
+    result = evaluate(tiny.export("llava"), dataset, **options)
+    assert result.comparison.verdict == "match" and result.as_dict()["kl_divergence"] > 1e-6

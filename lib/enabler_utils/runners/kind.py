@@ -14,6 +14,7 @@ class Ability(Flag):
     SCHEDULER = auto()
     STREAMER = auto()
     LOOKUP = auto()
+    TAGS = auto()  # that cite pictures by their numbers
 
 
 @dataclass(frozen=True)

@@ -52,6 +52,7 @@ PROTOTYPE = Kind(
     uses_family_file=True,
     other_back_end="prototype-paged",
     port="prototype",
+    can=Ability.TAGS,
 )
 
 

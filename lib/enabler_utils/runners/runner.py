@@ -22,7 +22,7 @@ from enabler_utils.runners.identity import (
 )
 from enabler_utils.runners.kind import Ability, Kind
 from enabler_utils.runners.kinds import KINDS
-from enabler_utils.runners.serving import ADAPTER_CONFIG, ADAPTER_WEIGHTS, Serving
+from enabler_utils.runners.serving import ADAPTER_CONFIG, ADAPTER_WEIGHTS, LOSSY, Serving
 from enabler_utils.runners.worker.messages import Setup
 
 STRICT = {"INFERENCE_PRECISION_HINT": "f32", "KV_CACHE_PRECISION": "f32", "DYNAMIC_QUANTIZATION_GROUP_SIZE": "0"}
@@ -72,6 +72,12 @@ class Runner:
     def scheduler_with(self, changes: Mapping[str, Any]) -> dict[str, Any]:
         """The fields in force, with GenAI's defaults."""
         return replace(self.serving, scheduler=self.scheduler).scheduler_with(changes)
+
+    def without_loss(self) -> "Runner":
+        """On the CPU under strict settings, and with none of the scheduler's ways to trade accuracy for memory."""
+        given = self.serving.scheduler
+        kept = given and {name: value for name, value in given.items() if name not in LOSSY}
+        return self.moved("CPU", {}).serving_with(scheduler=kept)
 
     def serving_with(self, **changes: Any) -> "Runner":
         return replace(self, serving=replace(self.serving, **changes))

@@ -11,6 +11,7 @@ UNLIMITED = 2**31 - 1
 # What VLMPipeline takes when it is given no scheduler_config, and the defaults of a SchedulerConfig that matter here.
 PIPELINE_SCHEDULER = {"max_num_batched_tokens": UNLIMITED, "enable_prefix_caching": True}
 SCHEDULER_DEFAULTS = {"max_num_batched_tokens": 256, "enable_prefix_caching": False, "dynamic_split_fuse": True}
+LOSSY = ("use_cache_eviction", "use_sparse_attention")
 # Keys of a trace's info.
 PEFT_TENSORS, PEFT_SCALES, GENAI_TENSORS = "adapter_tensors", "adapter_scales", "adapter_applied"
 REPLIES, WIDEST_STEP, CUT = OF_ONE_PROBE = "replies", "widest_step", "cut_short"

@@ -11,7 +11,7 @@ from enabler_utils.runners.bench import Bench
 from enabler_utils.runners.runner import Runner
 from enabler_utils.runners.serving import REPLIES
 from enabler_utils.verdict.serving.counts import Counter, Counts
-from enabler_utils.verdict.serving.server import followed_steps
+from enabler_utils.verdict.serving.server import followed_steps, is_same_answer
 
 _ANOTHER = -1  # a token that is not the reference's
 
@@ -35,8 +35,8 @@ class ServerAnswers(Answers):
                 else "The model has no tokenizer.json to read a server's answers with."
             )
         text, theirs, replies = trace.turns[-1].text or "", expected.answer, trace.info[REPLIES]
-        if text.strip() == theirs.text.strip():
-            ids, top_ids = theirs.ids, expected.top_ids
+        if is_same_answer(replies[-1], text, theirs.text, len(theirs.ids)):
+            ids, top_ids, text = theirs.ids, expected.top_ids, theirs.text if replies[-1]["parsed"] else text
         else:
             steps = followed_steps(tokenizer, theirs.ids, text)
             rest = tokenizer.encode(text, add_special_tokens=False).ids[steps + 1 :]

@@ -17,7 +17,6 @@ from enabler_utils.verdict.serving.conditions import (
     CACHE,
     CHUNKS,
     CONDITIONS,
-    NUMBERED,
     Condition,
     Requests,
     middle_of_picture,
@@ -60,9 +59,7 @@ def with_conditions(bench: Bench, comparison: Comparison, names: Collection[str]
 def _why_not(bench: Bench, runner: Runner, condition: Condition, requests: Requests) -> str | None:
     """A condition that the user's own scheduler_config rules out cannot arise in their deployment."""
     if not runner.kind.runs_ir or condition.needs not in runner.kind.can:
-        return f"{runner.name} has no such thing" if runner.kind.runs_ir else f"{runner.name} has no pipeline of ours"
-    if condition is NUMBERED and (not runner.kind.port or runner.kind.imitates):
-        return f"{runner.name} takes no numbered tags"
+        return f"{runner.name} cannot be run so"
     if condition.needs is Ability.ADAPTER and not runner.serving.adapter:
         return "no adapter was given"
     is_paged = condition.needs & (Ability.SCHEDULER | Ability.LOOKUP)

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from enabler_utils.runners.kind import Ability, Kind
+from enabler_utils.runners.serving import CUT
 from enabler_utils.runners.worker.adapter import Adapter, Answer, Question
 
 KIND = Kind(
@@ -11,7 +12,7 @@ KIND = Kind(
     ("openvino", "openvino-genai", "openvino-tokenizers"),
     observes=("generation",),
     takes_substitutes=False,
-    can=Ability.REQUEST_SETTINGS,
+    can=Ability.REQUEST_SETTINGS | Ability.TAGS,
 )
 
 
@@ -23,4 +24,6 @@ class TextOnly(Adapter):
         self._genai.renew()
 
     def generate(self, request: Question) -> Answer:
-        return Answer(None, self._genai.generate(request).text)
+        text = self._genai.generate(request).text
+        self.info[CUT] = self._genai.info.get(CUT, False)
+        return Answer(None, text)

@@ -34,6 +34,7 @@ from enabler_utils.runners.worker.messages import Drawn, Setup
 from enabler_utils.runners.worker.tap import Tap
 
 _NO_VIDEO = "Video preprocessing isn't implemented|does not support 'video' input"
+_NO_PAGING = "does not support paged attention"  # as a port says that needs SDPA
 _BEFORE_CANCEL = 2  # tokens
 
 
@@ -205,6 +206,8 @@ class GenAIAdapter(Adapter):
         except RuntimeError as error:
             if request.videos() and re.search(_NO_VIDEO, str(error)):
                 raise Unsupported(f"GenAI takes no video for this model: {last_line(error)}") from error
+            if _NO_PAGING in str(error):
+                raise Unsupported(last_line(error)) from error
             raise
         self.streamed_at = collector.times if collector else []
         rows = accepted_rows(steps, collector.counts) if collector and self.pipeline_settings.get("lookup") else []

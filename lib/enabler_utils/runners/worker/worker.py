@@ -67,13 +67,12 @@ class Worker:
             try:
                 ids, text = self.adapter.generate(question)
             except Exception as error:
-                if lack_in(str(error)) or isinstance(error, MemoryError | NoAnswer):
-                    failure = _failure_of(error)
-                elif turn.manner.ends != "failed":
-                    failure = _failure_of(error)
-                    raised_by = {
-                        RAISED_BY: None if lack_in(failure.message) else self.adapter.origin_of(error, question)
-                    }
+                failure = _failure_of(error)
+                is_its_own = failure.kind != "hang" and not lack_in(failure.message)
+                if is_its_own and turn.manner.ends == "failed":
+                    failure = None
+                elif is_its_own:
+                    raised_by = {RAISED_BY: self.adapter.origin_of(error, question)}
             reports.append(TurnReport(self.recorder.calls, ids, text))
             if failure:
                 break

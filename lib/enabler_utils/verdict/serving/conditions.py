@@ -114,7 +114,6 @@ CACHE = Condition(
     Ability.SCHEDULER,
     arose=lambda trace: any(turn.offset for turn in trace.turns),
 )
-NUMBERED = Condition("numbered-pictures", "pictures that are cited out of order", lambda asked: [asked.citing])
 _ALL = (
     CHUNKS,
     CACHE,
@@ -152,7 +151,7 @@ _ALL = (
         Ability.STREAMER,
         arose=lambda trace: len(trace.turns[0].ids or ()) < _TOKENS_TO_CANCEL,
     ),
-    NUMBERED,
+    Condition("numbered-pictures", "pictures that are cited out of order", lambda asked: [asked.citing], Ability.TAGS),
     Condition(
         "adapter-switch",
         "the adapter switched off and on",

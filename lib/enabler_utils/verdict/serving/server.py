@@ -74,6 +74,14 @@ def _context(pair: TurnPair) -> list[Message]:
     return messages
 
 
+def is_same_answer(reply: dict[str, Any], ours: str, theirs: str, tokens: int) -> bool:
+    """A server may hold back half a character at the end, and may parse reasoning and tool calls out of its text."""
+    if not reply["parsed"]:
+        return ours.rstrip("\ufffd").strip() == theirs.rstrip("\ufffd").strip()
+    words, wanted = (Multiset(re.findall(r"\w+", text)) for text in (" ".join([ours, *reply["parsed"]]), theirs))
+    return words <= wanted and reply["completion_tokens"] in (tokens, tokens - 1)
+
+
 def followed_steps(tokenizer: Tokenizer, ids: Sequence[int], text: str) -> int:
     """How many of the reference's tokens a text begins with. One that ends the answer is followed by ending too."""
 
@@ -97,7 +105,7 @@ def _log_probabilities(pair: TurnPair, steps: list[list[tuple[str, float]]]) -> 
     """Of each token that the server names and that is among the reference's best, until the two answers part."""
     turn, tokenizer = pair.reference, whole_text_tokenizer(pair.files)
     totals = [call.outputs["logits.log_total"][0] for call in turn.calls if "out.logits.log_total" in call.tensors]
-    if not tokenizer or not steps or not totals:
+    if not tokenizer or not totals or not any(chosen[1] for chosen, *_ in steps):  # all 0 is after a greedy choice
         return
 
     def spellings(token: int) -> set[str]:
@@ -132,11 +140,8 @@ def _answer(pair: TurnPair, reply: dict[str, Any], plain: Measurement, tolerance
     theirs, ours, ids = pair.reference.text or "", pair.candidate.text or "", pair.reference.ids or []
     if not isinstance(plain, Check) or plain.verdict is not Verdict.DIVERGED:
         return plain
-    if reply["parsed"]:
-        words, wanted = (Multiset(re.findall(r"\w+", text)) for text in (" ".join([ours, *reply["parsed"]]), theirs))
-        if words <= wanted and reply["completion_tokens"] in (len(ids), len(ids) - 1):
-            detail = "the reasoning and tool calls that the server parsed out have the reference's words and length"
-            return Check(TEXT, Verdict.MATCH, detail)
+    if is_same_answer(reply, ours, theirs, len(ids)):
+        return Check(TEXT, Verdict.MATCH, "it is the same, apart from what the server parses or holds back")
     if (
         not (tokenizer := whole_text_tokenizer(pair.files))
         or VALUES not in pair.reference.tensors
