@@ -46,6 +46,10 @@ class Widened(torch.Tensor):
         tensor.held = held
         return tensor
 
+    def __deepcopy__(self, memo: Any) -> torch.nn.Parameter:
+        """PEFT copies a module in order to put other weights into it."""
+        return torch.nn.Parameter(self.held[0].to(torch.float32, copy=True), False)
+
     def __repr__(self, **_: Any) -> str:
         return f"Widened({self.held[0]!r})"
 

@@ -169,7 +169,7 @@ class _Gathering:
         found = run_as_deployed(plan)
         self.checks += found.checks(compare_command(session.parameters))
         self.warnings += found.notes
-        pair, coverage = Pair(PORT, found.reference, found.candidate.moved("CPU", {}), found.telling), Coverage()
+        pair, coverage = Pair(PORT, found.reference, found.candidate.without_loss(), found.telling), Coverage()
         if not is_self_comparison(pair.reference, pair.candidate):
             compared = self._compared(session, pair)
             coverage = coverage_of(compared, self.audit, session.has_checkpoint, of_dataset=True)

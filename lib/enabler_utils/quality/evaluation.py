@@ -1,6 +1,7 @@
 """Runs a dataset on a candidate as it would be deployed, and holds that against the strict reference."""
 
 import contextlib
+import json
 import statistics
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -224,7 +225,8 @@ def with_coverage(evaluation: Evaluation, compared: Coverage) -> Evaluation:
     pictured, cut = sum(bool(probe.pictures) for probe in probes), sum(sample.is_cut_short for sample in samples)
     shown = sum(sample.shows_prompt for sample in samples)
     covers = [
-        f"{counted(len(samples), 'sample')}, {pictured} with pictures, as deployed on {evaluation.candidate.device}",
+        f"{counted(len(samples), 'sample')}, {pictured} with pictures, as deployed on {evaluation.candidate.device}"
+        + (f" with scheduler_config {json.dumps(given)}" if (given := evaluation.candidate.scheduler) else ""),
         *[f"the exact prompt ids and media tokens of {counted(shown, 'sample')}"] * bool(shown),
         "one request with the folder's own generation settings",
     ]

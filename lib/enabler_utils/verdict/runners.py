@@ -8,6 +8,7 @@ import numpy as np
 from enabler_utils.models.files import ModelFiles
 from enabler_utils.probes.probe import Probe
 from enabler_utils.runners.bench import Bench, Substitution
+from enabler_utils.runners.kind import Ability
 from enabler_utils.runners.runner import Runner
 from enabler_utils.runners.traces.trace import Trace
 from enabler_utils.runners.traces.turn import Stage
@@ -61,7 +62,7 @@ def compare_runners(
         return doubted(one, _doubt_about_taps(bench, candidate, one.probe, one.candidate, one.reference))
 
     alone, sequences = (list(map(without_taps, group)) for group in (alone, sequences))
-    takes_tags = candidate.kind.port and not candidate.kind.imitates
+    takes_tags = Ability.TAGS in candidate.kind.can
     answered = [one.probe for one in alone if in_sequence and takes_tags and not one.candidate.failure]
     numbered = [compare_with_alone(bench, candidate, probe, tolerance) for probe in as_numbered(answered)]
     failed = [one for one in (*sequences, *numbered) if not one.verdict.passes]
