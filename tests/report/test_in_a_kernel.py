@@ -68,7 +68,6 @@ def test_a_step_names_the_index_which_links_its_page(notebook):
     lab = notebook("01_design")
     outputs = [lab.run(cell) for cell in lab.rest]
     assert not [output for output in outputs if output.error or output.stderr]
-    assert any("0:0" in output.text and "Inspecting" in output.text for output in outputs)
     index = lab.out.parent / parsed(outputs[-1].text).select_one("a")["href"]
     assert index == workspace(lab.out) / "index.html"
     name = parsed(index.read_text(encoding="utf-8")).find("a", string="1. Design")["href"]
@@ -78,13 +77,14 @@ def test_a_step_names_the_index_which_links_its_page(notebook):
 
 def test_a_download_draws_no_red_box(notebook):
     cell = """
-from enabler_utils.core.progress import track
+from enabler_utils.core.progress import announce, track
 from tqdm.auto import tqdm
 for name in track(["weights"], "Downloading"):
     list(tqdm(range(3), desc=name))
+announce("Inspecting")
 """
     seen = notebook("01_design").run(cell)
-    assert "weights: 100%" in seen.text and not seen.stderr
+    assert "weights: 100%" in seen.text and re.search(r"0:\d\d  Inspecting", seen.text) and not seen.stderr
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ from enabler_utils.report.display import view
 from enabler_utils.report.index import write_index
 from enabler_utils.runners.traces.turn import Stage
 from enabler_utils.verdict.cause import Descent, Diagnosis
+from enabler_utils.verdict.checks import Check, Verdict
 from enabler_utils.verdict.judgement import Judgement
 from enabler_utils.verdict.results import Coverage
 from enabler_utils.verdict.tolerance import Tolerance
@@ -123,3 +124,8 @@ def test_the_banner_and_the_reasons_name_every_cause(qwen):
 def test_a_count_of_equal_ids_is_that_of_the_whole_prompt(tiled):
     image = tiled["image"]
     assert int(image["tokens"].summary.split()[0]) == len(image.reference.turns[0].tensors["tokens/ids"])
+
+
+def test_conditions_of_serving_are_listed_with_their_verdicts(tiled):
+    served = replace(tiled, conditions=(Check("prefix-cache", Verdict.NOT_APPLICABLE, "it has no cache"),))
+    assert all("prefix-cache" in text for text in (view(served).text, view(served).html))

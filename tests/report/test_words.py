@@ -31,3 +31,8 @@ def test_a_near_miss_of_an_example_names_it(typed, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     with pytest.raises(BadInput, match="Did you mean example:qwen2_vl"):
         resolve_model(typed)
+
+
+def test_a_mistyped_example_is_offered_as_it_must_be_typed():
+    with pytest.raises(BadInput, match="Did you mean 'example:qwen2_vl'"):
+        resolve_model("example:qwen2vl")

@@ -185,8 +185,12 @@ def details(result: ComparisonRecord, answers_shown: bool = False) -> Fragment:
         folded(line(badge(one["verdict"]), " ", one["name"]), stages(one["stages"], one["first_divergence"]))
         for one in probes
     ]
+    conditions = [(one["name"], badge(one["verdict"]), one["detail"]) for one in result.get("conditions", [])]
+    failed = [name for name, *_ in conditions if any(probe["name"] == name for probe in result["probes"])]
+    served = note(f"In {', '.join(failed)}, the reference is the candidate itself, asked alone." * bool(failed))
     shown = stack(
-        folded("Answers", answers(wording.runners(result), result["probes"]), shown=answers_shown),
+        folded("Answers", answers(wording.runners(result), result["probes"]), served, shown=answers_shown),
+        folded("Conditions of serving", grid(("condition", "verdict", "observed"), conditions), shown=answers_shown),
         folded("What was observed, probe by probe", *by_probe),
         folded("What ran", _provenance(result)),
     )

@@ -27,7 +27,8 @@ class Subject:
 
     @property
     def sides(self) -> tuple[str, str]:
-        return f"{self.pair.reference_trace.runner} (reference)", f"{self.pair.candidate_trace.runner} (candidate)"
+        theirs, ours = ("alone", "as served") if self.pair.probe.condition else ("reference", "candidate")
+        return f"{self.pair.reference_trace.runner} ({theirs})", f"{self.pair.candidate_trace.runner} ({ours})"
 
     @property
     def of_turn(self) -> StageResult:
