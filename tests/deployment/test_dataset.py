@@ -211,7 +211,7 @@ def test_one_prompt_serves_a_folder_and_a_table_without_questions(load, tmp_path
     (tmp_path / "pics" / "b.png").rename(tmp_path / "pics" / "more" / "b #1%20.PNG")
     (tmp_path / "pics" / "._a.png").touch()
     assert contents(load_dataset(tmp_path / "pics", 24, prompt="Why?")) == [asking(A, "Why?"), asking(B, "Why?")]
-    with pytest.raises(BadInput, match="--prompt"):
+    with pytest.raises(BadInput, match="image_prompts"):
         load_dataset(tmp_path / "pics", 24)
     assert contents(load("file_name\na.png\n", "pics/metadata.csv", prompt="Why?")) == [asking(A, "Why?")]
     assert contents(load_dataset(tmp_path / "pics", 24, prompt="Why?")) == [asking(A, "Why?")]

@@ -190,11 +190,11 @@ def test_an_adapter_folder_gets_the_advice_to_merge_it(tmp_path, with_config):
     ("given", "ending"),
     [
         ("https://huggingface.co/owner/vlm?library=x", "is a URL. Give its Hub id instead: owner/vlm"),
-        ("hf.co/owner/vlm/tree/main/ov/int4", ": owner/vlm -p subfolder ov/int4"),
-        ("https://huggingface.co/owner/vlm/blob/refs%2Fpr%2F3/config.json", ": owner/vlm -p revision refs/pr/3"),
+        ("hf.co/owner/vlm/tree/main/ov/int4", ": owner/vlm, with subfolder ov/int4"),
+        ("https://huggingface.co/owner/vlm/blob/refs%2Fpr%2F3/config.json", ": owner/vlm, with revision refs/pr/3"),
         ("s3://bucket/vlm", "a Hub id such as owner/name."),
-        ("owner/vlm@v2", ": owner/vlm -p revision v2"),
-        ("owner/vlm/int4", ": owner/vlm -p subfolder int4"),
+        ("owner/vlm@v2", ": owner/vlm, with revision v2"),
+        ("owner/vlm/int4", ": owner/vlm, with subfolder int4"),
     ],
 )
 def test_another_way_to_name_a_hub_model_gets_the_way_that_works(given, ending):

@@ -26,7 +26,7 @@ def parsed(**values):
         ({"scheduler_config": {"cache_eviction_config": {"start_size": 32}}}, "recent_size"),
         ({"scheduler_config": "{a: 1}"}, "JSON"),
         ({"scheduler_config": {}, "candidate": "genai-sdpa"}, "genai-sdpa"),
-        ({"adapter_alpha": 2}, "--adapter"),
+        ({"adapter_alpha": 2}, "as adapter"),
         ({"adapter": "nowhere"}, "adapter_config.json"),
         ({"served_model": "m"}, "--candidate"),
         ({"candidate": SERVER, "device": "GPU"}, "device"),

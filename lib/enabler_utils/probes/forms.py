@@ -126,7 +126,7 @@ def _question(fields: Fields, prompt: str | None) -> Any:
     if name is None and prompt is None:
         raise ValueError(
             f"it has no `messages` and no `question`, only: {', '.join(fields) or 'nothing':.200}. "
-            "Add one of them, or give a dataset one prompt for all its samples with --prompt"
+            "Add one of them, or give a dataset one prompt for all its samples in image_prompts"
         )
     question = fields.pop(name) if name else prompt
     if name == "instruction" and fields.get("input"):  # Alpaca's form

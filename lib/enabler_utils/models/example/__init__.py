@@ -56,8 +56,9 @@ def example_checkpoint(name: str) -> Path:
     if version and not (re.fullmatch(r"\d+\.\d+(\.\d+)?", version) and re.fullmatch(r"\w[\w.-]*", model_type)):
         raise BadInput(f"There is no example model {name!r}. Write a model type and a version, such as llava@5.15.")
     if not version and name not in example_names():
+        named = [EXAMPLE_PREFIX + one for one in example_names()]
         raise BadInput(
-            f"There is no example model {name!r}. {suggestion(name, example_names())} "
+            f"There is no example model {name!r}. {suggestion(EXAMPLE_PREFIX + name, named)} "
             f"For a type that came after transformers {LATER_VERSION}, add the version that has it: TYPE@VERSION."
         )
     is_later = model_type in LATER_TYPES and not transformers_knows(model_type)

@@ -106,14 +106,14 @@ def _no_such_model(given: str) -> BadInput:
         found = {name: unquote(value) for name, value in link.groupdict().items() if value and value != "main"}
         if re.search("/(blob|resolve)/", given):  # a link to one file
             found["subfolder"] = found.get("subfolder", "").rpartition("/")[0]
-        options = "".join(f" -p {name} {found[name]}" for name in ("revision", "subfolder") if found.get(name))
+        options = "".join(f", with {name} {found[name]}" for name in ("revision", "subfolder") if found.get(name))
         return BadInput(f"The model {given!r} is a URL. Give its Hub id instead: {found['model_id']}{options}")
     if "://" in given:
         return BadInput(f"The model {given!r} is a URL, and models are fetched only by their Hub id. {advice}")
     if (pinned := re.fullmatch(r"(.+)[@:](.+)", given)) and _HUB_ID.fullmatch(pinned[1]):
-        advice = f"For a revision of a Hub model, give: {pinned[1]} -p revision {pinned[2]}"
+        advice = f"For a revision of a Hub model, give: {pinned[1]}, with revision {pinned[2]}"
     elif (inner := re.fullmatch(r"([^/]+/[^/]+)/(.+)", given)) and _HUB_ID.fullmatch(inner[1]):
-        advice += f" For a sub-folder of a Hub model, give: {inner[1]} -p subfolder {inner[2]}"
+        advice += f" For a sub-folder of a Hub model, give: {inner[1]}, with subfolder {inner[2]}"
     advice = " ".join(filter(None, [_near(given), _near_example(given)])) or advice
     return BadInput(f"The model folder {given!r} does not exist. {advice}")
 

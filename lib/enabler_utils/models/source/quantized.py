@@ -12,8 +12,8 @@ _EXPORTABLE = {"gptq": ("gptqmodel",), "awq": ("awq", "intel_extension_for_pytor
 _PACKAGES = {"awq": "autoawq"}
 _PACKED = re.compile(r"\.(qweight|weight_packed|weight_scale|weight_scale_inv|weight\.absmax|SCB)$")
 _WAY_ON = (
-    "Give the checkpoint that it was made from, and let OpenVINO compress it with -p weight_format int4 or int8. "
-    "If you have an IR folder of this one, give that as the model or as --candidate-model. "
+    "Give the checkpoint that it was made from, and let OpenVINO compress it with weight_format int4 or int8. "
+    "If you have an IR folder of this one, give that as the model or as candidate_model. "
     "To check only the architecture, set twin to true."
 )
 

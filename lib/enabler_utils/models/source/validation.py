@@ -55,7 +55,7 @@ def _unmerged_adapter(given: str) -> BadInput:
         f"{given} is a LoRA or other PEFT adapter, not a whole model. Merge it into the base model that its "
         f"{ADAPTER_CONFIG} names: PeftModel.from_pretrained(base, adapter).merge_and_unload().save_pretrained(folder). "
         "Save the base model's processor there too, and give that folder. "
-        "To check it as GenAI applies it at run time, give the base model and --adapter."
+        "To check it as GenAI applies it at run time, give the base model, and this folder as adapter."
     )
 
 

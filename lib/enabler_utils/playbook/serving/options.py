@@ -33,11 +33,11 @@ def check_serving(parameters: "Parameters") -> None:
     if kind.remote and (unread := [name for name in chosen if name in _OF_A_LOCAL_CANDIDATE]):
         raise BadInput(f"The candidate is a server, which has its own files and settings. Drop {', '.join(unread)}.")
     if parameters.served_model and not kind.remote:
-        raise BadInput("served_model is a model's name on a server. Give --candidate http://HOST:PORT/v1, or drop it.")
+        raise BadInput("served_model is a model's name on a server. Give http://HOST:PORT/v1 as candidate, or drop it.")
     if parameters.scheduler_config is not None and Ability.SCHEDULER not in kind.can:
         raise BadInput(f"{kind.name} has no scheduler. Drop scheduler_config, or make genai the candidate.")
     if parameters.adapter_alpha is not None and not parameters.adapter:
-        raise BadInput("adapter_alpha scales an adapter. Give --adapter DIR, or drop it.")
+        raise BadInput("adapter_alpha scales an adapter. Give its folder as adapter, or drop it.")
     if (
         parameters.family_file
         and parameters.candidate == "auto"

@@ -54,8 +54,8 @@ def write_serving_script(
     is_built_in = probe.condition in CONDITIONS
     if not (is_built_in or include_my_files):
         raise BadInput(
-            "No reproduction was written, since it would hold your prompts and pictures. Give --include-my-files, or "
-            "`-p conditions all`, whose requests are built in."
+            "No reproduction was written, since it would hold your prompts and pictures. Ask to include your files, or "
+            "set conditions to all, whose requests are built in."
         )
     is_ours = session.parameters.twin or session.original.given.startswith(EXAMPLE_PREFIX)
     has_model = include_my_files or (is_ours and runner.folder == session.export_folder)

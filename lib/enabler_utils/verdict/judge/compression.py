@@ -13,7 +13,7 @@ from enabler_utils.verdict.evidence import Restored
 
 COMPRESSION, UNPROVEN, WEIGHTS = "compression", "compression_unproven", "weights"
 _FIX_LOSS = (
-    "Export with a wider weight_format. `enabler evaluate -p explain_loss true` measures the loss on your own "
+    "Export with a wider weight_format. An evaluation with explain_loss measures the loss on your own "
     "requests, and names the layers to keep wider."
 )
 _FIX_WEIGHTS = "Compress the model again from the same checkpoint, and check that no tool changed the weights after."
