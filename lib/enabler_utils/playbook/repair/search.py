@@ -19,6 +19,7 @@ from enabler_utils.playbook.repair.outcome import Change, Repair
 from enabler_utils.playbook.repair.probes import fresh_probes
 from enabler_utils.playbook.repair.target import write_copy
 from enabler_utils.playbook.result import Result
+from enabler_utils.playbook.serving.options import check_serving
 from enabler_utils.playbook.session import Session
 from enabler_utils.playbook.users_probes import for_model
 from enabler_utils.probes.probe import Probe
@@ -116,7 +117,9 @@ class _Search:
         """On a view of the candidate's folder, or with the whole plan on the `written` one."""
         changes = self.parameters | {name: value for _, mend in mends for name, value in mend.parameters.items()}
         changes["candidate_model"] = written or self._view(self.folder, _files_of(mends))
-        session = Session(self.plan.session.parameters.model_copy(update=changes))
+        parameters = self.plan.session.parameters.model_copy(update=changes)
+        check_serving(parameters)  # a mend may not drop what the user asked for, such as a scheduler
+        session = Session(parameters)
         bench = CallersBench(session.folder, session.bench.timeout, session.reference_name, [m for _, m in mends])
         session.bench = bench
         further = self.plan.also - (set() if written else {Also.FULL_SUITE})
