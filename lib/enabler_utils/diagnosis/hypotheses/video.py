@@ -9,6 +9,8 @@ from num2words import num2words
 
 from enabler_utils.diagnosis.case import Case, Untestable, once_per_case
 from enabler_utils.diagnosis.hypothesis import Explanation, Places, hypothesis
+from enabler_utils.diagnosis.mend.caller import resize_frames_beforehand
+from enabler_utils.diagnosis.mend.settings import restore_video_settings
 from enabler_utils.diagnosis.pixels.frames import Looks
 from enabler_utils.diagnosis.pixels.panes import fed_runs, panes_of
 from enabler_utils.diagnosis.places import OF_THE_FAMILY
@@ -144,6 +146,9 @@ def frame_size(case: Case, fed: _Fed) -> Explanation | None:
         + (f". The model has {', '.join(own)} for video, and other settings for images" if own else ""),
         None,
     )
+
+
+frame_size.repair(restore_video_settings, resize_frames_beforehand)
 
 
 @hypothesis(

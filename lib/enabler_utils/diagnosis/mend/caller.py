@@ -1,6 +1,6 @@
 """Mends that only GenAI's caller can make."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -11,15 +11,16 @@ from enabler_utils.diagnosis.case import Case
 from enabler_utils.diagnosis.mend import Mend, with_pictures
 from enabler_utils.diagnosis.pixels.replay import reference_replay
 from enabler_utils.diagnosis.pixels.schemes import CROPPED, PATCHES, STRETCHED, area_limits
-from enabler_utils.probes.probe import Picture
+from enabler_utils.models.video import video_settings
+from enabler_utils.probes.probe import Picture, Video
 
 OUTSIDE_THE_GRAPH = {"VISION_PREPROCESS": "CPP"}
 _PREPARE = """\
 import math
 from PIL import Image
 
-def prepare(image):
-    \"\"\"Call this on each Pillow image before you make a tensor of it.\"\"\"
+def {name}(image):
+    \"\"\"Call this on each {what}, as a Pillow image, before you make a tensor of it.\"\"\"
 {size}
     return image.convert("RGB").resize(size, Image.Resampling.{filter})"""
 _BY_AREA = """\
@@ -61,13 +62,44 @@ def resize_beforehand(case: Case) -> Iterator[Mend]:
         size = f"    size = [{width:d}, {height:d}]"
     else:
         return
-    python = _PREPARE.format(size=size, filter=Image.Resampling(encoder.settings["resample"]).name)
-    python = python if "math." in size else python.removeprefix("import math\n")
-    defined: dict[str, Any] = {}
-    exec(python, defined)  # so that the lines which the user gets are the ones that are proven
+    python, prepare = _lines("prepare", "picture", size, encoder.settings["resample"])
 
     def prepared(picture: Picture) -> Picture:
-        return replace(picture, decode=lambda: np.array(defined["prepare"](Image.fromarray(picture.pixels()))))
+        return replace(picture, decode=lambda: prepare(picture.pixels()))
 
     what = "Resize each picture as the reference does, before GenAI gets it"
     yield Mend(what, request=lambda probe: with_pictures(probe, prepared), python=python)
+
+
+def resize_frames_beforehand(case: Case) -> Iterator[Mend]:
+    """For a model that limits the area of each frame."""
+    settings = video_settings(case.reference_files)
+    edges = settings.get("size") or {}
+    least, most = (
+        settings.get(a) or edges.get(b) for a, b in (("min_pixels", "shortest_edge"), ("max_pixels", "longest_edge"))
+    )
+    if not (case.candidate.kind.uses_genai_build and least and most and {"patch_size", "merge_size"} <= set(settings)):
+        return
+    size = _BY_AREA.format(*map(int, (settings["patch_size"] * settings["merge_size"], least, most)))
+    python, prepare = _lines("prepare_frame", "frame of a video", size, settings.get("resample", 3))
+
+    def prepared(video: Video) -> Video:
+        height, width = prepare(video.read(range(1))[0]).shape[:2]
+        return replace(
+            video,
+            size=(width, height),
+            most=video.most_frames,
+            read=lambda taken: np.stack([*map(prepare, video.read(taken))]),
+        )
+
+    what = "Resize each frame of a video as the reference does, before GenAI gets it"
+    yield Mend(what, request=lambda probe: probe.with_videos(prepared), python=python)
+
+
+def _lines(name: str, what: str, size: str, resample: int) -> tuple[str, Callable[[np.ndarray], np.ndarray]]:
+    """The lines for the user, and the function that they define, so that those very lines are proven."""
+    python = _PREPARE.format(name=name, what=what, size=size, filter=Image.Resampling(resample).name)
+    python = python if "math." in size else python.removeprefix("import math\n")
+    defined: dict[str, Any] = {}
+    exec(python, defined)
+    return python, lambda pixels: np.array(defined[name](Image.fromarray(pixels)))
