@@ -13,6 +13,7 @@ from enabler_utils.families.fitting.observer import QUESTION, Observer
 from enabler_utils.families.fitting.request import Findings, Fit
 from enabler_utils.models.files import ModelFiles
 from enabler_utils.probes.images import card
+from enabler_utils.probes.video import moving_card
 from enabler_utils.prototype.family_files import load_family
 from enabler_utils.prototype.vision_encoder import EncodedImage
 from support import tiny
@@ -132,3 +133,15 @@ def test_a_models_text_stays_in_the_comments_of_the_file(tmp_path):
     (file := tmp_path / "family.py").write_text(with_header(Fit("", Findings([hostile]))), encoding="utf-8")
     with pytest.raises(BadInput, match="must define one subclass"):
         load_family("", file)
+
+
+def test_video_is_lifted_too_and_gives_the_processors_pixels(tmp_path):
+    folder = tiny.export("qwen2_vl")
+    fit = fit_family(folder, False)
+    assert fit.findings.unexplained == []
+    viewer = embedder_of(fit, folder, tmp_path).vision_encoder.video_viewer
+    clip = moving_card(131, 75, 7, fps=3)
+    ours = viewer.preprocess(list(clip.frames()), Shown(View(75, 131), length=7, fps=3, frames=list(range(7))))
+    theirs = Observer(folder, False).show(clip).for_vision
+    assert ours.groups == theirs["video_grid_thw"][0, 0] == 4
+    assert np.abs(ours.inputs["hidden_states"] - theirs["pixel_values_videos"]).mean() < 1e-3

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from enabler_utils.prototype.families.idefics3 import Idefics3VisionEncoder
 from PIL import Image
-from transformers import Idefics3ImageProcessor
+from transformers import Idefics3ImageProcessorPil
 
 from enabler_utils.models.files import ModelFiles
 from support import tiny
@@ -38,7 +38,7 @@ def test_pixels_and_prompt_ids_equal_the_processors(size):
 def test_every_setting_of_the_processor_is_read(settings):
     encoder = Idefics3VisionEncoder(ModelFiles(tiny.export("idefics3")), {})
     encoder.settings.update(settings)
-    theirs = Idefics3ImageProcessor.from_pretrained(tiny.checkpoint("idefics3"), **settings)
+    theirs = Idefics3ImageProcessorPil.from_pretrained(tiny.checkpoint("idefics3"), **settings)
     for size in SIZES:
         image = picture(*size)
         expected = theirs(Image.fromarray(image), return_row_col_info=True, input_data_format="channels_last")

@@ -3,7 +3,7 @@ import pytest
 import torch
 from enabler_utils.prototype.families.mllama import MllamaVisionEncoder
 from PIL import Image
-from transformers import MllamaImageProcessor
+from transformers import MllamaImageProcessorPil
 
 from enabler_utils.models.files import ModelFiles
 from enabler_utils.prototype import VLMPipeline
@@ -26,7 +26,7 @@ BACKENDS = pytest.mark.parametrize("backend", ["stateful", "paged"])
 def test_tiling_equals_the_processors_at_many_sizes(tiles):
     encoder = MllamaVisionEncoder(ModelFiles(tiny.export("mllama")), {})
     encoder.settings["max_image_tiles"] = tiles
-    theirs = MllamaImageProcessor.from_pretrained(tiny.checkpoint("mllama"), max_image_tiles=tiles)
+    theirs = MllamaImageProcessorPil.from_pretrained(tiny.checkpoint("mllama"), max_image_tiles=tiles)
     exact = [(rows * 56, columns * 56) for rows, columns in encoder.grids()]
     for size in [*exact, (1, 1), (1, 499), (57, 56), *np.random.default_rng(0).integers(4, 400, (30, 2))]:
         image = picture(*size)

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 import torch
@@ -49,11 +49,20 @@ def linked_copy(folder, target, without=()):
     return target
 
 
+def _as_exported(embeddings, module, arguments):
+    """These two are exported under transformers 4, which gives each patch the learned position before its own."""
+    side = embeddings.num_patches_per_side
+    return ((arguments[0] // side - 1).clamp(min=0) * side + (arguments[0] % side - 1).clamp(min=0),)
+
+
 class Reference:
     def __init__(self, checkpoint):
         self.model = AutoModelForImageTextToText.from_pretrained(checkpoint, dtype=torch.float32).eval()
         has_only_fast = self.model.config.model_type == "llama4"
         self.processor = AutoProcessor.from_pretrained(checkpoint, use_fast=has_only_fast)
+        if self.model.config.model_type in ("idefics3", "smolvlm"):
+            embeddings = self.model.model.vision_model.embeddings
+            embeddings.position_embedding.register_forward_pre_hook(partial(_as_exported, embeddings))
 
     def template(self, prompt):
         messages = []

@@ -17,7 +17,7 @@ AXES = ("view", "frame", "channel", "row", "merge_row", "y", "column", "merge_co
 def window(image: np.ndarray, top: int, left: int, size: tuple[int, int], fill: Any = 0) -> np.ndarray:
     """The part of the picture that has this corner and size, with `fill` where it lies outside."""
     seen = image[max(top, 0) : max(top + size[0], 0), max(left, 0) : max(left + size[1], 0)]
-    canvas = np.full((*size, 3), fill, image.dtype)
+    canvas = np.full((*size, 3), fill, image.dtype if np.min(fill) >= 0 else np.float32)
     canvas[max(-top, 0) :, max(-left, 0) :][: seen.shape[0], : seen.shape[1]] = seen
     return canvas
 

@@ -90,7 +90,12 @@ def module_source(fields: Fields, *definitions: str) -> str:
     used = {node.id for node in ast.walk(ast.parse(body)) if isinstance(node, ast.Name)}
     names = [name for name in _OF_BLOCKS.split() if name in used]
     lines = [f"import {name}" for name in ("itertools", "math") if name in used]
-    lines += ["from dataclasses import dataclass", "", f"from {__package__} import {', '.join(names)}"]
+    lines += [
+        "from dataclasses import dataclass",
+        *["", "import numpy as np"] * ("np" in used),
+        "",
+        f"from {__package__} import {', '.join(names)}",
+    ]
     lines += ["from enabler_utils.errors import Blocked"] * ("Blocked" in used)
     lines += ["from enabler_utils.prototype.described import DescribedEmbedder"] * ("DescribedEmbedder" in used)
     return "\n".join(lines) + f"\n\n\n{body}"

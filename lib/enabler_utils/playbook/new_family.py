@@ -63,7 +63,7 @@ def _fit_and_try(session: Session, draft: Path) -> Fit:
     if fit.findings.unexplained and (relative := relative_of(files)):
         found = f"Views cannot say this model, and its files have all the traits of {relative}. This is a copy of that."
         fit = Fit(starter_code(relative), Findings([found]))
-    if not obstacle and not fit.findings.unexplained:
+    if not obstacle and (fit.findings.takes_pictures or not fit.findings.unexplained):
         write_atomically(draft, fit.code)
         probes = [probe for probe in full_suite(files, 4) if probe.name in _PROBES]
         probes = [probe for probe in probes if not is_unsupported(session.bench.trace(session.reference, probe))]

@@ -18,7 +18,10 @@ class Tokenizer:
                 raise BadInput(f"{files.folder} has no {name}. Export the model with openvino-tokenizers installed.")
         self.converted = openvino_genai.Tokenizer(files.folder)
         self._added = files.added_tokens
-        self._flags = {t["content"]: t for t in files.tokenizer_config.get("added_tokens_decoder", {}).values()}
+        declared = files.tokenizer_config.get("added_tokens_decoder", {}).values()  # not from transformers 5 on
+        self._flags = {
+            one["content"]: one for one in (*declared, *files.json("tokenizer.json").get("added_tokens", []))
+        }
         longest_first = sorted(self._added, key=len, reverse=True)
         self._pattern = re.compile("|".join(map(re.escape, longest_first)) or "(?!)")
 

@@ -1,6 +1,9 @@
 """The family file while it is being written."""
 
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from itertools import count
 from types import SimpleNamespace
 from typing import Any
 
@@ -13,6 +16,24 @@ from enabler_utils.families.fitting.request import Findings
 from enabler_utils.families.lifting.tidy import Library
 
 Function = Callable[[Shown], Any]
+_MOST_LINES = 2_000_000
+
+
+@contextmanager
+def _at_most(lines: int) -> Iterator[None]:
+    """A loop that was lifted wrongly may never end."""
+    counter, before = count(), sys.gettrace()
+
+    def trace(*_: Any) -> Any:
+        if next(counter) > lines:
+            raise TimeoutError
+        return trace
+
+    sys.settrace(trace)
+    try:
+        yield
+    finally:
+        sys.settrace(before)
 
 
 class Draft:
@@ -50,11 +71,12 @@ class Draft:
 
     def function(self, name: str) -> Function:
         """It gives what it raises, so that a wrong one is merely unequal."""
-        raw, settings = self.raw(name), self.settings
+        raw, settings, may_loop = self.raw(name), self.settings, any("while " in one for one in self.definitions)
 
         def guarded(shown: Shown) -> Any:
             try:
-                return raw(shown, settings)
+                with _at_most(_MOST_LINES) if may_loop else nullcontext():
+                    return raw(shown, settings)
             except Exception as error:
                 return error
 

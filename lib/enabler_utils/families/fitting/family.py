@@ -1,13 +1,13 @@
 """The whole fit, which runs in a child that has the reference's libraries."""
 
 import ast
+import re
+from collections import Counter
 from pathlib import Path
 
-import numpy as np
 import torch
 import transformers
 
-from enabler_utils.blocks import Shown
 from enabler_utils.blocks.source import call, mapping, module_source, sequence
 from enabler_utils.errors import Blocked
 from enabler_utils.families.fitting.draft import Draft
@@ -17,10 +17,12 @@ from enabler_utils.families.fitting.pictures import PictureFit
 from enabler_utils.families.fitting.prompts import PromptFit
 from enabler_utils.families.fitting.recording import Recording
 from enabler_utils.families.fitting.request import Fit
-from enabler_utils.families.lifting.canvases import given
+from enabler_utils.families.fitting.video import Links, fit_video
 from enabler_utils.models.declarations import inspect_ir
 from enabler_utils.models.traits import STANDARD_PARTS
+from enabler_utils.models.video import takes_video
 from enabler_utils.prototype.inputs_embedder import placeholder_ids
+from enabler_utils.runners.worker.failures import describe
 
 
 def fit_family(folder: Path, trust_remote_code: bool) -> Fit:
@@ -33,7 +35,12 @@ def fit_family(folder: Path, trust_remote_code: bool) -> Fit:
             "Write one that overrides `get_language_model_inputs`."
         )
     recording, ids = Recording(draft), placeholder_ids(files)
-    prompts = PromptFit(recording, files.image_token, _first_taken(recording))
+    if not (first := recording.first_taken()):
+        raise Blocked(
+            "The model's processor fails on a picture with a question, so no family can be worked out: "
+            f"{describe(draft.observer.refusal or Exception())}"
+        )
+    prompts = PromptFit(recording, files.image_token, first)
     recording.record()
     pictures = PictureFit(recording)
     prompts.expansion(ids)
@@ -43,6 +50,9 @@ def fit_family(folder: Path, trust_remote_code: bool) -> Fit:
         parts = inspect_ir(files)
         inputs, links = vision_inputs(recording, pictures, parts)
         language = language_inputs(recording, parts["language"], ids)
+        draft.findings.takes_pictures = not draft.findings.unexplained
+        if takes_video(files) and draft.findings.takes_pictures:
+            language |= fit_video(draft, recording, pictures, Links(inputs, links), "positions" in language)
     else:
         inputs, links, language = {name: pictures.input(name) for name in pictures.outputs}, [], {}
         draft.findings.unexplained.append(
@@ -58,18 +68,6 @@ def fit_family(folder: Path, trust_remote_code: bool) -> Fit:
     )
 
 
-def _first_taken(recording: Recording) -> Shown:
-    width, height = recording.geometry.native
-    for shown in (Shown(given(height * 2 // 3 | 1, width * 3 // 2 | 1)), Shown(given(height, width))):
-        if recording.show(shown, np.zeros((1, shown.picture.height, shown.picture.width, 3), np.uint8)):
-            return shown
-    error = recording.observer.refusal
-    raise Blocked(
-        f"The model's processor fails on a {width}x{height} picture with a question, so no family can be worked out: "
-        f"{type(error).__name__}: {error}"
-    ) from error
-
-
 def _source(draft: Draft, described: dict[str, str], template: str | None) -> str:
     definitions = _needed(draft.definitions, " ".join(described.values()))
     requires = sequence(draft.catalogue.requirements(" ".join([*definitions, *described.values()])))
@@ -77,7 +75,7 @@ def _source(draft: Draft, described: dict[str, str], template: str | None) -> st
     lines = "".join(f"        {line!r}\n" for line in (template or "").splitlines(keepends=True))
     embedder = f"class Embedder(DescribedEmbedder):\n    description = {description}\n"
     embedder += f"    own_chat_template = (\n{lines}    )\n" * bool(template)
-    return _credit(definitions) + module_source(draft.catalogue.fields, *definitions, embedder)
+    return _credit(definitions) + module_source(draft.catalogue.fields, *map(_hoisted, definitions), embedder)
 
 
 def _needed(definitions: list[str], description: str) -> list[str]:
@@ -85,10 +83,22 @@ def _needed(definitions: list[str], description: str) -> list[str]:
         return {node.id for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Name)}
 
     by_name = {source.removeprefix("def ").partition("(")[0]: source for source in definitions}
-    wanted = {name for name in by_name if name in description}
+    wanted = by_name.keys() & set(re.findall(r"(?<!['\w])\w+", description))
     while more := {name for one in wanted for name in names(by_name[one]) if name in by_name} - wanted:
         wanted |= more
     return [source for name, source in by_name.items() if name in wanted]
+
+
+def _hoisted(source: str) -> str:
+    """Views that a function uses several times are computed once."""
+    lines = source.splitlines(keepends=True)
+    start = 1 + lines[1].lstrip().startswith('"""')
+    head, body = "".join(lines[:start]), "".join(lines[start:])
+    for call_text, count in Counter(re.findall(r"\b\w*views\(shown, settings\)", body)).items():
+        if count > 1:
+            name = f"all_{call_text.partition('(')[0]}"
+            body = f"    {name} = {call_text}\n" + re.sub(rf"\b{re.escape(call_text)}", name, body)
+    return head + body
 
 
 def _credit(definitions: list[str]) -> str:

@@ -17,7 +17,7 @@ from enabler_utils.families.lifting.canvases import place_of
 from enabler_utils.families.lifting.statements import number_in_scope, views_under
 from enabler_utils.families.lifting.values import NO_PICTURES, Pictures, type_of
 
-_ROUNDING = 2.01  # levels by which two correct resizes may differ
+ROUNDING = 2.01  # levels by which two correct resizes may differ
 _SMALL = 4096  # numbers; a larger tensor is a mask, or has a value for each patch
 
 
@@ -28,7 +28,7 @@ class PictureFit:
         self._what = "frames" if recording.prefix else "pictures"
         self.pixels: dict[str, str] = {}  # the function of the views of each output
         self._found: dict[str, str] = {}  # is said once real pixels have confirmed it
-        self._specs: dict[str, Pixels] = {}
+        self.specs: dict[str, Pixels] = {}
         self._seen: dict[int, tuple[list[np.ndarray], dict[str, np.ndarray]]] = {}
         self.outputs = list(dict.fromkeys(name for run in self._runs for name in run.outputs))
         for name in self.outputs:
@@ -72,7 +72,9 @@ class PictureFit:
                 return found
             shape = list(next(run.shapes[output] for run in self._runs if output in run.shapes))
             task = f"The layout or the values of {output}, which has shapes such as {shape}."
-            return self._draft.leave(name, "list[float]", f"{task} Give `Pixels` their form in the description, or:")
+            return self._draft.leave(
+                name, "list[float]", f"{task} Say them as `Pixels`, or else override `preprocess`."
+            )
         values = [self._of_one_group(run, output, rank) for run in self._runs if output in run.outputs]
         if self._numbers(name, output, values):
             self._findings.confirmed.append(f"{output}, on {len(values)} sizes.")
@@ -102,7 +104,7 @@ class PictureFit:
         if max(value.size for value in values) <= _SMALL // 16:
             guess = self._recording.guesser(runs).guess([value.tolist() for value in values])
             yield from [[f"return {_plain(text)}"] for text in [self._catalogue.text(guess)] if text]
-        for output, spec in self._specs.items():  # those with a value for each patch of a padded sequence
+        for output, spec in self.specs.items():  # those with a value for each patch of a padded sequence
             if not spec.slots or not spec.patch or values[0].ndim > 3:
                 continue
             slots = f"range({self._recording.name('slots')}(shown, settings))"
@@ -159,20 +161,20 @@ class PictureFit:
         bases = list(self._valued(Pixels(views), output)) if output == source else [Pixels(views, mask=True)]
         settings = self._draft.settings
         for spec in (one for base in bases for one in layouts(base, samples[0], settings, choices)):
-            if any(error_of(spec, sample, settings)[1] > 2 * _ROUNDING for sample in samples):
+            if any(error_of(spec, sample, settings)[1] > 2 * ROUNDING for sample in samples):
                 continue
             spec, error = with_best_arithmetic(spec, samples[:2], settings)
-            if error <= _ROUNDING:
+            if error <= ROUNDING:
                 how = ", up to 8-bit rounding in the resize" * (error > 0.01)
                 self._findings.confirmed.append(
                     f"The layout and the values of {output}, in {len(samples)} {self._what}{how}."
                 )
-                self._specs[output] = spec
+                self.specs[output] = spec
                 if output == source:
                     self._findings.found.append(self._found[output])
                     sizes = len(self._recording.runs)
                     self._findings.confirmed.append(f"Each crop, resize and pad of {output}, on {sizes} sizes.")
-                return self._source_of(spec, self.pixels[source], samples[0].wanted.shape)
+                return self.source_of(spec, self.pixels[source], samples[0].wanted.shape)
         return None
 
     def _valued(self, spec: Pixels, output: str) -> Iterator[Pixels]:
@@ -193,7 +195,7 @@ class PictureFit:
             changes |= constants | switches
             yield replace(spec, blank_padding=blank, **changes)
 
-    def _source_of(self, spec: Pixels, views: str, shape: tuple[int, ...]) -> str:
+    def source_of(self, spec: Pixels, views: str, shape: tuple[int, ...]) -> str:
         own = {one.name: value for one in fields(spec)[1:] if (value := getattr(spec, one.name)) != one.default}
         named = {name: literal(value) for name, value in own.items() if name != "slots"}
         if spec.slots:

@@ -13,7 +13,7 @@ from enabler_utils.families.fitting.recording import Recording
 from enabler_utils.models.random_weights import weightless
 from enabler_utils.probes.probe import Message
 
-_SIGNATURE = "def positions(kinds: list[int], grids: list[Grid], settings: Settings) -> list[list[int]]:\n"
+SIGNATURE = "def positions(kinds: list[int], grids: list[Grid], settings: Settings) -> list[list[int]]:\n"
 
 
 def write_grid(recording: Recording) -> str | None:
@@ -70,12 +70,12 @@ def write_positions(recording: Recording, axes: int, placeholder_ids: list[int])
         grids: list[Any] = [draft.function(grid)(replace(run.shown, number=at)) for at, run in enumerate(runs)]
         margin = (runs[0].shown.tokens - grids[0].rows * grids[0].columns) // 2
         for rule in _rules(max(axes, 3 if wanted is None else len(wanted)), margin):
-            draft.library.sources["positions"] = f"{_SIGNATURE}    return {rule}\n"
+            draft.library.sources["positions"] = f"{SIGNATURE}    return {rule}\n"
             if wanted is None:
                 return "positions"
             if np.array_equal(draft.raw("positions")(kinds, grids, draft.settings)[-len(wanted) :], wanted):
                 draft.findings.confirmed.append("The positions of a prompt with two pictures, by the model's own code.")
                 return "positions"
     draft.leave("positions", "", "The positions, which have several axes, and follow no known rule.")
-    draft.library.sources["positions"] = _SIGNATURE + draft.library.sources["positions"].partition("\n")[2]
+    draft.library.sources["positions"] = SIGNATURE + draft.library.sources["positions"].partition("\n")[2]
     return "positions"

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from itertools import permutations
 from typing import Any, get_args
 
 import numpy as np
@@ -108,12 +109,52 @@ class PromptFit:
         yield
         if self._writer:
             yield from self._lifted(self._writer, runs, wanted)
+        yield from self._by_views(runs, wanted)
         gaps = [list(filter(None, one[1:-1])) for one in pieces]
         lines = self._draft.catalogue.text(self._recording.guesser(runs).guess([len(one) + 1 for one in gaps]))
         if lines and any(gaps):
             joined = f"{next(filter(None, gaps))[0]!r}.join([{self._placeholder!r} * (shown.tokens // lines)] * lines)"
             self._draft.define(self.name, "str", f"lines = {lines}", f"return {' + '.join([*start, joined, *end])}")
             yield
+
+    def _by_views(self, runs: list[Run], wanted: dict[int, str]) -> Iterator[None]:
+        """One run of placeholders for each view. The text before it depends on which of the two views are tiles."""
+        lists = [text for text in runs[0].facts if text.endswith("views(shown, settings)")]
+        for order in permutations(lists):
+            gaps, counts = dict[tuple[Any, ...], str](), dict[bool, int]()
+            for run in runs:
+                views = [view for text in order for view in run.facts[text].views]
+                pieces = re.split(f"((?:{re.escape(self._placeholder)})+)", wanted[id(run)])
+                roles, tiles = [None, *(view.rows > 0 for view in views), None], 0
+                for at, view in enumerate([*views, None] if len(pieces) == 2 * len(views) + 1 else ()):
+                    starts_row = bool(roles[at] and view and view.rows and tiles % view.columns == 0)
+                    gaps[roles[at], roles[at + 1], starts_row], tiles = pieces[2 * at], tiles + bool(roles[at + 1])
+                    counts |= {view.rows > 0: pieces[2 * at + 1].count(self._placeholder)} if view else {}
+            if len(counts) == 2:
+                self._define_by_views(" + ".join(order), gaps, counts)
+                yield
+
+    def _define_by_views(self, views: str, gaps: dict[tuple[Any, ...], str], counts: dict[bool, int]) -> None:
+        def gap(before: bool | None, after: bool | None, starts_row: bool = False) -> str:
+            return repr(gaps.get((before, after, starts_row), ""))
+
+        self._draft.define(
+            self.name,
+            "str",
+            f"listed, text, tiles = {views}, '', 0",
+            "for at, view in enumerate(listed):",
+            "    if at == 0:",
+            f"        text += {gap(None, True)} if view.rows > 0 else {gap(None, False)}",
+            "    elif listed[at - 1].rows == 0:",
+            f"        text += {gap(False, True)} if view.rows > 0 else {gap(False, False)}",
+            "    elif view.rows == 0:",
+            f"        text += {gap(True, False)}",
+            "    else:",
+            f"        text += {gap(True, True, True)} if tiles % view.columns == 0 else {gap(True, True)}",
+            f"    text += {self._placeholder!r} * ({counts[True]} if view.rows > 0 else {counts[False]})",
+            "    tiles += 1 if view.rows > 0 else 0",
+            f"return text + ({gap(True, None)} if listed[-1].rows > 0 else {gap(False, None)})",
+        )
 
     def _lifted(self, writer: Calls, runs: list[Run], wanted: dict[int, str]) -> Iterator[None]:
         written = {id(entry.facts): entry.result for entry in writer.entries}

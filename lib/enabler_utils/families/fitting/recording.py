@@ -2,9 +2,11 @@
 
 import math
 import sys
+import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import islice
 from types import FrameType
 from typing import Any
 
@@ -24,6 +26,7 @@ from enabler_utils.probes.suite import suite_sizes
 from enabler_utils.verdict.sweep import sweep_sides
 
 _RANDOM, _SWEPT, _MOST_PIXELS = 16, 14, 2_000_000
+_ROOTS = ("_preprocess", "preprocess", "__call__")
 _STRIPS = ((4201, 211), (133, 4150))  # past any limit on one side, and still cheap
 
 
@@ -46,10 +49,14 @@ class Run:
 
 def sizes_for(geometry: Geometry) -> list[Size]:
     random, sides = np.random.default_rng(0), sweep_sides(geometry)
-    spread = np.exp(random.uniform(math.log(max(sides[-1] / 40, 4)), math.log(sides[-1]), (4 * _RANDOM, 2)))
+    longest = max(sides[-1], 1000)  # a file may understate it
+    spread = np.exp(random.uniform(math.log(longest / 40), math.log(longest), (4 * _RANDOM, 2)))
     swept = [(height, width) for height, width in random.choice(sides, (4 * _SWEPT, 2)).tolist()]
     drawn = [(int(height), int(width)) for height, width in spread]
-    chosen = [(height, width) for width, height in suite_sizes(geometry).values()]
+    chosen = [(geometry.native[1] * 2 // 3 | 1, geometry.native[0] * 3 // 2 | 1)] * (min(geometry.native) > 60) or [
+        (67, 151)
+    ]
+    chosen += [(height, width) for width, height in suite_sizes(geometry).values()]
     for sizes, count in ((swept, _SWEPT), (drawn, _RANDOM)):
         chosen += [size for size in sizes if math.prod(size) <= _MOST_PIXELS][:count]
     return list(dict.fromkeys([*chosen, *_STRIPS, (sides[-1], sides[-1] * 5 // 7)]))
@@ -64,10 +71,27 @@ class Recording:
         self.draft, self.observer = draft, draft.observer
         self.geometry, self.part = geometry_of(draft.files), draft.observer.part(self.prefix)
         self.own = draft.catalogue.owners[Opaque(self.part)]
-        self.tape = Tape([one.value for one in self.whole_numbers("patch_size")], is_video=bool(self.prefix))
-        roots = (getattr(self.part, name, None) for name in ("_preprocess", "preprocess", "__call__"))
-        self.root = next(filter(None, map(self.tape.watch, filter(None, roots))), None)
+        self.tape = self._new_tape()
+        self.root: Calls | None = None
         self.runs: list[Run] = []
+
+    def _new_tape(self) -> Tape:
+        return Tape([one.value for one in self.whole_numbers("patch_size")], is_video=bool(self.prefix))
+
+    def first_taken(self) -> Shown | None:
+        """Also finds the innermost function of the processor that is given the whole picture."""
+        for shown in islice(self.cases(), 3):
+            for function in filter(None, (getattr(self.part, name, None) for name in _ROOTS)):
+                root = (tape := self._new_tape()).watch(function)
+                with tape.recording(shown.picture.height, shown.picture.width, {}) as picture:
+                    if not self.show(shown, picture[None]):
+                        break
+                if root and root.entries:
+                    self.root = self.tape.watch(function)
+                    return shown
+            else:
+                return shown
+        return None
 
     def name(self, stem: str) -> str:
         return f"{self.prefix}_{stem}".lstrip("_")
@@ -125,13 +149,21 @@ class Recording:
     ) -> list[Run]:
         """Gives the runs on which the function is wrong. It is first lifted from two thirds of them."""
         wrong, held = self.runs, {id(run.facts) for run in self.runs[2::3]}
-        for left_out in (held, set()):
-            lifting, known = Lifting(self.draft.catalogue, self.own), dict(self.draft.library.sources)
-            if root := lifting.lift(calls.without(left_out), select):
-                self.draft.library.add(lifting.sources, root, name)
-                function = self.draft.function(name)
-                if not (wrong := [run for run in self.runs if not is_right(function(run.shown), run)]):
-                    break
+        for left_out, *ways in (
+            (held, False, False),
+            (set(), False, False),
+            (set(), True, False),
+            (set(), False, True),
+        ):
+            lifting, known = Lifting(self.draft.catalogue, self.own, ways[0], ways[1]), dict(self.draft.library.sources)
+            try:
+                if root := lifting.lift(calls.without(left_out), select):
+                    self.draft.library.add(lifting.sources, root, name)
+                    function = self.draft.function(name)
+                    if not (wrong := [run for run in self.runs if not is_right(function(run.shown), run)]):
+                        break
+            except Exception:  # code that the lifter does not understand is left to the user
+                traceback.print_exc()
             self.draft.library.sources = known
         return wrong
 

@@ -12,6 +12,7 @@ class Findings:
     found: list[str] = field(default_factory=list)
     confirmed: list[str] = field(default_factory=list)
     unexplained: list[str] = field(default_factory=list)  # each names the method to write
+    takes_pictures: bool = False  # nothing but video is left to write
 
     def lines(self) -> list[str]:
         """One line for each finding, whatever a model's text holds."""

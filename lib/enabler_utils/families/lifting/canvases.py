@@ -3,6 +3,7 @@
 from bisect import bisect_right
 from collections.abc import Collection
 from functools import cache
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,11 +12,12 @@ from enabler_utils.blocks.views import BLACK, Colour, Step, View
 
 _CODES = 1 << 24
 _GIVEN = -1  # the filter of the step that stands for the picture itself
+_BELOW_BLACK = -1  # a level with which some processors pad
 _MOST_TILES, _LARGEST_PATCH = 512, 64
 
 
 class TooLarge(Exception):
-    """Three channels of 8 bits cannot tell that many pixels apart."""
+    """Three channels of 8 bits cannot tell that many pixels apart, or there are too many tiles to read."""
 
 
 class Place(NamedTuple):
@@ -59,7 +61,7 @@ def _table() -> np.ndarray:
 def _codes(pixels: np.ndarray) -> np.ndarray:
     """Of [3, ...]. Raises ValueError for values that are not 8-bit levels."""
     levels = np.nan_to_num(pixels).astype(np.int64)
-    if pixels.dtype != np.uint8 and (levels & 255 != pixels).any():
+    if pixels.dtype != np.uint8 and ((levels & 255 != pixels) & (pixels != _BELOW_BLACK)).any():
         raise ValueError("no levels")
     return np.asarray(levels[0] | levels[1] << 8 | levels[2] << 16)
 
@@ -90,12 +92,16 @@ class Canvases:
                 continue
             planes = np.moveaxis(array, axis, -3)
             count = planes.size // (3 * planes.shape[-2] * planes.shape[-1])
-            if count > _MOST_TILES or (count > 1 and planes.shape[-1] in self._patch_sizes):
+            if count > 1 and planes.shape[-1] in self._patch_sizes:
                 continue
             try:
-                return [self._read(planes[at]) for at in np.ndindex(planes.shape[:-3])], axis
+                views = [self._read(planes[at]) for at in islice(np.ndindex(planes.shape[:-3]), _MOST_TILES)]
             except ValueError:
                 continue
+            if count <= _MOST_TILES:
+                return views, axis
+            if place_of(views[0]).canvas and min(planes.shape[-2:]) > 3:
+                raise TooLarge
         return None
 
     def _read(self, plane: np.ndarray) -> View:
@@ -113,7 +119,9 @@ class Canvases:
         corner = code + (bottom - 1 - y) * canvas.width + right - 1 - x
         if len(fills := beside | above) > 1 or _codes(plane[:, bottom - 1, right - 1]) != corner:
             raise ValueError("no window")
-        fill = next(((one & 255, one >> 8 & 255, one >> 16) for one in fills), BLACK)
+        fill = next(
+            ((one & 255, one >> 8 & 255, one >> 16) if one >= 0 else (_BELOW_BLACK,) * 3 for one in fills), BLACK
+        )
         visible = canvas.crop(row - y + top, column - x + left, bottom - top, right - left)
         return visible.crop(-top, -left, height, width, fill)
 

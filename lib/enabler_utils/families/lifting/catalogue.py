@@ -100,7 +100,7 @@ class Catalogue:
             for key, item in meaning.items.items():
                 yield from self.terms(item, [item_of(value, key) for value in values])
         if isinstance(meaning, Stored) and isinstance(meaning.value, dict):
-            for name in meaning.value:
+            for name in (name for name in meaning.value if not name.endswith(("_id", "_ids", "mean", "std"))):
                 yield from self.terms(meaning.item(name), values)
         elif isinstance(meaning, Code):
             yield from terms_of(meaning, values)

@@ -3,6 +3,8 @@
 import ast
 import builtins
 import copy
+import functools
+import itertools
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
@@ -13,7 +15,7 @@ from typing import Any
 from enabler_utils.blocks import rules
 from enabler_utils.families.lifting.catalogue import Catalogue
 from enabler_utils.families.lifting.guesses import Guesser, Term
-from enabler_utils.families.lifting.tape import Calls, Visit
+from enabler_utils.families.lifting.tape import Calls, Visit, never_called
 from enabler_utils.families.lifting.values import (
     MISSING,
     Array,
@@ -37,9 +39,10 @@ from enabler_utils.families.lifting.values import (
 _BUILTINS = "abs all any bool divmod enumerate float int len list max min pow range reversed round set sorted str sum"
 _PURE = {id(getattr(builtins, name)): name for name in (*_BUILTINS.split(), "tuple", "zip")}
 _PURE |= {id(function): f"math.{name}" for name, function in vars(math).items() if callable(function)}
+_PURE |= {id(getattr(itertools, name)): f"itertools.{name}" for name in ("accumulate", "chain", "product")}
 _OF_ARRAYS = {"ceil": "math.ceil", "floor": "math.floor", "sqrt": "math.sqrt", "round": "round", "abs": "abs"}
 _OF_ARRAYS |= {"log": "math.log", "maximum": "max", "minimum": "min"}
-_RESERVED = {"shown", "settings", "math", "rules", "views", "view", "item", "grid", "prompt", "tile_rows"}
+_RESERVED = {"shown", "settings", "math", "np", "rules", "views", "view", "item", "grid", "prompt", "tile_rows"}
 _KEPT_AS_WRITTEN = (ast.BinOp, ast.UnaryOp, ast.Compare, ast.Set, ast.IfExp)
 
 
@@ -78,15 +81,14 @@ def parts_of(meaning: Meaning, length: int | None = None) -> Parts | None:
 class Expressions(ABC):
     def __init__(self, catalogue: Catalogue, calls: Calls) -> None:
         self.catalogue, self.calls, self.text = catalogue, calls, catalogue.text
+        self.keeps_numpy = False  # the prototype can run such code, and the port cannot translate it
         self.variables: dict[str, Meaning] = {}
         self.visits: list[Visit] = []  # of the statement at hand
         self.near: dict[ast.AST, Meaning] = {}  # its expressions so far
         self._bound: set[str] = set()  # by a comprehension, of whose values only the first is recorded
 
     @abstractmethod
-    def lifted_call(
-        self, callee: Calls, node: ast.Call, arguments: list[Meaning], named: dict[str, Meaning]
-    ) -> Meaning:
+    def lifted_call(self, callee: Calls, arguments: list[Meaning], named: dict[str, Meaning]) -> Meaning:
         pass
 
     @abstractmethod
@@ -152,7 +154,7 @@ class Expressions(ABC):
         try:
             text = f"({ast.unparse(tree)})"
             if all(isinstance(one, Known) for one in operands):
-                value = eval(text, {"math": math})
+                value = eval(text, {"math": math, "itertools": itertools})
                 return Known(value) if is_plain(value) and len(repr(value)) < 200 else Code(text)
         except (ValueError, TypeError, ArithmeticError, LookupError):
             return None
@@ -163,7 +165,7 @@ class Expressions(ABC):
         operands = [self.meaning(child) for child in children] if operands is None else operands
         texts = list(map(self.text, operands))
         is_elementwise = any(isinstance(value, Array) for child in children for value in self.values(child))
-        if None in texts or is_elementwise or not isinstance(node, _KEPT_AS_WRITTEN):
+        if None in texts or (is_elementwise and not self.keeps_numpy) or not isinstance(node, _KEPT_AS_WRITTEN):
             return None
         new = dict(zip(children, map(_parsed, map(str, texts)), strict=True))
         tree = copy.copy(node)
@@ -183,7 +185,9 @@ class Expressions(ABC):
     def _attribute(self, node: ast.Attribute) -> Meaning:
         base = self.meaning(node.value)
         if isinstance(base, Known) and isinstance(getattr(base.value, "thing", None), ModuleType):
-            return _known(getattr(base.value.thing, node.attr, None))
+            found = _known(getattr(base.value.thing, node.attr, None))
+            is_kept = self.keeps_numpy and base.value.thing.__name__ == "numpy" and isinstance(found.value, Opaque)
+            return Code(f"np.{node.attr}") if is_kept else found
         return _item(base, node.attr)
 
     def _subscript(self, node: ast.Subscript) -> Meaning:
@@ -204,7 +208,7 @@ class Expressions(ABC):
             key = self.meaning(node.slice)
             if isinstance(key, Known) and isinstance(key.value, int | str) and (item := _item(base, key.value)):
                 return item
-            is_scalar = all(isinstance(value, int) for value in self.values(node.slice))
+            is_scalar = self.keeps_numpy or all(map(is_number, self.values(node.slice)))
             index = self.text(key) if is_scalar and not isinstance(node.slice, ast.Tuple) else None
         return Code(f"{text}[{index}]") if index and (text := self.text(base)) else None
 
@@ -346,8 +350,11 @@ class Expressions(ABC):
             named |= {keyword.arg: found} if keyword.arg else getattr(parts_of(found), "items", {})
         if arguments is None:
             return None
-        if callee := self.calls.callees.get(node):
-            return self.lifted_call(callee, node, arguments, named)
+        callee = self.calls.callees.get(node)
+        if callee := callee if callee and callee.entries else self._unrecorded(node, receiver, function):
+            return self.lifted_call(callee, arguments, named)
+        if function is functools.reduce and ast.unparse(node.args[0]) == "list.__add__":
+            return self._pure("sum", [arguments[1], Known([])], {})
         results = self.values(node)
         if results and not arguments and all(isinstance(one, dict) and named.keys() <= one.keys() for one in results):
             return (
@@ -367,9 +374,24 @@ class Expressions(ABC):
         home = getattr(_thing(receiver), "__name__", None)
         if home in ("numpy", "torch") and name in _OF_ARRAYS and all(map(is_number, results)):
             return self._pure(_OF_ARRAYS[name], arguments, named)
+        if home in ("numpy", "torch") and name in ("array", "tensor") and not self.keeps_numpy and arguments:
+            is_same = all(map(same, self.values(node.args[0]), results)) and not has_pictures(results)
+            return arguments[0] if is_same else None
         if home in ("numpy", "torch") and name in ("linspace", "arange"):
             return self._progression(name, node, arguments)
+        if self.keeps_numpy and not has_pictures(results) and (home == "numpy" or isinstance(receiver, Code)):
+            text = "np" if home == "numpy" else self.text(receiver)
+            return self._pure(f"{text}.{name}", arguments, named, None) if text else None
         return self._method(node, receiver, arguments, named) if is_method else None
+
+    def _unrecorded(self, node: ast.Call, receiver: Meaning, function: Any) -> Calls | None:
+        if self.values(node):
+            return None
+        for inner in self.calls.tree.body:
+            if isinstance(inner, ast.FunctionDef) and inner.name == getattr(node.func, "id", None):
+                return Calls(self.calls.function, inner)
+        owner = next((one.thing for one, stored in self.catalogue.owners.items() if stored == receiver), None)
+        return never_called(getattr(owner, getattr(node.func, "attr", ""), None) if owner else function)
 
     def _was_whole(self, node: ast.AST) -> bool:
         return all(type(value) is int for value in self.values(node) or [None])
@@ -388,7 +410,7 @@ class Expressions(ABC):
         if name in ("item", "tolist", "copy") and not isinstance(receiver, Code):
             return receiver
         is_python = not any(isinstance(one, Array | int | float) for one in seen) and (seen or hasattr(str, name))
-        if text and is_python and any(hasattr(kind, name) for kind in (str, list, set)):
+        if text and is_python and any(hasattr(kind, name) for kind in (str, list, set, dict)):
             return self._pure(f"{text}.{name}", arguments, named, receiver)
         return None
 
@@ -401,7 +423,7 @@ class Expressions(ABC):
             if all(texts):
                 term = Term(f"rules.{name}({', '.join(map(str, filled(texts)))})", made)
                 values = [visit.seen[node] for visit in visits]
-                if all(isinstance(one, int) for value in values for one in value):
+                if values and all(isinstance(one, int) for value in values for one in value):
                     term = Term(f"[int(item) for item in {term.text}]", [list(map(int, one)) for one in made])
                 return Code(term.text) if all(map(same, term.values, values)) else None
         return None

@@ -8,6 +8,7 @@ from functools import cached_property
 from itertools import islice, product
 from typing import Any
 
+from enabler_utils.blocks import rules
 from enabler_utils.blocks.source import literal
 from enabler_utils.blocks.views import BLACK, View
 from enabler_utils.families.lifting.canvases import Place
@@ -19,6 +20,7 @@ from enabler_utils.families.lifting.values import (
     Meaning,
     Parts,
     Pictures,
+    Table,
     as_views,
     common_length,
     has_pictures,
@@ -54,7 +56,7 @@ _TESTS: dict[str, Callable[[Any, Any], Any]] = {
     "({} == {})": lambda a, b: a == b,
     "({} != {})": lambda a, b: a != b,
 }
-_MOST_ITEMS = 4000
+_MOST_ITEMS, _FEWEST = 4000, 4  # some formula fits any few values
 _HINTS = {"height": ("height", "_h", "[0]", "row"), "width": ("width", "_w", "[1]", "col")}
 _SMALL, _MOST_PARTS, _MOST_TERMS = 4, 6, 60  # a small constant is no setting, but a count of axes or channels
 
@@ -105,7 +107,9 @@ class Guesser:
         return [term for term in self._terms if {int, float}.issuperset(map(type, term.values))]
 
     def guess(self, values: Sequence[Any], hint: str = "") -> Meaning:
-        if not values or any(value is MISSING for value in values):
+        if not values or any(
+            value is MISSING or (isinstance(value, Table) and not has_pictures(values)) for value in values
+        ):
             return None
         if all(isinstance(value, dict) for value in values) and not (has_pictures(values) and not values[0]):
             keys = dict.fromkeys(key for value in values for key in value)
@@ -123,6 +127,8 @@ class Guesser:
         if all(isinstance(value, bool) for value in values):
             return Code(text) if (text := self._combined(values, _TESTS)) else None
         parts = self._parts(values, length) if length and length <= _MOST_PARTS else None
+        if parts and length == 2 and None in parts.items.values():
+            parts = self._known_grid(values) or parts
         if parts and None not in parts.items.values():
             return parts
         return self._sequence(values) or parts if all(isinstance(one, list | tuple) for one in values) else None
@@ -154,6 +160,8 @@ class Guesser:
         return self._combined(values, _BINARY) if may_combine else None
 
     def _combined(self, values: Sequence[Any], forms: dict[str, Callable[[Any, Any], Any]]) -> str | None:
+        if len(values) < _FEWEST:
+            return None
         distinct: dict[tuple[Any, ...], Term] = {}
         for term in (*self._numbers[:_MOST_TERMS], *(Term(str(n), [n] * len(values)) for n in (0, 1, 2))):
             if all(map(math.isfinite, term.values)):
@@ -171,6 +179,29 @@ class Guesser:
                 and _gives(values, function, left, right)
             ):
                 return form.format(left.text, right.text)
+        return None
+
+    def _known_grid(self, values: Sequence[Any]) -> Parts | None:
+        """For a choice of tiles that the processor computes with tensors."""
+        if not all(type(side) is int for value in values for side in value) or len(values) < _FEWEST:
+            return None
+        pictures = [term for term in self._terms if term.kind == "view"][:1]
+        constants = {term.values[0]: term.text for term in reversed(self._numbers) if is_constant(term.values)}
+        tiles, counts = (
+            [n for n in constants if type(n) is int and n in span] for span in (range(8, 4097), range(2, 65))
+        )
+        for picture, tile, most, order, is_size in product(pictures, tiles, counts, ((0, 1), (1, 0)), (False, True)):
+            grids = (
+                rules.smallest_canvas(one.views[0].height, one.views[0].width, tile, most) for one in picture.values
+            )
+            if all(
+                [grid[at] * tile**is_size for at in order] == list(value)
+                for grid, value in zip(grids, values, strict=True)
+            ):
+                text = f"rules.smallest_canvas({picture.text}.height, {picture.text}.width, {constants[tile]}, {constants[most]})"
+                return Parts(
+                    {n: Code(f"({text}[{at}]{f' * {constants[tile]}' * is_size})") for n, at in enumerate(order)}
+                )
         return None
 
     def _sequence(self, values: Sequence[Any]) -> Code | None:

@@ -1,7 +1,6 @@
 """Rewrites a recorded function, and those that it calls, statement by statement."""
 
 import ast
-import inspect
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -12,12 +11,15 @@ from enabler_utils.families.lifting.expressions import Expressions, names_in, pa
 from enabler_utils.families.lifting.tape import Calls, Visit, changed_in_place
 from enabler_utils.families.lifting.values import (
     MISSING,
+    Array,
     Code,
     Known,
     Meaning,
     Opaque,
     Parts,
+    Pictures,
     Stored,
+    Table,
     as_views,
     common_length,
     has_pictures,
@@ -68,6 +70,9 @@ class Lifting:
 
     catalogue: Catalogue
     own: Stored  # the settings that the first function's parameters may be named after
+    is_strict: bool = False  # a path that was never taken raises as soon as any variable on it is lost
+    keeps_numpy: bool = False
+    under_way: list[str] = field(default_factory=list)
     sources: list[str] = field(default_factory=list)  # callees before their callers
 
     def lift(self, calls: Calls, select: Select | None = None) -> str | None:
@@ -79,7 +84,7 @@ class Lifting:
 class _Function(Expressions):
     def __init__(self, lifting: Lifting, calls: Calls, select: Select | None = None) -> None:
         super().__init__(lifting.catalogue, calls)
-        self._select = select
+        self._select, self.keeps_numpy = select, lifting.keeps_numpy
         self._lifting, self._block, self._returns = lifting, Block(), list[_Return]()
         self._mutated = {changed_in_place(node) for node in ast.walk(calls.tree)}
         self._looped: dict[str, Meaning] = {}  # variables that must stay what they are for the next round
@@ -96,17 +101,22 @@ class _Function(Expressions):
             if not isinstance(meaning, Code) and not (isinstance(meaning, Parts) and _has_code(meaning)):
                 return meaning
             kind = kind_of(meaning)
-            passed[own := variable(name, kind)] = _TYPES.get(kind) or type_of(values), self._source(meaning)
+            passed[own := variable(name, kind)] = _TYPES.get(kind) or self._type(name, values), self._source(meaning)
             return Code(own, kind)
 
-        for name in dict.fromkeys(name for entry in entries for name in entry.before):
+        for name in dict.fromkeys(name for entry in entries for name in entry.before) or arguments:
             values = [entry.before.get(name, MISSING) for entry in entries]
             self.variables[name] = parameter(name, arguments.get(name) or self._named_setting(name, values), values)
+        for name in [name for name, meaning in self.variables.items() if is_root and meaning is None]:
+            values = [entry.before.get(name, MISSING) for entry in entries]
+            if all(isinstance(value, dict) for value in values) and not has_pictures(values):  # such as metadata
+                self.assign({name: self.guesser(entries).guess(values)})
         if self.block(self.calls.tree.body):
             self._return(Known(None))
         results = [entry.result for entry in entries if entry.result is not MISSING]
         meanings = [one.meaning for one in self._returns]
         results = [0] if self._select else results  # only their type counts, which is int unless they are views
+        results = results if entries else [_like(one) for one in meanings]
         name, types = f"{self.calls.tree.name.strip('_')}__{id(self.calls)}_{len(self._lifting.sources)}", list[str]()
         call = f"{name}({', '.join([*(source for _, source in passed.values()), 'shown', 'settings'])})"
         found = self._result(meanings, results, call, types, is_root) if results else None
@@ -119,10 +129,18 @@ class _Function(Expressions):
             )
         return found
 
+    def _type(self, name: str, values: list[Any]) -> str:
+        stated = (
+            ast.unparse(one.annotation) for one in self.calls.tree.args.args if one.arg == name and one.annotation
+        )
+        return type_of(values) if values else next(stated, "int")
+
     def _named_setting(self, name: str, values: list[Any]) -> Meaning:
         own = self._lifting.own
         if is_constant(values) and isinstance(values[0], Opaque):
             return self.catalogue.owners.get(values[0])
+        if not values:
+            return None
         if name in own.value and all(same(own.value[name], value) for value in values):
             return own.item(name)
         if name == "kwargs" and all(isinstance(value, dict) for value in values):
@@ -169,23 +187,29 @@ class _Function(Expressions):
         codes = [one if isinstance(one, Code) and one.kind != "plain" else Code("[]", "views") for one in meanings]
         return codes if kinds == {"view"} else list(map(as_views, codes))
 
-    def lifted_call(
-        self, callee: Calls, node: ast.Call, arguments: list[Meaning], named: dict[str, Meaning]
-    ) -> Meaning:
-        signature = inspect.signature(callee.function)
-        if next(iter(signature.parameters), None) in ("self", "cls"):
-            arguments = [None, *arguments]
-        try:
-            bound = signature.bind_partial(*arguments, **named).arguments
-        except TypeError:
-            bound = {}
-        given = {name: self.variables.get(name) for name in callee.function.__code__.co_freevars}
-        for name, parameter in signature.parameters.items():
-            if parameter.kind is parameter.VAR_KEYWORD:
-                given[name] = Parts(dict(bound.get(name, {})), dict)
-            elif parameter.kind is not parameter.VAR_POSITIONAL:
-                given[name] = bound.get(name)
-        return _Function(self._lifting, callee).lifted(given) if callee.entries else None
+    def lifted_call(self, callee: Calls, arguments: list[Meaning], named: dict[str, Meaning]) -> Meaning:
+        if callee.tree.name in self._lifting.under_way:
+            return None  # it calls itself, on a path that was never taken
+        declared = callee.tree.args
+        names = [one.arg for one in (*declared.posonlyargs, *declared.args)]
+        defaults = dict(zip(reversed(names), reversed(declared.defaults), strict=False))
+        given = {name: Known(one.value) for name, one in defaults.items() if isinstance(one, ast.Constant)}
+        if names[:1] in (["self"], ["cls"]):
+            arguments = [self.variables.get("self"), *arguments]
+        is_inner = "<locals>" in callee.function.__qualname__ or callee.function is self.calls.function
+        own = names_in(callee.tree, ast.Store)
+        outer = {
+            name: self.variables[name]
+            for name in sorted(names_in(callee.tree) - own)
+            if is_inner and name in self.variables
+        }
+        bound = outer | ({} if callee.entries else given) | dict(zip(names, arguments, strict=False)) | named
+        if declared.kwarg:
+            bound[declared.kwarg.arg] = Parts({key: one for key, one in named.items() if key not in names}, dict)
+        self._lifting.under_way += [callee.tree.name] * (not callee.entries)
+        found = _Function(self._lifting, callee).lifted(bound)
+        self._lifting.under_way = self._lifting.under_way[: -1 if not callee.entries else None]
+        return found
 
     # Variables.
 
@@ -253,7 +277,7 @@ class _Function(Expressions):
 
     def _summarise(self, node: ast.stmt) -> bool:
         self.assign(self._guessed(self._changed(node)))
-        if any(isinstance(one, ast.Return) for one in ast.walk(node)) and not isinstance(node, ast.FunctionDef):
+        if any(isinstance(one, ast.Return) for one in ast.walk(node)):
             if not self.visits:
                 self._block.append(UNSEEN)
                 return False
@@ -274,7 +298,9 @@ class _Function(Expressions):
 
     def _do_raise(self, node: ast.Raise) -> bool:
         pieces = (one.value for one in ast.walk(node) if isinstance(one, ast.Constant) and isinstance(one.value, str))
-        self._block.append(f"raise ValueError({next(pieces, 'the processor raises an error').strip(' .,:')[:80]!r})")
+        self._block.append(
+            f"raise ValueError({max(pieces, key=len, default='the processor raises an error').strip(' .,:')[:80]!r})"
+        )
         return False
 
     def _do_break(self, node: ast.Break | ast.Continue) -> bool:
@@ -282,6 +308,9 @@ class _Function(Expressions):
         return False
 
     _do_continue = _do_break
+
+    def _do_functiondef(self, node: ast.FunctionDef) -> None:
+        """It is lifted where it is called."""
 
     def _do_with(self, node: ast.With | ast.Try) -> bool:
         return self.block(node.body)
@@ -339,7 +368,11 @@ class _Function(Expressions):
             found[name] = Parts(holder.items | {key.value: meaning}, dict)
             return True
         texts = [self.text(one) for one in (holder, key, meaning)]
-        if all(texts) and isinstance(holder, Code) and all(type(value) is list for value in self._after(name)):
+        if (
+            all(texts)
+            and isinstance(holder, Code)
+            and not any(isinstance(value, Array | Pictures) for value in self._after(name))
+        ):
             self._block.append("{}[{}] = {}".format(*texts))
             found[name] = holder
             return True
@@ -351,7 +384,9 @@ class _Function(Expressions):
             return
         meaning, holder = self.meaning(node.value), self.variables.get(name or "")
         is_method = (
-            isinstance(meaning, Code) and isinstance(holder, Code) and meaning.text.startswith(f"({holder.text}.")
+            isinstance(meaning, Code)
+            and isinstance(holder, Code)
+            and meaning.text.startswith((f"({holder.text}.", f"({holder.text}["))
         )
         if is_method and not has_pictures(self._after(str(name))):
             self._block.append(self._source(meaning))
@@ -370,9 +405,8 @@ class _Function(Expressions):
         for statements, outcome in ((node.body, True), (node.orelse, False)):
             visits = [visit for visit in self.visits if bool(visit.seen.get(node.test)) is outcome]
             lines, variables = self._nested(statements)
-            is_lost = variables and any(
-                kind_of(one) != "plain" and not variables[n] for n, one in self.variables.items()
-            )
+            lost = [self.variables.get(name, Known(None)) for name, one in (variables or {}).items() if one is None]
+            is_lost = any(one and (self._lifting.is_strict or kind_of(one) != "plain") for one in lost)
             ways.append(([UNSEEN], None, visits) if is_lost and not visits else (lines, variables, visits))
         self._block += [f"if {test.text}:", ways[0][0], "else:", ways[1][0]]
         open_ways = [(lines, variables, visits) for lines, variables, visits in ways if variables is not None]
@@ -444,6 +478,8 @@ class _Function(Expressions):
         """What the loop changes becomes a variable before it."""
         carried, pairs = [name for name in self._changed(node) if name in self.variables], dict[str, str]()
         for name in carried:
+            if self.variables[name] == Parts({}, dict) and any(isinstance(one, Table) for one in self._after(name)):
+                self.variables[name] = Code("{}")
             counts = {len(pictures_in(value).views) for value in self._after(name)}
             like = Code("", "view" if counts == {1} else "views") if counts - {0} else self.variables[name]
             codes = self._unified([self.variables[name], like])
@@ -464,6 +500,11 @@ class _Function(Expressions):
             return self._summarise(node)
         self._block += [line, lines]
         return True
+
+
+def _like(meaning: Meaning) -> Any:
+    """A value of its form, for a function whose results were never seen. They are taken for whole numbers."""
+    return tuple(map(_like, meaning.items.values())) if isinstance(meaning, Parts) else 0
 
 
 def _has_code(meaning: Meaning) -> bool:

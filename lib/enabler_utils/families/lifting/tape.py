@@ -20,7 +20,7 @@ from PIL import Image
 
 from enabler_utils.blocks.views import View
 from enabler_utils.families.lifting.canvases import Canvases, given
-from enabler_utils.families.lifting.values import MISSING, Array, Opaque, Pictures, has_pictures
+from enabler_utils.families.lifting.values import MISSING, Array, Opaque, Pictures, Table, has_pictures
 
 _FOLLOWED = ("transformers", "PIL.ImageOps")  # and so transformers_modules, a checkpoint's own code
 _NOT_FOLLOWED = ("transformers.utils", "transformers.tokenization", "transformers.feature_extraction")
@@ -96,14 +96,32 @@ def _locals() -> ast.expr:
     return ast.Call(ast.Name("locals", ast.Load()), [], [])
 
 
+def _tree_of(code: CodeType) -> ast.FunctionDef:
+    text = inspect.getsource(code)
+    tree = ast.parse(f"if 1:\n{text}" if text[0].isspace() else text)
+    return next(node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef))
+
+
+def never_called(callee: Any) -> Calls | None:
+    """For a function of the processor on a path that no recorded size took."""
+    function = inspect.unwrap(getattr(callee, "__func__", callee))
+    if isinstance(function, FunctionType) and _is_followed(function) and function.__name__ != "<lambda>":
+        with suppress(OSError, SyntaxError):
+            return Calls(function, _tree_of(function.__code__))
+    return None
+
+
+def _is_followed(callee: Any) -> bool:
+    home = getattr(callee, "__module__", None) or ""
+    return home.startswith(_FOLLOWED) and not home.startswith(_NOT_FOLLOWED)
+
+
 class _Source:
     """A function's tree, and its code with the hooks."""
 
     def __init__(self, tape: "Tape", function: FunctionType) -> None:
         self.tape, self.function, self.original = tape, function, function.__code__
-        text = inspect.getsource(self.original)
-        tree: Any = ast.parse(f"if 1:\n{text}" if text[0].isspace() else text)
-        self.tree = next(node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef))
+        self.tree = _tree_of(self.original)
         self.nodes: list[Any] = list(ast.walk(self.tree))
         for number, node in enumerate(self.nodes):
             node.number = number
@@ -190,7 +208,7 @@ class _Frame:
         home = getattr(callee, "__module__", None) or ""
         if home.startswith(_RESIZING) and getattr(callee, "__name__", "") in ("resize", "interpolate"):
             return partial(self._tape.resize, callee)
-        if not home.startswith(_FOLLOWED) or home.startswith(_NOT_FOLLOWED):
+        if not _is_followed(callee):
             return callee
         if hasattr(callee, "cache_clear"):
             callee.cache_clear()
@@ -313,7 +331,9 @@ class Tape:
             return tuple(items)
         if isinstance(value, Mapping) and all(isinstance(key, str) for key in value):
             return dict(zip(value, items, strict=True))
-        return self._distinct(Pictures.joined(items)) if has_pictures(items) else items
+        if has_pictures(items):
+            return self._distinct(Pictures.joined(items))
+        return Table(items) if isinstance(value, Mapping) else items
 
     def _distinct(self, pictures: Pictures) -> Pictures:
         """All frames of a video are the same picture here."""

@@ -37,6 +37,10 @@ class Array(list[Any]):
     """A small tensor. Operators work on its elements, unlike those of a list."""
 
 
+class Table(list[Any]):
+    """The values of a dictionary whose keys are no names."""
+
+
 @dataclass(frozen=True, eq=False)
 class Opaque:
     thing: Any
@@ -68,7 +72,7 @@ def is_number(value: Any) -> bool:
 
 
 def is_plain(value: Any) -> bool:
-    if isinstance(value, list | tuple):
+    if isinstance(value, list | tuple) and not isinstance(value, Table):
         return all(map(is_plain, value))
     return value is None or isinstance(value, int | float | str)
 
@@ -106,7 +110,8 @@ def type_of(values: Sequence[Any]) -> str:
     if present and all(isinstance(value, tuple) for value in present) and common_length(present):
         name = f"tuple[{', '.join(map(type_of, zip(*present, strict=True)))}]"
     elif present and all(isinstance(value, list | tuple) for value in present):
-        name = f"list[{type_of([item for value in present for item in value])}]"
+        items = type_of([item for value in present for item in value])
+        name = f"dict[float, {items}]" if isinstance(present[0], Table) else f"list[{items}]"
     else:
         kinds = {type(value) for value in present}
         name = next((kind.__name__ for kind in (str, float, int, bool) if kind in kinds), "int")
