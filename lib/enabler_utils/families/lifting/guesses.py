@@ -198,7 +198,8 @@ class Guesser:
                 [grid[at] * tile**is_size for at in order] == list(value)
                 for grid, value in zip(grids, values, strict=True)
             ):
-                text = f"rules.smallest_canvas({picture.text}.height, {picture.text}.width, {constants[tile]}, {constants[most]})"
+                sides = f"{picture.text}.height, {picture.text}.width"
+                text = f"rules.smallest_canvas({sides}, {constants[tile]}, {constants[most]})"
                 return Parts(
                     {n: Code(f"({text}[{at}]{f' * {constants[tile]}' * is_size})") for n, at in enumerate(order)}
                 )

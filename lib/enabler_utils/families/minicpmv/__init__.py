@@ -1,12 +1,12 @@
 """MiniCPM-V."""
 
-from enabler_utils.models.traits import TILES, Family, InGenAI, TensorRule, TorchModules, TwinSizes, preprocessed_in
+from enabler_utils.models.traits import SLICES, Family, InGenAI, TensorRule, TorchModules, TwinSizes, preprocessed_in
 
 FAMILY = Family(
     "minicpmv",
     InGenAI(
         "minicpm",
-        TILES,
+        SLICES,
         ("<image>", "</image>", "<slice>", "</slice>", "<unk>"),
         extra_parts=("resampler",),
         vision_inputs=("pixel_values", "patch_attention_mask", "position_ids"),
