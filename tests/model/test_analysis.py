@@ -103,6 +103,13 @@ def test_a_tiling_model_is_closest_to_a_tiling_family(design):
     assert "patch_position_ids" in design.gaps[0]
 
 
+def test_a_model_that_slices_a_picture_is_closest_to_the_family_that_does_whatever_its_parts_are_called(inspected):
+    plain = inspected("llava")
+    samples = [{"shapes": {"pixel_values": [1, 3, 14, 14336 * n], "target_sizes": [n, 2]}} for n in (1, 3, 5)]
+    renamed = replace(plain, source=inspected("mistral3").source, processor=plain.processor | {"samples": samples})
+    assert rank(renamed, genai_families())[0].model_type in ("minicpmv", "minicpmo")
+
+
 def test_a_checkout_decides_which_families_are_compared_and_what_is_left_to_do(idefics3):
     assert design_for(idefics3, False, "", ["llava", "gemma3"]).closest == "llava"
     assert design_for(idefics3, False, "", ["llava", "idefics3"]).changes == {}

@@ -13,6 +13,7 @@ HOMES = Path(__file__).parents[1] / "families"
 
 FIXED = "one image of fixed size"
 TILES = "tiles of fixed size"
+SLICES = "a picture and its slices, of variable size"
 VARIABLE = "images of variable size"
 PATCHES = "a sequence of patches"
 

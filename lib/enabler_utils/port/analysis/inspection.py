@@ -14,7 +14,7 @@ from enabler_utils.models.environment import Environment, transformers_window
 from enabler_utils.models.export import exported_by_optimum
 from enabler_utils.models.files import ModelFiles
 from enabler_utils.models.source import ModelSource
-from enabler_utils.models.traits import FIXED, PATCHES, STANDARD_INPUTS, TILES, VARIABLE
+from enabler_utils.models.traits import FIXED, PATCHES, SLICES, STANDARD_INPUTS, TILES, VARIABLE
 from enabler_utils.models.twin import twin_origin
 
 
@@ -83,7 +83,10 @@ class Analysis:
     @property
     def preprocessing(self) -> str | None:
         """The kind of preprocessing, judged by what the processor made of images of several sizes."""
-        shapes = [sample["shapes"].get("pixel_values") for sample in self.processor.get("samples", [])]
+        samples = [sample["shapes"] for sample in self.processor.get("samples", [])]
+        if any(shape[1:] == [2] and shape[0] > 1 for sample in samples for shape in sample.values()):
+            return SLICES  # each view of one picture comes with a size of its own
+        shapes = [sample.get("pixel_values") for sample in samples]
         if not shapes or not all(shapes):
             return None
         if len(shapes[0]) < 4 or shapes[0][-3] != 3:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from statistics import mean
+from statistics import fmean
 
 from enabler_utils.models.traits import STANDARD_INPUTS, STANDARD_PARTS, InGenAI
 from enabler_utils.port.analysis.inspection import Analysis
@@ -22,7 +22,9 @@ class Match:
 
     @property
     def score(self) -> float:
-        return mean(likeness.score for likeness in self.criteria.values())
+        """What a processor does with a picture is most of a port's code. Names of parts and ports say less."""
+        weights = [4 if name == "Preprocessing" else 1 for name in self.criteria]
+        return fmean([likeness.score for likeness in self.criteria.values()], weights)
 
 
 def rank(analysis: Analysis, families: Mapping[str, InGenAI]) -> list[Match]:
@@ -47,7 +49,6 @@ def _criteria(analysis: Analysis, family: InGenAI) -> dict[str, Likeness]:
             language_inputs(analysis.extra_language_inputs, analysis.position_axes),
             language_inputs(family.extra_language_inputs, family.position_axes),
         ),
-        # How an image is cut up is most of a port's code, so it counts double.
         "Preprocessing": Likeness((2 * same_kind + vision.score) / 3, f"{kind}; of the vision inputs, {vision.reason}"),
         "Special tokens": _overlap(analysis.image_tokens, family.image_tokens),
     }

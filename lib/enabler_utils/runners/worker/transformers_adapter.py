@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from enabler_utils.blocks.views import VIDEO
 from enabler_utils.core.ir.modules import match_paths
 from enabler_utils.core.ir.parts import HIDDEN, LOGITS
 from enabler_utils.models.anatomy import decoder_of, load_model, named_arguments, widen
@@ -15,7 +16,9 @@ from enabler_utils.models.float64 import in_float64
 from enabler_utils.models.generating import make_generating
 from enabler_utils.models.layout import calls_of
 from enabler_utils.models.registry import family_of
+from enabler_utils.models.video import video_token_id
 from enabler_utils.models.widening import in_float32
+from enabler_utils.runners.traces.video_order import as_pictures
 from enabler_utils.runners.worker.adapter import Question
 from enabler_utils.runners.worker.huggingface import HuggingFaceAdapter, as_array, remembering_last
 
@@ -69,8 +72,12 @@ class TransformersAdapter(HuggingFaceAdapter):
     def _see_processor_outputs(self, inputs: dict[str, Any]) -> None:
         cut = self.setup.cut
         visual = {name: inputs[name] for name in cut.vision_inputs if torch.is_tensor(inputs.get(name))}
-        self._shows_pictures = bool(visual) or torch.is_tensor(inputs.get("pixel_values"))
-        for call in calls_of(visual, cut.layout) if visual and cut.layout else ():
+        groups = as_pictures(inputs, cut.vision_inputs) if cut.layout else {}
+        frames = {name: torch.from_numpy(one) for name, one in groups.items()}
+        self._shows_pictures = bool(visual or frames) or torch.is_tensor(inputs.get("pixel_values"))
+        self._kinds = inputs.get("mm_token_type_ids") if frames else None
+        media = [one for one in (visual, frames) if one]
+        for call in [call for one in media for call in calls_of(one, cut.layout)] if cut.layout else ():
             for name, value in call.items():
                 self._see(f"vision_embeddings.in.{name}", value)
 
@@ -89,7 +96,10 @@ class TransformersAdapter(HuggingFaceAdapter):
             rows = widen(embeds, self._given, layout) if layout.deepstack or layout.token_types else embeds
             if self._shows_pictures and ids.shape == rows.shape[:2] and not self.recorder.step:
                 places = torch.isin(ids, torch.tensor(layout.placeholder_ids))
-                self._see("vision_embeddings.out.last_hidden_state", rows[places][None])
+                video = ids == (-1 if (token := video_token_id(self.files)) is None else token)
+                video |= places & (self._kinds == VIDEO) if self._kinds is not None else False
+                seen = torch.cat([rows[places & ~video], rows[video]])  # as a trace orders them
+                self._see("vision_embeddings.out.last_hidden_state", seen[None])
             return rows
         if not self._before_start:
             return embeds
