@@ -38,7 +38,7 @@ def written(folder, comparison, text="plain", fact="plain"):
 
 def test_both_lead_with_the_status_and_give_the_first_divergence(tmp_path, qwen):
     html, markdown = written(tmp_path, qwen)
-    assert parsed(html).select_one(".ve-headline").text == "Diverged" and "> **Diverged**" in markdown.splitlines()[4]
+    assert parsed(html).select_one(".ve-headline").text == "Diverged" and markdown.splitlines()[0].endswith("diverged")
     assert parsed(html).select_one("a")["href"] == "03%20image.html#processor"
     for content in (html, markdown):
         assert "169 image tokens against 144" in content and "1 min 15 s" in content

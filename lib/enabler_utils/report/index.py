@@ -104,8 +104,9 @@ def _view(folder: Path, overview: Overview, most_probes: int = 120) -> Fragment:
     lead = next(((step, one) for step, one in failed if one["first_divergence"]), None)
     latest = max((step["finished"] for step in steps), default="")
     tolerances = wording.tolerance_notices(one for step in steps for one in step["comparisons"])
+    model_type = piece(f"({overview['model_type']})").within("small")
     return stack(
-        heading(line(overview["model"], " ", piece(f"({overview['model_type']})").within("small")), 1),
+        heading(line(overview["model"], " ", model_type, Fragment(markdown=piece(f": {status}").markdown)), 1),
         note(latest and f"Latest result: {datetime.fromisoformat(latest):%Y-%m-%d, %H:%M %Z}"),
         banner(status, status[:1].upper() + status[1:], _briefly(overview["reason"], overview)),
         labelled("warning", "Note", overview["notices"] + tolerances),
