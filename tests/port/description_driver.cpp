@@ -3,10 +3,7 @@
 #include <iostream>
 
 #include "families.hpp"
-#include "visual_language/views/pixels.cpp"
-#include "visual_language/views/settings.cpp"
 
-using namespace ov::genai;
 using Json = nlohmann::json;
 
 Json steps_of(const std::vector<views::View>& all) {

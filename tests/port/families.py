@@ -1,5 +1,23 @@
 """Families that together use every block and every option of `Pixels`, each for a tiny model."""
 
+import subprocess
+from pathlib import Path
+
+import openvino
+
+from enabler_utils.port.family import CppFamily
+from enabler_utils.port.helpers import helper_sources, with_rules
+from enabler_utils.port.port_patch import GeneratePort
+from support import tiny
+
+# What the generated classes name of GenAI's side of the helpers, which only a real build can compile.
+WITHOUT_GENAI = """#pragma once
+#include "visual_language/views/description.hpp"
+namespace ov::genai {
+template <auto describe> struct VisionEncoderOf {};
+struct InputsEmbedderViews {};
+}
+"""
 BLOCKS = """
 from enabler_utils.blocks import *
 from enabler_utils.prototype.inputs_embedder import InputsEmbedder
@@ -101,3 +119,30 @@ def family_file(name, folder):
         return None
     (folder / f"{name}.py").write_text(source)
     return folder / f"{name}.py"
+
+
+def compiled(names, source, home, *options):
+    """A program that finds each family's `describe` in families.hpp. They share one rules.hpp, as in a checkout."""
+    sources = {f"views/{name}": text for name, text in helper_sources(set()).items()}
+    sources["views/embedder.hpp"] = WITHOUT_GENAI
+    for name in names:
+        model = FAMILIES[name][0]
+        generated = GeneratePort(tiny.export(model), CppFamily(name, (name,)), model, family_file(name, home)).perform()
+        assert not (generated.stubs or generated.error), generated
+        sources |= {f"{name}/{file}": text for file, text in generated.sources.items()}
+        sources["views/rules.hpp"] = with_rules(sources["views/rules.hpp"], generated.needs.rules)
+    for path, text in sources.items():
+        (home / "visual_language" / path).parent.mkdir(parents=True, exist_ok=True)
+        (home / "visual_language" / path).write_text(text)
+    listed = ", ".join(f'{{"{name}", {name}_utils::describe}}' for name in names)
+    units = ("views/pixels", "views/settings", *(f"{name}/classes" for name in names))
+    (home / "families.hpp").write_text(
+        "".join(f'#include "visual_language/{unit}.cpp"\n' for unit in units)
+        + "using namespace ov::genai;\n"
+        + f"const std::map<std::string, views::Description (*)(const views::ModelSettings&)> FAMILIES{{{listed}}};"
+    )
+    wheel = Path(openvino.__file__).parent
+    command = ["c++", "-std=c++17", "-Wall", "-Wextra", "-Werror", "-DOV_THREAD=OV_THREAD_SEQ", *options, source]
+    command += ["-I", home, "-isystem", wheel / "include", *wheel.glob("libs/libopenvino.*")]
+    subprocess.run([*command, f"-Wl,-rpath,{wheel}/libs", "-o", home / "driver"], check=True)
+    return home / "driver"

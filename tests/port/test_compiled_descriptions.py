@@ -6,63 +6,24 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import openvino
 import pytest
 
 from enabler_utils.blocks import Part, Pixels, Shown, View
 from enabler_utils.blocks.description import read_settings
 from enabler_utils.blocks.render import arrays
 from enabler_utils.models.files import ModelFiles
-from enabler_utils.port.family import CppFamily
-from enabler_utils.port.helpers import helper_sources, with_rules
-from enabler_utils.port.port_patch import GeneratePort
 from enabler_utils.prototype.family_files import load_family
-from port.families import FAMILIES, family_file
+from port.families import FAMILIES, compiled, family_file
 from support import tiny
 from support.tiny.copies import copy_of
 
 SIDES = (1, 3, 27, 42, 55, 56, 57, 70, 98, 112, 113, 128, 169, 224, 255, 256, 301, 499, 1001, 1500, 4100)
-# What the generated classes name of GenAI's side of the helpers, which only a real build can compile.
-WITHOUT_GENAI = """#pragma once
-#include "visual_language/views/description.hpp"
-namespace ov::genai {
-template <auto describe> struct VisionEncoderOf {};
-struct InputsEmbedderViews {};
-}
-"""
 
 
 @pytest.fixture(scope="module")
-def home(tmp_path_factory):
-    return tmp_path_factory.mktemp("compiled")
-
-
-@pytest.fixture(scope="module")
-def driver(home):
-    """All families share one rules.hpp, as they do in a checkout."""
-    sources = {f"views/{name}": text for name, text in helper_sources(set()).items()} | {
-        "views/embedder.hpp": WITHOUT_GENAI
-    }
-    for name, (model, _) in FAMILIES.items():
-        generated = GeneratePort(tiny.export(model), CppFamily(name, (name,)), model, family_file(name, home)).perform()
-        assert not generated.stubs
-        sources |= {f"{name}/{file}": text for file, text in generated.sources.items()}
-        sources["views/rules.hpp"] = with_rules(sources["views/rules.hpp"], generated.needs.rules)
-    for path, text in sources.items():
-        (home / "visual_language" / path).parent.mkdir(parents=True, exist_ok=True)
-        (home / "visual_language" / path).write_text(text)
-    listed = ", ".join(f'{{"{name}", ov::genai::{name}_utils::describe}}' for name in FAMILIES)
-    (home / "families.hpp").write_text(
-        "".join(f'#include "visual_language/{name}/classes.cpp"\n' for name in FAMILIES)
-        + f"const std::map<std::string, decltype(&ov::genai::own_utils::describe)> FAMILIES{{{listed}}};"
-    )
-    wheel = Path(openvino.__file__).parent
-    command = ["c++", "-std=c++17", "-Wall", "-Wextra", "-Werror", "-D_GLIBCXX_ASSERTIONS", "-DOV_THREAD=OV_THREAD_SEQ"]
-    command += ["-I", home, "-isystem", wheel / "include", Path(__file__).with_name("description_driver.cpp")]
-    subprocess.run(
-        [*command, *wheel.glob("libs/libopenvino.*"), f"-Wl,-rpath,{wheel}/libs", "-o", home / "x"], check=True
-    )
-    return home / "x"
+def driver(tmp_path_factory):
+    source = Path(__file__).with_name("description_driver.cpp")
+    return compiled(FAMILIES, source, tmp_path_factory.mktemp("compiled"), "-D_GLIBCXX_ASSERTIONS")
 
 
 def in_python(description, files, shown, frames):

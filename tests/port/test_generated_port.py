@@ -129,6 +129,11 @@ def test_code_outside_the_subset_is_an_error_with_its_line(checkout, out, varian
         port_patch(checkout, files, out, port="auto", family_file=lambda: file)
 
 
+def test_a_function_that_is_left_to_write_is_a_stub(tmp_path):
+    (file := tmp_path / "mine.py").write_text(OWN.replace("return 30", "raise NotImplementedError"))
+    assert len(stubs_in(generate("llava", file).sources["geometry.hpp"])) == 1
+
+
 def test_an_overridden_method_is_one_stub_with_examples_and_the_rest_is_generated(tmp_path):
     method = "def target_size(self, height, width): return 56, 28 * (1 + width % 4)"
     (file := tmp_path / "mine.py").write_text(OVERRIDING.format(encoder=method, embedder=""))

@@ -51,6 +51,7 @@ struct Description {
     std::vector<std::string> placeholders;  // the tokens that rows replace, beside those that config.json names
     SpecialTokens special_tokens = SpecialTokens::UNLESS_WRITTEN;
     std::string default_chat_template;  // for a model that ships none
+    std::string own_chat_template;      // in place of the model's, where the processor writes more than that
     std::string video_chat_template;    // where the processor has one of its own for a chat with a video
     bool requires_sdpa = false;
     /// [axes][tokens], from the kind of each token of the conversation and the grid of each image and video.

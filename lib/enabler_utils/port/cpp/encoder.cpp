@@ -196,6 +196,7 @@ ov::Tensor VisionEncoderViews::infer(const std::string& part, const Tensors& inp
             request.set_tensor(port, cast(found->second, port.get_element_type()));
         } else {  // this image has no such views
             ov::Shape empty = port.get_partial_shape().get_min_shape();
+            empty.at(0) = 0;
             request.set_tensor(port, ov::Tensor(port.get_element_type(), empty));
         }
     }

@@ -48,7 +48,11 @@ std::string definition(const std::string& name, const std::string& text) {
 void adapt_chat_template(Tokenizer& tokenizer, const Description& model) {
     std::string own = tokenizer.get_chat_template();
     own = own.empty() ? model.default_chat_template : own;
-    if (own.empty() || python::startswith(own, FILTERS)) {  // pipelines can share a tokenizer
+    if (python::startswith(own, FILTERS)) {  // pipelines can share a tokenizer
+        return;
+    }
+    own = model.own_chat_template.empty() ? own : model.own_chat_template;
+    if (own.empty()) {
         return;
     }
     if (own.back() == '\n') {  // which Jinja drops at the end of a template

@@ -63,8 +63,9 @@ def generate(
     if own_video := own_video + _overridden(family, base, ("expand_video",)):
         description = replace(description, video=None)
         notes.append(f"The port refuses video, since `{own_video[0]}` has no C++ form. Describe video as a Medium.")
-    video_template = family.video_chat_template if description.video else None
-    port = Port(files, description, embedder.placeholder_ids, stubs, family.default_chat_template, video_template)
+    attributes = (f"{kind}_chat_template" for kind in ("default", "own", *["video"] * bool(description.video)))
+    templates = {name: template for name in attributes if (template := getattr(family, name, None))}
+    port = Port(files, description, embedder.placeholder_ids, stubs, templates)
     return *write_sources(names, port), tuple(stubs), tuple(notes)
 
 

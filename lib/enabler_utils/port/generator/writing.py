@@ -46,8 +46,7 @@ class Port:
     description: Description
     placeholder_ids: list[int]
     stubs: dict[str, list[str]] = field(default_factory=dict)  # by method or input: the task, then lines of detail
-    default_chat_template: str | None = None
-    video_chat_template: str | None = None
+    templates: dict[str, str] = field(default_factory=dict)  # the family's chat templates, by their attributes
 
 
 def language_inputs(files: ModelFiles) -> dict[str, tuple[int, ...]]:
@@ -175,7 +174,6 @@ def _of_the_export(port: Port, description: Description) -> Iterator[str]:
         yield "model.one_call_per_view = true;"
     if reason := why_not_paged(files):
         yield from (f"// {cpp_comment(reason)}", "model.requires_sdpa = true;")
-    for name in ("default_chat_template", "video_chat_template"):
-        if template := getattr(port, name):
-            pieces = re.findall(r"(?s).{1,90}(?:\s|$)|.{1,90}", template)
-            yield f"model.{name} =" + "".join(f"\n        {cpp_string(piece)}" for piece in pieces) + ";"
+    for name, template in port.templates.items():
+        pieces = re.findall(r"(?s).{1,90}(?:\s|$)|.{1,90}", template)
+        yield f"model.{name} =" + "".join(f"\n        {cpp_string(piece)}" for piece in pieces) + ";"

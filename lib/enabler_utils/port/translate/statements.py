@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from enabler_utils.errors import Blocked
 from enabler_utils.port.translate import calls, variables
 from enabler_utils.port.translate.expressions import Expressions, names_in, negated
 from enabler_utils.port.translate.source import Untranslatable, indented
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
     from enabler_utils.port.translate.unit import Signature, Unit
 
 _Found = TypeVar("_Found")
+_UNFINISHED = (Blocked, NotImplementedError)
 _SIGNS = {ast.Add: "+=", ast.Sub: "-=", ast.Mult: "*="}
 
 
@@ -150,6 +152,10 @@ class Body(Expressions):
 
     def _Raise(self, node: ast.Raise) -> list[str]:
         given = node.exc.args if isinstance(node.exc, ast.Call) else []
+        if isinstance(raised := self.outer(getattr(node.exc, "func", node.exc)), type) and issubclass(
+            raised, _UNFINISHED
+        ):  # type: ignore[arg-type]
+            return [f'throw std::logic_error("{self._signature.name} is not implemented");']
         return [self._thrown(given[0] if given else ast.Constant(ast.unparse(node)))]
 
     def _Assert(self, node: ast.Assert) -> list[str]:
