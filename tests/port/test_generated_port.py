@@ -69,6 +69,12 @@ def test_an_edited_helper_is_kept(checkout, out):
     assert "// mine" in checkout.read(f"{HELPERS}/pixels.cpp")
 
 
+def test_the_cpp_test_holds_pythons_values_and_an_edited_one_is_kept(checkout, out):
+    add(checkout, out, "got_ocr2")
+    edit(checkout, path := "tests/cpp/got_ocr2_geometry.cpp", "{301, 499, 1, {1024, 1024}, ", "{7, 7, 7, {}, ")
+    assert path in add(checkout, out, "got_ocr2").notes[0] and "{7, 7, 7" in checkout.read(path)
+
+
 def test_a_model_with_chunked_attention_requires_sdpa(checkout, out):
     assert f"{VLM}/pipeline.cpp" not in add(checkout, out, "idefics3").files
     for _ in range(2):

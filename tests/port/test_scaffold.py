@@ -116,7 +116,7 @@ def test_untouched_scaffold_becomes_the_full_port_and_stays_so(checkout, idefics
     for port in ("full", "scaffold", "full"):
         patch = port_patch(checkout, idefics3, out, port=port, apply=True)
         assert "views::Pixels" in checkout.read(SOURCE) and "not implemented" not in checkout.read(SOURCE)
-        assert len(patch.files) == 4  # with the rules that it adds
+        assert len(patch.files) == 5  # with its test, and the rules that it adds
         assert not patch.notes
 
 

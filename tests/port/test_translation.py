@@ -93,7 +93,7 @@ def lists(a: int, b: int) -> list[list[int]]:
         *axes,
         items[a:b],
         items[::-2],
-        sorted(set(items)),
+        sorted(set(items), key=lambda item: -item),
         [min(items), sum(items), max(items, key=lambda x: x % 2)],
     ]
 
@@ -183,7 +183,6 @@ def test_names_and_comments_are_kept():
         "row = [0]\nrows = []\nfor _ in range(2):\n    row.append(a)  # <\n    rows.append(row)",
         "for b in range(3):\n    pass\nreturn b  # <",
         "for a in range(3):  # <\n    pass",
-        "items = sorted(set(items), key=lambda item: item % 2)  # <",
     ],
 )
 def test_what_would_differ_in_cpp_is_refused_at_its_line(body, tmp_path):

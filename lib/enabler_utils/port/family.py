@@ -36,6 +36,10 @@ class CppFamily:
     def paths(self) -> list[str]:
         return [self.path(file) for file in FILES]
 
+    @property
+    def test_path(self) -> str:
+        return f"tests/cpp/{self.name}_geometry.cpp"
+
     def path(self, file: str) -> str:
         return f"{VLM_SOURCES}/{self.name}/{file}"
 

@@ -27,6 +27,7 @@ class Needs:
     why_not_paged: str | None = None
     has_token_types: bool = False
     has_offset: bool = False  # its positions have one axis, and do not count tokens from 0
+    test: str = ""  # for GenAI's C++ suite
 
 
 def virtual_functions(header: str) -> set[str]:

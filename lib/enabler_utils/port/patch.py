@@ -111,8 +111,9 @@ def _apply(checkout: Checkout, changes: Sequence[Change]) -> None:
                 if checkout.read(change.path) != change.before:
                     raise Blocked(f"{file} was edited while the patch was being made. Nothing was changed. Run again.")
                 if not file.parent.exists():
-                    file.parent.mkdir()
-                    undo.callback(file.parent.rmdir)
+                    for folder in reversed([one for one in file.parents if not one.exists()]):
+                        folder.mkdir()
+                        undo.callback(folder.rmdir)
                 partial = file.with_name(f".{file.name}.partial")
                 tidy.callback(partial.unlink, missing_ok=True)
                 partial.write_bytes(encode(change.after or ""))

@@ -105,6 +105,7 @@ def port_patch(
             generated = Generated(*scaffold_sources(family, files))
         if generated.needs:
             add_helpers(draft, family, generated.needs)
+            written += _add_test(draft, family.test_path, generated.needs.test, written)
             if reason := generated.needs.why_not_paged:
                 draft.notes.append(f"The port requires SDPA, and refuses a scheduler_config. {reason}")
         sources = by_path(generated.sources) or present
@@ -117,10 +118,22 @@ def port_patch(
     wiring = (HELPERS,) * is_ours if upstream else (*SHARED_FILES, *HELPER_PATHS, *shipped_paths(family))
     return draft.finish(
         folder / "genai-port.patch",
-        [*wiring, *family.paths],
+        [*wiring, *family.paths, family.test_path],
         apply=apply,
         select=lambda changes: without_engine(family, changes, folder, draft.notes),
     )
+
+
+def _add_test(draft: Draft, path: str, source: str, written: list[str]) -> list[str]:
+    """Returns the digest of what it wrote."""
+    if (present := draft.get(path)) is not None and digest(present) not in written:
+        draft.notes.append(f"Your {path} is kept. To have it written again, delete it.")
+    elif source:
+        draft[path] = formatted(draft.checkout, path, source)
+        return [digest(draft[path])]
+    elif present is not None:
+        del draft[path]
+    return []
 
 
 def _check_own_sources(family: CppFamily, present: dict[str, str]) -> None:

@@ -20,6 +20,7 @@ from enabler_utils.models.traits import STANDARD_INPUTS
 from enabler_utils.port.back_ends import why_not_paged
 from enabler_utils.port.family import FILES, CppFamily, native_tag
 from enabler_utils.port.generator.describing import LOCAL_NAMES, Describer
+from enabler_utils.port.generator.examples import expected_values
 from enabler_utils.port.helpers import Needs
 from enabler_utils.port.stubs import MARK
 from enabler_utils.port.translate import Definition, Unit
@@ -91,11 +92,13 @@ def write_sources(names: CppFamily, port: Port) -> tuple[dict[str, str], Needs]:
         keep_trailing_newline=True,
     )
     values = {"family": names, "definitions": own, "statements": statements, "stubs": stubs}
+    expected = None if port.stubs else expected_values(unit, description, port.files)
     needs = Needs(
         tuple(shared),
         why_not_paged(port.files),
         has_token_types=bool(description.token_types),
         has_offset=bool(description.positions) and len(shape) == 2,
+        test=templates.get_template("test.cpp.jinja").render(expected, family=names) if expected else "",
     )
     return {name: templates.get_template(f"{name}.jinja").render(values) for name in FILES}, needs
 

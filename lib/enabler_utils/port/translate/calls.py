@@ -166,9 +166,9 @@ def _of_lists(here: "Expressions", function: Any, node: ast.Call, hint: Type) ->
     if len(arguments) > 1:
         return None
     if function is sorted and isinstance(inner := arguments[0], ast.Call) and here.outer(inner.func) is set:
-        if options:
-            raise Untranslatable("equal keys would keep the order of a set, which C++ does not have. Sort it first.")
-        return called("python::sorted_set", (items := here.sequence(inner.args[0])).type, items)
+        # Python does not define the order of equal keys here, and C++ gives them their natural one.
+        unique = called("python::sorted_set", (items := here.sequence(inner.args[0])).type, items)
+        return called("python::sorted", items.type, unique, *order(here, items, options)) if options else unique
     results: dict[Any, Callable[[Type], Type]] = {
         **dict.fromkeys((list, tuple, sorted, reversed), list_of),
         **dict.fromkeys((min, max), lambda item: item),
