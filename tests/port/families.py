@@ -48,7 +48,7 @@ def views(shown: Shown, settings: Settings) -> list[View]:
     return [padded.resize(6, 9 + 3 * kind, kind).crop(-2, 1, 12, 18 - 6 * (kind % 2)) for kind in range(4)]
 
 def smooth(shown: Shown, settings: Settings) -> list[View]:
-    return [shown.picture.resize(20, 11, kind).pad(0, 1, 0, 0, (1, 2, 3)) for kind in (2, 3)]
+    return [shown.picture.resize(20, 11, kind).pad(0, 1, 0, 0, (1, 2, 5 - 2 * kind)) for kind in (2, 3)]
 
 def slots(shown: Shown, settings: Settings) -> int:
     return 30

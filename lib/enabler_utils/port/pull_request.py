@@ -60,7 +60,8 @@ def _rows(comparisons: Sequence[ComparisonRecord]) -> Iterator[list[str]]:
         given = (probe["answers"] for probe in one["probes"])
         turns = (pair for answers in given for pair in zip(answers["reference"], answers["candidate"], strict=False))
         if scores := [Indel.normalized_similarity(a, b) for a, b in turns if a is not None and b is not None]:
-            sides = (one.get("label") or "", one["reference"], one["provenance"]["candidate"].get("backend", ""))
+            probes = f"{one['probes'][0]['name']} and {len(one['probes']) - 1} more"
+            sides = (probes, one["reference"], one["provenance"]["candidate"].get("backend", ""))
             equal = f"{scores.count(1)} of {len(scores)}"
             yield [*map(text, sides), one["verdict"], equal, f"{mean(scores):.4f}"]
 

@@ -149,22 +149,26 @@ ov::Tensor scaled(ov::Tensor image, const Step& step, Resizing how) {
     return is_height_first || height == step.height ? image : with_height<Level>(image, taps(height, step.height));
 }
 
+ov::Tensor as_float(const ov::Tensor& image) {
+    if (image.get_element_type() == ov::element::f32) {
+        return image;
+    }
+    ov::Tensor levels(ov::element::f32, image.get_shape());
+    std::copy_n(image.data<const uint8_t>(), image.get_size(), levels.data<float>());
+    return levels;
+}
+
 ov::Tensor resized(const ov::Tensor& image, const Step& step, Resizing how) {
     if (how == Resizing::PILLOW || how == Resizing::WIDTH_FIRST) {
         return scaled<uint8_t>(image, step, how);
     }
-    ov::Tensor levels = image;
-    if (image.get_element_type() == ov::element::u8) {
-        levels = ov::Tensor(ov::element::f32, image.get_shape());
-        std::copy_n(image.data<const uint8_t>(), image.get_size(), levels.data<float>());
-    }
-    levels = scaled<float>(levels, step, how);
+    const ov::Tensor levels = scaled<float>(as_float(image), step, how);
     if (how == Resizing::FLOAT) {
         return levels;
     }
     ov::Tensor rounded(ov::element::u8, levels.get_shape());
-    std::transform(levels.data<float>(),
-                   levels.data<float>() + levels.get_size(),
+    std::transform(levels.data<const float>(),
+                   levels.data<const float>() + levels.get_size(),
                    rounded.data<uint8_t>(),
                    [](float level) {
                        return static_cast<uint8_t>(std::clamp(std::nearbyint(level), 0.0f, 255.0f));
@@ -209,8 +213,9 @@ std::vector<ov::Tensor> rendered(const std::vector<View>& views, const ov::Tenso
             if (!next && step.resample) {
                 next = resized(current, step, how);
             } else if (!next) {
-                const bool is_float = current.get_element_type() == ov::element::f32;
-                next = is_float ? window<float>(current, step) : window<uint8_t>(current, step);
+                const bool is_float =
+                    current.get_element_type() == ov::element::f32 || std::min({red, green, blue}) < 0;
+                next = is_float ? window<float>(as_float(current), step) : window<uint8_t>(current, step);
             }
             current = next;
         }
