@@ -152,9 +152,8 @@ class Body(Expressions):
 
     def _Raise(self, node: ast.Raise) -> list[str]:
         given = node.exc.args if isinstance(node.exc, ast.Call) else []
-        if isinstance(raised := self.outer(getattr(node.exc, "func", node.exc)), type) and issubclass(
-            raised, _UNFINISHED
-        ):  # type: ignore[arg-type]
+        raised = node.exc.func if isinstance(node.exc, ast.Call) else node.exc
+        if raised and self.outer(raised) in _UNFINISHED:
             return [f'throw std::logic_error("{self._signature.name} is not implemented");']
         return [self._thrown(given[0] if given else ast.Constant(ast.unparse(node)))]
 
