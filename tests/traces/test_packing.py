@@ -6,7 +6,10 @@ from enabler_utils.runners.traces.assembly import join_padded
 from enabler_utils.runners.traces.packing import repacked
 from enabler_utils.runners.traces.rows import from_rows
 
-VIEWS = [np.random.default_rng(length).normal(size=(1, 3, 4, length)).astype(np.float32) for length in (24, 16, 16)]
+VIEWS = [
+    np.random.default_rng(at).normal(size=(1, 3, 4, length)).astype(np.float32)
+    for at, length in enumerate((24, 16, 16))
+]
 PACKED, PADDED = np.concatenate(VIEWS, axis=-1), join_padded(VIEWS)
 
 

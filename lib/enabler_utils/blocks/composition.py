@@ -1,7 +1,7 @@
 """A family's two compositions."""
 
 from collections.abc import Iterator
-from dataclasses import MISSING, dataclass, field, fields, is_dataclass
+from dataclasses import dataclass, field, is_dataclass
 from typing import Any
 
 from enabler_utils.blocks.description import SpecialTokens
@@ -35,15 +35,6 @@ class PromptBlocks:
     def adds_special_tokens(self, prompt: str, bos: str | None) -> bool:
         is_written = bool(bos and prompt.startswith(bos))
         return {"unless_written": not is_written, "always": True, "never": False}[self.special_tokens]
-
-
-def own_fields(block: Any) -> dict[str, Any]:
-    """Those that differ from their defaults."""
-    return {
-        one.name: getattr(block, one.name)
-        for one in fields(block)
-        if getattr(block, one.name) != (one.default if one.default_factory is MISSING else one.default_factory())
-    }
 
 
 def blocks_in(value: Any) -> Iterator[Any]:

@@ -1,8 +1,8 @@
-"""How blocks can read a model whose family is not known. The fit tries each way, and probes take the first."""
+"""How blocks can read a model whose family is not known."""
 
 from collections.abc import Iterable
 
-from enabler_utils.blocks.grids import ClosestRatio, GridRule, ListedCanvas, SmallestCanvas
+from enabler_utils.blocks.grids import GridRule, ListedCanvas, SmallestCanvas
 from enabler_utils.blocks.settings import Settings
 from enabler_utils.blocks.sizes import AreaLimits
 
@@ -24,9 +24,3 @@ def area_rules(read: Settings) -> list[AreaLimits]:
 def canvas_rules(read: Settings) -> list[GridRule]:
     """For a picture that is laid on its grid."""
     return [*map(ListedCanvas, given(read, [ListedCanvas.canvases])), *map(SmallestCanvas, given(read, _TILE_COUNTS))]
-
-
-def ratio_rules(read: Settings) -> list[GridRule]:
-    """For a picture that is stretched over its grid."""
-    least = next(iter(given(read, ("min_patches", "min_dynamic_patch"))), 1)
-    return [ClosestRatio(least, most) for most in given(read, _TILE_COUNTS)]

@@ -4,14 +4,14 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
-from typing import Any, get_args
+from typing import Any
 
 import numpy as np
 
 from enabler_utils.blocks import Pixels, Shown, View
-from enabler_utils.blocks.description import Resizing
 from enabler_utils.blocks.render import AXES, by_axes, pixels, planes_of
 
+_VARIANTS: tuple[dict[str, Any], ...] = ({"resizing": "float"}, {"dtype": "bfloat16"})
 _LEVELS = 3.0  # by which a pixel in the right place may differ, before the best arithmetic is known
 
 
@@ -120,7 +120,7 @@ def with_best_arithmetic(spec: Pixels, samples: Sequence[Sample], settings: Any)
         return sum(mean for mean, _ in found), max(largest for _, largest in found)
 
     best = errors(spec)
-    for change in (*({"resizing": how} for how in get_args(Resizing)[1:3]), {"dtype": "bfloat16"}):
+    for change in _VARIANTS:
         if best[1] > 0.01 and (found := errors(other := replace(spec, **change)))[0] < 0.9 * best[0]:
             spec, best = other, found
     return spec, best[1]

@@ -179,7 +179,8 @@ class PictureFit:
 
     def _valued(self, spec: Pixels, output: str) -> Iterator[Pixels]:
         """With each way to normalise and to resize that the settings suggest."""
-        own = self._recording.own
+        # Few shapes show the order of a resize's two passes, so the library that was called decides it.
+        own, usual = self._recording.own, "width_first" if self._recording.tape.resizes_with_torch else "pillow"
 
         def name(key: str, kind: str) -> str | None:
             return None if own.value.get(key) is None else self._catalogue.name(own.item(key), kind)
@@ -189,7 +190,7 @@ class PictureFit:
             (key for key in own.value if key.endswith("mean")),
             key=lambda key: key[:4] != output[:4].replace("pixe", "imag"),
         )
-        for resizing, blank, mean in product(("pillow", "aliased"), (False, True), means or ["image_mean"]):
+        for resizing, blank, mean in product((usual, "aliased"), (False, True), means or ["image_mean"]):
             constants = {"mean": name(mean, "list[float]"), "std": name(mean.replace("mean", "std"), "list[float]")}
             changes: dict[str, Any] = {"rescale": name("rescale_factor", "float"), "resizing": resizing}
             changes |= constants | switches

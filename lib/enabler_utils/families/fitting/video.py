@@ -5,6 +5,7 @@ import re
 import traceback
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -209,7 +210,7 @@ def _positions(recording: VideoRecording, stills: Recording, spec: Pixels, group
         seen = draft.observer.ask(Message("user", [clip, "Bravo", picture, QUESTION]))
         cases.append((shown, [int(one in ids) for one in seen.ids], rope_index(recording, seen)))
     rule = draft.library.sources["positions"].removeprefix(SIGNATURE)
-    for step, timed in (("0", ""), ("1", ""), *((rate, f", {seconds}") for rate in rates)):
+    for step, timed in (("0", ""), ("1", ""), *product(rates, (f", {seconds}", f", float(int({seconds}))"))):
         each = "each = frame_grid(shown, settings)"
         draft.define("video_grid", "Grid", each, f"return Grid(each.rows, each.columns, {groups}{timed})")
         draft.library.sources["positions"] = SIGNATURE + rule.replace("grids, 0)", f"grids, {step})")

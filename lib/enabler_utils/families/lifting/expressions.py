@@ -33,6 +33,7 @@ from enabler_utils.families.lifting.values import (
     is_number,
     is_plain,
     kind_of,
+    pictures_in,
     same,
 )
 
@@ -123,7 +124,7 @@ class Expressions(ABC):
         if isinstance(found, Known | Stored) and not owner and not all(same(found.value, one) for one in values):
             found = None  # the file's value was overridden on the way
         if has_pictures(values) and any(isinstance(one, Pictures) for one in values):
-            if isinstance(node, ast.Call):  # one that only moves or normalises its pictures
+            if isinstance(node, ast.Call | ast.ListComp):  # one that only moves or normalises its pictures
                 found = self.guesser(visits).equal(values) or found
             found = found if kind_of(found) != "plain" else None
         found = found or (self.guesser(visits).guess(values) if values else None)
@@ -366,6 +367,9 @@ class Expressions(ABC):
             found = _item(receiver, key.value) if isinstance(key.value, str) else None
             return arguments[-1] if arguments[1:] and getattr(found, "value", 0) is None else found
         if function is len and isinstance(first := arguments[0], Parts | Code) and kind_of(first) != "view":
+            counts = [len(pictures_in(value).views) for value in self.values(node.args[0])]
+            if kind_of(first) == "views" and counts != results:
+                return None  # it counts a batch, and not the views in it
             return Known(len(first.items)) if isinstance(first, Parts) else Code(f"len({first.text})")
         if function is int and isinstance(node.args[0], ast.Subscript | ast.Call) and self._was_whole(node.args[0]):
             return arguments[0]

@@ -488,9 +488,8 @@ class _Function(Expressions):
         carried = [name for name in carried if self.variables[name]]
         outer, before = self._looped, dict(self.variables)
         self._looped = outer | {name: before[name] for name in carried if name not in targets}
-        visits, self.visits = self.visits, self.visits if isinstance(node, ast.For) else []  # a test has many values
         line = head()
-        self.visits, self.variables = visits, self.variables | targets
+        self.variables = self.variables | targets
         lines, after = self._nested(node.body)
         self._looped, after = outer, after or before
         is_sound = line and not node.orelse and all(after[n] == before[n] for n in carried if n not in targets)

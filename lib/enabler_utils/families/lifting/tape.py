@@ -265,6 +265,7 @@ class Tape:
         self.roots: dict[_Source, Calls] = {}
         self.frames: list[_Frame] = []
         self.facts: Facts = {}
+        self.resizes_with_torch = False
         self.counts: Counter[int] = Counter()
 
     def watch(self, function: Callable[..., Any]) -> Calls | None:
@@ -368,6 +369,7 @@ class Tape:
                 return Image.fromarray(np.moveaxis(painted, 0, -1))
             return function(*arguments, **options)
         source, named = (*arguments, *options.values())[0], dict(enumerate(arguments)) | options
+        self.resizes_with_torch = True
         size, found = named.get("size", named.get(1)), self._canvases.read(_array(source))
         if not found or found[1] != -3 or isinstance(source, Image.Image):
             return function(*arguments, **options)
