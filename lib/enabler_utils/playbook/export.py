@@ -18,7 +18,7 @@ _READ = (
 
 def export_to(parameters: Parameters, folder: Path) -> list[str]:
     """Returns what the user should know of the export, as lines."""
-    if unread := [name for name in parameters.chosen if name not in _READ]:
+    if unread := [name for name in parameters.chosen if name not in (*_READ, "output_dir")]:
         raise BadInput(f"export does not read {', '.join(unread)}. It reads {', '.join(_READ[1:])}.")
     folder = folder.expanduser().resolve()
     if folder.is_file() or (any(folder.glob("*")) and "files" not in ModelFiles(folder).json(MARKER)):

@@ -110,6 +110,14 @@ def _bucketize(original: Any, values: Tensor, borders: Tensor, right: bool = Fal
     return (values[..., None] >= borders if right else values[..., None] > borders).long().sum(-1)
 
 
+def _searchsorted(original: Any, rows: Tensor, values: Tensor, right: bool = False, **_: Any) -> Tensor:
+    """Whole numbers are looked up in a table. OpenVINO's own operation takes minutes for a long prompt."""
+    if values.is_floating_point() or rows.ndim != 2:
+        return original(rows, values, right=right)
+    lowest = values.min()
+    return _bucketize(None, torch.arange(lowest, values.max() + 1), rows[:, None], right).gather(1, values - lowest)
+
+
 def _unfold(original: Any, tensor: Tensor, dimension: int, size: int, step: int) -> Tensor:
     axis = dimension % tensor.ndim
     places = torch.arange((tensor.shape[axis] - size) // step + 1)[:, None] * step + torch.arange(size)
@@ -263,7 +271,7 @@ _IN_LIBRARIES: list[tuple[str, str, Callable[..., Any]]] = [
     ("torch:Tensor", "diff", _diff),
     ("torch:Tensor", "cummax", _cummax),
     ("torch", "atleast_2d", lambda original, tensor: tensor if tensor.ndim > 1 else tensor.reshape(1, -1)),
-    ("torch", "searchsorted", lambda original, *args, out_int32=False, **more: original(*args, **more)),
+    ("torch", "searchsorted", _searchsorted),
     ("torch", "bucketize", _bucketize),
     ("torch:Tensor", "unfold", _unfold),
     ("transformers.integrations.moe:ExpertsInterface", "get_interface", lambda *_: _all_experts),
