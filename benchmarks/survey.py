@@ -1,6 +1,6 @@
 """Takes each type of survey.yaml from nothing through steps 1 to 3, with no line by hand, and prints a table.
 
-    python -m benchmarks.survey [--until export|steps|suite] [TYPE ...]
+    python -m benchmarks.survey [--until example|export|steps|suite] [TYPE ...]
 
 It calls what the steps' notebooks call, without a kernel. Each row is kept in build/survey, so a survey can be taken in
 parts. `--table` prints the rows that are there.
@@ -89,7 +89,7 @@ def _later(row, stage):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("types", nargs="*", default=TYPES)
-    parser.add_argument("--until", choices=("export", "steps", "suite"), default="steps")
+    parser.add_argument("--until", choices=("example", "export", "steps", "suite"), default="steps")
     parser.add_argument("--folder", type=Path, default=Path("build/survey"))
     parser.add_argument("--table", action="store_true")
     arguments = parser.parse_args()

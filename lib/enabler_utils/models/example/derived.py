@@ -62,6 +62,7 @@ def build(model_type: str, target: Path) -> None:
     )
     save_tiny(model, target)
     processor.save_pretrained(target)
+    transformers.AutoProcessor.from_pretrained(target).save_pretrained(target)  # some work out settings as they load
 
 
 def _fitted(model_type: str, settings: Config, hints: Hints, model_decides: bool) -> tuple[Any, Any]:
@@ -168,13 +169,17 @@ def _agree_on_tokens(settings: Config, processor: Any, hints: Hints) -> None:
 
     for section in _sections(settings):
         section |= {key: id_of(found[1]) for key in section if (found := _TOKEN_ID.fullmatch(key))}
+    settings |= {"vocabulary_map": tokenizer.get_added_vocab()} if "vocabulary_map" in settings else {}
     for key, tokens in hints.id_lists.items():
         settings[key] = tokenizer.convert_tokens_to_ids(tokens)
     if hints.template and "chat_template" in type(processor).__init__.__code__.co_varnames:
         give_template(processor)
         _frame_media(settings, processor)
     ids = picture_inputs(processor, _config(settings), _picture(224, 224))["input_ids"]
-    placeholder = Counter(ids[0].tolist()).most_common(1)[0][0]  # which need not be what the template wrote
+    special = set(tokenizer.get_added_vocab().values())
+    placeholder = Counter(token for token in ids[0].tolist() if token in special).most_common(1)[0][
+        0
+    ]  # which need not be what the template wrote
     settings |= {key: placeholder for key in _PLACEHOLDERS if key in settings}
     for section in _sections(settings):
         section |= {key: len(tokenizer) for key in _VOCABULARIES if section.get(key)}

@@ -36,8 +36,11 @@ _MOST_NAMED_TOKENS = 40
 
 def derive_processor(model_type: str, config: Config, hints: Hints) -> Any:
     """The tokenizer gets each named token, such as `boi_token`, that the processor turns out to ask for."""
-    kind = _class_of("processor", [hints.like, model_type, *_relatives(config)])
-    named, special = dict(hints.tokens), [*TEXT_TOKENS.values(), *_tokens_in(kind)]
+    try:
+        kind = _class_of("processor", [hints.like, model_type, *_relatives(config)])
+    except ValueError:
+        kind = _class_of("processor", [_commonest_like(config)])
+    named, special = dict(hints.tokens), [*TEXT_TOKENS.values(), *_tokens_in(kind), *hints.added]
     for _ in range(_MOST_NAMED_TOKENS):
         try:
             processor = _assemble(kind, model_type, config, hints, _tokenizer(special, named))
@@ -47,6 +50,8 @@ def derive_processor(model_type: str, config: Config, hints: Hints) -> Any:
             named[asked[0]] = f"<|{asked[0].removesuffix('_token')}|>"
             continue
         if not (more := [token for token in named_tokens(processor).values() if token not in special]):
+            if '"mm_token_type_ids"' in inspect.getsource(kind):
+                processor.tokenizer.init_kwargs["return_mm_token_type_ids"] = True
             return processor
         special += dict.fromkeys(more)
     raise ValueError(f"{kind.__name__} asks for more than {_MOST_NAMED_TOKENS} tokens")
@@ -80,6 +85,13 @@ def _relatives(config: Config) -> Iterator[str]:
     for name in (config["model_type"], (config.get("vision_config") or {}).get("model_type") or ""):
         words = name.split("_")
         yield from ("_".join(words[:count]) for count in range(len(words), 0, -1))
+
+
+def _commonest_like(config: Config) -> str:
+    """The last resort, by the settings that it has."""
+    if "spatial_merge_size" not in (config.get("vision_config") or {}):
+        return "llava"
+    return "glm4v" if "image_start_token_id" in config else "qwen2_vl"
 
 
 def _class_of(part: str, types: list[str | None]) -> Any:
@@ -125,7 +137,7 @@ def _assemble(kind: Any, model_type: str, config: Config, hints: Hints, tokenize
                 name, [*types, *{"feature_extractor": ["whisper"], "video_processor": ["qwen2_vl"]}.get(name, [])]
             )
             default = part()
-            settings = {key: _MOST_TILES for key in _TILES if (getattr(default, key, None) or 0) > _MOST_TILES}
+            settings = {key: _MOST_TILES for key in _TILES if getattr(default, key, None) in range(_MOST_TILES, 65)}
             settings |= _shared_settings(default, known) | hints.parts.get(name, {})
             arguments[name] = part(**settings)
         elif known.get(name) is not None and (parameter.default is None or name.endswith(("_size", "_factor"))):

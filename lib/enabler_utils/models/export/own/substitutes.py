@@ -95,6 +95,19 @@ def _scatter(original: Any, tensor: Tensor, dim: int, index: Tensor, src: Any = 
     return original(tensor, dim, index, src, **more)
 
 
+def _full(original: Any, size: Any, fill_value: Any, **more: Any) -> Tensor:
+    if isinstance(fill_value, bool):
+        return original(size, int(fill_value)).to(more.get("dtype") or torch.bool)
+    return original(size, fill_value, **more)
+
+
+def _arange(original: Any, *ends: Any, **more: Any) -> Tensor:
+    """Fractions become a constant. OpenVINO would round them otherwise, and they may be borders."""
+    values = original(*ends, **more)
+    is_fixed = any(isinstance(end, float) for end in ends) and not any(isinstance(end, Tensor) for end in ends)
+    return torch.from_numpy(values.numpy().copy()) if is_fixed else values
+
+
 def _diff(original: Any, tensor: Tensor, dim: int = -1) -> Tensor:
     before = (slice(None),) * (dim % tensor.ndim)
     return tensor[*before, 1:] - tensor[*before, :-1]
@@ -268,6 +281,8 @@ _IN_LIBRARIES: list[tuple[str, str, Callable[..., Any]]] = [
     *((owner, "split", _split) for owner in ("torch", "torch:Tensor")),
     *((owner, "cumsum", _cumsum) for owner in ("torch", "torch:Tensor")),
     *(("torch:Tensor", name, _scatter) for name in ("scatter", "scatter_")),
+    ("torch", "full", _full),
+    ("torch", "arange", _arange),
     ("torch:Tensor", "diff", _diff),
     ("torch:Tensor", "cummax", _cummax),
     ("torch", "atleast_2d", lambda original, tensor: tensor if tensor.ndim > 1 else tensor.reshape(1, -1)),
