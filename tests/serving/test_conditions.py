@@ -193,3 +193,18 @@ def test_evaluate_judges_the_loss_of_cache_eviction_where_compare_names_it(tmp_p
     (dataset := tmp_path / "data.json").write_text(json.dumps([{"question": f"{prompt}{n}"} for n in range(5)]))
     result = evaluate(tiny.export("llava"), dataset, **options)
     assert result.comparison.verdict == "match" and result.as_dict()["kl_divergence"] > 1e-6
+
+
+@slow
+def test_a_model_that_gives_logits_for_every_token_of_a_prompt_raises_no_alarm():
+    names = ("chunked-prefill", "beside-others", "prompt-lookup")
+    assert outcomes(under(runner("genai", "muse_glimmer"), *names)) == dict.fromkeys(names, "match")
+
+
+@slow
+def test_the_prefix_cache_is_wrong_after_nearly_the_same_picture_in_gemma_4_unified():
+    found = under(runner("genai", "gemma4_unified"), "prefix-cache")
+    assert (causes(found), found.probes[0]["logits"].decisive.turn) == (
+        {"prefix-cache": [("logits", "prefix_cache")]},
+        3,
+    )

@@ -15,7 +15,7 @@ import openvino_genai as genai
 
 from enabler_utils.core.ir.parts import EMBEDS, LOGITS
 from enabler_utils.probes.manner import CLOSING_TOKENS
-from enabler_utils.runners.serving import ADAPTER_WEIGHTS, CUT, GENAI_TENSORS, WIDEST_STEP
+from enabler_utils.runners.serving import ADAPTER_WEIGHTS, CUT, GENAI_TENSORS, UNLIMITED, WIDEST_STEP
 from enabler_utils.runners.traces.recorder import Recorder
 from enabler_utils.runners.worker.adapter import PENALTIES, Adapter, Answer, Question
 from enabler_utils.runners.worker.failures import SETTINGS, TEMPLATE, Unsupported, lack_in, last_line
@@ -24,6 +24,7 @@ from enabler_utils.runners.worker.genai_serving import (
     Submission,
     accepted_rows,
     applied_tensors,
+    in_chunks,
     logits_only,
     own_rows,
     scheduler_config,
@@ -148,6 +149,11 @@ class GenAIAdapter(Adapter):
         serving = self.setup.serving
         return serving.adapter and genai.AdapterConfig(genai.Adapter(serving.adapter / ADAPTER_WEIGHTS), serving.alpha)
 
+    @property
+    def _splits_prompts(self) -> bool:
+        fields = self.setup.serving.scheduler_with(self.pipeline_settings.get("scheduler", {}))
+        return self.setup.paged and bool(fields["max_num_batched_tokens"] < UNLIMITED)
+
     def _load(self, folder: Path, **properties: Any) -> Any:
         serving, wanted = self.setup.serving, self.pipeline_settings
         is_batching = self.always_batching or wanted.get("batching")
@@ -171,6 +177,8 @@ class GenAIAdapter(Adapter):
         ask = self._ask_engine if isinstance(self._pipeline, Engine) else self._ask_pipeline
         try:
             with ExitStack() as stack:
+                if self._splits_prompts:
+                    stack.enter_context(in_chunks())
                 steps = stack.enter_context(logits_only(steer)) if is_apart else []
                 answer, score, rows = ask(request, steps)
         finally:
@@ -178,9 +186,10 @@ class GenAIAdapter(Adapter):
         if manner.structured:
             self.info[CUT] = len(answer.ids or ()) >= request.max_new_tokens
         elif manner.sampled:
-            self.drawn = Drawn(answer.ids, [one[-1] for one in steps], score) if answer.ids and steps else None
+            last_rows = [rows[-1] for rows in steps[-len(answer.ids or ()) :]]  # earlier ones are of a prompt's chunks
+            self.drawn = Drawn(answer.ids, last_rows, score) if answer.ids and steps else None
         elif steps:
-            self.info[WIDEST_STEP] = max(self.info.get(WIDEST_STEP, 0), *map(len, steps))
+            self.info[WIDEST_STEP] = max(self.info.get(WIDEST_STEP, 0), *map(len, steps[1:]), 0)
             for row in rows:
                 self.recorder.see(LOGITS, row[None, None])
         return answer

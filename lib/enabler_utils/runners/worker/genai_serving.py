@@ -12,6 +12,7 @@ import openvino_genai as genai
 
 from enabler_utils.core.ir.graph import Graph
 from enabler_utils.core.ir.parts import LOGITS
+from enabler_utils.runners.traces.recorder import Recorder
 from enabler_utils.runners.worker.failures import Unsupported
 from enabler_utils.runners.worker.peft_files import PREFIX, tensor_names
 from enabler_utils.runners.worker.tap import Tap
@@ -79,6 +80,40 @@ def logits_only(steer: Steer | None = None) -> Iterator[list[np.ndarray]]:
         Tap.recorder = recorder
 
 
+class _Chunks:
+    """Where GenAI does not find a model's last MatMul, each chunk of a prompt gives logits. Only the last counts."""
+
+    def __init__(self, recorder: Recorder) -> None:
+        self._recorder = recorder
+        self._held: np.ndarray | None = None
+
+    def see(self, label: str, array: np.ndarray) -> np.ndarray:
+        if label == LOGITS and array.size and not self._recorder.step:
+            self._held = array[-1:].copy()
+            return self._recorder.forcing(array)
+        if label.startswith("language.in."):  # another chunk, since no token was embedded
+            self._held = None
+        elif label.startswith("text_embeddings"):
+            self.release()
+        return self._recorder.see(label, array)
+
+    def release(self) -> None:
+        if self._held is not None:
+            self._recorder.see(LOGITS, self._held)
+        self._held = None
+
+
+@contextmanager
+def in_chunks() -> Iterator[None]:
+    recorder, window = Tap.recorder, _Chunks(Tap.recorder)
+    Tap.recorder = window  # type: ignore[assignment]
+    try:
+        yield
+    finally:
+        Tap.recorder = recorder
+        window.release()
+
+
 def towards_the_end(tokenizer: Any, stop_ids: Sequence[int], start: int) -> Steer:
     """From step `start` on, what closes a JSON value is likeliest. The grammar still decides what is allowed."""
     vocabulary = tokenizer.get_vocab()
@@ -102,10 +137,18 @@ class Submission(NamedTuple):
     config: Any
 
 
+class Place(NamedTuple):
+    """Of the request in a step that gave tokens."""
+
+    among: int  # how many requests got one
+    at: int | None  # None if it got none
+    is_newest: bool
+
+
 class Generated(NamedTuple):
     ids: list[int]
     log_probability: float
-    places: list[tuple[int, int]]  # for each step that gave tokens: the request's place among those, and their count
+    places: list[Place]
 
 
 class Engine:
@@ -121,7 +164,7 @@ class Engine:
         start = _HEAD_START * bool(others)
         arrivals = {0: others[:1], start: [request], start + _HEAD_START: others[1:]}
         handles: list[Any] = []
-        own, ids, total, places = None, list[int](), 0.0, list[tuple[int, int]]()
+        own, ids, total, places = None, list[int](), 0.0, list[Place]()
         for step in itertools.count():
             for one in arrivals.pop(step, ()):
                 handles.append(self._pipeline.add_request(next(self._ids), *one))
@@ -135,7 +178,8 @@ class Engine:
                     ids += output.generated_ids
                     total += sum(output.generated_log_probs)
             if given:
-                places.append((next((at for at, (one, _) in enumerate(given) if one is own), -1), len(given)))
+                at = next((at for at, (one, _) in enumerate(given) if one is own), None)
+                places.append(Place(len(given), at, handles[-1] is own))
         if any(handle.get_status() == genai.GenerationStatus.IGNORED for handle in handles):
             raise RuntimeError("GenAI's scheduler is out of memory for its cache. Raise cache_size or num_kv_blocks.")
         return Generated(ids, total, places)
@@ -147,15 +191,20 @@ def _news(handle: Any) -> Any:
     return best if best and best.generated_ids else None
 
 
-def own_rows(steps: list[np.ndarray], places: Sequence[tuple[int, int]]) -> list[np.ndarray]:
-    """A batch has a row of logits for each request that gets a token, in the order in which the requests came."""
-    if [len(rows) for rows in steps] != [count for _, count in places]:
+def own_rows(steps: list[np.ndarray], places: Sequence[Place]) -> list[np.ndarray]:
+    """A batch has a row of logits for each request that gets a token, in the order in which the requests came.
+
+    Some models give a row for each token of a prompt too.
+    """
+    own = [(rows, place) for rows, place in zip(steps, places, strict=False) if place.at is not None]
+    if len(steps) != len(places) or not own or (len(own[0][0]) != own[0][1].among and not own[0][1].is_newest):
         raise Unsupported("The logits of a batch could not be told apart by request.")
-    return [rows[at] for rows, (at, _) in zip(steps, places, strict=True) if at >= 0]
+    return [rows[-1 if place.is_newest else place.at] for rows, place in own]
 
 
 def accepted_rows(steps: list[np.ndarray], counts: Sequence[int]) -> list[np.ndarray]:
     """A step that tries guessed tokens has a row of logits for each. Those of the tokens that it gave come first."""
+    steps = [*(rows[-1:] for rows in steps[:1]), *steps[1:]]  # the prompt has no guesses, and may have all its rows
     if len(steps) != len(counts) or any(len(rows) < count for rows, count in zip(steps, counts, strict=True)):
         raise Unsupported("The logits of accepted tokens could not be told from those of rejected guesses.")
     return [row for rows, count in zip(steps, counts, strict=True) for row in rows[:count]]
