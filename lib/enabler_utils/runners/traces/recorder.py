@@ -91,12 +91,18 @@ class Recorder:
             kept["log_total"] = np.logaddexp.reduce(last, axis=1, dtype=np.float64)  # to get log probabilities
             for name, rows in kept.items():
                 self._keep(f"{LOGITS}.{name}", self._packed(f"{LOGITS}.{name}", rows))
+        logits = self.forcing(logits)
+        self.step += 1
+        return logits
+
+    def forcing(self, logits: np.ndarray) -> np.ndarray:
+        """With this step's forced token far ahead in the last row, if there is one."""
+        vocabulary = logits.shape[-1]
         if self.step < len(self._forced_ids) and self._forced_ids[self.step] < vocabulary:
             logits = logits.copy()
             row = logits.reshape(-1, vocabulary)[-1]
             np.nan_to_num(row, copy=False, posinf=0, neginf=0)
             row[self._forced_ids[self.step]] = 2 * np.abs(row).max() + _FORCING_MARGIN
-        self.step += 1
         return logits
 
     def _check_repetition(self, logits: np.ndarray) -> None:
