@@ -8,6 +8,22 @@ from enabler_utils.probes.images import PHOTO
 from support import tiny
 from support.command import enabler, workspace
 
+UNWRITTEN = """
+from dataclasses import dataclass
+from enabler_utils.blocks import Description, Medium, Pixels, Unwritten
+from enabler_utils.prototype.described import DescribedEmbedder
+
+@dataclass
+class Settings:
+    pass
+
+def views(shown, settings):
+    raise Unwritten("the views")
+
+class Embedder(DescribedEmbedder):
+    description = Description(Settings, Medium(tag="<image>", prompt=views, inputs={"pixel_values": Pixels(views)}))
+"""
+
 
 def test_new_family_writes_a_file_and_says_what_it_confirmed(tmp_path):
     done = enabler("new-family", tiny.export("qwen2_vl"), "my family.py", cwd=tmp_path)
@@ -41,3 +57,11 @@ def test_an_image_in_a_later_turn_gets_the_right_token_types(tmp_path):
     with session.bench:
         [chat] = [probe for probe in suite_probes(session) if probe.name == "chat-three-turns"]
         assert compare_pair(session, session.reference, session.candidate, [chat]).verdict in ("match", "close")
+
+
+def test_a_function_that_is_left_to_write_blocks_and_is_no_divergence(tmp_path):
+    (file := tmp_path / "mine.py").write_text(UNWRITTEN)
+    options = ["--candidate", "prototype", "-p", "family_file", file, "--output-dir", tmp_path, "--json"]
+    result = json.loads(enabler("compare", tiny.export("llava"), "--image", PHOTO, *options).stdout)
+    assert (result["verdict"], result["first_divergence"]) == ("blocked", None)
+    assert "the views" in result["blocker"]

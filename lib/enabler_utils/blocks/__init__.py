@@ -1,7 +1,17 @@
 """What a family is made of: a description of views and pure functions, or a composition of ready blocks."""
 
 from enabler_utils.blocks.composition import ImageBlocks, PromptBlocks
-from enabler_utils.blocks.description import Attention, Description, Medium, Part, Pixels, Required, Rows, setting
+from enabler_utils.blocks.description import (
+    Attention,
+    Description,
+    Medium,
+    Part,
+    Pixels,
+    Required,
+    Rows,
+    Unwritten,
+    setting,
+)
 from enabler_utils.blocks.expansion import Expansion
 from enabler_utils.blocks.framing import CentreCrop, PaddedTiles, Square, StretchedTiles, Whole
 from enabler_utils.blocks.grids import ClosestRatio, CoveringGrid, ListedCanvas, SmallestCanvas
@@ -72,6 +82,7 @@ __all__ = [
     "ToCanvas",
     "Unchanged",
     "Unpad",
+    "Unwritten",
     "View",
     "Whole",
     "WholeTokens",

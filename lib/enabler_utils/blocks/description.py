@@ -19,6 +19,10 @@ Resizing = Literal[
 Numbers = Callable[[Shown, Any], Any]  # gives nested lists
 
 
+class Unwritten(Blocked):
+    """A function of the family file is left to write. That is no divergence."""
+
+
 @dataclass(frozen=True)
 class Pixels:
     """A vision input that holds the pixels of views. Each `str` but the layout names a field of the settings."""

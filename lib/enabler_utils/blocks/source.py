@@ -13,7 +13,8 @@ from typing import Any
 
 _WIDTH = 120
 _OF_BLOCKS = (
-    "Attention Description Grid Medium Part Pixels Required Rows Shown View rules setting tile_columns tile_rows"
+    "Attention Description Grid Medium Part Pixels Required Rows Shown Unwritten View rules setting "
+    "tile_columns tile_rows"
 )
 
 
@@ -96,7 +97,6 @@ def module_source(fields: Fields, *definitions: str) -> str:
         "",
         f"from {__package__} import {', '.join(names)}",
     ]
-    lines += ["from enabler_utils.errors import Blocked"] * ("Blocked" in used)
     lines += ["from enabler_utils.prototype.described import DescribedEmbedder"] * ("DescribedEmbedder" in used)
     return "\n".join(lines) + f"\n\n\n{body}"
 

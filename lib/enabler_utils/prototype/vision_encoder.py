@@ -7,13 +7,12 @@ from typing import TYPE_CHECKING, Any, ClassVar, cast
 import numpy as np
 from PIL import Image
 
-from enabler_utils.blocks import BucketedPositions, ImageBlocks, Medium, Shown, StretchedTiles, View
+from enabler_utils.blocks import BucketedPositions, ImageBlocks, Medium, Shown, StretchedTiles, Unwritten, View
 from enabler_utils.blocks.composition import blocks_in
 from enabler_utils.blocks.framing import Cut, Tiles
 from enabler_utils.blocks.framing import split_into_tiles as split_into_tiles  # family files import it from here
 from enabler_utils.blocks.host import Preprocessed as Preprocessed
 from enabler_utils.blocks.settings import Settings, Size
-from enabler_utils.errors import Blocked
 from enabler_utils.models.files import ModelFiles
 from enabler_utils.prototype.viewer import Viewer
 
@@ -43,7 +42,7 @@ class EncodedVideo(EncodedImage):
     duration: float = 0
 
 
-class NoVideo(Blocked):
+class NoVideo(Unwritten):
     """The family has no code for video."""
 
 

@@ -64,7 +64,7 @@ class Draft:
     def leave(self, name: str, result: str, task: str) -> str:
         """A function that the user must write. Until then, the family is blocked with this text."""
         self.findings.unexplained.append(text := f"{task} Write `{name}`.")
-        return self.define(name, result, f"raise Blocked({'Left to write in the family file: ' + text!r})")
+        return self.define(name, result, f"raise Unwritten({'Left to write in the family file: ' + text!r})")
 
     def raw(self, name: str) -> Callable[..., Any]:
         return getattr(run_source(module_source(self.catalogue.fields, *self.definitions)), name)

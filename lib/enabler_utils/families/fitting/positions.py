@@ -76,6 +76,7 @@ def write_positions(recording: Recording, axes: int, placeholder_ids: list[int])
             if np.array_equal(draft.raw("positions")(kinds, grids, draft.settings)[-len(wanted) :], wanted):
                 draft.findings.confirmed.append("The positions of a prompt with two pictures, by the model's own code.")
                 return "positions"
+    text_alone = f"    if not grids:\n        return [list(range(len(kinds)))] * {max(axes, 3)}\n"
     draft.leave("positions", "", "The positions, which have several axes, and follow no known rule.")
-    draft.library.sources["positions"] = SIGNATURE + draft.library.sources["positions"].partition("\n")[2]
+    draft.library.sources["positions"] = SIGNATURE + text_alone + draft.library.sources["positions"].partition("\n")[2]
     return "positions"

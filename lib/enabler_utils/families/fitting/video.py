@@ -65,6 +65,8 @@ class VideoRecording(Recording):
         """Records, and gives the name of the function that chooses the frames, unless all are taken."""
         sampler = self.tape.watch(self.part.sample_frames) if hasattr(self.part, "sample_frames") else None
         self.record()
+        if 2 * len(self.taken) < len(self.runs):
+            raise self.observer.refusal or _Unexplained("the processor refuses most videos")
         chosen = {id(entry.facts): entry.result for entry in (sampler.entries if sampler else ())}
         for run in self.runs:
             run.facts |= {"shown.length": run.shown.length, "shown.fps": run.shown.fps}

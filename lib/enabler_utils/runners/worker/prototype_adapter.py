@@ -11,11 +11,11 @@ import numpy as np
 import openvino as ov
 from PIL import Image
 
+from enabler_utils.blocks import Unwritten
 from enabler_utils.core.ir.graph import Graph
 from enabler_utils.errors import BadInput
 from enabler_utils.prototype import GenerationConfig, VLMPipeline
 from enabler_utils.prototype.described import DescribedEncoder
-from enabler_utils.prototype.vision_encoder import NoVideo
 from enabler_utils.runners.traces.recorder import Recorder
 from enabler_utils.runners.worker.adapter import Adapter, Answer, Question, overridden
 from enabler_utils.runners.worker.failures import Unsupported
@@ -108,6 +108,6 @@ class PrototypeAdapter(Adapter):
         settings |= new_media(request)
         try:
             result = self.pipeline.generate(prompt, **settings)
-        except NoVideo as error:
+        except Unwritten as error:
             raise Unsupported(str(error)) from error
         return Answer(result.token_ids[0], result.texts[0])
