@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from enabler_utils.blocks import Unwritten
 from enabler_utils.errors import Blocked
 from enabler_utils.port.translate import calls, variables
 from enabler_utils.port.translate.expressions import Expressions, names_in, negated
@@ -28,7 +29,7 @@ if TYPE_CHECKING:
     from enabler_utils.port.translate.unit import Signature, Unit
 
 _Found = TypeVar("_Found")
-_UNFINISHED = (Blocked, NotImplementedError)
+_UNFINISHED = (Blocked, Unwritten, NotImplementedError)
 _SIGNS = {ast.Add: "+=", ast.Sub: "-=", ast.Mult: "*="}
 
 
