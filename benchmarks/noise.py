@@ -26,6 +26,8 @@ from support import altered_export, trained
 from support.bench import shared_bench
 
 SCALES = (1.001, 1.0003, 1.00015)
+# Of some 400 pictures, those on which DINOv2 is noisiest: crops of the photograph as top, left and side, and greys.
+_NOISY_CROPS, _NOISY_GREYS = ((40, 320, 224), (0, 192, 224), (0, 392, 48)), (144, 160)
 
 
 def _page():
@@ -39,6 +41,10 @@ def _page():
 
 def _strip():
     return sklearn.datasets.load_sample_image("flower.jpg")[130:290].copy()
+
+
+def _crop(top, left, side):
+    return load_picture(PHOTO).pixels()[top : top + side, left : left + side].copy()
 
 
 def pictures():
@@ -55,6 +61,8 @@ def pictures():
         Picture("white", lambda: np.full((400, 100, 3), 255, np.uint8)),
         Picture("random noise", lambda: np.random.RandomState(0).randint(0, 256, (120, 480, 3), np.uint8)),
         card(1003, 241),
+        *(Picture(f"crop {crop}", partial(_crop, *crop)) for crop in _NOISY_CROPS),
+        *(Picture(f"grey {level}", partial(np.full, (30, 30, 3), level, np.uint8)) for level in _NOISY_GREYS),
     ]
 
 

@@ -25,12 +25,16 @@ class Assemble(Request[None]):
         import transformers as hf
 
         vision, text = hf.AutoModel.from_pretrained(self.tower), hf.AutoModelForCausalLM.from_pretrained(LANGUAGE_MODEL)
+        text.float()
         tokenizer = hf.AutoTokenizer.from_pretrained(LANGUAGE_MODEL, extra_special_tokens={"image_token": "<image>"})
         torch.manual_seed(3)
         text.resize_token_embeddings(len(tokenizer), mean_resizing=False)
         patch = vision.config.patch_size
         config = hf.LlavaConfig(
-            vision.config, text.config, tokenizer.image_token_id, image_seq_length=(_SIDE // patch) ** 2
+            vision_config=vision.config,
+            text_config=text.config,
+            image_token_index=tokenizer.image_token_id,
+            image_seq_length=(_SIDE // patch) ** 2,
         )
         model = hf.LlavaForConditionalGeneration(config)
         model.model.vision_tower, model.model.language_model, model.lm_head = vision, text.model, text.lm_head
