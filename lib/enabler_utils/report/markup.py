@@ -6,7 +6,7 @@ A piece takes other pieces, plain values, which stay text, and `Markup`, which o
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from textwrap import indent
+from textwrap import dedent, indent
 from typing import Any, Literal
 
 from markupsafe import Markup, escape
@@ -179,6 +179,12 @@ def facts(named: Mapping[str, Any], class_: str = "") -> Fragment:
 
 def notice(text: str, kind: Literal["info", "passed", "warning", "failed"] = "info") -> Fragment:
     return box(kind, replace(piece(text), content=escape(plain(text, 20_000))))
+
+
+def account(text: str, state: str) -> Fragment:
+    """A text that was laid out for a terminal, with its first line as its headline."""
+    first, _, rest = text.partition("\n")
+    return replace(box(state, with_code(first)) + (verbatim(dedent(rest)) if rest else None), text=text)
 
 
 def table(rows: Sequence[Mapping[str, Any]] | Mapping[str, Any], title: str = "") -> Fragment:
