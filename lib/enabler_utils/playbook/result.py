@@ -14,7 +14,7 @@ from enabler_utils.quality.evaluation import Evaluation
 from enabler_utils.quality.loss import Loss
 from enabler_utils.quality.records import evaluation_record, loss_record, remedy_record
 from enabler_utils.quality.remedy import Remedy
-from enabler_utils.report.markup import Fragment, notice, stack
+from enabler_utils.report.markup import Fragment, account, stack
 from enabler_utils.report.pages import result_view, write_page
 from enabler_utils.verdict.judgement import Judgement
 from enabler_utils.verdict.results import Comparison
@@ -90,7 +90,7 @@ class Result:
     def _view(self, with_plots: bool) -> Fragment:
         parts = (self.evaluation, self.loss, self.remedy, self.sweep, self.defaults)
         mended = [(self.repair, self.repair and self.repair.repaired), (self.patch, self.patch and self.patch.after)]
-        said = [Fragment(notice(str(one), "info" if ok else "warning").content, str(one)) for one, ok in mended if one]
+        said = [account(str(one), "info" if ok else "warning") for one, ok in mended if one]
         return result_view(self.judgement, parts, with_plots, stack(*said))
 
     def __repr__(self) -> str:
