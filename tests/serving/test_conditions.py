@@ -63,6 +63,7 @@ def test_a_runner_gets_the_conditions_that_it_can_meet(name, family, ran):
     assert found == {one: "match" if one in ran else "not_applicable" for one in OF_THE_SUITE}
 
 
+@slow
 def test_gemma_3_changes_its_answer_when_a_picture_crosses_a_border_and_the_fix_avoids_it(tmp_path):
     options = {"reference": "genai-text", "candidate": "genai", "conditions": "chunked-prefill", "output_dir": tmp_path}
     result = compare(tiny.export("gemma3"), prompt="hi", max_new_tokens=2, **options)

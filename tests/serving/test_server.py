@@ -77,7 +77,7 @@ def test_a_sound_server_is_close_at_best(judged, options, seen):
     ("fault", "expected"),
     [
         ({"messages": lambda all_: [one for one in all_ if one["role"] != "system"]}, ("tokens", "system_prompt")),
-        ({"picture": lambda one: one.resize((56, 56))}, ("processor", "picture_tokens")),
+        pytest.param({"picture": lambda one: one.resize((56, 56))}, ("processor", "picture_tokens"), marks=slow),
         pytest.param({"picture": lambda one: None}, ("placement", "picture_ignored"), marks=slow),
         pytest.param(
             {"messages": lambda all_: [{"role": "user", "content": "a"}, *all_]},
@@ -147,6 +147,7 @@ def test_a_reply_that_is_no_completion_gives_no_verdict(tmp_path, reply):
         assert asked(tmp_path, address).failure.kind == "hang"
 
 
+@slow
 def test_a_server_is_asked_anew_in_each_run_and_for_less_if_it_refuses(tmp_path):
     def respond(_, body):
         return (400, {}, {}) if "top_logprobs" in body else (200, completion(str(len(requests))), {})
