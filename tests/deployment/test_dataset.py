@@ -231,12 +231,12 @@ def test_embedded_pictures_are_not_held_in_memory(tmp_path):
 
 
 def test_repeats_keep_their_numbers_and_pool_their_labels_and_notes_in_any_order(load):
-    samples = [{"question": "a", "answer": 2}, {"question": "a", "answer": "1", "seed": 1}, {"question": "b"}]
+    samples = [{"question": "a", "answer": 2}, {"question": "a", "answer": "1", "best_of": 2}, {"question": "b"}]
     for order in ([0, 1, 2], [1, 0, 2]):
         found = load([samples[index] for index in order])
         assert (found.labels, found.numbers) == ({"item 1": ("1", "2")}, {"item 1": 1, "item 3": 3})
         assert [found.sample(number).name for number in (1, 2, 3)] == ["item 1", "item 1", "item 3"]
-        assert "seed" in found.sample(1).notes[0]
+        assert found.sample(1).unapplied == ("best_of",) and "best_of" in found.sample(1).notes[0]
     for number in (0, 4):
         with pytest.raises(BadInput, match="1 to 3"):
             found.sample(number)
