@@ -78,7 +78,8 @@ def test_a_changed_model_is_inspected_again(inspected, tmp_path):
 
 def test_a_side_that_cannot_be_inspected_is_said_to_be(inspected, tmp_path):
     folder = copy_of(tiny.checkpoint("llava"), tmp_path / "model")
-    edit_json(folder / "preprocessor_config.json", image_mean=[0.5, 0.5])
+    settings = ModelFiles(folder).preprocessor_config | {"image_mean": [0.5, 0.5]}
+    edit_json(folder / "processor_config.json", image_processor=settings)
     analysis = inspected("llava", folder)
     assert "The processor side could not be inspected" in describe(analysis)
     assert "Preprocessing could not be inspected" in " ".join(design_for(analysis, False, "", None).gaps)
@@ -97,10 +98,10 @@ def test_families_that_genai_lacks(inspected, name, kind):
     assert kind in inspected(name).preprocessing
 
 
-def test_a_tiling_model_is_closest_to_a_tiling_family(design):
-    assert design.closest == "llava_next"
+def test_a_tiling_model_is_closest_to_a_tiling_family(idefics3, design):
+    assert design.closest == "phi4mm"  # which also gives its vision model a mask and positions
     assert "src/cpp/src/visual_language/idefics3/classes.cpp" in design.changes
-    assert "patch_position_ids" in design.gaps[0]
+    assert "patch_position_ids" in design_for(idefics3, False, "", ["llava", "llava_next"]).gaps[0]
 
 
 def test_a_model_that_slices_a_picture_is_closest_to_the_family_that_does_whatever_its_parts_are_called(inspected):

@@ -58,7 +58,7 @@ def test_wrong_paths(checkpoint):
     assert "No model was given" in refusal(" ")
     assert "does not exist" in refusal(r"C:\models\llava")
     assert "cannot be read" in refusal("x" * 5000)
-    assert "Did you mean 'qwen2_vl'?" in refusal("example:qwen2vl")
+    assert "Did you mean 'example:qwen2_vl'?" in refusal("example:qwen2vl")
 
 
 @pytest.mark.parametrize(

@@ -59,7 +59,9 @@ HINTS = {
         processor={"patch_size": 32},
     ),
     "fuyu": Hints(added=("|SPEAKER|", "|NEWLINE|", "|ENDOFTEXT|", "<s>", "<0x04>")),
+    "gemma3": Hints(tiny={"vision_config": {"patch_size": 14}}),
     "glmga": Hints(like="glm4v"),
+    "got_ocr2": Hints(template=False),
     "granite4_vision": Hints(
         config={"text_config": {"model_type": "granite4_vision_text"}, "downsample_rate": "4/8"},
         tiny={"deepstack_layer_map": [[-1, 0], [-2, 1]], "spatial_target_layers": [2]},
