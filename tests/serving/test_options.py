@@ -28,7 +28,7 @@ def parsed(**values):
         ({"scheduler_config": {}, "candidate": "genai-sdpa"}, "genai-sdpa"),
         ({"adapter_alpha": 2}, "as adapter"),
         ({"adapter": "nowhere"}, "adapter_config.json"),
-        ({"served_model": "m"}, "--candidate"),
+        ({"served_model": "m"}, "served_model"),
         ({"candidate": SERVER, "device": "GPU"}, "device"),
         ({"candidate": SERVER, "scheduler_config": {}}, "scheduler_config"),
         ({"candidate": "127.0.0.1:8000"}, "http://"),
