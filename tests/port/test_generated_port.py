@@ -136,7 +136,7 @@ def test_code_outside_the_subset_is_an_error_with_its_line(checkout, out, varian
 
 
 def test_a_function_that_is_left_to_write_is_a_stub(tmp_path):
-    (file := tmp_path / "mine.py").write_text(OWN.replace("return 30", "raise NotImplementedError"))
+    (file := tmp_path / "mine.py").write_text(OWN.replace("return 30", "raise Unwritten('Count them.')"))
     assert len(stubs_in(generate("llava", file).sources["geometry.hpp"])) == 1
 
 

@@ -154,7 +154,7 @@ class Body(Expressions):
     def _Raise(self, node: ast.Raise) -> list[str]:
         given = node.exc.args if isinstance(node.exc, ast.Call) else []
         raised = node.exc.func if isinstance(node.exc, ast.Call) else node.exc
-        if raised and self.outer(raised) in _UNFINISHED:
+        if raised and isinstance(kind := self.outer(raised), type) and issubclass(kind, _UNFINISHED):
             return [f'throw std::logic_error("{self._signature.name} is not implemented");']
         return [self._thrown(given[0] if given else ast.Constant(ast.unparse(node)))]
 
