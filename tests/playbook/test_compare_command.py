@@ -91,7 +91,8 @@ def test_a_model_type_cannot_leave_the_output_folder(tmp_path):
     model = shutil.copytree(idefics3(), tmp_path / "model")
     config = json.loads((model / "config.json").read_bytes())
     (model / "config.json").write_text(json.dumps(config | {"model_type": "../../escaped"}))
-    assert session(model, tmp_path / "a" / "out").folder.resolve() == workspace(tmp_path / "a" / "out")
+    found = Session(parse_parameters({"model_id": model, "output_dir": tmp_path / "a" / "out", "reference": "genai"}))
+    assert found.folder.resolve() == workspace(tmp_path / "a" / "out")
 
 
 def test_two_models_of_one_name_get_a_folder_each_and_none_inside_the_model(tmp_path):

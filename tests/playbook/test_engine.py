@@ -36,6 +36,8 @@ def test_an_edited_export_is_judged_as_edited_against_pytorch_and_no_edit_is_eve
 
     export = workspace(tmp_path / "out") / "export-fp32"
     edit_json(export / "preprocessor_config.json", image_mean=[0.1, 0.2, 0.3])
+    wrong = json.loads((export / "preprocessor_config.json").read_bytes())
+    edit_json(export / "processor_config.json", image_processor=wrong)
     (export / "NOTES.txt").write_text("mine")
     edited = compare(model, **options)  # optimum-intel and GenAI read the same wrong mean
     assert (edited.verdict, edited.comparison.role, fault(edited)) == (
@@ -51,7 +53,7 @@ def test_an_edited_export_is_judged_as_edited_against_pytorch_and_no_edit_is_eve
 
     edit_json(model / "generation_config.json", max_new_tokens=9)  # which outdates the export
     again, kept = compare(model, **options), export.with_name("export-fp32.kept-1")
-    assert (again.verdict, (kept / "NOTES.txt").read_text()) == ("match", "mine")
+    assert (again.verdict, (kept / "NOTES.txt").read_text()) == (sound.verdict, "mine")
     assert json.loads((kept / "preprocessor_config.json").read_bytes())["image_mean"] == [0.1, 0.2, 0.3]
     assert any(str(kept) in warning for warning in again.judgement.warnings)
 
