@@ -4,6 +4,7 @@ import pytest
 from enabler_utils.core.words import amount, counted, near_one, some_of
 from enabler_utils.errors import BadInput
 from enabler_utils.models.source import resolve_model
+from enabler_utils.playbook.beginning import Beginning
 from enabler_utils.verdict.measures import measure_tensors
 from enabler_utils.verdict.tolerance import DEFAULT
 
@@ -36,3 +37,14 @@ def test_a_near_miss_of_an_example_names_it(typed, tmp_path, monkeypatch):
 def test_a_mistyped_example_is_offered_as_it_must_be_typed():
     with pytest.raises(BadInput, match="Did you mean 'example:qwen2_vl'"):
         resolve_model("example:qwen2vl")
+
+
+def test_a_line_that_is_taken_out_of_the_parameters_cell_no_longer_counts():
+    cells = ["# Parameters: ours\nmodel_id = 'a'\ntwin = True"]
+    namespace = {"In": cells, "model_id": "a", "twin": True}
+    beginning = Beginning(namespace)
+    cells.append("# Parameters: ours\nmodel_id = 'a'")
+    assert beginning.parameters.twin and "twin" in beginning.outdated()
+    assert not Beginning(namespace).parameters.twin and Beginning(namespace).outdated() is None
+    cells.append("twin = True")
+    assert Beginning(namespace).parameters.twin

@@ -9,7 +9,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from enabler_utils.errors import BadInput
-from enabler_utils.playbook.parameters import Parameters, parse_parameters
+from enabler_utils.playbook.parameters import PATHS, Parameters, parse_parameters
 
 _OWN_CELL, _INJECTED_CELL = "# Parameters:", "# Parameters\n"  # how ours and papermill's begin
 
@@ -17,12 +17,12 @@ _OWN_CELL, _INJECTED_CELL = "# Parameters:", "# Parameters\n"  # how ours and pa
 def notebook_parameters(namespace: Mapping[str, Any]) -> Parameters:
     """papermill only warns of an unknown name, so the parameter cells are read for names that we do not know."""
     cells = namespace.get("In", [])
-    names = set(Parameters.model_fields) | assigned_in_parameter_cells(cells)
+    names = (set(Parameters.model_fields) | assigned_in_parameter_cells(cells)) - removed_parameters(cells)
     values = {name: namespace[name] for name in sorted(names) if name in namespace}
     try:
         return parse_parameters(values)
     except BadInput as error:
-        own = sorted(_assigned_in_other_cells(cells) & set(values))
+        own = [name for name, place in _last_assigned(cells).items() if place == "elsewhere" and name in values]
         if not (borrowed := ", ".join(name for name in own if not is_setting(name, values[name]))):
             raise
         raise BadInput(
@@ -38,18 +38,27 @@ def is_setting(name: str, value: Any) -> bool:
     except ValidationError:
         return False
     except BadInput:  # such as a path that leads nowhere
-        return isinstance(value, str | list | PurePath)
+        return name in PATHS and isinstance(value, str | list | PurePath)
     return True
 
 
-def _assigned_in_other_cells(cells: Sequence[str]) -> set[str]:
-    """And in no parameters cell since."""
-    names: set[str] = set()
+def _last_assigned(cells: Sequence[str]) -> dict[str, str]:
+    """Where each name got its value: in the `parameters`, in a line since `removed` from them, or `elsewhere`."""
+    places: dict[str, str] = {}
     for cell in cells:
         with suppress(BadInput):
             assigned = _assigned_names(cell)
-            names = names - assigned if cell.startswith((_OWN_CELL, _INJECTED_CELL)) else names | assigned
-    return names
+            if cell.startswith(_OWN_CELL):
+                places = {name: "removed" if place == "parameters" else place for name, place in places.items()}
+            places |= dict.fromkeys(
+                assigned, "parameters" if cell.startswith((_OWN_CELL, _INJECTED_CELL)) else "elsewhere"
+            )
+    return places
+
+
+def removed_parameters(cells: Sequence[str]) -> set[str]:
+    """The kernel still has their values, which no longer count."""
+    return {name for name, place in _last_assigned(cells).items() if place == "removed"}
 
 
 def assigned_in_parameter_cells(cells: Sequence[str]) -> set[str]:

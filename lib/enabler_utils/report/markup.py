@@ -30,7 +30,7 @@ class Fragment:
         return self.content
 
     def __bool__(self) -> bool:
-        return bool(self.content or self.text)
+        return bool(self.content or self.text or self.markdown)
 
     def __add__(self, other: object) -> "Fragment":
         return stack(self, other)
