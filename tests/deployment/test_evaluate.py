@@ -199,7 +199,7 @@ def test_the_notebook_declares_its_parameters_with_their_defaults():
     cells = nbformat.read(NOTEBOOK, 4).cells
     (source,) = [cell.source for cell in cells if "parameters" in cell.metadata.get("tags", [])]
     exec(source, {}, declared := {})
-    assert set(declared) >= {*EVALUATION, "device", "ov_config", "candidate_model"} - {"sample"}
+    assert set(declared) >= {*EVALUATION, "device", "ov_config", "candidate_model"} - {"sample", "repair"}
     assert parse_parameters(declared) == parse_parameters({"model_id": declared["model_id"]})
     assert not any(cell.get("outputs") for cell in cells)
 

@@ -8,7 +8,12 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 
 from enabler_utils.errors import BadInput, Blocked
-from enabler_utils.playbook.notebook_parameters import assigned_in_parameter_cells, is_setting, notebook_parameters
+from enabler_utils.playbook.notebook_parameters import (
+    assigned_in_parameter_cells,
+    is_setting,
+    notebook_parameters,
+    removed_parameters,
+)
 from enabler_utils.playbook.parameters import Parameters
 from enabler_utils.report.display import enable_display
 
@@ -24,7 +29,8 @@ class Beginning:
     def __post_init__(self) -> None:
         self.parameters = notebook_parameters(self.namespace)
         # As text, since a list can change in place.
-        self._shown = {name: repr(self.namespace[name]) for name in Parameters.model_fields if name in self.namespace}
+        given = set(self.namespace) - removed_parameters(self.namespace.get("In", []))
+        self._shown = {name: repr(self.namespace[name]) for name in Parameters.model_fields if name in given}
         self._cells = len(self.namespace.get("In", []))
 
     def _changed(self) -> list[str]:
@@ -34,7 +40,8 @@ class Beginning:
             return ["the parameters cell"]
         differing = [name for name, shown in self._shown.items() if repr(self.namespace.get(name)) != shown]
         changed = [name for name in differing if name in edited or is_setting(name, self.namespace.get(name))]
-        return changed + sorted(edited - set(self._shown))
+        removed = removed_parameters(self.namespace.get("In", [])) & set(self._shown)
+        return changed + sorted((edited - set(self._shown)) | removed)
 
     def outdated(self) -> str | None:
         """Why its results no longer answer for the notebook's parameters."""
