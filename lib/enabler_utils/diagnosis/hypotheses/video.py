@@ -179,7 +179,7 @@ def video_timestamps(case: Case, fed: _Fed) -> Explanation | None:
     given=wrong_positions,
 )
 def video_time_axis(case: Case, rows: Rows) -> Explanation | None:
-    """The positions of a video's frames take other steps on the time axis."""
+    """A video's frames take other steps on the time axis, or the text after it starts at another position."""
     theirs, ours = rows.reference[:, -3:], rows.candidate[:, -3:]  # time, row and column
     runs = fed_runs(case.pair, video_token_id(case.reference_files))
     # With the reference's times put in, what is left may only be a shift of all that follows each video.
@@ -187,12 +187,19 @@ def video_time_axis(case: Case, rows: Rows) -> Explanation | None:
     for run in runs:
         steps.append([np.unique(side[run, 0] - side[run.start, 0]).tolist() for side in (theirs, ours)])
         shift[run, 0] = shift[run.start, 0]
-    stretches = np.split(shift, [run.stop for run in runs])
+    stretches = np.split(shift, sorted([*(run.stop for run in runs), rows.prompt_rows]))
     differing = [(wanted, found) for wanted, found in steps if wanted != found]
-    if shift.shape[1] < 3 or not differing or stretches[0].any() or any(np.ptp(one) for one in stretches if len(one)):
+    if shift.shape[1] < 3 or not runs or stretches[0].any() or any(np.ptp(one) for one in stretches if len(one)):
         return None
+    if not differing:
+        if (at := next((run.stop for run in runs if shift[run.stop : rows.prompt_rows].any()), None)) is None:
+            return None
+        return Explanation(
+            f"the video's own positions are equal, and the text after it starts at {ours[at, 0]} against "
+            f"{theirs[at, 0]}: one side goes on from the last step in time, and the other from the rows and columns"
+        )
     rate = case.pair.probe.videos_in_context(case.pair.index)[0].fps
-    stands_still = ". The reference is wrong too: transformers 4 cuts the seconds between steps to a whole number"
+    stands_still = ". The reference is wrong too: transformers cuts the seconds between steps to a whole number"
     return Explanation(
         f"on the time axis, the candidate puts the video's steps at {differing[0][1][:8]}, and the reference at "
         f"{differing[0][0][:8]}, for {rate:.3g} frames per second. Rows and columns are equal"
