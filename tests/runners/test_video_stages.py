@@ -63,7 +63,8 @@ def outcomes(bench, family, reference, candidate, names, **changes):
 
 def test_genai_agrees_on_qwen_but_for_its_two_faults_in_positions(bench):
     expected = {
-        **{name: {"match"} for name in ("video", "video-odd-frames", "video-before-image", "image-after-video")},
+        **{name: {"match"} for name in ("video", "video-before-image", "image-after-video")},
+        "video-odd-frames": "video_time_axis",  # it has more steps in time than rows, and transformers 5 overlaps them
         "video-timestamps": "video_time_axis",
         "image-and-video": "media_order",
     }
