@@ -112,4 +112,4 @@ def test_the_command_takes_a_video_and_refuses_one_that_cannot_run(tmp_path):
     refused = enabler("compare", idefics3(), *options)
     assert (refused.returncode, "takes no video" in refused.stderr) == (2, True)
     blocked = enabler("compare", tiny.export("smolvlm"), *options, "-p", "family_file", write_family(tmp_path / "f.py"))
-    assert (blocked.returncode, "preprocess_frames" in blocked.stdout) == (3, True)
+    assert (blocked.returncode, "takes no video" in blocked.stdout) == (3, True)
