@@ -64,7 +64,7 @@ def test_all_five_steps_pass_on_the_prototype(finished):
 def test_reports_are_offline_and_text_stays_text(finished):
     out = finished[0] / "out"
     reports = list(workspace(out).glob("*.html"))
-    assert len(reports) == 6
+    assert len(reports) == 7  # five steps, the index and the analysis
     for report in reports:
         content = report.read_text(encoding="utf-8")
         assert "<script>alert" not in content
