@@ -22,7 +22,7 @@ from support.released import RELEASE, STORED
 from support.tiny.copies import copy_of, edit_json
 
 SURFACE = json.loads((RELEASE / "surface.json").read_bytes())
-NEVER_IN_THE_MANUAL = ("InputsEmbedder.markers",)
+NEVER_IN_THE_MANUAL = ("InputsEmbedder.markers", "InputsEmbedder.tokens_per_tile")
 STAGES = ["tokens", "processor", "vision", "placement", "lm_inputs", "logits", "generation"]
 
 
