@@ -4,7 +4,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from enabler_utils.core.jobs.connection import Connection, NoReply
-from enabler_utils.core.jobs.processes import child_environment
+from enabler_utils.core.jobs.processes import child_environment, redact
 from enabler_utils.core.progress import RELAY_VARIABLE, announce
 from enabler_utils.playbook.papermill_child import NotebookError, RunNotebook
 
@@ -21,7 +21,7 @@ def run_notebook(request: RunNotebook, log: Path) -> NotebookError | None:
             for line in progress:
                 announce(f"  {line.rstrip()}")
                 with log.open("a", encoding="utf-8") as kept:
-                    kept.write(line)
+                    kept.write(redact(line))
 
         stack.callback(follow)
         child = stack.enter_context(Connection(log, variables, preloads=request.preloads))
