@@ -114,8 +114,9 @@ def test_of_our_own_code_only_that_which_ran_counts(counted, tmp_path, monkeypat
 def test_an_edit_to_a_checkout_of_optimum_intel_counts_for_the_reference_alone(tmp_path, monkeypatch):
     (source := tmp_path / "optimum" / "intel" / "edited.py").parent.mkdir(parents=True)
     source.write_text("SCALE = 1")
-    monkeypatch.syspath_prepend(tmp_path)
+    # First, or the export that all tests share would be made again with the edited library.
     reference, candidate = runner("optimum", "llava"), runner("genai", "llava")
+    monkeypatch.syspath_prepend(tmp_path)
     before = reference.fingerprint(), candidate.fingerprint()
     edit_in_place(source)
     assert (reference.fingerprint() == before[0], candidate.fingerprint() == before[1]) == (False, True)

@@ -90,7 +90,8 @@ class _Gathering:
         if is_self_comparison(reference, candidate):
             raise self_comparison(reference.name, ", on the same files")
         checks_export = Also.EXPORT in plan.also and session.can_check_export
-        audit = session.audit(*[session.runner(TRANSFORMERS.name)] * checks_export, reference, candidate)
+        original = [session.runner(TRANSFORMERS.name)] if checks_export else []
+        audit = session.audit(*original, reference, candidate)
         self.audit += audit
         if session.has_checkpoint and session.export_folder in (reference.folder, candidate.folder):
             note_origin(session.export, audit)
