@@ -20,7 +20,13 @@ class Hub(BaseHTTPRequestHandler):
     def do_GET(self):
         files, name = self.server.files, self.path.rpartition("/")[2]
         self.server.credentials.append(self.headers.get("Authorization"))
-        if self.path.startswith("/api/models/"):
+        if "/tree/" in self.path:
+            listed = [
+                {"type": "file", "path": n, "size": len(files[n]), "oid": hashlib.sha1(files[n]).hexdigest()}
+                for n in files
+            ]
+            body = json.dumps(listed).encode()
+        elif self.path.startswith("/api/models/"):
             body = json.dumps({"id": HOSTED, "sha": COMMIT, "siblings": [{"rfilename": n} for n in files]}).encode()
         else:
             body = files.get(name, b"")
