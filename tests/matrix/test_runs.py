@@ -99,7 +99,7 @@ def test_a_local_cluster_makes_each_export_and_reference_trace_once(tmp_path, en
     assert (paged.tag, sdpa) == ("failure", None)
     assert "bos_token" in paged.get("message")
     assert [problem.tag for problem in absent] == ["error"] * 2
-    assert grid(tmp_path) == ["diverged", "match", "blocked", "blocked"]
+    assert grid(tmp_path) == ["diverged", "close", "blocked", "blocked"]
 
     made = Counter(
         line for line in logged(tmp_path) if line.startswith(("Exporting tiny", "optimum: ")) and " s: " not in line

@@ -12,25 +12,15 @@ from support import tiny
 from support.command import checkpoint, enabler, idefics3, workspace, write_family
 
 
-@pytest.mark.parametrize(
-    ("edited", "first_stale"),
-    [
-        ("families/idefics3/prototype.py", 2),
-        ("diagnosis/diagnose.py", 2),
-        ("playbook/steps/image_text.py", 2),
-        ("playbook/steps/design.py", 1),
-        ("families/idefics3/__init__.py", 1),
-        ("core/storage.py", 1),
-    ],
-)
-def test_an_edit_to_our_code_voids_the_steps_that_it_can_change(tmp_path, monkeypatch, edited, first_stale):
+@pytest.mark.parametrize("edited", ["families/idefics3/prototype.py", "core/storage.py", "report/page.css"])
+def test_an_edit_to_our_code_voids_every_step(tmp_path, monkeypatch, edited):
     package = shutil.copytree(code.PACKAGE, tmp_path / "package", ignore=shutil.ignore_patterns("__pycache__"))
     monkeypatch.setattr(code, "PACKAGE", package)
     session = Session(parse_parameters({"model_id": str(tiny.checkpoint("idefics3")), "output_dir": tmp_path / "out"}))
     before = {step: staleness.inputs_of(session, step) for step in (1, 2, 3)}
     with (package / edited).open("a") as file:
         file.write("# edited\n")
-    assert [step for step in before if staleness.inputs_of(session, step) != before[step]] == [*range(first_stale, 4)]
+    assert [step for step in before if staleness.inputs_of(session, step) != before[step]] == [1, 2, 3]
 
 
 def test_after_an_edit_steps_2_and_3_run_the_new_code(tmp_path):
