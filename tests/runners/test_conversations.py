@@ -118,7 +118,8 @@ def test_the_command_takes_a_conversation_and_says_what_it_left_out(folder):
     arguments = ["compare", idefics3(), *QUICK, "--output-dir", folder / "out", "--conversation", folder / "chat.json"]
     done = enabler(*arguments, "--system", "Be <b>brief</b>.", "--json")
     found = json.loads(done.stdout)
-    assert (done.returncode, found["verdict"]) == (0, "match"), done.stderr
-    assert "chat.json sets top_p, but the runners are compared without sampling." in found["warnings"]
+    assert (done.returncode, [one["verdict"] for one in found["probes"]]) == (3, ["match"]), done.stderr
+    (unapplied,) = found["checks"]  # the prototype takes no sampling
+    assert (unapplied["name"], "top_p" in unapplied["detail"]) == ("unapplied_fields", True)
     refused = enabler(*arguments, "--prompt", "And?")
     assert (refused.returncode, "holds its own text" in refused.stderr) == (2, True)
