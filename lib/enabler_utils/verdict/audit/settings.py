@@ -10,7 +10,7 @@ import difflib
 import inspect
 import re
 import textwrap
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -168,6 +168,8 @@ class _Level:
 
     def _judge_read(self, key: str) -> Iterator[Finding]:
         stored, loaded = self.stored[key], self.in_force(key)
+        if isinstance(loaded, Sequence) and not isinstance(loaded, list | tuple | str):  # a view, as per_layer_config
+            loaded = self.loaded.to_dict().get(key)
         if loaded is _ABSENT or _is_kept(stored, loaded) or getattr(self.loaded, f"use_{key}", None) is False:
             return
         # One setting of a file may take precedence over another, as max_pixels does over size.
