@@ -25,6 +25,7 @@ def test_the_installed_package_runs_outside_the_checkout(tmp_path, route):
     packages = run(python, "-c", "import sysconfig; print(sysconfig.get_path('purelib'))").strip()
     # The dependencies are borrowed. A path in a .pth file brings no .pth of its own, so the checkout stays out.
     (tmp_path / packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    (tmp_path / "env" / "share").symlink_to(f"{sys.prefix}/share")  # nbconvert's templates
     if route == "wheel":
         run(sys.executable, "-m", "build", "--outdir", tmp_path / "dist", ROOT)
     source = next(tmp_path.glob("dist/*.whl")) if route == "wheel" else f"git+{ROOT.as_uri()}"
