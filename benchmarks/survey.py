@@ -8,7 +8,6 @@ parts. `--table` prints the rows that are there.
 
 import argparse
 import json
-import re
 import time
 from pathlib import Path
 
@@ -64,26 +63,17 @@ def survey(model_type, until, folder):
 
 
 def table(rows):
-    def mark(row, stage):
-        return "yes" if stage in row["passed"] else "no" if row["failed"] and not _later(row, stage) else "not run"
-
-    lines = ["| Type | Exporter | Exported | Steps 1 to 3 | Full suite | Reason |", "|---|---|---|---|---|---|"]
+    """The types by how far they got."""
+    groups = {}
     for name in TYPES:
-        row = rows.get(name, {"passed": [], "failed": None, "reason": ""})
-        reason = re.sub(
-            r"^.*?could not |^The defaults.*?model: |Step \d \(.*?\) ", "", row["reason"].partition("\n")[0]
-        )
-        reason = f"{row['failed']}: {reason[:160]}".replace("|", "\\|") if row["failed"] else ""
-        marks = " | ".join(mark(row, stage) for stage in ("export", "step 3", "suite"))
-        lines.append(f"| `{name}` | {row.get('exporter', '')} | {marks} | {reason} |")
+        row = rows.get(name, {"passed": [], "failed": None})
+        passed = f"Passes {row['passed'][-1]}; no more was run" if row["passed"] else "Not run"
+        groups.setdefault(f"Fails at {row['failed']}" if row["failed"] else passed, []).append(f"`{name}`")
+    lines = [f"| {outcome} | {len(names)} | {', '.join(names)} |" for outcome, names in sorted(groups.items())]
     through = [name for name, row in rows.items() if "step 3" in row["passed"] and name not in genai_families()]
     exported = sum("export" in row["passed"] for row in rows.values())
     total = f"{len(rows)} of {len(TYPES)} run, {exported} exported, {len(through)} that GenAI lacks through step 3."
-    return "\n".join([*lines, "", total])
-
-
-def _later(row, stage):
-    return STAGES.index(row["failed"]) > STAGES.index(stage)
+    return "\n".join(["| Outcome | Count | Types |", "|---|--:|---|", *lines, "", total])
 
 
 def main():
