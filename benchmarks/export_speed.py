@@ -23,12 +23,12 @@ PROMPT, ROUNDS = 128, 150
 
 
 def with_fewer_tiles(folder):
-    """At most 5 in place of 17, which shortens the proof and leaves the graphs as they are."""
+    """One in place of up to 17, which shortens the vision model's proof by many minutes."""
     source = resolve_model(MODEL)
     folder.mkdir(parents=True, exist_ok=True)
     for path in (*source.description(), source.folder / "model.safetensors"):
         shutil.copyfile(path, folder / path.name)
-    settings = source.files.preprocessor_config | {"size": {"longest_edge": 1024}}
+    settings = source.files.preprocessor_config | {"size": {"longest_edge": 512}}
     (folder / "preprocessor_config.json").write_text(json.dumps(settings))
     return folder
 

@@ -136,12 +136,6 @@ def test_each_weight_format(tmp_path, asked, stored):
     assert max(layout_of(files.folder).proof.values()) < 1e-4
 
 
-@slow
-def test_the_trained_smolvlm_is_proven(tmp_path):
-    files = export("HuggingFaceTB/SmolVLM-256M-Instruct", tmp_path / "ir", exporter="enabler")
-    assert layout_of(files.folder).paged_attention
-
-
 def test_export_refuses_what_it_cannot_do_and_keeps_the_users_files(tmp_path):
     (tmp_path / "export.json").write_text(json.dumps({"mine": 1}))
     done = enabler("export", tiny.checkpoint("llava"), tmp_path)

@@ -169,7 +169,6 @@ def _agree_on_tokens(settings: Config, processor: Any, hints: Hints) -> None:
 
     for section in _sections(settings):
         section |= {key: id_of(found[1]) for key in section if (found := _TOKEN_ID.fullmatch(key))}
-    settings |= {"vocabulary_map": tokenizer.get_added_vocab()} if "vocabulary_map" in settings else {}
     for key, tokens in hints.id_lists.items():
         settings[key] = tokenizer.convert_tokens_to_ids(tokens)
     if hints.template and "chat_template" in type(processor).__init__.__code__.co_varnames:

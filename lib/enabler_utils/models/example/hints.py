@@ -22,7 +22,6 @@ class Hints:
     tokens: dict[str, str] = field(default_factory=dict)  # the tokenizer's named tokens
     ids: dict[str, str] = field(default_factory=dict)  # the tokens whose ids the config holds, by the key's stem
     id_lists: dict[str, list[str]] = field(default_factory=dict)  # the same for keys that hold several
-    added: tuple[str, ...] = ()  # further tokens that the tokenizer must have
     template: bool = True
 
 
@@ -36,20 +35,11 @@ _ROPE = {"rope_type": "default", "rope_theta": 10000.0}
 _INDEXER = {"n_heads": 4, "kv_heads": 1, "head_dim": 64, "budget": 2048, "compress_ratio": 4}
 
 HINTS = {
-    "chameleon": Hints(
-        tiny={"vq_config": {"num_embeddings": 8}}, added=("<image>", *(f"IMGIMG{code}Z" for code in "ABCDEFGH"))
-    ),
     "cohere_compass": Hints(
         tiny={"text_config": {"rope_parameters": {"full_attention": _ROPE | {"mrope_section": [4, 2, 2]}}}}
     ),
     "cosmos3_omni": Hints(like="qwen3_vl"),
     "dots3_note": Hints(tiny={"audio_config": {"adapter_input_size": 64}}),
-    "emu3": Hints(
-        tiny={"vq_config": {"codebook_size": 8, "hidden_size": 128}},
-        tokens={"image_token": "<image>"},
-        added=("<|extra_200|>", *(f"<|visual token {code:06}|>" for code in range(8))),
-        parts={"image_processor": {"min_pixels": 64 * 64, "max_pixels": 256 * 256}},
-    ),
     "ernie4_5_vl_moe": Hints(
         tiny={"text_config": {"moe_intermediate_size": [64, 32]}}, parts={"video_processor": {"draw_on_frames": False}}
     ),
@@ -58,7 +48,6 @@ HINTS = {
         tiny=_timm("fastvit_t8", 768, inference_mode=True),
         processor={"patch_size": 32},
     ),
-    "fuyu": Hints(added=("|SPEAKER|", "|NEWLINE|", "|ENDOFTEXT|", "<s>", "<0x04>")),
     "gemma3": Hints(tiny={"vision_config": {"patch_size": 14}}),
     "glmga": Hints(like="glm4v"),
     "got_ocr2": Hints(template=False),

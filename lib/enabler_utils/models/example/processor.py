@@ -40,7 +40,7 @@ def derive_processor(model_type: str, config: Config, hints: Hints) -> Any:
         kind = _class_of("processor", [hints.like, model_type, *_relatives(config)])
     except ValueError:
         kind = _class_of("processor", [_commonest_like(config)])
-    named, special = dict(hints.tokens), [*TEXT_TOKENS.values(), *_tokens_in(kind), *hints.added]
+    named, special = dict(hints.tokens), [*TEXT_TOKENS.values(), *_tokens_in(kind)]
     for _ in range(_MOST_NAMED_TOKENS):
         try:
             processor = _assemble(kind, model_type, config, hints, _tokenizer(special, named))

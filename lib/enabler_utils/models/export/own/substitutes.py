@@ -263,6 +263,8 @@ def _nearest_positions(original: Any, target_sizes: Tensor, num_patches_per_side
 
 def _resized_positions(original: Any, module: Any, table: Tensor, spatial_shapes: Tensor, max_length: Any) -> Tensor:
     """SigLIP 2 fills the rest of a view with its first row, and OpenVINO cannot write to a rest that is empty."""
+    if spatial_shapes.shape[1] != 2:  # another tower's method of that name
+        return original.__get__(module)(table, spatial_shapes, max_length)
     views, places = [], torch.arange(max_length)
     for height, width in spatial_shapes.tolist():
         resized = functional.interpolate(table.permute(2, 0, 1)[None], (height, width), mode="bilinear", antialias=True)
