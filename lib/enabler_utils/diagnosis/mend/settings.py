@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -111,11 +111,6 @@ def spell_out_image_settings(case: Case) -> Iterator[Mend]:
     request = _LoadImageSettings(case.reference.folder.absolute(), case.reference.trust_remote_code)
     loaded = as_the_reference_would(case, request, "Loading the reference's image settings")
     settings = case.reference_files.preprocessor_config | {k: v for k, v in loaded.items() if v is not None}
-    # The size of an 8-bit level is read from the reference's files, so those must hold the constants too.
-    theirs = case.reference_files
-    spelled = (
-        {} if "image_std" in theirs.preprocessor_config else _everywhere(theirs, IMAGES, "image_processor", settings)
-    )
     # GenAI always divides by 255 and normalises. Any other way is that, with other constants.
     scale = 255 * settings.get("rescale_factor", 1 / 255) if settings.get("do_rescale", True) else 255
     if (is_off := not settings.get("do_normalize", True)) or not np.isclose(scale, 1):
@@ -125,5 +120,4 @@ def spell_out_image_settings(case: Case) -> Iterator[Mend]:
     if {"min_pixels", "max_pixels"} & set(settings):  # either one makes GenAI ignore `size`
         edges = {"min_pixels": "shortest_edge", "max_pixels": "longest_edge"}
         settings |= {key: settings["size"][edge] for key, edge in edges.items() if edge in settings.get("size", {})}
-    for mend in with_image_settings(case, settings, "Wrote the image settings in the form that GenAI reads"):
-        yield replace(mend, reference_files=spelled)
+    yield from with_image_settings(case, settings, "Wrote the image settings in the form that GenAI reads")
