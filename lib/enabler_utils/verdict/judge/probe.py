@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from enabler_utils.runners.traces.turn import Stage
-from enabler_utils.verdict.cause import Diagnosis
+from enabler_utils.verdict.cause import UNKNOWN, Diagnosis
 from enabler_utils.verdict.checks import Check, Results, StageResult, Verdict, gravest
 from enabler_utils.verdict.evidence import Apart, Evidence, MissingPass, Move, Noise
 from enabler_utils.verdict.judge.compression import COMPRESSION, weigh_compression
@@ -81,7 +81,7 @@ def _with_apart(result: StageResult, found: Apart) -> StageResult:
     known, checks = result.diagnosis, (*result.checks, found.check)
     if not found.diagnosis:
         return replace(result, checks=checks) if found.check.verdict is not Verdict.BLOCKED else result
-    if not (known and result.diverged) or result.origin == "inherited":
+    if not (known and result.diverged) or known.cause == UNKNOWN or result.origin == "inherited":
         checks = (found.check, *result.checks)
         return StageResult(result.stage, Verdict.DIVERGED, checks, "own", trace=result.trace, diagnosis=found.diagnosis)
     also = known.also if known.cause == found.diagnosis.cause else (*known.also, found.diagnosis)
