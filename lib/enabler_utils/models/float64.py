@@ -12,7 +12,8 @@ from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_map
 
-_BLOCK_ELEMENTS = 1 << 22
+from enabler_utils.models.widening import linear_in_blocks
+
 _LOOKUPS = ("embedding", "__getitem__", "index_select")
 _QUESTIONS = ("__get__", "size", "dim", "numel", "numpy", "detach", "is_floating_point")
 _WRITES = ("__setitem__", "__iadd__", "__isub__", "__imul__", "__itruediv__")
@@ -25,12 +26,7 @@ def _wide(value: Any) -> Any:
 
 
 def _linear(input: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None = None) -> torch.Tensor:
-    """In blocks of rows, since a large model's head alone would take gigabytes."""
-    inputs, rows = _wide(input), max(_BLOCK_ELEMENTS // weight.shape[1], 1)
-    outputs = inputs.new_empty(*inputs.shape[:-1], len(weight))
-    for start in range(0, len(weight), rows):
-        outputs[..., start : start + rows] = functional.linear(inputs, _wide(weight[start : start + rows]))
-    return outputs if bias is None else outputs.add_(bias)
+    return linear_in_blocks(_wide(input), weight, _wide(bias))
 
 
 class _Float64(TorchFunctionMode):

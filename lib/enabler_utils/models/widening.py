@@ -57,7 +57,7 @@ class Widened(torch.Tensor):
     def __torch_function__(cls, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         with torch._C.DisableTorchFunctionSubclass():
             if function is functional.linear and not kwargs and isinstance(args[1], cls):
-                linear = _LinearWithGradient.apply if args[0].requires_grad else _linear
+                linear = _LinearWithGradient.apply if args[0].requires_grad else linear_in_blocks
                 return linear(args[0], args[1].held[0], args[2] if len(args) > 2 else None)
             if function is functional.embedding and isinstance(args[1], cls) and not (kwargs or {}).get("max_norm"):
                 return function(args[0], args[1].held[0], *args[2:], **(kwargs or {})).float()
@@ -78,18 +78,18 @@ class Widened(torch.Tensor):
         return function(*args, **kwargs)
 
 
-def _blocks(weight: torch.Tensor) -> Iterator[tuple[slice, torch.Tensor]]:
-    """Its rows in float32, each block in the place of the last: a large model's head alone would take gigabytes."""
+def _blocks(weight: torch.Tensor, dtype: torch.dtype) -> Iterator[tuple[slice, torch.Tensor]]:
+    """Its rows as `dtype`, each block in the place of the last: a large model's head alone would take gigabytes."""
     rows = max(_BLOCK_ELEMENTS // weight.shape[1], _FEWEST_BLOCK_ROWS)
-    wide = torch.empty(min(rows, len(weight)), weight.shape[1], dtype=torch.float32)
+    wide = torch.empty(min(rows, len(weight)), weight.shape[1], dtype=dtype)
     for start in range(0, len(weight), rows):
         part = slice(start, start + rows)
         yield part, wide[: len(weight[part])].copy_(weight[part])
 
 
-def _linear(inputs: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None = None) -> torch.Tensor:
+def linear_in_blocks(inputs: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None = None) -> torch.Tensor:
     outputs = inputs.new_empty(*inputs.shape[:-1], len(weight))
-    for part, block in _blocks(weight):
+    for part, block in _blocks(weight, inputs.dtype):
         outputs[..., part] = functional.linear(inputs, block, None if bias is None else bias[part])
     return outputs
 
@@ -100,11 +100,11 @@ class _LinearWithGradient(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, inputs: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:
         context.weight = weight
-        return _linear(inputs, weight, bias)
+        return linear_in_blocks(inputs, weight, bias)
 
     @staticmethod
     def backward(context: Any, gradient: torch.Tensor) -> Any:
-        return sum(gradient[..., part] @ block for part, block in _blocks(context.weight)), None, None
+        return sum(gradient[..., part] @ block for part, block in _blocks(context.weight, gradient.dtype)), None, None
 
 
 def in_float32(model: torch.nn.Module) -> torch.nn.Module:
