@@ -8,7 +8,10 @@ parts. `--table` prints the rows that are there.
 
 import argparse
 import json
+import subprocess
+import textwrap
 import time
+from collections import defaultdict
 from pathlib import Path
 
 import yaml
@@ -22,6 +25,11 @@ from enabler_utils.playbook.parameters import parse_parameters
 MATRIX = Path(__file__).with_name("survey.yaml")
 TYPES = [name.removeprefix("example:") for name in yaml.safe_load(MATRIX.read_bytes())["model_id"]]
 STAGES = ("example", "export", "step 1", "step 2", "step 3", "suite")
+BUILT = "passed"  # a row's `genai`, if its port passed in a GenAI build. Any other text is the reason why it did not
+MARKS = {"optimum-intel": "°", "ours, SDPA only": "†"}
+LEGEND = (
+    "° Exported by optimum-intel. All others are exported and proven by our exporter. † The port must require SDPA."
+)
 
 
 def stages(model_type, output_dir, row):
@@ -59,21 +67,54 @@ def survey(model_type, until, folder):
             row |= {"failed": stage, "reason": f"{kind}{error}"}
             break
         row["passed"].append(stage)
-    return row | {"seconds": round(time.monotonic() - started)}
+    return row | {"seconds": round(time.monotonic() - started), "commit": commit()}
+
+
+def commit():
+    command = ["git", "-C", MATRIX.parent, "describe", "--always", "--dirty", "--exclude=*"]
+    return subprocess.run(command, capture_output=True, text=True, check=False).stdout.strip()
+
+
+def merged(old, new):
+    """A shorter run that only confirms a row leaves its further results."""
+    reached = len(old.get("passed", ())) + bool(old.get("failed"))
+    return old if not new["failed"] and len(new["passed"]) < reached else old | new
+
+
+def outcome(row):
+    if row["failed"]:
+        return f"Fails at {row['failed']}"
+    return f"Passes {row['passed'][-1]}" + "; no more was run" * (row["passed"] != list(STAGES))
+
+
+def in_a_line(reason):
+    return textwrap.shorten(reason.strip().partition("\n")[0], 200).replace("|", "\\|")
 
 
 def table(rows):
-    """The types by how far they got."""
-    groups = {}
-    for name in TYPES:
-        row = rows.get(name, {"passed": [], "failed": None})
-        passed = f"Passes {row['passed'][-1]}; no more was run" if row["passed"] else "Not run"
-        groups.setdefault(f"Fails at {row['failed']}" if row["failed"] else passed, []).append(f"`{name}`")
-    lines = [f"| {outcome} | {len(names)} | {', '.join(names)} |" for outcome, names in sorted(groups.items())]
-    through = [name for name, row in rows.items() if "step 3" in row["passed"] and name not in genai_families()]
-    exported = sum("export" in row["passed"] for row in rows.values())
-    total = f"{len(rows)} of {len(TYPES)} run, {exported} exported, {len(through)} that GenAI lacks through step 3."
-    return "\n".join(["| Outcome | Count | Types |", "|---|--:|---|", *lines, "", total])
+    """The totals, the types by how far they got, and the reason for each failure."""
+    rows = {name: rows[name] for name in TYPES if name in rows}
+    lacking = {name: row for name, row in rows.items() if name not in genai_families()}
+    lines = [f"| Of {len(TYPES)} types | Passed | Of them, those that GenAI lacks |", "|---|--:|--:|"]
+    for title, stage in {"Exported": "export", "Steps 1 to 3": "step 3", "The full suite": "suite"}.items():
+        counts = (sum(stage in row["passed"] for row in some.values()) for some in (rows, lacking))
+        lines.append("| {} | {} | {} |".format(title, *counts))
+    built = sum(row.get("genai") == BUILT for row in rows.values())
+    lines += [f"| In a GenAI build | {built} | {built} |", "", "| Outcome | Count | Types |", "|---|--:|---|"]
+
+    groups, reasons = defaultdict(list), defaultdict(list)
+    for name, row in sorted(rows.items(), key=lambda item: (-len(item[1]["passed"]), bool(item[1]["failed"]))):
+        groups[outcome(row)].append(f"`{name}`" + MARKS.get(row.get("exporter"), ""))
+        if row["failed"]:
+            reasons[row["failed"], in_a_line(row["reason"].replace(repr(name), "It"))].append(f"`{name}`")
+        if row.get("genai", BUILT) != BUILT:
+            reasons["GenAI", in_a_line(row["genai"])].append(f"`{name}`")
+    groups["Passes in a GenAI build"] = [f"`{name}`" for name, row in rows.items() if row.get("genai") == BUILT]
+    groups["Not run"] = [f"`{name}`" for name in TYPES if name not in rows]
+    lines += [f"| {title} | {len(names)} | {', '.join(names)} |" for title, names in groups.items() if names]
+    lines += ["", LEGEND, "", "| Types | Fail at | Reason |", "|---|---|---|"]
+    lines += [f"| {', '.join(names)} | {stage} | {reason} |" for (stage, reason), names in reasons.items()]
+    return "\n".join(lines)
 
 
 def main():
@@ -86,9 +127,9 @@ def main():
     arguments.folder.mkdir(parents=True, exist_ok=True)
     for model_type in () if arguments.table else arguments.types:
         row = survey(model_type, arguments.until.replace("steps", "step 3"), arguments.folder)
-        (arguments.folder / f"{model_type}.json").write_text(json.dumps(row, indent=1))
-        outcome = f"fails at {row['failed']}: {row['reason'][:400]}" if row["failed"] else f"passes {row['passed'][-1]}"
-        print(f"{model_type} ({row['seconds']} s) {outcome}", flush=True)
+        path = arguments.folder / f"{model_type}.json"
+        path.write_text(json.dumps(merged(json.loads(path.read_bytes()) if path.exists() else {}, row), indent=1))
+        print(f"{model_type} ({row['seconds']} s) {outcome(row)}. {row['reason'][:500]}", flush=True)
     if arguments.table or arguments.types == TYPES:
         print(table({path.stem: json.loads(path.read_bytes()) for path in arguments.folder.glob("*.json")}))
 
