@@ -1,0 +1,89 @@
+"""The judge is pure, so its rules are tested on evidence that is written by hand."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from enabler_utils.probes.probe import Probe
+from enabler_utils.runners.runner import Runner
+from enabler_utils.runners.traces.trace import Trace
+from enabler_utils.runners.traces.turn import Stage, TurnTrace
+from enabler_utils.verdict.acceptance import Acceptance
+from enabler_utils.verdict.audit.findings import Audit, Finding
+from enabler_utils.verdict.cause import Diagnosis
+from enabler_utils.verdict.checks import Check, Verdict
+from enabler_utils.verdict.evidence import Evidence, Restored
+from enabler_utils.verdict.judge import Findings, judge
+from enabler_utils.verdict.measures import Distance, Measurements
+from enabler_utils.verdict.policy import Policy
+from enabler_utils.verdict.results import Comparison, ProbeComparison
+
+PROBE = Probe.ask("probe", "a", max_new_tokens=2)
+UNSEEN = Check("unseen", Verdict.NOT_OBSERVED, "")
+OTHER_ANSWER = Check("generation/text", Verdict.DIVERGED, "")
+ROUNDED = Check("processor/pixels", Verdict.CLOSE, "", 1e-2, harmless="resize_rounding")
+
+
+def off_by(error):
+    return Distance("rows", np.array([error]), 1.0)
+
+
+def answer(text="a", ids=None):
+    return Trace("runner", PROBE.name, [TurnTrace({"generation/ids": np.array(ids)} if ids else {}, text=text)])
+
+
+def measured(**stages):
+    return {stage: Measurements((stages.get(stage, off_by(0)),)) for stage in Stage}
+
+
+def evidence(*, causes=None, **stages):
+    """Equal at each stage that is not given. With the reference's tensors fed, all stages are equal."""
+    diagnoses = {Stage(stage): Diagnosis(cause, "") for stage, cause in (causes or {}).items()}
+    return Evidence(PROBE, answer(), answer(), measured(**stages), isolated={(): measured()}, diagnoses=diagnoses)
+
+
+def judged(found, *accepted, audit=None, **policy):
+    sides = (Runner(name, Path()) for name in ("optimum", "genai"))
+    entries = [Acceptance(stage=stage, cause=cause, reason="Known") for stage, cause in accepted]
+    findings = Findings([Comparison(*sides, (ProbeComparison(found, ()),))], audit or Audit())
+    return judge(findings, Policy(accepted={found.probe.name: entries} if entries else {}, **policy))
+
+
+def differences(judgement):
+    return judgement.main.probes[0].differences
+
+
+RESIZE = ("processor", "resize_mode")
+RESIZED = evidence(processor=off_by(0.1), vision=off_by(0.1), logits=off_by(0.1), causes=dict([RESIZE]))
+
+
+def test_an_accepted_difference_is_bound_to_its_stage_and_cause():
+    assert (judged(RESIZED).verdict, differences(judged(RESIZED))) == ("diverged", [RESIZE])
+    assert judged(RESIZED, RESIZE).verdict == "close"
+    assert judged(RESIZED, ("vision", "resize_mode")).verdict == "diverged"
+    assert judged(RESIZED, ("processor", "normalization")).verdict == "diverged"
+
+
+def test_a_finding_of_the_audit_blocks_a_pass_and_leaves_a_divergence():
+    audit = Audit((Finding("made_up_weights", ""),))
+    assert judged(evidence(), audit=audit).verdict == "blocked"
+    assert judged(RESIZED, RESIZE, audit=audit).verdict == "diverged"
+
+
+def test_a_stage_that_was_not_observed_blocks_unless_the_runner_cannot_show_it():
+    assert judged(evidence(vision=UNSEEN)).verdict == "blocked"
+    assert judged(replace(evidence(vision=UNSEEN), observable=("generation",))).verdict == "close"
+
+
+@pytest.mark.parametrize(
+    ("left", "loss", "verdict"),
+    [(0, Verdict.MATCH, "close"), (0, Verdict.DIVERGED, "diverged"), (0.01, Verdict.MATCH, "diverged")],
+)
+def test_compression_is_close_only_with_its_proof_and_within_the_gate(left, loss, verdict):
+    failed = () if loss.passes else (Check("kl_divergence", loss, ""),)
+    restored = Restored("int4", evidence(logits=off_by(left)), loss=failed)
+    found = judged(replace(evidence(logits=off_by(1.2)), restored=restored))
+    assert found.verdict == verdict
+    assert (("logits", "compression") in differences(found)) == bool(failed)
