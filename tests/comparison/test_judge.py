@@ -87,3 +87,20 @@ def test_compression_is_close_only_with_its_proof_and_within_the_gate(left, loss
     found = judged(replace(evidence(logits=off_by(1.2)), restored=restored))
     assert found.verdict == verdict
     assert (("logits", "compression") in differences(found)) == bool(failed)
+
+
+@pytest.mark.parametrize(
+    ("found", "accepted"),
+    [
+        (evidence(), []),
+        (RESIZED, [RESIZE]),
+        (evidence(vision=off_by(0.1), causes={"vision": "scale"}), [("vision", "scale")]),
+        (replace(evidence(vision=UNSEEN), observable=("generation",)), []),
+    ],
+    ids=["equal numbers", "an inherited error", "another fault of that stage", "a runner that shows only text"],
+)
+def test_nothing_hides_a_cast_in_the_graph(found, accepted):
+    assert judged(found, *accepted).verdict.passes
+    found, cast = replace(found, narrowed={Stage.VISION: "f32->bf16"}), ("vision", "hidden_cast")
+    assert (judged(found, *accepted).verdict, differences(judged(found))) == ("diverged", [*accepted, cast])
+    assert judged(found, *accepted, cast).verdict == "close"

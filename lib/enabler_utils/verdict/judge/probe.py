@@ -14,6 +14,7 @@ from enabler_utils.verdict.results import ProbeComparison
 from enabler_utils.verdict.tolerance import DEFAULT, Tolerance
 
 CAST = "hidden_cast"
+_OF_CASTS = (CAST, "fp16_overflow")
 FIX_CAST = "Find the cast in the model's code, and export with the model loaded in float32 and compression off."
 _REPLAYED = (
     "Taps cannot run in the candidate {}. Its stages were seen on the CPU, and each sub-model was then given the same "
@@ -68,12 +69,14 @@ def _with_move(at_home: Results, move: Move, tolerance: Tolerance) -> Results:
 
 
 def _with_narrowing(result: StageResult, narrowing: str | None) -> StageResult:
-    """A CPU drops some casts that other devices keep, so equal numbers do not clear one."""
-    is_rounding = result.diagnosis and result.diagnosis.cause == COMPRESSION
-    if not narrowing or not (result.verdict.passes or is_rounding):
+    """A CPU drops some casts that other devices keep. So neither equal numbers nor another fault clears one."""
+    if not narrowing or result.verdict in (Verdict.BLOCKED, Verdict.NOT_APPLICABLE):
         return result
+    found = Diagnosis(CAST, f"{narrowing}. It need not show on this CPU, and can on another device", fix=FIX_CAST)
+    if result.diverged and (known := result.diagnosis) and known.cause != COMPRESSION:
+        is_named = any(one.cause in _OF_CASTS for one in (known, *known.also))
+        return result if is_named else replace(result, diagnosis=replace(known, also=(*known.also, found)))
     checks = (Check(f"{result.stage}/precision", Verdict.DIVERGED, narrowing), *result.checks)
-    found = Diagnosis(CAST, f"{narrowing}. It does not show on this CPU, and can on another device", fix=FIX_CAST)
     return StageResult(result.stage, Verdict.DIVERGED, checks, "own", trace=result.trace, diagnosis=found)
 
 
