@@ -10,6 +10,7 @@ from enabler_utils.probes.probe import Probe
 from enabler_utils.runners.runner import Runner
 from enabler_utils.runners.traces.trace import Trace
 from enabler_utils.runners.traces.turn import Stage, TurnTrace
+from enabler_utils.runners.worker.messages import Failure
 from enabler_utils.verdict.acceptance import Acceptance
 from enabler_utils.verdict.audit.findings import Audit, Finding
 from enabler_utils.verdict.cause import Diagnosis
@@ -104,3 +105,11 @@ def test_nothing_hides_a_cast_in_the_graph(found, accepted):
     found, cast = replace(found, narrowed={Stage.VISION: "f32->bf16"}), ("vision", "hidden_cast")
     assert (judged(found, *accepted).verdict, differences(judged(found))) == ("diverged", [*accepted, cast])
     assert judged(found, *accepted, cast).verdict == "close"
+
+
+def test_an_accepted_difference_excuses_no_earlier_stage_that_was_not_observed():
+    found, cause = evidence(vision=UNSEEN, generation=OTHER_ANSWER), ("generation", "unknown")
+    assert judged(found, cause).verdict == "diverged"
+    assert judged(found, cause, ("vision", "not_observed")).verdict == "close"
+    raised = replace(found.candidate, failure=Failure("raised", ""))
+    assert differences(judged(replace(found, candidate=raised))) == [cause]

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from itertools import dropwhile
 from typing import Any, Self, TypeVar
 
 from enabler_utils.errors import BadInput
@@ -75,7 +76,11 @@ class ProbeComparison:
             for result in self.faults + blocked
             for cause in _causes(result.diagnosis) or [UNKNOWN if result.diverged else result.verdict.value]
         ]
-        return list(dict.fromkeys(found)) or [(stage, Verdict.NOT_OBSERVED.value) for stage in self.unseen]
+        # An exception may hide any stage, and another fault the later ones.
+        hidden = set(Stage) if found and (self.reference.failure or self.candidate.failure) else set()
+        hidden |= set(dropwhile(lambda stage: stage not in dict(found), Stage))
+        unseen = [(stage, Verdict.NOT_OBSERVED.value) for stage in self.unseen if stage not in hidden]
+        return list(dict.fromkeys([*found, *unseen]))
 
     def __getitem__(self, stage: str) -> StageResult:
         return _named("stage", stage, {result.stage.value: result for result in self.stages})
