@@ -113,3 +113,17 @@ def test_an_accepted_difference_excuses_no_earlier_stage_that_was_not_observed()
     assert judged(found, cause, ("vision", "not_observed")).verdict == "close"
     raised = replace(found.candidate, failure=Failure("raised", ""))
     assert differences(judged(replace(found, candidate=raised))) == [cause]
+
+
+@pytest.mark.parametrize(
+    ("theirs", "ours", "verdict"),
+    [
+        (answer("a", [1]), answer("a", [2]), "diverged"),
+        (answer("a"), answer("b"), "diverged"),
+        (answer("a", [1]), answer(" a"), "close"),
+    ],
+)
+def test_a_harmless_cause_may_not_change_an_answer_that_must_stay_whether_or_not_ids_are_seen(theirs, ours, verdict):
+    harmless = Check("generation/text", Verdict.CLOSE, "", harmless="special_token_dropped")
+    found = replace(evidence(generation=harmless), reference=theirs, candidate=ours)
+    assert (judged(found).verdict, judged(found, same_answers=True).verdict) == ("close", verdict)

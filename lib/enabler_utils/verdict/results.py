@@ -17,6 +17,7 @@ from enabler_utils.verdict.checks import Check, Results, StageResult, Verdict, g
 from enabler_utils.verdict.evidence import Evidence
 from enabler_utils.verdict.records import CauseRecord, ComparisonRecord, DivergenceRecord, ProbeRecord
 from enabler_utils.verdict.tolerance import DEFAULT, Tolerance
+from enabler_utils.verdict.vocabulary import legible
 
 T = TypeVar("T")
 EXPORT, PORT, SUITE = "export", "port", "suite"  # whose fault a comparison shows. The full suite checks both
@@ -59,7 +60,11 @@ class ProbeComparison:
 
     @property
     def has_other_answer(self) -> bool:
-        return [turn.ids for turn in self.reference.turns] != [turn.ids for turn in self.candidate.turns]
+        """By the ids where both sides show them, and else by the text: GenAI shows no ids of a beam search."""
+        return len(self.reference.turns) != len(self.candidate.turns) or any(
+            legible(a.text or "") != legible(b.text or "") if a.ids is None or b.ids is None else a.ids != b.ids
+            for a, b in zip(self.reference.turns, self.candidate.turns, strict=True)
+        )
 
     @property
     def unseen(self) -> list[Stage]:

@@ -1,5 +1,6 @@
 """Token ids as people read them."""
 
+import re
 from collections.abc import Iterable
 from functools import lru_cache
 from pathlib import Path
@@ -49,3 +50,8 @@ class Vocabulary:
 def visible(text: str) -> str:
     marks = {" ": "·", "\n": "↵", "\t": "→"}
     return "".join(marks.get(char, char if char.isprintable() else ascii(char)[1:-1]) for char in text)
+
+
+def legible(text: str) -> str:
+    """Detokenizers differ in outer spaces, and in how many marks they put for a broken character."""
+    return re.sub("\ufffd+", "\ufffd", text).strip()

@@ -1,6 +1,5 @@
 """The answer, with both sides running free."""
 
-import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,6 +11,7 @@ from enabler_utils.runners.traces.turn import TurnTrace
 from enabler_utils.verdict.checks import Check, Verdict
 from enabler_utils.verdict.pair import TurnPair
 from enabler_utils.verdict.stages.tokens import first_difference
+from enabler_utils.verdict.vocabulary import legible
 
 IDS, TEXT = "generation/ids", "generation/text"
 TOKEN_DROPPED = "special_token_dropped"
@@ -63,11 +63,6 @@ def find_flip(pair: TurnPair) -> Flip | None:
     return Flip(step, theirs[step], ours[step], gap, follows)
 
 
-def _legible(text: str) -> str:
-    """Detokenizers differ in outer spaces, and in how many marks they put for a broken character."""
-    return re.sub("\ufffd+", "\ufffd", text).strip()
-
-
 def _check_ids(pair: TurnPair, theirs: list[int], ours: list[int]) -> Check:
     stops, whole = pair.probe.decoding.get("stop", ()), pair.vocabulary.text(theirs)
     if ours == theirs[: len(ours)] and any(stop in whole for stop in stops):  # the text then shows where each ends
@@ -108,7 +103,7 @@ def compare(pair: TurnPair) -> list[Check]:
     checks = [] if reference.ids is None or candidate.ids is None else [_check_ids(pair, reference.ids, candidate.ids)]
     if checks and not checks[0].verdict.passes:
         return checks
-    if _legible(reference.text) == _legible(candidate.text):
+    if legible(reference.text) == legible(candidate.text):
         return [*checks, _check_equal_text(pair)]
     return [
         *checks,
