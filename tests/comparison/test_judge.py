@@ -127,3 +127,7 @@ def test_a_harmless_cause_may_not_change_an_answer_that_must_stay_whether_or_not
     harmless = Check("generation/text", Verdict.CLOSE, "", harmless="special_token_dropped")
     found = replace(evidence(generation=harmless), reference=theirs, candidate=ours)
     assert (judged(found).verdict, judged(found, same_answers=True).verdict) == ("close", verdict)
+
+
+def test_a_probe_whose_name_looks_like_a_pattern_can_be_accepted():
+    assert judged(replace(RESIZED, probe=replace(PROBE, name="scan [1]")), RESIZE).verdict == "close"

@@ -34,7 +34,7 @@ Entry = Annotated[
 
 def _for_probe(accepted: Mapping[str, Entry], probe: str) -> Iterator[tuple[str, Acceptance]]:
     for name, entry in accepted.items():
-        if fnmatchcase(probe, name) and not isinstance(entry, str):
+        if (name == probe or fnmatchcase(probe, name)) and not isinstance(entry, str):
             yield from ((name, one) for one in (entry if isinstance(entry, list) else [entry]))
 
 
