@@ -131,3 +131,9 @@ def test_a_harmless_cause_may_not_change_an_answer_that_must_stay_whether_or_not
 
 def test_a_probe_whose_name_looks_like_a_pattern_can_be_accepted():
     assert judged(replace(RESIZED, probe=replace(PROBE, name="scan [1]")), RESIZE).verdict == "close"
+
+
+@pytest.mark.parametrize(("logits", "verdict"), [(0, "blocked"), (0.1, "diverged")])
+def test_a_tensor_that_cannot_be_lined_up_is_no_fault_while_the_language_model_agrees(logits, verdict):
+    reordered = Check("vision/merger.in.rows", Verdict.DIVERGED, "", same_shape=False)
+    assert judged(evidence(vision=reordered, logits=off_by(logits))).verdict == verdict

@@ -48,7 +48,7 @@ class Check:
     error: float | None = None  # in the unit of `tolerance`; None for what must be equal
     tolerance: float | None = None
     harmless: str | None = None  # the known cause of a `close`
-    same_shape: bool = True
+    same_shape: bool = True  # or else the two cannot be lined up value for value
     turn: int = 0
     noise: float | None = None  # of the reference's worst row, where it was measured
 

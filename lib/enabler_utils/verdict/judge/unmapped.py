@@ -5,7 +5,6 @@ from dataclasses import replace
 from enabler_utils.runners.traces.assembly import is_final, label_of
 from enabler_utils.runners.traces.turn import Stage
 from enabler_utils.verdict.checks import RAISED, Check, Results, StageResult, Verdict
-from enabler_utils.verdict.stages.vision import REORDERED
 
 _BEFORE_THE_LANGUAGE_MODEL = (Stage.TOKENS, Stage.PROCESSOR, Stage.VISION, Stage.PLACEMENT)
 
@@ -20,8 +19,7 @@ def block_unmapped(seen: Results) -> Results:
 
 
 def _blocked(check: Check) -> Check:
-    is_layout = not check.same_shape or check.detail.endswith(REORDERED)
-    if check.verdict is not Verdict.DIVERGED or check.name == RAISED or not is_layout:
+    if check.verdict is not Verdict.DIVERGED or check.name == RAISED or check.same_shape:
         return check
     detail = (
         f"{check.detail}. Yet the language model's inputs and logits agree, so the two sides lay this tensor out "

@@ -8,7 +8,6 @@ from enabler_utils.verdict.checks import Check, Verdict
 from enabler_utils.verdict.measures import Measurement, relative_error
 from enabler_utils.verdict.pair import TurnPair
 
-REORDERED = "holds the same values in another order"
 _SAME_VALUES = 1e-4
 
 
@@ -20,7 +19,8 @@ def _measure(pair: TurnPair, key: str) -> Measurement:
     if isinstance(found, Check) and not found.same_shape:
         return Check(key, Verdict.NOT_OBSERVED, f"{found.detail}, so only what comes of it counts", same_shape=False)
     if _is_reordered(*pair.get(key)) and relative_error(*pair.get(IMAGE_EMBEDS)) < _SAME_VALUES:
-        return Check(key, Verdict.DIVERGED, f"{key.removeprefix('vision/')} {REORDERED}")
+        detail = f"{key.removeprefix('vision/')} holds the same values in another order"
+        return Check(key, Verdict.DIVERGED, detail, same_shape=False)
     return found
 
 
