@@ -1,8 +1,10 @@
 import json
+from types import SimpleNamespace
 
 import pytest
 
 from enabler_utils.models.files import ModelFiles
+from enabler_utils.probes import length
 from enabler_utils.probes.geometry import geometry_of
 from enabler_utils.probes.suite import full_suite, stop_probe, suite_sizes
 from enabler_utils.verdict.runners import compare_runners
@@ -123,3 +125,12 @@ def test_a_clean_pair_raises_no_alarm_and_each_case_does_what_it_says():
 def test_no_false_alarm_against_transformers(family, candidate, true_faults):
     with shared_bench() as bench:
         assert set(alarms(run_suite(bench, family, "transformers", candidate))) == true_faults
+
+
+def test_a_lack_of_memory_does_not_pass_for_a_missing_tokenizer(tmp_path, monkeypatch):
+    """Without a tokenizer, no prompt is held against its probe."""
+    (tmp_path / "tokenizer.json").write_text("{")
+    with monkeypatch.context() as patch, pytest.raises(MemoryError):
+        patch.setattr(length, "Tokenizer", SimpleNamespace(from_file=lambda _: bytearray(1 << 60)))
+        length.whole_text_tokenizer(ModelFiles(tmp_path))
+    assert length.whole_text_tokenizer(ModelFiles(tmp_path)) is None

@@ -16,6 +16,8 @@ from enabler_utils.models.files import ModelFiles
 def _load(path: Path, _changed: int) -> tuple[Tokenizer | None, dict[str, Any]]:
     try:
         tokenizer = Tokenizer.from_file(str(path))
+    except MemoryError:
+        raise
     except Exception:  # the library raises nothing narrower
         return None, {}
     limits = {

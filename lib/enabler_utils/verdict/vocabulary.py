@@ -2,29 +2,16 @@
 
 import re
 from collections.abc import Iterable
-from functools import lru_cache
-from pathlib import Path
-
-from tokenizers import Tokenizer
 
 from enabler_utils.models.files import ModelFiles
-
-
-@lru_cache(maxsize=2)
-def _load(path: Path, _changed: int) -> Tokenizer | None:
-    try:
-        return Tokenizer.from_file(str(path))
-    except Exception:  # the library raises nothing narrower; ids are then shown as numbers
-        return None
+from enabler_utils.probes.length import whole_text_tokenizer
 
 
 class Vocabulary:
-    def __init__(self, files: ModelFiles) -> None:
-        self._path = files.folder / "tokenizer.json"
+    """Without a tokenizer.json, ids are shown as numbers."""
 
-    @property
-    def _tokenizer(self) -> Tokenizer | None:
-        return _load(self._path, self._path.stat().st_mtime_ns) if self._path.is_file() else None
+    def __init__(self, files: ModelFiles) -> None:
+        self._tokenizer = whole_text_tokenizer(files)
 
     def text(self, ids: Iterable[int]) -> str:
         """With special tokens."""

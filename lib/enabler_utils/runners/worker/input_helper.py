@@ -21,6 +21,8 @@ def helper_difference(model: Any, processor: Any, prepare: Callable[[Question], 
         image = Image.fromarray(pictures[0]) if pictures else None
         helped = model.preprocess_inputs(_TEXT, image, processor, tokenizer, model.config)
         compared = prepare(Question.of(Message("user", (*map(Picture.of, pictures), _TEXT))))
+    except MemoryError:
+        raise
     except Exception:  # then it builds no prompt at all, which its users see for themselves
         return []
     prompts = [inputs["input_ids"][0].tolist() for inputs in (helped, compared)]
