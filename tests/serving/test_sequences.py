@@ -12,9 +12,10 @@ from enabler_utils.probes.geometry import geometry_of
 from enabler_utils.probes.images import card
 from enabler_utils.probes.probe import Probe
 from enabler_utils.runners.bench import Bench
+from enabler_utils.verdict.acceptance import Acceptance
 from enabler_utils.verdict.runners import compare_runners
 from support import tiny
-from support.altered_export import growing, with_graph, with_state
+from support.altered_export import growing, with_graph, with_settings, with_state
 from support.bench import runner
 
 
@@ -76,3 +77,12 @@ def test_neither_what_is_stored_nor_the_order_of_the_probes_changes_a_verdict(tm
             if random.random() < 0.3:
                 remove_entry(entry)
         assert verdicts(compared(tmp_path / "warm", random.sample(probes, 3), export)) == cold
+
+
+def test_an_accepted_difference_hides_no_leak(tmp_path):
+    export = with_settings(leaking(tmp_path, growing(0.5)), tmp_path / "mean", image_mean=[0.1, 0.2, 0.3])
+    accepted = {"image-*": Acceptance(stage="processor", cause="normalization", reason="It is meant so")}
+    sides = runner("genai-sdpa", "llava"), runner("genai-sdpa", "llava", folder=export)
+    with Bench(tmp_path / "out", progress=lambda _: None) as bench:
+        found = compare_runners(bench, *sides, asking(0, 1), accepted=accepted)
+    assert found["in-sequence"].first_divergence.stage == "vision"

@@ -38,6 +38,10 @@ def _for_probe(accepted: Mapping[str, Entry], probe: str) -> Iterator[tuple[str,
             yield from ((name, one) for one in (entry if isinstance(entry, list) else [entry]))
 
 
+def has_entry(accepted: Mapping[str, Entry], probe: str) -> bool:
+    return any(_for_probe(accepted, probe))
+
+
 def excuses(accepted: Mapping[str, Entry], probe: str, differences: Sequence[Difference]) -> dict[str, str]:
     """The reasons by the names of their entries. Empty unless each difference has one."""
     given = {(one.stage, one.cause): (name, one.reason) for name, one in _for_probe(accepted, probe)}

@@ -11,7 +11,7 @@ from enabler_utils.runners.runner import Runner
 from enabler_utils.runners.serving import GENAI_TENSORS, OF_ONE_PROBE, PEFT_TENSORS
 from enabler_utils.runners.traces.trace import Trace
 from enabler_utils.runners.traces.turn import Stage
-from enabler_utils.verdict.acceptance import Difference, entry_for
+from enabler_utils.verdict.acceptance import Difference, Entry, entry_for, has_entry
 from enabler_utils.verdict.cause import UNKNOWN, Diagnosis
 from enabler_utils.verdict.checks import Check, Results, StageResult, Verdict, gravest, json_number
 from enabler_utils.verdict.evidence import Evidence
@@ -99,6 +99,10 @@ class ProbeComparison:
             result.verdict is Verdict.NOT_OBSERVED for result in self.stages
         )
         return Verdict.CLOSE if verdict is Verdict.MATCH and not is_whole else verdict
+
+    def may_pass(self, accepted: Mapping[str, Entry]) -> bool:
+        """Before its causes are known. Such a probe needs every further check, since the judge may accept it."""
+        return self.verdict.passes or (has_entry(accepted, self.probe.name) and not self.candidate.failure)
 
     @property
     def first_divergence(self) -> StageResult | None:

@@ -1,6 +1,6 @@
 """Runs two runners on probes, with the further passes that the judge needs."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -12,6 +12,7 @@ from enabler_utils.runners.kind import Ability
 from enabler_utils.runners.runner import Runner
 from enabler_utils.runners.traces.trace import Trace
 from enabler_utils.runners.traces.turn import Stage
+from enabler_utils.verdict.acceptance import Entry
 from enabler_utils.verdict.checks import Results
 from enabler_utils.verdict.evidence import Evidence, MissingPass
 from enabler_utils.verdict.input_helper import helper_warnings
@@ -35,10 +36,12 @@ def compare_runners(
     probes: Sequence[Probe],
     tolerance: Tolerance = DEFAULT,
     in_sequence: bool = True,
+    accepted: Mapping[str, Entry] | None = None,
 ) -> Comparison:
-    """Each probe on a new pipeline, and then those that pass one after another. A sequence is listed if it fails.
+    """Each probe on a new pipeline, and then those that may pass one after another.
 
-    One runner does all its passes of a kind before the next starts, since only one worker lives at a time.
+    A sequence is listed if it fails. One runner does all its passes of a kind before the next starts, since only one
+    worker lives at a time.
     """
 
     def settled(evidence: Evidence) -> ProbeComparison:
@@ -51,7 +54,7 @@ def compare_runners(
     doubts = [_doubt_about_taps(bench, reference, probe, trace) for probe, trace in zip(probes, traces, strict=True)]
     found = [compare_probe(bench, reference, candidate, *one, tolerance) for one in zip(probes, traces, strict=True)]
     alone = list(map(doubted, [with_noise(bench, reference, one, tolerance, settled) for one in found], doubts))
-    passed = [one.probe for one in alone if one.verdict.passes and in_sequence and candidate.kind.runs_ir]
+    passed = [one.probe for one in alone if one.may_pass(accepted or {}) and in_sequence and candidate.kind.runs_ir]
     joined = list(sequences_of(passed))
     sequences = [compare_with_alone(bench, candidate, probe, tolerance) for probe, _ in joined]
     members = [member for _, group in joined for member in group]
