@@ -15,7 +15,7 @@ from enabler_utils.verdict.acceptance import Acceptance
 from enabler_utils.verdict.audit.findings import Audit, Finding
 from enabler_utils.verdict.cause import Diagnosis
 from enabler_utils.verdict.checks import Check, Verdict
-from enabler_utils.verdict.evidence import Evidence, Restored
+from enabler_utils.verdict.evidence import Evidence, Move, Restored
 from enabler_utils.verdict.judge import Findings, judge
 from enabler_utils.verdict.measures import Distance, Measurements
 from enabler_utils.verdict.policy import Policy
@@ -137,3 +137,10 @@ def test_a_probe_whose_name_looks_like_a_pattern_can_be_accepted():
 def test_a_tensor_that_cannot_be_lined_up_is_no_fault_while_the_language_model_agrees(logits, verdict):
     reordered = Check("vision/merger.in.rows", Verdict.DIVERGED, "", same_shape=False)
     assert judged(evidence(vision=reordered, logits=off_by(logits))).verdict == verdict
+
+
+@pytest.mark.parametrize("stage", ["vision", "generation"])
+def test_an_accepted_difference_hides_no_fault_of_the_device(stage):
+    assert judged(replace(RESIZED, move=Move("on GPU", evidence())), RESIZE).verdict == "close"
+    there = evidence(vision=off_by(0.01)) if stage == "vision" else evidence(generation=OTHER_ANSWER, logits=UNSEEN)
+    assert differences(judged(replace(RESIZED, move=Move("on GPU", there)))) == [RESIZE, (stage, "unknown")]

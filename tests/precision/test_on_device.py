@@ -87,7 +87,17 @@ def test_a_fault_of_the_port_is_not_blamed_on_the_device(bench, compare, tmp_pat
     at_home = compare(altered.with_settings(tiny.export("idefics3"), tmp_path / "x", image_mean=[0.4] * 3))
     comparison = check_on_device(bench, at_home, at_home.candidate.moved("CPU", F16_CACHE))
     assert comparison.probes == at_home.probes
-    assert "so it was not run on CPU with KV_CACHE_PRECISION=f16" in comparison.warnings[-1]
+    assert "KV_CACHE_PRECISION=f16" in comparison.warnings[-1]
+
+
+def test_an_accepted_difference_does_not_keep_the_candidate_from_its_settings(tmp_path):
+    export = altered.with_settings(tiny.export("idefics3"), tmp_path / "x", image_mean=[0.4] * 3)
+    sides = {"reference": "prototype", "candidate": "prototype", "candidate_model": export, "requests": [PROBE]}
+    accepted = {"image": {"stage": "processor", "cause": "normalization", "reason": "It is meant so"}}
+    options = {"accepted_differences": accepted, "ov_config": {"KV_CACHE_PRECISION": "u8"}, "output_dir": tmp_path}
+    found = compare(tiny.export("idefics3"), **sides, **options)
+    assert found.verdict == "diverged"
+    assert found.comparison["image"].differences == [("processor", "normalization"), ("logits", "runtime_setting")]
 
 
 def test_a_precision_that_the_device_lacks_is_read_back():

@@ -52,7 +52,7 @@ def judge_probe(evidence: Evidence, tolerance: Tolerance = DEFAULT) -> ProbeComp
 
 
 def _with_move(at_home: Results, move: Move, tolerance: Tolerance) -> Results:
-    """The graver of the two verdicts at each stage."""
+    """The graver of the two verdicts at each stage. A difference at home hides no fault of the move."""
     there = judge_probe(move.evidence, tolerance).results
     for stage, checks in (move.replayed or {}).items():
         there[stage] = StageResult.of(stage, checks, at_home[stage].trace)
@@ -60,10 +60,14 @@ def _with_move(at_home: Results, move: Move, tolerance: Tolerance) -> Results:
             there[stage] = replace(there[stage], origin="own")
             there[Stage.GENERATION] = replace(there[Stage.GENERATION], origin="inherited")
 
+    first = next((moved for moved in there.values() if moved.diverged), None)
+
     def graver(home: StageResult, moved: StageResult) -> StageResult:
-        if gravest([home.verdict, moved.verdict]) is home.verdict:
+        is_fault = moved is first or (moved.diverged and moved.origin == "own")
+        if not is_fault and gravest([home.verdict, moved.verdict]) is home.verdict:
             return home
-        return replace(moved, checks=tuple(replace(c, detail=f"{move.place}, {c.detail}") for c in moved.checks))
+        checks = tuple(replace(check, detail=f"{move.place}, {check.detail}") for check in moved.checks)
+        return replace(moved, checks=checks, origin="own" if is_fault else moved.origin)
 
     return {stage: graver(home, there[stage]) for stage, home in at_home.items()}
 
