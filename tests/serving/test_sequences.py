@@ -17,6 +17,7 @@ from enabler_utils.verdict.runners import compare_runners
 from support import tiny
 from support.altered_export import growing, with_graph, with_settings, with_state
 from support.bench import runner
+from support.command import write_family
 
 
 def asking(*seeds):
@@ -86,3 +87,31 @@ def test_an_accepted_difference_hides_no_leak(tmp_path):
     with Bench(tmp_path / "out", progress=lambda _: None) as bench:
         found = compare_runners(bench, *sides, asking(0, 1), accepted=accepted)
     assert found["in-sequence"].first_divergence.stage == "vision"
+
+
+FLIPPING = """
+    def __init__(self, files, parts, tokenizer):
+        super().__init__(files, parts, tokenizer)
+        self.requests, tap = 0, parts["language"]._tap
+
+        def tied(label, array):
+            if label == "language.out.logits":
+                array = array.copy()
+                array[..., [70, 71]] = 64
+                array[..., 70 + (self.requests > 1)] += 2.0**-14
+            return tap(label, array)
+
+        parts["language"]._tap = tied
+"""
+
+
+def test_an_answer_that_flips_at_a_near_tie_on_a_used_pipeline_is_listed(tmp_path):
+    family = write_family(tmp_path / "f.py", text="self.requests += ids.shape[1] > 1")
+    family.write_text(family.read_text() + FLIPPING)
+    side, probes = (
+        runner("prototype", "idefics3", family_file=family),
+        [Probe.ask(t, t, max_new_tokens=1) for t in "ab"],
+    )
+    with Bench(tmp_path / "out", progress=lambda _: None) as bench:
+        found = compare_runners(bench, side, side, probes)
+    assert (found.verdict, found["in-sequence"]["generation"].harmless) == ("close", "near_tie")

@@ -40,8 +40,8 @@ def compare_runners(
 ) -> Comparison:
     """Each probe on a new pipeline, and then those that may pass one after another.
 
-    A sequence is listed if it fails. One runner does all its passes of a kind before the next starts, since only one
-    worker lives at a time.
+    A sequence is listed if it fails or changes an answer. One runner does all its passes of a kind before the next
+    starts, since only one worker lives at a time.
     """
 
     def settled(evidence: Evidence) -> ProbeComparison:
@@ -68,8 +68,8 @@ def compare_runners(
     takes_tags = Ability.TAGS in candidate.kind.can
     answered = [one.probe for one in alone if in_sequence and takes_tags and not one.candidate.failure]
     numbered = [compare_with_alone(bench, candidate, probe, tolerance) for probe in as_numbered(answered)]
-    failed = [one for one in (*sequences, *numbered) if not one.verdict.passes]
-    return Comparison(reference, candidate, (*alone, *failed), tolerance, in_sequence=len(members))
+    listed = [one for one in (*sequences, *numbered) if not one.verdict.passes or one.has_other_answer]
+    return Comparison(reference, candidate, (*alone, *listed), tolerance, in_sequence=len(members))
 
 
 def compare_probe(
