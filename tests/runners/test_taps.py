@@ -1,6 +1,7 @@
 """The taps leave the user's folder and GenAI's answers alone, and say so loudly if not."""
 
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -37,13 +38,17 @@ def test_weights_are_never_copied(tmp_path, monkeypatch, symlinks):
     ]
 
 
-def with_edited_worker(tmp_path, monkeypatch, old, new):
+def edit_worker(tmp_path, monkeypatch, old, new, file="tap.py"):
     """Workers start from a copy of the package in which the tap is broken."""
     package = shutil.copytree(connection._LAUNCHER.parents[2], tmp_path / "copy" / "enabler_utils")
-    edited = package / "runners" / "worker" / "tap.py"
+    edited = package / "runners" / "worker" / file
     assert old in edited.read_text()
     edited.write_text(edited.read_text().replace(old, new))
     monkeypatch.setattr(connection, "_LAUNCHER", package / "core" / "jobs" / "launch.py")
+
+
+def with_edited_worker(tmp_path, monkeypatch, old, new):
+    edit_worker(tmp_path, monkeypatch, old, new)
     with Bench(tmp_path / "bench") as bench:
         return compare_runners(bench, runner("genai-sdpa", "llava"), runner("genai", "llava"), [PROBE])
 
@@ -64,6 +69,15 @@ def test_where_taps_cannot_run_the_answers_are_still_compared(tmp_path, monkeypa
     stages = {result.stage.value: result.verdict for result in comparison.probes[0].stages}
     assert (stages["logits"], stages["generation"], comparison.verdict) == ("not_observed", "match", "blocked")
     assert any("Taps cannot run" in warning for warning in comparison.warnings)
+
+
+def test_a_pipeline_that_cannot_run_taps_leaves_them_to_the_next(tmp_path, monkeypatch):
+    old = 'properties["prompt_lookup"] = True'
+    edit_worker(tmp_path, monkeypatch, old, 'folder /= "absent" * ("extensions" in properties)', "genai_adapter.py")
+    probes = replace(PROBE, pipeline={"lookup": True}), PROBE
+    with Bench(tmp_path / "bench") as bench:
+        infos = [bench.trace(runner("genai", "llava"), probe).info for probe in probes]
+    assert [(info["tapped"], "tap_error" in info) for info in infos] == [(False, True), (True, False)]
 
 
 def test_a_silent_fall_back_from_paged_attention_is_reported(tmp_path):

@@ -106,14 +106,12 @@ class GenAIAdapter(Adapter):
         self._view: Path | None = None
         self._used = self._in_chat = False
         self._built_with: Any = None
-        requested = "paged" if setup.paged else "sdpa"
+        self._tap_errors: dict[str, str] = {}  # by the settings of the pipelines that cannot run taps
         self.info |= {
             "openvino-genai": genai.get_version(),
             "openvino": ov.get_version(),
             "module": str(Path(genai.__file__).parent),
-            "requested_backend": requested,
-            "backend": "sdpa" if requested == "sdpa" else "unknown",
-            "tapped": setup.taps,
+            "requested_backend": "paged" if setup.paged else "sdpa",
         }
         if refusal := refusal_of_settings(setup.folder):
             self.note_refusal("GenAI", refusal)
@@ -127,22 +125,24 @@ class GenAIAdapter(Adapter):
     def renew(self) -> None:
         if self._pipeline is not None and not self._used and self._built_with == self.pipeline_settings:
             return
-        self._built_with = self.pipeline_settings
-        for passing in (WIDEST_STEP, CUT):
-            self.info.pop(passing, None)
+        self._built_with, settings = self.pipeline_settings, repr(self.pipeline_settings)
+        for of_the_last in (WIDEST_STEP, CUT, "tap_error"):
+            self.info.pop(of_the_last, None)
         self._pipeline, self._used, self._in_chat = None, False, False  # nothing less empties its prefix cache
         gc.collect()
-        if not self.info["tapped"]:
-            self._pipeline = self._load(self.setup.folder)
-            return
-        try:
-            self._view = self._view or self.tapped_view(self.setup.folder, self.setup.paged)
-            self._pipeline = self._load(self._view, extensions=[Tap])
-        except RuntimeError as error:
-            if lack_in(str(error)):
-                raise
+        error = self._tap_errors.get(settings)
+        if self.setup.taps and error is None:
+            try:
+                self._view = self._view or self.tapped_view(self.setup.folder, self.setup.paged)
+                self._pipeline = self._load(self._view, extensions=[Tap])
+            except RuntimeError as raised:
+                if lack_in(str(raised)):
+                    raise
+                error = self._tap_errors[settings] = str(raised).strip()[-500:]
+        self.info |= {"tapped": self._pipeline is not None, "backend": "unknown" if self.setup.paged else "sdpa"}
+        self.info |= {"tap_error": error} if error else {}
+        if self._pipeline is None:
             self._pipeline = self._load(self.setup.folder)  # raises too if the taps were not to blame
-            self.info |= {"tapped": False, "tap_error": str(error).strip()[-500:]}
 
     @cached_property
     def _adapters(self) -> Any:
@@ -157,7 +157,7 @@ class GenAIAdapter(Adapter):
     def _load(self, folder: Path, **properties: Any) -> Any:
         serving, wanted = self.setup.serving, self.pipeline_settings
         is_batching = self.always_batching or wanted.get("batching")
-        if self.info["requested_backend"] == "sdpa":
+        if not self.setup.paged:
             properties["ATTENTION_BACKEND"] = "SDPA"
         elif is_batching or "scheduler" in wanted or serving.scheduler is not None:
             properties["scheduler_config"] = scheduler_config(serving.scheduler_with(wanted.get("scheduler", {})))
