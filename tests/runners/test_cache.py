@@ -169,10 +169,11 @@ def test_an_interpreter_names_a_build_and_anything_else_is_refused(tmp_path):
             GenAIBuild.locate(wrong)
 
 
-def test_a_damaged_trace_is_made_again(counted):
+def test_a_damaged_trace_is_made_again_and_a_note_beside_it_is_kept(counted):
     prototype = runner("prototype", "idefics3")
     counted.reruns(prototype, PROBE)
     folder, text = counted.trace.folder, counted.trace.turns[0].text
+    (folder / "NOTES.txt").write_text("mine")
 
     def edit_record():
         record = json.loads((folder / "trace.json").read_bytes())
@@ -188,3 +189,4 @@ def test_a_damaged_trace_is_made_again(counted):
         damage()
         assert counted.reruns(prototype, PROBE)
         assert counted.trace.turns[0].text == text
+    assert [path.read_text() for path in folder.parent.glob("*.kept-*/*")] == ["mine"]

@@ -15,6 +15,7 @@ from enabler_utils.core.jobs.protocol import Reply
 from enabler_utils.core.progress import announce
 from enabler_utils.core.storage import Corrupt, digest, locked, log_file
 from enabler_utils.core.store.code import Made, Witnessed, is_unchanged
+from enabler_utils.core.store.listing import keep_foreign_files
 from enabler_utils.core.store.values import FACTS, TRACES, place_of, remembered, touch
 from enabler_utils.errors import Blocked
 from enabler_utils.models.video import placeholder_ids
@@ -138,6 +139,7 @@ class Bench:
                 raise Blocked(f"The files of {runner.name} changed while it ran. Run again.")
             self._made_here.add(folder.name)
             info = {"code": {}, **info, "identity": identity, "purpose": purpose}
+            keep_foreign_files(folder)
             return Trace.store(folder, runner.name, probe.name, turns, info, failure)
 
     def _stands(self, runner: Runner, failure: Failure | None, folder: Path) -> bool:

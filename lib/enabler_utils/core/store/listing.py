@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from enabler_utils.core.storage import Corrupt, locked, read_record
-from enabler_utils.core.store.edits import edits_in, is_sealed, listed_files
+from enabler_utils.core.store.edits import edits_in, is_sealed, listed_files, set_aside
 from enabler_utils.core.store.values import SHELVES
 from enabler_utils.errors import BadInput
 
@@ -44,6 +44,12 @@ def _files_of(entry: Path) -> list[Path]:
             edits = edits_in(entry, marker)
             return [*(path for path in ours if path.is_symlink() or path.name not in edits), entry / marker]
     return sorted(path for path in entry.iterdir() if _IN_AN_ENTRY.fullmatch(path.name))
+
+
+def keep_foreign_files(trace: Path) -> None:
+    """Before its folder is replaced."""
+    if trace.is_dir() and (foreign := [path for path in trace.iterdir() if not _IN_AN_ENTRY.fullmatch(path.name)]):
+        set_aside(trace, foreign)
 
 
 def _is_workspace(folder: Path) -> bool:
