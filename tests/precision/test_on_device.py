@@ -90,6 +90,7 @@ def test_a_fault_of_the_port_is_not_blamed_on_the_device(bench, compare, tmp_pat
     assert "KV_CACHE_PRECISION=f16" in comparison.warnings[-1]
 
 
+@pytest.mark.slow
 def test_an_accepted_difference_does_not_keep_the_candidate_from_its_settings(tmp_path):
     export = altered.with_settings(tiny.export("idefics3"), tmp_path / "x", image_mean=[0.4] * 3)
     sides = {"reference": "prototype", "candidate": "prototype", "candidate_model": export, "requests": [PROBE]}

@@ -80,6 +80,7 @@ def test_neither_what_is_stored_nor_the_order_of_the_probes_changes_a_verdict(tm
         assert verdicts(compared(tmp_path / "warm", random.sample(probes, 3), export)) == cold
 
 
+@pytest.mark.slow
 def test_an_accepted_difference_hides_no_leak(tmp_path):
     export = with_settings(leaking(tmp_path, growing(0.5)), tmp_path / "mean", image_mean=[0.1, 0.2, 0.3])
     accepted = {"image-*": Acceptance(stage="processor", cause="normalization", reason="It is meant so")}
@@ -90,28 +91,24 @@ def test_an_accepted_difference_hides_no_leak(tmp_path):
 
 
 FLIPPING = """
-    def __init__(self, files, parts, tokenizer):
-        super().__init__(files, parts, tokenizer)
-        self.requests, tap = 0, parts["language"]._tap
+from enabler_utils.prototype.submodel import SubModel
 
-        def tied(label, array):
-            if label == "language.out.logits":
-                array = array.copy()
-                array[..., [70, 71]] = 64
-                array[..., 70 + (self.requests > 1)] += 2.0**-14
-            return tap(label, array)
+def tied(self, fed, infer=vars(SubModel).get("plain", SubModel.infer)):
+    outputs = infer(self, fed)
+    if "logits" in outputs:
+        outputs["logits"][..., [70, 71]] = 64
+        outputs["logits"][..., 70 + hasattr(self, "used")] += 2.0**-14
+        self.used = True
+    return outputs
 
-        parts["language"]._tap = tied
+SubModel.plain, SubModel.infer = tied.__defaults__[0], tied
 """
 
 
 def test_an_answer_that_flips_at_a_near_tie_on_a_used_pipeline_is_listed(tmp_path):
-    family = write_family(tmp_path / "f.py", text="self.requests += ids.shape[1] > 1")
+    family = write_family(tmp_path / "f.py")
     family.write_text(family.read_text() + FLIPPING)
-    side, probes = (
-        runner("prototype", "idefics3", family_file=family),
-        [Probe.ask(t, t, max_new_tokens=1) for t in "ab"],
-    )
+    side = runner("prototype", "idefics3", family_file=family)
     with Bench(tmp_path / "out", progress=lambda _: None) as bench:
-        found = compare_runners(bench, side, side, probes)
+        found = compare_runners(bench, side, side, [Probe.ask(text, text, max_new_tokens=1) for text in "ab"])
     assert (found.verdict, found["in-sequence"]["generation"].harmless) == ("close", "near_tie")
