@@ -25,6 +25,7 @@ from enabler_utils.runners.runner import STRICT, Runner
 from enabler_utils.runners.traces.calls import Call, Packed
 from enabler_utils.runners.traces.turn import Stage
 from enabler_utils.runners.worker.requests import ListModules
+from enabler_utils.verdict.acceptance import Entry
 from enabler_utils.verdict.cause import Descent, Diagnosis
 from enabler_utils.verdict.checks import Check, StageResult, Verdict
 from enabler_utils.verdict.evidence import Move
@@ -41,12 +42,15 @@ _FIXES = {
 }
 
 
-def check_on_device(bench: Bench, at_home: Comparison, moved: Runner) -> Comparison:
+def check_on_device(
+    bench: Bench, at_home: Comparison, moved: Runner, accepted: Mapping[str, Entry] | None = None
+) -> Comparison:
     """`at_home` has `moved` on the CPU under strict settings as its candidate."""
     if moved == at_home.candidate:
         return at_home
     place = _place_of(moved)
-    if not (sound := [compared.probe for compared in at_home.probes if compared.verdict.passes]):
+    sound = [one.probe for one in at_home.probes if one.may_pass(accepted or {}) and not one.probe.condition]
+    if not sound:
         return at_home.with_warnings(f"It does not pass on the CPU under strict settings, so it was not run {place}.")
     there = compare_runners(bench, at_home.candidate, moved, sound, at_home.tolerance)
     explained: dict[Stage, Diagnosis] = {}
@@ -59,11 +63,11 @@ def check_on_device(bench: Bench, at_home: Comparison, moved: Runner) -> Compari
         if not found.candidate.info.get("tapped", True) and not found.candidate.failure:
             replayed = {stage: replays.checks(stage) for stage in Stage if stage is not Stage.GENERATION}
         compared = judge_probe(replace(home.evidence, move=Move(place, found.evidence, replayed)), at_home.tolerance)
-        for result in (result for result in compared.faults if result.stage not in explained):
-            explained[result.stage] = replays.diagnosis(result)
-            compared = compared.with_diagnoses({result.stage: explained[result.stage]})
-        rest = (result for result in compared.faults if not result.diagnosis)  # one search is enough
-        return compared.with_diagnoses({result.stage: _likewise(explained[result.stage]) for result in rest})
+        new = [result for result in compared.faults if result.checks != home[result.stage].checks]
+        diagnoses = {one.stage: _likewise(explained[one.stage]) for one in new if one.stage in explained}
+        fresh = {one.stage: replays.diagnosis(one) for one in new if one.stage not in explained}  # one search is enough
+        explained.update(fresh)
+        return compared.with_diagnoses(diagnoses | fresh)
 
     in_sequence = diagnose(bench, replace(there, probes=there.probes[len(sound) :])).probes
     return replace(at_home, candidate=moved, probes=(*map(merged, at_home.probes), *in_sequence))

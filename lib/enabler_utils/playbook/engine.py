@@ -109,7 +109,8 @@ class _Gathering:
         """The port is judged on the CPU under strict settings, and then its move to its own device and settings."""
         plan, parameters, bench = self.plan, session.parameters, session.bench
         reference, candidate = pair.reference, pair.candidate.moved("CPU", {})
-        found = compare_runners(bench, reference, candidate, pair.probes, plan.policy.tolerance, pair.role == PORT)
+        tolerance, accepted = plan.policy.tolerance, plan.policy.accepted
+        found = compare_runners(bench, reference, candidate, pair.probes, tolerance, pair.role == PORT, accepted)
         for trace in (trace for one in found.probes for trace in (one.reference, one.candidate)):
             if trace.failure and is_too_long(trace) and not may_be_too_long:
                 raise BadInput(trace.failure.message)
@@ -125,7 +126,7 @@ class _Gathering:
                 bench, found, session.source.folder if session.has_checkpoint else None, plan.limits
             )
         found = locate_layers(bench, diagnose(bench, found, checkout=parameters.genai_checkout))
-        found = found if plan.dataset else check_on_device(bench, found, pair.candidate)
+        found = found if plan.dataset else check_on_device(bench, found, pair.candidate, accepted)
         narrowed = {
             stage: text
             for side in (reference, candidate)
