@@ -61,6 +61,10 @@ class BlockWriter:
         self.functions += [source] * (source not in self.functions)
         return name
 
+    def method(self, name: str, parameters: str, result: str, expression: str) -> None:
+        """What the encoder's method of that name does. The port puts a family's own in its place."""
+        self.functions.append(f"def {name}({parameters}, settings: Settings) -> {result}:\n    return {expression}\n")
+
     def extra(self, name: str, block: vision_inputs.VisionInput) -> str:
         keys = {field: self.read(key, "float" if field == "theta" else "int") for field, key in vars(block).items()}
         side = [f"tiles = {_VIEWS}", f"side = tiles[0].width // {keys.get('patch')}"]
@@ -70,8 +74,10 @@ class BlockWriter:
                 mask = f"return [[[True] * side] * (tiles[0].height // {keys['patch']})] * len(tiles)"
                 return self.define(name, "list[list[list[bool]]]", *side, mask)
             case vision_inputs.BucketedPositions():
-                ids = f"return [rules.bucketed_positions(side, {keys['learned']} // {keys['patch']})] * len(tiles)"
-                return self.define(name, "list[list[int]]", *side, ids)
+                ids = f"rules.bucketed_positions(side, {keys['learned']} // {keys['patch']})"
+                self.method("patch_positions", "side: int", "list[int]", ids)
+                each = "return [patch_positions(side, settings)] * len(tiles)"
+                return self.define(name, "list[list[int]]", *side, each)
             case vision_inputs.FullAttention():
                 patch = self.read("patch_size")
                 groups = f"return [0] * sum([(view.height // {patch}) * (view.width // {patch}) for view in {_VIEWS}])"
@@ -127,20 +133,24 @@ class BlockWriter:
                 "top, left = (side - picture.height) // 2, (side - picture.width) // 2",
                 "picture = picture.crop(-top, -left, side, side, fill)",
             )
-        size = ("picture.height", "picture.width")
+        size, pair = ["height", "width"], "tuple[int, int]"
+        scaling = "height, width = target_size(picture.height, picture.width, settings)"
+        tiling = "rows, columns = tile_grid(picture.height, picture.width, tile, settings)"
         if isinstance(frame, framing.Tiles):
-            lines.append(f"tile = {self.read(frame.tile)}")
+            lines.append(f"tile = {(tile := self.read(frame.tile))}")
+            grid = self.rule(frame.grid.rule(), *size, "tile")
+            self.method("tile_grid", "height: int, width: int, tile: int", pair, grid)
+            size += [tile, f"tile_grid(height, width, {tile}, settings)"] * isinstance(image.size, ToCanvas)
+        self.method("target_size", "height: int, width: int", pair, self.rule(image.size.rule(), *size))
         if isinstance(frame, framing.PaddedTiles):
-            given = (*size, "tile", "(rows, columns)") if isinstance(image.size, ToCanvas) else size
             corner = "-((rows * tile - height) // 2), -((columns * tile - width) // 2)"
             lines += [
-                f"rows, columns = {self.rule(frame.grid.rule(), *size, 'tile')}",
-                f"height, width = {self.rule(image.size.rule(), *given)}",
+                tiling,
+                scaling,
                 f"fitted = picture.resize(height, width, {resample})",
                 f"canvas = fitted.crop({corner if frame.at == 'centre' else '0, 0'}, rows * tile, columns * tile)",
             ]
         else:
-            scaling = f"height, width = {self.rule(image.size.rule(), *size)}"
             lines += self._when("do_resize", scaling, f"picture = picture.resize(height, width, {resample})")
         if isinstance(frame, framing.CentreCrop):
             height, width = map(self.read, side_keys(frame.size))
@@ -152,7 +162,7 @@ class BlockWriter:
             )
         if isinstance(frame, framing.StretchedTiles):
             lines += ["rows, columns = 1, 1"] * bool(frame.when)
-            lines += self._when(frame.when, f"rows, columns = {self.rule(frame.grid.rule(), *size, 'tile')}")
+            lines += self._when(frame.when, tiling)
             lines.append(f"canvas = picture.resize(rows * tile, columns * tile, {resample})")
         if not isinstance(frame, framing.Tiles):
             self.define("views", "list[View]", *lines, "return [picture]")

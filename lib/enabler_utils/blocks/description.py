@@ -12,7 +12,7 @@ from enabler_utils.models.files import ModelFiles
 SpecialTokens = Literal["unless_written", "always", "never"]
 Resizing = Literal[
     "pillow",  # in 8 bits; the shape decides the order of the two passes, and each pass rounds
-    "width_first",  # the same in torchvision's order
+    "width_first",  # as torchvision does it in 8 bits: always in that order, and with coarser weights
     "float",  # with no rounding or clipping
     "aliased",  # with no antialiasing, rounded once
 ]
@@ -84,6 +84,8 @@ class Medium:
     then: tuple[Part | Rows, ...] = ()
     grid: Callable[[Shown, Any], Grid] | None = None
     sample: Callable[[Shown, Any], list[int]] | None = None  # the frames of a video that are shown; else all
+    # For a first vision model that takes one view at a time: [rows, columns] of each, by which the inputs are cut.
+    view_grids: Numbers | None = None
     settings: type | None = None  # if not those of the description
 
 

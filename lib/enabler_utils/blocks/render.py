@@ -12,6 +12,7 @@ from enabler_utils.blocks.description import Attention, Input, Pixels, Resizing
 from enabler_utils.blocks.views import BLACK, Shown, Step, View
 
 AXES = ("view", "frame", "channel", "row", "merge_row", "y", "column", "merge_column", "x")
+_SUPPORTS = {1: 3, 2: 1, 3: 2}  # of the Lanczos, bilinear and bicubic filters, by Pillow's numbers
 
 
 def window(image: np.ndarray, top: int, left: int, size: tuple[int, int], fill: Any = 0) -> np.ndarray:
@@ -32,10 +33,30 @@ def resized(image: np.ndarray, height: int, width: int, resample: int, how: Resi
     if how == "aliased" and resample:
         values = _interpolated(_interpolated(image.astype(np.float32), width, 1, resample), height, 0, resample)
         return values.round().clip(0, 255).astype(np.uint8)
-    picture = Image.fromarray(image)
-    if how == "width_first":
-        picture = picture.resize((width, picture.height), kind)
-    return np.asarray(picture.resize((width, height), kind))
+    if how == "width_first" and resample in _SUPPORTS:
+        return _in_int16(_in_int16(image, width, 1, resample), height, 0, resample)
+    return np.asarray(Image.fromarray(image).resize((width, height), kind))
+
+
+def _in_int16(image: np.ndarray, length: int, axis: int, resample: int) -> np.ndarray:
+    """One pass of torchvision: Pillow's filter, with as many bits as keep the largest weight within an int16."""
+    if (given := image.shape[axis]) == length:
+        return image
+    stretch = max(given / length, 1)
+    support, centres = _SUPPORTS[resample] * stretch, (np.arange(length)[:, None] + 0.5) * (given / length)
+    taps = np.floor(centres - support + 0.5).astype(int) + np.arange(2 * int(np.ceil(support)) + 1)
+    x = np.abs(taps - centres + 0.5) * (1 / stretch)
+    cubic = np.where(x < 1, (1.5 * x - 2.5) * x * x + 1, -0.5 * (((x - 5) * x + 8) * x - 4))
+    weights = {1: np.sinc(x) * np.sinc(x / 3), 2: 1 - x, 3: cubic}[resample]
+    weights *= (x * stretch < support) & (taps >= 0) & (taps < given)
+    weights /= weights.sum(axis=1, keepdims=True)
+    bits = next((bits for bits in range(22) if int(0.5 + weights.max() * (2 << bits)) >= 1 << 15), 22)
+    fixed = np.trunc(weights * (1 << bits) + np.copysign(0.5, weights)).astype(np.int32)
+    lines = np.ascontiguousarray(image.swapaxes(0, axis))
+    total = np.full((length, *lines.shape[1:]), 1 << bits - 1, np.int32)
+    for places, factors in zip(taps.T, fixed.T, strict=True):
+        total += factors[:, None, None] * lines.take(places, 0, mode="clip")
+    return (total >> bits).clip(0, 255).astype(np.uint8).swapaxes(0, axis)
 
 
 def _interpolated(values: np.ndarray, length: int, axis: int, resample: int) -> np.ndarray:

@@ -237,10 +237,11 @@ def arange(start: float, stop: float, step: float) -> list[float]:
 # Positions.
 
 
-def on_grid(kinds: list[int], layouts: list[Grid], frame_step: float) -> list[list[int]]:
+def on_grid(kinds: list[int], layouts: list[Grid], frame_step: float, clears_frames: bool = False) -> list[list[int]]:
     """Time, row and column. Text counts on all three, and a picture follows its grid.
 
     Frames are `frame_step` apart for each second that they stand for. With 0, each frame is a picture of its own.
+    The text after it goes on from its last row or column, and with `clears_frames` from its last frame if that is later.
     """
     positions: list[list[int]] = [[], [], []]
     following, waiting, frames_done = 0, 0, 0
@@ -257,6 +258,8 @@ def on_grid(kinds: list[int], layouts: list[Grid], frame_step: float) -> list[li
                 positions[1].append(following + at // grid.columns)
                 positions[2].append(following + at % grid.columns)
         following += max(grid.rows, grid.columns)
+        if clears_frames:
+            following = max(following, positions[0][-1] + 1)
     return positions
 
 

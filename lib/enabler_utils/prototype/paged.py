@@ -63,7 +63,7 @@ class PagedBackend:
 
     def _infer(self, tables: BlockTables, first: NamedInputs, inputs: NamedInputs, parents: np.ndarray) -> np.ndarray:
         """The transformed graph sees each token as a row of its own: [rows, tokens] becomes [rows * tokens, 1]."""
-        fed = {}
+        fed, added = {}, {}
         for name, tensor in inputs.items():
             if name not in self._model.inputs:
                 continue  # the block tables have replaced the attention mask
@@ -71,8 +71,9 @@ class PagedBackend:
                 fed[name] = first[name].value  # one row, which the graph broadcasts over all tokens
                 continue
             shape, axis = tensor.value.shape, tensor.batch_axis
-            keeps_rank = self._model.inputs[name].get_partial_shape().rank.get_length() == len(shape)
-            fed[name] = tensor.value.reshape(*shape[:axis], -1, *[1] * keeps_rank, *shape[axis + 2 :])
+            fed[name] = tensor.value.reshape(*shape[:axis], -1, 1, *shape[axis + 2 :])
+            if len(self._model.inputs[name].get_partial_shape()) < len(shape):
+                added[name] = axis + 1  # without it, a trace could not tell [axes, tokens] from [rows, tokens]
         paging = tables.extend(parents, inputs["inputs_embeds"].value.shape[1])
         sampled = paging["subsequence_begins"][1:] - 1
-        return self._model({**fed, **paging, "sampled_tokens_indices": sampled})["logits"][:, -1]
+        return self._model({**fed, **paging, "sampled_tokens_indices": sampled}, added)["logits"][:, -1]

@@ -49,13 +49,15 @@ class SubModel:
         self.request.set_tensor(name, tensor)
         self._dtypes.pop(name, None)
 
-    def __call__(self, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    def __call__(self, inputs: Mapping[str, np.ndarray], added: Mapping[str, int] = {}) -> dict[str, np.ndarray]:
+        """`added` names an axis of an input that the tap sees, and that the graph adds itself."""
         if inputs.keys() != self._dtypes.keys():
             check_names(self.part, inputs, self._dtypes)
         fed = {}
         for name, value in inputs.items():
             dtype = self._dtypes[name]
-            fed[name] = np.require(self._tapped("in", name, np.asarray(value, dtype)), dtype, ["C", "W"])
+            seen = self._tapped("in", name, np.asarray(value, dtype))
+            fed[name] = np.require(seen.squeeze(added[name]) if name in added else seen, dtype, ["C", "W"])
         return {name: self._tapped("out", name, value) for name, value in self.infer(fed).items()}
 
     def infer(self, fed: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
