@@ -241,7 +241,7 @@ def on_grid(kinds: list[int], layouts: list[Grid], frame_step: float, clears_fra
     """Time, row and column. Text counts on all three, and a picture follows its grid.
 
     Frames are `frame_step` apart for each second that they stand for. With 0, each frame is a picture of its own.
-    The text after it goes on from its last row or column, and with `clears_frames` from its last frame if that is later.
+    The text after it goes on from its last row or column, and with `clears_frames` from its last frame too.
     """
     positions: list[list[int]] = [[], [], []]
     following, waiting, frames_done = 0, 0, 0
