@@ -63,7 +63,7 @@ def test_types_of_different_structure_get_the_same_three_graphs(
     assert (language["inputs_embeds"][-1], len(language["position_ids"])) == (width, position_rank)
     assert {port.name for port in parts["vision_embeddings"].inputs} == vision_inputs
     assert (layout.vision_calls, layout.paged_attention) == (calls, paged)
-    assert len(layout.proof) == 9 and max(layout.proof.values()) < 1e-4
+    assert len(layout.proof) >= 5 and max(layout.proof.values()) < 1e-4
     assert ".layers.1.mlp" in parts["language"].path.read_text()
 
 

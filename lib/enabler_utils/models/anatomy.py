@@ -6,13 +6,15 @@ from typing import Any
 
 import torch
 import transformers
+from torch.utils._pytree import tree_leaves
 
 from enabler_utils.models.files import ModelFiles
 from enabler_utils.models.layout import Layout
 from enabler_utils.models.random_weights import for_cpu, loader_for
 from enabler_utils.models.widening import matrices_as_stored
 
-DEEPSTACK, DEEPSTACK_PLACES = "deepstack_visual_embeds", "visual_pos_masks"
+# A decoder's keywords for the features that it adds in its first layers, and for the mask of their places.
+_DEEPSTACK = {"deepstack_visual_embeds": "visual_pos_masks", "deepstack_features": "vision_mask"}
 
 
 def load_model(files: ModelFiles, trust_remote_code: bool, generation_config: Any = None) -> Any:
@@ -47,11 +49,19 @@ def named_arguments(module: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any
     return {**dict(zip(names, args, strict=False)), **kwargs}
 
 
+def deepstack_in(given: Mapping[str, Any]) -> dict[str, Any]:
+    """The features, as a list or by layer, and then their mask. Empty if the decoder got none."""
+    found = ((name, mask) for name, mask in _DEEPSTACK.items() if given.get(name))
+    return {name: given[name] for name in next(found, ())}
+
+
 def widen(embeds: torch.Tensor, given: Mapping[str, Any], layout: Layout) -> torch.Tensor:
     """The rows of our own language model, from the embeddings and from what else the model and its decoder got."""
     columns = [embeds, *(torch.zeros_like(embeds) for _ in range(layout.deepstack))]
-    for column, features in zip(columns[1:], given.get(DEEPSTACK) or (), strict=False):
-        column[given[DEEPSTACK_PLACES].reshape(*embeds.shape[:2], -1)[..., 0]] = features
+    if layout.deepstack and (deep := deepstack_in(given)):
+        features, mask = deep.values()
+        for column, added in zip(columns[1:], tree_leaves(features), strict=False):
+            column[mask.reshape(*embeds.shape[:2], -1)[..., 0]] = added
     if layout.token_types:
         columns.append(torch.full_like(embeds[..., :1], layout.text_type))
         if (types := given.get(layout.token_types)) is not None and embeds.shape[1] > 1:  # an answer is text

@@ -23,6 +23,7 @@ from enabler_utils.models.registry import family_of
 from enabler_utils.models.support import optimum_family, transformers_knows
 
 _MARKER = "environment.json"
+_MENDED_IN = {"minicpmv4_6": "5.21"}  # before that version, its code raises on slices of two sizes
 _LIBRARIES = (
     "vlm-enabler",
     "torch",
@@ -102,6 +103,7 @@ def transformers_window(
     family = optimum_family(model_type, saved_by, own_code) if by_optimum else None
     installed = Version(_installed("transformers"))
     bounds = {">=": family.min_transformers, "<=": family.max_transformers} if family else {}
+    bounds[">="] = bounds.get(">=") or _MENDED_IN.get(model_type)
     bounds["<="] = bounds.get("<=") or family_of(model_type).max_transformers
     if not family and not own_code and not transformers_knows(model_type):
         bounds[">="] = f"{installed.major}.{installed.minor + 1}"

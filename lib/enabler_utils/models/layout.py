@@ -1,7 +1,7 @@
 """What our own exporter found out about a model, and keeps in the export's `layout.json`. NumPy only."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any, Literal
@@ -20,7 +20,7 @@ class Layout:
     placeholder_ids: list[int] = field(default_factory=list)
     vision_calls: Literal["picture", "view"] = "picture"
     optional: list[str] = field(default_factory=list)  # vision inputs that some pictures lack; those get no rows
-    video: bool = False
+    video_note: str = ""  # why a video's frames cannot go through the vision model as pictures do
     # A row holds the token's embedding, then this many more for the first layers, then the token's type.
     deepstack: int = 0
     token_types: str | None = None  # the model's keyword for them
@@ -71,3 +71,16 @@ def _part(name: str, value: Any, shares: np.ndarray, view: int) -> Any:
         raise BadInput(f"{name} has the shape {list(value.shape)}, which cannot be cut into {len(shares)} views.")
     start = int(shares[:view].sum()) * unit
     return value[(slice(None),) * axis + (slice(start, start + int(shares[view]) * unit),)]
+
+
+def as_pictures(outputs: Mapping[str, Any], ports: Collection[str]) -> dict[str, np.ndarray]:
+    """A processor's outputs for video as a vision model for pictures takes them: one for each group of frames."""
+    if outputs.get("pixel_values_videos") is None or "pixel_values" not in ports:
+        return {}
+    pixels = np.asarray(outputs["pixel_values_videos"])
+    if outputs.get("video_grid_thw") is None:
+        return {"pixel_values": pixels.reshape(-1, *pixels.shape[-3:])}
+    grids = np.asarray(outputs["video_grid_thw"])
+    groups = np.repeat(grids, grids[:, 0], axis=0)
+    groups[:, 0] = 1
+    return {name: one for name, one in (("pixel_values", pixels), ("image_grid_thw", groups)) if name in ports}

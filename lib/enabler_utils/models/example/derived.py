@@ -5,7 +5,6 @@ agree is settled by rule or by trying, and `hints.py` holds the rest.
 """
 
 import copy
-import inspect
 import json
 import math
 import re
@@ -22,12 +21,20 @@ from PIL import Image
 
 from enabler_utils.errors import Blocked
 from enabler_utils.models.example.hints import HINTS, Hints
-from enabler_utils.models.example.processor import Config, derive_processor, give_template, is_own, named_tokens
+from enabler_utils.models.example.processor import (
+    Config,
+    derive_processor,
+    give_template,
+    is_own,
+    model_code,
+    named_tokens,
+)
+from enabler_utils.models.example.recipe import chat_ml
 from enabler_utils.models.prompts import picture_inputs
 from enabler_utils.models.twin.child import save_tiny, tiny_settings, working_model
 
 _TO_TEXT = ("out_hidden_size", "text_hidden_size", "projection_dim", "adapter_out_dim", "output_dim")
-_WINDOWS = ("sliding_window", "sliding_window_size", "attention_chunk_size")
+_WINDOWS = ("sliding_window", "sliding_window_size", "attention_chunk_size", "index_topk", "indexer_budget")
 _WINDOW, _CONTEXT = 128, 32768  # a prompt with a picture passes the window, and fits the context
 _TOKEN_ID = re.compile(r"(\w+?)(_token_id|_token_index|(?<=_start)_id|(?<=_end)_id|(?<=_patch)_id|(?<=newline)_id)")
 _PLACEHOLDERS = ("image_token_id", "image_token_index")
@@ -171,15 +178,18 @@ def _agree_on_tokens(settings: Config, processor: Any, hints: Hints) -> None:
         section |= {key: id_of(found[1]) for key in section if (found := _TOKEN_ID.fullmatch(key))}
     for key, tokens in hints.id_lists.items():
         settings[key] = tokenizer.convert_tokens_to_ids(tokens)
-    if hints.template and "chat_template" in type(processor).__init__.__code__.co_varnames:
+    if "vocabulary_map" in settings:
+        settings["vocabulary_map"] |= tokenizer.get_added_vocab()
+    if isinstance(hints.template, str):
+        processor.chat_template = chat_ml(hints.template)
+    elif hints.template and "chat_template" in type(processor).__init__.__code__.co_varnames:
         give_template(processor)
         _frame_media(settings, processor)
     ids = picture_inputs(processor, _config(settings), _picture(224, 224))["input_ids"]
     special = set(tokenizer.get_added_vocab().values())
-    placeholder = Counter(token for token in ids[0].tolist() if token in special).most_common(1)[0][
-        0
-    ]  # which need not be what the template wrote
-    settings |= {key: placeholder for key in _PLACEHOLDERS if key in settings}
+    # The placeholder need not be the token that the template wrote.
+    for placeholder, _ in Counter(token for token in ids[0].tolist() if token in special).most_common(1):
+        settings |= {key: placeholder for key in _PLACEHOLDERS if key in settings}
     for section in _sections(settings):
         section |= {key: len(tokenizer) for key in _VOCABULARIES if section.get(key)}
 
@@ -206,11 +216,8 @@ def _fit_rotary_sections(settings: Config) -> None:
     """A model's code has default sections for its real head size, or none."""
     text = _text(settings)
     rope = text.get("rope_parameters") or {}
-    kind = type(_config(settings).get_text_config())
-    code = "".join(
-        path.read_text(encoding="utf-8") for path in Path(inspect.getfile(kind)).parent.glob("modeling_*.py")
-    )
-    if "rope_type" not in rope or not (found := _SECTIONS.search(code)):
+    code = model_code(text["model_type"]) if text.get("model_type") in transformers.CONFIG_MAPPING else ""
+    if "rope_type" not in rope or not (found := _SECTIONS.search(code or model_code(settings["model_type"]))):
         return
     sections = rope.get("mrope_section") or json.loads(found[1] or "[2, 3, 3]")
     head = text.get("head_dim") or text["hidden_size"] // text["num_attention_heads"]

@@ -22,7 +22,7 @@ class Hints:
     tokens: dict[str, str] = field(default_factory=dict)  # the tokenizer's named tokens
     ids: dict[str, str] = field(default_factory=dict)  # the tokens whose ids the config holds, by the key's stem
     id_lists: dict[str, list[str]] = field(default_factory=dict)  # the same for keys that hold several
-    template: bool = True
+    template: bool | str = True  # a text is what the template writes for a picture
 
 
 def _timm(architecture: str, width: int, **arguments: Any) -> dict[str, Any]:
@@ -33,13 +33,38 @@ _OMNI = Hints(tiny={"vision_start_token_id": 0, "vision_end_token_id": 0})
 _MOLMO = {"adapter_config": {"vision_feature_layer": [2, 1]}}
 _ROPE = {"rope_type": "default", "rope_theta": 10000.0}
 _INDEXER = {"n_heads": 4, "kv_heads": 1, "head_dim": 64, "budget": 2048, "compress_ratio": 4}
+_SAM = {"num_attention_heads": 1, "global_attn_indexes": [1], "output_channels": 16}  # it attends over 4,096 patches
+_CODES = range(32)  # of a picture's tokenizer. They stand for the first tokens of the vocabulary
+_DEEPSEEK_OCR = Hints(tiny={"vision_config": {"sam_config": _SAM | {"downsample_channels": [32, 64]}}})
 
 HINTS = {
+    "apertus1p5": Hints(
+        tiny={"image_token_offset": 0, "audio_token_offset": len(_CODES), "text_config": {"output_vocab_size": None}}
+        | {f"{kind}_config": {"codebook_size": len(_CODES)} for kind in ("vision", "audio")},
+        parts={"image_processor": {"size": {"min_pixels": 64 * 64, "max_pixels": 192 * 192}}},
+    ),
+    "chameleon": Hints(
+        tiny={
+            "vq_config": {"num_embeddings": len(_CODES)},
+            "vocabulary_map": {f"IMGIMG{code}Z": code for code in _CODES},
+        },
+        parts={"image_processor": {"size": {"shortest_edge": 128}, "crop_size": {"height": 128, "width": 128}}},
+        tokens={"sep_token": "<sep>"},
+    ),
     "cohere_compass": Hints(
         tiny={"text_config": {"rope_parameters": {"full_attention": _ROPE | {"mrope_section": [4, 2, 2]}}}}
     ),
     "cosmos3_omni": Hints(like="qwen3_vl"),
+    "deepseek_ocr2": _DEEPSEEK_OCR,
     "dots3_note": Hints(tiny={"audio_config": {"adapter_input_size": 64}}),
+    "emu3": Hints(
+        tiny={
+            "vq_config": {"codebook_size": len(_CODES), "hidden_size": 128},
+            "vocabulary_map": {f"<|visual token {code:06}|>": code for code in _CODES},
+        },
+        parts={"image_processor": {"min_pixels": 48 * 48, "max_pixels": 96 * 96}},
+        tokens={"image_token": "<image>", "eol_token": "<|extra_200|>"},
+    ),
     "ernie4_5_vl_moe": Hints(
         tiny={"text_config": {"moe_intermediate_size": [64, 32]}}, parts={"video_processor": {"draw_on_frames": False}}
     ),
@@ -48,6 +73,7 @@ HINTS = {
         tiny=_timm("fastvit_t8", 768, inference_mode=True),
         processor={"patch_size": 32},
     ),
+    "fuyu": Hints(tokens={"image_token": "|SPEAKER|", "newline_token": "|NEWLINE|"}),
     "gemma3": Hints(tiny={"vision_config": {"patch_size": 14}}),
     "glmga": Hints(like="glm4v"),
     "got_ocr2": Hints(template=False),
@@ -72,7 +98,9 @@ HINTS = {
         | _timm("vit_pe_core_tiny_patch16_384", 64, embed_dim=64, depth=2, num_heads=4, img_size=448, global_pool=""),
         processor={"patch_size": 16},
     ),
+    "pp_chart2table": Hints(tiny={"vision_config": _SAM}, ids={"image": "<imgpad>"}, template="<imgpad>" * 256),
     "qwen2_5_omni_thinker": _OMNI,
     "qwen3_omni_moe_thinker": _OMNI,
     "qwen4_exp": Hints(tiny={"text_config": {f"indexer_{key}": value for key, value in _INDEXER.items()}}),
+    "unlimited_ocr": _DEEPSEEK_OCR,
 }

@@ -50,11 +50,16 @@ def derive_processor(model_type: str, config: Config, hints: Hints) -> Any:
             named[asked[0]] = f"<|{asked[0].removesuffix('_token')}|>"
             continue
         if not (more := [token for token in named_tokens(processor).values() if token not in special]):
-            if '"mm_token_type_ids"' in inspect.getsource(kind):
+            if '"mm_token_type_ids"' in inspect.getsource(kind) and "mm_token_type_ids" in model_code(model_type):
                 processor.tokenizer.init_kwargs["return_mm_token_type_ids"] = True
             return processor
         special += dict.fromkeys(more)
     raise ValueError(f"{kind.__name__} asks for more than {_MOST_NAMED_TOKENS} tokens")
+
+
+def model_code(model_type: str) -> str:
+    home = Path(inspect.getfile(transformers.CONFIG_MAPPING[model_type])).parent
+    return "".join(path.read_text(encoding="utf-8") for path in home.glob("modeling_*.py"))
 
 
 def named_tokens(processor: Any) -> dict[str, str]:

@@ -73,7 +73,7 @@ def export_facts(folder: Path) -> dict[str, str]:
         "Paged attention": "gives PyTorch's logits too"
         if layout.paged_attention
         else f"cannot be used, so the port must require SDPA: {layout.paged_attention_note}",
-    }
+    } | ({"Video": f"cannot go through its vision model: {layout.video_note}"} if layout.video_note else {})
 
 
 def export_findings(folder: Path) -> tuple[str, ...]:

@@ -8,7 +8,7 @@ from PIL import Image
 
 from enabler_utils.errors import Blocked
 from enabler_utils.models.generating import make_generating
-from enabler_utils.models.prompts import input_makers
+from enabler_utils.models.prompts import picture_inputs
 from enabler_utils.models.tagged import tokenizer_of
 
 # Both are a hundred times or more above float32 noise, and ten times or more below what working twins give.
@@ -18,7 +18,8 @@ _LEAST_IMAGE_EFFECT = 1e-4
 
 def check_twin(model: Any, processor: Any) -> None:
     """Raises `Blocked` for unusable logits, and the library's own error if the model cannot run at all."""
-    check_logits(*_first_logits(model, processor))
+    generator = make_generating(model, tokenizer_of(processor), {})
+    check_logits(*(_logits(model, generator, picture_inputs(processor, model.config, one)) for one in _images()))
 
 
 def check_logits(first: np.ndarray, second: np.ndarray) -> None:
@@ -29,16 +30,6 @@ def check_logits(first: np.ndarray, second: np.ndarray) -> None:
         raise Blocked(f"its logits are flat (standard deviation {spread:.1e})")
     if (effect := float((first - second).std()) / spread) < _LEAST_IMAGE_EFFECT:
         raise Blocked(f"its output ignores the image (another image moves the logits by {effect:.1e})")
-
-
-def _first_logits(model: Any, processor: Any) -> list[np.ndarray]:
-    generator, failures = make_generating(model, tokenizer_of(processor), {}), []
-    for make_inputs in input_makers(processor, model.config):
-        try:
-            return [_logits(model, generator, make_inputs(image)) for image in _images()]
-        except Exception as error:  # processors differ in what they raise for a prompt that does not suit them
-            failures.append(error)
-    raise failures[0]
 
 
 def _images() -> list[Image.Image]:
@@ -54,4 +45,4 @@ def _logits(model: Any, generator: Any, inputs: Any) -> np.ndarray:
     seen = []
     with generator.register_forward_hook(lambda module, args, output: seen.append(output.logits[0, -1])):
         model.generate(**inputs, max_new_tokens=1, do_sample=False)
-    return np.asarray(seen[0])
+    return np.where(seen[0] == torch.finfo(torch.float32).min, 0, seen[0])  # tokens that the model rules out

@@ -27,21 +27,23 @@ _DTYPE_KEYS = {"dtype", "torch_dtype"}
 def build(source: str, copied: list[Path], target: Path, trust_remote_code: bool) -> None:
     original = transformers.AutoConfig.from_pretrained(source, trust_remote_code=trust_remote_code)
     processor = transformers.AutoProcessor.from_pretrained(source, trust_remote_code=trust_remote_code)
+    save_tiny(twin_of(original, processor, source, trust_remote_code), target)
+    Path(target, "generation_config.json").unlink(missing_ok=True)  # the model's own file replaces it, if it has one
+    for path in copied:
+        shutil.copyfile(path, Path(target, path.name))
+
+
+def twin_of(original: Any, processor: Any, source: str, trust_remote_code: bool) -> Any:
     failures = []
     for config in tiny_settings(original):
         try:
             model = working_model(type(original).from_dict(config), processor, source, trust_remote_code)
-            break
+            model.generation_config = transformers.GenerationConfig()
+            return model
         except Exception as error:  # the model's own code decides which sizes it takes, and fails in its own ways
             traceback.print_exc()
             failures.append(str(error) if isinstance(error, Blocked) else f"{type(error).__name__}: {error}"[:300])
-    else:
-        raise Blocked(f"No usable twin of this {original.model_type!r} model: {failures[0]}. Run on the model itself.")
-    model.generation_config = transformers.GenerationConfig()  # the model's own file replaces it, where there is one
-    save_tiny(model, target)
-    Path(target, "generation_config.json").unlink(missing_ok=True)
-    for path in copied:
-        shutil.copyfile(path, Path(target, path.name))
+    raise Blocked(f"No usable twin of this {original.model_type!r} model: {failures[0]}. Run on the model itself.")
 
 
 def save_tiny(model: Any, target: Path) -> None:

@@ -14,12 +14,12 @@ from enabler_utils.core.ir.parts import HIDDEN, LOGITS
 from enabler_utils.models.anatomy import decoder_of, load_model, named_arguments, widen
 from enabler_utils.models.float64 import in_float64
 from enabler_utils.models.generating import make_generating
-from enabler_utils.models.layout import calls_of
+from enabler_utils.models.layout import as_pictures, calls_of
 from enabler_utils.models.registry import family_of
 from enabler_utils.models.video import video_token_id
 from enabler_utils.models.widening import in_float32
-from enabler_utils.runners.traces.video_order import as_pictures
 from enabler_utils.runners.worker.adapter import Question
+from enabler_utils.runners.worker.failures import Unsupported
 from enabler_utils.runners.worker.huggingface import HuggingFaceAdapter, as_array, remembering_last
 
 
@@ -59,6 +59,10 @@ class TransformersAdapter(HuggingFaceAdapter):
 
     def _prepare(self, request: Question) -> Any:
         """The model is in float32, and a processor may give bf16, as Llama 4's does."""
+        if request.videos() and (layout := self.setup.cut.layout) and layout.video_note:
+            raise Unsupported(
+                f"The export has no path for video, whose frames are not its pictures: {layout.video_note}."
+            )
         inputs = super()._prepare(request)
         self._prompt = inputs["input_ids"]
         is_float = {name for name, value in inputs.items() if torch.is_tensor(value) and value.is_floating_point()}

@@ -11,10 +11,11 @@ import openvino.opset13 as ops
 import torch
 from openvino.op.util import Variable, VariableInfo
 from torch import Tensor, nn
+from torch.utils._pytree import tree_structure, tree_unflatten
 from transformers import cache_utils
 
-from enabler_utils.models.anatomy import DEEPSTACK, DEEPSTACK_PLACES, decoder_of
-from enabler_utils.models.export.own.samples import head_owner
+from enabler_utils.models.anatomy import decoder_of, deepstack_in
+from enabler_utils.models.export.own.samples import Run, head_owner
 from enabler_utils.models.export.own.substitutes import traceable
 from enabler_utils.models.export.own.tracing import Converted, Input, convert
 from enabler_utils.models.layout import Layout
@@ -54,8 +55,9 @@ def _empty_cache(config: Any) -> Any:
 
 
 class _Language(nn.Module):
-    def __init__(self, model: Any, layout: Layout) -> None:
+    def __init__(self, model: Any, layout: Layout, seen: Run) -> None:
         super().__init__()
+        self.deepstack = deepstack_in(seen.given)
         self.model, self.layout, self.cache = head_owner(model), layout, _empty_cache(model.config)
 
     def step(self, rows: Tensor, mask: Tensor, positions: Tensor, cache: Any) -> Tensor:
@@ -63,10 +65,13 @@ class _Language(nn.Module):
         if layout.token_types:
             rows, inputs[layout.token_types] = rows[..., :-1], rows[..., -1].round().long()
         embeds, *deep = rows.chunk(1 + layout.deepstack, dim=-1) if layout.deepstack else [rows]
-        riders = {DEEPSTACK: [one.flatten(0, 1) for one in deep], DEEPSTACK_PLACES: torch.ones_like(rows[..., 0]) > 0}
 
         def hand_over(module: Any, args: Any, kwargs: Any) -> Any:
-            return args, kwargs | (riders if deep else {})
+            if deep:  # for every token, since those of text are zeros
+                (name, features), (mask_name, places) = self.deepstack.items()
+                kwargs[name] = tree_unflatten([one.flatten(0, 1) for one in deep], tree_structure(features))
+                kwargs[mask_name] = torch.ones_like(rows[..., 0] if places.ndim == 2 else rows[..., :1]) > 0
+            return args, kwargs
 
         inputs["cache" if "cache" in inspect.signature(self.model.forward).parameters else "past_key_values"] = cache
         with decoder_of(self.model).register_forward_pre_hook(hand_over, with_kwargs=True):
@@ -81,8 +86,9 @@ class _Language(nn.Module):
 
 
 @torch.no_grad()
-def language_graph(model: Any, layout: Layout, kinds: Tensor, axes: tuple[int, ...]) -> Converted:
-    """`kinds` holds a row of text and one of a picture. `axes` is the shape of one position."""
+def language_graph(model: Any, layout: Layout, kinds: Tensor, seen: Run) -> Converted:
+    """`kinds` holds a row of text and one of a picture."""
+    axes = seen.positions[0].shape[:-2]
 
     def tokens(start: int, end: int) -> tuple[Tensor, Tensor, Tensor]:
         positions = torch.arange(start, end).expand(*axes, _ROWS, -1).contiguous()
@@ -92,7 +98,7 @@ def language_graph(model: Any, layout: Layout, kinds: Tensor, axes: tuple[int, .
             positions,
         )
 
-    module = _Language(model, layout)
+    module = _Language(model, layout, seen)
     module.step(*tokens(0, _PAST), module.cache)
     (rows, mask, positions), later = tokens(_PAST, _PAST + _NEW), copy.deepcopy(module.cache)
     module.step(rows, mask, positions, later)

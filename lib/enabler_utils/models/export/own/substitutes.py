@@ -3,12 +3,15 @@
 The proof holds each against the original, since its reference runs without them.
 """
 
+import math
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any
 from unittest.mock import patch
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -35,6 +38,7 @@ def traceable(model: torch.nn.Module, packed_attention: bool = False) -> Iterato
         for owner in [*code_of(model), *{type(module) for module in model.modules()}]:
             for name, function in _IN_MODELS.items():
                 substitute(owner, name, function)
+            substitute(owner, "unpad_image", partial(_unpadded, model.config))
             if packed_attention:
                 substitute(owner, "is_flash_attention_requested", lambda *args, **more: True)
         sdpa = ALL_ATTENTION_FUNCTIONS["sdpa"]
@@ -272,6 +276,41 @@ def _resized_positions(original: Any, module: Any, table: Tensor, spatial_shapes
     return torch.stack(views)
 
 
+def _best_resolution(original: Any, size: Any, choices: list[Any]) -> Any:
+    """LLaVA-NeXT takes the smallest of the canvases that keep the most of a picture's pixels."""
+    (height, width), canvases = size, torch.tensor(sorted(choices, key=math.prod))
+    tall, wide = canvases[:, 0], canvases[:, 1]
+    kept = (torch.minimum(tall, height * wide // width) * torch.minimum(wide, width * tall // height)).float()
+    kept = torch.minimum(kept, (height * width).float())
+    return canvases[torch.where(kept == kept.max(), torch.arange(len(choices)), len(choices)).min()].tolist()
+
+
+def _unpadded(config: Any, original: Any, grid: Tensor, size: Tensor) -> Tensor:
+    """LLaVA-NeXT cuts the padding off a grid of features. LLaVA-OneVision then shrinks a large one."""
+    (height, width), (_, rows, columns) = size.tolist(), grid.shape
+    top = (rows - height * columns // width).clamp(min=0) // 2
+    left = (columns - width * rows // height).clamp(min=0) // 2
+    grid = grid[:, top : rows - top, left : columns - left]
+    if not (limit := getattr(config, "vision_aspect_ratio", "").removeprefix("anyres_max_")):
+        return grid
+    # The new size is looked up, since it depends on the rounding of float64.
+    patch_size = config.vision_config.patch_size
+    sizes = np.indices([np.max(config.image_grid_pinpoints) // patch_size + 1] * 2)
+    ratio = np.sqrt(sizes.prod(0) / (int(limit) * (config.vision_config.image_size // patch_size) ** 2))
+    table = torch.from_numpy(sizes // np.where(ratio > 1.1, ratio, 1)).long()
+    return functional.interpolate(grid[None], table[:, grid.shape[1], grid.shape[2]].tolist(), mode="bilinear")[0]
+
+
+def _experts_in_turn(original: Any, rows: Tensor, matrices: Tensor, counts: Tensor) -> Tensor:
+    """The rows come sorted by expert."""
+    return (rows @ matrices)[_segments(counts.cumsum(0), rows.shape[0]), torch.arange(rows.shape[0])]
+
+
+def _histogram(original: Any, values: Tensor, bins: int, **ends: int) -> Tensor:
+    """Of whole numbers, each in a bin of its own."""
+    return (values.reshape(-1, 1) == torch.arange(bins) + ends["min"]).float().sum(0)
+
+
 def _add_deepstack(original: Any, decoder: Any, hidden: Tensor, places: Tensor, features: Tensor) -> Tensor:
     return hidden + features.reshape(hidden.shape)
 
@@ -290,6 +329,7 @@ _IN_LIBRARIES: list[tuple[str, str, Callable[..., Any]]] = [
     ("torch", "atleast_2d", lambda original, tensor: tensor if tensor.ndim > 1 else tensor.reshape(1, -1)),
     ("torch", "searchsorted", _searchsorted),
     ("torch", "bucketize", _bucketize),
+    ("torch", "histc", _histogram),
     ("torch:Tensor", "unfold", _unfold),
     ("transformers.integrations.moe:ExpertsInterface", "get_interface", lambda *_: _all_experts),
     ("transformers.cache_utils:LinearAttentionLayer", "update_conv_state", _keep_conv_state),
@@ -304,6 +344,9 @@ _IN_MODELS: dict[str, Callable[..., Any]] = {
     "get_vision_nearest_position_ids": _nearest_positions,
     "chunk_kimi_delta_attention": _delta_rule,
     "resize_positional_embeddings": _resized_positions,
+    "select_best_resolution": _best_resolution,
+    "image_size_to_num_patches": lambda *args, **more: 2**16,  # all the tiles are the one picture's
+    "sequential_experts_gemm": _experts_in_turn,
     "_deepstack_process": _add_deepstack,
     "torch_compilable_check": lambda *args, **more: None,
 }

@@ -109,9 +109,15 @@ def _without_writing(operation: Any, original: Any, tensor: torch.Tensor, other:
     return (operation if tensor.ndim == 0 else original)(tensor, other)
 
 
+def _hash(original: Any, tensor: torch.Tensor) -> int:
+    """A size that is looked up in a table freezes, as it does in a branch."""
+    return hash(int(tensor)) if tensor.ndim == 0 and tensor.dtype is torch.int64 else original(tensor)
+
+
 _TORCH: list[tuple[Any, str, Callable[..., Any]]] = [
     (torch.Tensor, "tolist", _tolist),
     (torch.Tensor, "item", _item),
+    (torch.Tensor, "__hash__", _hash),
     (torch.Tensor, "__format__", lambda original, tensor, form: "?"),  # for the messages of checks
     (torch, "tensor", _tensor),
     (torch, "as_tensor", _tensor),

@@ -22,7 +22,7 @@ def hold_weights(model: Any, weight_format: str) -> None:
     narrow: dict[Any, torch.Tensor] = {}
     for layer in (one for one in model.modules() if isinstance(one, torch.nn.Linear | torch.nn.Embedding)):
         weight = layer._parameters.get("weight")
-        if weight is not None and weight_format != "fp32" and (weight_format == "fp16" or weight.dtype in _HALVES):
+        if weight is not None and (weight_format == "fp16" or weight.dtype in _HALVES):
             narrow[layer] = layer._parameters.pop("weight").detach()
     model.float().requires_grad_(False)
     widened = {"weight": property(lambda layer: layer._buffers["weight"].float())}
@@ -31,8 +31,22 @@ def hold_weights(model: Any, weight_format: str) -> None:
         layer.__class__ = type(type(layer).__name__, (type(layer),), widened | {"__module__": type(layer).__module__})
 
 
+def _widen(graph: ov.Model) -> None:
+    """It is exact, and comes last, so that the proof needs half the memory."""
+    for cast in (node for node in graph.get_ops() if node.get_type_name() == "Convert"):
+        stored = cast.input_value(0).get_node()
+        if isinstance(stored, ov.op.Constant) and stored.get_element_type() in (ov.Type.f16, ov.Type.bf16):
+            wide = ov.Tensor(ov.Type.f32, stored.shape)
+            cast.evaluate([wide], [stored.get_tensor_view()])
+            constant = ov.op.Constant(wide, shared_memory=True)
+            constant.set_friendly_name(stored.get_friendly_name())
+            cast.output(0).replace(constant.output(0))
+
+
 def save_graph(graph: ov.Model, folder: Path, part: str, weight_format: str) -> None:
     """As optimum-intel does, int4 is for the language model, and leaves the others in int8."""
+    if weight_format == "fp32":
+        _widen(graph)
     if weight_format.startswith("int"):
         import nncf  # slow to import, and only needed here
 
