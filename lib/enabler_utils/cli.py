@@ -16,7 +16,6 @@ import click
 from enabler_utils.errors import BadInput, Blocked, EnablerError
 
 if TYPE_CHECKING:
-    from enabler_utils.models.source import ModelSource
     from enabler_utils.playbook.parameters import Parameters
 
 _EXIT_STATUS = {"match": 0, "close": 0, "accepted": 0, "diverged": 1, "rejected": 1, "blocked": 3}
@@ -30,6 +29,7 @@ _parameter_option = click.option(
     help="Set a parameter. Repeat to add to a list.",
 )
 _adapter_option = click.option("--adapter", type=_PATH, metavar="DIR", help="A PEFT LoRA folder, applied at run time.")
+_json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object, and nothing else.")
 _output_option = click.option("--output-dir", type=_PATH, help="Where results go.  [default: outputs]")
 
 
@@ -46,14 +46,18 @@ def _gather(file: Path | None, pairs: tuple[tuple[str, str], ...], **options: An
     return stored | given | {name: value for name, value in options.items() if value not in (None, ())}
 
 
-def _without_weights(model: str, pairs: tuple[tuple[str, str], ...]) -> tuple["Parameters", "ModelSource"]:
+def _parameters(file: Path | None, pairs: tuple[tuple[str, str], ...], **options: Any) -> "Parameters":
     from enabler_utils.playbook.parameters import parse_parameters
 
-    chosen = parse_parameters(_gather(None, pairs, model_id=model))
-    from enabler_utils.models.source import resolve_model
+    return parse_parameters(_gather(file, pairs, **options))
 
-    place = {"revision": chosen.revision, "subfolder": chosen.subfolder}
-    return chosen, resolve_model(model, trust_remote_code=chosen.trust_remote_code, weights=False, **place)
+
+def _checked(model: str, pairs: Any, options: dict[str, Any], unmeasured: tuple[str, ...]) -> dict[str, Any]:
+    """The parameters of a command with --json, which are also left for the object that an error prints."""
+    values = _gather(None, pairs, **options)
+    click.get_current_context().ensure_object(dict).update(values, unmeasured=dict.fromkeys(unmeasured))
+    _parameters(None, (), **values | {"model_id": model})
+    return values
 
 
 def _parse_steps(text: str) -> list[int]:
@@ -84,10 +88,7 @@ def enabler() -> None:
 @_output_option
 def run(model: str | None, file: Path | None, pairs: Any, steps: str, output_dir: Path | None) -> None:
     """Run the playbook's notebooks and write their reports."""
-    from enabler_utils.playbook.parameters import parse_parameters
-
-    numbers = _parse_steps(steps)
-    parameters = parse_parameters(_gather(file, pairs, model_id=model, output_dir=output_dir))
+    numbers, parameters = _parse_steps(steps), _parameters(file, pairs, model_id=model, output_dir=output_dir)
     from enabler_utils.playbook.gates import open_session, run_steps
 
     session = open_session(parameters)
@@ -113,30 +114,20 @@ def run(model: str | None, file: Path | None, pairs: Any, steps: str, output_dir
 @click.option("--num-beams", type=int, default=1, metavar="N")
 @_parameter_option
 @_output_option
-@click.option("--json", "as_json", is_flag=True, help="Print one JSON object, and nothing else.")
+@_json_option
 @click.option("--repair", type=_PATH, metavar="DIR", help="If it diverges, write a corrected copy, and prove it.")
 @click.option("--reproduce", type=_PATH, metavar="DIR", help="If it diverges, write a folder for a bug report.")
 @click.option("--include-my-files", is_flag=True, help="Let that folder hold your weights and pictures.")
 def compare(
-    model: str,
-    prompt: str | None,
-    num_beams: int,
-    pairs: Any,
-    as_json: bool,
-    reproduce: Path | None,
-    include_my_files: bool,
-    **options: Any,
+    model: str, pairs: Any, as_json: bool, reproduce: Path | None, include_my_files: bool, **options: Any
 ) -> int:
     """Compare two runners on one prompt, stage by stage.
 
     Runners: transformers, optimum, genai, genai-sdpa, genai-server, genai-text, prototype, prototype-paged.
     The candidate may also be an OpenAI-compatible server, as http://HOST:PORT/v1.
     """
-    from enabler_utils.playbook.parameters import parse_parameters
-
-    values = _gather(None, pairs, **options)
-    click.get_current_context().ensure_object(dict).update(values, unmeasured={"repair": None})
-    parse_parameters(values | {"model_id": model})
+    request = {name: options.pop(name) for name in ("prompt", "num_beams")}
+    values = _checked(model, pairs, options, ("repair",))
     if reproduce:
         from enabler_utils.report.reproduction.folder import check_target
 
@@ -146,7 +137,7 @@ def compare(
     with contextlib.redirect_stdout(sys.stderr):  # whatever a library prints is not the result
         from enabler_utils.playbook.one_comparison import compare as compare_one
 
-        result = compare_one(model, prompt=prompt, num_beams=num_beams, **values)
+        result = compare_one(model, **request, **values)
         found: Any = result.as_dict()
         if reproduce:
             try:
@@ -169,10 +160,11 @@ def matrix(file: Path, scheduler: str | None, junit: Path | None, output_dir: Pa
     Lists: model_id, candidate, candidate_model, weight_format, device, ov_config, scheduler_config, genai_build.
     """
     from enabler_utils.playbook.matrix.run import run_matrix
+    from enabler_utils.report.matrix import matrix_text
 
-    finished = run_matrix(file, scheduler, junit, output_dir)
-    click.echo(finished)
-    return finished.result.exit_status
+    result, page = run_matrix(file, scheduler, junit, output_dir)
+    click.echo(f"{matrix_text(result)}\nReport: {page}")
+    return result.exit_status
 
 
 @enabler.command()
@@ -185,24 +177,19 @@ def matrix(file: Path, scheduler: str | None, junit: Path | None, output_dir: Pa
 @click.option("--ov-config", metavar="JSON", help="OpenVINO properties, over the device's defaults.")
 @_parameter_option
 @_output_option
-@click.option("--json", "as_json", is_flag=True, help="Print one JSON object, and nothing else.")
+@_json_option
 def evaluate(model: str, pairs: Any, as_json: bool, **options: Any) -> int:
     """Judge whether a deployment's loss of quality is acceptable, on your dataset.
 
     Choose the device with -p device GPU. With -p explain_loss true, it also says where the loss comes from.
     """
-    from enabler_utils.playbook.parameters import parse_parameters
-
-    values = _gather(None, pairs, **options)
-    unmeasured = dict.fromkeys(("top1_agreement", "kl_divergence"))
-    click.get_current_context().ensure_object(dict).update(values, unmeasured=unmeasured)
-    parse_parameters(values | {"model_id": model})
+    values = _checked(model, pairs, options, ("top1_agreement", "kl_divergence"))
     with contextlib.redirect_stdout(sys.stderr):
         from enabler_utils.playbook.evaluation import evaluate as evaluate_deployment
 
         result = evaluate_deployment(model, **values)
-        report = str(result.write_report())
-    click.echo(json.dumps(result.as_dict(), indent=1) if as_json else f"{result}\nReport: {report}")
+        found = result.as_dict()
+    click.echo(json.dumps(found, indent=1) if as_json else f"{result}\nReport: {found['report']}")
     return _EXIT_STATUS[result.verdict]
 
 
@@ -212,11 +199,13 @@ def evaluate(model: str, pairs: Any, as_json: bool, **options: Any) -> int:
 @_parameter_option
 def twin(model: str, folder: Path, pairs: Any) -> None:
     """Build a tiny random-weight copy of MODEL in DIR. No weights are downloaded."""
-    parameters, source = _without_weights(model, pairs)
+    parameters = _parameters(None, pairs, model_id=model)
     from enabler_utils.core.storage import cache_dir, digest, write_atomically
     from enabler_utils.models.environment import environment_for
     from enabler_utils.models.twin import build_twin
+    from enabler_utils.playbook.session import source_of
 
+    source = source_of(parameters, weights=False)
     environment = environment_for(source.files, allow_side=parameters.side_environment)
     log = cache_dir() / "logs" / f"twin-{digest(folder.absolute())}.log"
     write_atomically(log, "")  # which explains a cache that cannot be written to
@@ -231,9 +220,7 @@ def twin(model: str, folder: Path, pairs: Any) -> None:
 @_parameter_option
 def export(model: str, folder: Path, pairs: Any) -> None:
     """Export MODEL to DIR, in the layout that GenAI loads. It need not be a type that optimum-intel has."""
-    from enabler_utils.playbook.parameters import parse_parameters
-
-    parameters = parse_parameters(_gather(None, pairs, model_id=model))
+    parameters = _parameters(None, pairs, model_id=model)
     from enabler_utils.playbook.export import export_to
 
     click.echo("\n".join(export_to(parameters, folder)), err=True)
@@ -246,10 +233,11 @@ def export(model: str, folder: Path, pairs: Any) -> None:
 @_parameter_option
 def new_family(model: str, file: Path, pairs: Any) -> int:
     """Work out MODEL's family from its processor, and write it to FILE. Exits with 1 if something is left to write."""
-    parameters, source = _without_weights(model, pairs)
+    parameters = _parameters(None, pairs, model_id=model)
     from enabler_utils.playbook.new_family import write_new_family
+    from enabler_utils.playbook.session import source_of
 
-    findings = write_new_family(parameters, source, file)
+    findings = write_new_family(parameters, source_of(parameters, weights=False), file)
     click.echo("\n".join(findings.lines()), err=True)
     click.echo(file)
     return int(bool(findings.unexplained))

@@ -7,11 +7,12 @@ from random import Random
 import pytest
 from PIL import Image
 
-from enabler_utils import Blocked, compare, evaluate
+from enabler_utils import Blocked, evaluate
 from enabler_utils.probes.images import card
 from enabler_utils.runners.runner import STRICT
 from support import altered_export as altered
 from support import tiny
+from support.command import enabler
 from support.tiny.copies import copy_of, edit_json
 
 QUICK = {
@@ -83,10 +84,9 @@ def test_rare_sizes_that_get_other_tokens_are_rejected_with_the_command_that_sho
     found = evaluate(tiny.export("qwen2_5_vl"), path, max_kl_divergence=100, **options)
     assert {sample["number"] for sample in found.record()["samples"] if "prompt" in sample["flags"]} == {5, 10}
     said = failed(found)["prompt"]
-    *_, dataset, _, number = shlex.split(said[said.index("enabler compare") :])
+    command = shlex.split(said[said.index("enabler compare") :])
     assert (found.verdict, "70x70" in said) == ("rejected", True)
-    options.pop("min_semantic_score")
-    first = compare(tiny.export("qwen2_5_vl"), dataset=dataset, sample=number, **options).record()["first_divergence"]
+    first = json.loads(enabler(*command[1:], "--json").stdout)["first_divergence"]
     assert first["cause"] == "size_rounding"
 
 

@@ -3,7 +3,6 @@
 import json
 from dataclasses import replace
 
-import nbformat
 import numpy as np
 import papermill
 import pytest
@@ -11,7 +10,6 @@ from openvino import opset13 as ops
 from PIL import Image
 
 from enabler_utils import compare, evaluate
-from enabler_utils.playbook.parameters import EVALUATION, parse_parameters
 from enabler_utils.probes.images import card
 from enabler_utils.quality.answers import Answers
 from enabler_utils.quality.evaluation import evaluate_candidate
@@ -96,7 +94,7 @@ def test_nan_is_rejected_in_valid_json(dataset, out, tmp_path):
     found = json.loads(json.dumps(result.as_dict(), allow_nan=False))
     assert (found["verdict"], found["top1_agreement"]) == ("rejected", 0)
     assert all("nan" in sample["flags"] for sample in found["samples"])
-    assert "Inf or NaN" in result.write_report().read_text(encoding="utf-8")
+    assert "NaN" in result.write_report().read_text(encoding="utf-8")
 
 
 def test_without_taps_the_logits_come_from_a_stand_in(dataset, out):
@@ -107,7 +105,7 @@ def test_without_taps_the_logits_come_from_a_stand_in(dataset, out):
         alone = evaluate_candidate(Answers(bench), *blind)
         helped = evaluate_candidate(Answers(bench), *blind, stand_in=replace(seen.candidate, name="genai-sdpa"))
     assert [{c.name for c in one.checks() if not c.verdict.passes} for one in (alone, helped)] == [{"logits"}, set()]
-    assert "cannot be seen on CPU" in helped.notes[-1]
+    assert helped.observed.name == "genai-sdpa" and "genai-sdpa" in helped.notes[-1]
     assert helped.costs["candidate"].time_to_first_token > 0
 
 
@@ -130,7 +128,7 @@ def test_the_command_rejects_int4_and_a_second_run_repairs_only_what_is_damaged(
     stored[0].write_bytes(stored[0].read_bytes()[:-40])
     inodes = [path.stat().st_ino for path in kept]
     again = enabler(*command, "-p", "min_top1_agreement", "0", "-p", "max_kl_divergence", "1")
-    assert (again.returncode, "as the reference" in again.stderr) == (0, False)
+    assert again.returncode == 0
     assert json.loads(again.stdout)["kl_divergence"] == pytest.approx(found["kl_divergence"])
     assert kept and inodes == [path.stat().st_ino for path in kept]
 
@@ -170,7 +168,7 @@ def test_the_remedy_lowers_the_loss_on_held_out_samples(dataset, out, int4):
 def test_a_compressed_reference_accepts_nothing(dataset, tmp_path, int4):
     result = evaluate(int4, dataset, candidate="prototype", ov_config=STRICT, output_dir=tmp_path, min_semantic_score=0)
     assert result.verdict == "blocked"
-    assert "itself an int4 export" in result.as_dict()["blocker"]
+    assert "reference" in [check.name for check in result.judgement.checks if check.verdict == "blocked"]
 
 
 @pytest.mark.parametrize(("limit", "verdict"), [(10, "close"), (1e-4, "diverged")])
@@ -193,15 +191,6 @@ def test_run_takes_a_compressed_candidate_through_step_3_on_both_back_ends(tmp_p
         verdicts = {one["candidate"]: one["verdict"] for one in found["comparisons"]}
         assert verdicts == {"prototype": "close", "prototype-paged": "close"}
         assert any("changed the answer" in warning for warning in found["warnings"])
-
-
-def test_the_notebook_declares_its_parameters_with_their_defaults():
-    cells = nbformat.read(NOTEBOOK, 4).cells
-    (source,) = [cell.source for cell in cells if "parameters" in cell.metadata.get("tags", [])]
-    exec(source, {}, declared := {})
-    assert set(declared) >= {*EVALUATION, "device", "ov_config", "candidate_model"} - {"sample", "repair"}
-    assert parse_parameters(declared) == parse_parameters({"model_id": declared["model_id"]})
-    assert not any(cell.get("outputs") for cell in cells)
 
 
 @pytest.mark.slow

@@ -5,8 +5,7 @@ from xml.etree import ElementTree
 import pytest
 from bs4 import BeautifulSoup
 
-from enabler_utils.report.matrix_junit import write_junit
-from enabler_utils.report.matrix_page import write_matrix_page
+from enabler_utils.report.matrix import write_junit, write_matrix_page
 from enabler_utils.report.matrix_records import Entry, MatrixResult, Outcome
 
 HOSTILE = '<script>alert(1)</script> "]]>\x00\x1b[2J'

@@ -5,9 +5,8 @@ import json
 import pytest
 
 from enabler_utils.errors import BadInput
-from enabler_utils.playbook.matrix.cluster import check_address
+from enabler_utils.playbook.matrix.cluster import bytes_per_cell, check_address, worker_count
 from enabler_utils.playbook.matrix.plan import read_matrix
-from enabler_utils.playbook.matrix.sizing import bytes_per_cell, worker_count
 from support import tiny
 
 GB = 2**30

@@ -17,7 +17,7 @@ from bs4 import BeautifulSoup
 
 from enabler_utils.core.jobs.forking import SERVERS_VARIABLE
 from enabler_utils.playbook.matrix.plan import read_matrix
-from enabler_utils.playbook.matrix.task import CellTask, Run
+from enabler_utils.playbook.matrix.task import WORKER_DIED, CellTask, Run
 from enabler_utils.runners import identity
 from enabler_utils.runners.runner import Runner
 from support import tiny
@@ -124,10 +124,12 @@ def test_a_killed_worker_costs_one_cell_and_a_second_run_resumes(tmp_path, env, 
         _, said = run.communicate(timeout=300)
     assert run.returncode == 3, said
     (lost,) = [problem for problem in cases(tmp_path) if problem is not None]
-    assert "crashed or was killed" in lost.get("message")
+    assert lost.get("message") == WORKER_DIED
 
     again = enabler(*command, env=env)
-    assert (again.returncode, again.stderr.count("(up to date)")) == (0, 2), again.stderr
+    assert again.returncode == 0, again.stderr
+    cells = json.loads((tmp_path / "out/matrix/m/results.json").read_bytes())["cells"]
+    assert sorted(cell["outcome"]["reused"] for cell in cells) == [False, True, True]
     assert sorted(grid(tmp_path)) == ["match", "match", "match was blocked"]
 
 
@@ -175,7 +177,8 @@ def test_ctrl_c_ends_a_local_cluster_and_its_cells_quietly(tmp_path, env):
 def test_a_worker_that_does_not_see_the_output_folder_says_so(tmp_path):
     matrix(tmp_path, model_id="a/b")
     (cell,) = read_matrix(tmp_path / "m.json")
-    assert "all workers share" in CellTask(Run(tmp_path / "elsewhere", "run"), cell)().summary
+    outcome = CellTask(Run(tmp_path / "elsewhere", "run"), cell)()
+    assert outcome.verdict == "blocked" and str(tmp_path / "elsewhere") in outcome.summary
     assert not (tmp_path / "elsewhere").exists()
 
 
@@ -197,7 +200,7 @@ def test_with_a_dataset_each_cell_is_evaluated(tmp_path, env):
     values = {"weight_format": ["fp32", "int4"], "dataset": "data.jsonl", "max_kl_divergence": 1e-7}
     done = enabler(*matrix(tmp_path, model_id=tiny.checkpoint("llava"), **values), env=env)
     assert (done.returncode, grid(tmp_path)) == (1, ["accepted", "rejected"]), done.stderr
-    assert "KL divergence is" in cases(tmp_path)[1].text
+    assert "KL divergence" in cases(tmp_path)[1].text
     assert sum(line.startswith("Running transformers") for line in logged(tmp_path)) == 1
 
 

@@ -15,7 +15,6 @@ from enabler_utils.playbook.overview import write_overview
 from enabler_utils.playbook.parameter_file import read_parameter_file
 from enabler_utils.playbook.parameters import parse_parameters
 from enabler_utils.playbook.session import Session
-from enabler_utils.playbook.staleness import Inputs
 from enabler_utils.runners.traces.trace import Trace
 from support.command import ROOT, idefics3
 from support.released import RELEASE
@@ -55,7 +54,7 @@ def test_a_model_takes_its_old_workspace_over_and_nothing_in_it_is_lost(tmp_path
     before = {path: path.read_bytes() for path in folder.rglob("*.*") if path.name != "workspace.json"}
     session = Session(parse_parameters({"model_id": model, "output_dir": out, "max_new_tokens": 2}))
     assert session.folder == folder
-    assert [step["state"] for step in write_overview(Inputs(session))["steps"]] == ["stale"] * 5
+    assert [step["state"] for step in write_overview(session)["steps"]] == ["stale"] * 5
     assert {path: path.read_bytes() for path in before} == before
 
 

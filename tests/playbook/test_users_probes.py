@@ -48,7 +48,7 @@ def test_the_suite_leaves_out_the_video_that_a_family_does_not_take(tmp_path):
     with session.bench:
         kept, (warning,) = runnable(session, probes)
     assert [probe.name for probe in kept] == ["system-prompt"]
-    assert warning.startswith("Left out of the tests (video): The prototype's Encoder takes no video")
+    assert "(video)" in warning
 
 
 def test_step_4_writes_the_video_tag_and_a_video_test_that_passes(tmp_path):

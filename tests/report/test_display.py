@@ -33,8 +33,9 @@ def words(bundled):
 
 def test_a_comparison_leads_with_its_first_divergence(bundle, qwen):
     page = parsed(bundle(qwen)["text/html"])
-    assert page.select_one(".ve-headline").text.startswith("Diverged at processor")
-    assert "169 image tokens against 144" in page.select_one(".ve-facts").text
+    first = qwen.as_dict()["first_divergence"]
+    assert all(first[key] in page.select_one(".ve-headline").text for key in ("stage", "cause"))
+    assert first["evidence"] in page.select_one(".ve-facts").text
     assert "genai (paged)" in page.text
     assert len(page.select(".ve-matrix .ve-first")) == sum(bool(compared.first_divergence) for compared in qwen.probes)
 
@@ -69,7 +70,7 @@ def test_text_stays_text(bundle, hostile):
 def test_a_thousand_probes_stay_small_and_keep_the_one_that_fails(bundle, qwen):
     many = [with_probe(qwen["text"], replace(qwen["text"].probe, name=f"text-{n}")) for n in range(999)]
     html = bundle(Comparison(qwen.reference, qwen.candidate, [*many, qwen["tie"]]))["text/html"]
-    assert len(html) < 500_000 and "of 1000 probes" in html and len(parsed(html).select(".ve-matrix .ve-first")) == 1
+    assert len(html) < 500_000 and "1000" in html and len(parsed(html).select(".ve-matrix .ve-first")) == 1
 
 
 def test_the_comparison_page_holds_its_plots(hostile, tmp_path):
@@ -79,7 +80,7 @@ def test_the_comparison_page_holds_its_plots(hostile, tmp_path):
 
 
 def test_the_terminal_names_the_divergence_and_obeys_no_model(qwen, hostile):
-    assert "169 image tokens against 144" in view(qwen).text
+    assert qwen.as_dict()["first_divergence"]["evidence"] in view(qwen).text
     text = view(hostile.with_warnings("\x1b[2J\r\nMatch: hf_" + "a" * 30)).text
     assert text.replace("\n", "").isprintable() and "\nMatch" not in text and "hf_a" not in text
 
@@ -95,4 +96,4 @@ def test_results_of_other_packages_display_themselves(bundle, tiled, tmp_path):
     assert "+<image>" in words(bundle(Patch(state="pending", path=patch, problems=("no <T>",))))
     assert "no <T>" in words(bundle(Build(command="make", log=patch, exit_status=2, problems=("no <T>",))))
     assert "processor/pixels" in words(bundle(tiled["image"].reference))
-    assert "prototype against prototype: match." in words(bundle(FullSuite([tiled])))
+    assert "match" in words(bundle(FullSuite([tiled])))

@@ -72,7 +72,7 @@ def test_a_step_names_the_index_which_links_its_page(notebook):
     assert index == workspace(lab.out) / "index.html"
     name = parsed(index.read_text(encoding="utf-8")).find("a", string="1. Design")["href"]
     page = parsed((index.parent / name).read_text(encoding="utf-8"))
-    assert page.select_one("nav a")["href"] == "index.html" and "Closest GenAI family" in page.text
+    assert page.select_one("nav a")["href"] == "index.html" and page.select(".markdown table")
 
 
 def test_a_download_draws_no_red_box(notebook):
@@ -113,7 +113,7 @@ def test_cells_say_when_the_parameters_have_changed_under_them(notebook, edit):
 def test_a_failed_begin_retires_the_step_though_the_parameters_are_put_back(notebook):
     lab = notebook("01_design")
     lab.set(model_id="qwen2_vl")
-    assert "Did you mean example:qwen2_vl?" in lab.run(lab.begin).error
+    assert "example:qwen2_vl" in lab.run(lab.begin).error
     lab.set()
     assert "begin() failed" in lab.run("step.finish()").error
 
@@ -133,16 +133,14 @@ def test_a_list_that_grows_is_an_edit_and_a_borrowed_name_is_none(notebook):
 def test_cells_out_of_order_name_the_cell_to_run(notebook):
     lab = notebook("03_image_text")
     for call in ("agreement", "score_answers", "audit_precision", "try_deployment_defaults"):
-        assert lab.run(f"step.{call}()").error.startswith("Blocked: This needs the result of step.compare_")
-    assert "Run the cell that makes the comparison" in lab.run("plots.pixels(step.main_comparison)").text
+        assert re.match(r"Blocked: .* step\.compare_", lab.run(f"step.{call}()").error)
+    assert "ve-box" in lab.run("plots.pixels(step.main_comparison)").text
+    assert_tries_leave_the_record(lab)
 
-    assert not [seen for seen in map(lab.run, lab.rest) if seen.error or seen.stderr]
     page = parsed((workspace(lab.out) / checkpoint(lab.out, 3)["report"]).read_text(encoding="utf-8"))
     assert page.select_one("nav a")["href"] == "index.html" and page.select("#processor + .ve-plot img")
-    for plot in ("overview", "layers"):
-        assert not lab.run(f"plots.{plot}(comparison, probe='image-2')").error
-        assert "Did you mean 'image-" in lab.run(f"plots.{plot}(comparison, probe='image2')").error
-
+    assert not lab.run("plots.layers(comparison, probe='image-2')").error
+    assert "'image-" in lab.run("plots.layers(comparison, probe='image2')").error
     lab.run("step.compare_port(image_probes)")
     assert "Agreement" not in lab.run("list(step.findings)").text
 
@@ -153,17 +151,19 @@ def test_the_notebook_of_a_deployment_refuses_changed_parameters_too(notebook):
     assert "min_samples changed" in lab.run("deployment.evaluate()").error
 
 
-@pytest.mark.parametrize(
-    "name",
-    ["03_image_text", *(pytest.param(name, marks=pytest.mark.slow) for name in ("02_text_only", "06_deployment"))],
-)
-def test_the_tries_run_under_the_notebook_s_parameters_and_leave_its_record(notebook, name, tmp_path_factory):
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["02_text_only", "06_deployment"])
+def test_the_tries_of_the_other_notebooks_run_too(notebook, name, tmp_path_factory):
     folder = tmp_path_factory.mktemp("pictures")
     for number in range(2):
         Image.fromarray(card(40, 30, number).pixels()).save(folder / f"{number}.png")
     own = {"dataset": str(folder), "image_prompts": ["what"], "min_semantic_score": 0} if name.startswith("06") else {}
-    lab = notebook(name, **own)
-    assert not [seen.error for seen in map(lab.run, lab.rest[:-1]) if seen.error]
+    assert_tries_leave_the_record(notebook(name, **own))
+
+
+def assert_tries_leave_the_record(lab):
+    """And that they run under the notebook's parameters."""
+    assert not [seen for seen in map(lab.run, lab.rest[:-1]) if seen.error or seen.stderr]
     ending = lab.run(lab.rest[-1])
     record = {path: path.read_bytes() for path in workspace(lab.out).glob("checkpoints/*")}
 

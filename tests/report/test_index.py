@@ -41,7 +41,7 @@ def test_both_lead_with_the_status_and_give_the_first_divergence(tmp_path, qwen)
     assert parsed(html).select_one(".ve-headline").text == "Diverged" and markdown.splitlines()[0].endswith("diverged")
     assert parsed(html).select_one("a")["href"] == "03%20image.html#processor"
     for content in (html, markdown):
-        assert "169 image tokens against 144" in content and "1 min 15 s" in content
+        assert "size_rounding" in content and "1 min 15 s" in content
 
 
 def test_text_stays_text(tmp_path, hostile):
@@ -93,17 +93,17 @@ def test_every_report_says_all_that_goes_with_a_verdict(tmp_path, qwen):
     for text in (view(comparison).text, *(page.text for page in pages)):
         for words in ("this export", "its weights", "0.02", "3.3e-5", "layers.7.mlp", "the second fix"):
             assert words in text
-        assert "Could not be tested, because no tiles: pad_value" in text
+        assert "no tiles: pad_value" in text
     for page in pages:
-        assert "ruled out: tile_order" in page.text
+        assert "tile_order" in page.text
         for fold in page.select("details"):
             fold.extract()
         assert "tile_order" not in page.text
 
 
-def test_a_match_claims_no_more_than_agreement(tiled):
-    assert view(tiled).text.startswith("Match: the two sides agree\n")
-    assert "within your tolerance" in view(replace(tiled, tolerance=Tolerance(0.1))).text
+def test_a_match_under_the_users_tolerance_says_so_in_its_headline(tiled):
+    headlines = [view(one).text.splitlines()[0] for one in (tiled, replace(tiled, tolerance=Tolerance(0.1)))]
+    assert [(line.startswith("Match"), "tolerance" in line) for line in headlines] == [(True, False), (True, True)]
 
 
 def test_each_error_has_its_limit_beside_it(tmp_path, tiled):

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from enabler_utils.report.index import write_index
-from enabler_utils.report.matrix_page import write_matrix_page
+from enabler_utils.report.matrix import write_matrix_page
 from enabler_utils.report.matrix_records import Entry, MatrixResult, Outcome
 from enabler_utils.report.pages import result_view, write_page
 from enabler_utils.verdict.judgement import Judgement
@@ -79,3 +79,10 @@ def test_it_leads_with_its_verdict_and_hides_nothing(browser, folder, state, wid
         assert layout_faults(page) == []
         ratio, element = least_contrast(page)
         assert ratio >= 4.5, element
+
+
+def test_the_checks_notice_a_page_that_cannot_be_read(browser, tmp_path):
+    cell = '<table><tr><td style="overflow-wrap:anywhere;color:#ccc">' + "why " * 20
+    (path := tmp_path / "bad.html").write_text(f'<main>{cell}<td><div style="width:500px"></div></table></main>')
+    with opened(browser, path, PHONE) as page:
+        assert len(layout_faults(page)) == 3 and least_contrast(page)[0] < 2

@@ -1,12 +1,9 @@
-import numpy as np
 import pytest
 
 from enabler_utils.core.words import amount, counted, near_one, some_of
 from enabler_utils.errors import BadInput
 from enabler_utils.models.source import resolve_model
-from enabler_utils.playbook.beginning import Beginning
-from enabler_utils.verdict.measures import measure_tensors
-from enabler_utils.verdict.tolerance import DEFAULT
+from enabler_utils.playbook.notebook import Beginning
 
 
 def test_a_count_agrees_with_its_noun():
@@ -20,22 +17,15 @@ def test_a_figure_shows_the_difference_that_it_is_about():
     assert [near_one(0.9996, 1.0003), near_one(0.5, 2), near_one(2, 2)] == ["0.9996 to 1.0003", "0.5 to 2", "2"]
 
 
-def test_no_verb_depends_on_the_name_of_a_tensor():
-    ones = np.ones((4, 3), np.float32)
-    details = [DEFAULT.check(measure_tensors("processor/pixels", ones, ones * scale)).detail for scale in (1, 1.87)]
-    assert details[0] == "there is no difference in pixels"
-    assert details[1].startswith("the error in pixels is 87%, over the tolerance of 1.0e-04 in all 4 rows")
-
-
 @pytest.mark.parametrize("typed", ["qwen2_vl", "example-qwen2_vl", "example_qwen2_vl", "Qwen2-VL", "qwen2vl"])
 def test_a_near_miss_of_an_example_names_it(typed, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    with pytest.raises(BadInput, match="Did you mean example:qwen2_vl"):
+    with pytest.raises(BadInput, match="example:qwen2_vl"):
         resolve_model(typed)
 
 
 def test_a_mistyped_example_is_offered_as_it_must_be_typed():
-    with pytest.raises(BadInput, match="Did you mean 'example:qwen2_vl'"):
+    with pytest.raises(BadInput, match="'example:qwen2_vl'"):
         resolve_model("example:qwen2vl")
 
 

@@ -11,11 +11,12 @@ from enabler_utils.playbook.reproducing import write_reproduction
 from enabler_utils.probes.geometry import geometry_of
 from enabler_utils.probes.images import card
 from enabler_utils.probes.probe import Picture, Probe, Turn
-from enabler_utils.report.reproduction.folder import check_target, copy_model, publish, without_paths
+from enabler_utils.report.reproduction.folder import check_target, copy_model, publish
 from enabler_utils.report.reproduction.script import picture_files, script_text, sides_of
 from enabler_utils.report.reproduction.shrinking import plain, shrink
 from enabler_utils.report.reproduction.witness import Witness
 from enabler_utils.report.reproduction.writing import Draft, write
+from enabler_utils.report.wording import without_paths
 from enabler_utils.verdict.results import Comparison
 from enabler_utils.verdict.runners import compare_runners
 from support import tiny
@@ -99,7 +100,7 @@ def test_only_untouched_files_of_an_earlier_reproduction_are_replaced(tmp_path):
     _publish(tmp_path, report="second")
     assert {path.name: path.read_text() for path in (tmp_path / "bug").glob("[!.]*")} == {"report": "second"}
     (tmp_path / "bug/report").write_text("my words")
-    with pytest.raises(BadInput, match="report, which was edited"):
+    with pytest.raises(BadInput, match="edited"):
         _publish(tmp_path, report="third")
     assert (tmp_path / "bug/report").read_text() == "my words"
 
@@ -123,7 +124,7 @@ def test_a_folder_that_cannot_be_used_is_refused_before_any_work(compared, tmp_p
 def test_paths_leave_messages_and_model_files(tmp_path):
     text = f"cannot open '{tmp_path}/my models/a.xml' or /srv/ada/b.bin; see src/cpp/clip.cpp, 70 / 28 and </s>"
     assert without_paths(text, [tmp_path / "my models"]) == (
-        "cannot open '.../a.xml' or .../b.bin; see src/cpp/clip.cpp, 70 / 28 and </s>"
+        "cannot open '…/a.xml' or …/b.bin; see src/cpp/clip.cpp, 70 / 28 and </s>"
     )
     (tmp_path / "config.json").write_text('{"_name_or_path": "/srv/ada/model", "eos": "/"}')
     (tmp_path / "twin.json").write_text('{"origin": "/srv/ada/model"}')

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from enabler_utils.errors import BadInput, Blocked
 from enabler_utils.models.declarations import compression_of
-from enabler_utils.playbook.parameters import Parameters
+from enabler_utils.playbook.parameters import OF_THE_GATE, Parameters
 from enabler_utils.playbook.plan import Plan
 from enabler_utils.playbook.serving.answers import ServerAnswers
 from enabler_utils.quality.answers import Answers
@@ -17,20 +17,6 @@ from enabler_utils.verdict.audit.sameness import is_self_comparison
 from enabler_utils.verdict.checks import Check, Verdict
 
 NEARLY_WHOLE = ("fp32", "fp16", "bf16")
-_SHAPING_A_SAMPLE = (
-    *(
-        "revision",
-        "subfolder",
-        "weight_format",
-        "trust_remote_code",
-        "twin",
-        "output_dir",
-        "candidate",
-        "candidate_model",
-    ),
-    *("family_file", "genai_build", "device", "ov_config", "system_prompt", "image_prompts", "max_video_frames"),
-    *("max_new_tokens", "scheduler_config", "adapter", "adapter_alpha", "served_model"),
-)
 
 
 def run_as_deployed(plan: Plan) -> Evaluation:
@@ -79,6 +65,6 @@ def compare_command(parameters: Parameters) -> list[str]:
     if not parameters.dataset:
         return []
     command, values = ["enabler", "compare", parameters.model_id], parameters.model_dump(mode="json")
-    for name in (name for name in _SHAPING_A_SAMPLE if name in parameters.chosen):
+    for name in parameters.chosen_but(("model_id", "dataset", *OF_THE_GATE)):
         command += ["-p", name, values[name] if isinstance(values[name], str) else json.dumps(values[name])]
     return [*command, "--dataset", str(parameters.dataset)]

@@ -114,17 +114,11 @@ class _Gathering:
         for trace in (trace for one in found.probes for trace in (one.reference, one.candidate)):
             if trace.failure and is_too_long(trace) and not may_be_too_long:
                 raise BadInput(trace.failure.message)
+        checkpoint = session.source.folder if session.has_checkpoint else None
         if plan.dataset:
             found = leave_compression_to_dataset(found)
-        # An export that was asked for as fp32 is never excused as compressed.
-        elif (
-            parameters.weight_format not in ("fp32", "original")
-            or parameters.candidate_model
-            or not session.has_checkpoint
-        ):
-            found = grade_compression(
-                bench, found, session.source.folder if session.has_checkpoint else None, plan.limits
-            )
+        elif parameters.candidate_model or not checkpoint or parameters.weight_format not in ("fp32", "original"):
+            found = grade_compression(bench, found, checkpoint, plan.limits)  # which never excuses an export in fp32
         found = locate_layers(bench, diagnose(bench, found, checkout=parameters.genai_checkout))
         found = found if plan.dataset else check_on_device(bench, found, pair.candidate, accepted)
         narrowed = {
@@ -134,16 +128,10 @@ class _Gathering:
             for stage, text in narrowings(side, session.is_asked_as_fp32(side.folder)).items()
         }
         asked = request_findings(bench, reference, candidate, pair.probes if pair.role == PORT else ())
-        apart = {
-            one.probe.name: (*adapter_findings(one.reference, one.candidate), *asked[one.probe.name])
-            for one in found.probes
-        }
-        probes = (
-            replace(
-                one, evidence=replace(one.evidence, narrowed=narrowed, apart=apart[one.probe.name], meaning=meaning)
-            )
-            for one, meaning in zip(found.probes, self._meanings(session, found), strict=True)
-        )
+        probes = []
+        for one, meaning in zip(found.probes, self._meanings(session, found), strict=True):
+            apart = (*adapter_findings(one.reference, one.candidate), *asked[one.probe.name])
+            probes.append(replace(one, evidence=replace(one.evidence, narrowed=narrowed, apart=apart, meaning=meaning)))
         return replace(found, probes=tuple(probes)).with_warnings(*_remarks(session, found))
 
     def _meanings(self, session: Session, found: Comparison) -> list[float | None]:
@@ -200,13 +188,12 @@ class _Gathering:
     def _full_suite(self) -> None:
         own, parameters = self.plan.session, self.plan.session.parameters
         is_remote = parameters.candidate_name == SERVER.name
-        single = (
-            "a server"
-            if is_remote
-            else "an adapter"
-            if parameters.adapter
-            else parameters.candidate_model and "candidate_model"
-        )
+        without_twin = {
+            "a server": is_remote,
+            "an adapter": parameters.adapter,
+            "candidate_model": parameters.candidate_model,
+        }
+        single = next((name for name, is_given in without_twin.items() if is_given), None)
         on_twin = parameters.full_suite_on == "twin" and not single
         if parameters.full_suite_on == "twin" and not on_twin:
             self.warnings.append(f"The full suite ran on the model itself, since {single} has no twin.")

@@ -7,15 +7,14 @@ from typing import Any
 from enabler_utils.errors import BadInput, Blocked, StepFailed
 from enabler_utils.models.declarations import weight_format_of
 from enabler_utils.models.export import exported_by_optimum
-from enabler_utils.models.source import resolve_model
-from enabler_utils.playbook.beginning import Begun
 from enabler_utils.playbook.deployed import NEARLY_WHOLE
 from enabler_utils.playbook.engine import run
-from enabler_utils.playbook.notebook_tries import names_a_request, try_out
-from enabler_utils.playbook.parameters import Parameters, parse_parameters, refuse_unread
+from enabler_utils.playbook.notebook import Begun
+from enabler_utils.playbook.parameters import EXPLAINING, Parameters, parse_parameters, refuse_unread
 from enabler_utils.playbook.plan import Plan
 from enabler_utils.playbook.result import Result
-from enabler_utils.playbook.session import Session
+from enabler_utils.playbook.session import Session, source_of
+from enabler_utils.playbook.tries import names_a_request, try_out
 from enabler_utils.playbook.users_probes import dataset_prompt, for_model
 from enabler_utils.probes.asked import with_system
 from enabler_utils.quality.answers import Answers
@@ -63,9 +62,9 @@ class Deployment(Begun):
         """With a request, such as a sample, a comparison. With none, the dataset again. This one's result stays."""
         if names_a_request(asked, changes):
             return try_out(self.parameters, asked, changes)
-        kept = {name: getattr(self.parameters, name) for name in self.parameters.chosen}
-        kept = {name: value for name, value in kept.items() if name not in ("explain_loss", "try_remedy")}
-        return _evaluated(parse_parameters(kept | changes), "max_new_tokens" in changes)
+        return _evaluated(
+            parse_parameters(self.parameters.chosen_but(EXPLAINING) | changes), "max_new_tokens" in changes
+        )
 
     def explain(self) -> Loss:
         """Split the loss among sub-models, runtime settings and layers, and choose a remedy."""
@@ -115,8 +114,7 @@ def _with_reference(parameters: Parameters) -> Parameters:
     """The checkpoint itself where there is one: it needs no export, and so shares no fault with the candidate's."""
     if parameters.reference != "auto":
         return parameters
-    place = {"revision": parameters.revision, "subfolder": parameters.subfolder}
-    source = resolve_model(parameters.model_id, trust_remote_code=parameters.trust_remote_code, weights=False, **place)
+    source = source_of(parameters, weights=False)
     if parameters.twin or source.kind == "checkpoint":
         return parameters.model_copy(update={"reference": TRANSFORMERS.name})
     is_taken = KINDS.get(parameters.candidate) is PROTOTYPE and not parameters.candidate_model

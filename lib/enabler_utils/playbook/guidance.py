@@ -11,8 +11,8 @@ ENABLED, PROTOTYPE_VERIFIED = "enabled in GenAI", "prototype verified, GenAI por
 
 def not_run(session: Session, steps: list[Standing]) -> dict[str, str]:
     """Each check that no current result stands for, and how to run it."""
-    parameters, current = session.parameters, [step for step in steps if step.checkpoint and not step.changed]
-    compared = [one for step in current if step.checkpoint for one in step.checkpoint.comparisons]
+    parameters, current = session.parameters, [step for step in steps if step.current]
+    compared = [one for step in steps for one in step.comparisons]
     roles, candidates = {one["role"] for one in compared}, {one["candidate"] for one in compared}
     waiting = ", ".join(f"{step.step} ({STEPS[step.step][1]})" for step in steps if step not in current)
     left_out = {"Steps": f"{waiting}."} if waiting else {}

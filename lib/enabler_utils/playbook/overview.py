@@ -1,16 +1,14 @@
 """The status of a model's enablement, from its checkpoints as they stand."""
 
 from importlib.metadata import version
-from typing import Any, cast
 
 from enabler_utils.playbook.checkpoints import STEPS, Checkpoint
 from enabler_utils.playbook.guidance import ENABLED, PROTOTYPE_VERIFIED, next_action, not_run
 from enabler_utils.playbook.session import Session
-from enabler_utils.playbook.staleness import Inputs, Standing
+from enabler_utils.playbook.staleness import Standing, standing
 from enabler_utils.report.index import Overview, StepOverview, write_index
 from enabler_utils.runners.kinds import GENAI, KINDS, PROTOTYPE
 from enabler_utils.verdict.audit.coverage import ESSENTIALS
-from enabler_utils.verdict.records import ComparisonRecord
 
 _DELIVERABLES = {
     "Analysis and design": "analysis.md",
@@ -53,10 +51,10 @@ def status_of(steps: list[Standing], twin: bool, random_weights: bool = False) -
         return "incomplete", str(missing)
     if twin:
         return "incomplete", "The twin passed. Run without `twin` to verify the real weights."
-    ports = [c for step in steps[1:3] if step.checkpoint for c in step.checkpoint.comparisons if c["role"] == "port"]
+    compared = [one for step in steps[1:3] for one in step.comparisons]
+    ports = [one for one in compared if one["role"] == "port"]
     open_steps = " and ".join(str(step.step) for step in steps[3:] if step.state != "passed")
     rest = f" Still to run: step{'s' * (' ' in open_steps)} {open_steps}." if open_steps else ""
-    compared = [c for step in steps[1:3] if step.checkpoint for c in step.checkpoint.comparisons]
     if accepted := sum(step.checkpoint.accepted for step in steps[1:3] if step.checkpoint):
         rest = f" Accepted differences: {accepted}.{rest}"
     if all(KINDS[c["reference"]].runs_ir for c in compared):
@@ -71,18 +69,15 @@ def status_of(steps: list[Standing], twin: bool, random_weights: bool = False) -
         if lacking := [kind for kind in ESSENTIALS if not any(kind in c.get("exercised", ()) for c in in_genai)]:
             return "incomplete", f"GenAI passed, but no probe had {' or '.join(lacking)}. Set probes to full.{rest}"
         backends = " and ".join(sorted({port["provenance"]["candidate"]["backend"] for port in ports}))
-        return (
-            ENABLED,
-            f"The real VLMPipeline ({backends} attention) agrees with {references} on text and images.{rest}",
-        )
+        return ENABLED, f"The real VLMPipeline ({backends} attention) agrees with {references}.{rest}"
     if all(KINDS[port["candidate"]].port == PROTOTYPE.port for port in ports):
         return PROTOTYPE_VERIFIED, f"{_PROTOTYPE} agrees with {references}. GenAI itself has not run it.{rest}"
     return "incomplete", "Neither GenAI nor the prototype was the candidate."
 
 
-def write_overview(inputs: Inputs) -> dict[str, Any]:
+def write_overview(session: Session) -> Overview:
     """Write index.html and summary.md, and return what they show."""
-    session, steps = inputs.session, [inputs.standing(step) for step in STEPS]
+    steps = [standing(session, step) for step in STEPS]
     status, reason = status_of(steps, session.parameters.twin, session.has_random_weights)
     overview: Overview = {
         "model": session.hub_id or session.original.name,
@@ -97,11 +92,11 @@ def write_overview(inputs: Inputs) -> dict[str, Any]:
         "links": {label: name for label, name in _DELIVERABLES.items() if (session.folder / name).is_file()},
     }
     write_index(session.folder, overview)
-    return dict(overview)
+    return overview
 
 
 def _describe(session: Session, step: Standing) -> StepOverview:
-    current = step.checkpoint if not step.changed else None  # a stale result is not shown as if it held
+    current = step.current
     return {
         "number": step.step,
         "title": STEPS[step.step][1],
@@ -113,7 +108,7 @@ def _describe(session: Session, step: Standing) -> StepOverview:
         "finished": current.finished if current else "",
         "report": current.report if current else None,
         "logs": _logs(session, current) if current and current.status != "passed" else [],
-        "comparisons": cast(list[ComparisonRecord], current.comparisons) if current else [],
+        "comparisons": step.comparisons,
         "facts": current.facts if current else {},
     }
 

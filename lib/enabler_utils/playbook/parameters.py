@@ -3,7 +3,7 @@
 import contextlib
 import json
 import reprlib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args
 
@@ -231,6 +231,9 @@ class Parameters(BaseModel):
         """Those that do not have their default. A notebook sets all of them."""
         return [name for name, value in self if value != Parameters.model_fields[name].default]
 
+    def chosen_but(self, names: Collection[str]) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self.chosen if name not in names}
+
     @property
     def candidate_name(self) -> str:
         return SERVER.name if is_address(self.candidate) else self.candidate
@@ -245,43 +248,24 @@ class Parameters(BaseModel):
         return self.device.upper() != "CPU" or bool(self.ov_config)
 
 
-_OF_THE_GATE = (
-    "min_semantic_score",
-    "max_flagged_share",
-    "max_score_drop",
-    "min_samples",
-    "explain_loss",
-    "try_remedy",
-)
-EVALUATION = ("dataset", "sample", "repair", *_OF_THE_GATE)  # no step reads these
-_OF_THE_STEPS = (
-    *("ignore_gates", "analysis_file", "port", "apply_patch", "build_command", "tiny_model_id"),
-    "require_hosted_tiny_model",
-)
+EXPLAINING = ("explain_loss", "try_remedy")
+OF_THE_GATE = ("min_semantic_score", "max_flagged_share", "max_score_drop", "min_samples", *EXPLAINING)
+EVALUATION = ("dataset", "sample", "repair", *OF_THE_GATE)  # no step reads these
+_BUILDING = ("apply_patch", "build_command")
+ONLY_FOR_STEPS = ("ignore_gates", "analysis_file", "port", "tiny_model_id", "require_hosted_tiny_model")
+_OF_THE_STEPS = (*ONLY_FOR_STEPS, *_BUILDING)
 _OF_PROBES = ("text_prompts", "images", "videos", "conversation", "probes", "full_suite_on", "both_back_ends")
 _OF_SERVING = ("adapter", "adapter_alpha", "served_model")
 _UNREAD_BY = {
     "run": (*EVALUATION, *_OF_SERVING, "conditions"),
-    "compare": (*(name for name in _OF_THE_STEPS if name not in ("apply_patch", "build_command")), *_OF_THE_GATE),
+    "compare": (*ONLY_FOR_STEPS, *OF_THE_GATE),
     "evaluate": (*_OF_THE_STEPS, *_OF_PROBES, "deployment_defaults", "sample", "repair", "conditions"),
 }
 NOT_FOR_A_TRY = {*_OF_THE_STEPS, *_OF_PROBES, *EVALUATION, "image_prompts", "deployment_defaults"} - {"both_back_ends"}
 PROMPTS = ("text_prompts", "image_prompts")
 PATH_LISTS = ("images", "videos")
 LISTS = (*PROMPTS, *PATH_LISTS, "conditions")
-PATHS = (
-    "output_dir",
-    "analysis_file",
-    "candidate_model",
-    "adapter",
-    "family_file",
-    "genai_build",
-    "genai_checkout",
-    "conversation",
-    "dataset",
-    "repair",
-    *PATH_LISTS,
-)
+PATHS = (*PATH_LISTS, *(name for name, one in Parameters.model_fields.items() if one.annotation in (Path, Path | None)))
 _ALIASES = {"model": "model_id", "prompts": "image_prompts", "prompt": "image_prompts", "system": "system_prompt"}
 
 
@@ -359,16 +343,9 @@ def _check_together(parameters: Parameters) -> None:
     if not parameters.genai_checkout and (parameters.apply_patch or parameters.build_command):
         raise BadInput("apply_patch and build_command work in a checkout of openvino.genai. Set genai_checkout too.")
     candidate, reference = KINDS.get(parameters.candidate), KINDS.get(parameters.reference)
-    if (
-        parameters.family_file
-        and candidate
-        and candidate.uses_genai_build
-        and not (reference and reference.uses_family_file)
-        and not (parameters.genai_checkout or has_tensor_rules(parameters.family_file))
-    ):
-        raise BadInput(
-            f"family_file is for the prototype, and the candidate is {parameters.candidate}. Drop one of them."
-        )
+    is_unused = candidate and candidate.uses_genai_build and not (reference and reference.uses_family_file)
+    if (file := parameters.family_file) and is_unused and not (parameters.genai_checkout or has_tensor_rules(file)):
+        raise BadInput(f"family_file is for the prototype, and the candidate is {parameters.candidate}. Drop one.")
     if parameters.moves_candidate and candidate and not candidate.runs_ir:
         raise BadInput(
             f"device and ov_config are for a candidate on OpenVINO, and {candidate.name} runs in PyTorch on the CPU. "
@@ -378,9 +355,6 @@ def _check_together(parameters: Parameters) -> None:
         raise BadInput("repair corrects the folder of the real model, which a twin leaves aside. Drop one of them.")
     if parameters.twin and parameters.candidate_model:
         raise BadInput("candidate_model is an export of the real model, which its twin cannot match. Drop one of them.")
-    if min(counts := (len(parameters.images), len(parameters.image_prompts))) > 1 and counts[0] != counts[1]:
-        raise BadInput(
-            "images has {} entries and image_prompts has {}. Give as many of each, or only one of either.".format(
-                *counts
-            )
-        )
+    images, prompts = len(parameters.images), len(parameters.image_prompts)
+    if min(images, prompts) > 1 and images != prompts:
+        raise BadInput(f"There are {images} images and {prompts} image_prompts. Give as many of each, or only one.")

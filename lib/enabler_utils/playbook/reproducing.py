@@ -7,20 +7,20 @@ from pathlib import Path
 
 from enabler_utils.core.progress import announce
 from enabler_utils.errors import BadInput, EnablerError, suggestion
-from enabler_utils.models.example import EXAMPLE_PREFIX
 from enabler_utils.models.export import exported_by_optimum
 from enabler_utils.playbook.engine import compare_pair
-from enabler_utils.playbook.serving.reproduction import is_of_serving, write_serving_script
 from enabler_utils.playbook.session import Session
 from enabler_utils.probes.geometry import geometry_of
 from enabler_utils.probes.probe import Probe
 from enabler_utils.report.reproduction.folder import check_target
-from enabler_utils.report.reproduction.shrinking import Fault, failing_turn, plain, shrink
+from enabler_utils.report.reproduction.serving import ServingDraft, shows_against_itself
+from enabler_utils.report.reproduction.shrinking import Fault, plain, shrink, up_to_the_fault
 from enabler_utils.report.reproduction.writing import Draft, write
 from enabler_utils.runners.bench import Bench
 from enabler_utils.runners.kinds import GENAI, OPTIMUM
 from enabler_utils.runners.runner import Runner
 from enabler_utils.verdict.results import Comparison, ProbeComparison
+from enabler_utils.verdict.serving.conditions import CONDITIONS
 
 
 class NothingToReproduce(BadInput):
@@ -36,18 +36,20 @@ def write_reproduction(
 ) -> Path:
     """Of the probe with this name, or else of the one that diverges at the earliest stage."""
     folder, session = Path(folder).expanduser(), session.twin() if comparison.on_twin else session
-    compared = _chosen(comparison, probe)
+    comparison = replace(comparison, probes=(_chosen(comparison, probe),))
     models = [session.original.folder, comparison.reference.folder, comparison.candidate.folder]
     check_target(folder, models)
-    if is_of_serving(comparison.candidate, compared):
-        return write_serving_script(session, comparison.candidate, compared, folder, include_my_files)
-    with session.bench:
-        comparison = _between_libraries(session, _expressible(session, replace(comparison, probes=(compared,))))
-    small = _on_random_weights(session, comparison)
-    with session.bench:
-        smallest = small or _shrunk(comparison, comparison.probes[0], partial(_trial, session, comparison, None))
     known = [*models, session.parameters.output_dir, *filter(None, [session.parameters.genai_checkout])]
-    draft = Draft(smallest, small is not None, include_my_files, session.hub_id, known)
+    if _is_of_serving(candidate := comparison.candidate, comparison.probes[0], include_my_files):
+        is_random = session.is_our_own and candidate.folder == session.export_folder and not candidate.serving.adapter
+        draft: Draft = ServingDraft(comparison, is_random, include_my_files, session.hub_id, known)
+    else:
+        with session.bench:
+            comparison = _between_libraries(session, _expressible(session, comparison))
+        small = _on_random_weights(session, comparison)
+        with session.bench:
+            smallest = small or _shrunk(comparison, comparison.probes[0], partial(_trial, session, comparison, None))
+        draft = Draft(smallest, small is not None, include_my_files, session.hub_id, known)
     advice = write(draft, folder, session.log("reproduction"), 2 * session.parameters.probe_timeout)
     announce(" ".join([f"Wrote a reproduction to {folder}.", *advice]))
     return folder
@@ -65,6 +67,26 @@ def _chosen(comparison: Comparison, name: str | None) -> ProbeComparison:
             f"There is nothing to reproduce: the verdict of {comparison.title} is {judged.verdict}.{reason}"
         )
     return compared
+
+
+def _is_of_serving(candidate: Runner, compared: ProbeComparison, include_my_files: bool) -> bool:
+    """Whether it takes the script of serving. Raises if that cannot show it either."""
+    kind, probe, first = candidate.kind, compared.probe, compared.first_divergence
+    is_of_decoding = probe.decoding and first and first.stage == "generation"
+    has_script = kind.uses_genai_build and shows_against_itself(compared)
+    if not (has_script or kind.remote or kind.imitates or candidate.serving.adapter or is_of_decoding):
+        return False
+    if not has_script or kind.imitates or probe.chat or probe.videos:
+        raise NothingToReproduce(
+            "No reproduction was written: no script shows a server, an adapter against PEFT, a request's own settings, "
+            "or a chat or a video under a scheduler. Send the comparison's report instead."
+        )
+    if probe.condition not in CONDITIONS and not include_my_files:
+        raise BadInput(
+            "No reproduction was written, since it would hold your prompts and pictures. Ask to include your files, or "
+            "set conditions to all, whose requests are built in."
+        )
+    return True
 
 
 def _again(
@@ -121,9 +143,9 @@ def _between_libraries(session: Session, comparison: Comparison) -> Comparison:
 def _on_random_weights(session: Session, comparison: Comparison) -> Comparison | None:
     """The smallest probe on the twin, or on a model that we made ourselves. None if the fault does not show there."""
     runners, compared = (comparison.reference, comparison.candidate), comparison.probes[0]
-    # A folder that only says that it is a twin may have been trained since.
-    is_ours = session.parameters.twin or session.original.given.startswith(EXAMPLE_PREFIX)
-    if is_ours and all(runner.folder in (session.checkpoint_folder, session.export_folder) for runner in runners):
+    if session.is_our_own and all(
+        runner.folder in (session.checkpoint_folder, session.export_folder) for runner in runners
+    ):
         with session.bench, Bench(session.bench.folder, session.bench.timeout) as beside:
             return _shrunk(comparison, compared, partial(_trial, session, comparison, beside))
     if comparison.reference.name == comparison.candidate.name:  # they differ in their files, and a twin has one set
@@ -134,7 +156,7 @@ def _on_random_weights(session: Session, comparison: Comparison) -> Comparison |
         pair = replace(comparison, reference=reference, candidate=candidate)
         with twin.bench, Bench(twin.bench.folder, twin.bench.timeout) as beside:
             run = partial(_trial, twin, pair, beside)
-            first = run(replace(compared.probe, turns=compared.probe.turns[: failing_turn(compared) + 1]))
+            first = run(up_to_the_fault(compared))
             if Fault.of(first) == Fault.of(compared):
                 return _shrunk(pair, first, run)
         announce("The fault does not show on a twin with random weights")

@@ -89,7 +89,10 @@ class Result:
 
     def _view(self, with_plots: bool) -> Fragment:
         parts = (self.evaluation, self.loss, self.remedy, self.sweep, self.defaults)
-        mended = [(self.repair, self.repair and self.repair.repaired), (self.patch, self.patch and self.patch.after)]
+        mended = [
+            (self.repair, self.repair and self.repair.repaired),
+            (self.patch, self.patch and self.patch.after in ("match", "close")),
+        ]
         said = [account(str(one), "info" if ok else "warning") for one, ok in mended if one]
         return result_view(self.judgement, parts, with_plots, stack(*said))
 

@@ -12,6 +12,7 @@ from enabler_utils.errors import BadInput, Blocked
 from enabler_utils.families.fitting.files import FITTED_FILE, fitted_file
 from enabler_utils.models.declarations import weight_format_of
 from enabler_utils.models.environment import Environment, environment_for
+from enabler_utils.models.example import EXAMPLE_PREFIX
 from enabler_utils.models.export import export_edits, export_model, exported_by_optimum
 from enabler_utils.models.export.cut import cut_of
 from enabler_utils.models.files import ModelFiles
@@ -37,6 +38,11 @@ from enabler_utils.verdict.audit.origin import has_random_weights, note_origin
 from enabler_utils.verdict.audit.sameness import same_model
 
 
+def source_of(parameters: Parameters, weights: bool = True) -> ModelSource:
+    place = {"revision": parameters.revision, "subfolder": parameters.subfolder}
+    return resolve_model(parameters.model_id, trust_remote_code=parameters.trust_remote_code, weights=weights, **place)
+
+
 def self_comparison(name: str, both: str) -> BadInput:
     return BadInput(
         f"{name} would be compared with itself{both}. Choose another candidate, or another candidate_model."
@@ -56,13 +62,7 @@ class Session:
 
     def __init__(self, parameters: Parameters) -> None:
         self.parameters = parameters
-        self.original = resolve_model(
-            parameters.model_id,
-            trust_remote_code=parameters.trust_remote_code,
-            weights=not parameters.twin,
-            revision=parameters.revision,
-            subfolder=parameters.subfolder,
-        )
+        self.original = source_of(parameters, weights=not parameters.twin)
         self._check_runners()
         refuse_long_texts([*parameters.text_prompts, *parameters.image_prompts], self.original.files)
         self.device_warnings: list[str] = []  # known once `device` is
@@ -124,6 +124,11 @@ class Session:
     @property
     def is_twin(self) -> bool:
         return self.parameters.twin or twin_origin(self.original.folder) is not None
+
+    @property
+    def is_our_own(self) -> bool:
+        """Whether we made its weights. A folder that only says that it is a twin may have been trained since."""
+        return self.parameters.twin or self.original.given.startswith(EXAMPLE_PREFIX)
 
     @property
     def has_random_weights(self) -> bool:
@@ -259,11 +264,8 @@ class Session:
             cut=self._cut if kind is TRANSFORMERS and not self._is_served else Cut(),
             serving=serving_of(parameters),
         )
-        return (
-            replace(runner, genai_build=GenAIBuild.locate(parameters.genai_build))
-            if runner.kind.uses_genai_build
-            else runner
-        )
+        build = GenAIBuild.locate(parameters.genai_build) if kind.uses_genai_build else runner.genai_build
+        return replace(runner, genai_build=build)
 
     @property
     def _is_served(self) -> bool:

@@ -2,12 +2,11 @@
 
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from enabler_utils.core.storage import Corrupt, digest, file_digest, read_record
-from enabler_utils.core.store.code import Code, package_code
+from enabler_utils.core.store.code import package_code
 from enabler_utils.errors import BadInput
 from enabler_utils.families.fitting.files import FITTED_FILE
 from enabler_utils.playbook.checkpoints import STEPS, Checkpoint, checkpoint_path, load_checkpoint
@@ -45,6 +44,15 @@ class Standing:
         return "not run" if self.checkpoint is None else "stale" if self.changed else self.checkpoint.status
 
     @property
+    def current(self) -> Checkpoint | None:
+        """A stale result is not shown as if it held."""
+        return None if self.changed else self.checkpoint
+
+    @property
+    def comparisons(self) -> list[Any]:
+        return self.current.comparisons if self.current else []
+
+    @property
     def reasons(self) -> list[str]:
         if self.changed:
             return [f"Changed since it ran: {', '.join(self.changed)}."]
@@ -56,75 +64,47 @@ class Standing:
         return " ".join([f"Step {self.step} ({STEPS[self.step][1]}) {state}.", *self.reasons[:1], *more])
 
 
-class Inputs:
-    """What the steps depend on, as it is now. What they share is read once, so make a new one after any wait."""
-
-    def __init__(self, session: Session) -> None:
-        self.session = session
-
-    def standing(self, step: int) -> Standing:
-        checkpoint = load_checkpoint(self.session.folder, step)
-        return Standing(step, checkpoint, checkpoint.changed_inputs(self.of(step)) if checkpoint else [])
-
-    def of(self, step: int) -> dict[str, str]:
-        session = self.session
-        parameters, folder = session.parameters, session.folder
-        checkout = Checkout.open(parameters.genai_checkout) if parameters.genai_checkout else None
-        inputs: dict[str, Any] = {
-            **{
-                f"parameter {name}": value
-                for name, value in parameters.model_dump().items()
-                if _FIRST_USED_BY.get(name, 2) <= step
-            },
-            **self._model,
-            **self._libraries,
-            "vlm-enabler's code": self._code,
-        }
-        if parameters.twin:
-            inputs["model description"] = [file_digest(path) for path in session.original.description()]
-        if step == 1:
-            inputs["analysis_file"] = _content(parameters.analysis_file)
-            inputs["design section"] = has_design_section(folder / "analysis.md")
-            inputs["checkout"] = checkout and checkout.commit
-        if step >= 2:
-            inputs["prototype"] = _identity(session, PROTOTYPE)
-            inputs["fitted family"] = _edited(folder / FITTED_FILE)
-            inputs["GenAI build"] = _built_genai(parameters.genai_build)
-            inputs["candidate_model"] = _content(parameters.candidate_model)
-            inputs["checkout"] = checkout and checkout.fingerprint("src" if step < 4 else ".")
-        if step >= 3:
-            inputs["images"] = [_content(path) for path in parameters.images]
-            inputs["videos"] = [_content(path) for path in parameters.videos]
-            inputs["conversation"] = _conversation(parameters.conversation)
-        if step >= 4:
-            inputs["tests"] = [_content(path) for path in sorted(folder.glob("test_*.py"))]
-        if step == 5:
-            inputs["earlier checkpoints"] = [_content(checkpoint_path(folder, earlier)) for earlier in range(1, 5)]
-            inputs["analysis.md"] = _content(folder / "analysis.md")
-        return {name: digest(value) for name, value in inputs.items()}
-
-    @cached_property
-    def _model(self) -> dict[str, str | None]:
-        return {"model files": _content(self.session.checkpoint_folder), "export": _content(self.session.export_folder)}
-
-    @cached_property
-    def _libraries(self) -> dict[str, Any]:
-        return {
-            "libraries": _identity(self.session, OPTIMUM) | {"side": _side_versions(self.session)},
-            "installed GenAI": _identity(self.session, GENAI),
-        }
-
-    @cached_property
-    def _code(self) -> Code:
-        return package_code()
-
-
 def standing(session: Session, step: int) -> Standing:
-    return Inputs(session).standing(step)
+    checkpoint = load_checkpoint(session.folder, step)
+    return Standing(step, checkpoint, checkpoint.changed_inputs(inputs_of(session, step)) if checkpoint else [])
 
 
 def inputs_of(session: Session, step: int) -> dict[str, str]:
-    return Inputs(session).of(step)
+    parameters, folder, environment = session.parameters, session.folder, session.environment
+    checkout = Checkout.open(parameters.genai_checkout) if parameters.genai_checkout else None
+    values = parameters.model_dump()
+    inputs: dict[str, Any] = {
+        f"parameter {name}": values[name] for name in values if _FIRST_USED_BY.get(name, 2) <= step
+    }
+    inputs |= {
+        "model files": _content(session.checkpoint_folder),
+        "export": _content(session.export_folder),
+        "libraries": _identity(session, OPTIMUM) | {"side": environment.versions() if environment.python_path else {}},
+        "installed GenAI": _identity(session, GENAI),
+        "vlm-enabler's code": package_code(),
+    }
+    if parameters.twin:
+        inputs["model description"] = [file_digest(path) for path in session.original.description()]
+    if step == 1:
+        inputs["analysis_file"] = _content(parameters.analysis_file)
+        inputs["design section"] = has_design_section(folder / "analysis.md")
+        inputs["checkout"] = checkout and checkout.commit
+    if step >= 2:
+        inputs["prototype"] = _identity(session, PROTOTYPE)
+        inputs["fitted family"] = _edited(folder / FITTED_FILE)
+        inputs["GenAI build"] = _built_genai(parameters.genai_build)
+        inputs["candidate_model"] = _content(parameters.candidate_model)
+        inputs["checkout"] = checkout and checkout.fingerprint("src" if step < 4 else ".")
+    if step >= 3:
+        inputs["images"] = [_content(path) for path in parameters.images]
+        inputs["videos"] = [_content(path) for path in parameters.videos]
+        inputs["conversation"] = _conversation(parameters.conversation)
+    if step >= 4:
+        inputs["tests"] = [_content(path) for path in sorted(folder.glob("test_*.py"))]
+    if step == 5:
+        inputs["earlier checkpoints"] = [_content(checkpoint_path(folder, earlier)) for earlier in range(1, 5)]
+        inputs["analysis.md"] = _content(folder / "analysis.md")
+    return {name: digest(value) for name, value in inputs.items()}
 
 
 def _content(path: Path | None) -> str | None:
@@ -152,10 +132,6 @@ def _conversation(path: Path | None) -> Any:
 def _identity(session: Session, kind: Kind) -> dict[str, Any]:
     """A runner's identity apart from the model, which may not be exported yet."""
     return Runner(kind.name, session.original.folder, family_file=session.parameters.family_file).software()
-
-
-def _side_versions(session: Session) -> dict[str, str]:
-    return session.environment.versions() if session.environment.python_path else {}
 
 
 def _built_genai(path: Path | None) -> dict[str, str] | None:

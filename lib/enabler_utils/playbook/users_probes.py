@@ -25,6 +25,10 @@ def image_step_probes(parameters: Parameters) -> list[Probe]:
     return [with_system(probe, parameters.system_prompt) for probe in probes]
 
 
+def step_probes(parameters: Parameters) -> list[Probe]:
+    return [*text_step_probes(parameters), *image_step_probes(parameters)]
+
+
 def for_model(probes: Sequence[Probe], parameters: Parameters, files: ModelFiles) -> list[Probe]:
     """Raises `BadInput` for a probe that this model cannot take."""
     refuse_literal_placeholders(probes, files)

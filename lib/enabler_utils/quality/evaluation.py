@@ -1,29 +1,19 @@
 """Runs a dataset on a candidate as it would be deployed, and holds that against the strict reference."""
 
-import contextlib
 import json
+import shlex
 import statistics
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from enabler_utils.errors import Blocked
 from enabler_utils.probes.probe import Probe
+from enabler_utils.quality import gate
 from enabler_utils.quality.answers import Answers, Expected, in_running_order
 from enabler_utils.quality.dataset import Dataset
-from enabler_utils.quality.gate import (
-    KEYS,
-    KL,
-    OUTCOMES,
-    SEMANTIC,
-    TOP1,
-    Measure,
-    Thresholds,
-    gate_checks,
-    label_checks,
-    measures_of,
-)
+from enabler_utils.quality.gate import KEYS, KL, OUTCOMES, SEMANTIC, TOP1, Measure, Thresholds
 from enabler_utils.quality.labels import LabelScore, label_scores
-from enabler_utils.quality.outliers import command_for, shared_traits, what_happened
+from enabler_utils.quality.outliers import shared_traits, what_happened
 from enabler_utils.quality.requests import Answer
 from enabler_utils.quality.samples import Flag, Sample, kl_divergence_of
 from enabler_utils.quality.statistics import share
@@ -71,7 +61,7 @@ class Evaluation:
 
     @property
     def measures(self) -> tuple[Measure, ...]:
-        return measures_of(self.samples, self.thresholds)
+        return gate.measures_of(self.samples, self.thresholds)
 
     @property
     def label_scores(self) -> list[LabelScore]:
@@ -85,11 +75,12 @@ class Evaluation:
             worst, shared = min(chosen, key=_gravity), shared_traits(chosen, self.samples)
             said = [what_happened(flag, worst, self.reference.files, self.candidate.files)]
             said += [f"They share what most others lack: {', '.join(shared)}."] * bool(shared and chosen[1:])
-            said += [command_for(command, self.dataset.numbers[worst.name])] if command else []
+            typed = shlex.join([*command, "--sample", str(self.dataset.numbers[worst.name])])
+            said += [f"To see the stage and the cause, run: {typed}"] if command else []
             return " ".join(filter(None, said))
 
-        gate = gate_checks(self.samples, self.thresholds, explain)
-        return [*gate, *label_checks(self.label_scores, self.thresholds), *self.doubts]
+        measured = gate.gate_checks(self.samples, self.thresholds, explain)
+        return [*measured, *gate.label_checks(self.label_scores, self.thresholds), *self.doubts]
 
     @property
     def telling(self) -> list[Probe]:
@@ -178,13 +169,10 @@ def _score_changers(runner: Runner) -> dict[str, object]:
 
 def with_own_settings(bench: Bench, evaluation: Evaluation) -> Evaluation:
     """Runs the folder once as a user's program would: without taps, and with nothing overridden but the length."""
-    candidate, answered = (
-        replace(evaluation.candidate, taps=False),
-        [s for s in evaluation.samples if not s.answer.raised],
-    )
-    if not answered:
+    candidate = replace(evaluation.candidate, taps=False)
+    if not (answered := [sample.expected.probe for sample in evaluation.samples if not sample.answer.raised]):
         return evaluation
-    probe = min((sample.expected.probe for sample in answered), key=lambda one: (not one.media, in_running_order(one)))
+    probe = min(answered, key=lambda one: (not one.media, in_running_order(one)))
     if not (failure := bench.trace(candidate, replace(probe, own_settings=True)).failure):
         return evaluation
     verdict = Verdict.DIVERGED if failure.kind == "raised" else Verdict.BLOCKED
@@ -203,11 +191,8 @@ def loss_on_probes(
     except Blocked as error:
         return (Check(KEYS[KL], Verdict.BLOCKED, f"Its loss could not be measured: {error}"),)
     samples = list(map(Sample, expected, given))
-    if (
-        not (divergence := kl_divergence_of(samples))
-        or len(samples) < len(requests)
-        or not all(s.agreements for s in samples)
-    ):
+    divergence = kl_divergence_of(samples)
+    if not divergence or len(samples) < len(requests) or not all(sample.agreements for sample in samples):
         return (Check(KEYS[KL], Verdict.BLOCKED, "Its loss could not be measured, for want of logits."),)
     agreement = share([[agrees] for sample in samples for agrees in sample.agreements])
     missed = {
@@ -263,21 +248,13 @@ def size_of(runner: Runner) -> int:
 
 
 def _cost(runner: Runner, expected: Sequence[Expected], answers: Sequence[Answer]) -> Cost:
-    def with_new_media() -> Iterator[Answer]:
-        """A runner may have kept a picture that it has seen, and would then seem faster than it is."""
-        seen: set[str] = set()
-        for one, answer in sorted(
-            zip(expected, answers, strict=True), key=lambda pair: in_running_order(pair[0].probe)
-        ):
-            if (media := {part.digest for part in one.probe.media}) and not media & seen:
-                yield answer
-            seen |= media
-
-    first_token = rate = None
-    with contextlib.suppress(statistics.StatisticsError):
-        first_token = statistics.median(one.seconds[0] for one in list(with_new_media()) or answers if one.seconds)
-    timed = [one.seconds for one in answers if one.seconds and one.seconds[-1] > one.seconds[0]]
-    with contextlib.suppress(statistics.StatisticsError):
-        rate = statistics.median((len(seconds) - 1) / (seconds[-1] - seconds[0]) for seconds in timed)
+    seen, unseen = set[str](), []  # a runner may have kept a picture, and would then seem faster than it is
+    for one, answer in sorted(zip(expected, answers, strict=True), key=lambda pair: in_running_order(pair[0].probe)):
+        media = {part.digest for part in one.probe.media}
+        unseen += [answer] if media and not media & seen else []
+        seen |= media
+    waits = [one.seconds[0] for one in unseen or answers if one.seconds]
+    rates = [(len(at) - 1) / (at[-1] - at[0]) for one in answers if (at := one.seconds) and at[-1] > at[0]]
+    first_token, rate = (statistics.median(values) if values else None for values in (waits, rates))
     loads, peaks = [one.load_seconds for one in answers], [one.peak_bytes or 0 for one in answers]
     return Cost(size_of(runner), first_token, rate, max(loads, default=0) or None, max(peaks, default=0) or None)

@@ -9,12 +9,7 @@ from typing import Literal
 
 from enabler_utils.core.links import link
 from enabler_utils.core.progress import announce, track
-from enabler_utils.core.storage import (
-    file_digest,
-    locked,
-    staged_folder,
-    write_record,
-)
+from enabler_utils.core.storage import file_digest, locked, staged_folder, write_record
 from enabler_utils.core.store.listing import DERIVED_MARKER
 from enabler_utils.core.store.values import ANSWERS, DERIVED, place_of, remembered
 from enabler_utils.errors import Blocked

@@ -1,6 +1,5 @@
-"""What the samples that fail a check have in common, and the command that looks into one."""
+"""What the samples that fail a check have in common."""
 
-import shlex
 from collections.abc import Sequence
 
 from enabler_utils.models.files import ModelFiles
@@ -50,7 +49,3 @@ def what_happened(flag: Flag | None, sample: Sample, reference: ModelFiles, cand
         f"The {stops} stops at {piece(stop)} (id {stop}), and the {goes_on} runs on. The stop ids are "
         f"{list(candidate.stop_ids)} in the candidate, and {list(reference.stop_ids)} in the reference."
     )
-
-
-def command_for(start: Sequence[str], number: int) -> str:
-    return f"To see the stage and the cause, run: {shlex.join([*start, '--sample', str(number)])}"

@@ -39,9 +39,7 @@ class Sample:
     expected: Expected
     answer: Answer  # the candidate's
     semantic_score: float | None = None
-    penalised: bool = (
-        False  # both sides have the same settings that change scores, and so may pass over their best token
-    )
+    penalised: bool = False  # both sides change scores alike, and so may pass over their best token
 
     @property
     def name(self) -> str:

@@ -25,10 +25,14 @@ def _outcome_view(outcome: Outcome) -> Fragment:
     )
 
 
+def running_shell() -> Any:
+    """None outside IPython, which a command never imports."""
+    return sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+
+
 def enable_display() -> None:
-    """Does nothing outside IPython. Plots need no registration: they display themselves."""
-    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
-    if shell is None or shell.display_formatter is None:
+    """Plots need no registration: they display themselves."""
+    if not (shell := running_shell()):
         return
     formatters = shell.display_formatter.formatters
     for kind in view.registry.keys() - {object}:

@@ -32,11 +32,6 @@ from enabler_utils.report.prose import prose
 from enabler_utils.verdict.records import ComparisonRecord
 
 _PROBES_IN_SUMMARY = 12  # GitHub takes 65,536 characters
-_NAME = r"[^\s/\\]+"
-_SPACED_NAME = r"[\w-]+(?: [\w()-]+){1,3}"  # such as "Program Files (x86)", where a separator follows
-_ABSOLUTE = re.compile(
-    rf"(?:file://|(?<![\w<>/\\.~)\]-]))(?:[A-Za-z]:[/\\]+|\\\\|/)(?:(?:{_SPACED_NAME}|{_NAME})[/\\]+)*({_NAME})"
-)
 
 
 class StepOverview(TypedDict):
@@ -95,7 +90,7 @@ def _without_paths(value: Any, folder: Path) -> Any:
     if not isinstance(value, str) or not re.search(r"[/\\]", value):
         return value
     local = re.sub(re.escape(str(folder.absolute())) + r"(?![\w-])", ".", wording.plain(value, 1000))
-    return _ABSOLUTE.sub(lambda path: path[0] if path[0] == "/dev/null" else f"…/{path[1]}", local)
+    return wording.without_paths(local)
 
 
 def _view(folder: Path, overview: Overview, most_probes: int = 120) -> Fragment:

@@ -2,16 +2,8 @@
 
 from dataclasses import dataclass, field
 
-AXES = (
-    "model_id",
-    "candidate_model",
-    "weight_format",
-    "candidate",
-    "device",
-    "ov_config",
-    "scheduler_config",
-    "genai_build",
-)
+OF_THE_FILES = ("model_id", "candidate_model", "weight_format")
+AXES = (*OF_THE_FILES, "candidate", "device", "ov_config", "scheduler_config", "genai_build")
 FAILING = ("diverged", "rejected")
 
 

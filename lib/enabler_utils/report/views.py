@@ -77,10 +77,7 @@ def judgement_view(judgement: Judgement, plot: Markup | None = None) -> Fragment
 
 @view.register
 def _probe_comparison_view(compared: ProbeComparison) -> Fragment:
-    record, runners = (
-        compared.as_dict(),
-        {"reference": compared.reference.runner, "candidate": compared.candidate.runner},
-    )
+    record, runners = compared.as_dict(), {side: getattr(compared, side).runner for side in ("reference", "candidate")}
     return stack(
         box(compared.verdict, lines(bold(f"{compared.probe.name}: {compared.verdict}"), compared.blocker)),
         labelled("info", "Accepted", filter(None, [compared.accepted])),
@@ -231,32 +228,23 @@ def _medium_view(medium: Picture | Video) -> Fragment:
 def _conversation(probe: Probe) -> Markup:
     drawn = probe.media[:_MAX_THUMBNAILS]
 
-    def shown(message: Message, with_role: bool) -> list[Any]:
+    def shown(message: Message, with_role: bool, *after: object) -> Markup:
         parts = [_words(p) if isinstance(p, str) or p not in drawn else _thumbnails(p) for p in message.parts]
         fields = [tag("small", plain(json.dumps(message.fields, ensure_ascii=False), 300), " ")]
-        return [*[tag("b", f"{message.role}: ")] * with_role, *parts, *fields * bool(message.fields)]
+        return tag("div", *[tag("b", f"{message.role}: ")] * with_role, *parts, *fields * bool(message.fields), *after)
 
-    turns = [
-        join(
-            [
-                *(tag("div", *shown(message, True)) for message in turn.earlier),
-                tag(
-                    "div",
-                    *shown(turn.messages[-1], bool(turn.earlier)),
-                    tag("small", f"(up to {counted(turn.max_new_tokens, 'token')})"),
-                ),
-            ]
-        )
-        for turn in probe.turns
-    ]
+    said = []
+    for turn in probe.turns:
+        length = tag("small", f"(up to {counted(turn.max_new_tokens, 'token')})")
+        said += [*(shown(one, True) for one in turn.earlier), shown(turn.messages[-1], bool(turn.earlier), length)]
     settings = [
-        ("one chat" if probe.chat else "separate requests") if len(turns) > 1 else "",
+        ("one chat" if probe.chat else "separate requests") if len(probe.turns) > 1 else "",
         f"{probe.num_beams} beams" if probe.num_beams > 1 else "",
         f"repetition penalty {probe.repetition_penalty}" if probe.repetition_penalty else "",
         f"stop ids {list(probe.stop_ids)}" if probe.stop_ids else "",
         f"the template gets {', '.join(probe.template_arguments)}" if probe.template_arguments else "",
     ]
-    return join([*turns, note(", ".join(filter(None, settings)))])
+    return join([*said, note(", ".join(filter(None, settings)))])
 
 
 def _words(part: Part) -> str:

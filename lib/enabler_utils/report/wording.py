@@ -1,18 +1,14 @@
 """How results are put into words, the same in HTML, Markdown, plots and the terminal."""
 
+import re
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 from enabler_utils.core.jobs.processes import redact
 from enabler_utils.core.words import counted
 from enabler_utils.verdict.cause import UNKNOWN
-from enabler_utils.verdict.records import (
-    CauseRecord,
-    ComparisonRecord,
-    DivergenceRecord,
-    ProbeRecord,
-    StageRecord,
-)
+from enabler_utils.verdict.records import CauseRecord, ComparisonRecord, DivergenceRecord, ProbeRecord, StageRecord
 
 STAGE_MEANINGS = {
     "tokens": "the prompt's ids",
@@ -31,6 +27,11 @@ _WORD_MEANINGS = {
     "inherited": "comes from an earlier stage",
 }
 _GRAVITY = ("diverged", "blocked", "close")
+_NAME = r"[^\s/\\]+"
+_SPACED_NAME = r"[\w-]+(?: [\w()-]+){1,3}"  # such as "Program Files (x86)", where a separator follows
+_ABSOLUTE = re.compile(
+    rf"(?:file://|(?<![\w<>/\\.~)\]-]))(?:[A-Za-z]:[/\\]+|\\\\|/)(?:(?:{_SPACED_NAME}|{_NAME})[/\\]+)*({_NAME})"
+)
 
 
 def plain(value: object, limit: int = 2000) -> str:
@@ -43,6 +44,14 @@ def plain(value: object, limit: int = 2000) -> str:
 
 def _is_harmless(char: str) -> bool:
     return char in "\n\t\u00a0\u3000\u200c\u200d"  # spaces and joiners are part of many scripts
+
+
+def without_paths(text: str, known: Iterable[Path] = ()) -> str:
+    """For what is published. Of an absolute path the last part stays. `known` folders go whatever their names hold."""
+    folders = [form for path in (*known, Path.home(), Path.cwd()) for form in (path.absolute(), path.resolve())]
+    for folder in sorted((str(folder) for folder in folders if folder.name), key=len, reverse=True):
+        text = re.sub(rf"(?<![\w.]){re.escape(folder)}(?![\w-])", "/folder", text)
+    return redact(_ABSOLUTE.sub(lambda path: path[0] if path[0] == "/dev/null" else f"…/{path[1]}", text))
 
 
 def number(value: float | None) -> str:

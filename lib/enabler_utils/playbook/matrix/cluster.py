@@ -13,10 +13,10 @@ from distributed import Client, Future, KilledWorker, LocalCluster
 from distributed.system import MEMORY_LIMIT
 
 from enabler_utils.core.progress import announce
-from enabler_utils.errors import BadInput, Blocked
+from enabler_utils.errors import BadInput, Blocked, EnablerError
 from enabler_utils.playbook.matrix.plan import Cell
-from enabler_utils.playbook.matrix.sizing import bytes_per_cell, worker_count
 from enabler_utils.playbook.matrix.task import WORKER_DIED, CellTask
+from enabler_utils.playbook.session import source_of
 from enabler_utils.report.matrix_records import Outcome
 from enabler_utils.report.wording import counted
 
@@ -24,6 +24,24 @@ LOOPBACK = "127.0.0.1"
 _ADDRESS = re.compile(r"((tcp|tls)://)?(\[[\da-fA-F:]+\]|[\w.-]+):\d{1,5}")
 _CONNECT_SECONDS, _POLL_SECONDS, _REPORT_SECONDS = 10, 0.2, 60
 NO_WORKER_SECONDS = 300  # long enough for a cluster that starts its workers on demand
+_LIBRARIES_BYTES = 3 << 30
+_COPIES = 2  # an export holds the weights in PyTorch and in OpenVINO
+
+
+def bytes_per_cell(cells: Sequence[Cell]) -> int:
+    """For the largest model. This fetches the models, as their cells would."""
+    in_float32 = [0]
+    for parameters in {cell.labels["model_id"]: cell.parameters for cell in cells if not cell.parameters.twin}.values():
+        with contextlib.suppress(EnablerError):  # its cells will say so
+            source = source_of(parameters)
+            weights = source.folder.glob("*.safetensors" if source.kind == "checkpoint" else "*.bin")
+            is_float32 = "float32" in map(source.files.config.get, ("dtype", "torch_dtype"))
+            in_float32.append(sum(path.stat().st_size for path in weights) * (1 if is_float32 else 2))
+    return _LIBRARIES_BYTES + _COPIES * max(in_float32)
+
+
+def worker_count(cells: int, cores: int, free_bytes: int, bytes_per_cell: int) -> int:
+    return max(1, min(cells, cores, free_bytes // bytes_per_cell))
 
 
 def check_address(scheduler: str) -> None:

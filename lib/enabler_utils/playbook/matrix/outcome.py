@@ -17,7 +17,7 @@ from enabler_utils.playbook.plan import Also, Plan, also
 from enabler_utils.playbook.result import Result
 from enabler_utils.playbook.session import Session
 from enabler_utils.playbook.staleness import inputs_of
-from enabler_utils.playbook.users_probes import for_model, image_step_probes, text_step_probes
+from enabler_utils.playbook.users_probes import for_model, step_probes
 from enabler_utils.quality.gate import KL, TOP1
 from enabler_utils.report.matrix_records import Outcome
 from enabler_utils.report.wording import causes
@@ -56,15 +56,10 @@ def _plan_of(cell: Cell) -> Plan:
     session = Session(parameters)
     if cell.survey:
         return Plan(session, tuple(survey_probes(session.export)))
-    probes = for_model(
-        [*text_step_probes(parameters), *image_step_probes(parameters)], parameters, session.original.files
-    )
+    probes = for_model(step_probes(parameters), parameters, session.original.files)
     has_both_tokenizers = session.has_checkpoint or session.reference.kind.uses_optimum
-    return Plan(
-        session,
-        tuple(probes),
-        also(Also.EXPORT, Also.MEANING, ADDED_TOKENS=has_both_tokenizers, FULL_SUITE=parameters.probes == "full"),
-    )
+    further = also(Also.EXPORT, Also.MEANING, ADDED_TOKENS=has_both_tokenizers, FULL_SUITE=parameters.probes == "full")
+    return Plan(session, tuple(probes), further)
 
 
 def _outcome_of(result: Result, folder: Path) -> Outcome:

@@ -12,7 +12,14 @@ from enabler_utils.errors import BadInput
 from enabler_utils.models.files import ModelFiles
 from enabler_utils.models.source.validation import holds_ir
 from enabler_utils.playbook.parameter_file import as_meant, read_as_written
-from enabler_utils.playbook.parameters import LISTS, Parameters, is_unset, parse_parameters, refuse_unread
+from enabler_utils.playbook.parameters import (
+    LISTS,
+    ONLY_FOR_STEPS,
+    Parameters,
+    is_unset,
+    parse_parameters,
+    refuse_unread,
+)
 from enabler_utils.playbook.session import refuse_other_format
 from enabler_utils.report.matrix_records import AXES
 
@@ -21,9 +28,7 @@ SURVEY = "survey"  # a value of `probes` that only a matrix knows
 _WORDS = ("candidate", "weight_format")  # no value of these holds a comma
 _NOT_FOR_CELLS = {
     "apply_patch": "Patch the checkout with `enabler run`.",
-    **dict.fromkeys(
-        ("ignore_gates", "analysis_file", "tiny_model_id", "require_hosted_tiny_model", "port"), "Drop it."
-    ),
+    **dict.fromkeys(ONLY_FOR_STEPS, "Drop it."),
     "build_command": "Build first, and give the result as genai_build.",
     "both_back_ends": "List both as candidates: [genai, genai-sdpa].",
     "deployment_defaults": "Name a dataset, and each cell runs as it would be deployed.",

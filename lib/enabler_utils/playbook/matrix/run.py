@@ -5,7 +5,7 @@ import shutil
 import uuid
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from pathlib import Path
 
 from enabler_utils.core.progress import announce
@@ -15,39 +15,28 @@ from enabler_utils.playbook.matrix.cluster import check_address, connected, outc
 from enabler_utils.playbook.matrix.plan import Cell, read_matrix
 from enabler_utils.playbook.matrix.task import CellTask, Run
 from enabler_utils.playbook.parameter_file import as_meant, read_as_written
-from enabler_utils.playbook.parameters import Parameters
-from enabler_utils.playbook.users_probes import dataset_prompt, image_step_probes, text_step_probes
+from enabler_utils.playbook.users_probes import dataset_prompt, step_probes
 from enabler_utils.quality.dataset import load_dataset
-from enabler_utils.report.matrix_junit import write_junit
-from enabler_utils.report.matrix_page import write_matrix_page
+from enabler_utils.report.matrix import write_junit, write_matrix_page
 from enabler_utils.report.matrix_records import Entry, MatrixResult, Outcome
 from enabler_utils.report.wording import plain
 
 _NOT_RUN = Outcome("blocked", "It has not run.")
 
 
-@dataclass(frozen=True)
-class Finished:
-    result: MatrixResult
-    page: Path
-
-    def __str__(self) -> str:
-        result, changes = self.result, self.result.changes
-        lines = [
-            f"Changed: {e.name}: {changes[e.id] or 'new'} -> {e.outcome}" for e in result.entries if e.id in changes
-        ]
-        return "\n".join([*map(plain, lines), result.tally, f"Report: {self.page}"])
-
-
 def run_matrix(
     file: Path, scheduler: str | None = None, junit: Path | None = None, output_dir: Path | None = None
-) -> Finished:
+) -> tuple[MatrixResult, Path]:
+    """Returns the result and its page."""
     try:
         if scheduler is not None:
             check_address(scheduler)
         cells = read_matrix(file, output_dir)
         parameters = cells[0].parameters
-        _read_media(parameters)
+        if parameters.dataset:  # so that a bad file is reported once, and before any export
+            load_dataset(parameters.dataset, parameters.max_new_tokens, prompt=dataset_prompt(parameters))
+        else:
+            step_probes(parameters)
     except BaseException as error:
         _void_last_run(file, junit, output_dir, str(error) or "It was interrupted.")
         raise
@@ -81,10 +70,10 @@ def run_matrix(
         except Blocked as error:
             announce(str(error))
             done = {cell.id: Outcome("blocked", str(error)) for cell in cells} | done
-            return Finished(publish(running=True), page)  # no measure for the next run's changes
+            return publish(running=True), page  # no measure for the next run's changes
         result = publish(running=False)
         write_sealed(record, {"cells": [asdict(entry) for entry in result.entries]})
-    return Finished(result, page)
+    return result, page
 
 
 def _void_last_run(file: Path, junit: Path | None, output_dir: Path | None, reason: str) -> None:
@@ -102,15 +91,6 @@ def _void_last_run(file: Path, junit: Path | None, output_dir: Path | None, reas
             write_junit(result, folder, path)
         if (folder / "index.html").is_file():
             write_matrix_page(result, folder / "index.html", False)
-
-
-def _read_media(parameters: Parameters) -> None:
-    """So that a bad file is reported once, and before any export."""
-    if parameters.dataset:
-        load_dataset(parameters.dataset, parameters.max_new_tokens, prompt=dataset_prompt(parameters))
-    else:
-        text_step_probes(parameters)
-        image_step_probes(parameters)
 
 
 def _spread(cells: Sequence[Cell]) -> list[Cell]:

@@ -1,1 +1,1 @@
-"""What a plan does about serving: its parameters, the conditions, a server's answers, and reproductions."""
+"""What a plan does about serving: its parameters, the conditions, and a server's answers."""

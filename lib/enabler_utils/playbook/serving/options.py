@@ -13,18 +13,9 @@ if TYPE_CHECKING:
     from enabler_utils.runners.runner import Runner
 
 _OF_A_LOCAL_CANDIDATE = (
-    *(
-        "candidate_model",
-        "family_file",
-        "genai_build",
-        "device",
-        "ov_config",
-        "both_back_ends",
-        "weight_format",
-        "twin",
-    ),
+    *("candidate_model", "family_file", "genai_build", "device", "ov_config", "both_back_ends", "weight_format"),
     *("scheduler_config", "adapter_alpha", "conditions", "deployment_defaults", "explain_loss", "try_remedy"),
-    *("repair", "genai_checkout"),
+    *("twin", "repair", "genai_checkout"),
 )
 
 
@@ -38,21 +29,11 @@ def check_serving(parameters: "Parameters") -> None:
         raise BadInput(f"{kind.name} has no scheduler. Drop scheduler_config, or make genai the candidate.")
     if parameters.adapter_alpha is not None and not parameters.adapter:
         raise BadInput("adapter_alpha scales an adapter. Give its folder as adapter, or drop it.")
-    if (
-        parameters.family_file
-        and parameters.candidate == "auto"
-        and parameters.needs_genai
-        and not parameters.genai_build
-    ):
-        raise BadInput(
-            "family_file is for the prototype, which has neither a scheduler nor adapters. Drop one of them."
-        )
-    if parameters.adapter:
-        _check_adapter(parameters)
-
-
-def _check_adapter(parameters: "Parameters") -> None:
-    kind = KINDS.get(parameters.candidate_name, GENAI)
+    is_prototype = parameters.family_file and parameters.candidate == "auto" and not parameters.genai_build
+    if is_prototype and parameters.needs_genai:
+        raise BadInput("family_file is for the prototype, which has neither a scheduler nor adapters. Drop one.")
+    if not parameters.adapter:
+        return
     if Ability.ADAPTER not in kind.can or kind is TRANSFORMERS:
         raise BadInput(
             f"{kind.name} applies no adapter at run time. Choose genai, genai-sdpa or a server, or merge it."

@@ -7,12 +7,12 @@ from typing import Any
 from markupsafe import Markup
 
 from enabler_utils.playbook.engine import run
-from enabler_utils.playbook.notebook_tries import try_out
 from enabler_utils.playbook.plan import Plan
 from enabler_utils.playbook.reproducing import write_reproduction
 from enabler_utils.playbook.result import Result
 from enabler_utils.playbook.staleness import inputs_of
 from enabler_utils.playbook.steps.step import Finding, Step
+from enabler_utils.playbook.tries import try_out
 from enabler_utils.playbook.users_probes import image_step_probes, text_step_probes
 from enabler_utils.probes.images import PHOTO
 from enabler_utils.report.display import view

@@ -12,8 +12,9 @@ from enabler_utils.playbook.steps.step import Finding
 from enabler_utils.playbook.users_probes import for_model, image_step_probes
 from enabler_utils.probes.images import PHOTO_CREDIT
 from enabler_utils.probes.probe import Probe
-from enabler_utils.report.display import notice, table, view
-from enabler_utils.report.markup import Fragment
+from enabler_utils.report.display import notice, view
+from enabler_utils.report.markup import Fragment, grid, heading
+from enabler_utils.runners.traces.trace import Trace
 from enabler_utils.verdict.judgement import Judgement
 from enabler_utils.verdict.policy import Policy
 from enabler_utils.verdict.precision.audit import PrecisionAudit, audit_precision
@@ -36,6 +37,10 @@ def _suite_view(suite: FullSuite) -> Fragment:
     return notice(" ".join(verdicts) or "The full suite was not asked for.")
 
 
+def _said(trace: Trace) -> str:
+    return " / ".join(turn.text or "" for turn in trace.turns)
+
+
 class ImageStep(ComparingStep):
     number = 3
     required = ("Special tokens", "Export", "Port", "Full suite")
@@ -51,28 +56,14 @@ class ImageStep(ComparingStep):
             display(notice(PHOTO_CREDIT))
 
     def audit_tokens(self) -> Any:
-        session = self.session
-        audited = self._run("Special tokens", Plan(session, also=also(Also.ADDED_TOKENS))).tokens
-        wrong = [token for token in audited if not token.agrees]
-        self.findings["Special tokens"].facts = {
-            "Added tokens": str(len(audited)),
-            "Converted wrongly": str(len(wrong)),
-        }
-        files = session.export
+        audited = self._run("Special tokens", Plan(self.session, also=also(Also.ADDED_TOKENS))).tokens
+        wrong, files = sum(not token.agrees for token in audited), self.session.export
+        self.findings["Special tokens"].facts = {"Added tokens": str(len(audited)), "Converted wrongly": str(wrong)}
         used = {files.image_token, *(t.token for t in audited if t.token in (files.chat_template or ""))}
         shown = sorted(audited, key=lambda token: (token.agrees, token.token not in used))[:_SHOWN_TOKENS]
-        rows = [
-            {
-                "Token": visible(t.token),
-                "Hugging Face": t.hugging_face,
-                "OpenVINO": t.openvino,
-                "Equal": "yes" if t.agrees else "NO",
-            }
-            for t in shown
-        ]
-        return table(
-            rows, f"{len(audited) - len(wrong)} of {len(audited)} added tokens get the same ids (showing {len(shown)})"
-        )
+        rows = [(visible(t.token), t.hugging_face, t.openvino, "yes" if t.agrees else "NO") for t in shown]
+        title = f"{len(audited) - wrong} of {len(audited)} added tokens get the same ids (showing {len(shown)})"
+        return heading(title) + grid(("Token", "Hugging Face", "OpenVINO", "Equal"), rows)
 
     def _compare(self, title: str, role: str, probes: list[Probe]) -> list[Comparison]:
         for concluded in ("Agreement", "Precision", "Deployment"):  # which does not outlive its comparison
@@ -128,25 +119,20 @@ class ImageStep(ComparingStep):
 
     def score_answers(self) -> Any:
         """Each answer that a harmless difference has changed, with its likeness in meaning to the reference's."""
+        if self._ports() and self.session.has_random_weights:
+            return notice("The weights are random, so the answers have no meaning to score.")
         rows = [
-            {
-                "Probe": f"{comparison.title}, {one.probe.name}",
-                "Reference": " / ".join(turn.text or "" for turn in one.reference.turns),
-                "Candidate": " / ".join(turn.text or "" for turn in one.candidate.turns),
-                "Score": f"{one.evidence.meaning:.3f}",
-            }
-            for comparison in (*self._ports(), *self._made("Export"))
+            (f"{comparison.title}, {one.probe.name}", _said(one.reference), _said(one.candidate), f"{score:.3f}")
+            for comparison in (*self._made("Port"), *self._made("Export"))
             for one in comparison.probes
-            if one.evidence.meaning is not None
+            if (score := one.evidence.meaning) is not None
         ]
-        if not rows:
-            is_random = self.session.has_random_weights
-            return notice(
-                "The weights are random, so the answers have no meaning to score."
-                if is_random
-                else "No answer needs a score."
-            )
-        return table(rows, f"Semantic score of each answer that differs; {Policy.least_meaning} passes")
+        title = heading(f"Semantic score of each answer that differs; {Policy.least_meaning} passes")
+        return (
+            title + grid(("Probe", "Reference", "Candidate", "Score"), rows)
+            if rows
+            else notice("No answer needs a score.")
+        )
 
     def audit_precision(self) -> PrecisionAudit:
         """What it finds wrong has already failed the comparison, as `hidden_cast`."""

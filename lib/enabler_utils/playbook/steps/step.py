@@ -11,16 +11,16 @@ from typing import Any, ClassVar, TypeVar
 from markupsafe import Markup
 
 from enabler_utils.errors import Blocked
-from enabler_utils.playbook.beginning import Begun
 from enabler_utils.playbook.checkpoints import STEPS, Checkpoint
 from enabler_utils.playbook.gates import open_session, pass_gates, refusal
 from enabler_utils.playbook.kernel import RENDERED_VARIABLE
+from enabler_utils.playbook.notebook import Begun
 from enabler_utils.playbook.overview import notices, write_overview
 from enabler_utils.playbook.parameters import Parameters
-from enabler_utils.playbook.staleness import Inputs, Standing
+from enabler_utils.playbook.staleness import Standing, inputs_of
 from enabler_utils.port.outcome import Outcome
 from enabler_utils.report.index import store_plot
-from enabler_utils.report.markup import bold, box, facts, heading, labelled, line, lines, note, notice
+from enabler_utils.report.markup import bold, box, facts, heading, labelled, line, lines, note, notice, stack
 from enabler_utils.report.navigation import link, way_back
 from enabler_utils.report.pages import write_page
 from enabler_utils.verdict.judgement import Judgement
@@ -38,10 +38,6 @@ class Finding:
     judgement: Judgement = field(default_factory=Judgement)  # of the plan that it comes from, if any
 
 
-def _in_short(gate: Standing) -> str:
-    return f"Step {gate.step} ({STEPS[gate.step][1]}) did not pass. Its own report says why."
-
-
 class Step(Begun):
     number: ClassVar[int]
     required: ClassVar[tuple[str, ...]]  # findings without which the step cannot pass
@@ -51,18 +47,17 @@ class Step(Begun):
         super().__init__(parameters)
         self.session = open_session(parameters)
         ignored = pass_gates(self.session, self.number)
-        self.notices = [*notices(self.session), *(f"Ignored gate: {_in_short(gate)}" for gate in ignored)]
+        said = "Ignored gate: Step {} ({}) did not pass. Its own report says why."
+        self.notices = [*notices(self.session), *(said.format(gate.step, STEPS[gate.step][1]) for gate in ignored)]
         self.findings: dict[str, Finding] = {}
         self._started = time.monotonic()
 
     def _repr_html_(self) -> str:
-        source = self.session.original
-        opening = notice(
-            f"{self.session.hub_id or source.name} ({source.files.model_type}), on {self.parameters.device}"
-        )
-        in_banner = [] if self._is_watched else notices(self.session)  # of the rendered page
-        warnings = [notice(text, "warning") for text in self.notices if text not in in_banner]
-        return "".join(shown._repr_html_() for shown in [opening, *warnings])
+        model, in_banner = self.session.original, [] if self._is_watched else notices(self.session)
+        opening = notice(f"{model.hub_id or model.name} ({model.files.model_type}), on {self.parameters.device}")
+        return stack(
+            opening, *(notice(text, "warning") for text in self.notices if text not in in_banner)
+        )._repr_html_()
 
     def _record(self, title: str, outcome: AnyOutcome) -> AnyOutcome:
         self.findings[title] = Finding(list(outcome.problems), warnings=list(outcome.notes), facts=outcome.facts())
@@ -104,8 +99,7 @@ class Step(Begun):
         self.session.bench.close()
         if missing := [title for title in self.required if title not in self.findings]:
             raise Blocked(f"The step cannot finish without: {', '.join(missing)}. Run the cells above first.")
-        now = Inputs(self.session)
-        inputs, findings = now.of(self.number), self.findings.values()
+        inputs, findings = inputs_of(self.session, self.number), self.findings.values()
         for title, finding in self.findings.items():
             if changed := [name for name, value in (finding.inputs or {}).items() if inputs.get(name) != value]:
                 again = "Run the cells above again." if self._is_watched else "Run again."
@@ -129,7 +123,7 @@ class Step(Begun):
         if problems and (plot := self._telling_plot()):
             store_plot(self.session.folder, self.number, checkpoint.finished, plot)
         checkpoint.save(self.session.folder)
-        overview = write_overview(now)
+        overview = write_overview(self.session)
         index = self.session.folder / "index.html"
         if checkpoint.status != "passed":
             raise refusal(Standing(self.number, checkpoint, []), f"\nReport: {index}" * self._is_watched)

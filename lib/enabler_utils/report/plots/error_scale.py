@@ -14,7 +14,7 @@ from enabler_utils.report.plots.selection import Subject
 from enabler_utils.report.wording import number
 from enabler_utils.verdict.checks import Verdict
 
-MAX_POINTS = 600
+MAX_POINTS, _MAX_COLUMNS = 600, 200  # so that each column is at least a pixel wide
 _ZERO, _SMALLEST, _LARGEST, _BROKEN = -9.0, -8.0, 1.0, 2.0  # as powers of ten
 
 
@@ -78,6 +78,28 @@ def error_colours(subject: Subject) -> tuple[Colormap, Normalize]:
     }
     placed = [(float(scale(power)), colour) for power, colour in stops.items()]
     return LinearSegmentedColormap.from_list("error", placed, 1024), scale
+
+
+def draw_heat(
+    figure: Plot, subject: Subject, errors: np.ndarray, split: int, units: tuple[str, str], first: int = 0
+) -> Axes:
+    """Rows of errors by position: the prompt from `first` on, and the decode steps from column `split` on."""
+    panels = [
+        one for one in zip(np.split(decades(errors), [split], axis=1), (first, 1), units, strict=True) if one[0].size
+    ]
+    row = list(figure.subplots(1, len(panels), sharey=True, width_ratios=[3, 1][: len(panels)], squeeze=False)[0])
+    for axes, (heat, start, unit) in zip(row, panels, strict=True):
+        span, (starts, binned) = (start - 0.5, start + heat.shape[1] - 0.5), worst_per_bin(heat, _MAX_COLUMNS)
+        covered = len(starts) * (starts[1] if len(starts) > 1 else 1)  # the last bin may be short
+        extent = (span[0], span[0] + covered, len(heat) - 0.5, -0.5)
+        axes.imshow(binned, *error_colours(subject), aspect="auto", interpolation="nearest", extent=extent)
+        axes.hlines(np.arange(len(heat)) + 0.5, *span, color="white", linewidth=1.5)
+        axes.set(xlim=span, xlabel=unit)
+        axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1))
+        axes.tick_params(axis="y", length=0)
+        axes.spines["left"].set_visible(False)
+    add_colour_bar(figure, row, subject)
+    return row[0]
 
 
 def add_colour_bar(figure: Plot, axes: list[Axes], subject: Subject) -> None:

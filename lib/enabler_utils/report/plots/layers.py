@@ -3,19 +3,16 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
-from matplotlib.ticker import MaxNLocator
 
 from enabler_utils.core.ir.modules import enclosing, is_within
 from enabler_utils.diagnosis.layers.messages import LEAST_FAULT
 from enabler_utils.report.palette import INK
 from enabler_utils.report.plots.canvas import NothingToDraw, Plot, label, plot
-from enabler_utils.report.plots.error_scale import add_colour_bar, decades, error_colours, worst_per_bin
+from enabler_utils.report.plots.error_scale import draw_heat
 from enabler_utils.report.plots.selection import Subject, choose, narrowed
 from enabler_utils.runners.traces.turn import Stage
 from enabler_utils.verdict.cause import Descent
 from enabler_utils.verdict.results import Comparison
-
-_COLUMNS = 200
 
 
 @dataclass(frozen=True)
@@ -48,27 +45,17 @@ def _draw(subject: Subject, descent: Descent) -> Plot:
     names, rows = zip(*descent.errors, strict=True)
     positions = int(np.median([len(errors) for errors in rows]))
     figure = Plot(f"Own error of each layer: {subject.name}", descent.account, max(1.1 + 0.2 * len(rows), 2.2))
-    has_steps = descent.prompt_rows is not None and positions > descent.prompt_rows
-    spans = [(0, descent.prompt_rows or 0), (descent.prompt_rows or 0, positions)] if has_steps else [(0, positions)]
-    axes = list(figure.subplots(1, len(spans), sharey=True, width_ratios=[3, 1][: len(spans)], squeeze=False)[0])
-    heat = decades(np.stack([_spread(errors, positions, descent.prompt_rows is not None) for errors in rows]))
-    for panel, (start, end) in zip(axes, spans, strict=True):
-        _, binned = worst_per_bin(heat[:, start:end], _COLUMNS)
-        left = 0.5 if start else -0.5
-        extent = (left, left + end - start, len(rows) - 0.5, -0.5)
-        panel.imshow(binned, *error_colours(subject), aspect="auto", interpolation="nearest", extent=extent)
-        panel.hlines(np.arange(len(rows)) + 0.5, *extent[:2], color="white", linewidth=1.5)
-        panel.set_xlabel("decode step" if start else "row" if descent.prompt_rows is None else "prompt position")
-        panel.xaxis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1))
-        panel.tick_params(axis="y", length=0)
+    is_language = descent.prompt_rows is not None
+    heat = np.stack([_spread(errors, positions, is_language) for errors in rows])
+    units = ("prompt position" if is_language else "row", "decode step")
+    axes = draw_heat(figure, subject, heat, descent.prompt_rows or positions, units)
     shared = enclosing(name for name in names if "." in name)
     short = [name.removeprefix(f"{shared}.") if shared else name or "the whole part" for name in names]
-    ticks = axes[0].set_yticks(range(len(rows)), [label(name[-52:], 54) for name in short], size=8)
+    ticks = axes.set_yticks(range(len(rows)), [label(name[-52:], 54) for name in short], size=8)
     for tick, name in zip(ticks, names, strict=False):
         is_blamed = name == descent.layer
         is_around = bool(descent.layer) and is_within(descent.layer or "", name)
         tick.label1.set(weight="bold" if is_blamed else "normal", color=INK if is_around else "#57606a")
-    add_colour_bar(figure, axes, subject)
     return figure
 
 

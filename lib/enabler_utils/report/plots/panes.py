@@ -81,15 +81,8 @@ class Sheet:
         for index in self.shown if len(panes) > 1 else []:
             left, _, _, top = self.extent(index, panes[index])
             backing = {"facecolor": "white", "alpha": 0.75, "pad": 1, "linewidth": 0}
-            axes.annotate(
-                self._label(index, panes[index]),
-                (left, top),
-                (1, -1),
-                textcoords="offset points",
-                va="top",
-                size=7,
-                bbox=backing,
-            )
+            name = self._label(index, panes[index])
+            axes.annotate(name, (left, top), (1, -1), textcoords="offset points", va="top", size=7, bbox=backing)
         axes.set_xlim(0, (self.columns * 1.04 - 0.04) * self.cell[1])
         axes.set_ylim((self.rows * 1.04 - 0.04) * self.cell[0], 0)
         axes.set_title(title + (f"\n{len(self.shown)} of {len(panes)} shown" if len(self.shown) < len(panes) else ""))

@@ -1,14 +1,12 @@
 """A heat map of the language model's error, by tensor and token position."""
 
 import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.ticker import MaxNLocator
 
 from enabler_utils.diagnosis.pixels.panes import media_runs
 from enabler_utils.report.palette import BLUE, GREY
 from enabler_utils.report.plots.canvas import NothingToDraw, Plot, label, lighter, plot
-from enabler_utils.report.plots.error_scale import add_colour_bar, decades, error_colours, worst_per_bin
-from enabler_utils.report.plots.selection import Subject, choose
+from enabler_utils.report.plots.error_scale import draw_heat
+from enabler_utils.report.plots.selection import choose
 from enabler_utils.runners.traces.assembly import INPUTS_EMBEDS
 from enabler_utils.runners.traces.turn import Stage
 from enabler_utils.verdict.measures import row_errors
@@ -16,8 +14,6 @@ from enabler_utils.verdict.pair import TurnPair
 from enabler_utils.verdict.results import Comparison
 from enabler_utils.verdict.stages.lm_inputs import ATTENTION_MASK, POSITION_SHIFT, POSITIONS, comparable_positions
 from enabler_utils.verdict.stages.logits import HIDDEN_STATES, VALUES
-
-_MAX_COLUMNS = 200  # so that each is at least a pixel wide
 
 
 @plot
@@ -34,22 +30,15 @@ def position_error(comparison: Comparison, probe: str | None = None, turn: int |
             errors[f"{name}, isolated"] = alone
     longest = max(map(len, errors.values()))  # some inputs are fed with the prompt only
     padded = [np.pad(row.astype(float), (0, longest - len(row)), constant_values=np.nan) for row in errors.values()]
-    heat = decades(np.stack(padded))  # [tensors, positions]
-    end = pair.reference.offset + pair.reference.prefill_rows
-    prompt, decode = np.split(heat, [end - pair.first_position], axis=1)
+    first, prompt = pair.first_position, pair.reference.offset + pair.reference.prefill_rows - pair.first_position
     figure = subject.plot("Error by token position", max(1.25 + 0.3 * len(errors), 2.2))
-    widths = [3, 1] if decode.size else [1]
-    axes = list(figure.subplots(1, len(widths), sharey=True, width_ratios=widths, squeeze=False)[0])
-    _draw(axes[0], subject, prompt, pair.first_position, "prompt position")
-    axes[0].broken_barh([(pair.first_position - 0.5, prompt.shape[1])], (-1.1, 0.4), color=lighter(GREY, 0.3), lw=0)
-    if runs := media_runs(pair, pair.reference):
-        axes[0].broken_barh([(start - 0.5, length) for start, length in runs], (-1.1, 0.4), color=BLUE, lw=0)
-    if decode.size:
-        _draw(axes[1], subject, decode, 1, "decode step" if pair.probe.num_beams == 1 else "decode row, all beams")
+    units = ("prompt position", "decode step" if pair.probe.num_beams == 1 else "decode row, all beams")
+    axes, runs = draw_heat(figure, subject, np.stack(padded), prompt, units, first), media_runs(pair, pair.reference)
+    axes.broken_barh([(first - 0.5, prompt)], (-1.1, 0.4), color=lighter(GREY, 0.3), lw=0)
+    axes.broken_barh([(start - 0.5, length) for start, length in runs], (-1.1, 0.4), color=BLUE, lw=0)
     names = ["image tokens (blue)" if runs else "text", *(label(name, 32) for name in errors)]
-    axes[0].set_yticks([-0.9, *range(len(errors))], names)
-    axes[0].set_ylim(len(errors) - 0.5, -1.2)
-    add_colour_bar(figure, axes, subject)
+    axes.set_yticks([-0.9, *range(len(errors))], names)
+    axes.set_ylim(len(errors) - 0.5, -1.2)
     return figure
 
 
@@ -74,16 +63,3 @@ def _errors(pair: TurnPair) -> dict[str, np.ndarray]:
         steps, positions = row_errors(*pair.by_step(VALUES)), len(next(iter(errors.values())))
         errors["logits"] = np.concatenate([np.full(positions - len(steps), np.nan), steps])
     return errors
-
-
-def _draw(axes: Axes, subject: Subject, heat: np.ndarray, first: int, name: str) -> None:
-    scale, span = error_colours(subject), (first - 0.5, first + heat.shape[1] - 0.5)
-    starts, binned = worst_per_bin(heat, _MAX_COLUMNS)
-    covered = len(starts) * (starts[1] if len(starts) > 1 else 1)  # the last bin may be short
-    extent = (span[0], span[0] + covered, len(heat) - 0.5, -0.5)
-    axes.imshow(binned, *scale, aspect="auto", interpolation="nearest", extent=extent)
-    axes.hlines(np.arange(len(heat)) + 0.5, *span, color="white", linewidth=2)
-    axes.set(xlim=span, xlabel=name)
-    axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1))
-    axes.tick_params(axis="y", length=0)
-    axes.spines["left"].set_visible(False)

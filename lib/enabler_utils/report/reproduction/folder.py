@@ -2,14 +2,11 @@
 
 import re
 import shutil
-import sys
-import tempfile
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
 from enabler_utils.core import storage
-from enabler_utils.core.jobs.processes import redact
 from enabler_utils.errors import BadInput
 from enabler_utils.models.source.validation import describes_model, is_ir_file
 
@@ -72,12 +69,3 @@ def copy_model(source: Path, target: Path) -> None:
             (target / path.name).write_bytes(pattern.sub(rb"\1", path.read_bytes()))
         else:
             shutil.copyfile(path, target / path.name)
-
-
-def without_paths(text: str, known: Iterable[Path]) -> str:
-    """Known folders go by name, as they may hold spaces. Of any other absolute path, the last part stays."""
-    usual = (Path.home(), Path.cwd(), Path(sys.prefix), Path(tempfile.gettempdir()), storage.cache_dir())
-    folders = {str(form) for path in (*known, *usual) for form in (path.absolute(), path.resolve()) if form.name}
-    for folder in sorted(folders, key=len, reverse=True):
-        text = re.sub(rf"(?<![\w.]){re.escape(folder)}(?!\w)", "...", text)
-    return redact(re.sub(r"""(?<![^\s'"(=\[])(?:\.\.\.|[A-Za-z]:)?(?:[/\\][\w.+@~-]+)+(?=[/\\]\w)""", "...", text))

@@ -1,20 +1,31 @@
 """The script of a reproduction: writing it, and running it as its reader will."""
 
 import os
+import re
 import subprocess
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any
+from pprint import pformat
+from typing import Any, NamedTuple
+
+import jinja2
 
 from enabler_utils.probes.probe import Picture, Probe
-from enabler_utils.report.reproduction.rendering import render
 from enabler_utils.report.reproduction.witness import Witness
+from enabler_utils.runners.properties import BACK_END
 from enabler_utils.runners.runner import Runner
 from enabler_utils.verdict.results import Comparison
 
 SCRIPT = "reproduce.py"
 _SEEN = "DIFFERENT"  # the script's last word. Status 1 alone may come from a library that gives up
 _TITLES = {"transformers": "transformers", "optimum": "optimum-intel", "genai": "GenAI"}
+
+
+class Script(NamedTuple):
+    claim: str  # what it shows
+    text: str
+    prints_answers: bool
 
 
 @dataclass(frozen=True)
@@ -33,12 +44,29 @@ class Side:
     library: str
     title: str
     model: Model
+    properties: dict[str, Any] | None  # None in PyTorch
 
-    @property
-    def properties(self) -> dict[str, Any] | None:
-        kind = self.runner.kind
-        back_end = {"ATTENTION_BACKEND": "SDPA"} if kind.uses_genai_build and not kind.paged else {}
-        return {**self.runner.properties, **back_end} if kind.runs_ir else None
+
+def _block(text: str, language: str = "text") -> str:
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return f"{fence}{language}\n{text}\n{fence}"
+
+
+def render(template: str, **values: Any) -> str:
+    """What users or models wrote passes through a filter that keeps it text."""
+    loader = jinja2.FileSystemLoader(Path(__file__).with_name("templates"))
+    jinja = jinja2.Environment(
+        loader=loader, undefined=jinja2.StrictUndefined, trim_blocks=True, keep_trailing_newline=True
+    )
+    jinja.filters.update(literal=repr, block=_block, pretty=partial(pformat, width=100, sort_dicts=False, compact=True))
+    return jinja.get_template(f"{template}.jinja").render(values, seen_word=_SEEN)
+
+
+def properties_of(runner: Runner) -> dict[str, Any]:
+    return {
+        **runner.properties,
+        **({BACK_END: "SDPA"} if runner.kind.uses_genai_build and not runner.kind.paged else {}),
+    }
 
 
 def sides_of(comparison: Comparison, included: bool) -> list[Side]:
@@ -50,7 +78,8 @@ def sides_of(comparison: Comparison, included: bool) -> list[Side]:
         name, words = ("export", "OpenVINO export") if kind.runs_ir else ("checkpoint", "checkpoint")
         if sides and sides[0].model.name == name and sides[0].model.folder != runner.folder:
             name, words, title = f"other_{name}", f"other {words}", f"{title} on the other {name}"
-        sides.append(Side(runner, library, title, Model(name, f"the folder of the {words}", runner.folder, included)))
+        model = Model(name, f"the folder of the {words}", runner.folder, included)
+        sides.append(Side(runner, library, title, model, properties_of(runner) if kind.runs_ir else None))
     return sides
 
 
@@ -58,10 +87,10 @@ def models_of(sides: list[Side]) -> list[Model]:
     return list(dict.fromkeys(side.model for side in sides))
 
 
-def picture_files(probe: Probe) -> dict[str, Picture]:
+def picture_files(probe: Probe, suffix: str = "png") -> dict[str, Picture]:
     """Each different picture once, under a name that tells nothing."""
     different = {picture.digest: picture for picture in probe.pictures}
-    return {f"picture-{number}.png": picture for number, picture in enumerate(different.values(), 1)}
+    return {f"picture-{number}.{suffix}": picture for number, picture in enumerate(different.values(), 1)}
 
 
 def script_text(sides: list[Side], probe: Probe, witness: Witness) -> str:
@@ -81,7 +110,6 @@ def script_text(sides: list[Side], probe: Probe, witness: Witness) -> str:
     ]
     return render(
         "reproduce.py",
-        seen_word=_SEEN,
         sides=sides,
         models=models_of(sides),
         libraries=libraries,
@@ -98,18 +126,19 @@ def script_text(sides: list[Side], probe: Probe, witness: Witness) -> str:
     )
 
 
-def run_script(folder: Path, sides: list[Side], log: Path, timeout: float) -> tuple[bool | None, str]:
+def run_script(
+    folder: Path, runners: list[Runner], models: list[Model], log: Path, timeout: float
+) -> tuple[bool | None, str]:
     """Whether it saw the difference, or None if it failed; and what it printed."""
-    runners = sorted((side.runner for side in sides), key=lambda runner: runner.kind.uses_genai_build)
+    runners = sorted(runners, key=lambda runner: runner.kind.uses_genai_build)
     variables = [runner.environment() for runner in runners]
     search = os.pathsep.join(filter(None, (each.get("PYTHONPATH") for each in variables)))
-    paths = [str(model.folder.absolute()) for model in models_of(sides) if not model.included]
-    log.parent.mkdir(parents=True, exist_ok=True)
+    paths = [str(model.folder.absolute()) for model in models if not model.included]
     with log.open("wb") as errors:
         try:
             done = subprocess.run(
                 [runners[-1].python, str(folder / SCRIPT), *paths],
-                env={**variables[0], **variables[1], "PYTHONPATH": search, "PYTHONIOENCODING": "utf-8"},
+                env={**variables[0], **variables[-1], "PYTHONPATH": search, "PYTHONIOENCODING": "utf-8"},
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=errors,

@@ -48,20 +48,18 @@ def failing_turn(compared: ProbeComparison) -> int:
     return compared.first_divergence.decisive.turn
 
 
+def up_to_the_fault(compared: ProbeComparison) -> Probe:
+    return replace(compared.probe, turns=compared.probe.turns[: failing_turn(compared) + 1])
+
+
 def plain(probe: Probe) -> Probe:
     """With only what a script can express."""
     turns = (
         Turn(tuple(part for part in turn.parts if isinstance(part, Part)), max_new_tokens=turn.max_new_tokens)
         for turn in probe.turns
     )
-    return Probe(
-        probe.name,
-        tuple(turns),
-        chat=probe.chat,
-        num_beams=probe.num_beams,
-        repetition_penalty=probe.repetition_penalty,
-        stop_ids=probe.stop_ids,
-    )
+    kept = {name: getattr(probe, name) for name in ("chat", "num_beams", "repetition_penalty", "stop_ids")}
+    return Probe(probe.name, tuple(turns), **kept)
 
 
 @cache
@@ -188,7 +186,7 @@ def shrink(
 
     def improve(changes: Callable[[Probe], Iterator[Probe]]) -> bool:
         nonlocal best
-        for probe in changes(replace(best.probe, turns=best.probe.turns[: failing_turn(best) + 1])):
+        for probe in changes(up_to_the_fault(best)):
             if (key := digest(probe.content())) in tried or len(tried) > most_runs:
                 continue
             tried.add(key)

@@ -1,7 +1,9 @@
-"""A matrix as one page: models down, and the ways to run them across."""
+"""A matrix as a page, as JUnit XML and for the terminal."""
 
 from pathlib import Path
+from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
+from enabler_utils.core.storage import write_atomically
 from enabler_utils.report.html import join, tag, tint
 from enabler_utils.report.markup import (
     Fragment,
@@ -17,20 +19,56 @@ from enabler_utils.report.markup import (
     note,
     stack,
 )
-from enabler_utils.report.matrix_records import AXES, Entry, MatrixResult, Outcome
+from enabler_utils.report.matrix_records import AXES, FAILING, OF_THE_FILES, Entry, MatrixResult, Outcome
 from enabler_utils.report.navigation import link
 from enabler_utils.report.pages import write_page
 from enabler_utils.report.sections import warnings
 from enabler_utils.report.wording import counted, duration, plain
 
-_DOWN = AXES[:3]  # these choose the files, and the others how they run
+_MAX_CHARACTERS = 20_000  # of a text in JUnit
+
+
+def matrix_text(result: MatrixResult) -> str:
+    changes = result.changes
+    changed = (f"Changed: {e.name}: {changes[e.id] or 'new'} -> {e.outcome}" for e in result.entries if e.id in changes)
+    return "\n".join([*map(plain, changed), result.tally])
+
+
+def write_junit(result: MatrixResult, folder: Path, path: Path) -> None:
+    """A blocked cell is an error and not a skip, which CI would show as green."""
+    counts = result.counts
+    totals = {
+        "name": plain(result.title),
+        "tests": str(len(result.entries)),
+        "failures": str(sum(counts.get(verdict, 0) for verdict in FAILING)),
+        "errors": str(counts.get("blocked", 0)),
+        "time": f"{sum(entry.outcome.seconds for entry in result.entries):.1f}",
+    }
+    root = Element("testsuites", totals)
+    suite = SubElement(root, "testsuite", totals, skipped="0")
+    for entry in result.entries:
+        outcome = entry.outcome
+        names = {"classname": totals["name"], "name": plain(entry.name)}
+        case = SubElement(suite, "testcase", names, time=f"{outcome.seconds:.1f}")
+        if kind := "failure" if outcome.verdict in FAILING else "error" if outcome.verdict == "blocked" else None:
+            problem = SubElement(case, kind, type=outcome.verdict, message=plain(outcome.summary))
+            problem.text = plain("\n".join(outcome.details or [outcome.summary]), _MAX_CHARACTERS)
+        lines = [
+            f"{outcome.verdict}: {outcome.summary}",
+            *(f"Warning: {warning}" for warning in outcome.warnings),
+            *(f"{label}: {folder / report}" for label, report in outcome.reports.items()),
+        ]
+        SubElement(case, "system-out").text = plain("\n".join(lines), _MAX_CHARACTERS)
+    indent(root)
+    write_atomically(path, tostring(root, "utf-8", xml_declaration=True) + b"\n")
 
 
 def write_matrix_page(result: MatrixResult, path: Path, running: bool = False) -> None:
+    """Models down, and the ways to run them across."""
     entries, changes = result.entries, result.changes
     varying = [axis for axis in AXES if len({entry.labels.get(axis) for entry in entries}) > 1]
-    down = ["model_id", *(axis for axis in _DOWN[1:] if axis in varying)]
-    across = [axis for axis in varying if axis not in _DOWN]
+    down = ["model_id", *(axis for axis in OF_THE_FILES[1:] if axis in varying)]
+    across = [axis for axis in varying if axis not in OF_THE_FILES]
     rows: dict[str, list[Entry]] = {}
     for entry in entries:
         rows.setdefault(", ".join(entry.labels.get(axis, "default") for axis in down), []).append(entry)
