@@ -95,13 +95,20 @@ def runnable(page):
     return [block for block in blocks(page) if block.language in ("sh", "python") and not block.not_run]
 
 
+@pytest.fixture(scope="module")
+def outputs(tmp_path_factory):
+    """For all pages, as a reader would keep it."""
+    return tmp_path_factory.mktemp("outputs")
+
+
 @pytest.mark.parametrize(
     "page",
     [pytest.param(p, id=p.name, marks=[pytest.mark.slow] * (p.name not in QUICK)) for p in PAGES if runnable(p)],
 )
-def test_its_commands_and_snippets_run(page, tmp_path, monkeypatch):
+def test_its_commands_and_snippets_run(page, outputs, tmp_path, monkeypatch):
     """In their order, in a folder with the files that they name."""
     monkeypatch.chdir(tmp_path)
+    (tmp_path / "outputs").symlink_to(outputs)
     lacks_port = page.name in ("port-a-model.md", "adding-a-family.md", "api.md")
     family = "idefics3" if lacks_port else "qwen2_vl"
     shutil.copy(ROOT / "params" / "card-350x350.png", "photo.jpg")
@@ -124,5 +131,6 @@ def test_its_commands_and_snippets_run(page, tmp_path, monkeypatch):
         for words in commands(filled(block.text)):
             assert words[0] == "enabler"
             done = enabler(*words[1:])
+            print(shlex.join(words), done.stdout, sep="\n")  # for whoever checks the page with -s
             # GenAI has real faults on Qwen2-VL, which those pages are about.
             assert done.returncode in ((0,) if lacks_port else (0, 1)), (words, done.stdout, done.stderr)

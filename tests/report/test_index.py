@@ -15,7 +15,7 @@ from enabler_utils.verdict.tolerance import Tolerance
 from support.reports import HOSTILE, assert_inert, parsed
 
 
-def written(folder, comparison, text="plain", fact="plain"):
+def written(folder, comparison, text="plain", fact="plain", times=1):
     step = {
         "number": 3,
         "title": "Image and text",
@@ -27,7 +27,7 @@ def written(folder, comparison, text="plain", fact="plain"):
         "seconds": 75.0,
         "finished": "2026-03-04T05:06:07.000+00:00",
         "report": "03 image.html",
-        "comparisons": [{"label": text, **json.loads(json.dumps(comparison.as_dict()))}],
+        "comparisons": [{"label": text, **json.loads(json.dumps(comparison.as_dict()))}] * times,
         "facts": {text: {"fact": fact}},
     }
     named = {"model": text, "model_type": text, "reason": text, "notices": [text], "versions": {text: text}}
@@ -124,6 +124,11 @@ def test_the_banner_and_the_reasons_name_every_cause(qwen):
 def test_a_count_of_equal_ids_is_that_of_the_whole_prompt(tiled):
     image = tiled["image"]
     assert int(image["tokens"].summary.split()[0]) == len(image.reference.turns[0].tensors["tokens/ids"])
+
+
+def test_a_warning_of_several_comparisons_stands_once(tmp_path, tiled):
+    html, _ = written(tmp_path, tiled.with_warnings("Give it a `video`."), times=2)
+    assert [code.text for code in parsed(html).select(".ve-box code")] == ["video"]
 
 
 def test_conditions_of_serving_are_listed_with_their_verdicts(tiled):

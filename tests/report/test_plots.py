@@ -93,6 +93,11 @@ def test_nan_is_drawn(tiled):
         assert "NaN" in drawn(plot(broken, "image")) or plot is plots.placement
 
 
+def test_a_wrong_input_that_cannot_be_lined_up_is_still_drawn(tiled):
+    figure = plots.position_error(tampered(tiled, "image", {"lm_inputs/position_ids": lambda ids: ids[:-3]}))
+    assert "position_ids" in [tick.get_text() for tick in figure.axes[0].get_yticklabels()]
+
+
 def test_what_was_not_seen_gives_a_notice(tiled, crashed, qwen):
     unseen = tampered(tiled, "image", {"vision/embeds": lambda _: None})
     assert "not observed" in text_of(plots.vision_error(unseen, "image"))

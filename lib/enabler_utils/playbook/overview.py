@@ -23,7 +23,7 @@ _DELIVERABLES = {
 }
 _REMARKS = {4: "Its tests run on a tiny model with random weights, and not on your model's."}
 _LOGS = {1: ("export", "analysis"), 2: ("build",), 4: ("twin", "pytest", "genai-pytest")}  # besides the runners'
-_PROTOTYPE = "The prototype, a pipeline in Python that runs the export as a port to GenAI would,"
+_PROTOTYPE = "The prototype is our pipeline in Python, which runs the export as a port to GenAI would."
 
 
 def notices(session: Session) -> list[str]:
@@ -71,7 +71,7 @@ def status_of(steps: list[Standing], twin: bool, random_weights: bool = False) -
         backends = " and ".join(sorted({port["provenance"]["candidate"]["backend"] for port in ports}))
         return ENABLED, f"The real VLMPipeline ({backends} attention) agrees with {references}.{rest}"
     if all(KINDS[port["candidate"]].port == PROTOTYPE.port for port in ports):
-        return PROTOTYPE_VERIFIED, f"{_PROTOTYPE} agrees with {references}. GenAI itself has not run it.{rest}"
+        return PROTOTYPE_VERIFIED, f"The prototype agrees with {references}. GenAI itself has not run it.{rest}"
     return "incomplete", "Neither GenAI nor the prototype was the candidate."
 
 
@@ -96,12 +96,12 @@ def write_overview(session: Session) -> Overview:
 
 
 def _describe(session: Session, step: Standing) -> StepOverview:
-    current = step.current
+    current, on_prototype = step.current, any(KINDS[one["candidate"]].uses_family_file for one in step.comparisons)
     return {
         "number": step.step,
         "title": STEPS[step.step][1],
         "state": step.state,
-        "remark": _REMARKS.get(step.step, "") * bool(current),
+        "remark": _PROTOTYPE if on_prototype and step.step == 2 else _REMARKS.get(step.step, "") * bool(current),
         "reasons": step.reasons,
         "warnings": current.warnings if current else [],
         "seconds": current.seconds if current else None,

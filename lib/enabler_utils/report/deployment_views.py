@@ -84,7 +84,7 @@ def _reasons(evaluation: Evaluation) -> list[object]:
     said: list[object] = [*evaluation.judgement.reasons]
     main = evaluation.judgement.main
     if main and (probe := main.first_diverged) and (first := probe.describe_divergence()):
-        said += [with_code(f"Fix: {sentence(one['fix'])}") for one in (first, *first["also"]) if one["fix"]]
+        said += [f"Fix: {sentence(one['fix'])}" for one in (first, *first["also"]) if one["fix"]]
         said.append(f"To bear with that, add to accepted_differences: {entry_for('*', probe.differences)}")
     return said
 

@@ -26,6 +26,7 @@ from enabler_utils.report.markup import (
     piece,
     stack,
     unbroken,
+    with_code,
 )
 from enabler_utils.report.navigation import link, way_back, with_contents, with_file_links
 from enabler_utils.report.prose import prose
@@ -99,6 +100,7 @@ def _view(folder: Path, overview: Overview, most_probes: int = 120) -> Fragment:
     lead = next(((step, one) for step, one in failed if one["first_divergence"]), None)
     latest = max((step["finished"] for step in steps), default="")
     tolerances = wording.tolerance_notices(one for step in steps for one in step["comparisons"])
+    said = set[str]()  # each warning stands at the first comparison that has it
     model_type = piece(f"({overview['model_type']})").within("small")
     return stack(
         heading(line(overview["model"], " ", model_type, Fragment(markdown=piece(f": {status}").markdown)), 1),
@@ -109,7 +111,7 @@ def _view(folder: Path, overview: Overview, most_probes: int = 120) -> Fragment:
         labelled("info", "Next", filter(None, [overview["next_action"]])),
         grid(("step", "state", "time", "notes"), (_step_row(step, overview) for step in steps), "ve-cards"),
         heading("Not run", 2) + facts(overview["not_run"]) if overview["not_run"] else None,
-        *(_step_section(step, lead and lead[1], most_probes) for step in steps),
+        *(_step_section(step, lead and lead[1], most_probes, said) for step in steps),
         heading("Versions", 2) + facts(overview["versions"]) if overview["versions"] else None,
     )
 
@@ -147,8 +149,8 @@ def _step_row(step: StepOverview, overview: Overview) -> tuple[object, ...]:
     notes = lines(
         step["remark"],
         "See the top of this page." * (len(reasons) < len(step["reasons"])),
-        *reasons,
-        *(f"Warning: {warning}" for warning in step["warnings"] if warning not in said_below),
+        *map(with_code, reasons),
+        *(with_code(f"Warning: {warning}") for warning in step["warnings"] if warning not in said_below),
         join(["Logs:", *(join([" ", link(Path(log).name, log)]) for log in step["logs"])]) if step["logs"] else None,
     )
     name = bold(f"{step['number']}. {step['title']}")
@@ -156,14 +158,18 @@ def _step_row(step: StepOverview, overview: Overview) -> tuple[object, ...]:
     return linked, badge(step["state"]), unbroken(wording.duration(step["seconds"])), notes
 
 
-def _step_section(step: StepOverview, lead: ComparisonRecord | None, most_probes: int) -> Fragment | None:
+def _step_section(
+    step: StepOverview, lead: ComparisonRecord | None, most_probes: int, said: set[str]
+) -> Fragment | None:
     if not step["comparisons"] and not step["facts"]:
         return None
     shown = heading(line(f"{step['number']}. {step['title']} ", badge(step["state"])), 2, id=f"step-{step['number']}")
     for result in step["comparisons"]:
+        news = [warning for warning in result["warnings"] if warning not in said]
+        said.update(news)
         shown += stack(
             heading(wording.purpose(result), 3),
-            sections.verdict(result, with_divergence=result is not lead),
+            sections.verdict({**result, "warnings": news}, with_divergence=result is not lead),
             sections.by_stage(result, most_probes),
             folded("What this comparison covers", sections.reach_in_a_step(result)),
             sections.details(result),

@@ -106,11 +106,12 @@ def box(state: str, *parts: object) -> Fragment:
 
 
 def labelled(state: str, label: str, texts: Iterable[str]) -> Fragment:
-    return _joined((box(state, bold(f"{label}:"), " ", text) for text in texts), "\n", "\n\n")
+    return _joined((box(state, bold(f"{label}:"), " ", with_code(text)) for text in texts), "\n", "\n\n")
 
 
 def banner(state: str, headline: str, *said: object) -> Fragment:
-    title, rest = bold(headline).within("div", class_="ve-headline"), lines(*said)
+    title = bold(headline).within("div", class_="ve-headline")
+    rest = lines(*(with_code(one) if isinstance(one, str) else one for one in said))
     return box(state, lines(title, replace(rest, text=indent(rest.text, "  "))))
 
 

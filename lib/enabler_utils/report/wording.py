@@ -22,6 +22,7 @@ STAGE_MEANINGS = {
 _OWN, _ENTANGLED = "diverged, own", "diverged*"
 _STRENGTH = {"diverged": 0.7, _OWN: 0.7, _ENTANGLED: 0.4, "inherited": 0.2, "n/a": 0.1}  # what needs a fix stands out
 _WORD_MEANINGS = {
+    "close": "it differs for a proven harmless cause",
     _OWN: "a further fault",
     _ENTANGLED: "could not be isolated from an earlier stage",
     "inherited": "comes from an earlier stage",
@@ -163,7 +164,7 @@ def cause_facts(found: CauseRecord, also: Sequence[CauseRecord]) -> dict[str, st
 def divergence_facts(first: DivergenceRecord) -> dict[str, str]:
     """Stage, cause and fix, in that order. A proven cause says what was observed better than the raw measurement."""
     stage = f"{first['stage']} ({STAGE_MEANINGS[first['stage']]}), on the probe {first['probe']!r}"
-    is_news = first["cause"] == UNKNOWN and first["observed"].rstrip(".") not in first["evidence"]
+    is_news = first["cause"] == UNKNOWN and first["observed"].rstrip(".").lower() not in first["evidence"].lower()
     facts = {
         "Stage": sentence(f"{stage}: {first['observed']}" if is_news else stage),
         "Layer": " ".join(filter(None, [sentence(first.get("layer") or ""), first.get("layer_evidence")])),

@@ -81,11 +81,11 @@ class ImageStep(ComparingStep):
         session = self.session
         if session.can_check_export and (found := self._compare("Export", EXPORT, probes)):
             return found[0]
-        reason = "transformers is the reference for export and port alike"
-        if not session.has_checkpoint:
-            reason = "only an IR folder was given, so the export itself is not verified"
-        self.findings["Export"] = Finding(warnings=[f"transformers against optimum was not run: {reason}."])
-        return notice(self.findings["Export"].warnings[0], "warning")
+        if session.has_checkpoint:
+            return self._skip("Export", "transformers is the reference, so the comparison below checks the export too.")
+        warning = "Only an IR folder was given, so the export is not checked against PyTorch."
+        self.findings["Export"] = Finding(warnings=[warning])
+        return notice(warning, "warning")
 
     def compare_port(self, probes: list[Probe]) -> list[Comparison]:
         """The reference against the candidate, on each back end under test."""

@@ -9,6 +9,7 @@ from enabler_utils.report.plots.error_scale import draw_heat
 from enabler_utils.report.plots.selection import choose
 from enabler_utils.runners.traces.assembly import INPUTS_EMBEDS
 from enabler_utils.runners.traces.turn import Stage
+from enabler_utils.verdict.checks import Verdict
 from enabler_utils.verdict.measures import row_errors
 from enabler_utils.verdict.pair import TurnPair
 from enabler_utils.verdict.results import Comparison
@@ -25,6 +26,9 @@ def position_error(comparison: Comparison, probe: str | None = None, turn: int |
         raise NothingToDraw(f"The positions cannot be lined up. {subject.name}, {subject.finding}")
     if any(check.harmless == POSITION_SHIFT for check in subject.compared[Stage.LM_INPUTS].checks):
         errors.pop("position_ids", None)
+    for check in subject.compared[Stage.LM_INPUTS].checks:  # a wrong input that has no positions fills its row
+        if check.verdict is Verdict.DIVERGED and check.turn == pair.index:
+            errors.setdefault(check.name.split("/")[-1], np.full(max(map(len, errors.values())), np.inf))
     for name, alone in _errors(subject.isolated).items() if subject.isolated else ():
         if name in ("inputs_embeds", "hidden state", "logits") and len(alone) == len(errors.get(name, ())):
             errors[f"{name}, isolated"] = alone
