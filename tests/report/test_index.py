@@ -41,7 +41,7 @@ def test_both_lead_with_the_status_and_give_the_first_divergence(tmp_path, qwen)
     assert parsed(html).select_one(".ve-headline").text == "Diverged" and markdown.splitlines()[0].endswith("diverged")
     assert parsed(html).select_one("a")["href"] == "03%20image.html#processor"
     for content in (html, markdown):
-        assert "size_rounding" in content and "1 min 15 s" in content
+        assert "169" in content and "1 min 15 s" in content
 
 
 def test_text_stays_text(tmp_path, hostile):

@@ -63,7 +63,7 @@ def test_flattened_patches_become_the_pictures_again(qwen):
 
 def test_the_overview_marks_first_and_inherited(qwen):
     words = drawn(plots.overview(qwen))
-    assert "size_rounding" in words and "first" in words and "inherited" in words
+    assert "at processor" in words and "first" in words and "inherited" in words
 
 
 def test_one_wrong_image_token_is_found_and_drawn_in_its_place(tiled):
