@@ -12,7 +12,6 @@ from enabler_utils.playbook.overview import write_overview
 from enabler_utils.playbook.parameter_file import read_parameter_file
 from enabler_utils.playbook.parameters import parse_parameters
 from enabler_utils.playbook.session import Session
-from enabler_utils.playbook.staleness import Inputs
 from enabler_utils.runners.traces.trace import Trace
 from support.command import idefics3
 from support.released import FORMAT_2
@@ -56,5 +55,5 @@ def test_its_parameter_file_takes_the_workspace_over_and_nothing_is_lost(tmp_pat
     before = {path: path.read_bytes() for path in folder.rglob("*.*") if path.name != "workspace.json"}
     session = Session(parse_parameters(read_parameter_file(home / "parameters.yaml")))
     assert session.folder.absolute() == folder and "some reason" in str(session.parameters.accepted_differences)
-    assert [step["state"] for step in write_overview(Inputs(session))["steps"]] == ["stale"] * 3 + ["not run"] * 2
+    assert [step["state"] for step in write_overview(session)["steps"]] == ["stale"] * 3 + ["not run"] * 2
     assert {path: path.read_bytes() for path in before} == before

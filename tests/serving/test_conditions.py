@@ -95,7 +95,7 @@ def test_the_script_of_a_condition_needs_only_genai(tmp_path, family, condition,
     script = (folder / "reproduce.py").read_text(encoding="utf-8")
     assert "enabler_utils" not in script and "transformers" not in script
     assert not (folder / "model").exists() and str(tmp_path) not in (folder / "report.md").read_text(encoding="utf-8")
-    arguments = [tiny.export(family), *[tmp_path / "lora/adapter_model.safetensors"] * has_adapter]
+    arguments = [tiny.export(family), *[tmp_path / "lora"] * has_adapter]
     done = subprocess.run([sys.executable, folder / "reproduce.py", *arguments], capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (1, "")
 

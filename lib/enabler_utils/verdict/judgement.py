@@ -5,9 +5,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from enabler_utils.verdict.audit.findings import some
 from enabler_utils.verdict.checks import Check, Verdict, gravest
 from enabler_utils.verdict.records import ComparisonRecord
 from enabler_utils.verdict.results import EXPORT, SUITE, Comparison
+
+_NAMED = 5  # probes in one sentence
 
 
 @dataclass(frozen=True, repr=False)
@@ -80,7 +83,7 @@ def _divergences(comparison: Comparison) -> Iterator[str]:
             causes = " and ".join(dict.fromkeys(one["cause"] for one in (first, *first["also"])))
             alike[first["stage"], causes].append((first, compared.advice))
     for (stage, cause), found in alike.items():
-        names, (first, advice) = ", ".join(first["probe"] for first, _ in found), found[0]
+        names, (first, advice) = some([first["probe"] for first, _ in found], _NAMED), found[0]
         yield f"{comparison.label}: diverges at {stage} ({cause}) on {names}: {first['evidence']} {advice}".strip()
 
 
@@ -89,5 +92,5 @@ def _blockers(comparison: Comparison) -> list[str]:
     for compared in comparison.probes:
         if not compared.accepted and compared.blocker:
             alike[f"{compared.blocker} {compared.advice}".strip()].append(compared.probe.name)
-    reasons = [f"{', '.join(names)}: {blocker}" for blocker, names in alike.items()]
+    reasons = [f"{some(names, _NAMED)}: {blocker}" for blocker, names in alike.items()]
     return [f"{comparison.label}: {reason}" for reason in reasons or filter(None, [comparison.blocker])]
