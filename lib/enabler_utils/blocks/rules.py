@@ -166,6 +166,15 @@ def bucketed_positions(side: int, learned: int) -> list[int]:
     return [row * learned + column for row in buckets for column in buckets]
 
 
+def nearest_positions(rows: int, columns: int, learned: int, late: list[int]) -> list[int]:
+    """The same for any grid. A patch that lies exactly on one of the `late` boundaries takes the lower index."""
+    buckets = [
+        [at * learned // side - int(at * learned % side == 0 and at * learned // side in late) for at in range(side)]
+        for side in [rows, columns]
+    ]
+    return [row * learned + column for row in buckets[0] for column in buckets[1]]
+
+
 def patches_by_token(rows: int, columns: int, merge: int) -> list[tuple[int, int]]:
     """The row and column of each patch of rows x columns tokens, with those of one token side by side."""
     return [

@@ -13,7 +13,7 @@ from enabler_utils.blocks.render import arrays, gathered
 from enabler_utils.blocks.settings import refusal
 from enabler_utils.errors import BadInput
 from enabler_utils.models.files import ModelFiles
-from enabler_utils.models.layout import calls_of, layout_of
+from enabler_utils.models.layout import Layout, calls_of, layout_of
 
 if TYPE_CHECKING:
     from enabler_utils.prototype.submodel import SubModel
@@ -66,8 +66,7 @@ class Viewer:
         return np.concatenate([self._embed_group(inputs, shown) for inputs in groups or [given]])
 
     def _embed_group(self, inputs: dict[str, np.ndarray], shown: Shown) -> np.ndarray:
-        calls = calls_of(self._completed(inputs), self._layout) if self._layout else [inputs]
-        outputs = [self._run("vision_embeddings", one) for one in calls]
+        outputs = [self._run("vision_embeddings", one) for one in self._calls(inputs, shown)]
         data = np.concatenate([one.reshape(-1, one.shape[-1]) for one in outputs]) if outputs[1:] else outputs[0]
         for link in self.medium.then:
             if isinstance(link, Part):
@@ -76,6 +75,12 @@ class Viewer:
                 filler = getattr(self.settings, link.filler) if link.filler else None
                 data = gathered(data, self.call(link.order, shown), filler)
         return data.reshape(-1, data.shape[-1])
+
+    def _calls(self, inputs: dict[str, np.ndarray], shown: Shown) -> list[dict[str, np.ndarray]]:
+        if not self.medium.view_grids:
+            return calls_of(self._completed(inputs), self._layout) if self._layout else [inputs]
+        grids = {"view_grids": np.array(self.call(self.medium.view_grids, shown))}
+        return [{name: one[name] for name in inputs} for one in calls_of(grids | inputs, Layout(vision_calls="view"))]
 
     def _completed(self, inputs: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         """Pixels without a view are fed with no rows."""

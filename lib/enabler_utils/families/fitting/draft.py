@@ -61,10 +61,13 @@ class Draft:
         self.library.sources[name] = function(name, result, *lines)
         return name
 
-    def leave(self, name: str, result: str, task: str) -> str:
-        """A function that the user must write. Until then, the family is blocked with this text."""
+    def unwritten(self, name: str, task: str) -> str:
+        """The statement that blocks the family with this text, until the user has written the function."""
         self.findings.unexplained.append(text := f"{task} Write `{name}`.")
-        return self.define(name, result, f"raise Unwritten({'Left to write in the family file: ' + text!r})")
+        return f"raise Unwritten({'Left to write in the family file: ' + text!r})"
+
+    def leave(self, name: str, result: str, task: str) -> str:
+        return self.define(name, result, self.unwritten(name, task))
 
     def raw(self, name: str) -> Callable[..., Any]:
         return getattr(run_source(module_source(self.catalogue.fields, *self.definitions)), name)

@@ -8,16 +8,16 @@ from pathlib import Path
 import torch
 import transformers
 
-from enabler_utils.blocks.source import call, mapping, module_source, sequence
+from enabler_utils.blocks.source import call, module_source, sequence
 from enabler_utils.errors import Blocked
 from enabler_utils.families.fitting.draft import Draft
-from enabler_utils.families.fitting.graphs import language_inputs, vision_inputs
+from enabler_utils.families.fitting.graphs import Way, language_inputs, vision_inputs
 from enabler_utils.families.fitting.observer import Observer
 from enabler_utils.families.fitting.pictures import PictureFit
 from enabler_utils.families.fitting.prompts import PromptFit
 from enabler_utils.families.fitting.recording import Recording
 from enabler_utils.families.fitting.request import Fit
-from enabler_utils.families.fitting.video import Links, fit_video
+from enabler_utils.families.fitting.video import fit_video
 from enabler_utils.models.declarations import inspect_ir
 from enabler_utils.models.traits import STANDARD_PARTS
 from enabler_utils.models.video import takes_video
@@ -48,20 +48,18 @@ def fit_family(folder: Path, trust_remote_code: bool) -> Fit:
 
     if all(name in files.ir_parts for name in STANDARD_PARTS):
         parts = inspect_ir(files)
-        inputs, links = vision_inputs(recording, pictures, parts)
+        way = vision_inputs(recording, pictures, parts)
         language = language_inputs(recording, parts["language"], ids)
         draft.findings.takes_pictures = not draft.findings.unexplained
         if takes_video(files) and draft.findings.takes_pictures:
-            language |= fit_video(draft, recording, pictures, Links(inputs, links), "positions" in language)
+            language |= fit_video(draft, recording, pictures, way, "positions" in language)
     else:
-        inputs, links, language = {name: pictures.input(name) for name in pictures.outputs}, [], {}
+        way, language = Way({name: pictures.input(name) for name in pictures.outputs}, []), {}
         draft.findings.unexplained.append(
             "The sub-models and their inputs, since there is no export to read them from."
         )
     grid = "grid" if any(source.startswith("def grid(") for source in draft.definitions) else None
-    image = call(
-        "Medium", tag=repr(prompts.tag), prompt=prompts.name, inputs=mapping(inputs), then=sequence(links), grid=grid
-    )
+    image = way.medium(tag=repr(prompts.tag), prompt=prompts.name, grid=grid)
     return Fit(
         _source(draft, {"image": image, "special_tokens": repr(special_tokens), **language}, prompts.template),
         draft.findings,

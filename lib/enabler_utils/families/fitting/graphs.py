@@ -1,8 +1,13 @@
 """Reads the vision sub-models and the language model's inputs off the export, and says what feeds each port."""
 
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+
 from enabler_utils import blocks
-from enabler_utils.blocks.settings import at_path
-from enabler_utils.blocks.source import call, identifier, mapping
+from enabler_utils.blocks.settings import PATCH, at_path
+from enabler_utils.blocks.source import call, identifier, mapping, sequence
 from enabler_utils.blocks.vision_inputs import VisionInput
 from enabler_utils.families.fitting.draft import Draft
 from enabler_utils.families.fitting.pictures import PictureFit
@@ -20,9 +25,23 @@ _BY_NAME: dict[str, VisionInput] = {
     "window_index": blocks.WindowOrder(),
 }
 _FIRST = "vision_embeddings"
+_KERNELS = ("config.merge_kernel_size", "config.vision_config.window_kernel_size")
 
 
-def _config(draft: Draft, key: object) -> object:
+class Way(NamedTuple):
+    """The sources of a picture's way through the vision models."""
+
+    inputs: dict[str, str]
+    then: list[str]
+    view_grids: str | None = None
+
+    def medium(self, renamed: Callable[[str], str] = str, **others: str | None) -> str:
+        inputs = mapping({name: renamed(source) for name, source in self.inputs.items()})
+        then, view_grids = sequence(list(map(renamed, self.then))), self.view_grids and renamed(self.view_grids)
+        return call("Medium", **others, inputs=inputs, then=then, view_grids=view_grids)
+
+
+def _config(draft: Draft, key: object) -> Any:
     path = str(key).removeprefix("config.")
     return at_path(draft.files.config, path) or at_path(draft.catalogue.defaults["config"], path)
 
@@ -42,6 +61,7 @@ def _other_input(port: Port, part: str, recording: Recording) -> str:
     draft = recording.draft
     if not (extra := _extra(port, draft)):
         task = f"The input {port.name} of {part}, {port.dtype} {list(port.shape)}, which the processor does not give."
+        task += " Our own export (`-p exporter enabler`) needs no such input."
         return draft.leave(identifier(port.name), "list[int]", task)
     if not isinstance(extra, blocks.FullPatchMask | blocks.BucketedPositions):
         _need_grid(recording)
@@ -58,16 +78,43 @@ def _data_port(part: Declaration) -> Port | None:
     return next((port for port in ports if port.dtype.startswith(("f", "bf"))), None)
 
 
-def vision_inputs(
-    recording: Recording, pictures: PictureFit, parts: dict[str, Declaration]
-) -> tuple[dict[str, str], list[str]]:
-    """The sources of the first part's inputs, and of the links after it."""
+def _for_one_view(draft: Draft, has_windows: bool) -> dict[str, str]:
+    """For a vision model that takes one view at a time, with tables that place and merge its patches."""
+    patch = draft.writer.read(PATCH)
+    merge, window = (f"{draft.writer.read(key, 'list[int]')}[0]" for key in _KERNELS)
+    unit, each = " * ".join([patch, merge, *[window] * has_windows]), "for view in views(shown, settings)"
+
+    def squares(name: str, unit: str, side: str) -> str:
+        order = f"rules.merged_squares(view.height // unit, view.width // unit, {side})"
+        return draft.define(name, "list[int]", f"unit = {unit}", f"return [at {each} for one in {order} for at in one]")
+
+    # PyTorch's own float32 boundaries decide where a patch lies on one.
+    side = int(_config(draft, blocks.BucketedPositions.learned) // _config(draft, PATCH))
+    boundaries = torch.arange(1 / side, 1.0, 1 / side)[: side - 1]
+    late = (torch.nonzero(boundaries > torch.arange(1, side) / side)[:, 0] + 1).tolist()
+    draft.catalogue.consulted[blocks.BucketedPositions.learned] = _config(draft, blocks.BucketedPositions.learned)
+    places = f"rules.nearest_positions(view.height // {patch}, view.width // {patch}, {side}, {late})"
+    grids = f"return [[view.height // unit, view.width // unit] {each}]"
+    return {
+        "position_ids": draft.define("patch_positions", "list[int]", f"return [at {each} for at in {places}]"),
+        "window_index": squares("window_index", f"{patch} * {window}", window),
+        "merge_index": squares("merge_index", unit, merge),
+        "view_grids": draft.define("view_grids", "list[list[int]]", f"unit = {unit}", grids),
+    }
+
+
+def vision_inputs(recording: Recording, pictures: PictureFit, parts: dict[str, Declaration]) -> Way:
     first, inputs = parts[_FIRST], {}
+    names = [port.name for port in first.inputs]
+    tables = _for_one_view(recording.draft, "window_index" in names) if "merge_index" in names else {}
     for port in first.inputs:
+        if port.name in tables:
+            inputs[port.name] = tables[port.name]
+            continue
         output = port.name if port.name in pictures.outputs else None
         output = output or (next(iter(pictures.pixels), None) if port == _data_port(first) else None)
         inputs[port.name] = pictures.input(output, len(port.shape)) if output else _other_input(port, _FIRST, recording)
-    return inputs, _links(recording, parts)
+    return Way(inputs, _links(recording, parts), tables.get("view_grids"))
 
 
 def _links(recording: Recording, parts: dict[str, Declaration]) -> list[str]:

@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -15,6 +16,7 @@ import transformers
 from enabler_utils.families.lifting.canvases import TooLarge
 from enabler_utils.families.lifting.catalogue import Catalogue
 from enabler_utils.families.lifting.values import Opaque, Stored, is_plain
+from enabler_utils.models.random_weights import weightless
 from enabler_utils.probes.probe import Message, Picture
 from enabler_utils.runners.traces.recorder import Recorder
 from enabler_utils.runners.worker.adapter import Question, overridden
@@ -61,6 +63,12 @@ class Observer(HuggingFaceAdapter):
     @property
     def has_template(self) -> bool:
         return takes_chats(self.processor, self.model.config)
+
+    @cached_property
+    def rope_index(self) -> Any:
+        """The model's method for positions on several axes, or None if it has none."""
+        model = weightless(self.model.config, self.setup.trust_remote_code)
+        return next((one.get_rope_index for one in model.modules() if hasattr(one, "get_rope_index")), None)
 
     def part(self, prefix: str) -> Any:
         """The processor of pictures, or of `video`."""

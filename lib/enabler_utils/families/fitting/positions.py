@@ -1,19 +1,18 @@
 """Finds the rule for positions with several axes, by asking the model's own code without its weights."""
 
 import inspect
-from collections.abc import Iterator
-from contextlib import suppress
+import traceback
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from enabler_utils.families.fitting.draft import Draft
 from enabler_utils.families.fitting.observer import QUESTION, Seen, as_part
 from enabler_utils.families.fitting.recording import Recording
-from enabler_utils.models.random_weights import weightless
 from enabler_utils.probes.probe import Message
 
-SIGNATURE = "def positions(kinds: list[int], grids: list[Grid], settings: Settings) -> list[list[int]]:\n"
+_SIGNATURE = "def positions(kinds: list[int], grids: list[Grid], settings: Settings) -> list[list[int]]:\n"
 
 
 def write_grid(recording: Recording) -> str | None:
@@ -42,41 +41,41 @@ def write_grid(recording: Recording) -> str | None:
 
 
 def rope_index(recording: Recording, seen: Seen) -> np.ndarray | None:
-    """[axes, tokens], or None for a model that has no such method."""
-    observer = recording.observer
-    with suppress(Exception):  # a model's code may need what only its weights or its forward pass give
-        model = weightless(observer.model.config, observer.setup.trust_remote_code)
-        method = next(one.get_rope_index for one in model.modules() if hasattr(one, "get_rope_index"))
+    """[axes, tokens], or None where the model's method cannot be asked."""
+    try:
+        method = recording.observer.rope_index
         named = {name: one for name, one in seen.inputs.items() if name in inspect.signature(method).parameters}
         return np.asarray(method(**named)[0][:, 0].long())
-    return None
+    except Exception:  # a model's code may need what only its weights or its forward pass give
+        traceback.print_exc()
+        return None
 
 
-def _rules(axes: int, margin: int) -> Iterator[str]:
-    counting = f"[list(range(len(kinds)))] * {axes - 3} + " * (axes > 3)
-    yield f"{counting}rules.on_grid(kinds, grids, 0)"
-    yield f"{counting}rules.within_pictures(kinds, grids, {margin})"
+def define_positions(draft: Draft, *lines: str) -> str:
+    draft.library.sources["positions"] = _SIGNATURE + "".join(f"    {line}\n" for line in lines)
+    return "positions"
 
 
 def write_positions(recording: Recording, axes: int, placeholder_ids: list[int]) -> str:
     """`axes` is -1 where the export does not say."""
-    draft, grid = recording.draft, write_grid(recording)
+    draft, counting = recording.draft, "[list(range(len(kinds)))] * {}".format
+    if not recording.observer.rope_index:
+        return define_positions(draft, f"return {counting(max(axes, 3))}")
     fitting = (run for run in recording.taken if run.shown.picture.height > 1.3 * run.shown.picture.width > 40)
     runs = [min(fitting, key=lambda run: abs(run.shown.tokens - 40), default=recording.taken[0]), recording.taken[1]]
     pictures = [as_part(np.zeros((run.shown.picture.height, run.shown.picture.width, 3), np.uint8)) for run in runs]
     seen = recording.observer.ask(Message("user", [pictures[0], "Bravo", pictures[1], QUESTION]))
     wanted, kinds = rope_index(recording, seen), [int(one in placeholder_ids) for one in seen.ids]
-    if grid:
+    axes = max(axes, 3 if wanted is None else len(wanted))
+    if grid := write_grid(recording):
         grids: list[Any] = [draft.function(grid)(replace(run.shown, number=at)) for at, run in enumerate(runs)]
         margin = (runs[0].shown.tokens - grids[0].rows * grids[0].columns) // 2
-        for rule in _rules(max(axes, 3 if wanted is None else len(wanted)), margin):
-            draft.library.sources["positions"] = f"{SIGNATURE}    return {rule}\n"
+        for rule in ("rules.on_grid(kinds, grids, 0)", f"rules.within_pictures(kinds, grids, {margin})"):
+            define_positions(draft, "return " + f"{counting(axes - 3)} + " * (axes > 3) + rule)
             if wanted is None:
                 return "positions"
             if np.array_equal(draft.raw("positions")(kinds, grids, draft.settings)[-len(wanted) :], wanted):
                 draft.findings.confirmed.append("The positions of a prompt with two pictures, by the model's own code.")
                 return "positions"
-    text_alone = f"    if not grids:\n        return [list(range(len(kinds)))] * {max(axes, 3)}\n"
-    draft.leave("positions", "", "The positions, which have several axes, and follow no known rule.")
-    draft.library.sources["positions"] = SIGNATURE + text_alone + draft.library.sources["positions"].partition("\n")[2]
-    return "positions"
+    left = draft.unwritten("positions", "The positions, which have several axes, and follow no known rule.")
+    return define_positions(draft, "if not grids:", f"    return {counting(axes)}", left)

@@ -6,18 +6,18 @@ import traceback
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import product
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from enabler_utils.blocks import Pixels, Shown
 from enabler_utils.blocks.render import pixels
-from enabler_utils.blocks.source import call, mapping, sequence
 from enabler_utils.families.fitting.draft import Draft
+from enabler_utils.families.fitting.graphs import Way
 from enabler_utils.families.fitting.layouts import level_of
 from enabler_utils.families.fitting.observer import QUESTION, Seen, as_part
 from enabler_utils.families.fitting.pictures import ROUNDING, PictureFit
-from enabler_utils.families.fitting.positions import SIGNATURE, rope_index
+from enabler_utils.families.fitting.positions import rope_index
 from enabler_utils.families.fitting.prompts import PromptFit
 from enabler_utils.families.fitting.recording import Recording, Run
 from enabler_utils.families.lifting.canvases import given
@@ -30,13 +30,6 @@ _CLIPS = ((4, 2.0), (5, 2.0), (22, 7.5), (4, 0.04), (9, 24.0), (2, 1.0), (13, 3.
 _SIZES = ((67, 151), (112, 112), (31, 45), (250, 90), (98, 182), (141, 203), (54, 37))
 _NAMED = ("patch", "merge", "frames", "rescale", "mean", "std", "rescales", "normalizes")
 _OUTPUT = "pixel_values_videos"
-
-
-class Links(NamedTuple):
-    """The sources of a picture's way through the vision models."""
-
-    inputs: dict[str, str]
-    then: list[str]
 
 
 class _Unexplained(Exception):
@@ -87,14 +80,14 @@ class VideoRecording(Recording):
         return "sample_frames" if chosen else None
 
 
-def fit_video(draft: Draft, stills: Recording, pictures: PictureFit, links: Links, has_axes: bool) -> dict[str, str]:
+def fit_video(draft: Draft, stills: Recording, pictures: PictureFit, way: Way, has_axes: bool) -> dict[str, str]:
     """The description's `video`. If any part is not explained, the family stays one for pictures."""
     if draft.observer.part("video") is None:
         return {}
     findings, sources, consulted = draft.findings, dict(draft.library.sources), dict(draft.catalogue.consulted)
     found, confirmed = list(findings.found), list(findings.confirmed)
     try:
-        return {"video": _video(draft, stills, pictures, links, has_axes)}
+        return {"video": _video(draft, stills, pictures, way, has_axes)}
     except Exception as error:  # a video processor fails in its own ways
         traceback.print_exc()
         reason = str(error) if isinstance(error, _Unexplained) else f"the processor raised {describe(error)}"
@@ -105,12 +98,13 @@ def fit_video(draft: Draft, stills: Recording, pictures: PictureFit, links: Link
         return {}
 
 
-def _video(draft: Draft, stills: Recording, pictures: PictureFit, links: Links, has_axes: bool) -> str:
+def _video(draft: Draft, stills: Recording, pictures: PictureFit, way: Way, has_axes: bool) -> str:
     recording, files = VideoRecording(draft), draft.files
     if not (first := recording.first_taken()):
         raise draft.observer.refusal or _Unexplained("the processor takes none")
     seen = recording.show(first, np.zeros((1, first.picture.height, first.picture.width, 3), np.uint8))
-    if not seen or _OUTPUT not in seen.inputs or len(pictures.specs) != 1:
+    output = next((name for name in (_OUTPUT, *pictures.specs) if seen and name in seen.inputs), None)
+    if not seen or not output or len(pictures.specs) != 1:
         raise _Unexplained("its frames do not take the way of a picture")
     has_own_token = video_token_id(files) in seen.ids
     ids = [video_token_id(files) or 0] if has_own_token else placeholder_ids(files)
@@ -120,29 +114,20 @@ def _video(draft: Draft, stills: Recording, pictures: PictureFit, links: Links, 
     if draft.findings.unexplained:
         raise _Unexplained
     [still] = pictures.specs.values()
-    spec = _pixels(recording, still)
+    spec = _pixels(recording, still, output)
     of_frames = _for_frames(draft)
-    inputs = {
-        name: frames.source_of(spec, "video_views", ()) if source.startswith("Pixels(") else of_frames(source)
-        for name, source in links.inputs.items()
+    for_frames = {
+        name: frames.source_of(spec, "video_views", ()) for name, one in way.inputs.items() if "Pixels(" in one
     }
     groups = f"math.ceil(len(shown.frames) / settings.{spec.frames})" if spec.frames else "len(shown.frames)"
     _check_tokens(recording, stills, groups)
-    then = sequence(list(map(of_frames, links.then)))
     grid = _positions(recording, stills, spec, groups, [*ids, *placeholder_ids(files)]) if has_axes else None
     draft.findings.confirmed.append(f"The frames, pixels and tokens of {len(recording.runs)} videos.")
-    return call(
-        "Medium",
-        tag=repr(prompts.tag),
-        prompt=prompts.name,
-        inputs=mapping(inputs),
-        then=then,
-        grid=grid,
-        sample=sample,
-    )
+    way = way._replace(inputs=way.inputs | for_frames)
+    return way.medium(of_frames, tag=repr(prompts.tag), prompt=prompts.name, grid=grid, sample=sample)
 
 
-def _pixels(recording: VideoRecording, still: Pixels) -> Pixels:
+def _pixels(recording: VideoRecording, still: Pixels, output: str) -> Pixels:
     """The picture's layout, with the video processor's own settings."""
     draft, changes = recording.draft, dict[str, Any]()
     for field, name in ((field, getattr(still, field)) for field in _NAMED):
@@ -158,7 +143,7 @@ def _pixels(recording: VideoRecording, still: Pixels) -> Pixels:
         groups = (pixels(spec, list(taken[at : at + length]), shown, settings) for at in range(0, len(taken), length))
         ours, theirs = (
             np.concatenate([np.ravel(one) for one in groups if one is not None]),
-            seen.for_vision[_OUTPUT] if seen else np.zeros(0),
+            seen.for_vision[output] if seen else np.zeros(0),
         )
         if np.size(theirs) != ours.size or np.abs(np.ravel(theirs) - ours).max() > ROUNDING * level_of(spec, settings):
             raise _Unexplained("its pixels are not laid out as a picture's are")
@@ -204,18 +189,20 @@ def _check_tokens(recording: VideoRecording, stills: Recording, groups: str) -> 
 def _positions(recording: VideoRecording, stills: Recording, spec: Pixels, groups: str, ids: list[int]) -> str:
     draft, still = recording.draft, stills.taken[0].shown
     seconds = f"{f'settings.{spec.frames}' if spec.frames else 1} / (len(shown.frames) / shown.length * shown.fps)"
-    rates = [f"settings.{draft.catalogue.name(one)}" for one in recording.whole_numbers("tokens_per_second")]
+    rates = [f"settings.{draft.catalogue.name(one)}" for one in recording.whole_numbers("_per_second", "_per_seconds")]
     cases = []
-    for shown in (run.shown for run in recording.runs[1:4]):
+    longest = max(recording.runs, key=lambda run: len(run.shown.frames) / run.shown.picture.width)
+    for shown in (run.shown for run in (*recording.runs[1:4], longest)):  # the last has more frames than columns
         clip = _clip(shown, np.zeros((1, shown.picture.height, shown.picture.width, 3), np.uint8))
         picture = as_part(np.zeros((still.picture.height, still.picture.width, 3), np.uint8))
         seen = draft.observer.ask(Message("user", [clip, "Bravo", picture, QUESTION]))
         cases.append((shown, [int(one in ids) for one in seen.ids], rope_index(recording, seen)))
-    rule = draft.library.sources["positions"].removeprefix(SIGNATURE)
-    for step, timed in (("0", ""), ("1", ""), *product(rates, (f", {seconds}", f", float(int({seconds}))"))):
+    rule, steps = draft.library.sources["positions"], (("0", ""), ("1", ""))
+    timings = (*steps, *product(rates, (f", {seconds}", f", float(int({seconds}))")))
+    for (step, timed), after in product(timings, ("", ", clears_frames=True")):
         each = "each = frame_grid(shown, settings)"
         draft.define("video_grid", "Grid", each, f"return Grid(each.rows, each.columns, {groups}{timed})")
-        draft.library.sources["positions"] = SIGNATURE + rule.replace("grids, 0)", f"grids, {step})")
+        draft.library.sources["positions"] = rule.replace("grids, 0)", f"grids, {step}{after})")
         positions, of_video, of_still = draft.raw("positions"), draft.function("video_grid"), draft.function("grid")
         if all(
             wanted is not None
