@@ -1,6 +1,17 @@
 """What a family is made of: a description of views and pure functions, or a composition of ready blocks."""
 
-from enabler_utils.blocks.composition import ImageBlocks, PromptBlocks
+from enabler_utils.blocks.chain import (
+    BucketedPositions,
+    FullAttention,
+    FullPatchMask,
+    MergeSquares,
+    RotaryPositions,
+    Run,
+    Unpad,
+    WindowAttention,
+    WindowOrder,
+)
+from enabler_utils.blocks.composition import ImageBlocks
 from enabler_utils.blocks.description import (
     Attention,
     Description,
@@ -12,31 +23,33 @@ from enabler_utils.blocks.description import (
     Unwritten,
     setting,
 )
-from enabler_utils.blocks.expansion import Expansion
-from enabler_utils.blocks.framing import CentreCrop, PaddedTiles, Square, StretchedTiles, Whole
-from enabler_utils.blocks.grids import ClosestRatio, CoveringGrid, ListedCanvas, SmallestCanvas
-from enabler_utils.blocks.language import ImageTokenTypes, InOrder, OnGrid
-from enabler_utils.blocks.pixels import Normalization, Patches, Planes, Resampling
+from enabler_utils.blocks.framing import (
+    CentreCrop,
+    Normalization,
+    PaddedTiles,
+    Patches,
+    Planes,
+    Resampling,
+    Square,
+    StretchedTiles,
+    Whole,
+)
+from enabler_utils.blocks.prompts import Expansion, ImageTokenTypes, InOrder, OnGrid, PromptBlocks
 from enabler_utils.blocks.sizes import (
     AreaLimits,
+    ClosestRatio,
+    CoveringGrid,
     FitInside,
     FixedSize,
+    ListedCanvas,
     LongestEdge,
     ShortestEdge,
+    SmallestCanvas,
     ToCanvas,
     Unchanged,
     WholeTokens,
 )
 from enabler_utils.blocks.views import Grid, Shown, View, tile_columns, tile_rows
-from enabler_utils.blocks.vision import MergeSquares, Run, Unpad
-from enabler_utils.blocks.vision_inputs import (
-    BucketedPositions,
-    FullAttention,
-    FullPatchMask,
-    RotaryPositions,
-    WindowAttention,
-    WindowOrder,
-)
 from enabler_utils.models.traits import TensorRule
 
 __all__ = [

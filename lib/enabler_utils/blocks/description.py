@@ -19,6 +19,11 @@ Resizing = Literal[
 Numbers = Callable[[Shown, Any], Any]  # gives nested lists
 
 
+def adds_special_tokens(rule: SpecialTokens, prompt: str, bos: str | None) -> bool:
+    """Whether the tokenizer adds its own, such as BOS. transformers does so unless the prompt starts with one."""
+    return {"unless_written": not (bos and prompt.startswith(bos)), "always": True, "never": False}[rule]
+
+
 class Unwritten(Blocked):
     """A function of the family file is left to write. That is no divergence."""
 
@@ -129,7 +134,11 @@ class Setting:
         value = look_up(files, self.keys, self.default)
         if value is None and type(None) not in getattr(self.type, "__args__", ()):
             raise MissingSetting(self.keys[-1])
-        return [value] * 3 if self.type == list[float] and not isinstance(value, list | tuple) else value
+        return per_channel(value) if self.type == list[float] else value
+
+
+def per_channel(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else [value] * 3
 
 
 def setting(keys: str | tuple[str, ...], default: Any = None) -> Any:

@@ -1,33 +1,16 @@
-"""Framing: how a picture becomes the tiles that the vision model sees."""
+"""Blocks that make the views of a picture, and give them their values. Each writes statements about `picture`."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Literal
 
-import numpy as np
+from enabler_utils.blocks.rules import Rounding
+from enabler_utils.blocks.settings import Key, side_keys
+from enabler_utils.blocks.sizes import GridRule
+from enabler_utils.blocks.source import Writer
 
-from enabler_utils.blocks.grids import GridRule
-from enabler_utils.blocks.host import Encoder
-from enabler_utils.blocks.render import window
-from enabler_utils.blocks.settings import ROUNDINGS, Key, Rounding, Settings, Size
-
-Cut = tuple[np.ndarray, Size]  # [tiles, height, width, 3], and their grid
-NO_GRID = (0, 0)  # the whole picture as one tile
-
-
-def split_into_tiles(image: np.ndarray, rows: int, columns: int) -> np.ndarray:
-    """[height, width, 3] to [rows * columns, tile height, tile width, 3], row by row."""
-    height, width = image.shape[0] // rows, image.shape[1] // columns
-    return image.reshape(rows, height, columns, width, 3).swapaxes(1, 2).reshape(-1, height, width, 3)
-
-
-def _centred(image: np.ndarray, size: Size, rounding: Rounding, fill: np.ndarray | int = 0) -> np.ndarray:
-    top, left = (ROUNDINGS[rounding]((have - want) / 2) for have, want in zip(image.shape, size, strict=False))
-    return window(image, top, left, size, fill)
-
-
-def scaled(encoder: Encoder, image: np.ndarray) -> np.ndarray:
-    return encoder.resize(image, *encoder.target_size(*image.shape[:2])) if encoder.read("do_resize") else image
+SCALING = "height, width = target_size(picture.height, picture.width, settings)"
+_TILING = "rows, columns = tile_grid(picture.height, picture.width, tile, settings)"
 
 
 @dataclass(frozen=True)
@@ -36,25 +19,29 @@ class Square:
 
     when: str | None = "do_pad"
 
-    def apply(self, read: Settings, image: np.ndarray) -> np.ndarray:
-        if not read.is_on(self.when):
-            return image
-        side = max(image.shape[:2])
-        return _centred(image, (side, side), "towards_zero", (np.array(read("image_mean")) * 255).astype(np.uint8))
+    def lines(self, writer: Writer) -> list[str]:
+        mean = writer.read("image_mean", "list[float]")
+        return writer.when(
+            self.when,
+            "side = max(picture.height, picture.width)",
+            f"fill = (int({mean}[0] * 255), int({mean}[1] * 255), int({mean}[2] * 255))",
+            "top, left = (side - picture.height) // 2, (side - picture.width) // 2",
+            "picture = picture.crop(-top, -left, side, side, fill)",
+        )
 
 
 class Framing(ABC):
     @abstractmethod
-    def cut(self, encoder: Encoder, image: np.ndarray) -> Cut: ...
+    def lines(self, writer: Writer, resample: str) -> list[str]:
+        """They return the views."""
 
 
 @dataclass(frozen=True)
 class Whole(Framing):
     """The scaled picture is used whole."""
 
-    def cut(self, encoder: Encoder, image: np.ndarray) -> Cut:
-        image, unit = scaled(encoder, image), encoder.blocks.size.token_side(encoder.read)
-        return image[None], (1, 1) if unit == 1 else (image.shape[0] // unit, image.shape[1] // unit)
+    def lines(self, writer: Writer, resample: str) -> list[str]:
+        return ["return [picture]"]
 
 
 @dataclass(frozen=True)
@@ -65,9 +52,15 @@ class CentreCrop(Framing):
     rounding: Rounding = "down"  # of the corner
     when: str | None = None
 
-    def cut(self, encoder: Encoder, image: np.ndarray) -> Cut:
-        image, read = scaled(encoder, image), encoder.read
-        return (_centred(image, read.size(self.size), self.rounding) if read.is_on(self.when) else image)[None], (1, 1)
+    def lines(self, writer: Writer, resample: str) -> list[str]:
+        height, width = map(writer.read, side_keys(self.size))
+        cropping = writer.when(
+            self.when,
+            f"top = rules.whole((picture.height - {height}) / 2, {self.rounding!r})",
+            f"left = rules.whole((picture.width - {width}) / 2, {self.rounding!r})",
+            f"picture = picture.crop(top, left, {height}, {width})",
+        )
+        return [*cropping, "return [picture]"]
 
 
 @dataclass(frozen=True)
@@ -77,14 +70,16 @@ class Tiles(Framing):
     thumbnail: Literal["first", "last"] | None = None  # of the whole picture, in the size of a tile
     lone_tile_has_thumbnail: bool = False
 
-    def _with_thumbnail(self, encoder: Encoder, canvas: np.ndarray, grid: Size, source: np.ndarray) -> Cut:
-        tiles, side = split_into_tiles(canvas, *grid), encoder.read(self.tile)
+    def _cutting(self, whole: str, resample: str) -> list[str]:
+        """Of `canvas`. A thumbnail is made from `whole`."""
+        tiles = "canvas.tiles(tile, tile)"
         if not self.thumbnail:
-            return tiles, grid
-        if len(tiles) == 1 and not self.lone_tile_has_thumbnail:
-            return tiles, NO_GRID
-        thumbnail = encoder.resize(source, side, side)[None]
-        return np.concatenate([thumbnail, tiles] if self.thumbnail == "first" else [tiles, thumbnail]), grid
+            return [f"return {tiles}"]
+        return [
+            *["if rows * columns == 1:", "    return [canvas]"] * (not self.lone_tile_has_thumbnail),
+            f"thumbnail = {whole}.resize(tile, tile, {resample})",
+            f"return [thumbnail] + {tiles}" if self.thumbnail == "first" else f"return {tiles} + [thumbnail]",
+        ]
 
 
 @dataclass(frozen=True)
@@ -94,25 +89,51 @@ class StretchedTiles(Tiles):
     thumbnail_of: Literal["picture", "canvas"] = "picture"
     when: str | None = None  # if it is off, the picture is stretched to one tile
 
-    def cut(self, encoder: Encoder, image: np.ndarray) -> Cut:
-        return encoder.split(scaled(encoder, image))
-
-    def split(self, encoder: Encoder, image: np.ndarray) -> Cut:
-        side = encoder.read(self.tile)
-        grid = encoder.tile_grid(image.shape[0], image.shape[1], side) if encoder.read.is_on(self.when) else (1, 1)
-        canvas = encoder.resize(image, grid[0] * side, grid[1] * side)
-        return self._with_thumbnail(encoder, canvas, grid, canvas if self.thumbnail_of == "canvas" else image)
+    def lines(self, writer: Writer, resample: str) -> list[str]:
+        return [
+            *["rows, columns = 1, 1"] * bool(self.when),
+            *writer.when(self.when, _TILING),
+            f"canvas = picture.resize(rows * tile, columns * tile, {resample})",
+            *self._cutting(self.thumbnail_of, resample),
+        ]
 
 
 @dataclass(frozen=True)
 class PaddedTiles(Tiles):
-    """The scaled picture is laid on a black grid of tiles."""
+    """The picture is scaled, and laid on a black grid of tiles."""
 
     at: Literal["centre", "corner"] = "centre"
 
-    def cut(self, encoder: Encoder, image: np.ndarray) -> Cut:
-        side = encoder.read(self.tile)
-        grid = encoder.tile_grid(image.shape[0], image.shape[1], side)
-        size, fitted = (grid[0] * side, grid[1] * side), encoder.resize(image, *encoder.target_size(*image.shape[:2]))
-        canvas = _centred(fitted, size, "towards_zero") if self.at == "centre" else window(fitted, 0, 0, size)
-        return self._with_thumbnail(encoder, canvas, grid, image)
+    def lines(self, writer: Writer, resample: str) -> list[str]:
+        corner = "-((rows * tile - height) // 2), -((columns * tile - width) // 2)" if self.at == "centre" else "0, 0"
+        canvas = f"canvas = picture.resize(height, width, {resample}).crop({corner}, rows * tile, columns * tile)"
+        return [_TILING, SCALING, canvas, *self._cutting("picture", resample)]
+
+
+@dataclass(frozen=True)
+class Resampling:
+    """An antialiased 8-bit resize, as Pillow does it."""
+
+    filter: Key = "resample"  # Pillow's number for it
+    width_first: bool = False  # as torchvision does it
+
+
+@dataclass(frozen=True)
+class Normalization:
+    """Values are rescaled, and then normalised by a mean and a deviation."""
+
+    dtype: Literal["float32", "bfloat16"] = "float32"  # to which every step rounds
+
+
+@dataclass(frozen=True)
+class Planes:
+    """The vision model takes [tiles, 3, height, width]."""
+
+
+@dataclass(frozen=True)
+class Patches:
+    """The vision model takes one row for each patch, with the patches of a token side by side."""
+
+    patch: Key = "patch_size"
+    merge: Key = "merge_size"
+    frames: Key = "temporal_patch_size"  # how often a still picture is repeated in each row

@@ -2,9 +2,8 @@
 
 from collections.abc import Iterable
 
-from enabler_utils.blocks.grids import GridRule, ListedCanvas, SmallestCanvas
 from enabler_utils.blocks.settings import Settings
-from enabler_utils.blocks.sizes import AreaLimits
+from enabler_utils.blocks.sizes import AreaLimits, GridRule, ListedCanvas, SmallestCanvas
 
 _TILE_COUNTS = ("max_image_tiles", "max_patches", "max_slice_nums", "max_dynamic_patch", "num_crops", "dynamic_hd")
 TILING_SWITCHES = ("do_image_splitting", "crop_to_patches", "dynamic_image_size")

@@ -1,7 +1,7 @@
 """The pixels of views, and the other vision inputs of a description, as arrays."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache
 from typing import Any
 
@@ -72,8 +72,10 @@ def _interpolated(values: np.ndarray, length: int, axis: int, resample: int) -> 
     return np.asarray(total)
 
 
-def rendered(views: Sequence[View], picture: np.ndarray, how: Resizing, nearest: bool = False) -> list[np.ndarray]:
-    """[height, width, 3] each. `nearest` is for a caller that wants only the shapes."""
+def rendered(
+    views: Sequence[View], picture: np.ndarray, resize: Callable[[np.ndarray, int, int, int], np.ndarray]
+) -> list[np.ndarray]:
+    """[height, width, 3] each. `resize` takes a picture, its new height and width, and the filter."""
     done: dict[tuple[Step, ...], np.ndarray] = {(): picture}
     for view in views:
         for at, step in enumerate(view.steps):
@@ -83,7 +85,7 @@ def rendered(views: Sequence[View], picture: np.ndarray, how: Resizing, nearest:
             if step.resample is None:
                 done[steps] = window(image, step.top, step.left, (step.height, step.width), step.fill)
             else:
-                done[steps] = resized(image, step.height, step.width, 0 if nearest else step.resample, how)
+                done[steps] = resize(image, step.height, step.width, step.resample)
     return [done[tuple(view.steps)] for view in views]
 
 
@@ -144,7 +146,7 @@ def _filled(values: np.ndarray, axis: int, length: int) -> np.ndarray:
 def planes_of(
     spec: Pixels, views: list[View], frames: Sequence[np.ndarray], settings: Any, nearest: bool = False
 ) -> list[np.ndarray]:
-    """[frames, channels, height, width] for each view."""
+    """[frames, channels, height, width] for each view. `nearest` is for a caller that wants only the shapes."""
     steps = (spec.rescales, spec.rescale, 1), (spec.normalizes, spec.mean, 0), (spec.normalizes, spec.std, 1)
     rescale, mean, std = (
         getattr(settings, name) if name and (not switch or getattr(settings, switch)) else neutral
@@ -157,7 +159,11 @@ def planes_of(
     ]
     if spec.mask:
         return covered
-    images = zip(*(rendered(views, frame, spec.resizing, nearest) for frame in frames), strict=True)
+
+    def resize(image: np.ndarray, height: int, width: int, resample: int) -> np.ndarray:
+        return resized(image, height, width, 0 if nearest else resample, spec.resizing)
+
+    images = zip(*(rendered(views, frame, resize) for frame in frames), strict=True)
     planes = [normalized(np.stack(of_view), rescale, mean, std, spec.dtype) for of_view in images]
     return [np.where(mask, one, 0) for one, mask in zip(planes, covered, strict=True)] if covered else planes
 
@@ -165,14 +171,18 @@ def planes_of(
 def pixels(
     spec: Pixels, frames: Sequence[np.ndarray], shown: Shown, settings: Any, nearest: bool = False
 ) -> np.ndarray | None:
-    """None where there is no view. The last of the `frames` repeats to fill the axis of that name."""
-    if not (views := spec.views(shown, settings)):
-        return None
+    """None where there is no view."""
+    views = spec.views(shown, settings)
+    return as_tensor(spec, planes_of(spec, views, frames, settings, nearest), shown, settings) if views else None
+
+
+def as_tensor(spec: Pixels, of_views: Iterable[np.ndarray], shown: Shown, settings: Any) -> np.ndarray:
+    """From what `planes_of` gives. The last frame repeats to fill the axis of that name."""
     patch, merge, length = (getattr(settings, name) if name else 0 for name in (spec.patch, spec.merge, spec.frames))
     groups, slots = groups_of(spec.layout), spec.slots(shown, settings) if spec.slots else 0
     joined = next((at for at, group in enumerate(groups) if "view" in group), 0)
     pieces = []
-    for planes in planes_of(spec, views, frames, settings, nearest):
+    for planes in of_views:
         planes = planes.take(range(length), axis=0, mode="clip") if length and length > len(planes) else planes
         piece = _laid_out(by_axes(planes[None], patch, merge or 1), groups)
         pieces.append(_filled(piece, spec.slot_axis, slots) if slots and spec.slot_axis != joined else piece)

@@ -30,14 +30,6 @@ def or_zero(value: int | None) -> int:
 # Sizes: each gives a height and a width.
 
 
-def unchanged(height: int, width: int) -> tuple[int, int]:
-    return height, width
-
-
-def fixed_size(height: int, width: int, new_height: int, new_width: int) -> tuple[int, int]:
-    return new_height, new_width
-
-
 def shortest_edge(height: int, width: int, edge: int, rounding: Rounding) -> tuple[int, int]:
     shorter = min(height, width)
     return whole(edge * height / shorter, rounding), whole(edge * width / shorter, rounding)

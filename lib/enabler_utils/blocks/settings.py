@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, get_args
 
-from enabler_utils.blocks.rules import Rounding as Rounding
-from enabler_utils.blocks.rules import whole
+from enabler_utils.blocks.rules import Rounding, whole
 from enabler_utils.errors import BadInput
 from enabler_utils.models.files import ModelFiles
 from enabler_utils.models.video import video_settings
@@ -91,42 +90,3 @@ class Settings:
     def size(self, key: str) -> Size:
         height, width = map(self, side_keys(key))
         return height, width
-
-    def is_on(self, switch: str | None) -> bool:
-        """A block without a switch always applies."""
-        return switch is None or bool(self(switch))
-
-
-@dataclass(frozen=True)
-class Read:
-    """An argument of a rule that comes from the model's files."""
-
-    key: Key
-    type: str = "int"
-    is_optional: bool = False  # 0 then stands for no value
-
-
-@dataclass(frozen=True)
-class Rule:
-    """A pure function, and its arguments after those that describe the picture."""
-
-    function: Callable[..., Any]
-    arguments: tuple[Any, ...] = ()
-
-    def __call__(self, read: Settings, height: int, width: int, *more: Any) -> Any:
-        given = (
-            one if not isinstance(one, Read) else read.get(one.key) or 0 if one.is_optional else read(one.key)
-            for one in self.arguments
-        )
-        try:
-            return self.function(height, width, *more, *given)
-        except ValueError as error:
-            raise refusal(height, width, error) from error
-
-
-def sides(key: str | None, is_optional: bool = False) -> tuple[Read, ...]:
-    return tuple(Read(side, is_optional=is_optional) for side in (side_keys(key) if key else (0, 0)))
-
-
-def refusal(height: int, width: int, reason: Exception) -> BadInput:
-    return BadInput(f"A {width}x{height} picture is refused: {reason}.")

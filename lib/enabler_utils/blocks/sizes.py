@@ -1,36 +1,40 @@
-"""Size rules: the height and width to which a picture is scaled first."""
+"""Blocks that choose a size or a grid. Each writes an expression of `height` and `width`, and for a grid of `tile`."""
 
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
 from enabler_utils.blocks import rules
-from enabler_utils.blocks.host import Encoder
-from enabler_utils.blocks.settings import PATCH, Key, Read, Rounding, Rule, Settings, Size, sides
+from enabler_utils.blocks.rules import Rounding
+from enabler_utils.blocks.settings import PATCH, Key, Settings, Size, side_keys
+from enabler_utils.blocks.source import Writer
 
 
 class SizeRule(ABC):
-    @abstractmethod
-    def rule(self) -> Rule: ...
+    """The height and width to which a picture is scaled first."""
 
-    def apply(self, encoder: Encoder, height: int, width: int) -> Size:
-        return self.rule()(encoder.read, height, width)
+    @abstractmethod
+    def source(self, writer: Writer) -> str: ...
 
     @property
     def token_factors(self) -> tuple[Key, ...]:
+        """Their product is the pixels along one token, for a rule that gives whole tokens."""
         return ()
 
-    def token_side(self, read: Settings) -> int:
-        """The pixels along one token, for a rule that gives whole tokens, and else 1."""
-        return math.prod(map(read, self.token_factors))
+
+def _edge_or_box(writer: Writer, edge: Key, box: str | None) -> str:
+    """Three arguments, with 0 for each that the file lacks."""
+    if not box:
+        return f"{writer.read(edge)}, 0, 0"
+    return ", ".join(f"rules.or_zero({writer.read(key, 'int | None')})" for key in (edge, *side_keys(box)))
 
 
 @dataclass(frozen=True)
 class Unchanged(SizeRule):
     """The picture keeps its size."""
 
-    def rule(self) -> Rule:
-        return Rule(rules.unchanged)
+    def source(self, writer: Writer) -> str:
+        return "height, width"
 
 
 @dataclass(frozen=True)
@@ -39,8 +43,8 @@ class FixedSize(SizeRule):
 
     size: str = "size"
 
-    def rule(self) -> Rule:
-        return Rule(rules.fixed_size, sides(self.size))
+    def source(self, writer: Writer) -> str:
+        return writer.listed(*side_keys(self.size))
 
 
 @dataclass(frozen=True)
@@ -50,8 +54,8 @@ class ShortestEdge(SizeRule):
     edge: Key = "size.shortest_edge"
     rounding: Rounding = "down"
 
-    def rule(self) -> Rule:
-        return Rule(rules.shortest_edge, (Read(self.edge), self.rounding))
+    def source(self, writer: Writer) -> str:
+        return f"rules.shortest_edge(height, width, {writer.read(self.edge)}, {self.rounding!r})"
 
 
 @dataclass(frozen=True)
@@ -61,8 +65,8 @@ class FitInside(SizeRule):
     size: str = "size"
     rounding: Rounding = "half_even"
 
-    def rule(self) -> Rule:
-        return Rule(rules.inside, (*sides(self.size), self.rounding))
+    def source(self, writer: Writer) -> str:
+        return f"rules.inside(height, width, {writer.listed(*side_keys(self.size))}, {self.rounding!r})"
 
 
 @dataclass(frozen=True)
@@ -75,17 +79,9 @@ class LongestEdge(SizeRule):
     cap: int | None = None  # a longer side that the processor never passes, whatever its file says
     otherwise: str | None = None  # a fixed size, for a file that gives no edge
 
-    def rule(self) -> Rule:
-        return Rule(
-            rules.longest_edge,
-            (
-                Read(self.edge, is_optional=bool(self.otherwise)),
-                *sides(self.otherwise, True),
-                self.multiple,
-                self.cap or 0,
-                self.rounding,
-            ),
-        )
+    def source(self, writer: Writer) -> str:
+        limits = f"{_edge_or_box(writer, self.edge, self.otherwise)}, {writer.listed(self.multiple, self.cap or 0)}"
+        return f"rules.longest_edge(height, width, {limits}, {self.rounding!r})"
 
 
 @dataclass(frozen=True)
@@ -102,17 +98,9 @@ class WholeTokens(SizeRule):
     def token_factors(self) -> tuple[Key, ...]:
         return self.patch, self.merge
 
-    def rule(self) -> Rule:
-        return Rule(
-            rules.whole_tokens,
-            (
-                Read(self.edge, is_optional=bool(self.otherwise)),
-                *sides(self.otherwise, True),
-                Read(self.patch),
-                Read(self.merge),
-                self.rounding,
-            ),
-        )
+    def source(self, writer: Writer) -> str:
+        limits = f"{_edge_or_box(writer, self.edge, self.otherwise)}, {writer.listed(*self.token_factors)}"
+        return f"rules.whole_tokens(height, width, {limits}, {self.rounding!r})"
 
 
 @dataclass(frozen=True)
@@ -130,11 +118,9 @@ class AreaLimits(SizeRule):
     def token_factors(self) -> tuple[Key, ...]:
         return self.patch, self.merge
 
-    def rule(self) -> Rule:
-        return Rule(
-            rules.area_limits,
-            (*map(Read, (self.least, self.most, self.patch, self.merge)), self.most_ratio or 0, self.rounding),
-        )
+    def source(self, writer: Writer) -> str:
+        limits = writer.listed(self.least, self.most, *self.token_factors, self.most_ratio or 0)
+        return f"rules.area_limits(height, width, {limits}, {self.rounding!r})"
 
 
 @dataclass(frozen=True)
@@ -144,9 +130,62 @@ class ToCanvas(SizeRule):
     rounding: Rounding = "up"
     enlarges: bool = True  # otherwise a picture grows only as far as one tile
 
-    def rule(self) -> Rule:
-        return Rule(rules.to_canvas, (self.enlarges, self.rounding))
+    def source(self, writer: Writer) -> str:
+        grid = "tile_grid(height, width, tile, settings)"
+        return f"rules.to_canvas(height, width, tile, {grid}, {self.enlarges!r}, {self.rounding!r})"
 
-    def apply(self, encoder: Encoder, height: int, width: int) -> Size:
-        tile = encoder.read(encoder.blocks.framing.tile)
-        return self.rule()(encoder.read, height, width, tile, encoder.tile_grid(height, width, tile))
+
+class GridRule(ABC):
+    """Into how many rows and columns of square tiles a picture is cut."""
+
+    @abstractmethod
+    def source(self, writer: Writer) -> str: ...
+
+    def most_tiles(self, read: Settings, tile: int) -> int | None:
+        """None where only the size of the scaled picture limits them."""
+        return read(most) if (most := getattr(self, "most", None)) else None
+
+
+@dataclass(frozen=True)
+class CoveringGrid(GridRule):
+    """As many tiles as cover the picture."""
+
+    def source(self, writer: Writer) -> str:
+        return "rules.covering_grid(height, width, tile)"
+
+
+@dataclass(frozen=True)
+class ListedCanvas(GridRule):
+    """The listed canvas that keeps most of the picture's pixels. Of equals, the smallest."""
+
+    canvases: str = "image_grid_pinpoints"
+
+    def source(self, writer: Writer) -> str:
+        return f"rules.listed_canvas(height, width, tile, {writer.read(self.canvases, 'list[list[int]]')})"
+
+    def most_tiles(self, read: Settings, tile: int) -> int | None:
+        return max(map(math.prod, read(self.canvases))) // tile**2
+
+
+@dataclass(frozen=True)
+class SmallestCanvas(GridRule):
+    """The grid that enlarges least, or else shrinks least. Of equals, the one with the fewest tiles."""
+
+    most: Key = "max_patches"
+
+    def source(self, writer: Writer) -> str:
+        return f"rules.smallest_canvas(height, width, tile, {writer.read(self.most)})"
+
+    def apply(self, read: Settings, height: int, width: int, tile: int) -> Size:
+        return rules.smallest_canvas(height, width, tile, read(self.most))
+
+
+@dataclass(frozen=True)
+class ClosestRatio(GridRule):
+    """The grid with the nearest aspect ratio. Of equals, the largest that the picture fills by more than half."""
+
+    least: Key = "min_patches"
+    most: Key = "max_patches"
+
+    def source(self, writer: Writer) -> str:
+        return f"rules.closest_ratio(height, width, tile, {writer.listed(self.least, self.most)})"

@@ -11,6 +11,10 @@ from dataclasses import dataclass, field
 from types import ModuleType
 from typing import Any
 
+from enabler_utils.blocks.description import per_channel
+from enabler_utils.blocks.settings import Key, at_path
+
+TILES, GRID = "tiles = views(shown, settings)", "layout = grid(shown, settings)"
 _WIDTH = 120
 _OF_BLOCKS = (
     "Attention Description Grid Medium Part Pixels Required Rows Shown Unwritten View rules setting "
@@ -60,8 +64,37 @@ class Fields:
         return "@dataclass(frozen=True)\nclass Settings:\n" + "\n".join(lines or ["    pass"]) + "\n"
 
 
-def function(name: str, result: str, *lines: str) -> str:
-    return f"def {name}(shown: Shown, settings: Settings) -> {result}:\n" + "".join(f"    {one}\n" for one in lines)
+class Writer:
+    """Collects the functions of a description by their names, and the settings that they read."""
+
+    def __init__(self, defaults: Mapping[str, Any], fields: Fields | None = None) -> None:
+        self._defaults, self.fields = defaults, fields or Fields()
+        self.sources: dict[str, str] = {}
+        self.keys: dict[str, tuple[Key, str]] = {}  # and the type, of each field
+
+    def field(self, key: Key, kind: str = "int") -> str:
+        default = self._defaults.get(key, at_path(self._defaults, key)) if isinstance(key, str) else key
+        if kind == "list[float]" and default is not None:
+            default = per_channel(default)
+        name = self.fields.name(key if isinstance(key, str) else f"constant_{key}", kind, default)
+        self.keys[name] = key, kind
+        return name
+
+    def read(self, key: Key, kind: str = "int") -> str:
+        return f"settings.{self.field(key, kind)}" if isinstance(key, str) else literal(key)
+
+    def listed(self, *keys: Key) -> str:
+        return ", ".join(map(self.read, keys))
+
+    def when(self, switch: str | None, *lines: str) -> list[str]:
+        return [f"if {self.read(switch, 'bool')}:", *(f"    {line}" for line in lines)] if switch else list(lines)
+
+    def define(self, name: str, result: str, *lines: str, takes: str = "shown: Shown") -> str:
+        """In the place of any function of that name."""
+        self.sources.pop(name := identifier(name), None)
+        head = f"def {name}({takes}, settings: Settings) -> {result}:\n"
+        self.sources[name] = head + "".join(f"    {line}\n" for line in lines)
+        return name
 
 
 def call(name: str, *arguments: str, **named: str | None) -> str:

@@ -1,18 +1,15 @@
 """The encoder and the embedder of a family that is a description."""
 
 from dataclasses import replace
-from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from enabler_utils.blocks import Description, Grid, PromptBlocks, Shown, View
-from enabler_utils.blocks.views import IMAGE, TEXT, VIDEO
+from enabler_utils.blocks import Description, Grid, Shown, View
+from enabler_utils.blocks.description import read_settings
 from enabler_utils.errors import BadInput
 from enabler_utils.models.files import ModelFiles
-from enabler_utils.models.video import video_token_id
-from enabler_utils.prototype.inputs import Increment, NamedInputs, Zero
-from enabler_utils.prototype.inputs_embedder import InputsEmbedder, Prompt
+from enabler_utils.prototype.inputs_embedder import InputsEmbedder
 from enabler_utils.prototype.viewer import Viewer
 from enabler_utils.prototype.vision_encoder import EncodedImage, EncodedVideo, Preprocessed, VisionEncoder
 
@@ -32,7 +29,8 @@ class DescribedEncoder(VisionEncoder):
         for required in description.requires:
             required.check(self.files)
         image, video = description.image, description.video
-        self.viewer = Viewer(replace(image, settings=image.settings or description.settings), self.files, self.parts)
+        settings = read_settings(image.settings or description.settings, self.files)
+        self.viewer = Viewer(image, self.files, self.parts, settings)
         self.video = video and replace(video, settings=video.settings or description.settings)
 
     def preprocess(self, image: np.ndarray) -> Preprocessed:
@@ -52,32 +50,15 @@ class DescribedEmbedder(InputsEmbedder):
     def __init__(self, files: ModelFiles, parts: dict[str, "SubModel"], tokenizer: "Tokenizer") -> None:
         super().__init__(files, parts, tokenizer)
         self.vision_encoder.describe(self.description)
-        self.blocks = PromptBlocks(special_tokens=self.description.special_tokens)
         if self.description.video:
             self.video_token = self.description.video.tag
 
     @property
-    def image_tag(self) -> str:
-        return self.description.image.tag
-
-    @cached_property
-    def _settings(self) -> object:
-        return self.vision_encoder.viewer.settings
+    def _running(self) -> tuple[Description, Any]:
+        return self.description, self.vision_encoder.viewer.settings
 
     def expand_image(self, image: EncodedImage) -> str:
         return self.vision_encoder.viewer.call(self.description.image.prompt, _shown(image))
-
-    def get_language_model_inputs(self, prompt: Prompt) -> NamedInputs:
-        inputs, description = super().get_language_model_inputs(prompt), self.description
-        kinds = np.where(np.isin(prompt.ids, self.placeholder_ids), IMAGE, TEXT)
-        kinds = np.where(prompt.ids == video_token_id(self.files), VIDEO, kinds).tolist()
-        if description.positions:
-            positions = np.array(description.positions(kinds, list(map(self._grid, prompt.images)), self._settings))
-            new = positions[:, prompt.cached :]
-            inputs["position_ids"] = Increment(new) if len(new) == 1 else Increment(new[:, None], batch_axis=1)
-        if description.token_types:
-            inputs["token_type_ids"] = Zero(np.array([description.token_types(kinds, self._settings)[prompt.cached :]]))
-        return inputs
 
     def _grid(self, image: EncodedImage) -> Grid:
         encoder, shown = self.vision_encoder, _shown(image)

@@ -7,15 +7,18 @@ from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 import numpy as np
 
-from enabler_utils.blocks import Description, Expansion, PromptBlocks
-from enabler_utils.blocks.as_functions import as_functions
-from enabler_utils.blocks.language import Tokens
+from enabler_utils.blocks import Description, Expansion, Grid, PromptBlocks, Run, Shown, View
+from enabler_utils.blocks.composition import described
+from enabler_utils.blocks.description import adds_special_tokens
+from enabler_utils.blocks.source import run_source
+from enabler_utils.blocks.views import IMAGE, TEXT, VIDEO
 from enabler_utils.errors import BadInput, Blocked
 from enabler_utils.models.files import ModelFiles
 from enabler_utils.models.layout import layout_of
 from enabler_utils.models.video import video_tag, video_token_id
 from enabler_utils.prototype.chat_template import render, special_tokens
 from enabler_utils.prototype.inputs import AppendOne, Embeddings, Increment, NamedInputs, Zero
+from enabler_utils.prototype.of_blocks import Written
 from enabler_utils.prototype.vision_encoder import ASSUMED_SETTINGS, EncodedImage, EncodedVideo, VisionEncoder
 
 if TYPE_CHECKING:
@@ -83,13 +86,27 @@ class InputsEmbedder:
     def description(self) -> Description:
         """What the blocks say, as pure functions."""
         encoder, prompt = self.vision_encoder, replace(self.blocks, expansion=self.expansion)
-        described = as_functions(encoder.blocks, prompt, self.image_token, ASSUMED_SETTINGS | encoder.defaults)
-        return replace(described, video=encoder.video)
+        if (first := encoder.blocks.chain[0].part) != Run.part:
+            raise Blocked(f"A description starts with {Run.part}, and this chain with {first}.")
+        source, _ = described(encoder.blocks, prompt, self.image_token, ASSUMED_SETTINGS | encoder.defaults)
+        return replace(run_source(source).DESCRIPTION, video=encoder.video)
+
+    @cached_property
+    def _written(self) -> Written:
+        return Written(self.vision_encoder, replace(self.blocks, expansion=self.expansion), self.image_token)
+
+    @property
+    def _running(self) -> tuple[Description, Any]:
+        """The description that the methods run, and its settings."""
+        return self._written.description, self._written.settings
+
+    def _grid(self, image: EncodedImage) -> Grid:
+        return Grid(*image.grid)
 
     @property
     def image_tag(self) -> str:
         """What the chat template writes for a picture."""
-        return self.expansion.tag or self.image_token
+        return self._running[0].image.tag
 
     @cached_property
     def placeholder_ids(self) -> list[int]:
@@ -132,23 +149,30 @@ class InputsEmbedder:
         return self.video_token * (1 if video.embeddings is None else len(video.embeddings))
 
     def expand_image(self, image: EncodedImage) -> str:
-        count = 1 if image.embeddings is None else len(image.embeddings)
-        return self.expansion.write(self.image_token, image.grid, count)
+        shown = Shown(View(1, 1), tokens=1 if image.embeddings is None else len(image.embeddings))
+        return self._written.description.image.prompt(shown, self._written.knowing(image.grid))
 
     def tokenize(self, prompt: str) -> list[int]:
-        adds = self.blocks.adds_special_tokens(prompt, self.special_tokens.get("bos_token"))
+        adds = adds_special_tokens(self._running[0].special_tokens, prompt, self.special_tokens.get("bos_token"))
         return self.tokenizer.encode(prompt, add_special_tokens=adds)
 
     def get_language_model_inputs(self, prompt: Prompt) -> NamedInputs:
         """Every input of the language IR but `beam_idx`, for the tokens that are not cached."""
-        tokens = Tokens(prompt.ids == self.image_token_id, [image.grid for image in prompt.images], prompt.cached)
-        positions, types = self.blocks.positions.make(tokens), self.blocks.token_types
-        return {
+        (description, settings), cached = self._running, prompt.cached
+        kinds = np.where(np.isin(prompt.ids, self.placeholder_ids), IMAGE, TEXT)
+        kinds = np.where(prompt.ids == video_token_id(self.files), VIDEO, kinds).tolist()
+        positions = np.arange(cached, len(kinds))[None]
+        if description.positions:
+            positions = np.array(description.positions(kinds, list(map(self._grid, prompt.images)), settings))
+            positions = positions[:, cached:] if len(positions) == 1 else positions[:, None, cached:]
+        inputs: NamedInputs = {
             "inputs_embeds": Embeddings(self.merge(self.embed_tokens(prompt.new_ids[None]), prompt)),
             "attention_mask": AppendOne(np.ones((1, len(prompt.ids)), np.int64)),
             "position_ids": Increment(positions, batch_axis=positions.ndim - 2),
-            **({"token_type_ids": Zero(types.make(tokens))} if types else {}),
         }
+        if description.token_types:
+            inputs["token_type_ids"] = Zero(np.array([description.token_types(kinds, settings)[cached:]]))
+        return inputs
 
     def embed_tokens(self, ids: np.ndarray) -> np.ndarray:
         """[rows, tokens] to [rows, tokens, hidden], for the prompt and for each generated token."""

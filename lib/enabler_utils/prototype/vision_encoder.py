@@ -1,5 +1,6 @@
 """The base of every family's vision encoder: one picture in, what the language model needs of it out."""
 
+import math
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, cast
@@ -7,14 +8,15 @@ from typing import TYPE_CHECKING, Any, ClassVar, cast
 import numpy as np
 from PIL import Image
 
-from enabler_utils.blocks import BucketedPositions, ImageBlocks, Medium, Shown, StretchedTiles, Unwritten, View
-from enabler_utils.blocks.composition import blocks_in
-from enabler_utils.blocks.framing import Cut, Tiles
-from enabler_utils.blocks.framing import split_into_tiles as split_into_tiles  # family files import it from here
-from enabler_utils.blocks.host import Preprocessed as Preprocessed
+from enabler_utils.blocks import ImageBlocks, Medium, Pixels, PromptBlocks, Shown, Unwritten, View
+from enabler_utils.blocks.description import read_settings
+from enabler_utils.blocks.render import arrays, as_tensor, normalized, rendered, resized
 from enabler_utils.blocks.settings import Settings, Size
+from enabler_utils.errors import BadInput
 from enabler_utils.models.files import ModelFiles
-from enabler_utils.prototype.viewer import Viewer
+from enabler_utils.prototype.of_blocks import Written
+from enabler_utils.prototype.viewer import Preprocessed as Preprocessed  # family files import it from here
+from enabler_utils.prototype.viewer import Viewer, refusing
 
 if TYPE_CHECKING:
     from enabler_utils.prototype.submodel import SubModel
@@ -40,6 +42,12 @@ class EncodedImage:
 class EncodedVideo(EncodedImage):
     timestamps: tuple[float, ...] = ()  # of the frames that were sampled, in seconds
     duration: float = 0
+
+
+def split_into_tiles(image: np.ndarray, rows: int, columns: int) -> np.ndarray:
+    """[height, width, 3] to [rows * columns, tile height, tile width, 3], row by row."""
+    height, width = image.shape[0] // rows, image.shape[1] // columns
+    return image.reshape(rows, height, columns, width, 3).swapaxes(1, 2).reshape(-1, height, width, 3)
 
 
 class NoVideo(Unwritten):
@@ -71,7 +79,7 @@ class VisionEncoder:
     @cached_property
     def token_side(self) -> int:
         """Pixels along the side of one token, where sizes are whole tokens, and else 1."""
-        return self.blocks.size.token_side(self.read)
+        return math.prod(map(self.read, self.blocks.size.token_factors))
 
     def encode(self, image: np.ndarray) -> EncodedImage:
         preprocessed = self.preprocess(image)
@@ -83,7 +91,9 @@ class VisionEncoder:
     def video_viewer(self) -> Viewer:
         if not self.video:
             raise NoVideo(f"The prototype's {type(self).__name__} takes no video. Give it a `video` in a family file.")
-        return Viewer(self.video, self.files, self.parts)
+        if not self.video.settings:
+            raise BadInput("A medium outside a description needs `settings` of its own.")
+        return Viewer(self.video, self.files, self.parts, read_settings(self.video.settings, self.files))
 
     def encode_video(self, frames: np.ndarray, fps: float) -> EncodedVideo:
         """uint8 [frames, height, width, 3]. A family takes video with a `video`, or its own `preprocess_frames`."""
@@ -111,44 +121,59 @@ class VisionEncoder:
         return self.video_viewer.preprocess(list(frames), replace(self._shown, picture=View(*frames.shape[1:3])))
 
     def preprocess(self, image: np.ndarray) -> Preprocessed:
-        return replace(self._as_inputs(*self._cut(image)), original=image.shape[:2])
-
-    def _cut(self, image: np.ndarray) -> Cut:
-        padded = self.blocks.padding.apply(self.read, image) if self.blocks.padding else image
-        return self.blocks.framing.cut(self, padded)
-
-    def _as_inputs(self, tiles: np.ndarray, grid: Size) -> Preprocessed:
-        data = self.blocks.layout.apply(self.read, self.normalize(tiles))
-        return Preprocessed(self.blocks.chain[0].inputs(self, data, grid), grid)
+        shown, takes = Shown(View(*image.shape[:2])), self.blocks.chain[0].takes
+        [scaled] = self._render([self._call("scaled", shown.picture, shown)], image)
+        tiles, grid = self.split(scaled)
+        others, settings = dict(self._written.description.image.inputs), self._written.knowing(grid, *tiles.shape[:3])
+        pixels = as_tensor(cast(Pixels, others.pop(takes)), self.normalize(tiles)[:, None], shown, settings)
+        return Preprocessed({takes: pixels} | arrays(others, [], shown, settings), grid, image.shape[:2])
 
     def embed(self, preprocessed: Preprocessed) -> np.ndarray:
         """[..., hidden]: the rows that the language model reads, in the order of their placeholders."""
-        data = self.blocks.chain[0].infer(self, preprocessed.inputs)
-        for link in self.blocks.chain[1:]:
-            data = link.apply(self, data, preprocessed)
-        return data
+        first, grid = self.blocks.chain[0], preprocessed.grid
+        shape = np.shape(preprocessed.inputs.get(first.takes, ()))
+        tiles = (shape[0], *shape[2:]) if len(shape) == 4 else (1, *(side * self.token_side for side in grid))
+        settings = self._written.knowing(grid, *tiles)
+        viewer = Viewer(self._written.description.image, self.files, self.parts, settings, first.part)
+        return viewer.run(preprocessed.inputs, Shown(View(*preprocessed.original)))
 
     def target_size(self, height: int, width: int) -> Size:
-        return self.blocks.size.apply(self, height, width)
+        return self._call("target_size", View(height, width), height, width)
 
     def resize(self, image: np.ndarray, height: int, width: int) -> np.ndarray:
         """uint8 [height, width, 3]."""
-        return self.blocks.resampling.apply(self.read, image, height, width)
+        block = self.blocks.resampling
+        return resized(image, height, width, self.read(block.filter), "width_first" if block.width_first else "pillow")
+
+    def split(self, image: np.ndarray) -> tuple[np.ndarray, Size]:
+        """The scaled picture as uint8 [tiles, tile, tile, 3], and their grid: (0, 0) for a thumbnail alone."""
+        picture = View(*image.shape[:2])
+        views = self._call("framed", picture, picture)
+        grid = self._written.functions["grid"](None, replace(self._written.settings, its_views=views))
+        return np.stack(self._render(views, image)), (grid.rows, grid.columns)
 
     def normalize(self, image: np.ndarray) -> np.ndarray:
         """uint8 [..., height, width, 3] to float32 [..., 3, height, width]."""
-        return self.blocks.normalization.apply(self.read, image)
-
-    # Only the blocks that need them call the methods below.
+        read = self.read
+        mean, std = (read("image_mean"), read("image_std")) if read("do_normalize") else (0, 1)
+        rescale = read("rescale_factor") if read("do_rescale") else 1
+        return normalized(image, rescale, mean, std, self.blocks.normalization.dtype)
 
     def tile_grid(self, height: int, width: int, tile: int) -> Size:
-        return cast(Tiles, self.blocks.framing).grid.apply(self.read, height, width, tile)
-
-    def split(self, image: np.ndarray) -> Cut:
-        """The scaled picture as uint8 [tiles, tile, tile, 3], and their grid: (0, 0) for a thumbnail alone."""
-        return cast(StretchedTiles, self.blocks.framing).split(self, image)
+        """For a framing with tiles."""
+        return self._call("tile_grid", View(height, width), height, width, tile)
 
     def patch_positions(self, side: int) -> np.ndarray:
-        """[side * side] indices into the learned grid of positions."""
-        block = next(one for one in blocks_in(self.blocks) if isinstance(one, BucketedPositions))
-        return block.of_tile(self.read, side)
+        """For `BucketedPositions`: [side * side] indices into the learned grid of positions."""
+        return np.array(self._written.functions["patch_positions"](side, self._written.settings))
+
+    @cached_property
+    def _written(self) -> Written:
+        return Written(self, PromptBlocks(), "")
+
+    def _call(self, name: str, picture: View, *arguments: Any) -> Any:
+        with refusing(picture):
+            return self._written.functions[name](*arguments, self._written.settings)
+
+    def _render(self, views: list[View], image: np.ndarray) -> list[np.ndarray]:
+        return rendered(views, image, lambda image, height, width, _: self.resize(image, height, width))

@@ -8,12 +8,11 @@ from types import SimpleNamespace
 from typing import Any
 
 from enabler_utils.blocks import Shown
-from enabler_utils.blocks.as_functions import BlockWriter
+from enabler_utils.blocks.description import per_channel
 from enabler_utils.blocks.settings import look_up
-from enabler_utils.blocks.source import function, module_source, run_source
+from enabler_utils.blocks.source import Writer, module_source, run_source
 from enabler_utils.families.fitting.observer import Observer
 from enabler_utils.families.fitting.request import Findings
-from enabler_utils.families.lifting.tidy import Library
 
 Function = Callable[[Shown], Any]
 _MOST_LINES = 2_000_000
@@ -36,16 +35,12 @@ def _at_most(lines: int) -> Iterator[None]:
         sys.settrace(before)
 
 
-class Draft:
+class Draft(Writer):
     def __init__(self, observer: Observer) -> None:
         self.observer, self.files, self.findings = observer, observer.files, Findings()
-        self.catalogue, self.library = observer.catalogue(), Library()
+        self.catalogue = observer.catalogue()
         defaults = self.catalogue.defaults
-        self.writer = BlockWriter(defaults.get("", {}) | {"config": defaults["config"]}, self.catalogue.fields)
-
-    @property
-    def definitions(self) -> list[str]:
-        return [*self.library.sources.values(), *self.writer.functions]
+        super().__init__(defaults.get("", {}) | {"config": defaults["config"]}, self.catalogue.fields)
 
     @property
     def settings(self) -> Any:
@@ -53,13 +48,8 @@ class Draft:
         values = {}
         for name, (keys, kind, default) in self.catalogue.fields.declared.items():
             value = look_up(self.files, keys, default)
-            values[name] = [value] * 3 if kind == "list[float]" and isinstance(value, int | float) else value
+            values[name] = per_channel(value) if kind == "list[float]" else value
         return SimpleNamespace(**values)
-
-    def define(self, name: str, result: str, *lines: str) -> str:
-        self.library.sources.pop(name, None)
-        self.library.sources[name] = function(name, result, *lines)
-        return name
 
     def unwritten(self, name: str, task: str) -> str:
         """The statement that blocks the family with this text, until the user has written the function."""
@@ -70,11 +60,11 @@ class Draft:
         return self.define(name, result, self.unwritten(name, task))
 
     def raw(self, name: str) -> Callable[..., Any]:
-        return getattr(run_source(module_source(self.catalogue.fields, *self.definitions)), name)
+        return getattr(run_source(module_source(self.fields, *self.sources.values())), name)
 
     def function(self, name: str) -> Function:
         """It gives what it raises, so that a wrong one is merely unequal."""
-        raw, settings, may_loop = self.raw(name), self.settings, any("while " in one for one in self.definitions)
+        raw, settings, may_loop = self.raw(name), self.settings, any("while " in one for one in self.sources.values())
 
         def guarded(shown: Shown) -> Any:
             try:

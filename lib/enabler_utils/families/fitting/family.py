@@ -19,6 +19,7 @@ from enabler_utils.families.fitting.recording import Recording
 from enabler_utils.families.fitting.request import Fit
 from enabler_utils.families.fitting.video import fit_video
 from enabler_utils.models.declarations import inspect_ir
+from enabler_utils.models.layout import layout_of
 from enabler_utils.models.traits import STANDARD_PARTS
 from enabler_utils.models.video import takes_video
 from enabler_utils.prototype.inputs_embedder import placeholder_ids
@@ -51,14 +52,16 @@ def fit_family(folder: Path, trust_remote_code: bool) -> Fit:
         way = vision_inputs(recording, pictures, parts)
         language = language_inputs(recording, parts["language"], ids)
         draft.findings.takes_pictures = not draft.findings.unexplained
-        if takes_video(files) and draft.findings.takes_pictures:
+        if note := getattr(layout_of(folder), "video_note", ""):
+            draft.findings.found += [f"The export takes no video: {note}"] * takes_video(files)
+        elif takes_video(files) and draft.findings.takes_pictures:
             language |= fit_video(draft, recording, pictures, way, "positions" in language)
     else:
         way, language = Way({name: pictures.input(name) for name in pictures.outputs}, []), {}
         draft.findings.unexplained.append(
             "The sub-models and their inputs, since there is no export to read them from."
         )
-    grid = "grid" if any(source.startswith("def grid(") for source in draft.definitions) else None
+    grid = "grid" if "grid" in draft.sources else None
     image = way.medium(tag=repr(prompts.tag), prompt=prompts.name, grid=grid)
     return Fit(
         _source(draft, {"image": image, "special_tokens": repr(special_tokens), **language}, prompts.template),
@@ -67,7 +70,7 @@ def fit_family(folder: Path, trust_remote_code: bool) -> Fit:
 
 
 def _source(draft: Draft, described: dict[str, str], template: str | None) -> str:
-    definitions = _needed(draft.definitions, " ".join(described.values()))
+    definitions = _needed(draft.sources, " ".join(described.values()))
     requires = sequence(draft.catalogue.requirements(" ".join([*definitions, *described.values()])))
     description = call("Description", "Settings", **described, requires=requires).replace("\n", "\n    ")
     lines = "".join(f"        {line!r}\n" for line in (template or "").splitlines(keepends=True))
@@ -76,11 +79,10 @@ def _source(draft: Draft, described: dict[str, str], template: str | None) -> st
     return _credit(definitions) + module_source(draft.catalogue.fields, *map(_hoisted, definitions), embedder)
 
 
-def _needed(definitions: list[str], description: str) -> list[str]:
+def _needed(by_name: dict[str, str], description: str) -> list[str]:
     def names(source: str) -> set[str]:
         return {node.id for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Name)}
 
-    by_name = {source.removeprefix("def ").partition("(")[0]: source for source in definitions}
     wanted = by_name.keys() & set(re.findall(r"(?<!['\w])\w+", description))
     while more := {name for one in wanted for name in names(by_name[one]) if name in by_name} - wanted:
         wanted |= more

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import torch
 
 from enabler_utils import blocks
+from enabler_utils.blocks.chain import VisionInput
 from enabler_utils.blocks.settings import PATCH, at_path
 from enabler_utils.blocks.source import call, identifier, mapping, sequence
-from enabler_utils.blocks.vision_inputs import VisionInput
 from enabler_utils.families.fitting.draft import Draft
 from enabler_utils.families.fitting.pictures import PictureFit
 from enabler_utils.families.fitting.positions import write_grid, write_positions
@@ -65,11 +65,11 @@ def _other_input(port: Port, part: str, recording: Recording) -> str:
         return draft.leave(identifier(port.name), "list[int]", task)
     if not isinstance(extra, blocks.FullPatchMask | blocks.BucketedPositions):
         _need_grid(recording)
-    return draft.writer.extra(port.name, extra)
+    return extra.source(draft, port.name)
 
 
 def _need_grid(recording: Recording) -> None:
-    if "grid" not in recording.draft.library.sources and not write_grid(recording):
+    if "grid" not in recording.draft.sources and not write_grid(recording):
         recording.draft.leave("grid", "Grid", "The rows and columns of a picture's tokens.")
 
 
@@ -80,8 +80,8 @@ def _data_port(part: Declaration) -> Port | None:
 
 def _for_one_view(draft: Draft, has_windows: bool) -> dict[str, str]:
     """For a vision model that takes one view at a time, with tables that place and merge its patches."""
-    patch = draft.writer.read(PATCH)
-    merge, window = (f"{draft.writer.read(key, 'list[int]')}[0]" for key in _KERNELS)
+    patch = draft.read(PATCH)
+    merge, window = (f"{draft.read(key, 'list[int]')}[0]" for key in _KERNELS)
     unit, each = " * ".join([patch, merge, *[window] * has_windows]), "for view in views(shown, settings)"
 
     def squares(name: str, unit: str, side: str) -> str:
@@ -128,7 +128,7 @@ def _links(recording: Recording, parts: dict[str, Declaration]) -> list[str]:
         data, part = waiting.pop(last := fitting[0]), parts[fitting[0]]
         if merged > 1 and data.shape[-1] == width * merged:
             _need_grid(recording)
-            links.append(draft.writer.link(blocks.MergeSquares()))
+            links.append(blocks.MergeSquares().source(draft))
         others = {port.name: _other_input(port, last, recording) for port in part.inputs if port != data}
         links.append(call("Part", repr(last), repr(data.name), inputs=mapping(others) if others else None))
         width = part.outputs[0].shape[-1]
@@ -138,7 +138,7 @@ def _links(recording: Recording, parts: dict[str, Declaration]) -> list[str]:
     if len(parts[last].outputs) > 1:
         draft.findings.unexplained.append(f"{last} has several outputs, and the first is taken. Write `embed`.")
     if isinstance(_config(draft, blocks.Unpad.newline), list):
-        links.append(draft.writer.link(blocks.Unpad()))
+        links.append(blocks.Unpad().source(draft))
     return links
 
 
@@ -152,5 +152,5 @@ def language_inputs(recording: Recording, language: Declaration, placeholder_ids
     if len(shape := shapes.get("position_ids", ())) == 3:
         found["positions"] = write_positions(recording, shape[0], placeholder_ids)
     if "token_type_ids" in shapes:
-        found["token_types"] = draft.writer.token_types()
+        found["token_types"] = blocks.ImageTokenTypes().source(draft)
     return found

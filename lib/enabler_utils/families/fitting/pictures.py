@@ -97,7 +97,7 @@ class PictureFit:
             function = self._draft.function(name)
             if all(_equal(function(run.shown), value) for run, value in zip(runs, values, strict=True)):
                 return True
-        self._draft.library.sources.pop(name, None)
+        self._draft.sources.pop(name, None)
         return False
 
     def _formulas(self, runs: list[Run], values: list[np.ndarray]) -> Iterator[list[str]]:

@@ -7,12 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from enabler_utils.families.fitting.draft import Draft
+from enabler_utils.blocks.prompts import define_positions
 from enabler_utils.families.fitting.observer import QUESTION, Seen, as_part
 from enabler_utils.families.fitting.recording import Recording
 from enabler_utils.probes.probe import Message
-
-_SIGNATURE = "def positions(kinds: list[int], grids: list[Grid], settings: Settings) -> list[list[int]]:\n"
 
 
 def write_grid(recording: Recording) -> str | None:
@@ -36,7 +34,7 @@ def write_grid(recording: Recording) -> str | None:
                     }
                     if rests in ({0}, {2}):
                         return name
-    draft.library.sources.pop(name, None)
+    draft.sources.pop(name, None)
     return None
 
 
@@ -49,11 +47,6 @@ def rope_index(recording: Recording, seen: Seen) -> np.ndarray | None:
     except Exception:  # a model's code may need what only its weights or its forward pass give
         traceback.print_exc()
         return None
-
-
-def define_positions(draft: Draft, *lines: str) -> str:
-    draft.library.sources["positions"] = _SIGNATURE + "".join(f"    {line}\n" for line in lines)
-    return "positions"
 
 
 def write_positions(recording: Recording, axes: int, placeholder_ids: list[int]) -> str:

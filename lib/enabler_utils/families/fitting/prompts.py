@@ -10,8 +10,8 @@ from typing import Any, get_args
 
 import numpy as np
 
-from enabler_utils.blocks import PromptBlocks, Shown
-from enabler_utils.blocks.description import SpecialTokens
+from enabler_utils.blocks import Shown
+from enabler_utils.blocks.description import SpecialTokens, adds_special_tokens
 from enabler_utils.errors import BadInput, Blocked
 from enabler_utils.families.fitting.observer import QUESTION, Seen
 from enabler_utils.families.fitting.recording import Recording, Run
@@ -207,7 +207,7 @@ class PromptFit:
     def _number(self, ours: str, theirs: str) -> None:
         """Where a second picture differs from the first in a digit, that is its number."""
         at = next((at for at, (one, other) in enumerate(zip(ours, theirs, strict=False)) if one != other), 0)
-        sources = self._draft.library.sources
+        sources = self._draft.sources
         if ours[at + 1 :] != theirs[at + 1 :] or (ours[at : at + 1], theirs[at : at + 1]) not in (
             ("0", "1"),
             ("1", "2"),
@@ -223,7 +223,7 @@ class PromptFit:
 
     def _encodes(self, rule: SpecialTokens, seen: Seen) -> bool:
         bos = special_tokens(self._files).get("bos_token")
-        adds = PromptBlocks(special_tokens=rule).adds_special_tokens(seen.text, bos)
+        adds = adds_special_tokens(rule, seen.text, bos)
         return bool(self._observer.tokenizer.encode(seen.text, add_special_tokens=adds) == seen.ids)
 
     def _shortened(self, text: str) -> str:

@@ -20,6 +20,7 @@ from enabler_utils.families.lifting.canvases import TooLarge, given
 from enabler_utils.families.lifting.guesses import Guesser, Term
 from enabler_utils.families.lifting.statements import Lifting, Select
 from enabler_utils.families.lifting.tape import Calls, Facts, Tape
+from enabler_utils.families.lifting.tidy import add_tidied
 from enabler_utils.families.lifting.values import Opaque, Pictures, Stored
 from enabler_utils.probes.geometry import Geometry, geometry_of
 from enabler_utils.probes.suite import suite_sizes
@@ -155,16 +156,16 @@ class Recording:
             (set(), True, False),
             (set(), False, True),
         ):
-            lifting, known = Lifting(self.draft.catalogue, self.own, ways[0], ways[1]), dict(self.draft.library.sources)
+            lifting, known = Lifting(self.draft.catalogue, self.own, ways[0], ways[1]), dict(self.draft.sources)
             try:
                 if root := lifting.lift(calls.without(left_out), select):
-                    self.draft.library.add(lifting.sources, root, name)
+                    add_tidied(self.draft.sources, lifting.sources, root, name)
                     function = self.draft.function(name)
                     if not (wrong := [run for run in self.runs if not is_right(function(run.shown), run)]):
                         break
             except Exception:  # code that the lifter does not understand is left to the user
                 traceback.print_exc()
-            self.draft.library.sources = known
+            self.draft.sources = known
         return wrong
 
     def writer_of(self, shown: Shown, placeholder: str) -> Calls | None:

@@ -84,7 +84,7 @@ def fit_video(draft: Draft, stills: Recording, pictures: PictureFit, way: Way, h
     """The description's `video`. If any part is not explained, the family stays one for pictures."""
     if draft.observer.part("video") is None:
         return {}
-    findings, sources, consulted = draft.findings, dict(draft.library.sources), dict(draft.catalogue.consulted)
+    findings, sources, consulted = draft.findings, dict(draft.sources), dict(draft.catalogue.consulted)
     found, confirmed = list(findings.found), list(findings.confirmed)
     try:
         return {"video": _video(draft, stills, pictures, way, has_axes)}
@@ -94,7 +94,7 @@ def fit_video(draft: Draft, stills: Recording, pictures: PictureFit, way: Way, h
         reason = findings.unexplained[0].rpartition(" Write ")[0] if findings.unexplained else f"{reason}."
         findings.found, findings.confirmed = found, confirmed
         findings.unexplained = [f"Video, which the family refuses: {reason} Give the description a `video`."]
-        draft.library.sources, draft.catalogue.consulted = sources, consulted
+        draft.sources, draft.catalogue.consulted = sources, consulted
         return {}
 
 
@@ -116,9 +116,8 @@ def _video(draft: Draft, stills: Recording, pictures: PictureFit, way: Way, has_
     [still] = pictures.specs.values()
     spec = _pixels(recording, still, output)
     of_frames = _for_frames(draft)
-    for_frames = {
-        name: frames.source_of(spec, "video_views", ()) for name, one in way.inputs.items() if "Pixels(" in one
-    }
+    of_pixels = frames.source_of(spec, "video_views", ())
+    for_frames = {name: of_pixels for name, source in way.inputs.items() if source.startswith("Pixels(")}
     groups = f"math.ceil(len(shown.frames) / settings.{spec.frames})" if spec.frames else "len(shown.frames)"
     _check_tokens(recording, stills, groups)
     grid = _positions(recording, stills, spec, groups, [*ids, *placeholder_ids(files)]) if has_axes else None
@@ -152,8 +151,7 @@ def _pixels(recording: VideoRecording, still: Pixels, output: str) -> Pixels:
 
 def _for_frames(draft: Draft) -> Any:
     """Copies each function that depends on a picture's views for those of frames. Gives what renames them in a text."""
-    sources = {source.removeprefix("def ").partition("(")[0]: source for source in draft.definitions}
-    names = {"views"}
+    sources, names = dict(draft.sources), {"views"}
     while more := {name for name, one in sources.items() if names & set(re.findall(r"(\w+)\(shown", one))} - names:
         names |= more
     names -= {"prompt", "placeholders"}
@@ -161,7 +159,7 @@ def _for_frames(draft: Draft) -> Any:
     def renamed(source: str) -> str:
         return re.sub(rf"(?<!['\w.])({'|'.join(names)})\b(?!['=])", lambda found: _frame_name(found[1]), source)
 
-    draft.library.sources |= {_frame_name(name): renamed(sources[name]) for name in sorted(names - {"views"})}
+    draft.sources |= {_frame_name(name): renamed(sources[name]) for name in sorted(names - {"views"})}
     return renamed
 
 
@@ -197,12 +195,12 @@ def _positions(recording: VideoRecording, stills: Recording, spec: Pixels, group
         picture = as_part(np.zeros((still.picture.height, still.picture.width, 3), np.uint8))
         seen = draft.observer.ask(Message("user", [clip, "Bravo", picture, QUESTION]))
         cases.append((shown, [int(one in ids) for one in seen.ids], rope_index(recording, seen)))
-    rule, steps = draft.library.sources["positions"], (("0", ""), ("1", ""))
+    rule, steps = draft.sources["positions"], (("0", ""), ("1", ""))
     timings = (*steps, *product(rates, (f", {seconds}", f", float(int({seconds}))")))
     for (step, timed), after in product(timings, ("", ", clears_frames=True")):
         each = "each = frame_grid(shown, settings)"
         draft.define("video_grid", "Grid", each, f"return Grid(each.rows, each.columns, {groups}{timed})")
-        draft.library.sources["positions"] = rule.replace("grids, 0)", f"grids, {step}{after})")
+        draft.sources["positions"] = rule.replace("grids, 0)", f"grids, {step}{after})")
         positions, of_video, of_still = draft.raw("positions"), draft.function("video_grid"), draft.function("grid")
         if all(
             wanted is not None

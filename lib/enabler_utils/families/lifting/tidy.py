@@ -17,43 +17,38 @@ _TAKEN = ("views", "prompt", "grid", "positions", "token_types", "setting", "rul
 _LOOPS = (ast.For, ast.While)
 
 
-class Library:
-    """The functions of one family file. Equal ones are kept once."""
+def add_tidied(known: dict[str, str], sources: list[str], root: str, name: str) -> None:
+    """To the functions of a family file, where equal ones are kept once. `root` gets that name."""
+    functions: dict[str, Any] = {tree.name: tree for source in sources for tree in _definitions(source)}
+    _prune(functions, root)
+    for tree in list(functions.values()):
+        _unwrap_results(tree, functions)
+    for tree in list(functions.values()):
+        _simplify(tree)
+        if tree.name != root:
+            _inline(tree, functions)
+    arities = {old: len(tree.returns.slice.elts) for old, tree in functions.items() if _is_tuple(tree.returns)}
+    for tree in functions.values():
+        _Rewriting(partial(_whole_result, arities)).visit(tree)
+    variables = {one.partition("__")[0] for tree in functions.values() for one in names_in(tree, ast.Store)}
+    for old, tree in functions.items():
+        _shorten_names(tree)
+        new = name if old == root else _name_for(known, tree, variables)
+        tree.name = new
+        known[new] = _source(tree)
+        for other in functions.values():
+            _substitute(other, {old: ast.Name(new, ast.Load())})
 
-    def __init__(self) -> None:
-        self.sources: dict[str, str] = {}
 
-    def add(self, sources: list[str], root: str, name: str) -> None:
-        """`root` is among the sources, and gets that name."""
-        functions: dict[str, Any] = {tree.name: tree for source in sources for tree in _definitions(source)}
-        _prune(functions, root)
-        for tree in list(functions.values()):
-            _unwrap_results(tree, functions)
-        for tree in list(functions.values()):
-            _simplify(tree)
-            if tree.name != root:
-                _inline(tree, functions)
-        arities = {old: len(tree.returns.slice.elts) for old, tree in functions.items() if _is_tuple(tree.returns)}
-        for tree in functions.values():
-            _Rewriting(partial(_whole_result, arities)).visit(tree)
-        variables = {one.partition("__")[0] for tree in functions.values() for one in names_in(tree, ast.Store)}
-        for old, tree in functions.items():
-            _shorten_names(tree)
-            new = name if old == root else self._name_for(tree, variables)
-            tree.name = new
-            self.sources[new] = _source(tree)
-            for other in functions.values():
-                _substitute(other, {old: ast.Name(new, ast.Load())})
-
-    def _name_for(self, tree: ast.FunctionDef, variables: set[str]) -> str:
-        stem = tree.name.partition("__")[0]
-        stem = f"find_{stem}" if stem in variables else stem
-        for number in range(1, len(self.sources) + 3):
-            tree.name = stem if number == 1 else f"{stem}_{number}"
-            source = _source(tree)
-            if tree.name not in _TAKEN and self.sources.get(tree.name, source) == source:
-                break
-        return tree.name
+def _name_for(known: dict[str, str], tree: ast.FunctionDef, variables: set[str]) -> str:
+    stem = tree.name.partition("__")[0]
+    stem = f"find_{stem}" if stem in variables else stem
+    for number in range(1, len(known) + 3):
+        tree.name = stem if number == 1 else f"{stem}_{number}"
+        source = _source(tree)
+        if tree.name not in _TAKEN and known.get(tree.name, source) == source:
+            break
+    return tree.name
 
 
 def _source(tree: ast.FunctionDef) -> str:

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import numpy as np
 from PIL import Image
 
-from enabler_utils.blocks import SmallestCanvas
+from enabler_utils.blocks import SmallestCanvas, rules
 from enabler_utils.prototype.inputs import NamedInputs, RepeatLast, SetOnce
 from enabler_utils.prototype.inputs_embedder import InputsEmbedder, Prompt
 from enabler_utils.prototype.vision_encoder import EncodedImage, Preprocessed, VisionEncoder, split_into_tiles
@@ -46,11 +46,7 @@ class MllamaVisionEncoder(VisionEncoder):
     def target_size(self, height: int, width: int) -> tuple[int, int]:
         """Within the grid, with the aspect ratio kept. Only a picture smaller than one tile is enlarged."""
         tile = self.settings["size"]["height"]
-        rows, columns = self.tile_grid(height, width)
-        box_height, box_width = min(max(height, tile), rows * tile), min(max(width, tile), columns * tile)
-        if box_width / width < box_height / height:
-            return min(max(int(height * (box_width / width)), 1), box_height), box_width
-        return box_height, min(max(int(width * (box_height / height)), 1), box_width)
+        return rules.to_canvas(height, width, tile, self.tile_grid(height, width), False, "down")
 
 
 class MllamaInputsEmbedder(InputsEmbedder):

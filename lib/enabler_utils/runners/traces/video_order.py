@@ -1,8 +1,6 @@
 """Runners encode images and videos in different orders. A trace shows the rows of all images, then of all videos."""
 
-from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -47,16 +45,3 @@ def images_first(kept: int, kept_video: int, fresh: int, fresh_video: int, video
     start = kept if videos_lead else kept + fresh - fresh_video
     is_video[start : start + fresh_video] = True
     return np.argsort(is_video, kind="stable")
-
-
-def as_pictures(outputs: Mapping[str, Any], ports: Collection[str]) -> dict[str, np.ndarray]:
-    """A processor's outputs for video as a vision model for pictures takes them: one for each group of frames."""
-    if outputs.get("pixel_values_videos") is None or "pixel_values" not in ports:
-        return {}
-    pixels = np.asarray(outputs["pixel_values_videos"])
-    if outputs.get("video_grid_thw") is None:
-        return {"pixel_values": pixels.reshape(-1, *pixels.shape[-3:])}
-    grids = np.asarray(outputs["video_grid_thw"])
-    groups = np.repeat(grids, grids[:, 0], axis=0)
-    groups[:, 0] = 1
-    return {name: one for name, one in (("pixel_values", pixels), ("image_grid_thw", groups)) if name in ports}
