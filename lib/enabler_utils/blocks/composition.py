@@ -90,6 +90,6 @@ def described(
         medium,
         special_tokens=repr(prompt.special_tokens),
         positions=prompt.positions.source(writer),
-        token_types=prompt.token_types and prompt.token_types.source(writer),
+        token_types=prompt.token_types.source(writer) if prompt.token_types else None,
     )
     return module_source(writer.fields, *writer.sources.values(), f"DESCRIPTION = {description}\n"), writer

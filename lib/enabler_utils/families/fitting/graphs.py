@@ -25,6 +25,7 @@ _BY_NAME: dict[str, VisionInput] = {
     "window_index": blocks.WindowOrder(),
 }
 _FIRST = "vision_embeddings"
+_LEARNED = "config.vision_config.image_size"
 _KERNELS = ("config.merge_kernel_size", "config.vision_config.window_kernel_size")
 
 
@@ -89,10 +90,10 @@ def _for_one_view(draft: Draft, has_windows: bool) -> dict[str, str]:
         return draft.define(name, "list[int]", f"unit = {unit}", f"return [at {each} for one in {order} for at in one]")
 
     # PyTorch's own float32 boundaries decide where a patch lies on one.
-    side = int(_config(draft, blocks.BucketedPositions.learned) // _config(draft, PATCH))
+    learned = draft.catalogue.consulted[_LEARNED] = _config(draft, _LEARNED)
+    side = learned // _config(draft, PATCH)
     boundaries = torch.arange(1 / side, 1.0, 1 / side)[: side - 1]
     late = (torch.nonzero(boundaries > torch.arange(1, side) / side)[:, 0] + 1).tolist()
-    draft.catalogue.consulted[blocks.BucketedPositions.learned] = _config(draft, blocks.BucketedPositions.learned)
     places = f"rules.nearest_positions(view.height // {patch}, view.width // {patch}, {side}, {late})"
     grids = f"return [[view.height // unit, view.width // unit] {each}]"
     return {
