@@ -88,7 +88,9 @@ def test_a_placeholder_count_that_differs_from_the_rows_gives_both_numbers(tmp_p
     family = write_family(tmp_path / "f.py")
     with family.open("a") as file:
         file.write("\n    def expand_image(self, image):\n        tiles = image.grid[0] * image.grid[1] + 1\n")
-        file.write("        return self.expansion.write(self.image_token, image.grid, len(image.embeddings) + tiles)\n")
+        file.write(
+            "        return super().expand_image(type(image)(image.grid, [0] * (len(image.embeddings) + tiles)))\n"
+        )
     result = compared(runner("optimum", "idefics3"), runner("prototype", "idefics3", family_file=family))
     tensors = result.reference.turns[0].tensors
     rows, tiles = len(tensors["vision/embeds"]), len(tensors["processor/pixels"])

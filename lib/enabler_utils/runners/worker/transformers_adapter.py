@@ -160,9 +160,9 @@ class TransformersAdapter(HuggingFaceAdapter):
             encoder.register_forward_pre_hook(before_encoder, with_kwargs=True)
         cut = self.setup.cut
         theirs = match_paths(filter(None, (cut.vision_end, cut.language_start)), [path for path, _ in by_depth])
-        if (projector := find(self.modules.projector)) is not None:
-            if cut.vision_end in theirs:
-                projector = model.get_submodule(theirs[cut.vision_end])
+        is_cut = cut.vision_end in theirs
+        projector = model.get_submodule(theirs[str(cut.vision_end)]) if is_cut else find(self.modules.projector)
+        if projector is not None:
             if cut.language_start in theirs:
                 model.get_submodule(theirs[cut.language_start]).register_forward_hook(after_start)
             projector.register_forward_hook(after_projector, with_kwargs=True)
