@@ -19,22 +19,12 @@ def _repairs(bench: Any, trials: list[Any], seed: int, groups: dict[str, list[An
         print(outcome, flush=True)
     for title, members in groups.items():
         if group := [one for one in outcomes if one.trial in members]:
+            group = [one for one in group if one.repair]  # the others pass as they are
             claimed, false = sum(one.is_claimed for one in group), sum(one.is_false for one in group)
             by_lines = sum(one.is_claimed and bool(one.repair.python) for one in group)
             print(f"{title}: {claimed} of {len(group)} repaired ({by_lines} with lines of Python), {false} falsely")
             passed &= not false and (title != next(iter(groups)) or claimed >= _REPAIRED_SHARE * len(group))
     return 0 if passed else 1
-
-
-def _commands(bench: Any, trials: list[Any], seed: int) -> int:
-    from benchmarks.faults.commands import is_one_picture, run_commands
-
-    agreed = []
-    for trial, verdicts in run_commands(bench, list(filter(is_one_picture, trials)), seed):
-        agreed.append(len(set(verdicts.values())) == 1)
-        print("ok    " if agreed[-1] else "DIFFER", trial, "->", verdicts, flush=True)
-    print(f"The four commands agree on {sum(agreed)} of the {len(agreed)} cases that all of them can express.")
-    return 0 if all(agreed) else 1
 
 
 def main() -> int:
@@ -51,13 +41,15 @@ def main() -> int:
         "--repair", action="store_true", help="in place of the diagnosis: try --repair on each fault in files"
     )
     parser.add_argument(
-        "--commands", action="store_true", help="in place of the diagnosis: do compare, run, evaluate and matrix agree?"
-    )
+        "--commands", type=int, nargs="?", const=1000, default=0, metavar="N",
+        help="also: do compare, run, evaluate and matrix agree? On N cases spread over the list, or on all",
+    )  # fmt: skip
+    parser.add_argument("--half", type=int, choices=(1, 2), help="every other case. The counts of both halves add up")
     options = parser.parse_args()
 
     os.environ.setdefault("OPENVINO_TELEMETRY_OPTOUT", "1")
     sys.path.insert(0, str(Path(__file__).parents[2] / "tests"))  # the tiny models are built there
-    from benchmarks.faults import catalogue, held_out, in_files, score
+    from benchmarks.faults import catalogue, commands, held_out, in_files, score
     from benchmarks.faults.run import run_trials
 
     from support.bench import shared_bench
@@ -68,17 +60,21 @@ def main() -> int:
     trials = [trial for group in to_repair.values() for trial in group] if options.repair else trials
     if not (trials := [trial for trial in trials if any(text in str(trial) for text in options.only)]):
         parser.error(f"no case has any of {options.only} in its title")
-    if options.repair or options.commands:
+    expressible = list(filter(commands.is_one_picture, trials))
+    count = min(options.commands, len(expressible))
+    commanded = [expressible[at * len(expressible) // count] for at in range(count)]
+    trials = trials[options.half - 1 :: 2] if options.half else trials
+    if options.repair:
         with shared_bench() as bench:
-            return (
-                _repairs(bench, trials, options.seed, to_repair)
-                if options.repair
-                else _commands(bench, trials, options.seed)
-            )
+            return _repairs(bench, trials, options.seed, to_repair)
+
+    def by_commands(case: Any) -> dict[str, str]:
+        return commands.verdicts_of_commands(bench, case) if case.trial in commanded else {}
+
     started, outcomes = time.monotonic(), []
     with_text = not (options.quick or options.held_out or options.no_text)
     with shared_bench() as bench:
-        for outcome in run_trials(bench, trials, options.seed, with_text):
+        for outcome in run_trials(bench, trials, options.seed, with_text, by_commands):
             outcomes.append(outcome)
             explained = outcome.evidence and (options.evidence or options.held_out or not outcome.is_right)
             print(outcome, *[outcome.evidence] * bool(explained), sep="\n        ", flush=True)
@@ -93,6 +89,8 @@ def main() -> int:
         if group := [outcome for outcome in outcomes if outcome.trial in members]:
             counts = score.fault_counts(group, scores) if members[0].stage else score.sound_counts(group)
             print(f"\n{title}: {len(group)}", *(f"  {name:<46}{count:>3}" for name, count in counts.items()), sep="\n")
+    if agreed := [outcome.commands_agree for outcome in outcomes if outcome.commands]:
+        print(f"\nThe four commands agree on {sum(agreed)} of the {len(agreed)} cases on which they ran.")
     passed = score.meets_targets(outcomes)
     print(
         f"\nTargets {'met' if passed else 'MISSED'}, with seed {options.seed}, in {time.monotonic() - started:.0f} s."

@@ -1,15 +1,14 @@
 """Runs cases through the commands as a user gives them: for `--repair`, and to hold their verdicts together."""
 
 import json
-import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from random import Random
 from typing import Any
 
-from benchmarks.faults.trial import Site, Trial
+from benchmarks.faults.run import Planted, planted
+from benchmarks.faults.trial import Trial
 from PIL import Image
 
 from enabler_utils import BadInput, compare, evaluate
@@ -20,36 +19,28 @@ from enabler_utils.playbook.parameters import parse_parameters
 from enabler_utils.playbook.plan import Plan
 from enabler_utils.playbook.repair.outcome import Repair
 from enabler_utils.playbook.repair.search import repair
+from enabler_utils.playbook.result import Result
 from enabler_utils.playbook.session import Session
+from enabler_utils.probes.probe import Probe
 from enabler_utils.runners.bench import Bench
-from support import tiny
-from support.bench import runner
 from support.command import enabler
 
 _AS_VERDICT = {"match": "passes", "close": "passes", "accepted": "passes", "diverged": "fails", "rejected": "fails"}
 _FURTHER_PROMPTS = ("Describe it.", "Name its colours.", "Count the corners.", "Is it a photograph?")
 
 
-def _planted(bench: Bench, trials: Sequence[Trial], seed: int) -> Iterator[tuple[Trial, dict[str, Any], Path]]:
-    """Each case as parameters, with a folder for its files."""
-    for trial in trials:
-        with tempfile.TemporaryDirectory() as folder, bench:
-            sound, wanted = (
-                runner(trial.runner, trial.family),
-                bench.trace(runner(trial.reference, trial.family), trial.probe),
-            )
-            bench.close()
-            candidate = trial.plant(Site(sound, Path(folder), Random(f"{seed} {trial}"), wanted))
-            model = tiny.checkpoint(trial.family) if trial.reference == "transformers" else sound.folder
-            parameters = {
-                "model_id": str(candidate.folder if trial.on_both_sides else model),
-                "reference": trial.reference,
-                "candidate": trial.runner,
-                "candidate_model": None if trial.on_both_sides or candidate.folder == model else candidate.folder,
-                "family_file": candidate.family_file,
-                "output_dir": Path(folder, "outputs") if trial.on_both_sides else bench.folder / "commands",
-            }
-            yield trial, parameters, Path(folder)
+def _parameters(bench: Bench, case: Planted) -> dict[str, Any]:
+    bench.close()
+    trial, folder = case.trial, case.candidate.folder
+    model = folder if trial.on_both_sides else case.reference.folder
+    return {
+        "model_id": str(model),
+        "reference": trial.reference,
+        "candidate": trial.runner,
+        "candidate_model": folder if folder != model else None,
+        "family_file": case.candidate.family_file,
+        "output_dir": case.folder / "outputs" if trial.on_both_sides else bench.folder / "commands",
+    }
 
 
 @dataclass(frozen=True)
@@ -75,18 +66,20 @@ class Repaired:
         return "\n        ".join([f"{word} {self.trial} -> {self.repair.verdict}", *said])
 
 
+def _compared(parameters: dict[str, Any], *probes: Probe | None) -> Result:
+    with (session := Session(parse_parameters(parameters))).bench:
+        return run(Plan(session, tuple(filter(None, probes))))
+
+
 def run_repairs(bench: Bench, trials: Sequence[Trial], seed: int) -> Iterator[Repaired]:
-    for trial, parameters, folder in _planted(bench, trials, seed):
-
-        def compared(values: dict[str, Any], trial: Trial = trial) -> Any:
-            with (session := Session(parse_parameters(values))).bench:
-                return run(Plan(session, (trial.probe,)))
-
-        before, confirmed = compared(parameters), None
-        found = repair(before, folder / "repaired")
+    for case in planted(bench, trials, seed):
+        trial, parameters, confirmed = case.trial, _parameters(bench, case), None
+        found = repair(before := _compared(parameters, trial.probe), case.folder / "repaired")
         if found and found.repaired and not found.python:
+            # Where the reference had the fault too, the sound export takes its place.
+            parameters |= {"model_id": str(case.reference.folder)} if found.reference_files else {}
             with suppress(BadInput):  # a copy that is the model itself again
-                confirmed = compared(parameters | {"candidate_model": found.folder}).verdict
+                confirmed = _compared(parameters | {"candidate_model": found.folder}, trial.probe, trial.hidden).verdict
         yield Repaired(trial, before.verdict, found, confirmed)
 
 
@@ -102,22 +95,19 @@ def _by_the_steps(values: dict[str, Any], file: Path) -> str:
     return {0: "match", 1: "diverged", 3: "blocked"}.get(done.returncode, done.stderr[-300:])
 
 
-def run_commands(bench: Bench, trials: Sequence[Trial], seed: int) -> Iterator[tuple[Trial, dict[str, str]]]:
-    for trial, parameters, folder in _planted(bench, trials, seed):
-        (turn,), picture = trial.probe.turns, folder / "picture.png"
-        Image.fromarray(turn.pictures[0].pixels()).save(picture)
-        prompts = [str(turn.parts[-1]), *_FURTHER_PROMPTS]
-        samples = (
-            {"messages": [{"role": "user", "content": f"<image>{p}"}], "images": [picture.name]} for p in prompts
-        )
-        (folder / "samples.jsonl").write_text("\n".join(map(json.dumps, samples)), encoding="utf-8")
-        values = {**parameters, "max_new_tokens": turn.max_new_tokens}
-        asked = values | {"images": [picture], "image_prompts": prompts[:1], "text_prompts": prompts[:1]}
-        options = {name: value for name, value in values.items() if name != "model_id"}
-        verdicts = {
-            "compare": compare(values["model_id"], prompt=prompts[0], images=[picture], **options).verdict,
-            "run": _by_the_steps(asked, folder / "parameters.json"),
-            "evaluate": evaluate(values["model_id"], dataset=folder / "samples.jsonl", **options).verdict,
-            "matrix": run_cell(Cell({"model_id": trial.family}, asked, survey=False), folder / "cell").verdict,
-        }
-        yield trial, {command: _AS_VERDICT.get(verdict, verdict) for command, verdict in verdicts.items()}
+def verdicts_of_commands(bench: Bench, case: Planted) -> dict[str, str]:
+    (turn,), folder, picture = case.trial.probe.turns, case.folder, case.folder / "picture.png"
+    Image.fromarray(turn.pictures[0].pixels()).save(picture)
+    prompts = [str(turn.parts[-1]), *_FURTHER_PROMPTS]
+    samples = ({"messages": [{"role": "user", "content": f"<image>{p}"}], "images": [picture.name]} for p in prompts)
+    (folder / "samples.jsonl").write_text("\n".join(map(json.dumps, samples)), encoding="utf-8")
+    values = _parameters(bench, case) | {"max_new_tokens": turn.max_new_tokens}
+    asked = values | {"images": [picture], "image_prompts": prompts[:3], "text_prompts": prompts[:3]}  # as steps need
+    options = {name: value for name, value in values.items() if name != "model_id"}
+    verdicts = {
+        "compare": compare(values["model_id"], prompt=prompts[0], images=[picture], **options).verdict,
+        "run": _by_the_steps(asked, folder / "parameters.json"),
+        "evaluate": evaluate(values["model_id"], dataset=folder / "samples.jsonl", **options).verdict,
+        "matrix": run_cell(Cell({"model_id": case.trial.family}, asked, survey=False), folder / "cell").verdict,
+    }
+    return {command: _AS_VERDICT.get(verdict, verdict) for command, verdict in verdicts.items()}

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.faults.tampering import GENERATION, IMAGES, edit_settings, in_a_copy, replacing, setting
-from benchmarks.faults.trial import IMAGE, LONG_ANSWER, PHOTOGRAPH, TEXT, UNSCALED, Plant, Site, Trial
+from benchmarks.faults.trial import CHAT, LONG_ANSWER, PHOTOGRAPH, TEXT, UNSCALED, Plant, Site, Trial
 
 from enabler_utils.probes.probe import Probe
 from enabler_utils.probes.video import moving_card
@@ -137,7 +137,7 @@ WRITTEN_AFTER = [
     Trial("fewer merges, no generation prompt and a longer edge", _L, "genai", plant=_one_after_another(
           _converted(_fewer_merges), replacing("{% if add_generation_prompt %}", "{% if false %}", *_TEMPLATES),
           _set(IMAGES, "size", {"shortest_edge": 150}))),
-    Trial("a mean, and a role that only a chat shows", _G, "genai", probe=IMAGE, plant=_one_after_another(
+    Trial("a mean, and a role that only a chat shows", _G, "genai", hidden=CHAT, plant=_one_after_another(
           _set(IMAGES, "image_mean", [0.4] * 3), replacing("('model' if", "('bot' if", *_TEMPLATES))),
     Trial("a deviation, under a back end that is wrong", _G, "genai-sdpa", plant=_set(IMAGES, "image_std", [0.3] * 3)),
 ]

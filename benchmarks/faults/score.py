@@ -22,6 +22,7 @@ def meets_targets(outcomes: Sequence[Outcome]) -> bool:
         all(outcome.stage == outcome.trial.stage and not _has_wrong_cause(outcome) for outcome in faults)
         and sum(outcome.is_right for outcome in faults) >= _RIGHT_CAUSE_SHARE * len(faults)
         and all(outcome.is_right for outcome in outcomes if not outcome.trial.stage)
+        and all(outcome.commands_agree for outcome in outcomes)
     )
 
 

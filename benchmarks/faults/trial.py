@@ -64,6 +64,7 @@ class Trial:
     pattern: str | None = None  # for an unknown cause: the general model that describes it
     words: str = ""  # a regular expression that the evidence must hold
     on_both_sides: bool = False  # the reference runs the changed export too
+    hidden: Probe | None = None  # shows a further fault, which `probe` does not. A repair must pass it too
 
     @property
     def reference(self) -> str:

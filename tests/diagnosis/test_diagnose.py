@@ -8,8 +8,9 @@ import pytest
 from benchmarks.faults.trial import IMAGE
 
 from enabler_utils.diagnosis import diagnose as module
+from enabler_utils.diagnosis.case import Explanation
 from enabler_utils.diagnosis.defaults import DEVICE, RUNTIME_SETTING
-from enabler_utils.diagnosis.hypothesis import Explanation, all_causes, declared_causes, hypothesis
+from enabler_utils.diagnosis.hypothesis import Cause, all_causes, declared_causes
 from enabler_utils.diagnosis.pixels.measure import normalization_of, planes
 from enabler_utils.diagnosis.pixels.replay import Replay
 from enabler_utils.runners.traces.assembly import IMAGE_EMBEDS, PIXELS
@@ -20,6 +21,9 @@ from enabler_utils.verdict.checks import Verdict
 from enabler_utils.verdict.judge.compression import COMPRESSION, UNPROVEN
 from enabler_utils.verdict.judge.isolation import NEAR_TIE
 from enabler_utils.verdict.results import Comparison
+from enabler_utils.verdict.serving.adapter import ADAPTER_TENSORS
+from enabler_utils.verdict.serving.counts import PICTURE_IGNORED, PICTURE_TOKENS, SYSTEM_PROMPT
+from enabler_utils.verdict.serving.requests import RESPONSE_FORMAT, SAMPLING
 from enabler_utils.verdict.stages.generation import TOKEN_DROPPED
 from enabler_utils.verdict.stages.lm_inputs import POSITION_SHIFT
 from enabler_utils.verdict.stages.processor import RESIZE_ROUNDING
@@ -145,7 +149,7 @@ def test_other_preprocessing(bench, family, cause, replay):
 
 
 def with_hypotheses(bench, monkeypatch, **tests):
-    made = [hypothesis(cause, Stage.VISION)(test).tests[0] for cause, test in tests.items()]
+    made = [Cause(cause, "").test(Stage.VISION)(test).tests[0] for cause, test in tests.items()]
     monkeypatch.setattr(module, "all_hypotheses", lambda: made)
     comparison = compared_with(bench, "llava", {IMAGE_EMBEDS: np.tanh})
     comparison = module.diagnose(bench, comparison)
@@ -201,7 +205,8 @@ def test_each_cause_is_declared_once_with_one_sentence():
 def test_each_cause_that_the_judge_or_the_audit_names_is_listed():
     harmless = {FLOAT_NOISE, NEAR_TIE, POSITION_SHIFT, RESIZE_ROUNDING, TOKEN_DROPPED}
     assert {name for name, cause in all_causes().items() if cause.harmless} >= harmless
-    assert set(all_causes()) >= {*CAUSES, UNKNOWN, COMPRESSION, UNPROVEN, DEVICE, RUNTIME_SETTING}
+    of_requests = {SAMPLING, RESPONSE_FORMAT, SYSTEM_PROMPT, PICTURE_IGNORED, PICTURE_TOKENS, ADAPTER_TENSORS}
+    assert set(all_causes()) >= {*of_requests, *CAUSES, UNKNOWN, COMPRESSION, UNPROVEN, DEVICE, RUNTIME_SETTING}
 
 
 def test_tiles_on_a_listed_canvas_are_replayed():

@@ -8,7 +8,7 @@ import pytest
 from benchmarks.faults.tampering import IMAGES, edit_settings
 
 from enabler_utils.diagnosis.diagnose import diagnose
-from enabler_utils.diagnosis.mend.settings import without
+from enabler_utils.diagnosis.mend.files import without
 from enabler_utils.diagnosis.pixels.replay import Replay
 from enabler_utils.diagnosis.pixels.schemes import PATCHES, SCHEMES
 from enabler_utils.probes.images import card

@@ -2,18 +2,22 @@
 
 from dataclasses import replace
 
+import numpy as np
 import pytest
 from benchmarks.faults import catalogue
 from benchmarks.faults.run import run_trials
-from benchmarks.faults.tampering import nest_image_settings
-from benchmarks.faults.trial import IMAGE, TEXT, Site
+from benchmarks.faults.tampering import IMAGES, edit_settings, nest_image_settings
+from benchmarks.faults.trial import IMAGE, PHOTOGRAPH, TEXT, Site
 
 from enabler_utils.diagnosis.diagnose import diagnose
+from enabler_utils.models.files import ModelFiles
 from enabler_utils.probes.images import card
 from enabler_utils.probes.probe import Message, Probe, Turn
 from enabler_utils.probes.video import moving_card
+from enabler_utils.runners.traces.assembly import PIXELS
 from enabler_utils.verdict.results import Comparison
 from enabler_utils.verdict.runners import compare_runners
+from enabler_utils.verdict.stages.processor import is_rounding, level_size
 from support.bench import runner, shared_bench
 from support.reports import at_face_value
 from support.tiny.copies import copy_of, edit_json
@@ -69,6 +73,22 @@ def test_of_two_copies_of_the_image_settings_genai_s_is_the_one_that_counts(benc
     edit_json((folder := export("llava")) / "preprocessor_config.json", image_mean=[0.4] * 3)
     found = compared(bench, "llava", IMAGE, folder)["processor"]
     assert causes(found) == ["normalization"] and "processor_config.json, image_mean" in found.diagnosis.evidence
+
+
+def test_a_wrong_mean_in_the_export_is_not_to_be_fixed_in_the_family_file(bench, export):
+    edit_settings(folder := export("idefics3"), IMAGES, lambda old: old | {"image_mean": [0.4] * 3})
+    sides = runner("prototype", "idefics3"), runner("prototype", "idefics3", folder=folder)
+    found = diagnose(bench, compare_runners(bench, *sides, [IMAGE])).probes[0]["processor"]
+    assert causes(found) == ["normalization"] and "processor_config.json: give image_mean" in found.diagnosis.fix
+
+
+def test_a_resize_s_rounding_is_harmless_where_only_the_processor_s_class_holds_the_deviation(bench, export):
+    edit_settings(folder := export("llava"), IMAGES, lambda old: {k: v for k, v in old.items() if k != "image_std"})
+    pixels = bench.trace(runner("optimum", "llava"), PHOTOGRAPH).turns[0].tensors[PIXELS]
+    level = np.float32(level_size(runner("genai", "llava").files))[:, None, None]
+    moved = level * np.random.RandomState(0).choice([-1, 0, 0, 1], pixels.shape)
+    assert is_rounding(pixels, pixels + moved, ModelFiles(folder))
+    assert not is_rounding(pixels, pixels + 3 * moved, ModelFiles(folder))
 
 
 @pytest.mark.parametrize(

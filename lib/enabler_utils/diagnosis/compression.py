@@ -53,10 +53,10 @@ def grade_compression(bench: Bench, comparison: Comparison, checkpoint: Path | N
     reference, candidate = (
         replace(side, folder=restorations[side.folder].folder) if side in compressed else side for side in sides
     )
-    rerun = diverged if any(restoration.restored for restoration in restorations.values()) else []
+    rerun = diverged if any(one.restored for one in restorations.values()) else []
     again = compare_runners(bench, reference, candidate, rerun, tolerance)
     proofs = {one.probe.name: one for one in again.probes}
-    unproven = [weight for restoration in restorations.values() for weight in restoration.unproven]
+    unproven = [weight for one in restorations.values() for weight in one.unproven]
     known = Restored(
         _formats(compressed),
         altered=_by_stage(unproven, (Doubt.ALTERED, Doubt.FOREIGN)),
@@ -64,10 +64,8 @@ def grade_compression(bench: Bench, comparison: Comparison, checkpoint: Path | N
     )
 
     def graded(compared: ProbeComparison, known: Restored) -> ProbeComparison:
-        proof = proofs.get(compared.probe.name)
-        return judge_probe(
-            replace(compared.evidence, restored=replace(known, proof=proof.evidence if proof else None)), tolerance
-        )
+        known = replace(known, proof=proofs[name].evidence if (name := compared.probe.name) in proofs else None)
+        return judge_probe(replace(compared.evidence, restored=known), tolerance)
 
     def explained(judged: ProbeComparison) -> ProbeComparison:
         """Hypotheses read graphs and rerun the candidate, and only the restored copies let them do so without noise."""
@@ -80,10 +78,8 @@ def grade_compression(bench: Bench, comparison: Comparison, checkpoint: Path | N
     first = [graded(one, known) for one in comparison.probes if one.probe in diverged]
     rounded = [one.probe for one in first if one.verdict.passes]
     loss = loss_on_probes(Answers(bench), *sides, rounded, limits) if rounded else ()
-    found = {
-        one.probe.name: graded(one, replace(known, loss=loss)) if one.verdict.passes else explained(one)
-        for one in first
-    }
+    weighed = replace(known, loss=loss)
+    found = {one.probe.name: graded(one, weighed) if one.verdict.passes else explained(one) for one in first}
     in_sequence = [one for one in again.probes if one.probe not in diverged]  # which only a restored copy can show
     in_sequence = list(diagnose(bench, replace(again, probes=tuple(in_sequence))).probes)
     probes = (*(found.get(one.probe.name, one) for one in comparison.probes), *in_sequence)

@@ -82,10 +82,9 @@ def _trials(bench: Bench, comparison: Comparison, probes: list[ProbeComparison])
 
 def _largest_errors(results: Iterable[StageResult]) -> dict[str, float]:
     errors: dict[str, float] = {}
-    for result in results:
-        for check in result.checks:
-            if check.error is not None:
-                errors[result.stage.value] = max(errors.get(result.stage.value, 0), check.error)
+    for stage, error in ((result.stage.value, check.error) for result in results for check in result.checks):
+        if error is not None:
+            errors[stage] = max(errors.get(stage, 0), error)
     return errors
 
 

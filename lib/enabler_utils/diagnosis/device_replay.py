@@ -5,22 +5,21 @@ A tap cannot run on other devices. So a layer's output leaves the graph as a res
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from enabler_utils.core.ir.modules import is_numbered
 from enabler_utils.core.jobs.protocol import Request
-from enabler_utils.diagnosis.layers.messages import Subject, Tensor
+from enabler_utils.diagnosis.layers.messages import Subject, Tensor, nested, with_inputs
 from enabler_utils.runners.runner import STRICT
-from enabler_utils.runners.traces.calls import Call, Packed, jittered
+from enabler_utils.runners.traces.calls import jittered
 from enabler_utils.runners.traces.streams import MASK, OUTPUT
-from enabler_utils.verdict.measures import row_errors
-
-if TYPE_CHECKING:
-    from enabler_utils.diagnosis.layers.flow import Flow
+from enabler_utils.verdict.measures import Distance, cosine, row_errors
 
 Values = dict[Any, list[np.ndarray]]  # of each output or cut, in each call
+Drifts = list[tuple[Distance, np.ndarray]]  # of each output on the device, with its noise on the CPU
+Layers = dict[str, np.ndarray]  # each module's own error, row by row
 
 
 def _rows(arrays: Sequence[np.ndarray]) -> np.ndarray:
@@ -29,14 +28,6 @@ def _rows(arrays: Sequence[np.ndarray]) -> np.ndarray:
 
 def _on_cpu(subject: Subject) -> Subject:
     return replace(subject, device="CPU", properties=dict(STRICT))
-
-
-def _flow(subject: Subject) -> "Flow":
-    import openvino as ov
-
-    from enabler_utils.diagnosis.layers.flow import Flow
-
-    return Flow(ov.Core().read_model(subject.path), subject.paths, subject.root)
 
 
 def _run(subject: Subject, cuts: Sequence[Tensor] = (), fed: Values | None = None) -> Values:
@@ -74,81 +65,49 @@ def _run(subject: Subject, cuts: Sequence[Tensor] = (), fed: Values | None = Non
 
 
 @dataclass(frozen=True)
-class Drift:
-    """One output of a sub-model, row by row."""
-
-    errors: np.ndarray  # on the device; infinite for Inf and NaN
-    noise: np.ndarray  # on the CPU, when the inputs move in their last bit
-    cosine: float
-
-
-@dataclass(frozen=True)
-class MeasureDrift(Request[list[dict[str, Drift]]]):
-    """For each set of properties, on the subject's device."""
+class MeasureDrift(Request[list[Drifts]]):
+    """For each set of properties, on the subject's device. The noise is the effect of the inputs' last bit."""
 
     subject: Subject
     trials: Sequence[Mapping[str, Any]]
 
-    def perform(self) -> list[dict[str, Drift]]:
-        from enabler_utils.verdict.measures import cosine
+    def perform(self) -> list[Drifts]:
+        def moved(name: str, values: np.ndarray) -> np.ndarray:
+            return jittered(values, 1) if values.dtype.kind == "f" and "mask" not in name else values
 
-        def moved(call: Call) -> Call:
-            arrays = {
-                name: jittered(a, 1) if a.dtype.kind == "f" and "mask" not in name else a
-                for name, a in call.inputs.items()
-            }
-            return Call(call.part, call.step, {f"in.{name}": Packed.of(a) for name, a in arrays.items()})
+        def drift(name: str, found: Values) -> tuple[Distance, np.ndarray]:
+            theirs, ours, noisy = (_rows(side[name]) for side in (wanted, found, again))
+            return Distance(name, row_errors(theirs, ours), cosine(theirs, ours)), row_errors(theirs, noisy)
 
         home = _on_cpu(self.subject)
-        wanted = {name: _rows(arrays) for name, arrays in _run(home).items()}
-        again = _run(replace(home, calls=list(map(moved, home.calls))))
-        noise = {name: row_errors(rows, _rows(again[name])) for name, rows in wanted.items()}
-
-        def drifts(properties: Mapping[str, Any]) -> dict[str, Drift]:
-            found = {
-                name: _rows(arrays) for name, arrays in _run(replace(self.subject, properties=dict(properties))).items()
-            }
-            with np.errstate(all="ignore"):
-                return {n: Drift(row_errors(a, found[n]), noise[n], cosine(a, found[n])) for n, a in wanted.items()}
-
-        return list(map(drifts, self.trials))
+        wanted, again = _run(home), _run(replace(home, calls=[with_inputs(call, moved) for call in home.calls]))
+        runs = (_run(replace(self.subject, properties=dict(properties))) for properties in self.trials)
+        with np.errstate(all="ignore"):
+            return [[drift(name, found) for name in wanted] for found in runs]
 
 
 @dataclass(frozen=True)
-class LayerDrift:
-    module: str
-    errors: np.ndarray  # its own, of each row
-
-    @property
-    def worst(self) -> float:
-        return float(self.errors.max(initial=0))
-
-
-@dataclass(frozen=True)
-class FindLayer(Request[tuple[list[LayerDrift], LayerDrift | None]]):
-    """Each layer's own error, and the module that is first to overflow, or else drifts most."""
+class FindLayer(Request[tuple[Layers, str]]):
+    """With the module that is first to overflow, or else drifts most."""
 
     subject: Subject
 
-    def perform(self) -> tuple[list[LayerDrift], LayerDrift | None]:
-        flow = _flow(self.subject)
-        layers = self._own_errors(flow, flow.layers())
-        worst = max(layers, key=lambda one: one.worst, default=None)  # of several that are infinite, the first
-        if worst and is_numbered(worst.module) and (children := self._own_errors(flow, flow.children(worst.module))):
-            at = layers.index(worst) + 1
-            layers[at:at] = children
-            child = max(children, key=lambda one: one.worst)
-            worst = child if child.worst >= worst.worst / 2 else worst
-        return layers, worst
+    def perform(self) -> tuple[Layers, str]:
+        import openvino as ov
 
-    def _own_errors(self, flow: "Flow", modules: list[str]) -> list[LayerDrift]:
-        if not (cuts := [cut for cut in flow.cuts(modules, []) if cut.point.side != MASK]):
-            return []
-        tensors = [cut.tensor for cut in cuts]
-        wanted = _run(_on_cpu(self.subject), tensors)
-        found = _run(self.subject, tensors, wanted)
-        drifts: dict[str, LayerDrift] = {}
-        for cut in (cut for cut in cuts if cut.point.side == OUTPUT):
-            one = LayerDrift(cut.point.module, row_errors(_rows(wanted[cut.tensor]), _rows(found[cut.tensor])))
-            drifts[one.module] = max(one, drifts.get(one.module, one), key=lambda drift: drift.worst)
-        return list(drifts.values())
+        from enabler_utils.diagnosis.layers.flow import Flow
+
+        def own_errors(modules: list[str]) -> tuple[Layers, str]:
+            cuts, errors = [cut for cut in flow.cuts(modules, []) if cut.point.side != MASK], Layers()
+            wanted = _run(_on_cpu(self.subject), tensors := [cut.tensor for cut in cuts])
+            found = _run(self.subject, tensors, wanted)
+            for cut in (cut for cut in cuts if cut.point.side == OUTPUT):
+                rows = row_errors(_rows(wanted[cut.tensor]), _rows(found[cut.tensor]))
+                errors[cut.point.module] = max(rows, errors.get(cut.point.module, rows), key=np.max)
+            return errors, max(errors, key=lambda name: errors[name].max(), default="")  # of infinite ones, the first
+
+        flow = Flow(ov.Core().read_model(self.subject.path), self.subject.paths, self.subject.root)
+        layers, worst = own_errors(flow.layers())
+        children, child = own_errors(flow.children(worst)) if worst and is_numbered(worst) else ({}, "")
+        is_in_child = child and children[child].max() >= layers[worst].max() / 2
+        return nested(layers, worst, children), child if is_in_child else worst

@@ -9,28 +9,24 @@ from dataclasses import dataclass, replace
 from statistics import median
 from typing import Any
 
-from enabler_utils.core.ir.graph import Graph
-from enabler_utils.core.ir.modules import lineage
-from enabler_utils.core.ir.parts import Role, role_of
+from enabler_utils.core.ir.parts import role_of
 from enabler_utils.core.jobs.connection import run_jobs
 from enabler_utils.core.jobs.protocol import Reply, Request
 from enabler_utils.diagnosis.defaults import DEVICE, OVERFLOW, RUNTIME_SETTING
-from enabler_utils.diagnosis.device_replay import Drift, FindLayer, MeasureDrift
+from enabler_utils.diagnosis.device_replay import Drifts, FindLayer, MeasureDrift
 from enabler_utils.diagnosis.diagnose import diagnose
 from enabler_utils.diagnosis.layers.descent import ROLES
-from enabler_utils.diagnosis.layers.messages import Subject
+from enabler_utils.diagnosis.layers.messages import Subject, with_inputs
+from enabler_utils.diagnosis.layers.sides import module_paths
 from enabler_utils.errors import Blocked
 from enabler_utils.runners.bench import Bench, WorkerFailed
 from enabler_utils.runners.runner import STRICT, Runner
-from enabler_utils.runners.traces.calls import Call, Packed
 from enabler_utils.runners.traces.turn import Stage
-from enabler_utils.runners.worker.requests import ListModules
 from enabler_utils.verdict.acceptance import Entry
 from enabler_utils.verdict.cause import Descent, Diagnosis
 from enabler_utils.verdict.checks import Check, StageResult, Verdict
 from enabler_utils.verdict.evidence import Move
 from enabler_utils.verdict.judge.probe import judge_probe
-from enabler_utils.verdict.measures import Distance
 from enabler_utils.verdict.results import Comparison, ProbeComparison
 from enabler_utils.verdict.runners import compare_runners
 
@@ -48,7 +44,7 @@ def check_on_device(
     """`at_home` has `moved` on the CPU under strict settings as its candidate."""
     if moved == at_home.candidate:
         return at_home
-    place = _place_of(moved)
+    place = f"on {moved.device}" + (f" with {_spelled(settings)}" if (settings := _settings_of(moved)) else "")
     sound = [one.probe for one in at_home.probes if one.may_pass(accepted or {}) and not one.probe.condition]
     if not sound:
         return at_home.with_warnings(f"It does not pass on the CPU under strict settings, so it was not run {place}.")
@@ -63,11 +59,13 @@ def check_on_device(
         if not found.candidate.info.get("tapped", True) and not found.candidate.failure:
             replayed = {stage: replays.checks(stage) for stage in Stage if stage is not Stage.GENERATION}
         compared = judge_probe(replace(home.evidence, move=Move(place, found.evidence, replayed)), at_home.tolerance)
-        new = [result for result in compared.faults if result.checks != home[result.stage].checks]
-        diagnoses = {one.stage: _likewise(explained[one.stage]) for one in new if one.stage in explained}
-        fresh = {one.stage: replays.diagnosis(one) for one in new if one.stage not in explained}  # one search is enough
-        explained.update(fresh)
-        return compared.with_diagnoses(diagnoses | fresh)
+        named = {}
+        for result in (one for one in compared.faults if one.checks != home[one.stage].checks):
+            if first := explained.get(result.stage):  # one search is enough
+                named[result.stage] = Diagnosis(first.cause, f"On an earlier probe: {first.evidence}", fix=first.fix)
+            else:
+                named[result.stage] = explained[result.stage] = replays.diagnosis(result)
+        return compared.with_diagnoses(named)
 
     in_sequence = diagnose(bench, replace(there, probes=there.probes[len(sound) :])).probes
     return replace(at_home, candidate=moved, probes=(*map(merged, at_home.probes), *in_sequence))
@@ -79,16 +77,6 @@ def _settings_of(moved: Runner) -> dict[str, Any]:
 
 def _spelled(settings: Mapping[str, Any]) -> str:
     return " and ".join(f"{name}={value}" for name, value in settings.items())
-
-
-def _place_of(moved: Runner) -> str:
-    return f"on {moved.device}" + (f" with {_spelled(settings)}" if (settings := _settings_of(moved)) else "")
-
-
-def _likewise(found: Diagnosis) -> Diagnosis:
-    return Diagnosis(
-        found.cause, f"It passes on the CPU under strict settings. On an earlier probe: {found.evidence}", fix=found.fix
-    )
 
 
 @dataclass(frozen=True)
@@ -109,7 +97,7 @@ class _Replays:
             raise Blocked(f"its calls could not be recorded without paged attention: {trace.failure.message}")
         # Only the first turn starts from an empty cache, and beams cannot be made again after the prompt.
         calls = [
-            Call(call.part, call.step, {f"in.{name}": Packed.of(array) for name, array in call.inputs.items()})
+            with_inputs(call)
             for index, turn in enumerate(trace.turns)
             for call in turn.calls
             if role_of(call.part) is ROLES.get(stage) and call.part in runner.files.ir_parts
@@ -124,17 +112,17 @@ class _Replays:
         label, log = f"Replaying {part} on {self.moved.device}", self.bench.folder / "logs" / "device.log"
         return run_jobs([request], log, label, timeout=self.bench.timeout)[0]
 
-    def _checks(self, stage: Stage, part: str, drifts: Mapping[str, Drift]) -> list[Check]:
-        def check(name: str, drift: Drift) -> Check:
-            if math.isinf(drift.errors.max(initial=0)):
-                return Check(name, Verdict.DIVERGED, f"{name.partition('/')[2]} has Inf or NaN", math.inf)
-            return self.comparison.tolerance.check(Distance(name, drift.errors, drift.cosine), drift.noise)
-
-        return [check(f"{stage}/{part}.out.{name}", drift) for name, drift in drifts.items()]
+    def _checks(self, stage: Stage, part: str, drifts: Drifts) -> Iterator[Check]:
+        for drift, noise in drifts:
+            label = f"{part}.out.{drift.name}"
+            if math.isinf(drift.worst):
+                yield Check(f"{stage}/{label}", Verdict.DIVERGED, f"{label} has Inf or NaN", math.inf)
+            else:
+                yield self.comparison.tolerance.check(replace(drift, name=f"{stage}/{label}"), noise)
 
     def checks(self, stage: Stage) -> tuple[Check, ...]:
         """None for a stage that runs on the host alone."""
-        checks = []
+        checks: list[Check] = []
         try:
             for part, subject in self._subjects(stage) if stage in ROLES else ():
                 checks += self._checks(stage, part, self._ask(MeasureDrift(subject, [subject.properties]), part)[0])
@@ -165,20 +153,14 @@ class _Replays:
             descent = Descent(f"No layer was searched: {str(error).splitlines()[0][:300].rstrip('.')}.")
         return Diagnosis(cause, evidence, 0.0, _FIXES[cause], descent=descent)
 
-    def _module_paths(self, part: str, subject: Subject) -> list[str]:
-        if (reference := self.comparison.reference).kind.runs_ir:
-            return list({path: None for node in Graph(subject.path).operations for path in lineage(node.module or "")})
-        paths = self.bench.ask(reference, ListModules())
-        return paths.vision if role_of(part) is Role.VISION else paths.language
-
     def _descent(self, part: str, subject: Subject) -> Descent:
-        layers, worst = self._ask(FindLayer(replace(subject, paths=self._module_paths(part, subject))), part)
-        if not worst or not worst.module or worst.worst <= self.comparison.tolerance.limit / 5:
+        namer = self.comparison.candidate if self.comparison.reference.kind.runs_ir else self.comparison.reference
+        layers, module = self._ask(FindLayer(replace(subject, paths=module_paths(self.bench, namer, part))), part)
+        if not module or (worst := layers[module].max()) <= self.comparison.tolerance.limit / 5:
             return Descent(f"No layer of {subject.path.name} differs by itself when it is given the CPU's input.")
-        where = f"Given the CPU's input, {worst.module} in {subject.path.name}"
-        account = f"{where} is the first to give Inf or NaN."
-        if math.isfinite(worst.worst):
-            usual = median(layer.worst for layer in layers)
-            account = f"{where} drifts most, by {worst.worst:.1e}. The median module drifts by {usual:.1e}."
+        usual = median(rows.max() for rows in layers.values())
+        how = f"drifts most, by {worst:.1e}. The median module drifts by {usual:.1e}"
+        how = how if math.isfinite(worst) else "is the first to give Inf or NaN"
         prompt_rows = subject.calls[0].inputs["inputs_embeds"].shape[1] if part == "language" else None
-        return Descent(account, worst.module, tuple((one.module, one.errors) for one in layers), prompt_rows)
+        account = f"Given the CPU's input, {module} in {subject.path.name} {how}."
+        return Descent(account, module, tuple(layers.items()), prompt_rows)

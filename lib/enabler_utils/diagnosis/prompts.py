@@ -13,13 +13,6 @@ from enabler_utils.verdict.stages.tokens import comparable_ids
 
 
 @dataclass(frozen=True)
-class Edit:
-    start: int  # in the reference
-    wanted: list[int]
-    found: list[int]
-
-
-@dataclass(frozen=True)
 class Prompts:
     pair: TurnPair
     reference: list[int]
@@ -34,28 +27,26 @@ class Prompts:
         return theirs, ours
 
     @cached_property
-    def edits(self) -> list[Edit]:
+    def edits(self) -> list[tuple[int, list[int], list[int]]]:
+        """Where each starts in the reference, with the reference's ids and the candidate's."""
         opcodes = SequenceMatcher(None, self.reference, self.candidate, autojunk=False).get_opcodes()
-        return [Edit(a, self.reference[a:b], self.candidate[c:d]) for tag, a, b, c, d in opcodes if tag != "equal"]
+        return [(a, self.reference[a:b], self.candidate[c:d]) for tag, a, b, c, d in opcodes if tag != "equal"]
 
     def __str__(self) -> str:
         pieces = self.pair.vocabulary.pieces
-        listed = [f"at position {e.start}, {pieces(e.found[:12])} against {pieces(e.wanted[:12])}" for e in self.edits]
+        listed = [f"at position {at}, {pieces(b[:12])} against {pieces(a[:12])}" for at, a, b in self.edits]
         return "; ".join(listed[:3]) + (f"; and {len(listed) - 3} more" if listed[3:] else "")
 
 
 @once_per_case
 def wrong_prompts(case: Case) -> Prompts | None:
-    if not case.fails(PROMPT_IDS):
-        return None
-    reference, candidate = comparable_ids(case.pair)
-    return Prompts(case.pair, reference.tolist(), candidate.tolist())
+    return Prompts(case.pair, *(ids.tolist() for ids in comparable_ids(case.pair))) if case.fails(PROMPT_IDS) else None
 
 
 def converted_differently(case: Case, stem: str) -> bool:
-    """Whether both folders have this tokenizer IR, and not the same."""
-    files = [(case.reference.folder / name, case.candidate.folder / name) for name in (f"{stem}.xml", f"{stem}.bin")]
-    return any(a.is_file() and b.is_file() and file_digest(a) != file_digest(b) for a, b in files)
+    """Whether both folders have this tokenizer IR, with other constants. Its XML also holds the chat template."""
+    files = [side.folder / f"{stem}.bin" for side in (case.reference, case.candidate)]
+    return all(path.is_file() for path in files) and len(set(map(file_digest, files))) > 1
 
 
 def conversion_fix(case: Case, stem: str, until_then: str) -> str:

@@ -7,14 +7,18 @@ from functools import cached_property, wraps
 import numpy as np
 
 from enabler_utils.core.words import counted, some_of
-from enabler_utils.diagnosis.case import Case, Untestable, once_per_case
-from enabler_utils.diagnosis.hypothesis import Explanation, Test
+from enabler_utils.diagnosis.case import Case, Explanation, Untestable, once_per_case
+from enabler_utils.diagnosis.hypothesis import Test
 from enabler_utils.diagnosis.patterns.fit import spans
 from enabler_utils.runners.traces.assembly import INPUTS_EMBEDS, PIXELS, PROMPT_IDS
 from enabler_utils.runners.traces.turn import Stage
 from enabler_utils.verdict.measures import relative_error, row_errors
 from enabler_utils.verdict.stages.lm_inputs import POSITIONS, comparable_positions
 from enabler_utils.verdict.stages.logits import HIDDEN_STATES, VALUES
+
+TOP_VALUES = "logits/top_values"
+_NAMES = {VALUES: "logits", HIDDEN_STATES: "hidden states", TOP_VALUES: "the best logits"}
+_CHECKED_AS = {"logits/logits": VALUES, f"{HIDDEN_STATES} state": HIDDEN_STATES}
 
 
 @dataclass(frozen=True)
@@ -27,9 +31,7 @@ class Rows:
 
     @property
     def name(self) -> str:
-        return {VALUES: "logits", HIDDEN_STATES: "hidden states", "logits/top_values": "the best logits"}.get(
-            self.key, self.key.split("/", 1)[1]
-        )
+        return _NAMES.get(self.key, self.key.split("/", 1)[1])
 
     @property
     def prompt_rows(self) -> int:
@@ -66,11 +68,7 @@ def wrong_positions(case: Case) -> Rows | None:
 
 def failed_keys(case: Case) -> list[str]:
     """The tensors of the failed checks, in the order in which they came about."""
-    renamed, order = (
-        {"logits/logits": VALUES, f"{HIDDEN_STATES} state": HIDDEN_STATES},
-        list(case.pair.reference.tensors),
-    )
-    keys = [renamed.get(check.name, check.name) for check in case.failed]
+    keys, order = [_CHECKED_AS.get(check.name, check.name) for check in case.failed], list(case.pair.reference.tensors)
     return sorted(keys, key=lambda key: order.index(key) if key in order else -1)
 
 
@@ -108,6 +106,7 @@ def undoes_rows(undo: Callable[[Case, Rows], tuple[np.ndarray, str] | None]) -> 
 def which_rows(case: Case, rows: Rows) -> str:
     """Such as "the 64 image rows of inputs_embeds"."""
     count, pair = int(rows.wrong.sum()), case.pair
+    some = f"{count} of {len(rows.wrong)} rows of {rows.name}"
     if rows.wrong.all():
         return f"{some_of(count, count, 'row')} of {rows.name}"
     if rows.key in (INPUTS_EMBEDS, HIDDEN_STATES) and pair.has(PROMPT_IDS):
@@ -124,7 +123,5 @@ def which_rows(case: Case, rows: Rows) -> str:
         if (by_tile == by_tile[:, :1]).all():
             return f"the {count} rows of {rows.name} that come from tile {spans(np.flatnonzero(by_tile[:, 0]))}"
         if (by_tile == by_tile[0]).all():
-            return (
-                f"{count} of {len(rows.wrong)} rows of {rows.name} (in each tile, {spans(np.flatnonzero(by_tile[0]))})"
-            )
-    return f"{count} of {len(rows.wrong)} rows of {rows.name} ({spans(np.flatnonzero(rows.wrong))})"
+            return f"{some} (in each tile, {spans(np.flatnonzero(by_tile[0]))})"
+    return f"{some} ({spans(np.flatnonzero(rows.wrong))})"

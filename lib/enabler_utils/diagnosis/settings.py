@@ -4,6 +4,7 @@ import xml.etree.ElementTree as ET
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 from enabler_utils.models.files import ModelFiles
@@ -22,12 +23,15 @@ class AsGenAIReads(ModelFiles):
 
     @property
     def chat_template(self) -> str | None:
-        with suppress(OSError, ET.ParseError):
-            root = ET.parse(self.folder / TOKENIZER_IR).getroot()
-            for place in ("rt_info/chat_template/default", "rt_info/chat_template"):
-                if (found := root.find(f"{place}[@value]")) is not None:
-                    return found.get("value")
-        return super().chat_template
+        return tokenizer_fact(self.folder, "chat_template/default", "chat_template") or super().chat_template
+
+
+def tokenizer_fact(folder: Path, *places: str) -> str | None:
+    """The first of these that the converted tokenizer's rt_info holds."""
+    with suppress(OSError, ET.ParseError, StopIteration):
+        root = ET.parse(folder / TOKENIZER_IR).getroot()
+        return next(found.get("value") for place in places for found in root.iterfind(f"rt_info/{place}[@value]"))
+    return None
 
 
 def image_file(files: ModelFiles) -> str:

@@ -2,37 +2,29 @@
 
 import json
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
-from enabler_utils.diagnosis.case import Case
-from enabler_utils.diagnosis.hypothesis import Explanation, Places, hypothesis
-from enabler_utils.diagnosis.mend import Mend
-from enabler_utils.diagnosis.mend.settings import as_json, replaced, without
-from enabler_utils.diagnosis.mend.tokenizer import converted
+from enabler_utils.diagnosis.case import Case, Explanation
+from enabler_utils.diagnosis.hypothesis import hypothesis
+from enabler_utils.diagnosis.mend import Mend, files
+from enabler_utils.diagnosis.mend.files import as_json, converted, without
 from enabler_utils.diagnosis.prompts import conversion_fix
-from enabler_utils.diagnosis.reruns import if_restoring_files_helps
 from enabler_utils.diagnosis.settings import Changes, changed_settings, describe_changes
 from enabler_utils.runners.traces.assembly import PROMPT_IDS
 from enabler_utils.runners.traces.turn import Stage, TurnTrace
-from enabler_utils.runners.worker.generation_settings import (
-    CHOOSING,
-    FIELDS,
-    FILE,
-    decoding_of,
-    in_effect,
-    who_honours,
-)
+from enabler_utils.runners.worker.generation_settings import CHOOSING, FIELDS, FILE, decoding_of, in_effect, who_honours
 from enabler_utils.verdict.checks import RAISED
+from enabler_utils.verdict.serving.server import ENDS_OTHERWISE
 from enabler_utils.verdict.stages.generation import TEXT, find_flip, penalty_of
 from enabler_utils.verdict.stages.tokens import squeezed
 
-_PLACES: Places = {
-    "prototype": f"the export's {FILE}, which `GenerationConfig.of_model` reads",
-    "genai": f"the export's {FILE}, which generation_config.cpp reads",
-}
+_IN_PROTOTYPE = f"the export's {FILE}, which `GenerationConfig.of_model` reads"
+_IN_GENAI = f"the export's {FILE}, which generation_config.cpp reads"
+_RESTORE = [files.restore_generation_settings]
+_of_settings = partial(hypothesis, prototype=_IN_PROTOTYPE, genai=_IN_GENAI, repairs=_RESTORE)
 _CLEAN_UP = "clean_up_tokenization_spaces"
 _PENALTIES = np.round(np.arange(0.3, 5, 0.01), 2)
 
@@ -43,11 +35,11 @@ def _changes(case: Case) -> Changes:
 
 def _suspects(case: Case) -> dict[str, Any]:
     """The settings of either side that can change which token is taken."""
-    stored = [in_effect(files.generation_config, "kept") for files in (case.reference_files, case.candidate_files)]
+    stored = [in_effect(side.generation_config, "kept") for side in (case.reference_files, case.candidate_files)]
     return {name: value for name, value in (stored[0] | stored[1]).items() if name in CHOOSING}
 
 
-@hypothesis("stop_token", Stage.GENERATION, **_PLACES)
+@_of_settings(Stage.GENERATION)
 def stop_token(case: Case) -> Explanation | None:
     """One answer is the start of the other, and ends on an id that only one side stops on."""
     pair = case.pair
@@ -58,11 +50,7 @@ def stop_token(case: Case) -> Explanation | None:
     if len(theirs) < len(ours):
         stops, last, who = [*their_stops, *pair.probe.stop_ids], theirs[-1:], "reference"
     else:  # a runner may or may not show the id that it stopped on
-        stops, last, who = (
-            [i for i in our_stops if i not in their_stops],
-            theirs[max(len(ours) - 1, 0) :][:2],
-            "candidate",
-        )
+        stops, last, who = [*set(our_stops) - set(their_stops)], theirs[max(len(ours) - 1, 0) :][:2], "candidate"
     if (token := next((token for token in last if token in stops), None)) is None:
         return None
     return Explanation(
@@ -72,17 +60,10 @@ def stop_token(case: Case) -> Explanation | None:
     )
 
 
-def _restore(case: Case) -> Iterator[Mend]:
-    """The settings that choose a token or end an answer. Those of sampling stay the candidate's."""
-    theirs, ours = case.reference_files, case.candidate_files
-    settings = without(ours.generation_config, CHOOSING) | in_effect(theirs.generation_config, "kept")
-    settings |= {"eos_token_id": theirs.stop_ids} if theirs.stop_ids else {}
-    if ours.generation_config.get("eos_token_id") in theirs.stop_ids and len(theirs.stop_ids) == 1:
-        settings["eos_token_id"] = theirs.stop_ids[0]
-    yield from replaced(ours, FILE, settings, "Took the reference's generation settings")
-
-
-stop_token.repair(_restore)
+@stop_token.test(Stage.GENERATION, applies=lambda case: case.fails(ENDS_OTHERWISE), overrules=True, costly=True)
+def _of_a_server(case: Case) -> Explanation:
+    fix = f"Give the server the stop ids of the checkpoint's {FILE}, and no limit of its own"
+    return Explanation(case.detail, None, fix=fix)
 
 
 def _misses(turn: TurnTrace, penalties: np.ndarray, earlier: Sequence[int]) -> np.ndarray:
@@ -96,12 +77,7 @@ def _misses(turn: TurnTrace, penalties: np.ndarray, earlier: Sequence[int]) -> n
     return misses
 
 
-@hypothesis(
-    "repetition_penalty",
-    Stage.GENERATION,
-    prototype=_PLACES["prototype"],
-    genai=f"{_PLACES['genai']}, and the prompt ids that the sampler is given",
-)
+@_of_settings(Stage.GENERATION, genai=f"{_IN_GENAI}, and the prompt ids that the sampler is given")
 def repetition_penalty(case: Case) -> Explanation | None:
     """Another repetition penalty, or one that spares the prompt, gives every choice of the candidate."""
     pair, changes = case.pair, _changes(case)
@@ -128,9 +104,6 @@ def repetition_penalty(case: Case) -> Explanation | None:
     return None
 
 
-repetition_penalty.repair(_restore)
-
-
 def _all_but(suspects: Sequence[str], kept: str | None) -> tuple[str, ...]:
     return tuple(name for name in suspects if name != kept)
 
@@ -143,7 +116,7 @@ def _culprits(suspects: Sequence[str], passes_without: Callable[[tuple[str, ...]
     return alone or [name for name in suspects if passes_without((name,))] or list(suspects)
 
 
-@hypothesis("generation_setting", *Stage, costly=True, either_side=True, **_PLACES)
+@_of_settings(*Stage, costly=True, either_side=True)
 def generation_setting(case: Case) -> Explanation | None:
     """A setting of `generation_config.json` acts on one side only, or makes it raise.
 
@@ -177,25 +150,23 @@ def generation_setting(case: Case) -> Explanation | None:
     if case.is_blocked or case.result.stage is not Stage.GENERATION:
         return None
     same_ids = pair.candidate.ids is not None and pair.reference.ids == pair.candidate.ids
-    return if_restoring_files_helps(case, describe_changes(FILE, changes)) if changes and not same_ids else None
+    return case.if_restoring_files_helps(describe_changes(FILE, changes)) if changes and not same_ids else None
 
 
 @generation_setting.repair
-def _restore_or_remove(case: Case) -> Iterator[Mend]:
+def _remove(case: Case) -> Iterator[Mend]:
     """One that changes the reference's answers belongs to the model, and stays unless the reference raises on it."""
-    yield from _restore(case)
     theirs, ours = case.reference_files.generation_config, case.candidate_files.generation_config
     decoding = decoding_of(case.pair.probe.num_beams)
     for name in _suspects(case):
-        files = {FILE: as_json(without(ours, [name]))}
+        removed, in_reference = ({FILE: as_json(without(settings, [name]))} for settings in (ours, theirs))
         if case.is_blocked:
-            what = f"Removed {name}, on which the reference raises. It ran without that too"
-            yield Mend(what, files, reference_files={FILE: as_json(without(theirs, [name]))})
+            yield Mend(f"Removed {name}, on which the reference raises", removed, in_reference)
         elif name == "max_length" or decoding not in FIELDS[name].transformers:
-            yield Mend(f"Removed {name}, which has no effect in transformers", files)
+            yield Mend(f"Removed {name}, which has no effect in transformers", removed)
 
 
-@hypothesis("detokenizer", Stage.GENERATION, prototype="the export's openvino_detokenizer.xml")
+@hypothesis(Stage.GENERATION, prototype="the export's openvino_detokenizer.xml", repairs=[files.restore_tokenizer])
 def detokenizer(case: Case) -> Explanation | None:
     """The ids of the answers are equal, and their text is not."""
     theirs, ours = case.pair.reference, case.pair.candidate
@@ -205,7 +176,7 @@ def detokenizer(case: Case) -> Explanation | None:
     only_spaces = squeezed(theirs.text or "") == squeezed(ours.text or "")
     if only_spaces and case.candidate_files.tokenizer_config.get(_CLEAN_UP):
         fix = f"Set {_CLEAN_UP} to false in tokenizer_config.json, and export again. The conversion builds it in"
-    return Explanation(f"all {len(ours.ids)} ids are equal, and {case.failed[0].detail}", fix=fix)
+    return Explanation(f"all {len(ours.ids)} ids are equal, and {case.detail}", fix=fix)
 
 
 @detokenizer.repair

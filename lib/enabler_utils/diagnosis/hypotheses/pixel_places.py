@@ -2,12 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
+from itertools import product
 
 import numpy as np
 
 from enabler_utils.core.words import some_of
-from enabler_utils.diagnosis.case import Case, if_testable
-from enabler_utils.diagnosis.hypothesis import Explanation, hypothesis
+from enabler_utils.diagnosis.case import Case, Explanation, if_testable
+from enabler_utils.diagnosis.hypothesis import Cause, hypothesis
 from enabler_utils.diagnosis.patterns.copies import reordered
 from enabler_utils.diagnosis.pixels.measure import (
     Pixels,
@@ -41,26 +43,25 @@ _MISREADINGS: Transforms = {
 }
 
 
-def _in_each_tile(case: Case, transforms: Transforms) -> Explanation | None:
+def _in_each_tile(transforms: Transforms, case: Case) -> Explanation | None:
     if (pixels := if_testable(comparable_tiles, case)) is None:  # left to the test on the whole picture
         return None
-    levels = (planes(pixels.reference) - pixels.black) / pixels.level
 
-    def apply(transform: Callable[[np.ndarray], np.ndarray], before_normalizing: bool, count: int | None) -> np.ndarray:
-        source = (levels.reshape(pixels.reference.shape) if before_normalizing else pixels.reference)[:count]
-        moved = np.stack([np.moveaxis(transform(np.moveaxis(tile, 0, -1)), -1, 0) for tile in source])
-        return (planes(moved) * pixels.level + pixels.black).reshape(moved.shape) if before_normalizing else moved
+    def apply(name: str, before_normalizing: bool, tiles: np.ndarray) -> np.ndarray:
+        source = pixels.levels(tiles) if before_normalizing else tiles
+        moved = np.stack([np.moveaxis(transforms[name](np.moveaxis(tile, 0, -1)), -1, 0) for tile in source])
+        return pixels.normalized(moved) if before_normalizing else moved
 
-    for name, transform in transforms.items():
-        for before in (False, True):
-            if pixels.agree(apply(transform, before, 1), pixels.candidate[:1]):
-                evidence = f"in {some_of(len(levels), len(levels), 'tile')}, the pixels are the reference's, {name}"
-                if finding := pixels.finding(evidence, apply(transform, before, None), pixels.candidate):
-                    return finding
+    theirs, ours = pixels.reference, pixels.candidate
+    for name, before in product(transforms, (False, True)):
+        evidence = f"in {some_of(len(ours), len(ours), 'tile')}, the pixels are the reference's, {name}"
+        is_likely = pixels.agree(apply(name, before, theirs[:1]), ours[:1])
+        if is_likely and (finding := pixels.finding(evidence, apply(name, before, theirs), ours)):
+            return finding
     return None
 
 
-def _in_the_picture(case: Case, transforms: Transforms) -> Explanation | None:
+def _in_the_picture(transforms: Transforms, case: Case) -> Explanation | None:
     pixels = wrong_pixels(case)
     if not pixels or likeness(pixels.reference, pixels.candidate) > _IN_PLACE or not (replay := replay_to_vary(case)):
         return None
@@ -72,34 +73,24 @@ def _in_the_picture(case: Case, transforms: Transforms) -> Explanation | None:
     return if_replay_fits(case, changed(name), f"the candidate starts from the picture {name}")
 
 
-@hypothesis("orientation", Stage.PROCESSOR, prototype="`preprocess`")
-def orientation(case: Case) -> Explanation | None:
-    """The pixels are equal after a flip or a turn."""
-    return _in_each_tile(case, _TURNS)
+orientation = Cause("orientation", "The pixels are equal after a flip or a turn.")
+orientation.test(Stage.PROCESSOR, prototype="`preprocess`")(partial(_in_each_tile, _TURNS))
+orientation.test(Stage.PROCESSOR, costly=True)(partial(_in_the_picture, _TURNS))
 
 
-@orientation.test(Stage.PROCESSOR, costly=True)
-def _turned_picture(case: Case) -> Explanation | None:
-    return _in_the_picture(case, _TURNS)
-
-
-@hypothesis("pixel_layout", Stage.PROCESSOR, prototype="`normalize`, which puts channels first")
+@hypothesis(Stage.PROCESSOR, prototype="`normalize`, which puts channels first")
 def pixel_layout(case: Case) -> Explanation | None:
     """Planes are read as interleaved values or the reverse, or a patch is flattened in another order."""
-    return _in_each_tile(case, _MISREADINGS)
+    if (pixels := if_testable(comparable_pixels, case)) is None or pixels.reference.ndim != 2:
+        return _in_each_tile(_MISREADINGS, case)
+    columns, words = reordered(pixels.reference.T, pixels.candidate.T)
+    return pixels.finding(f"the values within each patch {words}", pixels.reference, columns.T)
 
 
-@pixel_layout.test(Stage.PROCESSOR, prototype="`preprocess`", costly=True)
-def _misread_picture(case: Case) -> Explanation | None:
-    pixels = if_testable(comparable_pixels, case)
-    if pixels and pixels.reference.ndim == 2:
-        columns, words = reordered(pixels.reference.T, pixels.candidate.T)
-        if finding := pixels.finding(f"the values within each patch {words}", pixels.reference, columns.T):
-            return finding
-    return _in_the_picture(case, _MISREADINGS)
+pixel_layout.test(Stage.PROCESSOR, prototype="`preprocess`", costly=True)(partial(_in_the_picture, _MISREADINGS))
 
 
-@hypothesis("tile_order", Stage.PROCESSOR, prototype="`preprocess`, where it splits", given=comparable_pixels)
+@hypothesis(Stage.PROCESSOR, prototype="`preprocess`, where it splits", given=comparable_pixels)
 def tile_order(_: Case, pixels: Pixels) -> Explanation | None:
     """The same tiles or patches are in another order."""
     rows, words = reordered(pixels.reference, pixels.candidate)
@@ -108,52 +99,42 @@ def tile_order(_: Case, pixels: Pixels) -> Explanation | None:
 
 def _likely_shifts(reference: np.ndarray, candidate: np.ndarray) -> list[tuple[int, int]]:
     """The peaks of the phase correlation of two planes, as (down, right)."""
-    shape = (2 * reference.shape[0], 2 * reference.shape[1])
-    theirs, ours = (np.fft.rfft2(plane - plane.mean(), shape) for plane in (reference, candidate))
-    product = ours * theirs.conj()
-    peaks = np.fft.irfft2(product / (np.abs(product) + 1e-9), shape).ravel()
-    downs, rights = np.unravel_index(sorted(np.argpartition(-peaks, 8)[:8], key=lambda at: -peaks[at]), shape)
-    height, width = reference.shape
-    return [
-        ((int(y) + height) % shape[0] - height, (int(x) + width) % shape[1] - width)
-        for y, x in zip(downs, rights, strict=True)
-    ]
+    sides = np.array(reference.shape)
+    theirs, ours = (np.fft.rfft2(plane - plane.mean(), 2 * sides) for plane in (reference, candidate))
+    peaks = np.fft.irfft2((cross := ours * theirs.conj()) / (np.abs(cross) + 1e-9), 2 * sides).ravel()
+    places = np.unravel_index(sorted(np.argpartition(-peaks, 8)[:8], key=lambda at: -peaks[at]), 2 * sides)
+    return [(down, right) for down, right in ((np.transpose(places) + sides) % (2 * sides) - sides).tolist()]
 
 
 def _overlap(tile: np.ndarray, down: int, right: int) -> np.ndarray:
     height, width = tile.shape[-2:]
-    return tile[None, :, max(down, 0) : height + min(down, 0), max(right, 0) : width + min(right, 0)]
+    return planes(tile[None, :, max(down, 0) : height + min(down, 0), max(right, 0) : width + min(right, 0)])
 
 
-@hypothesis("crop_shift", Stage.PROCESSOR, prototype=_CROPS, given=comparable_tiles, costly=True)
+@hypothesis(Stage.PROCESSOR, prototype=_CROPS, given=comparable_tiles, costly=True)
 def crop_shift(_: Case, pixels: Pixels) -> Explanation | None:
     """The pixels are equal after a shift by whole pixels."""
-    shifts: list[tuple[int, int]] = []
-    wanted, found = [], []
+    shifts: dict[tuple[int, int], None] = {}
+    overlaps = []
     for theirs, ours in zip(pixels.reference, pixels.candidate, strict=True):
         if pixels.agree(theirs[None], ours[None]):
             continue
         for down, right in [*shifts, *_likely_shifts(theirs[1], ours[1])]:
             first, second = _overlap(theirs, -down, -right), _overlap(ours, down, right)
             # A sliver, or a plain colour, would agree under many shifts.
-            telling = first.size > theirs.size / 8 and (
-                shifts or (planes(first).std(axis=2).T / pixels.level).max() > 5
-            )
-            if telling and pixels.agree(first, second):
-                shifts = list(dict.fromkeys([*shifts, (down, right)]))
-                wanted.append(planes(first))
-                found.append(planes(second))
+            is_telling = first.size > theirs.size / 8 and (shifts or pixels.levels(first).std(axis=2).max() > 5)
+            if is_telling and pixels.agree(first, second):
+                shifts[down, right] = None
+                overlaps.append((first, second))
                 break
         else:
             return None
-    if not shifts:
-        return None
-    listed = "; ".join(f"x = {right:+d}, y = {down:+d}" for down, right in shifts[:3])
-    evidence = f"in {some_of(len(wanted), len(pixels.reference), 'tile')}, the picture is shifted by {listed} pixels"
-    return pixels.finding(evidence, np.concatenate(wanted, axis=2), np.concatenate(found, axis=2))
+    listed = "; ".join(f"x = {right:+d}, y = {down:+d}" for down, right in list(shifts)[:3])
+    evidence = f"in {some_of(len(overlaps), len(pixels.reference), 'tile')}, the picture is shifted by {listed} pixels"
+    return pixels.finding(evidence, *np.concatenate(overlaps, axis=3)) if overlaps else None
 
 
-@hypothesis("resize_mode", Stage.PROCESSOR, prototype="`preprocess`", given=replay_to_vary, costly=True)
+@hypothesis(Stage.PROCESSOR, prototype="`preprocess`", given=replay_to_vary, costly=True)
 def resize_mode(case: Case, replay: Replay) -> Explanation | None:
     """The picture is stretched, cropped or padded where the reference does another of these."""
     for scheme in (scheme for scheme in SCHEMES if scheme != replay.scheme):
@@ -163,11 +144,8 @@ def resize_mode(case: Case, replay: Replay) -> Explanation | None:
     return None
 
 
-@hypothesis("tile_metadata", Stage.PROCESSOR, prototype="`preprocess`, where it sets the inputs beside the pixels")
+@hypothesis(Stage.PROCESSOR, prototype="`preprocess`, where it sets the inputs beside the pixels")
 def tile_metadata(case: Case) -> Explanation | None:
     """The pixels agree, and a mask, a grid or an aspect ratio beside them does not."""
-    if case.fails(PIXELS) or not case.fails_only("processor/"):
-        return None
-    return Explanation(
-        "the pixels agree, and only what describes them differs: " + "; ".join(c.detail for c in case.failed)
-    )
+    evidence = "the pixels agree, and only what describes them differs: " + "; ".join(c.detail for c in case.failed)
+    return Explanation(evidence) if case.fails_only("processor/") and not case.fails(PIXELS) else None

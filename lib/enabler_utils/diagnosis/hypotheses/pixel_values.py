@@ -1,27 +1,29 @@
-"""Each pixel is in its place, with another value."""
+"""The pixels have other values: by their colours, their filter, or settings that were not read."""
 
 from dataclasses import replace
 
 import numpy as np
 
-from enabler_utils.diagnosis.case import Case, if_testable, once_per_case
-from enabler_utils.diagnosis.hypothesis import Explanation, hypothesis
-from enabler_utils.diagnosis.mend import with_variables
+from enabler_utils.diagnosis.case import Case, Explanation, if_passing, if_testable, once_per_case
+from enabler_utils.diagnosis.diagnose import explain
+from enabler_utils.diagnosis.hypothesis import hypothesis
+from enabler_utils.diagnosis.mend import overlay, with_variables
 from enabler_utils.diagnosis.mend.caller import OUTSIDE_THE_GRAPH, resize_beforehand, resize_outside_the_graph
-from enabler_utils.diagnosis.mend.settings import restore_image_settings, spell_out_image_settings
-from enabler_utils.diagnosis.pixels.colours import (
-    CHANNEL_ORDER,
-    CONSTANTS,
-    NORMALIZATION,
-    Undone,
-    other_colours,
-    triple,
-)
+from enabler_utils.diagnosis.mend.files import as_json, restore_image_settings, spell_out_image_settings
+from enabler_utils.diagnosis.pixels.colours import CONSTANTS, Undone, other_colours, triple
 from enabler_utils.diagnosis.pixels.measure import ROUNDING_PEAK, Pixels, comparable_pixels, comparable_tiles
 from enabler_utils.diagnosis.pixels.replay import RESIZE_FILTER, other_filter
-from enabler_utils.diagnosis.reruns import if_restoring_files_helps
+from enabler_utils.diagnosis.places import OF_THE_FAMILY
+from enabler_utils.diagnosis.settings import IMAGES
+from enabler_utils.runners.scratch import scratch_folder
 from enabler_utils.runners.traces.assembly import PIXELS
 from enabler_utils.runners.traces.turn import Stage
+from enabler_utils.verdict.cause import UNKNOWN
+
+_NORMALIZE = f"image_mean and image_std in the export's preprocessor_config.json, and `normalize` in {OF_THE_FAMILY}"
+_INTERPOLATE = f"the Interpolate that {OF_THE_FAMILY} adds to the graph; or set VISION_PREPROCESS=CPP"
+_BY_SETTINGS = [restore_image_settings, spell_out_image_settings]
+_NESTED = f"the export: copy the object `image_processor` of processor_config.json into a {IMAGES} beside it"
 
 
 @once_per_case
@@ -37,50 +39,39 @@ def _colours(case: Case) -> Undone | None:
     return undone and (undone[0] | {RESIZE_FILTER: other[0]}, *undone[1:])
 
 
-def _if_first(cause: str, case: Case, pixels: Pixels) -> Explanation | None:
-    if (undone := _colours(case)) is None:
+def _if_first(cause: str, case: Case) -> Explanation | None:
+    if (undone := _colours(case)) is None or (pixels := comparable_pixels(case)) is None:
         return None
     (first, evidence), *others = undone[0].items()
-    return pixels.finding(evidence, *undone[1:], dict(others)) if first == cause else None
+    return pixels.finding(evidence, undone[1], undone[2], **dict(others)) if first == cause else None
 
 
-@hypothesis(CHANNEL_ORDER, Stage.PROCESSOR, prototype="`preprocess`", given=comparable_pixels)
-def channel_order(case: Case, pixels: Pixels) -> Explanation | None:
+@hypothesis(Stage.PROCESSOR, prototype="`preprocess`")
+def channel_order(case: Case) -> Explanation | None:
     """The colour channels are in another order."""
-    return _if_first(CHANNEL_ORDER, case, pixels)
+    return _if_first("channel_order", case)
 
 
-@hypothesis(
-    NORMALIZATION,
-    Stage.PROCESSOR,
-    given=comparable_pixels,
-    prototype="`normalize`",
-    genai="image_mean and image_std in the export's preprocessor_config.json, and their use by "
-    "`normalize` in visual_language/<family>/classes.cpp",
-)
-def normalization(case: Case, pixels: Pixels) -> Explanation | None:
+@hypothesis(Stage.PROCESSOR, prototype="`normalize`", genai=_NORMALIZE, settings=CONSTANTS, repairs=_BY_SETTINGS)
+def normalization(case: Case) -> Explanation | None:
     """Each channel is scaled and shifted, by the mean and deviation that the evidence gives."""
-    return _if_first(NORMALIZATION, case, pixels)
+    return _if_first("normalization", case)
 
 
 @normalization.test(Stage.PROCESSOR, costly=True)
 def _in_any_layout(case: Case) -> Explanation | None:
-    if not case.image_changes or not set(case.image_changes) <= CONSTANTS:
-        return None
-    return if_restoring_files_helps(case, case.describe_image_changes(case.image_changes))
-
-
-normalization.repair(restore_image_settings, spell_out_image_settings)
+    is_all = (changes := case.image_changes(CONSTANTS)) and changes == case.image_changes()
+    return case.if_restoring_files_helps(case.describe_image_changes(changes)) if is_all else None
 
 
 @hypothesis(
-    RESIZE_FILTER,
     Stage.PROCESSOR,
     prototype="`resize`",
     genai="`resize` in visual_language/<family>/classes.cpp. Pillow's filters are in visual_language/clip.cpp; where "
     "a family resizes inside the graph, VISION_PREPROCESS=CPP selects them",
     refines=("graph_resize",),
     costly=True,
+    repairs=[restore_image_settings, resize_outside_the_graph, resize_beforehand],
 )
 def resize_filter(case: Case) -> Explanation | None:
     """The picture is resized with another filter, or without antialiasing."""
@@ -88,43 +79,50 @@ def resize_filter(case: Case) -> Explanation | None:
     return pixels.finding(other[0], other[1], pixels.candidate) if pixels and other else None
 
 
-resize_filter.repair(restore_image_settings, resize_outside_the_graph, resize_beforehand)
-
-
-@hypothesis(
-    "graph_resize",
-    Stage.PROCESSOR,
-    prototype="`resize`",
-    genai="the Interpolate that visual_language/<family>/classes.cpp adds to the graph; or set VISION_PREPROCESS=CPP",
-    costly=True,
-)
+@hypothesis(Stage.PROCESSOR, prototype="`resize`", genai=_INTERPOLATE, costly=True, repairs=[resize_outside_the_graph])
 def graph_resize(case: Case) -> Explanation | None:
     """GenAI's pixels agree once it resizes outside its graph."""
     if not case.candidate.kind.uses_genai_build or not case.fails(PIXELS):
         return None
     probe, wanted, seen = case.compared.probe, case.compared.reference, case.pair.candidate.tensors[PIXELS]
-    plain = case.run(case.candidate, probe, wanted).turns[case.pair.index]
-    if not np.array_equal(plain.tensors[PIXELS], seen):  # the switch must be the only change
-        return None
+    if not np.array_equal(case.run(case.candidate, probe, wanted).turns[case.pair.index].tensors[PIXELS], seen):
+        return None  # the switch must be the only change
     with with_variables(OUTSIDE_THE_GRAPH):
         again = case.judged(wanted, case.run(case.candidate, probe, wanted))
-    evidence = f"{case.failed[0].detail}; with VISION_PREPROCESS=CPP, which resizes outside the graph, {again.summary}"
-    return Explanation(evidence, again.decisive.error or 0.0) if again.verdict.passes else None
+    return if_passing(f"{case.detail}; with VISION_PREPROCESS=CPP, which resizes outside the graph", again)
 
 
-graph_resize.repair(resize_outside_the_graph)
-
-
-@hypothesis("pad_value", Stage.PROCESSOR, prototype="`preprocess`", given=comparable_tiles)
+@hypothesis(Stage.PROCESSOR, prototype="`preprocess`", given=comparable_tiles)
 def pad_value(_: Case, pixels: Pixels) -> Explanation | None:
     """Only the colour of the padding differs."""
-    theirs, ours = (np.moveaxis(side, 1, -1) for side in (pixels.reference, pixels.candidate))  # [tiles, h, w, 3]
-    wrong = (np.abs(ours - theirs) > ROUNDING_PEAK * pixels.level[:, 0]).any(axis=-1)
+    theirs, ours = (np.moveaxis(pixels.levels(side), 1, -1) for side in (pixels.reference, pixels.candidate))
+    wrong = (np.abs(ours - theirs) > ROUNDING_PEAK).any(axis=-1)  # [tiles, height, width]
     # Padding is whole rows or columns of a tile, and leaves some of the picture.
     if not wrong.any() or wrong.all() or (wrong != (wrong.all(1, keepdims=True) | wrong.all(2, keepdims=True))).any():
         return None
     if np.ptp(theirs[wrong], axis=0).any() or np.ptp(ours[wrong], axis=0).any():
         return None
-    wanted, found = ((side[wrong][0] - pixels.black[:, 0]) / pixels.level[:, 0] for side in (theirs, ours))
-    evidence = f"{wrong.mean():.0%} of the pixels are padding, with the levels {triple(found)} against {triple(wanted)}"
+    levels = f"{triple(ours[wrong][0])} against {triple(theirs[wrong][0])}"
+    evidence = f"{wrong.mean():.0%} of the pixels are padding, with the levels {levels}"
     return pixels.finding(evidence, pixels.reference, np.where(wrong[:, None], pixels.reference, pixels.candidate))
+
+
+@hypothesis(Stage.PROCESSOR, prototype=_NESTED, overrules=True, repairs=[restore_image_settings])
+def settings_ignored(case: Case) -> Explanation | None:
+    """The image settings are only nested in `processor_config.json`, so GenAI takes its own defaults."""
+    files = case.candidate_files
+    if files.preprocessor_config or not (nested := files.processor_config.get("image_processor")):
+        return None
+    with scratch_folder(case.bench.folder / ".scratch") as scratch, case.bench:  # its worker holds the files
+        mended = replace(case.candidate, folder=overlay(files.folder, {IMAGES: as_json(nested)}, scratch / "export"))
+        again = case.judged(case.compared.reference, case.run(mended, case.compared.probe, case.compared.reference))
+        before, after = (result.decisive.error or float("inf") for result in (case.result, again))
+        if not again.verdict.passes and not (again.diverged and after < before):
+            return None
+        rest = explain(replace(case, candidate=mended, result=again)) if again.diverged else None
+    evidence = (
+        "the image settings are nested in processor_config.json. GenAI ignored that file and took its own defaults, so "
+        f"{case.detail}. With the settings in {IMAGES}, {again.summary}"
+    )
+    also = {one.cause: one.evidence for one in ([rest, *rest.also] if rest else []) if one.cause != UNKNOWN}
+    return Explanation(evidence, again.decisive.error or 0.0, also)

@@ -2,17 +2,17 @@
 
 import re
 from dataclasses import dataclass
+from functools import partial
 from itertools import zip_longest
 
 import numpy as np
 from num2words import num2words
 
-from enabler_utils.diagnosis.case import Case, Untestable, once_per_case
-from enabler_utils.diagnosis.hypothesis import Explanation, Places, hypothesis
+from enabler_utils.diagnosis.case import Case, Explanation, Untestable, once_per_case
+from enabler_utils.diagnosis.hypothesis import hypothesis
 from enabler_utils.diagnosis.mend.caller import resize_frames_beforehand
-from enabler_utils.diagnosis.mend.settings import restore_video_settings
-from enabler_utils.diagnosis.pixels.frames import Looks
-from enabler_utils.diagnosis.pixels.panes import fed_runs, panes_of
+from enabler_utils.diagnosis.mend.files import restore_video_settings
+from enabler_utils.diagnosis.pixels.panes import Looks, fed_runs, panes_of
 from enabler_utils.diagnosis.places import OF_THE_FAMILY
 from enabler_utils.diagnosis.prompts import wrong_prompts
 from enabler_utils.diagnosis.rows import Rows, wrong_positions
@@ -21,12 +21,17 @@ from enabler_utils.runners.traces.assembly import PIXELS, PROMPT_IDS
 from enabler_utils.runners.traces.turn import Stage
 from enabler_utils.verdict.measures import relative_error
 
-_FRAMES: Places = {"prototype": "`preprocess_frames`", "genai": f"`encode_frames` in {OF_THE_FAMILY}"}
 # Whole frames in other places also look like these.
 _BROADER = ("chat_template", "image_markers", "tile_order", "pixel_layout", "size_rounding", "size_limit")
-_POSITIONS = "`create_position_ids` in visual_language/qwen2vl/classes.cpp"
+_INPUTS = "`get_language_model_inputs`"
+_SAMPLING = f"`encode_videos` in {OF_THE_FAMILY}. Until then, choose the frames with VideoMetadata.frames_indices"
+_TIMES = f"`normalize_prompt` in {OF_THE_FAMILY}, and the fps of the VideoMetadata that it reads"
+_POSITIONS = "`create_position_ids` in visual_language/qwen2vl/classes.cpp, which must scale time by the frame rate"
+_MERGING = f"`get_inputs_embeds` in {OF_THE_FAMILY}, which keeps the merger's order. Until then, put the video first"
 _DEEPSTACK = "lm_inputs/deepstack_visual_embeds"
 _NUMBER = r"\d+(?:[.:]\d+)*"
+_ENCODING = f"`encode_frames` in {OF_THE_FAMILY}"
+_of_frames = partial(hypothesis, prototype="`preprocess_frames`", genai=_ENCODING, refines=_BROADER)
 
 
 @dataclass(frozen=True)
@@ -36,7 +41,7 @@ class _Fed:
     looks: Looks
     theirs: list[int]
     ours: list[int]
-    sizes: tuple[list[str], list[str]]
+    sizes: list[str]  # the reference's and the candidate's
 
     def __str__(self) -> str:
         theirs, ours = (self._listed(side) for side in (self.theirs, self.ours))
@@ -52,15 +57,14 @@ def _fed(case: Case) -> _Fed | None:
     if not (videos := pair.probe.videos_in_context(pair.index)) or not pair.has(PIXELS):
         return None
     looks = Looks.of(videos)
-    wanted, found = (
-        [p for p in panes_of(pair, t) if looks.frame_of(p) is not None] for t in (pair.reference, pair.candidate)
-    )
+    sides = (panes_of(pair, turn) for turn in (pair.reference, pair.candidate))
+    wanted, found = ([pane for pane in panes if looks.frame_of(pane) is not None] for panes in sides)
     if not wanted or not found:
         raise Untestable("the video's frames cannot be recognised in what the vision model was fed")
     theirs = [looks.frame_of(pane) or 0 for pane in wanted]
     ours = [looks.frame_of(pane, frame) or 0 for pane, frame in zip_longest(found, theirs[: len(found)])]
-    sizes = [list(dict.fromkeys(f"{p.shape[1]}x{p.shape[0]}" for p in side)) for side in (wanted, found)]
-    return _Fed(looks, theirs, ours, (sizes[0], sizes[1]))
+    sizes = [", ".join(dict.fromkeys(f"{p.shape[1]}x{p.shape[0]}" for p in side)) for side in (wanted, found)]
+    return _Fed(looks, theirs, ours, sizes)
 
 
 def _without_frames(case: Case, text: str, count: int) -> str:
@@ -82,26 +86,14 @@ def _other_frames(case: Case) -> _Fed | None:
     return fed if _without_frames(case, theirs, len(fed.theirs)) == _without_frames(case, ours, len(fed.ours)) else None
 
 
-def _once_each(frames: list[int]) -> list[int]:
-    return list(dict.fromkeys(frames))
-
-
 def _is_padding(fed: _Fed) -> bool:
     """One side repeats a frame that the other does not, or drops the last, which has no partner."""
     short, long = sorted((fed.theirs, fed.ours), key=len)
     drops_last = len(long) > 2 and long[-1] == long[-2] and short == long[:-2]
-    return drops_last or (_once_each(short) == _once_each(long) and sorted(short) != sorted(long))
+    return drops_last or (list(dict.fromkeys(short)) == list(dict.fromkeys(long)) and sorted(short) != sorted(long))
 
 
-@hypothesis(
-    "frame_sampling",
-    Stage.TOKENS,
-    Stage.PROCESSOR,
-    prototype="`sample_frames`",
-    genai=f"`encode_videos` in {OF_THE_FAMILY}. Until then, choose the frames with VideoMetadata.frames_indices",
-    given=_other_frames,
-    refines=_BROADER,
-)
+@_of_frames(Stage.TOKENS, Stage.PROCESSOR, prototype="`sample_frames`", genai=_SAMPLING, given=_other_frames)
 def frame_sampling(case: Case, fed: _Fed) -> Explanation | None:
     """Other frames of a video are fed."""
     if set(fed.theirs) == set(fed.ours) or _is_padding(fed):
@@ -112,53 +104,32 @@ def frame_sampling(case: Case, fed: _Fed) -> Explanation | None:
     return Explanation(f"{fed}. The candidate's files {said}", None)
 
 
-@hypothesis("frame_padding", Stage.TOKENS, Stage.PROCESSOR, **_FRAMES, given=_other_frames, refines=_BROADER)
+@_of_frames(Stage.TOKENS, Stage.PROCESSOR, given=_other_frames)
 def frame_padding(_: Case, fed: _Fed) -> Explanation | None:
     """The frames are filled up to whole pairs in another way."""
-    if not _is_padding(fed):
-        return None
-    return Explanation(f"the frames are filled up in another way: {fed}", None)
+    return Explanation(f"the frames are filled up in another way: {fed}", None) if _is_padding(fed) else None
 
 
-@hypothesis("frame_order", Stage.PROCESSOR, **_FRAMES, given=_other_frames, refines=_BROADER)
+@_of_frames(Stage.PROCESSOR, given=_other_frames)
 def frame_order(_: Case, fed: _Fed) -> Explanation | None:
     """The same frames are ordered or paired in another way."""
-    if sorted(fed.theirs) != sorted(fed.ours):
-        return None
-    return Explanation(f"the same frames are ordered or paired in another way: {fed}", None)
+    evidence = f"the same frames are ordered or paired in another way: {fed}"
+    return Explanation(evidence, None) if sorted(fed.theirs) == sorted(fed.ours) else None
 
 
-@hypothesis("frame_size", Stage.PROCESSOR, **_FRAMES, given=_fed, refines=_BROADER)
+@_of_frames(Stage.PROCESSOR, given=_fed, repairs=[restore_video_settings, resize_frames_beforehand])
 def frame_size(case: Case, fed: _Fed) -> Explanation | None:
     """The same frames are fed at another size."""
     if fed.theirs != fed.ours or fed.sizes[0] == fed.sizes[1]:
         return None
-    files = case.reference_files
-    for_video, for_images = video_settings(files), files.preprocessor_config
-    own = [
-        f"{key}={for_video[key]}"
-        for key in ("size", "max_pixels")
-        if for_video.get(key) not in (None, for_images.get(key))
-    ]
-    theirs, ours = map(", ".join, fed.sizes)
-    return Explanation(
-        f"both feed the same {len(fed.ours)} frames, the candidate at {ours} pixels and the reference at {theirs}"
-        + (f". The model has {', '.join(own)} for video, and other settings for images" if own else ""),
-        None,
-    )
+    video, images = video_settings(case.reference_files), case.reference_files.preprocessor_config
+    own = [f"{key}={video[key]}" for key in ("size", "max_pixels") if video.get(key) not in (None, images.get(key))]
+    said = f". The model has {', '.join(own)} for video, and other settings for images" * bool(own)
+    sizes = f"the candidate at {fed.sizes[1]} pixels and the reference at {fed.sizes[0]}"
+    return Explanation(f"both feed the same {len(fed.ours)} frames, {sizes}{said}", None)
 
 
-frame_size.repair(restore_video_settings, resize_frames_beforehand)
-
-
-@hypothesis(
-    "video_timestamps",
-    Stage.TOKENS,
-    prototype="`expand_video`",
-    genai=f"`normalize_prompt` in {OF_THE_FAMILY}, and the fps of the VideoMetadata that it reads",
-    given=_fed,
-    refines=_BROADER,
-)
+@_of_frames(Stage.TOKENS, prototype="`expand_video`", genai=_TIMES, given=_fed)
 def video_timestamps(case: Case, fed: _Fed) -> Explanation | None:
     """The prompt has other times for the same frames."""
     if fed.theirs != fed.ours or (prompts := wrong_prompts(case)) is None:
@@ -171,13 +142,7 @@ def video_timestamps(case: Case, fed: _Fed) -> Explanation | None:
     return Explanation(f"both feed the same frames, and write other times for them: {', '.join(times[:6])}")
 
 
-@hypothesis(
-    "video_time_axis",
-    Stage.LM_INPUTS,
-    prototype="`get_language_model_inputs`",
-    genai=f"{_POSITIONS}, which must scale time by the frame rate",
-    given=wrong_positions,
-)
+@hypothesis(Stage.LM_INPUTS, prototype=_INPUTS, genai=_POSITIONS, given=wrong_positions)
 def video_time_axis(case: Case, rows: Rows) -> Explanation | None:
     """A video's frames take other steps on the time axis, or the text after it starts at another position."""
     theirs, ours = rows.reference[:, -3:], rows.candidate[:, -3:]  # time, row and column
@@ -199,22 +164,17 @@ def video_time_axis(case: Case, rows: Rows) -> Explanation | None:
             f"{theirs[at, 0]}: one side goes on from the last step in time, and the other from the rows and columns"
         )
     rate = case.pair.probe.videos_in_context(case.pair.index)[0].fps
-    stands_still = ". The reference is wrong too: transformers cuts the seconds between steps to a whole number"
+    wanted, found = differing[0]
+    stands_still = wanted == [0] and case.reference.kind.uses_transformers
     return Explanation(
-        f"on the time axis, the candidate puts the video's steps at {differing[0][1][:8]}, and the reference at "
-        f"{differing[0][0][:8]}, for {rate:.3g} frames per second. Rows and columns are equal"
-        + stands_still
-        * (differing[0][0] == [0] and case.reference.kind.uses_transformers)
+        f"on the time axis, the candidate puts the video's steps at {found[:8]}, and the reference at {wanted[:8]}, "
+        f"for {rate:.3g} frames per second. Rows and columns are equal"
+        + ". The reference is wrong too: transformers cuts the seconds between steps to a whole number"
+        * stands_still
     )
 
 
-@hypothesis(
-    "deepstack_order",
-    Stage.LM_INPUTS,
-    prototype="`get_language_model_inputs`",
-    genai=f"`get_inputs_embeds` in {OF_THE_FAMILY}, which keeps the merger's order. Until then, put the video first",
-    refines=("row_order",),
-)
+@hypothesis(Stage.LM_INPUTS, prototype=_INPUTS, genai=_MERGING, refines=("row_order",))
 def deepstack_order(case: Case) -> Explanation | None:
     """The deepstack rows of videos come before those of pictures, whatever the prompt's order."""
     pair = case.pair
@@ -227,4 +187,4 @@ def deepstack_order(case: Case) -> Explanation | None:
         return None
     before, after = (relative_error(theirs[order], ours[np.sort(places)]) for order in (np.sort(places), places))
     evidence = "the deepstack rows of the videos come before those of the images, whatever their order in the prompt"
-    return Explanation(evidence, after) if case.removes(before, after) else None
+    return case.if_removed(f"{evidence}; undoing that", before, after)

@@ -3,11 +3,11 @@
 import numpy as np
 import openvino as ov
 
-from enabler_utils.diagnosis.case import Case, Untestable
-from enabler_utils.diagnosis.hypothesis import Explanation, hypothesis
+from enabler_utils.diagnosis.case import Case, Explanation, Untestable, if_passing
+from enabler_utils.diagnosis.hypothesis import hypothesis
 from enabler_utils.diagnosis.mend.caller import other_back_end
 from enabler_utils.diagnosis.patterns.fit import spans
-from enabler_utils.diagnosis.reruns import with_reference_tensors
+from enabler_utils.runners.bench import Substitution
 from enabler_utils.runners.runner import STRICT
 from enabler_utils.runners.traces.assembly import IMAGE_EMBEDS
 from enabler_utils.runners.traces.turn import Stage
@@ -25,22 +25,20 @@ def _wrong_inputs(case: Case, words: tuple[str, ...]) -> list[Check]:
     return [check for check in inputs if any(word in check.name for word in words)]
 
 
-@hypothesis("patch_positions", Stage.VISION, prototype="`patch_positions`, or whatever else makes them")
+@hypothesis(Stage.VISION, prototype="`patch_positions`, or whatever else makes them")
 def patch_positions(case: Case) -> Explanation | None:
     """The vision model gets other positions for its patches."""
     if not (wrong := _wrong_inputs(case, _POSITION_WORDS)):
         return None
     if not all(check.same_shape for check in wrong):
         raise Untestable("the positions have another shape, so that the reference's cannot be fed")
-    pixels = case.pair.shared(Stage.PROCESSOR)
-    again = with_reference_tensors(case, [*pixels, *(check.name for check in wrong)])
-    if not again.verdict.passes:
-        return None
-    left = again.decisive.error or 0.0
-    return Explanation(f"{wrong[0].detail}; with the reference's positions fed, the error is {left:.1e}", left)
+    wanted, keys = case.compared.reference, (*case.pair.shared(Stage.PROCESSOR), *(check.name for check in wrong))
+    fed = Substitution(wanted, case.pair.candidate_trace, keys)
+    trace = case.bench.trace(case.candidate, case.compared.probe, wanted, substitution=fed)
+    return if_passing(f"{wrong[0].detail}; with the reference's positions fed", case.judged(wanted, trace))
 
 
-@hypothesis("window_mask", Stage.VISION, prototype="`embed`, which feeds the masks, and window_size in config.json")
+@hypothesis(Stage.VISION, prototype="`embed`, which feeds the masks, and window_size in config.json")
 def window_mask(case: Case) -> Explanation | None:
     """Of the vision model's inputs, only the window index or the masks differ."""
     if not (wrong := _wrong_inputs(case, _WINDOW_WORDS)):
@@ -54,17 +52,14 @@ def window_mask(case: Case) -> Explanation | None:
 
 
 @hypothesis(
-    "added_twice",
     Stage.VISION,
     prototype="`embed`, which must add to a copy of what it keeps",
     genai="`embed` in visual_language/<family>/classes.cpp. It must add to a copy: for a single image, "
     "`concatenate_video_image_embeds` returns the very tensor that a chat keeps",
+    repairs=[other_back_end],
 )
 def added_twice(case: Case) -> Explanation | None:
-    """A picture that a chat keeps gets its position embeddings a second time.
-
-    The position embeddings that a pipeline adds between two vision models are added in place to a kept image.
-    """
+    """A picture that a chat keeps gets its position embeddings a second time."""
     pair, order = case.pair, case.pair.shared(Stage.VISION)
     failed = [key for key in order if case.fails(key)]
     if not failed or ".in." not in (key := failed[0]):
@@ -76,22 +71,20 @@ def added_twice(case: Case) -> Explanation | None:
             continue
         added = wanted - before
         extra = np.nan_to_num(np.rint(((found - wanted) * added).sum(axis=1) / np.square(added).sum(axis=1)))
-        left = relative_error(wanted, found - extra[:, None] * added)
-        if extra.min() >= 0 and case.removes(relative_error(wanted, found), left):
-            parts = [name.split("/")[1].split(".")[0] for name in (source, key)]
-            return Explanation(
-                f"in turn {pair.index + 1}, rows {spans(np.flatnonzero(extra))} of {len(found)} get what is added "
-                f"between {parts[0]} and {parts[1]}, the position embeddings, {extra.max() + 1:.0f} times and not "
-                f"once; undoing that leaves {left:.1e}",
-                left,
-            )
+        if extra.min() < 0 or not extra.any():
+            continue
+        error, left = relative_error(wanted, found), relative_error(wanted, found - extra[:, None] * added)
+        between = " and ".join(name.split("/")[1].split(".")[0] for name in (source, key))
+        evidence = (
+            f"in turn {pair.index + 1}, rows {spans(np.flatnonzero(extra))} of {len(found)} get what is added between "
+            f"{between}, the position embeddings, {extra.max() + 1:.0f} times and not once; undoing that"
+        )
+        if finding := case.if_removed(evidence, error, left):
+            return finding
     return None
 
 
-added_twice.repair(other_back_end)
-
-
-@hypothesis("padding_attended", Stage.VISION, prototype=_EXPORT, costly=True)
+@hypothesis(Stage.VISION, prototype=_EXPORT, costly=True)
 def padding_attended(case: Case) -> Explanation | None:
     """A sub-model attends to padding, because its mask holds 1 where minus infinity belongs.
 
@@ -109,10 +102,5 @@ def padding_attended(case: Case) -> Explanation | None:
     hidden = [model(inputs | {_MASK: np.where(inputs[_MASK], -np.inf, 0)})[output] for inputs in calls]
     again = np.concatenate([rows.reshape(-1, rows.shape[-1]) for rows in hidden])
     wanted, found = (rows[-len(again) :] for rows in case.pair.get(IMAGE_EMBEDS))  # what this turn encoded
-    if not case.removes(relative_error(wanted, found), left := relative_error(wanted, again)):
-        return None
-    return Explanation(
-        f"the {part} takes {_MASK} as floats, so a 1 raises the score of a padded patch and does not hide it; with "
-        f"-inf in its place, the error is {left:.1e}",
-        left,
-    )
+    evidence = f"the {part} takes {_MASK} as floats, so a 1 raises the score of a padded patch; -inf in its place"
+    return case.if_removed(evidence, relative_error(wanted, found), relative_error(wanted, again))

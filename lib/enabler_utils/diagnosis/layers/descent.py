@@ -4,16 +4,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from enabler_utils.core.ir.modules import is_numbered
+from enabler_utils.core.ir.modules import is_numbered, lineage
 from enabler_utils.core.ir.parts import Role
 from enabler_utils.core.jobs.connection import NoReply
 from enabler_utils.core.progress import announce
-from enabler_utils.diagnosis.layers.messages import Cut, Level, Suspect
-from enabler_utils.diagnosis.layers.paged_mask import blame_mask
+from enabler_utils.diagnosis.layers.messages import Cut, Subject, Suspect, nested
 from enabler_utils.diagnosis.layers.sides import CannotReplay, Sides, open_sides
 from enabler_utils.models.declarations import compression_of
 from enabler_utils.runners.bench import Bench, WorkerFailed
-from enabler_utils.runners.traces.streams import INPUT, RESULT
+from enabler_utils.runners.traces.streams import INPUT, MASK, RESULT, Point, Streams, seen_by_last
 from enabler_utils.runners.traces.turn import Stage
 from enabler_utils.verdict.cause import UNKNOWN, Descent, Diagnosis
 from enabler_utils.verdict.checks import StageResult, Verdict
@@ -31,10 +30,8 @@ def locate_layers(bench: Bench, comparison: Comparison) -> Comparison:
         return comparison
     probes = list(comparison.probes)
     for stage in ROLES:
-        having = [index for index, compared in enumerate(probes) if _lies_in_a_graph(compared[stage])]
-        if having := [
-            index for index in having if not probes[index].probe.condition
-        ]:  # which the reference did not run
+        # The reference did not run a condition.
+        if having := [at for at, one in enumerate(probes) if _lies_in_a_graph(one[stage]) and not one.probe.condition]:
             at = min(having, key=lambda index: probes[index].first_divergence is not probes[index][stage])
             probes[at] = probes[at].with_diagnoses({stage: _with_layer(bench, comparison, probes[at], stage)})
     return replace(comparison, probes=tuple(probes))
@@ -52,13 +49,8 @@ def _lies_in_a_graph(result: StageResult) -> bool:
 def _with_layer(bench: Bench, comparison: Comparison, compared: ProbeComparison, stage: Stage) -> Diagnosis:
     result = compared[stage].alone
     diagnosis = compared[stage].diagnosis or Diagnosis(UNKNOWN, result.summary)
-    pair = TurnPair(
-        compared.probe,
-        comparison.reference.files,
-        compared.reference,
-        result.trace or compared.candidate,
-        result.decisive.turn,
-    )
+    traces = compared.reference, result.trace or compared.candidate
+    pair = TurnPair(compared.probe, comparison.reference.files, *traces, result.decisive.turn)
     announce(f"Searching the layers behind {stage}")
     try:
         with open_sides(bench, comparison.reference, comparison.candidate, pair) as sides:
@@ -77,32 +69,25 @@ def _descend(sides: Sides, result: StageResult) -> Descent:
             return Descent(f"No layer is at fault before {wrong[0]}, an input that differs already.")
         if descent := _search_part(sides, part):
             return descent
-    return Descent(
-        "Given the reference's inputs, every layer of the IR is right, so the fault lies in the code around it."
-    )
+    return Descent("Given the reference's inputs, every layer of the IR is right, so the fault lies around it.")
 
 
 def _search_part(sides: Sides, part: str) -> Descent | None:
     subject, streams = sides.subject(sides.searched, part), sides.streams(part)
-    errors: list[tuple[str, np.ndarray]] = []
+    errors: dict[str, np.ndarray] = {}
     found: Suspect | None = None
     while found is None or found.inside is not None:
         cuts: list[Cut] = sides.ask(subject, "plan", found)
         sides.record(sides.source, part, [cut.point for cut in cuts], streams)
-        level: Level = sides.ask(subject, "search", cuts, streams, found)
-        names = [name for name, _ in errors]
-        at = names.index(found.inside) + 1 if found and found.inside in names else len(errors)
-        errors[at:at] = [item for item in level.errors.items() if item[0] not in names]
-        if level.suspect is None:
-            found = found and replace(found, module=found.around)
-            break
-        found = level.suspect
-    if found is None:
-        return None
+        level, inner = sides.ask(subject, "search", cuts, streams, found)
+        errors = nested(errors, found.inside if found else None, level)
+        # Where all inside is right, the module was cut short.
+        if (found := inner or (found and replace(found, module=found.around, inside=None))) is None:
+            return None
     prompt_rows = sides.pair.candidate.prefill_rows if part == "language" else None
-    of_the_mask = blame_mask(sides, subject, streams, found.module) if part == "language" else None
+    of_the_mask = _of_the_paged_mask(sides, subject, streams, found.module) if part == "language" else None
     module, account = of_the_mask or (found.module, _account(found, subject.path.name, prompt_rows))
-    return Descent(account, module or None, tuple(errors), prompt_rows)
+    return Descent(account, module or None, tuple(errors.items()), prompt_rows)
 
 
 def _account(found: Suspect, file: str, prompt_rows: int | None) -> str:
@@ -114,11 +99,25 @@ def _account(found: Suspect, file: str, prompt_rows: int | None) -> str:
     place = {INPUT: f"the input of {point.module}", RESULT: f"the output {point.module}"}.get(point.side, point.module)
     if found.module and (point.module == found.module or point.side == RESULT):
         own = " Its children are right, so look at its own operations, such as a residual sum."
-        return f"Given the reference's input, {found.module} in {file} gives {size}.{own * _only_own(found)}{when}"
+        own *= is_numbered(found.module) and any(c.point.module.startswith(f"{found.module}.") for c in found.before)
+        return f"Given the reference's input, {found.module} in {file} gives {size}.{own}{when}"
     within = f"in operations of {found.module}" if found.module else "in operations that no module holds"
     return f"The error of {file} begins {within}: given the reference's input, {place} has {size}.{when}"
 
 
-def _only_own(found: Suspect) -> bool:
-    inner = [cut.point.module for cut in found.before if cut.point.module.startswith(f"{found.module}.")]
-    return is_numbered(found.module) and bool(inner)
+def _of_the_paged_mask(sides: Sides, subject: Subject, streams: Streams, module: str) -> tuple[str, str] | None:
+    """Paged attention makes its own mask, so no cut shows when it is wrong. Gives the module that it is made from."""
+    layer = next(filter(is_numbered, lineage(module)), None)
+    if not (subject.paged and layer and (paged := sides.ask(subject, "paged_window", module))):
+        return None
+    (attention, window), tokens = paged, sides.pair.candidate.prefill_rows
+    sides.record(sides.source, "language", [point := Point(attention, MASK)], streams)
+    masks = streams.at(point)
+    ours, theirs = min(window or tokens, tokens), seen_by_last(masks[0], tokens) if masks else None
+    if theirs in (None, ours):
+        return None
+    return ".".join(layer.split(".")[:-2]), (
+        f"Paged attention makes its own mask, and it differs: in {attention}, the prompt's last token sees {ours} "
+        f"tokens, and {theirs} in the reference. OpenVINO takes the window from the operations that make the mask in "
+        f"{subject.path.name}, and only from patterns that it knows. The SDPA back end uses that mask as it is."
+    )

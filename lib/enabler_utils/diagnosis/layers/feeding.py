@@ -15,6 +15,7 @@ from enabler_utils.runners.traces.streams import INPUT, MASK, OUTPUT, RESULT, Po
 from enabler_utils.verdict.measures import row_errors
 
 Visit = Callable[[Tensor, np.ndarray], np.ndarray]  # sees a tensor, and returns what goes on in its place
+Run = Callable[[Visit], None]  # makes all the calls
 Errors = dict[Cut, np.ndarray]  # of each row
 _DIRECTIONS = 16
 
@@ -65,9 +66,7 @@ class _Reading:
         return bool(self.errors and self.choices) and self.at == stored.length(self.choices[0])
 
 
-def feed(
-    run: Callable[[Visit], None], cuts: Sequence[Cut], streams: Streams, fed: Collection[Cut], jitter: bool
-) -> Fed:
+def feed(run: Run, cuts: Sequence[Cut], streams: Streams, fed: Collection[Cut], jitter: bool) -> Fed:
     """With `jitter`, what is fed moves in its last bit."""
     readings = {cut.tensor: (cut, _Reading(streams.at(cut.point))) for cut in cuts}
     replaced = {cut for cut in fed if cut.point.side not in (MASK, RESULT)}
@@ -91,9 +90,7 @@ def feed(
     )
 
 
-def capture(
-    run: Callable[[Visit], None], cuts: Sequence[Cut], streams: Streams
-) -> tuple[np.ndarray, np.ndarray] | None:
+def capture(run: Run, cuts: Sequence[Cut], streams: Streams) -> tuple[np.ndarray, np.ndarray] | None:
     """The reference's rows and the graph's at a module's output, with only inputs fed."""
     seen: dict[Tensor, list[np.ndarray]] = {cut.tensor: [] for cut in cuts if cut.point.side == OUTPUT}
 

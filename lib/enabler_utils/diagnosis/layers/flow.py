@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 import openvino as ov
 
@@ -52,9 +51,7 @@ class Flow:
     def __init__(self, model: ov.Model, their_paths: Sequence[str], root: str) -> None:
         """Modules go by the reference's paths. One that the reference lacks counts to the module around it."""
         self.nodes = model.get_ordered_ops()
-        computing = (
-            node.get_friendly_name() for node in self.nodes if node.inputs() and node.get_type_name() != "Result"
-        )
+        computing = (one.get_friendly_name() for one in self.nodes if one.inputs() and one.get_type_name() != "Result")
         paths = {module_path(name) or "" for name in computing if module_path(name) or is_traced(name)}
         names = match_paths({outer for path in paths for outer in lineage(path)}, their_paths)
         self.root = root = root or _root(paths, names)
@@ -63,8 +60,8 @@ class Flow:
         self._results = {port_name(port): port.get_node().get_name() for port in model.outputs}
         self.operations: dict[int, Operation] = {}
         self.readers: dict[Tensor, list[int]] = defaultdict(list)
-        place = {node.get_name(): index for index, node in enumerate(self.nodes)}
-        varying: set[int] = set()
+        self._place = place = {node.get_name(): index for index, node in enumerate(self.nodes)}
+        self._varying = varying = set[int]()
         for index, node in enumerate(self.nodes):
             kind, name = node.get_type_name(), node.get_friendly_name()
             sources = [(place[value.get_node().get_name()], value.get_index()) for value in node.input_values()]
@@ -84,9 +81,8 @@ class Flow:
             )
             for tensor in inputs:
                 self.readers[tensor].append(index)
-        self._varying = varying
-        self._adopted = self._adopt()
-        self._place = place
+        self._used = list(dict.fromkeys(one.module for one in self.operations.values() if one.module))
+        self.owners = self._adopt()
 
     def _rank(self, tensor: Tensor) -> int:
         rank = self.nodes[tensor[0]].get_output_partial_shape(tensor[1]).rank
@@ -106,16 +102,13 @@ class Flow:
             owners[index] = adopted if operation.module is None else operation.module
         return owners
 
-    def owner(self, index: int) -> str | None:
-        return self._adopted[index]
-
     def maker(self, tensor: Tensor) -> str | None:
-        """As `owner`. But a sum without a name, such as a residual, lies between its latest input and its readers."""
+        """Its owner. But a sum without a name, such as a residual, lies between its latest input and its readers."""
         operation = self.operations[tensor[0]]
         joined = [source for source in operation.inputs if self.is_activation(source)]
         if operation.module is not None or len(joined) < 2:
-            return self.owner(tensor[0])
-        return enclosing(filter(None, map(self.owner, (max(joined)[0], *self.readers[tensor]))))
+            return self.owners[tensor[0]]
+        return enclosing(filter(None, map(self.owners.get, (max(joined)[0], *self.readers[tensor]))))
 
     def modules_of(self, indices: Collection[int]) -> list[str]:
         """Those in which the named ones compute, and the makers of any without a name that come before those."""
@@ -158,13 +151,8 @@ class Flow:
         return found if len(found) > 1 else [self.root]
 
     def children(self, module: str) -> list[str]:
-        return self._outermost(
-            module, lambda path: not any(f"{path}.{n}" in self.modules for n in (0, 1)) or path in self._used
-        )
-
-    @cached_property
-    def _used(self) -> list[str]:
-        return list(dict.fromkeys(one.module for one in self.operations.values() if one.module))
+        lists = {path for path in self.modules if {f"{path}.0", f"{path}.1"} & self.modules} - set(self._used)
+        return self._outermost(module, lambda path: path not in lists)
 
     def _outermost(self, within: str, counts: Callable[[str], bool]) -> list[str]:
         inner = {path for path in self.modules if path != within and is_within(path, within) and counts(path)}
@@ -172,12 +160,8 @@ class Flow:
         return [path for path in dict.fromkeys(found) if path]
 
     def results(self) -> list[Cut]:
-        sources = {name: self.operations[self._place[node]].inputs for name, node in self._results.items()}
-        return [
-            Cut(found[0], Point(name, RESULT))
-            for name, found in sources.items()
-            if found and self.is_activation(found[0])
-        ]
+        sources = {name: self.operations[self._place[node]].inputs[:1] for name, node in self._results.items()}
+        return [Cut(t, Point(name, RESULT)) for name, found in sources.items() for t in found if self.is_activation(t)]
 
     def tensors_at(self, point: Point) -> list[Tensor]:
         """Those that may stand for it."""
@@ -191,11 +175,8 @@ class Flow:
             return [mask for mask in masks if mask and mask[0] in self.operations][:1]
         # A transformation, or a fault, may leave the module's last operation without a name.
         ends = self._exits(self._members(point.module, adopted=True))
-        tails = [
-            end
-            for end in self._last(ends)
-            if self.operations[end[0]].module is None and not self.upstream(end, ends)[1]
-        ]
+        unnamed = (end for end in self._last(ends) if self.operations[end[0]].module is None)
+        tails = [end for end in unnamed if not self.upstream(end, ends)[1]]
         return list(dict.fromkeys([*self._last(self._exits(members)), *tails]))
 
     def cuts(self, modules: Sequence[str], known: Iterable[Cut]) -> list[Cut]:
@@ -213,28 +194,22 @@ class Flow:
 
     def _members(self, module: str, adopted: bool) -> set[int]:
         """With the operations without a name that lie between two of its own."""
-        owned = {index for index, owner in self._adopted.items() if owner is not None and is_within(owner, module)}
+        owned = {index for index, owner in self.owners.items() if owner is not None and is_within(owner, module)}
         if adopted:
             return owned
         members: set[int] = set()
         for index in sorted(owned, reverse=True):
-            readers = (
-                reader for port in range(self.nodes[index].get_output_size()) for reader in self.readers[index, port]
-            )
+            readers = (reader for tensor in self._outputs(index) for reader in self.readers[tensor])
             if self.operations[index].module is not None or any(reader in members for reader in readers):
                 members.add(index)
         return members
 
+    def _outputs(self, index: int) -> list[Tensor]:
+        return [(index, port) for port in range(self.nodes[index].get_output_size())]
+
     def _exits(self, members: set[int]) -> list[Tensor]:
-        tensors = ((index, port) for index in sorted(members) for port in range(self.nodes[index].get_output_size()))
-        return [
-            tensor
-            for tensor in tensors
-            if self.is_activation(tensor)
-            and any(
-                reader not in members and self.operations[reader].kind != "ShapeOf" for reader in self.readers[tensor]
-            )
-        ]
+        tensors = (tensor for index in sorted(members) for tensor in self._outputs(index) if self.is_activation(tensor))
+        return [t for t in tensors if any(self.operations[at].kind != "ShapeOf" for at in {*self.readers[t]} - members)]
 
     def _last(self, exits: list[Tensor]) -> list[Tensor]:
         """A tensor from which the module goes on computing is not its output, whoever else reads it."""

@@ -1,13 +1,14 @@
 """What the search is given, and what it finds."""
 
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from enabler_utils.core.jobs.protocol import Request
-from enabler_utils.runners.traces.calls import Call
+from enabler_utils.runners.traces.calls import Call, Packed
 from enabler_utils.runners.traces.streams import Point
 
 Tensor = tuple[int, int]  # an operation's place in the order of execution, and one of its outputs
@@ -52,12 +53,6 @@ class Suspect:
 
 
 @dataclass(frozen=True)
-class Level:
-    errors: dict[str, np.ndarray] = field(default_factory=dict)  # each module's own, in the order of execution
-    suspect: Suspect | None = None
-
-
-@dataclass(frozen=True)
 class OnReplay(Request[Any]):
     """Has the child call a method of the subject's `Replay`."""
 
@@ -69,3 +64,15 @@ class OnReplay(Request[Any]):
         from enabler_utils.diagnosis.layers.replay import Replay  # with OpenVINO, which the parent does without
 
         return getattr(Replay(self.subject), self.method)(*self.arguments)
+
+
+def with_inputs(call: Call, change: Callable[[str, np.ndarray], np.ndarray] = lambda _, values: values) -> Call:
+    """Without its outputs."""
+    return Call(call.part, call.step, {f"in.{name}": Packed.of(change(name, a)) for name, a in call.inputs.items()})
+
+
+def nested(layers: dict[str, np.ndarray], holder: str | None, children: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Errors by module, in the order of execution, with those of the children behind their holder's."""
+    names = list(layers)
+    at = names.index(holder) + 1 if holder in layers else len(names)
+    return {name: (children | layers)[name] for name in (*names[:at], *children, *names[at:])}

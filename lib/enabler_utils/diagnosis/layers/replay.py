@@ -1,6 +1,6 @@
 """Makes a sub-model's recorded calls again, with a tap at each cut. Runs in a child."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 from types import SimpleNamespace
 from typing import Any, cast
@@ -11,10 +11,10 @@ import openvino.opset13 as ops
 from openvino._offline_transformations import paged_attention_transformation
 
 from enabler_utils.core.ir.modules import is_within
-from enabler_utils.diagnosis.layers.feeding import Visit, as_stored, capture
+from enabler_utils.diagnosis.layers.feeding import Run, Visit, as_stored, capture
 from enabler_utils.diagnosis.layers.flow import Flow
-from enabler_utils.diagnosis.layers.messages import Cut, Level, Subject, Suspect, Tensor
-from enabler_utils.diagnosis.layers.search import Search
+from enabler_utils.diagnosis.layers.messages import Cut, Subject, Suspect, Tensor
+from enabler_utils.diagnosis.layers.search import Level, Search
 from enabler_utils.prototype.blocks import BlockPool, BlockTables
 from enabler_utils.prototype.logits_graph import narrow_logits
 from enabler_utils.prototype.submodel import SubModel
@@ -37,9 +37,8 @@ class Replay:
     def plan(self, outer: Suspect | None) -> list[Cut]:
         flow, known = self.flow, self.subject.results
         if outer is None:
-            return flow.cuts(
-                flow.layers(), [cut for cut in flow.results() if known is None or cut.point.module in known]
-            )
+            results = [cut for cut in flow.results() if known is None or cut.point.module in known]
+            return flow.cuts(flow.layers(), results)
         assert outer.inside is not None
         inner = flow.cuts(flow.children(outer.inside), outer.before)
         # A child that ends where its parent does is held against its own output: the parent may have been cut short.
@@ -56,7 +55,7 @@ class Replay:
             if not (unfit := attempt.unfit()):
                 return attempt.level()
             known = [cut for cut in known if cut not in unfit]  # what was fed there has spoilt the cuts after it
-        return Level()
+        return {}, None
 
     def list_layers(self) -> tuple[list[str], set[str]]:
         """The layers of the part, and all its modules."""
@@ -71,7 +70,7 @@ class Replay:
     def paged_window(self, module: str) -> tuple[str, int] | None:
         """The attention inside the module, and how many tokens it looks back: 0 for all."""
         for index, operation in self.flow.operations.items():
-            if operation.kind == _PAGED_ATTENTION and is_within(owner := self.flow.owner(index) or "", module):
+            if operation.kind == _PAGED_ATTENTION and is_within(owner := self.flow.owners[index] or "", module):
                 window = ov.Model([ops.result(self.flow.nodes[index].input_value(_WINDOW_PORT))], [])
                 return owner, self._core.compile_model(window, "CPU")()[0].item()
         return None
@@ -87,7 +86,7 @@ class Replay:
         if places:
             self.compile({tensor for _, _, tensor in places})(keep)
 
-    def compile(self, tensors: Iterable[Tensor]) -> Callable[[Visit], None]:
+    def compile(self, tensors: Iterable[Tensor]) -> Run:
         """Call this once. What it returns makes all the calls, from an empty cache."""
         taps, labels = [], {}
         if self._is_language:
@@ -111,9 +110,7 @@ class Replay:
         for inputs in self._paged_inputs(part) if self._paged else self._recorded_inputs(part):
             # transformers and optimum-intel name the one input of a part in their own ways.
             named = dict(zip(part.inputs, inputs.values(), strict=True)) if len(part.inputs) == 1 else inputs
-            part.request.infer(
-                {name: _typed(part.inputs, name, value) for name, value in named.items()}, share_outputs=True
-            )
+            part.request.infer({name: _typed(part, name, value) for name, value in named.items()}, share_outputs=True)
 
     def _recorded_inputs(self, part: SubModel) -> Iterator[dict[str, np.ndarray]]:
         """Where GenAI fell back from paged attention, `beam_idx` had no tap. Only one beam is ever replayed."""
@@ -132,5 +129,5 @@ class Replay:
             yield inputs | tables.extend(np.zeros(1, int), tokens)
 
 
-def _typed(ports: dict[str, ov.Output], name: str, value: np.ndarray) -> np.ndarray:
-    return np.asarray(value, ports[name].get_element_type().to_dtype()) if name in ports else value
+def _typed(part: SubModel, name: str, value: np.ndarray) -> np.ndarray:
+    return np.asarray(value, part.inputs[name].get_element_type().to_dtype()) if name in part.inputs else value

@@ -4,38 +4,38 @@ A cut may differ without any fault: an exporter fuses operations across modules,
 of its name gave. A cut is therefore blamed only if feeding the reference's tensor there mends what follows.
 """
 
-from collections.abc import Callable, Collection
+from collections.abc import Collection
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations
 
 import numpy as np
 
 from enabler_utils.core.ir.modules import enclosing, is_numbered, is_within
-from enabler_utils.diagnosis.layers.feeding import Errors, Fed, Visit, feed
+from enabler_utils.diagnosis.layers.feeding import Errors, Fed, Run, feed
 from enabler_utils.diagnosis.layers.flow import Flow
-from enabler_utils.diagnosis.layers.messages import LEAST_FAULT, Cut, Level, Subject, Suspect
+from enabler_utils.diagnosis.layers.messages import LEAST_FAULT, Cut, Subject, Suspect
 from enabler_utils.runners.traces.streams import INPUT, MASK, OUTPUT, RESULT, Streams
 
+Level = tuple[dict[str, np.ndarray], Suspect | None]  # with each module's own error, in the order of execution
 _SURELY_NO_NOISE = 1e-3  # a smaller error must also be well over the noise that is measured at its cut
 _NOISE_FACTOR = 5
 _FELT = LEAST_FAULT / 4
 
 
+@dataclass
 class Search:
     """One attempt, with these cuts."""
 
-    def __init__(
-        self,
-        flow: Flow,
-        subject: Subject,
-        run: Callable[[Visit], None],
-        cuts: list[Cut],
-        streams: Streams,
-        outer: Suspect | None,
-    ) -> None:
-        self._flow, self._subject, self._outer = flow, subject, outer
-        self._run, self._streams, self._cuts = run, streams, cuts
-        self._first = self._feed(cuts)
+    _flow: Flow
+    _subject: Subject
+    _run: Run
+    _cuts: list[Cut]
+    _streams: Streams
+    _outer: Suspect | None
+
+    def __post_init__(self) -> None:
+        self._first = self._feed(self._cuts)
         self._own = self._first.errors
         # A mask is never fed. One that is right clears the operations that make it, and one that is not says nothing.
         self._cuts = [cut for cut in self._own if cut.point.side != MASK or _worst(self._own, cut) <= LEAST_FAULT]
@@ -86,16 +86,17 @@ class Search:
     def level(self) -> Level:
         inside = self._outer.inside or "" if self._outer else ""
         shown = [cut for cut in self._cuts if cut.point.side == OUTPUT and is_within(cut.point.module, inside)]
-        wrong = self._first_wrong
-        suspect = self._blame(wrong) if wrong and not self._ends_its_parent_early(wrong) else None
-        return Level({cut.point.module: self._own[cut] for cut in shown}, suspect)
+        suspect = self._blame(self._first_wrong) if self._first_wrong else None
+        return {cut.point.module: self._own[cut] for cut in shown}, suspect
 
-    def _ends_its_parent_early(self, cut: Cut) -> bool:
-        """One tensor with two errors is two tensors in the reference: an edge skips what lies between them."""
-        outer = self._outer
-        if outer is None or outer.cut.point.side != OUTPUT or cut.tensor != outer.cut.tensor:
-            return False
-        return not np.allclose(self._own[cut], outer.errors, rtol=0.01, atol=LEAST_FAULT)
+    def _cut_short(self, found: Suspect) -> Suspect | None:
+        """The suspect whose tensor leaves its module early. The fault may then be an edge of its reader's."""
+        outer, cut, own = self._outer, found.cut, found.cut.point.module
+        ends_both = outer and outer.cut.point.side == OUTPUT and cut.tensor == outer.cut.tensor
+        if outer and ends_both and not np.allclose(found.errors, outer.errors, rtol=0.01, atol=LEAST_FAULT):
+            return replace(outer, inside=None)  # one tensor with two errors is two tensors in the reference
+        lacks_a_part = found.module != own or self._flow.skips_layers_at(own)  # it ends in a child, or layers are gone
+        return found if cut.point.side == OUTPUT and is_within(found.module, own) and lacks_a_part else None
 
     def _is_noise(self, cut: Cut) -> bool:
         """Noise falls anew when the input moves in its last bit, and a fault stays as it is."""
@@ -134,13 +135,10 @@ class Search:
         module = flow.root if unchecked else enclosing(modules or [own])
         upstream = flow.upstream(cut.tensor)[0]
         before = [one for one in self._cuts if one.tensor < cut.tensor and one.tensor[0] in upstream]
-        readers = [flow.owner(index) for index in flow.readers[cut.tensor]]
+        readers = [flow.owners[index] for index in flow.readers[cut.tensor]]
         around = enclosing([module, own, *filter(None, readers)])
-        inside = self._next_inside(cut, module)
-        # Where a module ends in a child, or layers are missing, an edge of its reader's may skip the rest of it.
-        if cut.point.side == OUTPUT and is_within(module, own) and (module != own or flow.skips_layers_at(own)):
-            module = around
-        return Suspect(cut, self._own[cut], module, around, inside, before, cleared)
+        found = Suspect(cut, self._own[cut], module, around, self._next_inside(cut, module), before, cleared)
+        return replace(short, module=short.around) if (short := self._cut_short(found)) else found
 
     def _next_inside(self, cut: Cut, module: str) -> str | None:
         """The search ends at the children of a layer: attention, MLP or norm."""

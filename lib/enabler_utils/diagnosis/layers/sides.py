@@ -16,16 +16,15 @@ from enabler_utils.core.ir.parts import LOGITS, Role, role_of
 from enabler_utils.core.jobs.connection import Connection
 from enabler_utils.core.jobs.processes import heartbeat
 from enabler_utils.core.storage import log_file
-from enabler_utils.diagnosis.layers.messages import OnReplay, Subject
+from enabler_utils.diagnosis.layers.messages import OnReplay, Subject, with_inputs
 from enabler_utils.runners.bench import Bench, Substitution, probe_task
 from enabler_utils.runners.runner import Runner
 from enabler_utils.runners.scratch import scratch_folder
-from enabler_utils.runners.traces.calls import Call, Packed
+from enabler_utils.runners.traces.calls import Call
 from enabler_utils.runners.traces.recorder import Recorder
 from enabler_utils.runners.traces.streams import RESULT, Point, Streams
 from enabler_utils.runners.traces.trace import Trace
 from enabler_utils.runners.traces.turn import Stage
-from enabler_utils.runners.worker.messages import ModulePaths
 from enabler_utils.runners.worker.requests import ListModules, WatchModules
 from enabler_utils.verdict.pair import TurnPair
 
@@ -34,6 +33,14 @@ _SMALL_CHECKPOINT_BYTES = 2 << 30  # PyTorch may keep such a model loaded beside
 
 class CannotReplay(Exception):
     """Its message goes on from "No layer was searched, because"."""
+
+
+def module_paths(bench: Bench, runner: Runner, part: str) -> list[str]:
+    if not runner.kind.runs_ir:
+        paths = bench.ask(runner, ListModules())
+        return paths.vision if role_of(part) is Role.VISION else paths.language
+    operations = Graph(runner.files.ir_parts[part]).operations if part in runner.files.ir_parts else ()
+    return list(dict.fromkeys(path for node in operations for path in lineage(node.module or "")))
 
 
 @dataclass(frozen=True)
@@ -76,18 +83,6 @@ class Sides:
         calls = side.trace.turns[self.pair.index].calls
         return [call for call in calls if call.part == part and call.step < self.steps]
 
-    @cached_property
-    def _torch_paths(self) -> ModulePaths:
-        return self.bench.ask(self.source.runner, ListModules())
-
-    def _paths(self, part: str) -> list[str]:
-        if not self.source.runner.kind.runs_ir:
-            return self._torch_paths.vision if role_of(part) is Role.VISION else self._torch_paths.language
-        if part not in self.source.runner.files.ir_parts:
-            return []
-        operations = Graph(self.source.runner.files.ir_parts[part]).operations
-        return list(dict.fromkeys(path for node in operations for path in lineage(node.module or "")))
-
     def subject(self, side: Side, part: str) -> Subject:
         """With the source's own values as inputs, so that no error is inherited, however small."""
         turn, runner, is_torch = self.pair.index, side.runner, not self.source.runner.kind.runs_ir
@@ -95,16 +90,9 @@ class Sides:
         rows = Substitution(self.source.trace, side.trace, keys).rows(turn)
         feeder = Recorder()
         feeder.begin_turn(substitutes=rows)
-        calls = [
-            Call(
-                part, call.step, {f"in.{n}": Packed.of(feeder.see(f"{part}.in.{n}", a)) for n, a in call.inputs.items()}
-            )
-            for call in self._calls(side, part)
-        ]
-        paged = side.trace.info.get("backend") == "paged"
-        subject = Subject(
-            runner.files.ir_parts[part], runner.device, dict(runner.properties), paged, calls, self._paths(part)
-        )
+        calls = [with_inputs(call, lambda n, a: feeder.see(f"{part}.in.{n}", a)) for call in self._calls(side, part)]
+        paged, paths = side.trace.info.get("backend") == "paged", module_paths(self.bench, self.source.runner, part)
+        subject = Subject(runner.files.ir_parts[part], runner.device, dict(runner.properties), paged, calls, paths)
         if is_torch:
             labels = {"logits", *(name for call in self._calls(side, part)[:1] for name in call.outputs)}
             subject = replace(subject, results=frozenset(name for name in labels if self._traced_output(part, name)))
@@ -115,12 +103,14 @@ class Sides:
             return subject
         # A model may embed another id in place of a placeholder, whose row is then overwritten.
         ids = np.concatenate([array.ravel() for call in calls for array in call.inputs.values()])
-        root = self._torch_paths.embedding if is_torch else self._embedding_of_ir()
-        return replace(subject, root=root, skipped_rows=ids == self.pair.files.image_token_id)
+        return replace(subject, root=self._embedding(), skipped_rows=ids == self.pair.files.image_token_id)
 
-    def _embedding_of_ir(self) -> str:
+    def _embedding(self) -> str:
         """The table's own graph names no module. transformers has one name for it beside `layers.N.self_attn`."""
-        attentions = (re.fullmatch(r"(.+)\.layers\.\d+\.self_attn", path) for path in self._paths("language"))
+        if not (runner := self.source.runner).kind.runs_ir:
+            return self.bench.ask(runner, ListModules()).embedding
+        paths = module_paths(self.bench, runner, "language")
+        attentions = (re.fullmatch(r"(.+)\.layers\.\d+\.self_attn", path) for path in paths)
         return next((f"{found[1]}.embed_tokens" for found in attentions if found), "")
 
     def record(self, side: Side, part: str, points: Sequence[Point], streams: Streams) -> None:

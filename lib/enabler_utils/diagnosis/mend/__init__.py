@@ -9,9 +9,6 @@ from typing import Any
 
 from enabler_utils.core.links import link
 from enabler_utils.probes.probe import Part, Picture, Probe
-from enabler_utils.runners.bench import Bench
-from enabler_utils.runners.runner import Runner
-from enabler_utils.runners.traces.trace import Trace
 
 Files = Mapping[str, bytes | None]  # by name; None removes the file
 
@@ -60,18 +57,3 @@ def with_variables(variables: Mapping[str, str]) -> Iterator[None]:
         for name in variables:
             del os.environ[name]
         os.environ.update(before)
-
-
-class CallersBench(Bench):
-    """Asks the candidate as a caller does who follows the mends. The reference gets each request as it is."""
-
-    def __init__(self, folder: Path, timeout: float, reference: str, mends: Sequence[Mend]) -> None:
-        super().__init__(folder, timeout)
-        self._reference, self._mends = reference, mends
-
-    def trace(self, runner: Runner, probe: Probe, *arguments: Any, **options: Any) -> Trace:
-        mends = self._mends if runner.kind.port and runner.name != self._reference else ()
-        for mend in mends:
-            probe = mend.request(probe) if mend.request else probe
-        with with_variables({name: value for mend in mends for name, value in mend.variables.items()}):
-            return super().trace(runner, probe, *arguments, **options)

@@ -44,8 +44,7 @@ def other_back_end(case: Case) -> Iterator[Mend]:
 
 def resize_outside_the_graph(case: Case) -> Iterator[Mend]:
     if case.candidate.kind.uses_genai_build:
-        lines = (f'os.environ["{name}"] = "{value}"' for name, value in OUTSIDE_THE_GRAPH.items())
-        python = "\n".join(["import os", *lines]) + "  # before the pipeline is made"
+        python = 'import os\nos.environ["VISION_PREPROCESS"] = "CPP"  # before the pipeline is made'
         yield Mend("Have GenAI resize outside its graph", variables=OUTSIDE_THE_GRAPH, python=python)
 
 
@@ -75,9 +74,8 @@ def resize_frames_beforehand(case: Case) -> Iterator[Mend]:
     """For a model that limits the area of each frame."""
     settings = video_settings(case.reference_files)
     edges = settings.get("size") or {}
-    least, most = (
-        settings.get(a) or edges.get(b) for a, b in (("min_pixels", "shortest_edge"), ("max_pixels", "longest_edge"))
-    )
+    least = settings.get("min_pixels") or edges.get("shortest_edge")
+    most = settings.get("max_pixels") or edges.get("longest_edge")
     if not (case.candidate.kind.uses_genai_build and least and most and {"patch_size", "merge_size"} <= set(settings)):
         return
     size = _BY_AREA.format(*map(int, (settings["patch_size"] * settings["merge_size"], least, most)))
@@ -85,12 +83,8 @@ def resize_frames_beforehand(case: Case) -> Iterator[Mend]:
 
     def prepared(video: Video) -> Video:
         height, width = prepare(video.read(range(1))[0]).shape[:2]
-        return replace(
-            video,
-            size=(width, height),
-            most=video.most_frames,
-            read=lambda taken: np.stack([*map(prepare, video.read(taken))]),
-        )
+        resized = replace(video, size=(width, height), most=video.most_frames)
+        return replace(resized, read=lambda taken: np.stack([*map(prepare, video.read(taken))]))
 
     what = "Resize each frame of a video as the reference does, before GenAI gets it"
     yield Mend(what, request=lambda probe: probe.with_videos(prepared), python=python)

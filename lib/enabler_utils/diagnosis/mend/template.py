@@ -7,13 +7,14 @@ from contextlib import suppress
 
 from enabler_utils.diagnosis.case import Case
 from enabler_utils.diagnosis.mend import Files, Mend
-from enabler_utils.diagnosis.mend.settings import as_json
+from enabler_utils.diagnosis.mend.files import as_json
 from enabler_utils.diagnosis.settings import PROCESSOR, TOKENIZER_IR, AsGenAIReads
 from enabler_utils.errors import BadInput
 from enabler_utils.models.files import ModelFiles
 from enabler_utils.prototype.chat_template import render, special_tokens
 
 _MARK = "Alpha0Omega"
+_OTHERWISE = "else %}{{ raise_exception('This template lacks that role there') }}{% endif %}"
 _CHATS = (("user",), ("user", "assistant"), ("user", "assistant", "user", "assistant", "user"))
 Writer = Callable[[Sequence[str], Sequence[str], bool], str]  # from roles, texts and add_generation_prompt
 
@@ -32,10 +33,11 @@ def in_tokenizer(files: ModelFiles, template: str) -> Files:
 
 def restore_template(case: Case) -> Iterator[Mend]:
     template, files = case.reference_files.chat_template, case.candidate_files
-    if not template or template == files.chat_template:
+    copies = AsGenAIReads(files.folder).chat_template, ModelFiles(files.folder).chat_template
+    if not template or set(copies) == {template}:
         return
-    changed = {} if template == AsGenAIReads(files.folder).chat_template else dict(in_tokenizer(files, template))
-    if template != ModelFiles(files.folder).chat_template:
+    changed = {} if template == copies[0] else dict(in_tokenizer(files, template))
+    if template != copies[1]:
         changed["chat_template.jinja"] = template.encode()
         for name in ("chat_template.json", PROCESSOR):
             if "chat_template" in (settings := files.json(name)):
@@ -47,9 +49,8 @@ def _writer(template: str, files: ModelFiles, as_parts: bool) -> Writer:
     def write(roles: Sequence[str], texts: Sequence[str], asks: bool) -> str:
         contents = [[{"type": "text", "text": text}] if as_parts else text for text in texts]
         messages = [{"role": role, "content": content} for role, content in zip(roles, contents, strict=True)]
-        return render(
-            "{% set add_generation_prompt = false %}" * (not asks) + template, messages, special_tokens(files)
-        )
+        source = "{% set add_generation_prompt = false %}" * (not asks) + template
+        return render(source, messages, special_tokens(files))
 
     return write
 
@@ -72,11 +73,7 @@ def _from_behaviour(write: Writer, files: ModelFiles) -> str | None:
             for (a, b), text in between.items()
             if (b in ("ask", "end")) is ends
         )
-        return (
-            "{% "
-            + "el".join(branches)
-            + "else %}{{ raise_exception('This template lacks that role there') }}{% endif %}"
-        )
+        return "{% " + "el".join(branches) + _OTHERWISE
 
     for trim in ("", " | trim") if taken else ():
         template = (
@@ -97,11 +94,7 @@ def simplify_template(case: Case) -> Iterator[Mend]:
     files, template = case.reference_files, case.reference_files.chat_template
     if not template or not case.candidate.kind.uses_genai_build or "strftime_now" in template:
         return
-    for as_parts in (True, False):
-        if plain := _from_behaviour(_writer(template, files, as_parts), files):
-            what = (
-                "Gave GenAI a plain template that writes what the model's own does for system, user and assistant "
-                "messages. It knows no tools and no template arguments"
-            )
-            yield Mend(what, in_tokenizer(case.candidate_files, plain))
-            return
+    tables = (_from_behaviour(_writer(template, files, as_parts), files) for as_parts in (True, False))
+    if plain := next(filter(None, tables), None):
+        what = "Gave GenAI a plain template that writes what the model's own does for system, user and assistant"
+        yield Mend(f"{what} messages. It knows no tools or arguments", in_tokenizer(case.candidate_files, plain))

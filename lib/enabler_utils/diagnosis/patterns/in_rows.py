@@ -25,21 +25,14 @@ def wrong_columns(reference: np.ndarray, candidate: np.ndarray, noise: float) ->
     return wrong if confined else np.ones_like(wrong)
 
 
-def which_columns(columns: np.ndarray) -> str:
-    return (
-        ""
-        if columns.all()
-        else f", and only in {columns.sum()} of {len(columns)} columns ({spans(np.flatnonzero(columns))})"
-    )
-
-
 def how_rows_differ(whole: Samples, rows: np.ndarray, columns: np.ndarray, others: Mapping[str, np.ndarray]) -> Fit:
     """`rows` and `columns` mark where the error lies. `others` are tensors that rows may have been taken from."""
     wrong = whole.within(rows, columns)
     if broken := int((~np.isfinite(wrong.found)).sum()):
         return Fit(NOT_FINITE, f"{broken} of the {wrong.found.size} values there are Inf or NaN")
     if whole.given.dtype.kind != "f":
-        return next((fit for fit in _of_integers(whole, wrong) if fit and fit.in_noise), None) or _offsets(wrong)
+        offsets = Fit.impression(DIFFUSE, f"the values are off by {spans(np.unique(wrong.found - wrong.given))}")
+        return next((fit for fit in _of_integers(whole, wrong) if fit and fit.in_noise), offsets)
     return best_of(_of_floats(whole, rows, wrong, others)) or _without_a_rule(wrong.at_most(_FOR_MIXES))
 
 
@@ -49,11 +42,6 @@ def _of_integers(whole: Samples, wrong: Samples) -> Iterator[Fit | None]:
     yield from curves.of_integers(wrong.at_most(_FOR_CURVES))
     if whole.given.shape[1] > 1:
         yield copies(whole.given.T, whole.found.T, whole.noise, "column")
-
-
-def _offsets(wrong: Samples) -> Fit:
-    offsets = np.unique(wrong.found - wrong.given)
-    return Fit.impression(DIFFUSE, f"the values are off by {spans(offsets)}")
 
 
 def _of_floats(

@@ -65,21 +65,17 @@ def _resampled(picture: Image.Image, movement: np.ndarray) -> np.ndarray:
     """`movement` takes places from -1 to 1 to how far away their values come from. NaN where that is outside."""
     half = np.array(picture.size) / 2
     linear = np.eye(2) + movement[:, :2] * half[:, None] / half
-    matrix = np.column_stack([linear, half + movement[:, 2] * half - linear @ half])
-    moved = picture.transform(
-        picture.size, Image.Transform.AFFINE, matrix.ravel().tolist(), Image.Resampling.BICUBIC, fillcolor=np.nan
-    )
-    return np.asarray(moved)
+    matrix = np.column_stack([linear, half + movement[:, 2] * half - linear @ half]).ravel().tolist()
+    how = Image.Transform.AFFINE, matrix, Image.Resampling.BICUBIC
+    return np.asarray(picture.transform(picture.size, *how, fillcolor=np.nan))
 
 
 def _warped(reference: np.ndarray, candidate: np.ndarray, noise: float) -> Fit | None:
     """A zoom, a turn and a shift, by Gauss-Newton steps on ever finer copies."""
     movement, (height, width) = np.zeros((2, 3)), reference.shape
     for side in (side for side in (24, 48, 96, 192, _LARGEST) if side < 2 * max(height, width)):
-        size = [max(round(length * min(side / max(height, width), 1)), 8) for length in (width, height)]
-        given, found = (
-            Image.fromarray(plane.astype(np.float32)).resize((size[0], size[1])) for plane in (reference, candidate)
-        )
+        columns, rows = size = [max(round(length * min(side / max(height, width), 1)), 8) for length in (width, height)]
+        given, found = (Image.fromarray(np.float32(one)).resize((columns, rows)) for one in (reference, candidate))
         u, v = np.meshgrid(*((np.arange(length) + 0.5) * 2 / length - 1 for length in size))
         for _ in range(8):
             moved = _resampled(given, movement)
@@ -91,13 +87,13 @@ def _warped(reference: np.ndarray, candidate: np.ndarray, noise: float) -> Fit |
     wide, tall = 1 / (1 + np.diag(movement))
     turn = np.degrees((movement[1, 0] * height / width - movement[0, 1] * width / height) / 2)
     right, down = -movement[:, 2] * (width / 2, height / 2)
-    effects = [f"scaled by {wide:.3f} in width and {tall:.3f} in height"] * bool(
-        max(abs(wide - 1), abs(tall - 1)) > 3e-3
-    )
-    effects += [f"turned by {turn:.1f} degrees to the left"] * bool(abs(turn) > 0.2)
-    effects += [_moved(right, down)] * bool(np.hypot(right, down) > 0.3)
+    effects = {
+        f"scaled by {wide:.3f} in width and {tall:.3f} in height": max(abs(wide - 1), abs(tall - 1)) > 3e-3,
+        f"turned by {turn:.1f} degrees to the left": abs(turn) > 0.2,
+        _moved(right, down): np.hypot(right, down) > 0.3,
+    }
     # Halved, since two resamplings disagree on the finest detail.
     planes = np.dstack([np.asarray(plane.reduce(2)) for plane in (given, found, Image.fromarray(moved))])
     before, after, predicted = np.split(planes[np.isfinite(planes[..., 2])], 3, axis=1)
-    words = f"the candidate is the reference {', '.join(effects)}"
-    return Samples(before, after, noise).fit(WARP, words, predicted) if effects else None
+    words = f"the candidate is the reference {', '.join(filter(effects.get, effects))}"
+    return Samples(before, after, noise).fit(WARP, words, predicted) if any(effects.values()) else None

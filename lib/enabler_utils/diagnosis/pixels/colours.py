@@ -7,10 +7,9 @@ import numpy as np
 
 from enabler_utils.diagnosis.case import Case, Untestable
 from enabler_utils.diagnosis.patterns.fit import lines
-from enabler_utils.diagnosis.pixels.measure import ROUNDING_PEAK, Pixels, normalization_of, planes, sample
+from enabler_utils.diagnosis.pixels.measure import ROUNDING_PEAK, Pixels, content, normalization_of, planes, sample
 
-NORMALIZATION, CHANNEL_ORDER = "normalization", "channel_order"
-CONSTANTS = {"image_mean", "image_std", "rescale_factor", "do_normalize", "do_rescale"}
+CONSTANTS = ("image_mean", "image_std", "rescale_factor", "do_normalize", "do_rescale")
 _LEAST_SPREAD = 3  # levels; through a plain colour, any line fits
 _ORDERS = [list(order) for order in itertools.permutations(range(3))][1:]
 Undone = tuple[dict[str, str], np.ndarray, np.ndarray]  # the evidence by cause, and both sides' pixels without them
@@ -23,50 +22,39 @@ def triple(values: np.ndarray) -> str:
 def _fit_lines(pixels: Pixels) -> tuple[np.ndarray, np.ndarray] | None:
     """The candidate's size of a level and value of black, by least squares. [3, 1] each."""
     theirs, ours = sample(pixels.reference)[0], sample(pixels.candidate)[0]
-    content = theirs.any(axis=0) | ours.any(axis=0)  # empty tiles are zero after normalisation
-    levels = ((theirs - pixels.black) / pixels.level)[:, content].astype(np.float64)
+    filled = theirs.any(axis=0) | ours.any(axis=0)
+    levels = pixels.levels(theirs[None])[0][:, filled].astype(np.float64)
     if levels.std(axis=1).min() < _LEAST_SPREAD:
         raise Untestable("a channel of the picture is too plain to fit a line through")
-    level, black = (values.astype(np.float32) for values in lines(levels, ours[:, content], axis=1))
+    level, black = (values.astype(np.float32) for values in lines(levels, ours[:, filled], axis=1))
     return (level, black) if (level > 0).all() and np.isfinite(black).all() else None
-
-
-def _renormalized(pixels: Pixels, level: np.ndarray, black: np.ndarray) -> np.ndarray:
-    ours = planes(pixels.candidate)
-    undone = (ours - black) * (pixels.level / level) + pixels.black
-    undone *= ours.any(axis=1, keepdims=True) | planes(pixels.reference).any(axis=1, keepdims=True)
-    return undone.reshape(pixels.candidate.shape)
 
 
 def _other_constants(case: Case, pixels: Pixels) -> Undone | None:
     def constants(level: np.ndarray, black: np.ndarray) -> str:
         return f"mean {triple(-black / level / 255)} and deviation {triple(1 / level / 255)}"
 
-    def undone(line: tuple[np.ndarray, np.ndarray] | None) -> Undone | None:
-        if line is None or not pixels.finding("", pixels.reference, candidate := _renormalized(pixels, *line)):
+    def undone(level: np.ndarray, black: np.ndarray) -> Undone | None:
+        ours = pixels.normalized(replace(pixels, level=level, black=black).levels(pixels.candidate))
+        ours *= content(pixels.candidate) | content(pixels.reference)
+        if not pixels.finding("", pixels.reference, ours):
             return None
-        evidence = (
-            f"on a scale of 0 to 1, the candidate uses {constants(*line)}, while the reference's "
-            f"settings give {constants(pixels.level, pixels.black)}{source}"
-        )
-        return {NORMALIZATION: evidence}, pixels.reference, candidate
+        used, configured = constants(level, black), constants(pixels.level, pixels.black)
+        evidence = f"on a scale of 0 to 1, the candidate uses {used}, while the reference's settings give {configured}"
+        source = f" ({case.describe_image_changes(changes)})" if changes else ""
+        return {"normalization": evidence + source}, pixels.reference, ours
 
-    changes = {key: values for key, values in case.image_changes.items() if key in CONSTANTS}
-    source = f" ({case.describe_image_changes(changes)})" if changes else ""
-    if changes and (found := undone(normalization_of(case.candidate_files))):
+    if (changes := case.image_changes(CONSTANTS)) and (found := undone(*normalization_of(case.candidate_files))):
         return found
     # Values that stay on the reference's own 256 levels were rounded in another way, not normalised in another.
-    levels = (sample(pixels.candidate) - pixels.black) / pixels.level
+    levels = pixels.levels(sample(pixels.candidate))
     same_levels = np.abs(levels - np.rint(levels)).max() < 0.01 and pixels.error.peak <= ROUNDING_PEAK
-    return None if same_levels else undone(_fit_lines(pixels))
+    return None if same_levels or not (line := _fit_lines(pixels)) else undone(*line)
 
 
 def _reordered(pixels: Pixels, values: np.ndarray, order: list[int], before_normalizing: bool) -> np.ndarray:
-    moved = planes(values)[:, order]
-    if before_normalizing:
-        content = moved.any(axis=1, keepdims=True)
-        moved = ((moved - pixels.black[order]) / pixels.level[order] * pixels.level + pixels.black) * content
-    return moved.reshape(values.shape)
+    moved = planes(pixels.levels(values) if before_normalizing else values)[:, order].reshape(values.shape)
+    return pixels.normalized(moved) * content(values) if before_normalizing else moved
 
 
 def _channels(order: list[int]) -> str:
@@ -80,10 +68,10 @@ def other_colours(case: Case, pixels: Pixels) -> Undone | None:
         if pixels.agree(_reordered(pixels, theirs, order, before), ours):
             evidence = f"{_channels(order)}, swapped {'before' if before else 'after'} normalisation"
             if pixels.finding("", moved := _reordered(pixels, pixels.reference, order, before), pixels.candidate):
-                return {CHANNEL_ORDER: evidence}, moved, pixels.candidate
+                return {"channel_order": evidence}, moved, pixels.candidate
     if found := _other_constants(case, pixels):
         return found
     alike = np.corrcoef(ours[0], theirs[0])[:3, 3:]  # correlations show the order, whatever the constants
     order = max(_ORDERS, key=lambda order: alike[range(3), order].sum())
     found = _other_constants(case, replace(pixels, reference=_reordered(pixels, pixels.reference, order, True)))
-    return found and ({CHANNEL_ORDER: _channels(order), **found[0]}, *found[1:])
+    return found and ({"channel_order": _channels(order), **found[0]}, *found[1:])

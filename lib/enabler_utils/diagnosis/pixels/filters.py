@@ -6,27 +6,15 @@ from functools import partial
 import numpy as np
 from PIL import Image
 
+from enabler_utils.blocks.description import Resizing
+from enabler_utils.blocks.render import resized
+
 Resize = Callable[[np.ndarray, int, int], np.ndarray]  # [h, w, 3] to [height, width, 3]
 Kernel = Callable[[np.ndarray], np.ndarray]
 
 
-def _pillow(resample: Image.Resampling, image: np.ndarray, height: int, width: int) -> np.ndarray:
-    return np.asarray(Image.fromarray(image).resize((width, height), resample))
-
-
-def _width_first(resample: Image.Resampling, image: np.ndarray, height: int, width: int) -> np.ndarray:
-    """Pillow chooses the order of its passes by the shape. Each pass rounds and clips, so the order shows."""
-    return _pillow(resample, _pillow(resample, image, len(image), width), height, width)
-
-
-def _in_floats(resample: Image.Resampling, image: np.ndarray, height: int, width: int) -> np.ndarray:
-    """What overshoots at a sharp edge is not clipped between the passes."""
-    planes = [_pillow(resample, image[..., channel].astype(np.float32), height, width) for channel in range(3)]
-    return np.stack(planes, axis=-1).clip(0, 255)
-
-
-def _linear(distance: np.ndarray) -> np.ndarray:
-    return np.maximum(1 - distance, 0)
+def _pillow(resample: int, how: Resizing, image: np.ndarray, height: int, width: int) -> np.ndarray:
+    return resized(image, height, width, resample, how).clip(0, 255)
 
 
 def _cubic(a: float, distance: np.ndarray) -> np.ndarray:
@@ -36,18 +24,6 @@ def _cubic(a: float, distance: np.ndarray) -> np.ndarray:
 
 def _centres(old: int, new: int) -> np.ndarray:
     return (np.arange(new) + 0.5) * old / new - 0.5
-
-
-def _corners(old: int, new: int) -> np.ndarray:
-    return np.linspace(0, old - 1, new)
-
-
-def _origins(old: int, new: int) -> np.ndarray:
-    return np.arange(new) * old / new
-
-
-def _whole_origins(old: int, new: int) -> np.ndarray:
-    return np.floor(_origins(old, new))
 
 
 def _interpolate(
@@ -70,18 +46,20 @@ def pillow_name(resample: int) -> str:
     return f"Pillow's {Image.Resampling(resample).name.lower()}"
 
 
+_bilinear = partial(_interpolate, lambda distance: np.maximum(1 - distance, 0), 1)
 _SMOOTH = (Image.Resampling.BILINEAR, Image.Resampling.BICUBIC, Image.Resampling.LANCZOS)
 _COARSE = (Image.Resampling.NEAREST, Image.Resampling.BOX, Image.Resampling.HAMMING)
 # The likeliest first: the search ends at an exact match.
 FILTERS: dict[str, Resize] = {
-    **{pillow_name(resample): partial(_pillow, resample) for resample in _SMOOTH},
+    **{pillow_name(kind): partial(_pillow, kind, "pillow") for kind in _SMOOTH},
     "bicubic (a = -0.75) without antialiasing": partial(_interpolate, partial(_cubic, -0.75), 2, _centres),
-    "bilinear without antialiasing": partial(_interpolate, _linear, 1, _centres),
-    **{pillow_name(resample): partial(_pillow, resample) for resample in _COARSE},
-    **{f"{pillow_name(kind)} with the width first, as in torchvision": partial(_width_first, kind) for kind in _SMOOTH},
-    **{f"{pillow_name(resample)}, in floats": partial(_in_floats, resample) for resample in _SMOOTH[1:]},
+    "bilinear without antialiasing": partial(_bilinear, _centres),
+    **{pillow_name(kind): partial(_pillow, kind, "pillow") for kind in _COARSE},
+    # As in torchvision. Pillow chooses the order by the shape, and each pass rounds and clips.
+    **{f"{pillow_name(kind)} with the width first": partial(_pillow, kind, "width_first") for kind in _SMOOTH},
+    **{f"{pillow_name(kind)}, in floats": partial(_pillow, kind, "float") for kind in _SMOOTH[1:]},
     "bicubic (a = -0.5) without antialiasing": partial(_interpolate, partial(_cubic, -0.5), 2, _centres),
-    "bilinear with aligned corners": partial(_interpolate, _linear, 1, _corners),
-    "bilinear without the half-pixel offset": partial(_interpolate, _linear, 1, _origins),
-    "nearest without the half-pixel offset": partial(_interpolate, _linear, 1, _whole_origins),
+    "bilinear with aligned corners": partial(_bilinear, lambda old, new: np.linspace(0, old - 1, new)),
+    "bilinear without the half-pixel offset": partial(_bilinear, lambda old, new: np.arange(new) * old / new),
+    "nearest without the half-pixel offset": partial(_bilinear, lambda old, new: np.arange(new) * old // new),
 }

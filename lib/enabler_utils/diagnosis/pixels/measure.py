@@ -1,14 +1,12 @@
 """Pixel errors in 8-bit levels, where the rounding of a resize may lie on top of any fault."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from enabler_utils.diagnosis.case import Case, Untestable, once_per_case
-from enabler_utils.diagnosis.hypothesis import Explanation
+from enabler_utils.diagnosis.case import Case, Explanation, Untestable, once_per_case
 from enabler_utils.models.files import ModelFiles
 from enabler_utils.runners.traces.assembly import PIXELS
 from enabler_utils.verdict.measures import relative_error
@@ -38,6 +36,11 @@ class Gap(NamedTuple):
 def planes(pixels: np.ndarray) -> np.ndarray:
     """A view [rows, 3, values], for tiles and for flattened patches alike."""
     return pixels.reshape(len(pixels), 3, -1)
+
+
+def content(pixels: np.ndarray) -> np.ndarray:
+    """False in empty tiles, which are zero after normalisation."""
+    return planes(pixels).any(axis=1, keepdims=True).repeat(3, axis=1).reshape(pixels.shape)
 
 
 def sample(pixels: np.ndarray) -> np.ndarray:
@@ -89,27 +92,27 @@ class Pixels:
 
     def agree(self, first: np.ndarray, second: np.ndarray) -> bool:
         """But for rounding. A sample rejects most guesses early."""
-        if first.shape != second.shape:
-            return False
-        return self.gap(sample(first), sample(second)).is_rounding and self.gap(first, second).is_rounding
+        is_near = first.shape == second.shape and self.gap(sample(first), sample(second)).is_rounding
+        return is_near and self.gap(first, second).is_rounding
 
-    def finding(
-        self, evidence: str, first: np.ndarray, second: np.ndarray, also: Mapping[str, str] | None = None
-    ) -> Explanation | None:
+    def levels(self, values: np.ndarray) -> np.ndarray:
+        """Before normalisation, from 0 to 255."""
+        return ((planes(values) - self.black) / self.level).reshape(values.shape)
+
+    def normalized(self, levels: np.ndarray) -> np.ndarray:
+        return (planes(levels) * self.level + self.black).reshape(levels.shape)
+
+    def finding(self, evidence: str, first: np.ndarray, second: np.ndarray, **also: str) -> Explanation | None:
         """Holds if two tensors, one of them changed as the evidence says, agree far better than the traces do."""
-        if not self.agree(first, second) or self.gap(first, second).rms > 0.7 * self.error.rms:
-            return None
-        return self.account(evidence, first, second, also)
+        is_better = self.agree(first, second) and self.gap(first, second).rms <= 0.7 * self.error.rms
+        return self.account(evidence, first, second, **also) if is_better else None
 
-    def account(
-        self, evidence: str, first: np.ndarray, second: np.ndarray, also: Mapping[str, str] | None = None
-    ) -> Explanation:
+    def account(self, evidence: str, first: np.ndarray, second: np.ndarray, **also: str) -> Explanation:
         left, residual = self.gap(first, second), relative_error(first, second)
-        rounding = "" if left.is_exact else f", which is 8-bit rounding of at most {left.peak:.1f} levels"
-        before = f" (the pixels differed by up to {self.error.peak:.3g} levels)" if self.same_shape else ""
-        undone = " and ".join(["that", *(also or ())])
-        evidence += f"; undoing {undone} leaves an error of {residual:.1e}{rounding}{before}"
-        return Explanation(evidence, residual, also or {})
+        evidence += f"; undoing {' and '.join(['that', *also])} leaves an error of {residual:.1e}"
+        evidence += f", which is 8-bit rounding of at most {left.peak:.1f} levels" * (not left.is_exact)
+        evidence += f" (the pixels differed by up to {self.error.peak:.3g} levels)" * self.same_shape
+        return Explanation(evidence, residual, also)
 
 
 @once_per_case

@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 
 from enabler_utils.blocks import Patches
-from enabler_utils.diagnosis.case import Case, Untestable, if_testable, once_per_case
-from enabler_utils.diagnosis.hypothesis import Explanation
+from enabler_utils.diagnosis.case import Case, Explanation, Untestable, if_testable, once_per_case
 from enabler_utils.diagnosis.pixels.colours import other_colours
 from enabler_utils.diagnosis.pixels.filters import FILTERS, pillow_name
 from enabler_utils.diagnosis.pixels.measure import comparable_pixels, likeness, wrong_pixels
@@ -27,10 +26,6 @@ _SAME_PIXELS = 1 - 1e-9
 _MOST_GROWTH, _ALWAYS_ALLOWED = 8, 1 << 24
 
 
-class _TooLarge(Exception):
-    """The replay would make far more than the tensors that it is to explain."""
-
-
 @dataclass(frozen=True)
 class Replay:
     files: ModelFiles
@@ -43,7 +38,7 @@ class Replay:
 
     def _allow(self, values: int) -> None:
         if values > max(_MOST_GROWTH * self.explained, _ALWAYS_ALLOWED):
-            raise _TooLarge
+            raise ValueError("The replay would make far more than the tensors that it is to explain.")
 
     @property
     def encoder(self) -> VisionEncoder:
@@ -54,9 +49,8 @@ class Replay:
             self._allow(3 * height * width)
             self._allow(3 * len(image) * width - image.size)  # between the two passes
             resized = (FILTERS[self.filter] if self.filter else configured)(image, height, width)
-            if resized.dtype == np.uint8 or isinstance(encoder.blocks.layout, Patches):
-                return resized
-            return (resized + 0.5).astype(np.uint8)
+            is_final = resized.dtype == np.uint8 or isinstance(encoder.blocks.layout, Patches)
+            return resized if is_final else (resized + 0.5).astype(np.uint8)
 
         vars(encoder)["resize"] = resize
         if self.target_size:
@@ -83,7 +77,7 @@ class Replay:
                 pixels = encoder.preprocess(picture).inputs["pixel_values"]
                 pieces.append(pixels.reshape(-1, *pixels.shape[-3:]) if pixels.ndim > 2 else pixels)
                 self._allow(sum(map(len, pieces)) * math.prod(np.max([one.shape[1:] for one in pieces], axis=0)))
-        except (KeyError, TypeError, ValueError, ZeroDivisionError, BadInput, _TooLarge):
+        except (KeyError, TypeError, ValueError, ZeroDivisionError, BadInput):
             return np.zeros(0)
         return join_padded(pieces)
 
@@ -152,10 +146,10 @@ def if_replay_fits(case: Case, replay: Replay, evidence: str) -> Explanation | N
         return None
     best, filtered = replay.with_best_filter(pixels.candidate)
     also = {} if best is replay else {RESIZE_FILTER: _resizes(best, replay)}
-    if finding := pixels.finding(evidence, filtered, pixels.candidate, also):
+    if finding := pixels.finding(evidence, filtered, pixels.candidate, **also):
         return finding
     for further, redone in (({}, replayed), (also, filtered)):
         with contextlib.suppress(Untestable):
             if undone := other_colours(case, replace(pixels, reference=redone)):
-                return pixels.finding(evidence, *undone[1:], further | undone[0])
+                return pixels.finding(evidence, undone[1], undone[2], **further | undone[0])
     return None

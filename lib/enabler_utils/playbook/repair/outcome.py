@@ -14,7 +14,7 @@ def _lines(title: str, items: tuple[str, ...]) -> list[str]:
 
 @dataclass(frozen=True)
 class Change:
-    cause: str
+    cause: str | None  # None for a difference from the reference's files that no probe was seen to suffer from
     what: str
     files: tuple[str, ...]  # none for what the caller must do
 
@@ -31,6 +31,7 @@ class Repair:
     reference: str = ""
     checked_on: tuple[str, ...] = ()  # probes that had no part in finding the changes
     left: tuple[str, ...] = ()
+    reference_files: tuple[str, ...] = ()  # whose corrected form the reference read too, since it runs the same folder
 
     @property
     def repaired(self) -> bool:
@@ -38,15 +39,16 @@ class Repair:
 
     def record(self) -> dict[str, Any]:
         changes = [asdict(change) | {"files": list(change.files)} for change in self.changes]
-        lists = {"changes": changes, "checked_on": list(self.checked_on), "left": list(self.left)}
+        lists = {"changes": changes} | {n: list(getattr(self, n)) for n in ("checked_on", "left", "reference_files")}
         return asdict(self) | lists | {"folder": self.folder and str(self.folder), "repaired": self.repaired}
 
     def __str__(self) -> str:
         if not self.changes:
             return "\n".join(["NOT REPAIRED: no change was shown to help.", *_lines("Left", self.left)])
         needs = ", with the lines below," * bool(self.python)
+        reference = " with the corrected ".join(filter(None, (self.reference, " and ".join(self.reference_files))))
         headline = (
-            f"REPAIRED: {self.folder}{needs} is `{self.verdict}` against {self.reference}, on your request and on "
+            f"REPAIRED: {self.folder}{needs} is `{self.verdict}` against {reference}, on your request and on "
             f"{len(self.checked_on)} probes that had no part in finding the repair."
             if self.repaired
             else f"NOT REPAIRED: {self.folder}{needs} has fewer faults, and is still `{self.verdict}`."

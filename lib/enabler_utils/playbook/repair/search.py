@@ -1,5 +1,6 @@
 """Finds mends that remove a result's causes. Each try is a plan for the engine, so its judge has the only word."""
 
+import re
 import shutil
 import textwrap
 from collections.abc import Iterator, Sequence
@@ -10,11 +11,11 @@ from typing import Any
 from enabler_utils.core.progress import announce
 from enabler_utils.core.store.values import DERIVED
 from enabler_utils.diagnosis.case import Case
-from enabler_utils.diagnosis.mend import CallersBench, Files, Mend, overlay
-from enabler_utils.diagnosis.mend.choice import mends_for
+from enabler_utils.diagnosis.mend import Files, overlay, with_variables
 from enabler_utils.errors import BadInput, Blocked
 from enabler_utils.playbook.engine import run
 from enabler_utils.playbook.plan import Also, Plan
+from enabler_utils.playbook.repair.choice import RESTORATIONS, Chosen, mends_for, restoration
 from enabler_utils.playbook.repair.outcome import Change, Repair
 from enabler_utils.playbook.repair.probes import fresh_probes
 from enabler_utils.playbook.repair.target import write_copy
@@ -23,8 +24,11 @@ from enabler_utils.playbook.serving.options import check_serving
 from enabler_utils.playbook.session import Session
 from enabler_utils.playbook.users_probes import for_model
 from enabler_utils.probes.probe import Probe
+from enabler_utils.runners.bench import Bench
 from enabler_utils.runners.kinds import TRANSFORMERS
+from enabler_utils.runners.runner import Runner
 from enabler_utils.runners.scratch import scratch_folder
+from enabler_utils.runners.traces.trace import Trace
 from enabler_utils.runners.traces.turn import Stage
 from enabler_utils.verdict.cause import UNKNOWN
 from enabler_utils.verdict.checks import StageResult, Verdict
@@ -32,6 +36,21 @@ from enabler_utils.verdict.results import EXPORT, PORT, Comparison, ProbeCompari
 
 _MOST_TRIES, _MOST_ROUNDS = 24, 4
 _AS_MANY_AS_UNKNOWN = 4  # causes. An error that none explains is further from its repair than one that several do
+
+
+class _CallersBench(Bench):
+    """Asks the candidate as a caller does who follows the mends. The reference gets each request as it is."""
+
+    def __init__(self, session: Session, mends: Sequence[Chosen]) -> None:
+        super().__init__(session.folder, session.bench.timeout)
+        self._reference, self._mends = session.reference_name, [mend for _, mend in mends]
+
+    def trace(self, runner: Runner, probe: Probe, *arguments: Any, **options: Any) -> Trace:
+        mends = self._mends if runner.kind.port and runner.name != self._reference else ()
+        for mend in mends:
+            probe = mend.request(probe) if mend.request else probe
+        with with_variables({name: value for mend in mends for name, value in mend.variables.items()}):
+            return super().trace(runner, probe, *arguments, **options)
 
 
 @dataclass(frozen=True)
@@ -49,7 +68,7 @@ class _Fault:
 class _State:
     """The mends so far, each with its cause, and the engine's result with them."""
 
-    mends: tuple[tuple[str, Mend], ...]
+    mends: tuple[Chosen, ...]
     result: Result
 
     @property
@@ -78,20 +97,20 @@ class _State:
             len(self.faults),
         )
 
+    def case(self, fault: _Fault | None = None) -> Case:
+        """Without a fault, it serves only to read both sides' files."""
+        comparison = fault.comparison if fault else next(c for c in self.result.judgement.comparisons if c.role == PORT)
+        compared = fault.compared if fault else comparison.probes[0]
+        sides, result = (comparison.reference, comparison.candidate), fault.result if fault else compared.stages[0]
+        return Case(self.result.plan.session.bench, *sides, compared, result.alone, comparison.tolerance)
+
     @property
     def seen(self) -> list[str]:
         return [one.result.summary for one in self.faults]
 
 
-def _files_of(mends: Sequence[tuple[str, Mend]], side: str = "files") -> Files:
+def _files_of(mends: Sequence[Chosen], side: str = "files") -> Files:
     return {name: content for _, mend in mends for name, content in getattr(mend, side).items()}
-
-
-def _news(files: Files, folder: Path) -> Files:
-    def content(path: Path) -> bytes | None:
-        return path.read_bytes() if path.is_file() else None
-
-    return {name: new for name, new in files.items() if new != content(folder / name)}
 
 
 class _Search:
@@ -113,18 +132,18 @@ class _Search:
         self.views += 1
         return overlay(source, files, self.scratch / f"{self.scratch.name}-{self.views}")
 
-    def state(self, mends: Sequence[tuple[str, Mend]], probes: Sequence[Probe], written: Path | None = None) -> _State:
+    def state(self, mends: Sequence[Chosen], probes: Sequence[Probe], written: Path | None = None) -> _State:
         """On a view of the candidate's folder, or with the whole plan on the `written` one."""
         changes = self.parameters | {name: value for _, mend in mends for name, value in mend.parameters.items()}
         changes["candidate_model"] = written or self._view(self.folder, _files_of(mends))
         parameters = self.plan.session.parameters.model_copy(update=changes)
         check_serving(parameters)  # a mend may not drop what the user asked for, such as a scheduler
         session = Session(parameters)
-        bench = CallersBench(session.folder, session.bench.timeout, session.reference_name, [m for _, m in mends])
-        session.bench = bench
+        session.bench = bench = _CallersBench(session, mends)
         further = self.plan.also - (set() if written else {Also.FULL_SUITE})
         plan = Plan(session, tuple(probes), further, conditions=self.conditions)
-        if files := _files_of(mends, "reference_files"):
+        # The last word is that of the reference as the user has it, unless its folder is the one that is repaired.
+        if (files := _files_of(mends, "reference_files")) and (not written or session.reference.folder == self.folder):
             reference = replace(session.reference, folder=self._view(session.reference.folder, files))
             plan = replace(plan, runners=(reference, session.candidate), also=plan.also - {Also.EXPORT})
         try:
@@ -134,24 +153,31 @@ class _Search:
             for restored in (session.folder / DERIVED).glob(f"{self.scratch.name}-*"):
                 shutil.rmtree(restored, ignore_errors=True)
 
+    def _with(self, state: _State, chosen: Chosen) -> _State | None:
+        state.result.plan.session.bench.close()
+        self.tries += 1
+        announce(f"Trying for {chosen[0] or 'a difference in the files'}: {chosen[1].what:.120}")
+        try:
+            return self.state([*state.mends, chosen], state.result.plan.probes)
+        except (BadInput, Blocked) as error:
+            announce(f"That cannot run: {error}")
+            return None
+
+    def restored(self, state: _State) -> _State:
+        """With the reference's files wherever they differ, unless that does harm. No request shows every fault."""
+        for repair in RESTORATIONS:
+            causes = [cause for fault in state.faults for _, cause in fault.compared.differences]
+            if (chosen := restoration(state.case(), repair, causes)) and (tried := self._with(state, chosen)):
+                state = tried if tried.distance[0] <= state.distance[0] else state
+        return state
+
     def _tries(self, state: _State) -> Iterator[_State]:
         tried = [mend for _, mend in state.mends if not mend.files]
-        bench = state.result.plan.session.bench
         for fault in {(one.result.stage, *one.causes): one for one in reversed(state.faults)}.values():
-            sides = fault.comparison.reference, fault.comparison.candidate
-            case = Case(bench, *sides, fault.compared, fault.result.alone, fault.comparison.tolerance)
-            for cause, mend in mends_for(case, fault.causes):
-                bench.close()
-                mend = replace(mend, files=_news(mend.files, case.candidate.folder))
-                if mend in tried or mend == Mend("") or self.tries == _MOST_TRIES:
-                    continue
-                tried.append(mend)
-                self.tries += 1
-                announce(f"Trying for {cause}: {mend.what:.120}")
-                try:
-                    yield self.state([*state.mends, (cause, mend)], state.result.plan.probes)
-                except (BadInput, Blocked) as error:
-                    announce(f"That cannot run: {error}")
+            for chosen in mends_for(state.case(fault), fault.causes):
+                if chosen[1] not in tried and self.tries < _MOST_TRIES:
+                    tried.append(chosen[1])
+                    yield from filter(None, [self._with(state, chosen)])
 
     def improved(self, state: _State) -> _State:
         """A mend stays if it leads nearer to a pass, at once or after a further one."""
@@ -167,7 +193,7 @@ class _Search:
     def proof(self, found: _State, round_: int) -> tuple[_State, list[Probe]]:
         """With new probes beside those that the search saw. One on which the reference raises can show nothing."""
         session, known = found.result.plan.session, list(found.result.plan.probes)
-        reaches_chats = any("token" in name or "template" in name for name in _files_of(found.mends))
+        reaches_chats = any(re.search("(?<!de)token|template", name) for name in _files_of(found.mends))
         fresh = for_model(fresh_probes(known, round_, reaches_chats), session.parameters, session.original.files)
         state = self.state(found.mends, [*known, *fresh])
         raised = [one.compared.probe for one in state.faults if _has_raised(one.compared)]
@@ -192,8 +218,8 @@ def repair(original: Result, target: Path) -> Repair | None:
         failed = [replace(probe, condition="") for probe in failed if probe.condition not in search.conditions]
         probes = tuple({probe.name: probe for probe in (*plan.probes, *failed)}.values())
         is_as_planned = probes == plan.probes and "reference" not in search.parameters
-        state = search.improved(_State((), original) if is_as_planned else search.state((), probes))
-        if not state.mends:
+        start = _State((), original) if is_as_planned else search.state((), probes)
+        if (state := search.improved(search.restored(start))).distance >= start.distance:
             return Repair(None, original.verdict, left=tuple(original.judgement.reasons))
         fresh: list[Probe] = []
         for round_ in range(_MOST_ROUNDS):
@@ -205,6 +231,10 @@ def repair(original: Result, target: Path) -> Repair | None:
             state, fresh = further, []  # those had a part in it now
         write_copy(search.folder, _files_of(state.mends), target)
         last = search.state(state.mends, state.result.plan.probes, written=target).result
+    in_reference, left = sorted(_files_of(state.mends, "reference_files")), tuple(last.judgement.reasons)
+    if in_reference and not last.plan.runners:
+        folder = last.plan.session.reference.folder
+        in_reference, left = [], (f"The reference has a fault too: mend {', '.join(in_reference)} in {folder}.", *left)
     found = Repair(
         target,
         last.verdict,
@@ -212,7 +242,8 @@ def repair(original: Result, target: Path) -> Repair | None:
         "\n\n".join(mend.python for _, mend in state.mends if mend.python),
         last.plan.session.reference_name,
         tuple(probe.name for probe in fresh),
-        tuple(last.judgement.reasons),
+        left,
+        tuple(in_reference),
     )
     with (target / "REPAIR.md").open("a", encoding="utf-8") as notes:  # the folder may be of no use without its lines
         notes.write(f"{textwrap.indent(str(found), '    ')}\n\n")
