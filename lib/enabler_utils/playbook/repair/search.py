@@ -11,6 +11,7 @@ from typing import Any
 from enabler_utils.core.progress import announce
 from enabler_utils.core.store.values import DERIVED
 from enabler_utils.diagnosis.case import Case
+from enabler_utils.diagnosis.hypothesis import Repair as Restoration
 from enabler_utils.diagnosis.mend import Files, overlay, with_variables
 from enabler_utils.errors import BadInput, Blocked
 from enabler_utils.playbook.engine import run
@@ -163,13 +164,17 @@ class _Search:
             announce(f"That cannot run: {error}")
             return None
 
-    def restored(self, state: _State) -> _State:
+    def restored(self, state: _State, repairs: Sequence[Restoration] = RESTORATIONS) -> _State:
         """With the reference's files wherever they differ, unless that does harm. No request shows every fault."""
-        for repair in RESTORATIONS:
+        start, harmful = state, []
+        for restore in repairs:
             causes = [cause for fault in state.faults for _, cause in fault.compared.differences]
-            if (chosen := restoration(state.case(), repair, causes)) and (tried := self._with(state, chosen)):
-                state = tried if tried.distance[0] <= state.distance[0] else state
-        return state
+            if chosen := restoration(state.case(), restore, causes):
+                if (tried := self._with(state, chosen)) and tried.distance[0] <= state.distance[0]:
+                    state = tried
+                else:
+                    harmful.append(restore)
+        return state if state is start else self.restored(state, harmful)  # a template may need its tokenizer
 
     def _tries(self, state: _State) -> Iterator[_State]:
         tried = [mend for _, mend in state.mends if not mend.files]
