@@ -7,8 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from PIL import Image
 
-from enabler_utils.diagnosis.pixels.frames import Looks
-from enabler_utils.diagnosis.pixels.panes import nearest_grid
+from enabler_utils.diagnosis.pixels.panes import Looks, nearest_grid
 from enabler_utils.models.files import ModelFiles
 from enabler_utils.verdict.pair import TurnPair
 from enabler_utils.verdict.stages.processor import level_size

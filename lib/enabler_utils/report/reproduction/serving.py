@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from enabler_utils.diagnosis.serving.settings import UNDOINGS
+from enabler_utils.diagnosis.hypotheses.serving import OF_THE_SCHEDULER
 from enabler_utils.probes.probe import Picture, Probe, Turn
 from enabler_utils.report.reproduction.script import Model, Script, picture_files, properties_of, render
 from enabler_utils.report.reproduction.writing import Draft
@@ -14,7 +14,7 @@ from enabler_utils.verdict.serving.conditions import CONDITIONS
 
 
 def shows_against_itself(compared: ProbeComparison) -> bool:
-    first, of_the_scheduler = compared.describe_divergence(), [one.cause.name for one in UNDOINGS if one.scheduler]
+    first, of_the_scheduler = compared.describe_divergence(), [cause.name for cause in OF_THE_SCHEDULER]
     return bool(compared.probe.condition or (first and first["cause"] in of_the_scheduler))
 
 

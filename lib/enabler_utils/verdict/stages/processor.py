@@ -42,6 +42,9 @@ def is_rounding(reference: np.ndarray, candidate: np.ndarray, files: ModelFiles)
 
 def _is_rounding(reference: np.ndarray, candidate: np.ndarray, files: ModelFiles) -> bool:
     for theirs, ours, level in zip(reference, candidate, level_size(files), strict=True):
+        # The processor's class then holds the deviation. Among two thirds of the 256 levels, most are neighbours.
+        if not files.preprocessor_config.get("image_std") and 170 < len(seen := np.unique(theirs)) <= 257:
+            level = np.median(np.diff(seen))
         levels = (ours - theirs) / np.float32(level)
         size = np.abs(levels)
         if not size.max() <= _MAX_LEVELS or (size > 1.01).mean() > _MAX_SHARE_PAST_ONE_LEVEL:
