@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable
-from contextlib import AbstractContextManager, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -19,7 +19,7 @@ from enabler_utils.families.lifting.values import Opaque, Stored, is_plain
 from enabler_utils.models.random_weights import weightless
 from enabler_utils.probes.probe import Message, Picture
 from enabler_utils.runners.traces.recorder import Recorder
-from enabler_utils.runners.worker.adapter import Question, overridden
+from enabler_utils.runners.worker.adapter import Question
 from enabler_utils.runners.worker.huggingface import HuggingFaceAdapter, as_array
 from enabler_utils.runners.worker.messages import Setup
 from enabler_utils.runners.worker.untemplated import takes_chats
@@ -90,9 +90,6 @@ class Observer(HuggingFaceAdapter):
         except Exception as error:  # a processor refuses a size with whatever its libraries raise
             self.refusal = error
             return None
-
-    def keeping_levels(self, prefix: str) -> AbstractContextManager[None]:
-        return overridden(vars(self.part(prefix)), do_rescale=False, do_normalize=False)
 
     def catalogue(self) -> Catalogue:
         catalogue = Catalogue(self.files)

@@ -82,7 +82,7 @@ class PictureFit:
         for source in self.pixels if values[0].ndim > 2 else ():
             if found := self._fit_pixels(output, source, rank):
                 return found
-        example = np.array2string(values[0], threshold=24, separator=", ")
+        example = " ".join(np.array2string(values[0], threshold=24, edgeitems=2, separator=", ").split())
         return self._draft.leave(
             name, type_of([values[0].tolist()]), f"{output}, which for {self._runs[0].size} is {example}."
         )

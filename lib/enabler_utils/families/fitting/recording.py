@@ -24,6 +24,7 @@ from enabler_utils.families.lifting.tidy import add_tidied
 from enabler_utils.families.lifting.values import Opaque, Pictures, Stored
 from enabler_utils.probes.geometry import Geometry, geometry_of
 from enabler_utils.probes.suite import suite_sizes
+from enabler_utils.runners.worker.adapter import overridden
 from enabler_utils.verdict.sweep import sweep_sides
 
 _RANDOM, _SWEPT, _MOST_PIXELS = 16, 14, 2_000_000
@@ -113,13 +114,22 @@ class Recording:
         return self.observer.show(frames[0])
 
     def record(self) -> None:
-        for shown in self.cases():
-            run = Run(shown, {})
-            with suppress(TooLarge), self.observer.keeping_levels(self.prefix):
-                with self.tape.recording(shown.picture.height, shown.picture.width, run.facts) as picture:
-                    if seen := self.show(shown, picture[None]):
-                        self._keep(run, seen)
-                self.runs.append(run)
+        """The pixels keep their levels: in 8 bits, or as floats for a processor that needs those."""
+        for as_floats in (False, True):
+            levels = {"do_rescale": as_floats, "do_normalize": False} | ({"rescale_factor": 1.0} if as_floats else {})
+            self.runs = []
+            for shown in self.cases():
+                run = Run(shown, {})
+                with suppress(TooLarge), overridden(vars(self.part), **levels):
+                    with self.tape.recording(shown.picture.height, shown.picture.width, run.facts) as picture:
+                        if seen := self.show(shown, picture[None]):
+                            self._keep(run, seen)
+                    self.runs.append(run)
+                if len(self.runs) > 2 and not self.taken:
+                    break
+            if self.taken:
+                return
+            self.tape.forget()
 
     def _keep(self, run: Run, seen: Seen) -> None:
         run.text, run.ids = seen.text, seen.ids

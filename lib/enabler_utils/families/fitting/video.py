@@ -47,7 +47,7 @@ class VideoRecording(Recording):
     prefix = "video"
 
     def cases(self) -> Iterator[Shown]:
-        for at in range(3 * len(_SIZES)):
+        for at in range(2 * len(_SIZES) + 1):
             length, fps = _CLIPS[at % len(_CLIPS)]
             yield Shown(given(*_SIZES[at % len(_SIZES)]), length=length, fps=fps)
 

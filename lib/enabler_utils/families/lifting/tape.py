@@ -180,9 +180,12 @@ class _Frame:
 
     def after(self, number: int, variables: dict[str, Any]) -> None:
         node = self._nodes[number]
-        changed = variables.get(changed_in_place(node) or "")
-        if self._tape.knows(changed):
+        if self._tape.knows(changed := variables.get(changed_in_place(node) or "")):
             self._tape.read_again(changed, self._kept_of([node.value, *_operands(node.value)]))
+        if isinstance(node, ast.Assign) and isinstance(values := self._values.get(node.value), tuple):
+            for target, value in zip(getattr(node.targets[0], "elts", ()), values, strict=False):  # x[i], y[i] = pair
+                if self._tape.knows(changed := variables.get(_holder_of(target) or "")):
+                    self._tape.read_again(changed, [self._tape.kept(value)])
         if visit := self._open.get(number):
             visit.after = self._kept(variables)
 
@@ -226,6 +229,10 @@ def changed_in_place(statement: ast.AST) -> str | None:
         node = statement.targets[0] if isinstance(statement, ast.Assign) else statement.target
     elif isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Call):
         node = statement.value.func
+    return _holder_of(node)
+
+
+def _holder_of(node: ast.AST | None) -> str | None:
     if not isinstance(node, ast.Subscript | ast.Attribute):
         return None
     while isinstance(node, ast.Subscript | ast.Attribute):
@@ -286,6 +293,11 @@ class Tape:
         finally:
             self._tensors.clear()
             self._restore()
+
+    def forget(self) -> None:
+        """All that was recorded so far."""
+        for calls in self.roots.values():
+            calls.entries, calls.visits, calls.callees = [], defaultdict(list), {}
 
     def _restore(self) -> None:
         while self._swapped:
