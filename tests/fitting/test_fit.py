@@ -16,8 +16,9 @@ from enabler_utils.probes.images import card
 from enabler_utils.probes.video import moving_card
 from enabler_utils.prototype.family_files import load_family
 from enabler_utils.prototype.vision_encoder import EncodedImage
+from enabler_utils.runners.traces.rows import rule_for, to_rows
 from support import tiny
-from support.prototype import linked_copy
+from support.prototype import Candidate, linked_copy
 
 COLOURS = {"image_mean": [0.3, 0.45, 0.6], "image_std": [0.2, 0.35, 0.25]}
 UNSEEN_SIZES = np.random.RandomState(7).randint(9, 420, (8, 2)).tolist()
@@ -52,7 +53,9 @@ class Odd(TorchvisionBackend):
         canvas = functional.pad({canvas}, [1, 5, 2, 0], fill=[9, 80, 200])
         canvas = self.rescale_and_normalize(canvas, do_rescale, rescale_factor, do_normalize, image_mean, image_std)
         tiles = canvas.reshape(3, self.tile, columns, self.tile).permute(2, 0, 1, 3)
-        return BatchFeature({{"pixel_values": tiles}})
+        batch, counts = torch.zeros(1, *tiles.shape), [0]
+        batch[0], counts[0] = tiles, columns
+        return BatchFeature({{"pixel_values": batch[0]}})
 """
 
 
@@ -135,9 +138,26 @@ def test_a_models_text_stays_in_the_comments_of_the_file(tmp_path):
         load_family("", file)
 
 
-def test_video_is_lifted_too_and_gives_the_processors_pixels(tmp_path):
+@pytest.fixture(scope="module")
+def qwen():
     folder = tiny.export("qwen2_vl")
-    fit = fit_family(folder, False)
+    return folder, fit_family(folder, False)
+
+
+def test_paged_attention_shows_its_positions_by_axis_as_a_trace_reads_them(qwen, tmp_path):
+    folder, fit = qwen
+    (file := tmp_path / "family.py").write_text(fit.code, encoding="utf-8")
+    label, rows = "language.in.position_ids", []
+    for backend in ("stateful", "paged"):
+        ours = Candidate(folder, backend=backend, family_file=file)
+        ours.generate("What?", [card(120, 60).decode()], max_new_tokens=2)
+        rows.append(np.concatenate([to_rows(rule_for(label), seen) for seen in ours.seen[label]]))
+    np.testing.assert_array_equal(*rows, strict=True)
+    assert rows[0].shape[1] == 3 and np.ptp(rows[0], axis=1).any()
+
+
+def test_video_is_lifted_too_and_gives_the_processors_pixels(qwen, tmp_path):
+    folder, fit = qwen
     assert fit.findings.unexplained == []
     viewer = embedder_of(fit, folder, tmp_path).vision_encoder.video_viewer
     clip = moving_card(131, 75, 7, fps=3)

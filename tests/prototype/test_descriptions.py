@@ -1,14 +1,19 @@
-"""Blocks and the description that is written from them do the same."""
+"""Blocks do the same as the description that the port gets of them, and rules the same as PyTorch."""
 
 import json
 from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
 from num2words import num2words
+from torchvision.transforms.v2 import InterpolationMode, functional
 
 from enabler_utils import blocks as b
+from enabler_utils.blocks import rules
+from enabler_utils.blocks.render import resized
 from enabler_utils.errors import BadInput, Blocked
+from enabler_utils.families.fitting.graphs import late_boundaries
 from enabler_utils.families.smolvlm.prototype import in_words
 from enabler_utils.models.files import ModelFiles
 from enabler_utils.prototype.described import DescribedEmbedder, DescribedEncoder
@@ -101,3 +106,34 @@ def test_a_method_that_a_description_would_never_call_is_refused(tmp_path):
 
 def test_frames_are_counted_in_the_words_of_the_processor():
     assert [in_words(number) for number in range(1, 1000)] == [num2words(number) for number in range(1, 1000)]
+
+
+@pytest.mark.parametrize(("number", "mode"), [(2, InterpolationMode.BILINEAR), (3, InterpolationMode.BICUBIC)])
+def test_a_resize_as_torchvisions_gives_its_very_levels(number, mode):
+    random = np.random.default_rng(number)
+    for height, width, *size in random.integers(2, 90, (12, 4)).tolist():
+        picture = random.integers(0, 256, (3, height, width), np.uint8)
+        wanted = functional.resize(torch.from_numpy(picture), size, mode).permute(1, 2, 0)
+        np.testing.assert_array_equal(resized(picture.transpose(1, 2, 0), *size, number, "width_first"), wanted)
+
+
+@pytest.mark.parametrize("learned", [16, 27, 70])
+def test_a_patch_on_a_boundary_takes_the_learned_position_that_pytorch_gives_it(learned):
+    boundaries, late = torch.arange(1 / learned, 1.0, 1 / learned), late_boundaries(learned)
+    for side in range(1, 150):
+        wanted = torch.bucketize(torch.arange(side) / side, boundaries, right=True)
+        assert rules.nearest_positions(1, side, learned, late) == wanted.tolist()
+
+
+def test_the_text_after_a_long_video_goes_on_from_its_columns_or_its_frames():
+    kinds, grids = [0, *[2] * 10, 0], [b.Grid(1, 2, frames=5)]
+    assert [rules.on_grid(kinds, grids, 1, clears)[0][-1] for clears in (False, True)] == [3, 6]
+
+
+def test_an_error_in_a_familys_method_is_no_refusal_of_the_picture(tmp_path):
+    class Encoder(VisionEncoder):
+        def target_size(self, height, width):
+            raise ValueError
+
+    with pytest.raises(ValueError):
+        Encoder(files_with(tmp_path), {}).preprocess(np.zeros((4, 4, 3), np.uint8))

@@ -79,6 +79,12 @@ def _data_port(part: Declaration) -> Port | None:
     return next((port for port in ports if port.dtype.startswith(("f", "bf"))), None)
 
 
+def late_boundaries(side: int) -> list[int]:
+    """Those between learned positions that PyTorch puts a last bit above their fraction."""
+    boundaries = torch.arange(1 / side, 1.0, 1 / side)[: side - 1]
+    return (torch.nonzero(boundaries > torch.arange(1, side) / side)[:, 0] + 1).tolist()
+
+
 def _for_one_view(draft: Draft, has_windows: bool) -> dict[str, str]:
     """For a vision model that takes one view at a time, with tables that place and merge its patches."""
     patch = draft.read(PATCH)
@@ -89,12 +95,9 @@ def _for_one_view(draft: Draft, has_windows: bool) -> dict[str, str]:
         order = f"rules.merged_squares(view.height // unit, view.width // unit, {side})"
         return draft.define(name, "list[int]", f"unit = {unit}", f"return [at {each} for one in {order} for at in one]")
 
-    # PyTorch's own float32 boundaries decide where a patch lies on one.
     learned = draft.catalogue.consulted[_LEARNED] = _config(draft, _LEARNED)
     side = learned // _config(draft, PATCH)
-    boundaries = torch.arange(1 / side, 1.0, 1 / side)[: side - 1]
-    late = (torch.nonzero(boundaries > torch.arange(1, side) / side)[:, 0] + 1).tolist()
-    places = f"rules.nearest_positions(view.height // {patch}, view.width // {patch}, {side}, {late})"
+    places = f"rules.nearest_positions(view.height // {patch}, view.width // {patch}, {side}, {late_boundaries(side)})"
     grids = f"return [[view.height // unit, view.width // unit] {each}]"
     return {
         "position_ids": draft.define("patch_positions", "list[int]", f"return [at {each} for at in {places}]"),
