@@ -16,7 +16,7 @@ from enabler_utils.models.example import EXAMPLE_PREFIX
 from enabler_utils.models.export import export_edits, export_model, exported_by_optimum
 from enabler_utils.models.export.cut import cut_of
 from enabler_utils.models.files import ModelFiles
-from enabler_utils.models.layout import Cut
+from enabler_utils.models.layout import Cut, layout_of
 from enabler_utils.models.registry import family_of
 from enabler_utils.models.source import ModelSource, resolve_model
 from enabler_utils.models.twin import build_twin, twin_origin
@@ -237,9 +237,9 @@ class Session:
 
     @cached_property
     def family_file(self) -> Path | None:
-        """The user's, or else one that is worked out where no family ships."""
-        parameters = self.parameters
-        if parameters.family_file or family_of(self.original.files.model_type).has("prototype"):
+        """The user's, or else one that is worked out where none ships. Those that ship do not fit our exports."""
+        parameters, ships = self.parameters, family_of(self.original.files.model_type).has("prototype")
+        if parameters.family_file or (ships and not layout_of(self.export.folder)):
             return parameters.family_file
         return fitted_file(self.export, self.environment, parameters.trust_remote_code, self.folder)
 
