@@ -86,10 +86,6 @@ class Substitution:
     def key(self) -> tuple[object, ...]:
         return self.reference.checksum, self.own.checksum, self.keys, self.jitter
 
-    @property
-    def purpose(self) -> str:
-        return "noise" if self.jitter else "isolating"
-
 
 class Bench:
     """Keeps at most one model loaded, so that a run needs the memory of its largest runner and no more."""
@@ -119,10 +115,7 @@ class Bench:
         identity = runner.identity()
         altered = [substitution and substitution.key, *without]
         key = digest([identity, probe.content(), *_followed(probe, after, forced), *altered])
-        purpose = (
-            substitution.purpose if substitution else "forced" if forced else "free" if runner.taps else "untapped"
-        )
-        purpose = "float64" if runner.float64 else purpose
+        purpose = _purpose(runner, forced, substitution)
         folder = self.folder / TRACES / f"{runner.name}-{purpose}-{key}"
         with locked(folder):
             with contextlib.suppress(Corrupt):
@@ -255,6 +248,12 @@ def _as_lack(runner: Runner, failure: Failure) -> Failure | None:
         if what := lack_in(message):
             return Failure("crash", explain_lack(runner.name, what, message), failure.log)
     return None
+
+
+def _purpose(runner: Runner, forced: bool, substitution: Substitution | None) -> str:
+    if substitution and not runner.float64:
+        return "noise" if substitution.jitter else "isolating"
+    return "float64" if runner.float64 else "forced" if forced else "free" if runner.taps else "untapped"
 
 
 def _followed(probe: Probe, after: Trace | None, forced: bool) -> tuple[list[str | None], list[list[int]]]:

@@ -22,9 +22,7 @@ class Kind:
     name: str
     adapter: str  # "module:Class"
     libraries: tuple[str, ...]  # whose versions its traces depend on
-    observes: tuple[str, ...] = tuple(
-        Stage
-    )  # one of these that is then not seen blocks a pass; the others are coverage
+    observes: tuple[str, ...] = tuple(Stage)  # one of these that is then not seen blocks a pass
     runs_ir: bool = True  # or else the checkpoint, or a server; only an IR takes a device and runtime settings
     uses_transformers: bool = False  # and so the side environment, if the model needs one
     uses_optimum: bool = False  # and so runs only the families that optimum-intel has

@@ -9,15 +9,21 @@ _EXAMPLE = '{"KV_CACHE_PRECISION": "u8"}'
 _MOST_LEVELS = 3  # DEVICE_PROPERTIES, a device, a property
 
 
-def parse_properties(given: Any, level: int = 1) -> dict[str, Any]:
-    """Values become the texts that OpenVINO parses, so that JSON and YAML mean the same. Raises `ValueError`."""
+def as_mapping(given: Any, keys: str, example: str) -> dict[Any, Any]:
+    """From a mapping, or from JSON as it is typed in a shell. Raises `ValueError`."""
     if isinstance(given, str):
         try:
             given = json.loads(given)
         except (ValueError, RecursionError):
-            raise ValueError(f"it is not valid JSON. Write it as {_EXAMPLE}, in single quotes in a shell") from None
-    if not isinstance(given, dict) or level > _MOST_LEVELS:
-        raise ValueError(f"it must map OpenVINO's property names to values, as in {_EXAMPLE}")
+            raise ValueError(f"it is not valid JSON. Write it as {example}, in single quotes in a shell") from None
+    if not isinstance(given, dict):
+        raise ValueError(f"it must map {keys} to values, as in {example}")
+    return given
+
+
+def parse_properties(given: Any, level: int = 1) -> dict[str, Any]:
+    """Values become the texts that OpenVINO parses, so that JSON and YAML mean the same. Raises `ValueError`."""
+    given = as_mapping(given if level <= _MOST_LEVELS else None, "OpenVINO's property names", _EXAMPLE)
     if BACK_END in given:
         raise ValueError(f"{BACK_END} is chosen by the candidate: genai is paged attention, and genai-sdpa is SDPA")
     return {str(name): _value(str(name), value, level) for name, value in given.items()}

@@ -6,7 +6,9 @@ from pathlib import Path
 from typing import Any
 
 ADAPTER_CONFIG, ADAPTER_WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
+PEFT_PREFIX = "base_model.model."  # of the names in that file
 DEFAULT_ALPHA = 1.0  # GenAI's, whatever the adapter's own files say
+KEY_VARIABLE = "OPENAI_API_KEY"
 UNLIMITED = 2**31 - 1
 # What VLMPipeline takes when it is given no scheduler_config, and the defaults of a SchedulerConfig that matter here.
 PIPELINE_SCHEDULER = {"max_num_batched_tokens": UNLIMITED, "enable_prefix_caching": True}

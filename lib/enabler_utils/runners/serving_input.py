@@ -8,9 +8,9 @@ from urllib.parse import urlsplit
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from enabler_utils.errors import BadInput, suggestion
-from enabler_utils.runners.serving import ADAPTER_CONFIG, ADAPTER_WEIGHTS
+from enabler_utils.runners.properties import as_mapping
+from enabler_utils.runners.serving import ADAPTER_CONFIG, ADAPTER_WEIGHTS, KEY_VARIABLE
 
-KEY_VARIABLE = "OPENAI_API_KEY"
 _EXAMPLE = '{"max_num_batched_tokens": 256, "enable_prefix_caching": true}'
 
 
@@ -66,13 +66,7 @@ class _Scheduler(_Fields):
 
 def parse_scheduler(given: Any) -> dict[str, Any]:
     """An empty one stands for `SchedulerConfig()`, which is not what a pipeline takes without any."""
-    if isinstance(given, str):
-        try:
-            given = json.loads(given)
-        except (ValueError, RecursionError):
-            raise ValueError(f"it is not valid JSON. Write it as {_EXAMPLE}, in single quotes in a shell") from None
-    if not isinstance(given, dict):
-        raise ValueError(f"it must map the fields of GenAI's SchedulerConfig to values, as in {_EXAMPLE}")
+    given = as_mapping(given, "the fields of GenAI's SchedulerConfig", _EXAMPLE)
     try:
         return _Scheduler.model_validate(given).model_dump(exclude_unset=True, exclude_none=True)
     except ValidationError as error:

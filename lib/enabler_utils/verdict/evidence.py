@@ -10,7 +10,7 @@ from enabler_utils.probes.probe import Probe
 from enabler_utils.runners.traces.trace import Trace
 from enabler_utils.runners.traces.turn import Stage
 from enabler_utils.verdict.cause import Diagnosis
-from enabler_utils.verdict.checks import Check
+from enabler_utils.verdict.checks import Check, Verdict
 from enabler_utils.verdict.measures import Pass
 
 Noise = Mapping[tuple[int, str], np.ndarray]  # by turn and key: how far rounding moves each row of the reference
@@ -49,7 +49,13 @@ class Apart(NamedTuple):
 
     stage: Stage
     check: Check
-    diagnosis: Diagnosis | None = None
+    fix: str = ""
+
+    @property
+    def diagnosis(self) -> Diagnosis | None:
+        """A check that fails is its own cause."""
+        has_failed = self.check.verdict is Verdict.DIVERGED
+        return Diagnosis(self.check.name, self.check.detail, fix=self.fix) if has_failed else None
 
 
 @dataclass(frozen=True)

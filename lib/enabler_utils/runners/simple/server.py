@@ -10,7 +10,7 @@ from typing import Any
 
 from enabler_utils.probes.probe import Message, Part, Video
 from enabler_utils.runners.kind import Ability, Kind
-from enabler_utils.runners.serving import CUT, REPLIES
+from enabler_utils.runners.serving import CUT, KEY_VARIABLE, REPLIES
 from enabler_utils.runners.worker.adapter import Adapter, Answer, Question
 from enabler_utils.runners.worker.failures import NoAnswer, Unsupported
 
@@ -24,7 +24,6 @@ KIND = Kind(
     remote=True,
     can=Ability.REQUEST_SETTINGS | Ability.ADAPTER,
 )
-_KEY_VARIABLE = "OPENAI_API_KEY"
 _RETRIES = 3
 _REFUSALS = (400, 413, 422)
 _DETAIL: tuple[dict[str, Any], ...] = ({"logprobs": True, "top_logprobs": 5}, {"logprobs": True}, {})  # most first
@@ -39,9 +38,9 @@ class Server(Adapter):
 
     @cached_property
     def _key(self) -> str:
-        key = os.environ.get(_KEY_VARIABLE, "").strip()
+        key = os.environ.get(KEY_VARIABLE, "").strip()
         if not (key.isascii() and key.isprintable()):  # the client's own message would repeat it
-            raise NoAnswer(f"{_KEY_VARIABLE} holds a character that no header can. Set it again.")
+            raise NoAnswer(f"{KEY_VARIABLE} holds a character that no header can. Set it again.")
         return key
 
     @cached_property
@@ -125,7 +124,7 @@ def _advice(status: int) -> str:
     if status < 400:
         return "A redirect is never followed. Give the final address."
     if status in (401, 403):
-        return f"Put its key into {_KEY_VARIABLE}."
+        return f"Put its key into {KEY_VARIABLE}."
     if status in (404, *_REFUSALS):
         return "Check the address, served_model and the request's fields."
     return f"It was tried {_RETRIES + 1} times." if status in (408, 409, 429) or status >= 500 else ""
@@ -141,10 +140,8 @@ def _body(request: Question) -> dict[str, Any]:
     if asked.get("top_k") == 0:
         asked["top_k"] = -1
     if schema := asked.pop("schema", None):
-        body["response_format"] = {
-            "type": "json_schema",
-            "json_schema": {"name": "answer", "schema": json.loads(schema)},
-        }
+        named = {"name": "answer", "schema": json.loads(schema)}
+        body["response_format"] = {"type": "json_schema", "json_schema": named}
     switches = dict(probe.template_arguments)
     further = {
         "tools": switches.pop("tools", None),

@@ -256,18 +256,16 @@ class GenAIAdapter(Adapter):
     def _configure(self, request: Question) -> Any:
         config, default = self._pipeline.get_generation_config(), genai.GenerationConfig()
         for name, value in request.settings.items():
-            is_neutral = (
-                FIELDS[name].treatment != "inert" and value == FIELDS[name].neutral
-            )  # which GenAI spells in its own way
+            # GenAI spells the value that has no effect in its own way.
+            is_neutral = FIELDS[name].treatment != "inert" and value == FIELDS[name].neutral
             if hasattr(default, name := {"early_stopping": "stop_criteria"}.get(name, name)):
                 setattr(config, name, getattr(default, name) if is_neutral else value)
         config.min_new_tokens = min(config.min_new_tokens, request.max_new_tokens)  # the shorter limit is ours
         config.ignore_eos |= request.forced or request.manner.ends == "cancelled"
         config.stop_token_ids = {*config.stop_token_ids, *request.probe.stop_ids}
         asked = request.asked
-        for name, value in (
-            {name: asked[name] for name in PENALTIES if name in asked} | dict(request.manner.settings)
-        ).items():
+        penalties = {name: asked[name] for name in PENALTIES if name in asked}
+        for name, value in {**penalties, **request.manner.settings}.items():
             setattr(config, name, value)
         config.stop_strings = {*config.stop_strings, *asked.get("stop", ())}
         if "seed" in asked:

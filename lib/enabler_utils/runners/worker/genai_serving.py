@@ -1,20 +1,22 @@
 """GenAI's objects for serving: the scheduler, adapters, the batching engine, and a view of the logits alone."""
 
 import itertools
+import json
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
+from types import SimpleNamespace
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import openvino_genai as genai
 
 from enabler_utils.core.ir.graph import Graph
 from enabler_utils.core.ir.parts import LOGITS
+from enabler_utils.runners.serving import PEFT_PREFIX
 from enabler_utils.runners.traces.recorder import Recorder
 from enabler_utils.runners.worker.failures import Unsupported
-from enabler_utils.runners.worker.peft_files import PREFIX, tensor_names
 from enabler_utils.runners.worker.tap import Tap
 
 Steer = Callable[[int, np.ndarray], np.ndarray]  # is given the step and its logits
@@ -52,66 +54,60 @@ def applied_tensors(weights: Path, language_model: Path) -> list[str]:
             return low_rank[1] in products
         return bool(_WHOLE.fullmatch(name)) and name in constants
 
-    return [name for name in tensor_names(weights) if name.startswith(PREFIX) and is_applied(name.removeprefix(PREFIX))]
+    with weights.open("rb") as file:  # the user's interpreter may lack safetensors
+        header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
+    return sorted(
+        name for name in header if name.startswith(PEFT_PREFIX) and is_applied(name.removeprefix(PEFT_PREFIX))
+    )
 
 
-class _LogitsOnly:
-    def __init__(self, steer: Steer | None) -> None:
-        self.steps: list[np.ndarray] = []
-        self._steer, self._counter = steer, itertools.count()
-
-    def see(self, label: str, array: np.ndarray) -> np.ndarray:
-        if label != LOGITS or not array.size:
-            return array
-        if self._steer:
-            return self._steer(next(self._counter), array)
-        self.steps.append(array.reshape(-1, array.shape[-1]).copy())
-        return array
+@contextmanager
+def _taps_call(see: Callable[[str, np.ndarray], np.ndarray]) -> Iterator[None]:
+    """In place of the recorder."""
+    recorder, Tap.recorder = Tap.recorder, cast(Recorder, SimpleNamespace(see=see))
+    try:
+        yield
+    finally:
+        Tap.recorder = recorder
 
 
 @contextmanager
 def logits_only(steer: Steer | None = None) -> Iterator[list[np.ndarray]]:
     """The taps record nothing meanwhile. Unless they are steered, each step's logits are kept, as rows."""
-    recorder, window = Tap.recorder, _LogitsOnly(steer)
-    Tap.recorder = window  # type: ignore[assignment]
-    try:
-        yield window.steps
-    finally:
-        Tap.recorder = recorder
+    steps, counter = list[np.ndarray](), itertools.count()
 
+    def see(label: str, array: np.ndarray) -> np.ndarray:
+        if label == LOGITS and array.size:
+            if steer:
+                return steer(next(counter), array)
+            steps.append(array.reshape(-1, array.shape[-1]).copy())
+        return array
 
-class _Chunks:
-    """Where GenAI does not find a model's last MatMul, each chunk of a prompt gives logits. Only the last counts."""
-
-    def __init__(self, recorder: Recorder) -> None:
-        self._recorder = recorder
-        self._held: np.ndarray | None = None
-
-    def see(self, label: str, array: np.ndarray) -> np.ndarray:
-        if label == LOGITS and array.size and not self._recorder.step:
-            self._held = array[-1:].copy()
-            return self._recorder.forcing(array)
-        if label.startswith("language.in."):  # another chunk, since no token was embedded
-            self._held = None
-        elif label.startswith("text_embeddings"):
-            self.release()
-        return self._recorder.see(label, array)
-
-    def release(self) -> None:
-        if self._held is not None:
-            self._recorder.see(LOGITS, self._held)
-        self._held = None
+    with _taps_call(see):
+        yield steps
 
 
 @contextmanager
 def in_chunks() -> Iterator[None]:
-    recorder, window = Tap.recorder, _Chunks(Tap.recorder)
-    Tap.recorder = window  # type: ignore[assignment]
+    """Where GenAI does not find a model's last MatMul, each chunk of a prompt gives logits. Only the last counts."""
+    recorder, held = Tap.recorder, list[np.ndarray]()
+
+    def see(label: str, array: np.ndarray) -> np.ndarray:
+        if label == LOGITS and array.size and not recorder.step:
+            held[:] = [array[-1:].copy()]
+            return recorder.forcing(array)
+        if label.startswith("language.in."):  # another chunk, since no token was embedded
+            held.clear()
+        elif held and label.startswith("text_embeddings"):
+            recorder.see(LOGITS, held.pop())
+        return recorder.see(label, array)
+
     try:
-        yield
+        with _taps_call(see):
+            yield
     finally:
-        Tap.recorder = recorder
-        window.release()
+        if held:
+            recorder.see(LOGITS, held.pop())
 
 
 def towards_the_end(tokenizer: Any, stop_ids: Sequence[int], start: int) -> Steer:
@@ -145,12 +141,6 @@ class Place(NamedTuple):
     is_newest: bool
 
 
-class Generated(NamedTuple):
-    ids: list[int]
-    log_probability: float
-    places: list[Place]
-
-
 class Engine:
     """`ContinuousBatchingPipeline`, driven as a server drives it: by `add_request` and `step`."""
 
@@ -159,8 +149,8 @@ class Engine:
         self.get_tokenizer, self.get_generation_config = self._pipeline.get_tokenizer, self._pipeline.get_config
         self._ids = itertools.count()
 
-    def answer(self, request: Submission, others: Sequence[Submission] = ()) -> Generated:
-        """The first of the others is in flight when the request comes, and the rest come while that is."""
+    def answer(self, request: Submission, others: Sequence[Submission] = ()) -> tuple[list[int], float, list[Place]]:
+        """Its ids and their log probability. One of the others is in flight when it comes, and the rest come later."""
         start = _HEAD_START * bool(others)
         arrivals = {0: others[:1], start: [request], start + _HEAD_START: others[1:]}
         handles: list[Any] = []
@@ -182,7 +172,7 @@ class Engine:
                 places.append(Place(len(given), at, handles[-1] is own))
         if any(handle.get_status() == genai.GenerationStatus.IGNORED for handle in handles):
             raise RuntimeError("GenAI's scheduler is out of memory for its cache. Raise cache_size or num_kv_blocks.")
-        return Generated(ids, total, places)
+        return ids, total, places
 
 
 def _news(handle: Any) -> Any:

@@ -7,8 +7,7 @@ import peft
 import torch
 from safetensors.torch import load_file
 
-from enabler_utils.runners.serving import ADAPTER_WEIGHTS, PEFT_SCALES, PEFT_TENSORS
-from enabler_utils.runners.worker.peft_files import PREFIX
+from enabler_utils.runners.serving import ADAPTER_WEIGHTS, PEFT_PREFIX, PEFT_SCALES, PEFT_TENSORS
 
 
 def apply_adapter(model: Any, folder: Path) -> dict[str, Any]:
@@ -18,11 +17,8 @@ def apply_adapter(model: Any, folder: Path) -> dict[str, Any]:
         # By default PEFT only warns of tensors that fit no layer. GenAI drops them too, and the two would agree.
         peft.PeftModel.from_pretrained(model, folder, torch_device="cpu", strict_adapter_check="error")
     except (RuntimeError, ValueError, KeyError) as error:
-        raise ValueError(
-            f"PEFT cannot apply the adapter {folder.name}. Give the model that it was trained on. PEFT said: {error}"[
-                :900
-            ]
-        ) from None
+        advice = "Give the model that it was trained on"
+        raise ValueError(f"PEFT cannot apply the adapter {folder.name}. {advice}. PEFT said: {error!s:.800}") from None
     model.eval()
     layers = [one for one in model.modules() if isinstance(one, peft.tuners.lora.LoraLayer)]
     return {PEFT_TENSORS: changing, PEFT_SCALES: sorted({float(s) for one in layers for s in one.scaling.values()})}
@@ -34,7 +30,7 @@ def _changing(tensors: dict[str, torch.Tensor], base: dict[str, Any]) -> list[st
     def changes(name: str) -> bool:
         if (second := name.replace("lora_A", "lora_B")) in tensors and "lora_B" in second:
             return bool(tensors[second].any())
-        before = base.get(name.removeprefix(PREFIX).replace(".base_layer", ""))
+        before = base.get(name.removeprefix(PEFT_PREFIX).replace(".base_layer", ""))
         return before is None or not torch.equal(before, tensors[name].to(before.dtype))
 
     return sorted(filter(changes, tensors))

@@ -4,12 +4,10 @@ import re
 from collections.abc import Iterator
 
 from enabler_utils.core.words import counted
-from enabler_utils.runners.serving import GENAI_TENSORS, PEFT_TENSORS
+from enabler_utils.runners.serving import GENAI_TENSORS, PEFT_PREFIX, PEFT_TENSORS
 from enabler_utils.runners.traces.trace import Trace
 from enabler_utils.runners.traces.turn import Stage
-from enabler_utils.runners.worker.peft_files import PREFIX
 from enabler_utils.verdict.audit.findings import some
-from enabler_utils.verdict.cause import Diagnosis
 from enabler_utils.verdict.checks import Check, Verdict
 from enabler_utils.verdict.evidence import Apart
 
@@ -27,7 +25,7 @@ def dropped_tensors(reference: Trace, candidate: Trace, stage: Stage) -> str | N
     if GENAI_TENSORS not in candidate.info:
         return None
     dropped = set(reference.info.get(PEFT_TENSORS, ())) - set(candidate.info[GENAI_TENSORS])
-    if not (names := sorted(name.removeprefix(PREFIX) for name in dropped if _stage_of(name) is stage)):
+    if not (names := sorted(name.removeprefix(PEFT_PREFIX) for name in dropped if _stage_of(name) is stage)):
         return None
     return (
         f"GenAI does not apply {counted(len(names), 'tensor')} of the adapter that PEFT does: {some(names)}. "
@@ -38,6 +36,4 @@ def dropped_tensors(reference: Trace, candidate: Trace, stage: Stage) -> str | N
 def adapter_findings(reference: Trace, candidate: Trace) -> Iterator[Apart]:
     for stage in Stage:
         if said := dropped_tensors(reference, candidate, stage):
-            yield Apart(
-                stage, Check(ADAPTER_TENSORS, Verdict.DIVERGED, said), Diagnosis(ADAPTER_TENSORS, said, fix=MERGE)
-            )
+            yield Apart(stage, Check(ADAPTER_TENSORS, Verdict.DIVERGED, said), MERGE)
