@@ -34,6 +34,12 @@ def gravest(verdicts: Iterable[Verdict]) -> Verdict:
     return next((verdict for verdict in Verdict if verdict in present), Verdict.NOT_OBSERVED)
 
 
+def overall(verdicts: Iterable[Verdict]) -> Verdict:
+    """Where nothing at all was compared, nothing has passed."""
+    verdict = gravest(verdicts)
+    return verdict if verdict.passes or verdict is Verdict.DIVERGED else Verdict.BLOCKED
+
+
 def json_number(value: float | None) -> float | None:
     return value if value is not None and math.isfinite(value) else None  # JSON has no infinity
 
@@ -51,6 +57,9 @@ class Check:
     same_shape: bool = True  # or else the two cannot be lined up value for value
     turn: int = 0
     noise: float | None = None  # of the reference's worst row, where it was measured
+
+    def as_dict(self) -> dict[str, str]:
+        return {"name": self.name, "verdict": self.verdict.value, "detail": self.detail}
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from enabler_utils.verdict.audit.findings import some
-from enabler_utils.verdict.checks import Check, Verdict, gravest
+from enabler_utils.verdict.checks import Check, Verdict, overall
 from enabler_utils.verdict.records import ComparisonRecord
 from enabler_utils.verdict.results import EXPORT, SUITE, Comparison
 
@@ -25,8 +25,7 @@ class Judgement:
 
     @property
     def verdict(self) -> Verdict:
-        verdict = gravest([*(one.verdict for one in self.comparisons), *(check.verdict for check in self.checks)])
-        return verdict if verdict.passes or verdict is Verdict.DIVERGED else Verdict.BLOCKED
+        return overall([*(one.verdict for one in self.comparisons), *(check.verdict for check in self.checks)])
 
     @property
     def main(self) -> Comparison | None:
@@ -71,7 +70,7 @@ class Judgement:
             "blocker": ((main and main.blocker) or " ".join(self.blockers)) if is_blocked else None,
             "reasons": self.reasons,
             "warnings": self.warnings,
-            "checks": [{"name": c.name, "verdict": c.verdict.value, "detail": c.detail} for c in self.checks],
+            "checks": [check.as_dict() for check in self.checks],
             "other_comparisons": others,
         }
 

@@ -13,7 +13,7 @@ from enabler_utils.runners.traces.trace import Trace
 from enabler_utils.runners.traces.turn import Stage
 from enabler_utils.verdict.acceptance import Difference, Entry, entry_for, has_entry
 from enabler_utils.verdict.cause import UNKNOWN, Diagnosis
-from enabler_utils.verdict.checks import Check, Results, StageResult, Verdict, gravest, json_number
+from enabler_utils.verdict.checks import Check, Results, StageResult, Verdict, gravest, json_number, overall
 from enabler_utils.verdict.evidence import Evidence
 from enabler_utils.verdict.records import CauseRecord, ComparisonRecord, DivergenceRecord, ProbeRecord
 from enabler_utils.verdict.tolerance import DEFAULT, Tolerance
@@ -115,17 +115,13 @@ class ProbeComparison:
         if blocked := next((result for result in self.stages if result.verdict is Verdict.BLOCKED), None):
             found = blocked.diagnosis
             is_news = found and found.evidence not in blocked.summary
-            return (
-                f"{blocked.summary} ({found.cause}: {found.evidence}. {found.fix})"
-                if found and is_news
-                else blocked.summary
-            )
+            return blocked.summary + (f" ({found.cause}: {found.evidence}. {found.fix})" if found and is_news else "")
+        if self.doubt or not self.unseen:
+            return self.doubt or "Nothing was observed."
         unseen = "; ".join(self[stage].summary for stage in self.unseen)
-        return self.doubt or (
+        return (
             f"Not observed, and so not verified: {', '.join(self.unseen)} ({unseen}). To go on without that, add to "
             f"accepted_differences: {entry_for(self.probe.name, self.differences)}"
-            if unseen
-            else "Nothing was observed."
         )
 
     @property
@@ -156,6 +152,7 @@ class ProbeComparison:
         }
 
     def as_dict(self) -> ProbeRecord:
+        traces = {"reference": self.reference, "candidate": self.candidate}
         return {
             "name": self.probe.name,
             "prompts": [str(turn) for turn in self.probe.turns],
@@ -165,15 +162,9 @@ class ProbeComparison:
             "accepted": self.accepted,
             "to_accept": entry_for(self.probe.name, self.differences) if self.differences else None,
             "stages": [result.as_dict() for result in self.stages],
-            "answers": {
-                "reference": [turn.text for turn in self.reference.turns],
-                "candidate": [turn.text for turn in self.candidate.turns],
-            },
-            "traces": [trace.folder.name for trace in (self.reference, self.candidate) if trace.folder],
-            "seconds": {
-                "reference": self.reference.info.get("seconds"),
-                "candidate": self.candidate.info.get("seconds"),
-            },
+            "answers": {side: [turn.text for turn in trace.turns] for side, trace in traces.items()},
+            "traces": [trace.folder.name for trace in traces.values() if trace.folder],
+            "seconds": {side: trace.info.get("seconds") for side, trace in traces.items()},
         }
 
 
@@ -232,8 +223,7 @@ class Comparison:
 
     @property
     def verdict(self) -> Verdict:
-        verdict = gravest(Verdict.CLOSE if compared.accepted else compared.verdict for compared in self.probes)
-        return verdict if verdict.passes or verdict is Verdict.DIVERGED else Verdict.BLOCKED
+        return overall(Verdict.CLOSE if compared.accepted else compared.verdict for compared in self.probes)
 
     @property
     def first_diverged(self) -> ProbeComparison | None:
@@ -278,7 +268,7 @@ class Comparison:
             "coverage": {"covers": list(self.coverage.covers), "not_covered": list(self.coverage.not_covered)},
             "tolerance": self.tolerance.chosen,
             "exercised": list(self.coverage.exercised),
-            "conditions": [{"name": c.name, "verdict": c.verdict.value, "detail": c.detail} for c in self.conditions],
+            "conditions": [check.as_dict() for check in self.conditions],
             "probes": [compared.as_dict() for compared in self.probes],
             "provenance": {
                 "reference": _provenance(compared.reference for compared in self.probes),

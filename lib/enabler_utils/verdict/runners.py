@@ -15,7 +15,6 @@ from enabler_utils.runners.traces.turn import Stage
 from enabler_utils.verdict.acceptance import Entry
 from enabler_utils.verdict.checks import Results
 from enabler_utils.verdict.evidence import Evidence, MissingPass
-from enabler_utils.verdict.input_helper import helper_warnings
 from enabler_utils.verdict.judge.probe import at_face_value, judge_probe
 from enabler_utils.verdict.measures import relative_error
 from enabler_utils.verdict.noise import with_noise
@@ -89,7 +88,7 @@ def compare_probe(
         measure_traces(probe, reference.files, wanted, forced, free),
         observable=tuple(stage for stage in reference.kind.observes if stage in candidate.kind.observes),
         isolated={} if _is_observed(free) and candidate.kind.takes_substitutes else None,
-        warnings=(*_warnings(wanted), *_warnings(free), *helper_warnings(probe, wanted, candidate)),
+        warnings=(*_warnings(wanted), *_warnings(free), *_helper_warnings(probe, wanted, candidate)),
     )
     if forced is not free and not _is_repeated(probe, reference, free, forced, tolerance):
         if at_face_value(evidence.measured, tolerance)[Stage.LOGITS].verdict.passes:  # it showed running free alone
@@ -166,3 +165,15 @@ def _warnings(trace: Trace) -> list[str]:
     if error := trace.info.get("tap_error"):
         warnings.append(f"Taps cannot run in {trace.runner} here, so only its answers were seen: {error}")
     return warnings
+
+
+def _helper_warnings(probe: Probe, reference: Trace, candidate: Runner) -> list[str]:
+    """For users of who-what-benchmark, whose low score may have another cause than their port."""
+    prompts = reference.info.get("input_helper", {}).get("image" if probe.pictures else "text")
+    if not candidate.kind.port or not prompts:
+        return []
+    return [
+        f"For {'an image' if probe.pictures else 'text alone'}, optimum-intel's own `preprocess_inputs` builds the "
+        f"prompt {prompts[0]!r}, and not {prompts[1]!r}, which the chat template gives and which is compared here. "
+        "who-what-benchmark and GenAI's tests use that helper, so a sound model can score low there."
+    ]

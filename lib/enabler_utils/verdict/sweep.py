@@ -13,7 +13,7 @@ from enabler_utils.runners.bench import Bench, WorkerFailed
 from enabler_utils.runners.runner import Runner
 from enabler_utils.runners.worker.messages import SizeReport
 from enabler_utils.runners.worker.requests import MeasureSizes
-from enabler_utils.verdict.checks import Check, Verdict, gravest
+from enabler_utils.verdict.checks import Check, Verdict, overall
 
 NAME = "size-sweep"
 _SIDES = 16
@@ -54,8 +54,7 @@ class Sweep:
 
     @property
     def verdict(self) -> Verdict:
-        verdict = gravest(result.verdict for result in self.sizes)
-        return verdict if verdict in (Verdict.MATCH, Verdict.DIVERGED) else Verdict.BLOCKED
+        return overall(result.verdict for result in self.sizes)
 
     @property
     def failures(self) -> list[SizeResult]:

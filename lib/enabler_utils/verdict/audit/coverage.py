@@ -21,7 +21,7 @@ def coverage_of(
     comparison: Comparison, audit: Audit, has_checkpoint: bool, export_checked: bool = False, of_dataset: bool = False
 ) -> Coverage:
     """`export_checked` says that another comparison of the same plan holds the export against PyTorch."""
-    is_checked = export_checked or any(_runs_pytorch(comparison))
+    is_checked = export_checked or any(not (side.kind.runs_ir or side.kind.remote) for side in _sides(comparison))
     return Coverage(
         tuple(_covered(comparison, audit, has_checkpoint, is_checked)),
         tuple(_not_covered(comparison, audit, has_checkpoint, is_checked, of_dataset)),
@@ -47,10 +47,6 @@ def _sides(comparison: Comparison) -> tuple[Runner, Runner]:
     return comparison.reference, comparison.candidate
 
 
-def _runs_pytorch(comparison: Comparison) -> list[bool]:
-    return [not (side.kind.runs_ir or side.kind.remote) for side in _sides(comparison)]
-
-
 def _is_strict(comparison: Comparison) -> bool:
     return all(dict(side.properties) == STRICT for side in _sides(comparison))
 
@@ -66,7 +62,7 @@ def _covered(comparison: Comparison, audit: Audit, has_checkpoint: bool, is_chec
         f"{comparison.title} on {counted(len(probes), 'probe')} ({kinds}), for up to {counted(longest, 'new token')}, "
         f"on {comparison.candidate.device}{' in strict f32' * _is_strict(comparison)}"
     )
-    for folder in dict.fromkeys(side.folder for side in _sides(comparison)):
+    for folder in (folders := dict.fromkeys(side.folder for side in _sides(comparison))):
         edits = export_edits(folder)
         yield f"the files in {folder}" + f", with your edits: {describe_edits(edits)}" * bool(edits)
     if comparison.in_sequence:
@@ -77,7 +73,7 @@ def _covered(comparison: Comparison, audit: Audit, has_checkpoint: bool, is_chec
     if not audit.unchecked:
         what = f"the checkpoint's {counted(audit.tensors, 'tensor')} and its" if has_checkpoint else "the IR folder's"
         yield f"an audit of {what} settings ({counted(len(audit.findings), 'finding')})"
-    for command in filter(None, map(export_command, {side.folder: None for side in _sides(comparison)})):
+    for command in filter(None, map(export_command, folders)):
         yield f"the export that this command gives: {command}"
 
 

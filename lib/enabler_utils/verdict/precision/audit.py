@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -69,22 +68,18 @@ def audit_precision(comparison: Comparison, declared: ModelFiles, requested_form
     `requested_format` was asked of the first side that runs an IR. It is None for a folder of the user's.
     """
     dtypes = dict(_declared_dtypes(declared.config))
-    sides = [
-        (comparison.reference, [compared.reference for compared in comparison.probes]),
-        (comparison.candidate, [compared.candidate for compared in comparison.probes]),
-    ]
     same_name = comparison.reference.name == comparison.candidate.name
-    irs = _inspect_exports(comparison)
     sub_models: list[SubModelPrecision] = []
     stages: list[StagePrecision] = []
     problems: list[str] = []
     warnings: list[str] = []
-    for (runner, traces), role in zip(sides, ("reference", "candidate"), strict=True):
+    for role in ("reference", "candidate"):
+        runner, traces = getattr(comparison, role), [getattr(compared, role) for compared in comparison.probes]
         name = f"{runner.name} ({role})" if same_name else runner.name
         stages += _seen(name, traces)
         if not runner.kind.runs_ir:
             continue
-        parts = [_sub_model(name, runner, traces, part, ir, dtypes) for part, ir in irs[runner.folder].items()]
+        parts = [_sub_model(name, runner, traces, part, ir, dtypes) for part, ir in inspect_ir(runner.files).items()]
         asked = None if sub_models else requested_format
         sub_models += parts
         problems += [
@@ -98,11 +93,6 @@ def audit_precision(comparison: Comparison, declared: ModelFiles, requested_form
     return PrecisionAudit(dtypes, tuple(sub_models), tuple(stages), tuple(dict.fromkeys(problems)), tuple(warnings))
 
 
-def narrowing_casts(conversions: Mapping[str, int]) -> dict[str, int]:
-    kinds = (f"{source}->{target}" for source in _ACTIVATION_TYPES for target in _HALF_TYPES)
-    return {kind: conversions[kind] for kind in kinds if kind in conversions}
-
-
 def narrowings(runner: Runner, asked_as_fp32: bool) -> dict[Stage, str]:
     """Where the runner's graphs have 16 bits that nobody asked for, by the stage that each feeds."""
     return {
@@ -111,12 +101,6 @@ def narrowings(runner: Runner, asked_as_fp32: bool) -> dict[Stage, str]:
         for problem in _problems(part, ir, asked_as_fp32)
         if (stage := stage_of_part(part))
     }
-
-
-def _inspect_exports(comparison: Comparison) -> dict[Path, dict[str, Declaration]]:
-    """Each folder once: both sides usually run the same."""
-    folders = [runner.folder for runner in (comparison.reference, comparison.candidate) if runner.kind.runs_ir]
-    return {folder: inspect_ir(ModelFiles(folder)) for folder in dict.fromkeys(folders)}
 
 
 def listed(mapping: Mapping[str, object]) -> str:
@@ -149,7 +133,8 @@ def _problems(part: str, ir: Declaration, asked_as_fp32: bool) -> Iterator[str]:
     if asked_as_fp32 and (halves or ir.weight_format != "fp32"):
         holds = f"{ir.weight_format} weights" if ir.weight_format != "fp32" else f"constants in {listed(halves)}"
         yield f"the {part} model was asked for as fp32, but holds {holds}"
-    if casts := narrowing_casts(ir.conversions):
+    kinds = (f"{source}->{target}" for source in _ACTIVATION_TYPES for target in _HALF_TYPES)
+    if casts := {kind: ir.conversions[kind] for kind in kinds if kind in ir.conversions}:
         yield f"the {part} model casts activations to 16 bits inside its graph ({listed(casts)})"
 
 

@@ -17,6 +17,7 @@ from enabler_utils.runners.traces.turn import Stage
 from enabler_utils.verdict.cause import UNKNOWN, Diagnosis
 
 SYSTEM_PROMPT, PICTURE_IGNORED, PICTURE_TOKENS = "system_prompt", "picture_ignored", "picture_tokens"
+_TEMPLATE = "chat_template"
 _TAG = "<ov_genai_image_0>\n"  # what OpenVINO Model Server counts in a picture's place
 _MARKERS = 2  # tokens beside a picture
 
@@ -68,10 +69,10 @@ class Counter:
         return {stage: replace(one, evidence=f"{start}. {one.evidence}") for stage, one in found.items()}
 
     def _faults(self, probe: Probe, messages: list[Message], whole: Counts) -> Iterator[tuple[Stage, Diagnosis]]:
-        pictures, bare = sum(len(one.media) for one in messages), _with_pictures(messages, None)
-        text = self._count("without pictures", bare, probe) if pictures else whole
-        if pictures and (whole - text).excess:
-            yield from self._of_pictures(probe, messages, text, whole - text, pictures)
+        has_pictures, bare = any(one.media for one in messages), _with_pictures(messages, None)
+        text = self._count("without pictures", bare, probe) if has_pictures else whole
+        if (whole - text).excess and (found := self._of_pictures(probe, messages, text, whole - text)):
+            yield found
         if text.excess:
             yield Stage.TOKENS, self._of_text(probe, bare, text)
 
@@ -79,67 +80,40 @@ class Counter:
         rest = [one for one in messages if one.role != "system"]
         if rest != messages and not (plain := self._count("without its system message", rest, probe)).excess:
             how = "drops it" if plain.server == text.server else "writes it otherwise"
+            fix = "In the server's chat template, where it writes a system message"
             evidence = f"Without the system message both count {plain.server}, so the server {how}"
-            return Diagnosis(
-                SYSTEM_PROMPT, evidence, 0.0, "In the server's chat template, where it writes a system message"
-            )
-        hint = " One more is mostly a second BOS token, which a template and a tokenizer each add." * (text.excess == 1)
+            return Diagnosis(SYSTEM_PROMPT, evidence, 0.0, fix)
+        evidence = f"With text alone it is {text}, so the template or the tokenizer is another"
+        hint = ". One more is mostly a second BOS token, which a template and a tokenizer each add" * (text.excess == 1)
         fix = "Give the server the checkpoint's chat template and tokenizer, and see that it adds no message of its own"
-        return Diagnosis(
-            "chat_template",
-            f"With text alone it is {text}, so the template or the tokenizer is another.{hint}".rstrip("."),
-            fix=fix,
-        )
+        return Diagnosis(_TEMPLATE, evidence + hint, fix=fix)
 
     def _of_pictures(
-        self, probe: Probe, messages: list[Message], text: Counts, taken: Counts, pictures: int
-    ) -> Iterator[tuple[Stage, Diagnosis]]:
+        self, probe: Probe, messages: list[Message], text: Counts, taken: Counts
+    ) -> tuple[Stage, Diagnosis] | None:
         if not taken.server:
+            evidence = "It counts as many without the pictures, so it drops them"
             fix = "Serve the model with its vision part, and with a template that writes a picture's placeholder"
-            yield (
-                Stage.PLACEMENT,
-                Diagnosis(PICTURE_IGNORED, "It counts as many without the pictures, so it drops them", fix=fix),
-            )
-            return
-        geometry = geometry_of(self.reference.files)
+            return Stage.PLACEMENT, Diagnosis(PICTURE_IGNORED, evidence, fix=fix)
+        geometry, pictures = geometry_of(self.reference.files), sum(len(one.media) for one in messages)
         side = min(2 * geometry.native[0], geometry.largest_side)
         by_size = {"as given": taken}
         for size in (geometry.native, (side, max(side // 3, 4))):
             name, other = "at {}x{}".format(*size), _with_pictures(messages, card(*size))
             by_size[name] = self._count(f"with a picture {name}", other, probe) - text
-        table = "The pictures take " + ", ".join(f"{counts} {name}" for name, counts in by_size.items())
         if len({counts.server for counts in by_size.values()}) == 1 and self._is_tag(taken.server / pictures):
-            return
+            return None
+        table = "The pictures take " + ", ".join(f"{counts} {name}" for name, counts in by_size.items())
         if len({counts.excess for counts in by_size.values()}) > 1:
-            fix = (
-                "Give the server the checkpoint's preprocessor_config.json, and drop its own limits on pixels or tiles"
-            )
-            yield (
-                Stage.PROCESSOR,
-                Diagnosis(
-                    PICTURE_TOKENS, f"{table}. That depends on the size, so it resizes or tiles otherwise", fix=fix
-                ),
-            )
-        elif abs(taken.excess) <= _MARKERS * pictures:
+            evidence = f"{table}. That depends on the size, so it resizes or tiles otherwise"
+            fix = "Give the server the checkpoint's preprocessor_config.json, and drop its limits on pixels or tiles"
+            return Stage.PROCESSOR, Diagnosis(PICTURE_TOKENS, evidence, fix=fix)
+        evidence = f"{table}. That is off by the same at each size"
+        if abs(taken.excess) <= _MARKERS * pictures:
             fix = "In the server's chat template, or in how it joins the parts of a message"
-            yield (
-                Stage.TOKENS,
-                Diagnosis(
-                    "chat_template",
-                    f"{table}. That is off by the same at each size, as by a marker or a line break",
-                    fix=fix,
-                ),
-            )
-        else:
-            fix = "Give the server the checkpoint's config.json and processor files"
-            yield (
-                Stage.PLACEMENT,
-                Diagnosis(
-                    PICTURE_TOKENS,
-                    f"{table}. That is off by the same at each size, so a picture becomes other rows",
-                    fix=fix,
-                ),
-            )
+            return Stage.TOKENS, Diagnosis(_TEMPLATE, f"{evidence}, as by a marker or a line break", fix=fix)
+        fix = "Give the server the checkpoint's config.json and processor files"
+        return Stage.PLACEMENT, Diagnosis(PICTURE_TOKENS, f"{evidence}, so a picture becomes other rows", fix=fix)
 
     def _is_tag(self, tokens: float) -> bool:
         """Whether a picture is counted as the text that stands for it, before that is expanded."""

@@ -18,10 +18,10 @@ from enabler_utils.runners.kind import Ability
 from enabler_utils.runners.runner import Runner
 from enabler_utils.runners.serving import CUT
 from enabler_utils.runners.traces.turn import Stage
+from enabler_utils.runners.worker.adapter import PENALTIES
 from enabler_utils.runners.worker.failures import lack_in
 from enabler_utils.runners.worker.requests import Draw, Weigh
 from enabler_utils.verdict.audit.findings import some
-from enabler_utils.verdict.cause import Diagnosis
 from enabler_utils.verdict.checks import Check, Verdict
 from enabler_utils.verdict.evidence import Apart
 
@@ -32,14 +32,7 @@ PENALTY_FIX = (
 )
 _SAMPLED_TOKENS = 16
 _NEVER = -1e30  # stands for the log of 0, which JSON cannot hold
-_NEUTRAL = {
-    "temperature": 1.0,
-    "top_p": 1.0,
-    "top_k": 0,
-    "min_p": 0.0,
-    "frequency_penalty": 0.0,
-    "presence_penalty": 0.0,
-}
+_NEUTRAL = {"temperature": 1.0, "top_p": 1.0, "top_k": 0, "min_p": 0.0, **dict.fromkeys(PENALTIES, 0.0)}
 _REPETITION = "repetition_penalty"
 
 
@@ -81,27 +74,20 @@ def checks_of_samples(
     """For a dataset: one sample for each of its settings that those which are `done` do not have."""
 
     def settings(probe: Probe) -> str:
-        return digest(
-            [
-                {name: v for name, v in probe.with_beams().decoding.items() if name not in ("seed", "stop")},
-                probe.repetition_penalty,
-            ]
-        )
+        decoding = {name: value for name, value in probe.with_beams().decoding.items() if name not in ("seed", "stop")}
+        return digest([decoding, probe.repetition_penalty])
 
-    ordered = sorted(samples, key=lambda probe: digest(probe.content()))
-    rest = {settings(probe): probe for probe in ordered if settings(probe) not in set(map(settings, done))}
+    ordered, known = sorted(samples, key=lambda probe: digest(probe.content())), set(map(settings, done))
+    rest = {settings(probe): probe for probe in ordered if settings(probe) not in known}
     return [
-        replace(
-            one.check, detail=f"On {name}, {one.check.detail}." + (f" {one.diagnosis.fix}." if one.diagnosis else "")
-        )
+        replace(one.check, detail=f"On {name}, {one.check.detail}." + f" {one.fix}." * bool(one.diagnosis))
         for name, found in request_findings(bench, reference, candidate, list(rest.values())).items()
         for one in found
     ]
 
 
 def _finding(name: str, verdict: Verdict, detail: str, fix: str = "") -> Apart:
-    diagnosis = Diagnosis(name, detail, fix=fix) if verdict is Verdict.DIVERGED else None
-    return Apart(Stage.GENERATION, Check(name, verdict, detail), diagnosis)
+    return Apart(Stage.GENERATION, Check(name, verdict, detail), fix)
 
 
 def _ending(probe: Probe, max_new_tokens: int, **manner: Any) -> Probe:
@@ -135,9 +121,8 @@ def _under_schema(bench: Bench, candidate: Runner, probe: Probe) -> Apart:
             return _finding(RESPONSE_FORMAT, Verdict.BLOCKED, detail)
         problem = f"is no JSON ({error})"
     fix = f"{candidate.name} does not enforce this schema, or not all of it. Simplify it, or validate each answer"
-    return _finding(
-        RESPONSE_FORMAT, Verdict.DIVERGED, f"the answer under the request's schema {problem}: {text[:200]!r}", fix
-    )
+    detail = f"the answer under the request's schema {problem}: {text[:200]!r}"
+    return _finding(RESPONSE_FORMAT, Verdict.DIVERGED, detail, fix)
 
 
 class _Weighed(NamedTuple):
@@ -167,14 +152,11 @@ def _sampling(bench: Bench, reference: Runner, candidate: Runner, probes: Sequen
     asked = [_ending(probe, min(probe.turns[-1].max_new_tokens, _SAMPLED_TOKENS), sampled=True) for probe in probes]
     if Stage.LOGITS not in candidate.kind.observes:
         for probe in asked:
-            failure = bench.trace(candidate, replace(probe, name=f"{probe.name}, sampled")).failure
-            yield (
-                _finding(
-                    SAMPLING, Verdict.BLOCKED, f"with the request's sampling, {candidate.name} fails: {failure.message}"
-                )
-                if failure
-                else _finding(SAMPLING, Verdict.NOT_APPLICABLE, f"{candidate.name} does not show what it samples from")
-            )
+            if failure := bench.trace(candidate, replace(probe, name=f"{probe.name}, sampled")).failure:
+                detail = f"with the request's sampling, {candidate.name} fails: {failure.message}"
+                yield _finding(SAMPLING, Verdict.BLOCKED, detail)
+            else:
+                yield _finding(SAMPLING, Verdict.NOT_APPLICABLE, f"{candidate.name} does not show what it samples from")
         return
     for probe, weighed in zip(asked, _weighed(bench, reference, candidate, asked), strict=True):
         if weighed.agrees:
@@ -197,20 +179,18 @@ def _to_blame(bench: Bench, reference: Runner, candidate: Runner, probe: Probe, 
     detail = f"{candidate.name} samples from another distribution: {weighed}"
     detail += f". They agree when {' or '.join(culprits)} has no effect" * bool(culprits)
     unset = [name for name in culprits if name not in probe.decoding and name != _REPETITION]
-    fix = (
-        f"Set {unset[0]} in the request, since the two take other defaults"
-        if unset
-        else "In GenAI: sampling/logit_processor.hpp"
-    )
-    is_penalty = {"frequency_penalty", "presence_penalty"} & set(culprits or probe.decoding)
-    return _finding(SAMPLING, Verdict.DIVERGED, detail, PENALTY_FIX if is_penalty else fix)
+    fix = "In GenAI: sampling/logit_processor.hpp"
+    if set(PENALTIES) & set(culprits or probe.decoding):
+        fix = PENALTY_FIX
+    elif unset:
+        fix = f"Set {unset[0]} in the request, since the two take other defaults"
+    return _finding(SAMPLING, Verdict.DIVERGED, detail, fix)
 
 
 def _weighed(bench: Bench, reference: Runner, candidate: Runner, probes: Sequence[Probe]) -> list[_Weighed]:
     if not probes or not reference.kind.uses_transformers:
-        return [_Weighed(problem="sampling is held against transformers. Make that or optimum the reference")] * len(
-            probes
-        )
+        problem = "sampling is held against transformers. Make that or optimum the reference"
+        return [_Weighed(problem=problem)] * len(probes)
     # A request without top_k means none. Only transformers' `generate` has a default of its own, which is 50.
     unfiltered = {} if reference.files.generation_config.get("top_k") is not None else {"top_k": 0}
 
@@ -223,15 +203,14 @@ def _weighed(bench: Bench, reference: Runner, candidate: Runner, probes: Sequenc
                 raised = bool(failure and failure.kind == "raised" and not lack_in(failure.message))
                 found.append(_Weighed(problem=f"with the request's sampling, {candidate.name} {what}", raised=raised))
                 continue
-            bounds, more = bench.make(
-                reference, Weigh(replace(probe, decoding=unfiltered | dict(probe.decoding)).loaded(), sample)
-            )
+            asked = replace(probe, decoding={**unfiltered, **probe.decoding})
+            bounds, more = bench.make(reference, Weigh(asked.loaded(), sample))
             code |= more
-            found.append(
-                _Weighed(problem=f"the sampling of {reference.name} cannot be seen: {bounds}")
-                if isinstance(bounds, str)
-                else _Weighed(len(sample.ids), sample.log_probability, max(bounds[0], _NEVER), max(bounds[1], _NEVER))
-            )
+            if isinstance(bounds, str):
+                found.append(_Weighed(problem=f"the sampling of {reference.name} cannot be seen: {bounds}"))
+            else:
+                least, most = (max(bound, _NEVER) for bound in bounds)
+                found.append(_Weighed(len(sample.ids), sample.log_probability, least, most))
         return Made(found, code)
 
     key = [reference.fingerprint(), candidate.fingerprint(), [digest(probe.content()) for probe in probes]]

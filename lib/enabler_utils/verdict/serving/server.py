@@ -25,7 +25,7 @@ from enabler_utils.verdict.judge.isolation import NEAR_TIE
 from enabler_utils.verdict.measures import Distance, Measurement, Measurements, cosine
 from enabler_utils.verdict.pair import TurnPair
 from enabler_utils.verdict.serving.counts import Counter, counts_of
-from enabler_utils.verdict.stages.generation import TEXT
+from enabler_utils.verdict.stages.generation import TEXT, best_tokens
 from enabler_utils.verdict.stages.logits import VALUES
 from enabler_utils.verdict.tolerance import Tolerance
 from enabler_utils.verdict.traces import measure_traces
@@ -49,15 +49,10 @@ def server_evidence(
             for stage, one in diagnoses.items():
                 seen[stage].append(Check(COUNT, Verdict.DIVERGED, one.evidence, same_shape=False, turn=index))
             if not diagnoses:
-                same = f"both count {counted(counts.server, 'prompt token')}"
-                detail = (
-                    "both count the same text, and the server does not count a picture's tokens"
-                    if counts.excess
-                    else same
-                )
-                seen[Stage.TOKENS].append(
-                    Check(UNCOUNTED if counts.excess else COUNT, Verdict.MATCH, detail, turn=index)
-                )
+                name, detail = COUNT, f"both count {counted(counts.server, 'prompt token')}"
+                if counts.excess:
+                    name, detail = UNCOUNTED, "both count the same text, and the server counts no picture's tokens"
+                seen[Stage.TOKENS].append(Check(name, Verdict.MATCH, detail, turn=index))
         seen[Stage.LOGITS] += [replace(one, turn=index) for one in _log_probabilities(pair, reply["steps"])]
         said = [one for one in measured[Stage.GENERATION].all if one.turn == index]
         seen[Stage.GENERATION] += [replace(_answer(pair, reply, one, tolerance), turn=index) for one in said]
@@ -115,9 +110,7 @@ def _log_probabilities(pair: TurnPair, steps: list[list[tuple[str, float]]]) -> 
 
     errors, both = [], []
     for step, ((chosen, *others), token, total) in enumerate(zip(steps, turn.ids or [], totals, strict=False)):
-        best = list(
-            zip(turn.tensors["logits/top_ids"][step].tolist(), turn.tensors["logits/top_values"][step], strict=True)
-        )
+        best = best_tokens(turn, step).items()
         # A token that is a part of a character, or a special one, has no spelling to go by.
         is_unnamed = not chosen[0].strip("\ufffd") and not tokenizer.decode([token]).strip("\ufffd")
         is_followed = is_unnamed or chosen[0] in spellings(token)
@@ -142,41 +135,31 @@ def _answer(pair: TurnPair, reply: dict[str, Any], plain: Measurement, tolerance
         return plain
     if is_same_answer(reply, ours, theirs, len(ids)):
         return Check(TEXT, Verdict.MATCH, "it is the same, apart from what the server parses or holds back")
-    if (
-        not (tokenizer := whole_text_tokenizer(pair.files))
-        or VALUES not in pair.reference.tensors
-        or pair.probe.num_beams > 1
-    ):
+    tokenizer = whole_text_tokenizer(pair.files)
+    if not tokenizer or VALUES not in pair.reference.tensors or pair.probe.num_beams > 1:
         return plain
     step = followed_steps(tokenizer, ids, ours)
     if step >= min(len(ids), len(pair.reference.tensors[VALUES])):
-        return replace(
-            plain, name=ENDS_OTHERWISE, detail=f"the server goes on where the reference stops: {plain.detail}"
-        )
-    best_ids, best = (pair.reference.tensors[f"logits/top_{name}"][step].tolist() for name in ("ids", "values"))
+        detail = f"the server goes on where the reference stops: {plain.detail}"
+        return replace(plain, name=ENDS_OTHERWISE, detail=detail)
+    best = best_tokens(pair.reference, step)
     ended = ours.strip() == tokenizer.decode(ids[:step]).strip()
 
     def is_taken(token: int) -> bool:
+        if ended:
+            return token in pair.files.stop_ids
         adds_text = tokenizer.decode([token]).strip("\ufffd")
-        return (
-            token in pair.files.stop_ids
-            if ended
-            else bool(adds_text) and ours.lstrip().startswith(tokenizer.decode([*ids[:step], token]).lstrip())
-        )
+        return bool(adds_text) and ours.lstrip().startswith(tokenizer.decode([*ids[:step], token]).lstrip())
 
-    rank = next((rank for rank, token in enumerate(best_ids) if token != ids[step] and is_taken(token)), None)
-    wanted_piece = pair.vocabulary.piece(ids[step])
-    if rank is None or best_ids[0] != ids[step]:
+    taken = next((token for token in best if token != ids[step] and is_taken(token)), None)
+    wanted = pair.vocabulary.piece(ids[step])
+    if taken is None or next(iter(best)) != ids[step]:
         what = "ends its answer" if ended else "leaves the reference"
         name = ENDS_OTHERWISE if ended or ids[step] in pair.files.stop_ids else TEXT
-        return replace(
-            plain, name=name, detail=f"at step {step} the server {what}, which takes {wanted_piece}: {plain.detail}"
-        )
-    gap = best[0] - best[rank]
-    detail = (
-        f"step {step} gives {pair.vocabulary.piece(best_ids[rank])} against {wanted_piece}, "
-        f"with a logit gap of {gap:.3g} in the reference"
-    )
+        detail = f"at step {step} the server {what}, which takes {wanted}: {plain.detail}"
+        return replace(plain, name=name, detail=detail)
+    gap, piece = best[ids[step]] - best[taken], pair.vocabulary.piece(taken)
+    detail = f"step {step} gives {piece} against {wanted}, with a logit gap of {gap:.3g} in the reference"
     if gap <= 2 * tolerance.limit * _size_of_logits(pair, step):
         return Check(TEXT, Verdict.CLOSE, f"{detail}, which is within the tolerance", harmless=NEAR_TIE)
     return replace(plain, detail=f"{detail}: {plain.detail}")

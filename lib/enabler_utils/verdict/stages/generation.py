@@ -29,15 +29,20 @@ class Flip:
     follows_logits: bool
 
 
-def scores_at(turn: TurnTrace, step: int, penalty: float) -> dict[int, float]:
-    """The best tokens of a step, after the repetition penalty."""
-    seen = {*turn.tensors.get(PROMPT_IDS, np.zeros(0)).tolist(), *(turn.ids or [])[:step]}
-    top = zip(
-        turn.tensors["logits/top_ids"][step].tolist(), turn.tensors["logits/top_values"][step].tolist(), strict=True
-    )
-    return {
-        token: (value / penalty if value > 0 else value * penalty) if token in seen else value for token, value in top
-    }
+def best_tokens(turn: TurnTrace, step: int) -> dict[int, float]:
+    """With their logits, from the highest down."""
+    ids, values = (turn.tensors[f"logits/top_{name}"][step].tolist() for name in ("ids", "values"))
+    return dict(zip(ids, values, strict=True))
+
+
+def _scores(pair: TurnPair, turn: TurnTrace, step: int) -> dict[int, float]:
+    """Of the best tokens of a step, after the penalties."""
+    scores, said, penalty = best_tokens(turn, step), (turn.ids or [])[:step], penalty_of(pair)
+    frequency, presence = (pair.probe.decoding.get(f"{name}_penalty", 0) for name in ("frequency", "presence"))
+    for token in scores.keys() & {*turn.tensors.get(PROMPT_IDS, np.zeros(0)).tolist(), *said}:
+        scores[token] = scores[token] / penalty if scores[token] > 0 else scores[token] * penalty
+        scores[token] -= frequency * said.count(token) + presence * (token in said)
+    return scores
 
 
 def penalty_of(pair: TurnPair) -> float:
@@ -51,11 +56,7 @@ def find_flip(pair: TurnPair) -> Flip | None:
         return None
     if pair.probe.num_beams > 1 or not pair.has("logits/top_ids") or step >= min(map(len, pair.get("logits/top_ids"))):
         return Flip(step, theirs[step], ours[step], "", False)
-    their_scores, our_scores = (scores_at(turn, step, penalty_of(pair)) for turn in (pair.reference, pair.candidate))
-    frequency, presence = (pair.probe.decoding.get(f"{name}_penalty", 0) for name in ("frequency", "presence"))
-    for scores in (their_scores, our_scores):
-        for token in scores.keys() & theirs[:step]:
-            scores[token] -= frequency * theirs[:step].count(token) + presence
+    their_scores, our_scores = (_scores(pair, turn, step) for turn in (pair.reference, pair.candidate))
     follows = all(s.get(t) == max(s.values()) for s, t in ((their_scores, theirs[step]), (our_scores, ours[step])))
     last = min(their_scores.values())
     lead = their_scores.get(theirs[step], last) - their_scores.get(ours[step], last)
@@ -105,7 +106,5 @@ def compare(pair: TurnPair) -> list[Check]:
         return checks
     if legible(reference.text) == legible(candidate.text):
         return [*checks, _check_equal_text(pair)]
-    return [
-        *checks,
-        Check(TEXT, Verdict.DIVERGED, f"the text is {candidate.text[:200]!r} against {reference.text[:200]!r}"),
-    ]
+    detail = f"the text is {candidate.text[:200]!r} against {reference.text[:200]!r}"
+    return [*checks, Check(TEXT, Verdict.DIVERGED, detail)]

@@ -39,20 +39,18 @@ def _check_counts(pair: TurnPair) -> list[Check]:
         verdict = Verdict.MATCH if rows == len(candidate) else Verdict.DIVERGED
         detail = f"{len(candidate)} placeholders for {rows} rows of vision embeddings"
         checks.append(Check("placement/count", verdict, detail, same_shape=verdict.passes))
-    if np.array_equal(reference, candidate):
-        return [
-            *checks,
-            Check(
-                "placement/positions",
-                Verdict.MATCH,
-                f"both have {counted(len(reference), 'image token')} in the same places",
-            ),
-        ]
-    detail = f"{len(candidate)} image tokens against {len(reference)}"
-    if len(candidate) == len(reference):
-        at = first_difference(reference, candidate)
-        detail = f"image token {at} lies at position {candidate[at]}, against {reference[at]}"
-    return [*checks, Check("placement/positions", Verdict.DIVERGED, detail, same_shape=pair.same_length)]
+    return [*checks, check_places("placement/positions", "image", reference, candidate, pair)]
+
+
+def check_places(name: str, kind: str, theirs: np.ndarray, ours: np.ndarray, pair: TurnPair) -> Check:
+    """Of the placeholders of one kind of media."""
+    if np.array_equal(theirs, ours):
+        return Check(name, Verdict.MATCH, f"both have {counted(len(theirs), f'{kind} token')} in the same places")
+    detail = f"{len(ours)} {kind} tokens against {len(theirs)}"
+    if len(ours) == len(theirs):
+        at = first_difference(theirs, ours)
+        detail = f"{kind} token {at} lies at position {ours[at]}, against {theirs[at]}"
+    return Check(name, Verdict.DIVERGED, detail, same_shape=pair.same_length)
 
 
 def _check_rows(pair: TurnPair) -> list[Check]:

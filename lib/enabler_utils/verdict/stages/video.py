@@ -7,9 +7,7 @@ from enabler_utils.runners.traces.assembly import IMAGE_EMBEDS, INPUTS_EMBEDS, P
 from enabler_utils.runners.traces.turn import Stage
 from enabler_utils.verdict.checks import Check, Verdict
 from enabler_utils.verdict.pair import TurnPair
-from enabler_utils.verdict.stages.placement import vision_row_at
-
-VIDEO_PLACES = "placement/video"
+from enabler_utils.verdict.stages.placement import check_places, vision_row_at
 
 
 def checks_at(stage: Stage, pair: TurnPair) -> list[Check]:
@@ -25,13 +23,7 @@ def checks_at(stage: Stage, pair: TurnPair) -> list[Check]:
         return [Check(f"{stage}/video", Verdict.NOT_OBSERVED, detail)]
     if stage is not Stage.PLACEMENT or (not len(ours) and pair.candidate.rows_without_ids):
         return []  # a runner may embed only the text between the media
-    if np.array_equal(theirs, ours):
-        return [Check(VIDEO_PLACES, Verdict.MATCH, f"{len(theirs)} video tokens, equally placed")]
-    detail = f"{len(ours)} video tokens against {len(theirs)}"
-    if len(ours) == len(theirs):
-        at = int((ours != theirs).argmax())
-        detail = f"video token {at} lies at position {ours[at]}, against {theirs[at]}"
-    return [Check(VIDEO_PLACES, Verdict.DIVERGED, detail, same_shape=pair.same_length)]
+    return [check_places("placement/video", "video", theirs, ours, pair)]
 
 
 def _frames_were_seen(pair: TurnPair, places: np.ndarray) -> bool:
