@@ -1,8 +1,10 @@
 """What a divergence is put down to."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-import numpy as np
+if TYPE_CHECKING:  # the child that renders pages has no other use for it
+    import numpy as np
 
 UNKNOWN = "unknown"
 
@@ -13,7 +15,7 @@ class Descent:
 
     account: str
     layer: str | None = None  # its module path
-    errors: tuple[tuple[str, np.ndarray], ...] = ()  # each module's own, row by row, in the order of execution
+    errors: tuple[tuple[str, "np.ndarray"], ...] = ()  # each module's own, row by row, in the order of execution
     prompt_rows: int | None = None  # in a language model, the rows before decoding
 
 
