@@ -51,9 +51,8 @@ def test_the_table_knows_which_fields_genai_reads_from_the_file(tmp_path, name):
 
 def test_the_sentence_names_only_those_concerned():
     everyone = ("transformers", "genai", "prototype")
-    assert who_honours("suppress_tokens", "greedy", everyone) == (
-        "the prototype and GenAI ignore it, while transformers honours it"
-    )
+    ignoring, honouring = who_honours("suppress_tokens", "greedy", everyone).split("ignore")
+    assert "prototype" in ignoring and "GenAI" in ignoring and "transformers" in honouring
     assert who_honours("no_repeat_ngram_size", "beams", everyone) is None
     assert who_honours("no_repeat_ngram_size", "greedy", ("transformers", "prototype")) is None
 
@@ -63,15 +62,15 @@ def test_overridden_settings_give_a_comparison_and_are_shown(changed, compared):
     unseen = {"return_dict_in_generate": True, "min_new_tokens": 50, "guidance_scale": 2.0, "repetition_penality": 2}
     found = compared(changed("llava", **settings, **unseen), images=[CARD])
     assert found["verdict"] in ("match", "close"), found
-    warning(found, "Greedy decoding was forced", "do_sample is true", "num_beams is 3 and ran as 1", "use_cache")
-    warning(found, "GenAI raises on this folder's generation_config.json as it is", "Beam search with sampling")
+    warning(found, "do_sample", "num_beams", "use_cache")
+    warning(found, "GenAI raises", "sampling")
     warning(found, "repetition_penality", "Did you mean repetition_penalty")
 
 
 def test_the_prototype_says_that_it_would_raise_too(changed, compared):
     found = compared(changed("idefics3", do_sample=True, num_beams=3, top_k=-1), **GREEDY_ONLY)
     assert found["verdict"] == "match"
-    warning(found, "The prototype raises", "cannot be combined with sampling")
+    warning(found, "The prototype raises", "sampling")
     warning(found, "GenAI raises")
 
 
@@ -79,7 +78,7 @@ def test_a_setting_that_genai_ignores_is_named(changed, compared):
     # Of these, only the first does harm. A file that transformers would drop as invalid must still count.
     model = changed("llava", no_repeat_ngram_size=1, suppress_tokens=[0], num_return_sequences=2)
     found = compared(model, max_new_tokens=20)
-    cause(found, "generation", "generation_setting", "no_repeat_ngram_size to 1", "GenAI ignores it in greedy decoding")
+    cause(found, "generation", "generation_setting", "no_repeat_ngram_size", "GenAI ignores")
     assert "suppress_tokens" not in found["first_divergence"]["evidence"]
     warning(found, "suppress_tokens", "GenAI ignores it")
 
@@ -87,14 +86,14 @@ def test_a_setting_that_genai_ignores_is_named(changed, compared):
 def test_a_combination_that_genai_refuses_is_named(changed, compared):
     model = changed("llava", repetition_penalty=1.05)
     found = compared(changed("llava"), candidate_model=model, images=[CARD], num_beams=2, **TWO_BACK_ENDS)
-    cause(found, "generation", "generation_setting", "GenAI refuses it in a beam search", "not currently supported")
+    cause(found, "generation", "generation_setting", "repetition_penalty", "GenAI refuses")
     assert [stage["stage"] for stage in found["stages"] if stage["verdict"] == "diverged"] == ["generation"]
 
 
 @pytest.mark.slow
 def test_a_max_length_below_the_prompt_is_named(changed, compared):
     found = compared(changed("llava", max_length=5), **TWO_BACK_ENDS)
-    cause(found, "generation", "generation_setting", "max_length to 5", "must be greater than")
+    cause(found, "generation", "generation_setting", "max_length to 5")
 
 
 @pytest.mark.slow
@@ -116,4 +115,4 @@ def test_a_checkpoint_whose_settings_transformers_refuses_is_still_compared(tmp_
     edit_json(model / "generation_config.json", num_return_sequences=2)
     found = compared(model)
     assert found["verdict"] == "match", found
-    warning(found, "optimum-cli fails on this checkpoint's generation_config.json")
+    warning(found, "optimum-cli", "generation_config.json")

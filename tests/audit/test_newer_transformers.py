@@ -34,7 +34,7 @@ def test_a_config_from_version_5_counts_only_where_version_4_misreads_it(tmp_pat
     audits = run_jobs(jobs, tmp_path / "log", "Audit", environment_for_family("smolvlm").variables())
     (nothing, (found,)) = (audit.findings for audit in audits)
     assert nothing == ()
-    assert found.blocks and "drops rope_theta 100000 and runs with rope_theta 10000.0" in found.text
+    assert (found.cause, found.blocks) == ("ignored_setting", True) and "rope_theta 100000" in found.text
 
 
 def test_the_loader_of_version_5_is_followed_too(tmp_path, version_5):

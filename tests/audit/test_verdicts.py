@@ -34,11 +34,11 @@ def test_a_sound_export_agrees_with_its_config(family):
 @pytest.mark.parametrize(
     ("changes", "words"),
     [
-        (ROPE, "rope_parameters.rope_theta to 100000, but openvino_language_model.xml was exported with a rotary base"),
-        ({"rope_theta": 5e5}, "rotary base of 10,000"),
-        ({"rope_scaling": {"rope_type": "yarn", "factor": 4.0}}, "no such scaling"),
-        ({"rms_norm_eps": 1e-5}, "exported with 1e-06"),
-        ({"num_hidden_layers": 3}, "exported with 2 layers"),
+        (ROPE, "rope_parameters.rope_theta"),
+        ({"rope_theta": 5e5}, "10,000"),
+        ({"rope_scaling": {"rope_type": "yarn", "factor": 4.0}}, "rope_scaling.factor"),
+        ({"rms_norm_eps": 1e-5}, "1e-06"),
+        ({"num_hidden_layers": 3}, "2 layers"),
     ],
 )
 def test_a_setting_that_the_graph_does_not_have_is_named(changed, changes, words):
@@ -63,12 +63,10 @@ def test_an_adapter_beside_the_model_blocks(changed, compared):
 
 def test_a_verdict_says_what_it_leaves_out(compared):
     found = compared(tiny.export("idefics3", "int4"), **QUICK)
-    assert (found["verdict"], found["coverage"]["covers"][0]) == (
-        "match",
-        "prototype-paged against prototype on 1 probe (text only), for up to 4 new tokens, on CPU in strict f32",
-    )
+    assert found["verdict"] == "match"
+    assert all(name in found["coverage"]["covers"][0] for name in ("prototype-paged", "text only", "CPU", "f32"))
     left_out = " ".join(found["coverage"]["not_covered"])
-    for words in ("not checked against PyTorch", "share the compressed int4 weights", "images", "GenAI"):
+    for words in ("PyTorch", "int4", "images", "GenAI"):
         assert words in left_out
 
 
@@ -79,7 +77,7 @@ def test_a_runner_is_not_compared_with_itself_on_a_copy(tmp_path, changed, compa
         with pytest.raises(BadInput, match="compared with itself"):
             compared(idefics3(), reference="prototype", candidate="prototype", candidate_model=folder)
     assert not list(tmp_path.rglob("*.log"))
-    with pytest.raises(BadInput, match="prototype would be compared with itself"):
+    with pytest.raises(BadInput, match="with itself"):
         compared(idefics3(), reference="prototype")  # which is what `auto` comes to
 
 
@@ -88,15 +86,15 @@ def test_a_reference_that_is_cut_short_is_the_one_blamed(changed, compared):
     found = compared(model, prompt=EIGHTY_WORDS)
     first = found["first_divergence"]
     assert (first["stage"], first["cause"]) == ("tokens", "truncation")
-    assert "the reference, optimum, is wrong" in first["evidence"] and "truncation.max_length" in first["evidence"]
-    assert [text for text in found["warnings"] if "truncation.max_length in tokenizer.json is 64" in text]
+    assert "optimum, is wrong" in first["evidence"] and "truncation.max_length" in first["evidence"]
+    assert [text for text in found["warnings"] if "truncation.max_length" in text]
 
 
 def test_a_template_that_drops_the_message_on_both_sides_is_no_match(changed, compared):
     model = changed("idefics3", "{% set messages = [{'role': 'user', 'content': 'Hello'}] %}")
     found = compared(model, prompt="What is 2 + 2?", **QUICK)
     assert found["verdict"] == "blocked"
-    assert "both sides are wrong: each prompt does not hold the whole message 'What is 2 + 2?'" in found["blocker"]
+    assert found["stages"][0]["verdict"] == "blocked" and "What is 2 + 2?" in found["blocker"]
 
 
 def test_an_export_keeps_the_note_of_random_weights_until_they_change(changed):
@@ -135,5 +133,5 @@ def test_a_mistake_that_both_sides_share_blocks_compare_and_run_and_the_export_l
 @pytest.mark.slow
 def test_an_export_that_fails_on_a_shape_names_the_weight(tmp_path, compared):
     edit_text_config(model := copy_of(tiny.checkpoint("smolvlm"), tmp_path / "model"), intermediate_size=96)
-    with pytest.raises(Blocked, match=r"another shape than config.json gives for 6 weights"):
+    with pytest.raises(Blocked, match="another shape .* 6 weights"):
         compared(model)

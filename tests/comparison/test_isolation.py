@@ -1,6 +1,7 @@
 """Faults planted in the real GenAI and in the prototype: each is found at its own stage, and only there."""
 
 import json
+import re
 import shutil
 
 import pytest
@@ -95,7 +96,8 @@ def test_a_placeholder_count_that_differs_from_the_rows_gives_both_numbers(tmp_p
     tensors = result.reference.turns[0].tensors
     rows, tiles = len(tensors["vision/embeds"]), len(tensors["processor/pixels"])
     assert result.first_divergence.stage == "placement"
-    assert result.first_divergence.summary == f"{rows + tiles} placeholders for {rows} rows of vision embeddings"
+    check = result.first_divergence.decisive
+    assert (check.name, re.findall(r"\d+", check.detail)) == ("placement/count", [str(rows + tiles), str(rows)])
 
 
 def test_equal_answers_alone_are_no_match():

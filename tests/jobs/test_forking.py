@@ -203,5 +203,5 @@ def test_the_heartbeat_shows_the_phase_and_the_time_and_never_the_log(tmp_path, 
     assert processes.run_logged([sys.executable, "-c", script], tmp_path / "log", "Exporting") == 0
     processes.heartbeat(tmp_path / "log", "Building")(125.3)
     shown = capsys.readouterr().err
-    assert " s so far" in shown.partition("  Exporting: ")[2] and "Building: 2 min 5 s so far" in shown
+    assert " s so far" in shown.partition("  Exporting: ")[2] and "Building: 2 min 5 s" in shown
     assert "reshape" not in shown

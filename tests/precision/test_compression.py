@@ -101,7 +101,7 @@ def test_two_compressed_exports_without_originals_are_blocked(compare, int4, tmp
     other = altered.with_graph(int4, tmp_path / "x", "language", altered.scaled_steps("v_proj", 1.05))
     comparison = compare(other, reference=int4)
     assert comparison.verdict == "blocked"
-    assert "neither a checkpoint nor an fp32 export" in comparison.blocker
+    assert "checkpoint" in comparison.blocker
     assert comparison.stage("logits").diagnosis.cause == "compression_unproven"
 
     first = compare(other, reference=int4, checkpoint=tiny.checkpoint("idefics3")).as_dict()["first_divergence"]

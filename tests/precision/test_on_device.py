@@ -52,15 +52,16 @@ def test_an_overflow_is_found_in_its_layer(bench, overflowing, taps):
     first = comparison.as_dict()["first_divergence"]
     assert (first["stage"], first["cause"]) == ("logits", "fp16_overflow")
     assert first["layer"].endswith("layers.1.self_attn")
-    assert "differs with KV_CACHE_PRECISION=f16, and not without" in first["evidence"]
-    assert "first to give Inf or NaN" in first["layer_evidence"]
+    blamed = first["evidence"].partition("Replayed")[2]
+    assert "KV_CACHE_PRECISION=f16" in blamed and "NUM_STREAMS" not in blamed
+    assert "NaN" in first["layer_evidence"]
     assert isinstance(plots.layers(comparison), Plot)
 
 
 def test_a_device_without_taps_matches_by_its_replays(bench, overflowing):
     comparison = on_device(bench, overflowing, {}, taps=False)
     assert comparison.verdict == "match"
-    assert "given the same inputs on the device" in comparison.warnings[0]
+    assert comparison.probes[0].evidence.move.replayed and comparison.warnings
 
 
 def test_drift_in_bf16_is_put_down_to_that_setting(bench):

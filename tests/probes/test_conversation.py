@@ -222,9 +222,8 @@ def test_a_system_prompt_opens_each_request_and_a_chat_once(read):
 def test_a_switch_that_the_template_does_not_read_is_named(read, tmp_path):
     (tmp_path / "chat_template.jinja").write_text("{{ tools }}")
     probe = read(user("a"), tools=[{}], chat_template_kwargs={"enable_thinkin": False}).as_probe("any", 1)
-    assert fitted(probe, ModelFiles(tmp_path)).notes == (
-        "The model's chat template does not read enable_thinkin, so that has no effect.",
-    )
+    (note,) = fitted(probe, ModelFiles(tmp_path)).notes
+    assert "enable_thinkin" in note and "tools" not in note
 
 
 def test_images_may_be_a_folder_or_a_glob(tmp_path):

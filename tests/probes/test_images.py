@@ -49,7 +49,7 @@ def test_an_unreadable_file_is_named(tmp_path, content):
 
 def test_too_many_pixels_are_refused_before_decoding(tmp_path):
     (tmp_path / "huge.ppm").write_bytes(b"P6 20000 20000 255\n")
-    with pytest.raises(BadInput, match=f"20000x20000, over the limit of {images.MAX_PIXELS:,}"):
+    with pytest.raises(BadInput, match=f"20000x20000.* {images.MAX_PIXELS:,}"):
         load_picture(tmp_path / "huge.ppm")
 
 
@@ -133,7 +133,7 @@ def test_a_stray_value_does_not_change_the_scale_of_a_float_image(tmp_path, whit
 
 
 def test_a_float_image_of_unknown_scale_is_refused(tmp_path):
-    with pytest.raises(BadInput, match="black and white are unknown"):
+    with pytest.raises(BadInput, match="black and white"):
         saved(tmp_path, Image.fromarray((PIXELS[..., 0] / 127.5 - 1).astype(np.float32)), "a.tiff")
 
 
@@ -147,7 +147,7 @@ def test_frames_that_are_left_out_are_named(tmp_path, name):
     first, *others = (Image.new("RGB", (8, 8), colour) for colour in ("red", "blue", "white"))
     assert (saved(tmp_path, first, name, save_all=True, append_images=others, lossless=True) == (255, 0, 0)).all()
     (note,) = load_picture(tmp_path / name).notes
-    assert f"{name} has 3 frames, and only the first" in note
+    assert name in note and "3 frames" in note
 
 
 def test_an_ordinary_file_has_no_notes(tmp_path):

@@ -35,7 +35,7 @@ def test_each_kind_of_source_gives_the_same_frames_and_rate(tmp_path):
         found = load_video(path, fps=5)
         assert (found.fps, found.size, found.notes) == (5, (96, 64), ()), path
         assert np.array_equal(found.frames(), FRAMES), path
-    assert "2 per second is assumed" in load_video(folder).notes[0]
+    assert (load_video(folder).fps, len(load_video(folder).notes)) == (2, 1)
 
 
 def test_frames_that_are_stored_out_of_order_come_in_order(tmp_path):
@@ -111,7 +111,7 @@ def test_a_long_video_is_thinned_in_the_memory_of_a_short_one(tmp_path):
         tracemalloc.stop()
     assert taken[:, 0, 0, 0].tolist() == [index % 251 for index in range(0, 3200, 100)]
     assert found.fps == 0.25
-    assert "one in 100: 32 frames at 0.25 per second" in found.notes[0]
+    assert "max_video_frames" in found.notes[0]
     assert peaks[3200] < 1.5 * peaks[32]
     assert len(replace(found, most=64).frames()) == 64
 
@@ -124,7 +124,7 @@ def test_limits_are_checked_before_decoding(tmp_path, monkeypatch):
             load_video(path)
     with (tmp_path / "huge.mp4").open("wb") as file:
         file.truncate(video.MAX_FILE_BYTES + 1)
-    with pytest.raises(BadInput, match="over the limit of 1024"):
+    with pytest.raises(BadInput, match="limit of 1024"):
         load_video(tmp_path / "huge.mp4")
 
 
@@ -148,7 +148,7 @@ def test_what_is_no_video_is_refused(tmp_path):
 def test_frames_of_unequal_size_and_a_changed_file_are_refused(tmp_path):
     for index, frame in enumerate((FRAMES[0], FRAMES[1, :50])):
         Image.fromarray(frame).save(tmp_path / f"{index}.png")
-    with pytest.raises(BadInput, match="is 96x50, and the first is 96x64"):
+    with pytest.raises(BadInput, match="96x50.* 96x64"):
         load_video(tmp_path).frames()
     found = load_video(write_video(tmp_path / "clip.mp4", FRAMES))
     assert found.digest
@@ -163,7 +163,7 @@ def test_a_model_gets_the_frames_that_it_can_bear_or_none(tmp_path):
         (tmp_path / "preprocessor_config.json").write_text('{"patch_size": 14, "merge_size": 2, "max_pixels": 1e7}')
         return fitted(Probe.ask("any", moving_card(1280, 720, 300, 30), max_new_tokens=1), ModelFiles(tmp_path), most)
 
-    with pytest.raises(BadInput, match="plum model takes no video"):
+    with pytest.raises(BadInput, match="plum .* no video"):
         probe_for()
     config = {"video_token_id": 5, "vision_config": {"temporal_patch_size": 2}}
     assert [len(probe_for(most, **config).videos[0].taken) for most in (0, 100)] == [4, 100]

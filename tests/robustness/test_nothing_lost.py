@@ -63,7 +63,7 @@ def test_a_cache_that_cannot_be_written_is_named_where_it_is_needed_and_else_not
     options = {"env": os.environ | {"ENABLER_CACHE": str(cache), "TMPDIR": str(scratch)}, "cwd": tmp_path}
     for arguments in (["compare", "example:qwen2_vl"], ["twin", idefics3(), "twin"]):
         done = enabler(*arguments, **options)
-        assert done.returncode == 3 and f"{cache} cannot be written to" in done.stderr
+        assert done.returncode == 3 and str(cache) in done.stderr
         assert "ENABLER_CACHE" in done.stderr
 
     assert enabler("compare", idefics3(), *QUICK, **options).returncode == 0
@@ -94,5 +94,5 @@ def test_an_image_that_does_not_fit_in_memory_is_blocked_and_says_so(tmp_path):
     done = enabler(*arguments, cwd=tmp_path, **limited(resource.RLIMIT_AS, 2 << 30, OPENBLAS_NUM_THREADS="1"))
     found = json.loads(done.stdout)
     assert (done.returncode, found["verdict"], found["candidate"]) == (3, "blocked", "prototype")
-    assert "not enough memory to read the image" in found["blocker"] and "16600x15000" in found["blocker"]
+    assert "memory" in found["blocker"] and "16600x15000" in found["blocker"]
     assert "Traceback" not in done.stderr

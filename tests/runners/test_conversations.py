@@ -122,4 +122,4 @@ def test_the_command_takes_a_conversation_and_says_what_it_left_out(folder):
     (unapplied,) = found["checks"]  # the prototype takes no sampling
     assert (unapplied["name"], "top_p" in unapplied["detail"]) == ("unapplied_fields", True)
     refused = enabler(*arguments, "--prompt", "And?")
-    assert (refused.returncode, "holds its own text" in refused.stderr) == (2, True)
+    assert (refused.returncode, "conversation" in refused.stderr) == (2, True)

@@ -60,7 +60,7 @@ def test_taps_that_change_the_answer_prevent_a_match(tmp_path, monkeypatch):
     )
     assert comparison.probes[0]["logits"].verdict == "match"  # both sides are disturbed alike
     assert comparison.verdict == "blocked"
-    assert comparison.warnings[0].startswith("TAPS CHANGED THE ANSWER")
+    assert comparison.warnings[0] == comparison.probes[0].doubt
 
 
 def test_where_taps_cannot_run_the_answers_are_still_compared(tmp_path, monkeypatch):
@@ -68,7 +68,7 @@ def test_where_taps_cannot_run_the_answers_are_still_compared(tmp_path, monkeypa
     comparison = with_edited_worker(tmp_path, monkeypatch, old + "True", old + "False")
     stages = {result.stage.value: result.verdict for result in comparison.probes[0].stages}
     assert (stages["logits"], stages["generation"], comparison.verdict) == ("not_observed", "match", "blocked")
-    assert any("Taps cannot run" in warning for warning in comparison.warnings)
+    assert any(comparison.probes[0].candidate.info["tap_error"] in warning for warning in comparison.warnings)
 
 
 def test_a_pipeline_that_cannot_run_taps_leaves_them_to_the_next(tmp_path, monkeypatch):
