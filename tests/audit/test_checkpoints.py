@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
 
-from enabler_utils.core.jobs.connection import run_jobs
-from enabler_utils.core.storage import cache_dir
+from enabler_utils.core.jobs.connection import Connection
+from enabler_utils.core.storage import cache_dir, digest
 from enabler_utils.models.environment import environment_for
 from enabler_utils.models.files import ModelFiles
 from enabler_utils.verdict.audit.model import LoadAndAudit
@@ -25,10 +25,23 @@ def model(tmp_path):
     return copy_of(tiny.checkpoint("smolvlm"), tmp_path / "model")
 
 
+_children = {}
+
+
+@pytest.fixture(scope="module", autouse=True)
+def children_that_end():
+    yield
+    while _children:
+        _children.popitem()[1].finish()
+
+
 def audit(folder):
-    """In the transformers that the family runs in, which is version 4 for SmolVLM."""
-    variables, log = environment_for(ModelFiles(folder)).variables(), cache_dir() / "test-audit.log"
-    return run_jobs([LoadAndAudit(folder, True, False)], log, "Audit", variables)[0]
+    """In the transformers that the family runs in, which is version 4 for SmolVLM. Each version has one child."""
+    environment = environment_for(ModelFiles(folder))
+    if (key := digest(environment.python_path)) not in _children:
+        log = cache_dir() / f"test-audit-{key}.log"
+        _children[key] = Connection(log, environment.variables(), preloads=LoadAndAudit.preloads)
+    return _children[key].call(LoadAndAudit(folder, True, False), lambda _: None)
 
 
 def findings(folder):

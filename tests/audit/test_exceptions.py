@@ -1,7 +1,10 @@
 """An exception is evidence, unless it shows only what the machine lacks."""
 
+import errno
 import json
+import os
 
+import numpy as np
 import openvino as ov
 import pytest
 
@@ -9,6 +12,7 @@ from enabler_utils import BadInput, Blocked
 from enabler_utils.probes.images import load_picture
 from enabler_utils.probes.probe import Probe
 from enabler_utils.runners.devices import require_device
+from enabler_utils.runners.worker.failures import describe, lack_in
 from enabler_utils.verdict.runners import compare_runners
 from support import tiny
 from support.bench import runner, shared_bench
@@ -47,21 +51,26 @@ def test_an_exception_in_the_second_image_invents_no_fault_of_the_first(tmp_path
 
 
 @pytest.mark.parametrize(
-    ("statement", "lack"),
+    ("fail", "lack"),
     [
-        ("__import__('numpy').ones(1 << 60, 'uint8')", "memory"),
-        ("__import__('openvino').Tensor(__import__('openvino').Type.u8, [1 << 60])", "memory"),
-        ("raise OSError(28, os.strerror(28))", "disk space"),
+        (lambda: np.ones(1 << 60, "uint8"), "memory"),
+        (lambda: ov.Tensor(ov.Type.u8, [1 << 60]), "memory"),
+        (lambda: OSError(errno.ENOSPC, os.strerror(errno.ENOSPC)), "disk space"),
+        (lambda: ov.Tensor(ov.Type.u8, [1]).copy_to(ov.Tensor(ov.Type.f32, [1])), None),
     ],
 )
-def test_a_lack_in_a_runner_is_blocked_and_says_so(tmp_path, changed, compared, statement, lack):
-    other = changed("idefics3", temperature=0.5)
-    family = write_family(
-        tmp_path / "family" / "f.py", text=f"if self.files.folder.name == {other.name!r}: {statement}"
-    )
+def test_a_lack_is_told_by_the_libraries_own_errors(fail, lack):
+    with pytest.raises((MemoryError, RuntimeError, OSError)) as caught:
+        raise fail()
+    assert lack_in(describe(caught.value)) == lack
+
+
+def test_a_lack_in_a_runner_is_blocked_and_says_so(tmp_path, changed, compared):
+    other, fail = changed("idefics3", temperature=0.5), "__import__('numpy').ones(1 << 60, 'uint8')"
+    family = write_family(tmp_path / "family" / "f.py", text=f"if self.files.folder.name == {other.name!r}: {fail}")
     found = compared(idefics3(), reference="prototype", candidate_model=other, family_file=family)
     assert (found["verdict"], found["first_divergence"]) == ("blocked", None)
-    assert found["blocker"].startswith(f"prototype lacked {lack}"), found["blocker"]
+    assert "lacked memory" in found["blocker"]
 
 
 @pytest.mark.skipif("GPU" in " ".join(ov.Core().available_devices), reason="this machine has one")

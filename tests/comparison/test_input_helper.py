@@ -10,7 +10,10 @@ from support.bench import runner, shared_bench
 
 @pytest.mark.parametrize(
     ("family", "prompts"),
-    [("llava", ["'<s><s>USER: Describe. ASSISTANT:'", "'<s><s>USER: Describe.<image>"]), ("qwen2_vl", [])],
+    [
+        ("llava", ["'<s><s>USER: Describe. ASSISTANT:'", "'<s><s>USER: Describe.<image>"]),
+        pytest.param("qwen2_vl", [], marks=pytest.mark.slow),
+    ],
 )
 def test_a_warning_shows_the_helpers_prompt_for_each_kind_of_probe(family, prompts):
     probes = [Probe.ask("text", "hi", max_new_tokens=2), Probe.ask("image", card(112, 112), "hi", max_new_tokens=2)]

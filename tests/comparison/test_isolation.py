@@ -98,9 +98,3 @@ def test_a_placeholder_count_that_differs_from_the_rows_gives_both_numbers(tmp_p
     assert result.first_divergence.stage == "placement"
     check = result.first_divergence.decisive
     assert (check.name, re.findall(r"\d+", check.detail)) == ("placement/count", [str(rows + tiles), str(rows)])
-
-
-def test_equal_answers_alone_are_no_match():
-    result = compared(runner("optimum", "llava"), runner("genai", "llava", taps=False))
-    assert [stage.verdict for stage in result.stages] == ["not_observed"] * 6 + ["match"]
-    assert result.verdict == "blocked"

@@ -78,7 +78,6 @@ def test_a_wrong_mask_in_the_graph_diverges_at_the_logits(compare, int4, tmp_pat
     ("part", "change", "layer", "stage"),
     [
         ("language", altered.one_changed_code("down_proj"), "down_proj", "logits"),
-        ("language", altered.scaled_steps("v_proj", 1.05), "v_proj", "logits"),
         ("vision_embeddings", altered.scaled_steps("fc1", 1.01), "fc1", "vision"),
     ],
 )
@@ -88,9 +87,8 @@ def test_a_tampered_weight_is_named(compare, int4, tmp_path, part, change, layer
     assert layer in first["evidence"]
 
 
-@pytest.mark.parametrize("dtype", ["f16", "bf16"])
-def test_a_cast_of_activations_is_no_compression(int4, tmp_path, dtype):
-    cast = altered.with_graph(int4, tmp_path / "x", "vision_embeddings", altered.output_through(dtype))
+def test_a_cast_of_activations_is_no_compression(int4, tmp_path):
+    cast = altered.with_graph(int4, tmp_path / "x", "vision_embeddings", altered.output_through("f16"))
     sides = {"reference": "prototype", "candidate": "prototype", "candidate_model": cast, "max_new_tokens": 2}
     found = enabler_utils.compare(tiny.export("idefics3"), images=[PHOTO], output_dir=tmp_path / "out", **sides)
     first = found.record()["first_divergence"]

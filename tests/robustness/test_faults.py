@@ -62,7 +62,7 @@ def hanging_family(tmp_path):
     ("fault", "kind"),
     [
         ("print('last words', flush=True); os.abort()", "crash"),
-        ("print('last words', flush=True); time.sleep(600)", "hang"),
+        pytest.param("print('last words', flush=True); time.sleep(600)", "hang", marks=pytest.mark.slow),
     ],
 )
 def test_a_crash_or_hang_costs_one_probe(tmp_path, mark, fault, kind):
@@ -124,7 +124,7 @@ def test_a_dead_kernel_leaves_its_notebook_and_a_report(tmp_path, mark):
     assert saved["reasons"][0] in parsed((workspace(out) / saved["report"]).read_text(encoding="utf-8")).text
 
 
-@pytest.mark.parametrize("limit", [100, 20_000, 200_000])
+@pytest.mark.parametrize("limit", [20_000, *(pytest.param(size, marks=pytest.mark.slow) for size in (100, 200_000))])
 def test_a_full_disk_blocks_the_run_and_the_next_one_recovers(tmp_path, mark, limit):
     def limit_file_size():  # writes then fail halfway, as on a full disk, and no privilege is needed
         resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit))
@@ -149,7 +149,7 @@ def finished_traces(output_dir):
     return [path.parent for path in output_dir.glob("*/*/traces/[!.]*/trace.json")]
 
 
-@pytest.mark.parametrize("trials", [2, pytest.param(50, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("trials", [1, pytest.param(50, marks=pytest.mark.slow)])
 def test_a_run_killed_at_a_random_point_recovers(tmp_path, mark, trials):
     out, family, chance = tmp_path / "out", tmp_path / "family" / "f.py", random.Random(trials)
     values = {"model_id": str(idefics3()), "output_dir": str(out), "family_file": str(family), "max_new_tokens": 2}

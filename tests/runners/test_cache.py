@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from enabler_utils.core.storage import digest
 from enabler_utils.core.store import code
 from enabler_utils.errors import BadInput
 from enabler_utils.probes.images import card
@@ -47,17 +48,22 @@ def test_each_part_of_a_probe_counts_and_its_name_does_not(counted):
     first = counted.trace
     assert not counted.reruns(prototype, replace(PROBE, name="other"))
     assert counted.reruns(prototype, PROBE, after=first, forced=True)
-    for probe in (
+    assert counted.reruns(prototype, replace(PROBE, num_beams=2))
+    probes = (
+        PROBE,
         Probe.ask("p", card(40, 30, seed=1), "hi", max_new_tokens=2),
         Probe.ask("p", "hi", card(40, 30), max_new_tokens=2),
         Probe.ask("p", card(40, 30), "hi ", max_new_tokens=2),
         Probe.ask("p", card(40, 30), "hi", max_new_tokens=3),
-        replace(PROBE, num_beams=2),
+        replace(PROBE, turns=(PROBE.turns[0].sent(streamed=True),)),
         replace(PROBE, chat=True),
         replace(PROBE, repetition_penalty=1.5),
         replace(PROBE, stop_ids=(5,)),
-    ):
-        assert counted.reruns(prototype, probe), probe
+        replace(PROBE, own_settings=True),
+        replace(PROBE, decoding={"stop": ["a"]}),
+        replace(PROBE, pipeline={"lookup": True}),
+    )
+    assert len({digest(probe.content()) for probe in probes}) == len(probes)
 
 
 def edit_in_place(path):

@@ -28,10 +28,11 @@ KNOWN = {
     "qwen3_5_moe": ({}, *[RESIZED | {"chat": "vision"}] * 2),
     "muse_glimmer": ({}, {}, {}),
 }
+RELATIVES = ("qwen2_5_vl",)  # whose differences are those of another family here
 
 
 @pytest.mark.parametrize(
-    "family", [pytest.param(name, marks=[pytest.mark.slow] * (name in tiny.SLOW)) for name in KNOWN]
+    "family", [pytest.param(name, marks=[pytest.mark.slow] * (name in (*tiny.SLOW, *RELATIVES))) for name in KNOWN]
 )
 def test_every_stage_is_observed_and_only_known_differences_show(family):
     comparisons = compare_family(family)

@@ -56,7 +56,11 @@ def test_known_pictures_and_cached_prefixes_raise_no_alarm(tmp_path):
 
 @pytest.mark.parametrize(
     ("effect", "seeds", "reference"),
-    [(growing(0.01), (0, 1), "optimum"), (raising, (0, 1), "genai-sdpa"), (growing(-30), (0, 0), "genai-sdpa")],
+    [
+        (growing(0.01), (0, 1), "optimum"),
+        (raising, (0, 1), "genai-sdpa"),
+        pytest.param(growing(-30), (0, 0), "genai-sdpa", marks=pytest.mark.slow),
+    ],
     ids=["in the tensors alone", "an exception", "the same picture"],
 )
 def test_state_that_leaks_from_one_probe_to_the_next_is_a_divergence(tmp_path, effect, seeds, reference):
