@@ -86,7 +86,7 @@ def test_an_absent_device_is_named_before_any_export(tmp_path, compared):
 
 
 def test_a_text_past_the_context_is_refused_before_any_export(tmp_path, compared):
-    with pytest.raises(BadInput, match="250,000 .* 32,768"):
+    with pytest.raises(BadInput, match=r"250,000 .* 32,768"):
         compared(tiny.checkpoint("llava"), prompt="\x01" * 250_000)
     assert not list(tmp_path.rglob("*.log"))
 

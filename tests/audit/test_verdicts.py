@@ -133,5 +133,5 @@ def test_a_mistake_that_both_sides_share_blocks_compare_and_run_and_the_export_l
 @pytest.mark.slow
 def test_an_export_that_fails_on_a_shape_names_the_weight(tmp_path, compared):
     edit_text_config(model := copy_of(tiny.checkpoint("smolvlm"), tmp_path / "model"), intermediate_size=96)
-    with pytest.raises(Blocked, match="another shape .* 6 weights"):
+    with pytest.raises(Blocked, match=r"another shape .* 6 weights"):
         compared(model)

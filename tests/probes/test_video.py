@@ -148,7 +148,7 @@ def test_what_is_no_video_is_refused(tmp_path):
 def test_frames_of_unequal_size_and_a_changed_file_are_refused(tmp_path):
     for index, frame in enumerate((FRAMES[0], FRAMES[1, :50])):
         Image.fromarray(frame).save(tmp_path / f"{index}.png")
-    with pytest.raises(BadInput, match="96x50.* 96x64"):
+    with pytest.raises(BadInput, match=r"96x50.* 96x64"):
         load_video(tmp_path).frames()
     found = load_video(write_video(tmp_path / "clip.mp4", FRAMES))
     assert found.digest
@@ -163,7 +163,7 @@ def test_a_model_gets_the_frames_that_it_can_bear_or_none(tmp_path):
         (tmp_path / "preprocessor_config.json").write_text('{"patch_size": 14, "merge_size": 2, "max_pixels": 1e7}')
         return fitted(Probe.ask("any", moving_card(1280, 720, 300, 30), max_new_tokens=1), ModelFiles(tmp_path), most)
 
-    with pytest.raises(BadInput, match="plum .* no video"):
+    with pytest.raises(BadInput, match=r"plum .* no video"):
         probe_for()
     config = {"video_token_id": 5, "vision_config": {"temporal_patch_size": 2}}
     assert [len(probe_for(most, **config).videos[0].taken) for most in (0, 100)] == [4, 100]

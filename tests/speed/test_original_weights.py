@@ -120,7 +120,7 @@ def test_a_model_that_cannot_fit_is_refused_with_what_would():
     size, plenty = (files.folder / "model.safetensors").stat().st_size, 1e12
     assert need_of(files, "fp32").disk == pytest.approx(2 * size, rel=0.05)
     for tight in (Room(1.6 * size, plenty, plenty), Room(plenty, plenty, 1.6 * size)):
-        with pytest.raises(Blocked, match="weight_format to original.* twin"):
+        with pytest.raises(Blocked, match=r"weight_format to original.* twin"):
             check_room(files, "fp32", tight)
         check_room(files, "original", tight)
     with pytest.raises(Blocked, match=r"memory\. Set twin"):
