@@ -3,8 +3,6 @@
 python -m benchmarks.export_speed [FOLDER]
 """
 
-import json
-import shutil
 import statistics
 import sys
 import time
@@ -14,23 +12,11 @@ import numpy as np
 import openvino as ov
 
 from enabler_utils.models.export import export_facts
-from enabler_utils.models.source import resolve_model
 from enabler_utils.playbook.export import export_to
 from enabler_utils.playbook.parameters import parse_parameters
 
 MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
 PROMPT, ROUNDS = 128, 150
-
-
-def with_fewer_tiles(folder):
-    """One in place of up to 17, which shortens the vision model's proof by many minutes."""
-    source = resolve_model(MODEL)
-    folder.mkdir(parents=True, exist_ok=True)
-    for path in (*source.description(), source.folder / "model.safetensors"):
-        shutil.copyfile(path, folder / path.name)
-    settings = source.files.preprocessor_config | {"size": {"longest_edge": 512}}
-    (folder / "preprocessor_config.json").write_text(json.dumps(settings))
-    return folder
 
 
 def stepper(folder):
@@ -48,9 +34,10 @@ def stepper(folder):
 
 if __name__ == "__main__":
     root = Path(sys.argv[1] if len(sys.argv) > 1 else "build/export-speed")
-    checkpoint = with_fewer_tiles(root / "checkpoint")
     for exporter in ("enabler", "auto"):
-        export_to(parse_parameters({"model_id": checkpoint, "exporter": exporter}), root / exporter)
+        started = time.monotonic()
+        export_to(parse_parameters({"model_id": MODEL, "exporter": exporter}), root / exporter)
+        print(f"exporter {exporter}: {time.monotonic() - started:.0f} s", flush=True)
     print(export_facts(root / "enabler"))
     _, *pairs = zip(stepper(root / "enabler"), stepper(root / "auto"), strict=True)  # in turns, under the same load
     low, middle, high = statistics.quantiles([theirs / ours for ours, theirs in pairs], n=4)

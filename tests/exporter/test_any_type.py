@@ -4,6 +4,7 @@ import json
 import shutil
 
 import pytest
+from PIL import Image
 from safetensors.numpy import load_file, save_file
 
 from enabler_utils import compare
@@ -34,6 +35,10 @@ def export(model, folder, **parameters):
     return ModelFiles(folder)
 
 
+def quick(folder):
+    return {"images": [PHOTO], "max_new_tokens": 2, "output_dir": folder / "out"}
+
+
 @pytest.fixture(scope="module")
 def vipllava(tmp_path_factory):
     session = session_of("example:vipllava", tmp_path_factory.mktemp("vipllava"))
@@ -46,6 +51,7 @@ def vipllava(tmp_path_factory):
     [
         ("qwen3_vl_moe", {"pixel_values", "image_grid_thw"}, 4 * 64, 3, "picture", True),
         pytest.param("paligemma", {"pixel_values"}, 64 + 1, 2, "picture", False, marks=slow),
+        pytest.param("llava_onevision", {"pixel_values", "image_sizes"}, 64, 2, "picture", True, marks=slow),
         pytest.param("lighton_ocr", {"pixel_values", "image_sizes"}, 64, 2, "picture", True, marks=slow),
         pytest.param(
             "lfm2_vl", {"pixel_values", "spatial_shapes", "pixel_attention_mask"}, 64, 2, "view", False, marks=slow
@@ -101,7 +107,7 @@ from transformers import LlavaForConditionalGeneration, LlavaModel
 class Model(LlavaModel):
     def forward(self, *args, inputs_embeds=None, **kwargs):
         output = super().forward(*args, inputs_embeds=inputs_embeds, **kwargs)
-        if output.last_hidden_state.shape[1] > 9:  # the trace has fewer tokens
+        if output.last_hidden_state.shape[1] > 150:  # the trace and the short prompt have fewer tokens
             output.last_hidden_state = output.last_hidden_state * 1.05
         return output
 
@@ -113,17 +119,48 @@ class Frozen(LlavaForConditionalGeneration):
 """
 
 
-def test_a_branch_that_the_trace_froze_is_found_and_nothing_is_left(tmp_path):
-    checkpoint = copy_of(tiny.checkpoint("llava"), tmp_path / "frozen")
+@pytest.mark.parametrize("size", [{}, pytest.param({"large": True}, marks=slow)], ids=["small", "by its twin"])
+def test_a_branch_that_the_trace_froze_is_found_and_nothing_is_left(tmp_path, size):
+    checkpoint = copy_of(tiny.checkpoint("llava", **size), tmp_path / "frozen")
     weights = load_file(checkpoint / "model.safetensors")  # a model's own class gets no old names translated
     names = {name: name.replace("language_model.model.", "model.language_model.") for name in weights}
     renamed = {new.replace("language_model.lm_head", "lm_head"): weights[old] for old, new in names.items()}
     save_file(renamed, checkpoint / "model.safetensors", {"format": "pt"})
     (checkpoint / "modeling_frozen.py").write_text(FROZEN)
     edit_json(checkpoint / "config.json", auto_map={"AutoModelForImageTextToText": "modeling_frozen.Frozen"})
-    with pytest.raises(Blocked, match=r"(?s)differs from PyTorch by 0\.0[45].*modeling_frozen.py:9"):
+    with pytest.raises(Blocked, match=r"(?s)differs from PyTorch by 0\.0\d.*modeling_frozen.py:9"):
         export(checkpoint, tmp_path / "ir", exporter="enabler", trust_remote_code=True)
     assert not (tmp_path / "ir").exists()
+
+
+@slow
+def test_a_large_model_is_proven_at_every_size_on_its_twin_and_at_the_cheapest_on_itself(tmp_path):
+    checkpoint = tiny.checkpoint("llava", large=True, dtype="bfloat16")
+    assert len(list(checkpoint.glob("*.safetensors"))) > 1
+    files = export(checkpoint, tmp_path / "ir", exporter="enabler")
+    layout = layout_of(files.folder)
+    on_twin = [name for name in layout.proof if name.endswith("twin")]
+    assert 3 == len(layout.proof) - len(on_twin) < len(on_twin) and max(layout.proof.values()) < 1e-4
+    assert layout.paged_attention
+    assert not any({"bf16", "f16"} & part.constant_bytes.keys() for part in inspect_ir(files).values())
+    result = compare(
+        checkpoint, candidate_model=files.folder, reference="transformers", candidate="prototype", **quick(tmp_path)
+    )
+    assert result.verdict in ("match", "close")
+
+
+@slow
+@pytest.mark.parametrize(
+    ("model_type", "verdicts"), [("qwen3_vl_moe", {"match", "close"}), ("llava_onevision", {"blocked"})]
+)
+def test_a_video_is_compared_only_where_its_frames_were_proven_to_pass_as_pictures(tmp_path, model_type, verdicts):
+    (frames := tmp_path / "frames").mkdir()
+    for number in range(4):
+        Image.effect_noise((128, 96), 20 * number + 20).convert("RGB").save(frames / f"{number}.png")
+    options = {"videos": [frames], "candidate": "prototype", "max_new_tokens": 2, "output_dir": tmp_path / "out"}
+    assert compare(f"example:{model_type}", **options).verdict in verdicts
+    (layout,) = (layout_of(folder) for folder in (tmp_path / "out").rglob("export-fp32"))
+    assert ("a video" in layout.proof) == (not layout.video_note) == ("match" in verdicts)
 
 
 @slow

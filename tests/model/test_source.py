@@ -169,10 +169,9 @@ def test_a_family_s_own_parts_are_required(ir):
     assert "lacks openvino_vision_embeddings_merger_model.xml" in refusal(ir)
 
 
-def test_the_example_is_the_tested_qwen2_vl():
+def test_an_example_is_a_checkpoint_of_its_type():
     example = resolve_model("example:qwen2_vl")
-    assert example.name == "example-qwen2_vl"
-    assert example.fingerprint() == resolve_model(str(tiny.checkpoint("qwen2_vl"))).fingerprint()
+    assert (example.name, example.kind, example.files.model_type) == ("example-qwen2_vl", "checkpoint", "qwen2_vl")
 
 
 @pytest.mark.parametrize("with_config", [False, True])

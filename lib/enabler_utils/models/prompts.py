@@ -1,10 +1,13 @@
 """A prompt with one image for any transformers processor."""
 
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
+from PIL import Image
+
 from enabler_utils.models.registry import family_of
+from enabler_utils.models.tagged import tokenizer_of
 
 PROMPT = "Describe the image."
 
@@ -36,6 +39,19 @@ def image_prompts(processor: Any, prompt: str = PROMPT) -> Iterator[str | None]:
     if getattr(processor, "chat_template", None):
         content = [{"type": "image"}, {"type": "text", "text": prompt}]
         yield processor.apply_chat_template([{"role": "user", "content": content}], add_generation_prompt=True)
-    if token := getattr(processor, "image_token", None):
+    if token := token_for_a_picture(processor):
         yield f"{token}{prompt}"
     yield from (None, prompt)
+
+
+@cache
+def token_for_a_picture(processor: Any) -> str:
+    """Empty for a processor that puts the pictures first, and would take their token for text."""
+    token, counts = str(getattr(processor, "image_token", "")), []
+    for text in ("Alpha", f"{token}Alpha"):
+        try:
+            ids = processor(images=[Image.new("RGB", (64, 64))], text=text, return_tensors="pt")["input_ids"]
+            counts.append(int((ids == tokenizer_of(processor).convert_tokens_to_ids(token)).sum()))
+        except Exception:  # processors differ in what they raise for a prompt that does not suit them
+            counts.append(0)
+    return "" if counts[0] and counts[0] != counts[1] else token

@@ -1,5 +1,6 @@
 """Seeded random weights with which a tiny model's output depends on each of its inputs. For child processes."""
 
+import inspect
 import math
 import re
 import zlib
@@ -65,7 +66,9 @@ def random_model(config: Any, tokenizer: Any, trust_remote_code: bool = False) -
 
 def generator_of(model: Any) -> Any:
     """The module that is called once for each token."""
-    return model.get_submodule(family_of(model.config.model_type).torch_modules.generator)
+    code = inspect.getsource(type(model).generate) if "generate" in vars(type(model)) else ""
+    delegate = next((name for name, _ in model.named_children() if f"self.{name}.generate(" in code), "")
+    return model.get_submodule(family_of(model.config.model_type).torch_modules.generator or delegate)
 
 
 def _values(module: Any, default: Any, noise: Any) -> Any:

@@ -28,7 +28,6 @@ Module = Literal[
     "export",  # export(checkpoint, target, weight_format), where optimum-intel has no exporter
     "prompt",  # process(processor, config, messages, images), where the reference's processor takes no chat
     "pytorch",  # prepare(model, tokenizer), for what the model's own code needs before it can generate
-    "example",  # recipe(), for `example:<model type>`
 ]
 
 

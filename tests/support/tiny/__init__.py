@@ -6,11 +6,14 @@ recipe, or else a setting of its image processor: `checkpoint("idefics3", do_ima
 
 import inspect
 from collections import defaultdict
-from dataclasses import replace
+from dataclasses import asdict, replace
+from functools import partial
+from pathlib import Path
 
 from enabler_utils.core import storage
+from enabler_utils.core.store.folders import FolderJob, make_folders
 from enabler_utils.models.environment import environment_for_family
-from enabler_utils.models.example import build_checkpoints
+from enabler_utils.models.example import MARKER
 from enabler_utils.models.export import export_job, run_exports
 from enabler_utils.models.source import resolve_model
 
@@ -23,6 +26,7 @@ from .mllama import mllama
 from .muse_glimmer import muse_glimmer
 from .phi import phi4_multimodal
 from .qwen import qwen2_5_vl, qwen2_vl, qwen3_5, qwen3_5_moe, qwen3_omni_moe, qwen3_vl
+from .recipe import Build
 
 _FAMILIES = (llava, idefics3, qwen2_vl, mllama, gemma3, qwen2_5_vl, qwen3_vl, llava_next, smolvlm, mistral3, got_ocr2)
 # Not exported by a default run: most need a transformers of their own, and Gemma 3n has a large tower of fixed depth.
@@ -55,8 +59,16 @@ def _checkpoints(names, options):
     variant = f"-{storage.digest(options)[:8]}" if options else ""
     folders = {name: ROOT / f"tiny-{name}{variant}" for name in names}
     for environment, group in _by_environment(names).items():
-        build_checkpoints({folders[name]: _recipe(name, **options) for name in group}, environment)
+        jobs = [_job(folders[name], _recipe(name, **options), environment) for name in group]
+        with_tests = replace(environment, python_path=(*environment.python_path, Path(__file__).parents[2]))
+        log, label = ROOT / f"{folders[group[0]].name}.log", f"Building tiny {', '.join(group)}"
+        make_folders(jobs, MARKER, with_tests.variables(), log, label)
     return folders
+
+
+def _job(folder, recipe, environment):
+    key = {"versions": environment.versions(), "recipe": storage.digest(asdict(recipe))}
+    return FolderJob(folder, key, partial(Build, recipe))
 
 
 def _recipe(name, dtype="float32", **options):

@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
-from enabler_utils.models.example.recipe import Recipe, decoder_config, message_content
-from enabler_utils.models.example.vocabulary import special_ids
+from enabler_utils.models.example.templates import message_content
 
 from .parts import HALF, encoder_config, square, token_settings, tokenizer
+from .recipe import Recipe, decoder_config, special_ids
 
 _ENDS = ("<bos>", "<eos>", "<pad>")
 _TURNS = ("<start_of_turn>", "<end_of_turn>")

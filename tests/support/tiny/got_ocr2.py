@@ -1,9 +1,7 @@
 """GOT-OCR2. Its processor always writes 256 placeholders, which fixes the image at 1024 pixels."""
 
-from enabler_utils.models.example.recipe import Recipe, decoder_config
-from enabler_utils.models.example.vocabulary import special_ids
-
 from .parts import encoder_config, square, token_settings, tokenizer
+from .recipe import Recipe, decoder_config, special_ids
 
 _ENDS = ("<|endoftext|>", "<|im_end|>", "<|endoftext|>")
 _IDS = special_ids("<|endoftext|>", "<|im_start|>", "<|im_end|>", "<img>", "</img>", "<imgpad>")

@@ -1,9 +1,9 @@
 """Llama 4, whose processor normalises pixels in bf16."""
 
-from enabler_utils.models.example.recipe import Recipe, decoder_config, message_content
-from enabler_utils.models.example.vocabulary import special_ids
+from enabler_utils.models.example.templates import message_content
 
 from .parts import encoder_config, square, token_settings, tokenizer
+from .recipe import Recipe, decoder_config, special_ids
 
 _ENDS = ("<|begin_of_text|>", "<|eot|>", "<|finetune_right_pad|>")
 _IMAGE = ("<|image_start|>", "<|image_end|>", "<|tile_x_separator|>", "<|tile_y_separator|>", "<|image|>", "<|patch|>")

@@ -2,25 +2,28 @@
 
 from dataclasses import replace
 
-from enabler_utils.models.example.recipe import Recipe, decoder_config, message_content
-from enabler_utils.models.example.vocabulary import special_ids
+from enabler_utils.models.example.templates import message_content
 
 from .parts import encoder_config, square, token_settings, tokenizer, with_video
+from .recipe import Recipe, decoder_config, special_ids
 
 _ENDS = ("<s>", "</s>", "<pad>")
 _CLIP_TOKENS = {"patch_size": 14, "vision_feature_select_strategy": "default", "num_additional_image_tokens": 1}
+_LARGE = {"hidden_size": 512, "intermediate_size": 1536, "num_hidden_layers": 8, "tie_word_embeddings": True}
 _GRIDS = ((1, 2), (2, 1), (2, 2), (3, 1), (1, 3))
 
 
-def llava(side=112):
+def llava(side=112, large=False):
+    """A `large` one has 25 million parameters, and ties its head to its embeddings."""
     ids = special_ids(*_ENDS, "<image>")
     return Recipe(
         config={
             "model_type": "llava",
             "image_token_index": ids["<image>"],
             "image_seq_length": (side // 14) ** 2,
-            "tie_word_embeddings": False,
-            "text_config": decoder_config(ids, model_type="llama", **token_settings(ids, *_ENDS)),
+            "tie_word_embeddings": large,
+            "text_config": decoder_config(ids, model_type="llama", **token_settings(ids, *_ENDS))
+            | (_LARGE if large else {}),
             "vision_config": encoder_config(side, 14, model_type="clip_vision_model", num_hidden_layers=3),
         },
         special_tokens=ids,

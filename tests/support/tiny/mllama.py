@@ -1,9 +1,9 @@
 """Llama 3.2 Vision, whose language model reads images through cross-attention."""
 
-from enabler_utils.models.example.recipe import Recipe, decoder_config, message_content
-from enabler_utils.models.example.vocabulary import special_ids
+from enabler_utils.models.example.templates import message_content
 
 from .parts import square, token_settings, tokenizer
+from .recipe import Recipe, decoder_config, special_ids
 
 _ENDS = ("<|begin_of_text|>", "<|eot_id|>", "<|finetune_right_pad_id|>")
 _IDS = special_ids(*_ENDS, "<|end_of_text|>", "<|start_header_id|>", "<|end_header_id|>", "<|python_tag|>", "<|image|>")

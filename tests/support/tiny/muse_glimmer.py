@@ -1,9 +1,9 @@
 """Muse Glimmer."""
 
-from enabler_utils.models.example.recipe import Recipe, decoder_config, message_content
-from enabler_utils.models.example.vocabulary import special_ids
+from enabler_utils.models.example.templates import message_content
 
 from .parts import token_settings, tokenizer, with_video
+from .recipe import Recipe, decoder_config, special_ids
 
 _ENDS = ("<|begin_of_text|>", "<|eot|>", "<|pad|>")
 _IMAGE = ("<|image_start|>", "<|image_end|>", "<|patch|>", "<|image|>")

@@ -1,9 +1,9 @@
 """Phi-4 Multimodal as transformers has it, with tiles of the size that GenAI fixes."""
 
-from enabler_utils.models.example.recipe import Recipe, decoder_config, message_content
-from enabler_utils.models.example.vocabulary import special_ids
+from enabler_utils.models.example.templates import message_content
 
 from .parts import encoder_config, token_settings, tokenizer
+from .recipe import Recipe, decoder_config, special_ids
 
 _ENDS = ("<|endoftext|>", "<|end|>", "<|endoftext|>")
 _MEDIA = {"image_token": "<|image|>", "audio_token": "<|audio|>"}

@@ -1,23 +1,55 @@
-"""The successors of Qwen2-VL, whose own recipe ships with the product."""
+"""Qwen2-VL and its successors, with the real image geometry."""
 
 from dataclasses import replace
 
-from enabler_utils.families.qwen2_vl.example import IDS, TOKEN_SETTINGS, recipe
-from enabler_utils.models.example.recipe import decoder_config
-from enabler_utils.models.example.vocabulary import special_ids
+from enabler_utils.models.example.templates import chat_ml
 
 from .parts import HALF
+from .recipe import Recipe, decoder_config, special_ids
 
+IDS = special_ids(
+    "<|endoftext|>",
+    "<|im_start|>",
+    "<|im_end|>",
+    "<|vision_start|>",
+    "<|vision_end|>",
+    "<|image_pad|>",
+    "<|video_pad|>",
+)
+TOKEN_SETTINGS = {
+    "bos_token_id": IDS["<|endoftext|>"],
+    "eos_token_id": IDS["<|im_end|>"],
+    "vision_start_token_id": IDS["<|vision_start|>"],
+    "vision_end_token_id": IDS["<|vision_end|>"],
+    "image_token_id": IDS["<|image_pad|>"],
+    "video_token_id": IDS["<|video_pad|>"],
+}
 _ENCODER = {"hidden_size": 32, "intermediate_size": 64, "num_heads": 2, "out_hidden_size": 64}
 _EXPERTS = {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 32}
 
 
 def qwen2_vl():
-    return recipe()
+    return Recipe(
+        config={
+            "model_type": "qwen2_vl",
+            **decoder_config(IDS, rope_theta=10000.0, rope_scaling={"type": "mrope", "mrope_section": [2, 3, 3]}),
+            **TOKEN_SETTINGS,
+            "vision_config": {"depth": 2, "embed_dim": 32, "hidden_size": 64, "num_heads": 2, "mlp_ratio": 2},
+        },
+        special_tokens=IDS,
+        stop_tokens=["<|im_end|>", "<|endoftext|>"],
+        chat_template=chat_ml(
+            "<|vision_start|><|image_pad|><|vision_end|>", "<|vision_start|><|video_pad|><|vision_end|>"
+        ),
+        tokenizer=("Qwen2TokenizerFast", {"eos_token": "<|im_end|>", "pad_token": "<|endoftext|>", "unk_token": None}),
+        image_processor=("Qwen2VLImageProcessor", {"min_pixels": 56 * 56, "max_pixels": 28 * 28 * 1280}),
+        processor=("Qwen2VLProcessor", {}),
+        other_components={"video_processor": ("Qwen2VLVideoProcessor", {})},
+    )
 
 
 def qwen2_5_vl():
-    base = recipe()
+    base = qwen2_vl()
     vision = {**_ENCODER, "depth": 2, "window_size": 112, "fullatt_block_indexes": [1], "tokens_per_second": 2}
     return replace(
         base,
@@ -30,7 +62,7 @@ def qwen3_vl():
     rope = {"rope_type": "default", "mrope_section": [4, 2, 2], "mrope_interleaved": True}
     geometry = {"patch_size": 16, "size": {"shortest_edge": 64 * 64, "longest_edge": 1024 * 1024}, **HALF}
     return replace(
-        recipe(),
+        qwen2_vl(),
         config={
             "model_type": "qwen3_vl",
             **TOKEN_SETTINGS,

@@ -1,8 +1,7 @@
 """Tiny checkpoints with random weights, built with no download: `example:<model type>`."""
 
 import re
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
@@ -11,26 +10,12 @@ from enabler_utils.core.jobs.preloads import WITH_TRANSFORMERS
 from enabler_utils.core.jobs.protocol import Request
 from enabler_utils.core.store.folders import FolderJob, make_folders
 from enabler_utils.errors import BadInput, suggestion
-from enabler_utils.models.environment import Environment, environment_for_family
+from enabler_utils.models.environment import environment_for_family
 from enabler_utils.models.example.hints import LATER_TYPES, LATER_VERSION
-from enabler_utils.models.example.recipe import Recipe
-from enabler_utils.models.registry import families_with, family_of
 from enabler_utils.models.support import image_text_types, transformers_knows
 
 EXAMPLE_PREFIX = "example:"
-
-
-@dataclass(frozen=True)
-class BuildExample(Request[None]):
-    preloads = WITH_TRANSFORMERS
-
-    recipe: Recipe
-    target: Path
-
-    def perform(self) -> None:
-        from enabler_utils.models.example.child import build
-
-        build(self.recipe, self.target)
+MARKER = ".example.json"  # hidden, so that the same bytes keep their fingerprint when only the builder has changed
 
 
 @dataclass(frozen=True)
@@ -47,7 +32,7 @@ class DeriveExample(Request[None]):
 
 
 def example_names() -> list[str]:
-    return sorted({*families_with("example"), *image_text_types(), *LATER_TYPES})
+    return sorted({*image_text_types(), *LATER_TYPES})
 
 
 def example_checkpoint(name: str) -> Path:
@@ -64,27 +49,7 @@ def example_checkpoint(name: str) -> Path:
     is_later = model_type in LATER_TYPES and not transformers_knows(model_type)
     environment = environment_for_family(model_type, version or (LATER_VERSION if is_later else None))
     target = storage.cache_dir() / "examples" / f"example-{name.replace('@', '-')}"
-    if (family := family_of(model_type)).has("example"):
-        build_checkpoints({target: family.load("example").recipe()}, environment)
-    else:
-        _build(
-            [FolderJob(target, {"versions": environment.versions()}, partial(DeriveExample, model_type))], environment
-        )
+    job = FolderJob(target, {"versions": environment.versions()}, partial(DeriveExample, model_type))
+    log, label = target.with_name(f"{target.name}.log"), f"Building {target.name} with random weights"
+    make_folders([job], MARKER, environment.variables(), log, label)
     return target
-
-
-def build_checkpoints(recipes: Mapping[Path, Recipe], environment: Environment) -> None:
-    """Build, in one child, each folder that is not current."""
-    key = {"versions": environment.versions()}
-    jobs = [
-        FolderJob(target, {**key, "recipe": storage.digest(asdict(recipe))}, partial(BuildExample, recipe))
-        for target, recipe in recipes.items()
-    ]
-    _build(jobs, environment)
-
-
-def _build(jobs: list[FolderJob], environment: Environment) -> None:
-    first = jobs[0].target
-    label = f"Building {', '.join(job.target.name for job in jobs)} with random weights"
-    # The marker is hidden, so that the same bytes keep their fingerprint when only the builder has changed.
-    make_folders(jobs, ".example.json", environment.variables(), first.with_name(f"{first.name}.log"), label)

@@ -29,14 +29,14 @@ from enabler_utils.models.example.processor import (
     model_code,
     named_tokens,
 )
-from enabler_utils.models.example.recipe import chat_ml
+from enabler_utils.models.example.templates import chat_ml
 from enabler_utils.models.prompts import picture_inputs
 from enabler_utils.models.twin.child import save_tiny, tiny_settings, working_model
 
 _TO_TEXT = ("out_hidden_size", "text_hidden_size", "projection_dim", "adapter_out_dim", "output_dim")
 _WINDOWS = ("sliding_window", "sliding_window_size", "attention_chunk_size", "index_topk", "indexer_budget")
 _WINDOW, _CONTEXT = 128, 32768  # a prompt with a picture passes the window, and fits the context
-_TOKEN_ID = re.compile(r"(\w+?)(_token_id|_token_index|(?<=_start)_id|(?<=_end)_id|(?<=_patch)_id|(?<=newline)_id)")
+_TOKEN_ID = re.compile(r"(\w+?)(_token_id|_token_index|(?<!layer)_id)")
 _PLACEHOLDERS = ("image_token_id", "image_token_index")
 _VOCABULARIES = ("vocab_size", "unpadded_vocab_size", "vocab_size_per_layer_input")
 _SECTIONS = re.compile(r'"mrope_section"(?:, (\[[\d, ]+\]))?')
@@ -170,6 +170,8 @@ def _agree_on_tokens(settings: Config, processor: Any, hints: Hints) -> None:
     def id_of(name: str) -> int:
         tokens = named_tokens(processor)
         bare = name.replace("_start", "_bos").replace("_end", "_eos")
+        if isinstance(own := getattr(processor, f"{name}_id", None), int):
+            return own
         token = tokens.get(f"{name}_token") or tokens.get(f"{bare}_token") or hints.ids.get(name) or f"<|{name}|>"
         tokenizer.add_tokens([token], special_tokens=True)
         return int(tokenizer.convert_tokens_to_ids(token))

@@ -12,9 +12,9 @@ from transformers.models.auto import feature_extraction_auto, image_processing_a
 from transformers.models.auto import video_processing_auto as video_auto
 from transformers.models.auto.configuration_auto import model_type_to_module_name
 
-from enabler_utils.models.example.child import byte_level_tokenizer
 from enabler_utils.models.example.hints import Hints
-from enabler_utils.models.example.recipe import chat_ml
+from enabler_utils.models.example.templates import chat_ml
+from enabler_utils.models.example.vocabulary import byte_level_tokenizer
 
 Config = dict[str, Any]
 
@@ -25,13 +25,15 @@ _TABLES = {
     "video_processor": video_auto.VIDEO_PROCESSOR_MAPPING_NAMES,
     "feature_extractor": feature_extraction_auto.FEATURE_EXTRACTOR_MAPPING_NAMES,
 }
-_TOKEN = re.compile(r"<[^<>\s{}()\\?]+>")
+_TOKEN = re.compile(r"<[^<>\s{}()\\?]+>|\|[A-Z]+\|")
 _TOKEN_NAME = re.compile(r"\b([a-z_]+_token)(?:_id)?\b")
+_ATTRIBUTE = re.compile(r"tokenizer\.([a-z_]+_token)(?:_id)?\b")
 # A processor's setting, and the names under which a config holds the same number.
 _SHARED = {"patch_size": ("patch_size",), "merge_size": ("spatial_merge_size", "merge_size")}
 _SHARED |= {"temporal_patch_size": ("temporal_patch_size",)}
 _TILES, _MOST_TILES = ("max_patches", "max_num_tiles", "max_slice_nums"), 6  # more would only take longer
 _MOST_NAMED_TOKENS = 40
+_LAST_RESORTS = {"feature_extractor": "whisper", "video_processor": "qwen2_vl"}
 
 
 def derive_processor(model_type: str, config: Config, hints: Hints) -> Any:
@@ -40,21 +42,30 @@ def derive_processor(model_type: str, config: Config, hints: Hints) -> Any:
         kind = _class_of("processor", [hints.like, model_type, *_relatives(config)])
     except ValueError:
         kind = _class_of("processor", [_commonest_like(config)])
-    named, special = dict(hints.tokens), [*TEXT_TOKENS.values(), *_tokens_in(kind)]
+    source = inspect.getsource(kind)
+    needed = [name for name in _ATTRIBUTE.findall(source) if name not in TEXT_TOKENS and f'"{name}' not in source]
+    named, special = (
+        {name: _made_up(name) for name in needed} | hints.tokens,
+        [*TEXT_TOKENS.values(), *_tokens_in(kind)],
+    )
     for _ in range(_MOST_NAMED_TOKENS):
         try:
-            processor = _assemble(kind, model_type, config, hints, _tokenizer(special, named))
+            processor = _assemble(kind, model_type, config, hints, _tokenizer(hints, special, named))
         except (AttributeError, ValueError) as error:
             if not (asked := [name for name in _TOKEN_NAME.findall(str(error)) if name not in named]):
                 raise
-            named[asked[0]] = f"<|{asked[0].removesuffix('_token')}|>"
+            named[asked[0]] = _made_up(asked[0])
             continue
         if not (more := [token for token in named_tokens(processor).values() if token not in special]):
-            if '"mm_token_type_ids"' in inspect.getsource(kind) and "mm_token_type_ids" in model_code(model_type):
+            if '"mm_token_type_ids"' in source and "mm_token_type_ids" in model_code(model_type):
                 processor.tokenizer.init_kwargs["return_mm_token_type_ids"] = True
             return processor
         special += dict.fromkeys(more)
     raise ValueError(f"{kind.__name__} asks for more than {_MOST_NAMED_TOKENS} tokens")
+
+
+def _made_up(name: str) -> str:
+    return f"<|{name.removesuffix('_token')}|>"
 
 
 def model_code(model_type: str) -> str:
@@ -99,10 +110,12 @@ def _commonest_like(config: Config) -> str:
     return "glm4v" if "image_start_token_id" in config else "qwen2_vl"
 
 
-def _class_of(part: str, types: list[str | None]) -> Any:
-    for entry in filter(None, map(_TABLES[part].get, types)):
+def _class_of(part: str, types: list[str | None], declared: Any = None) -> Any:
+    """Before version 5, a processor declares the classes that it takes."""
+    for entry in filter(None, [declared, *map(_TABLES[part].get, types)]):
         names = entry.values() if isinstance(entry, dict) else [entry] if isinstance(entry, str) else entry
-        if name := min(filter(None, names), key=len, default=None):  # the default back end has no suffix
+        usable = [name for name in names if name and hasattr(transformers, name) and not name.startswith("Auto")]
+        if name := min(usable, key=len, default=None):  # the default back end has no suffix
             return getattr(transformers, name)
     for package in (getattr(transformers.models, model_type_to_module_name(one), None) for one in types if one):
         names = [name for name in dir(package) if re.fullmatch(r"\w+(?<!Image)(?<!Video)Processor", name)]
@@ -118,9 +131,9 @@ def _tokens_in(kind: Any) -> list[str]:
     return sorted({token for text in texts if " " not in text and "]<" not in text for token in _TOKEN.findall(text)})
 
 
-def _tokenizer(special: list[str], named: dict[str, str]) -> Any:
+def _tokenizer(hints: Hints, special: list[str], named: dict[str, str]) -> Any:
     own = {name: token for name, token in named.items() if name in TEXT_TOKENS or name in ("sep_token", "unk_token")}
-    return transformers.PreTrainedTokenizerFast(
+    return getattr(transformers, hints.tokenizer)(
         tokenizer_object=byte_level_tokenizer([*special, *named.values()]),
         model_input_names=["input_ids", "attention_mask"],
         extra_special_tokens={name: token for name, token in named.items() if name not in own},
@@ -138,9 +151,7 @@ def _assemble(kind: Any, model_type: str, config: Config, hints: Hints, tokenize
         if name.endswith("tokenizer"):
             arguments[name] = tokenizer
         elif name in _TABLES:
-            part = _class_of(
-                name, [*types, *{"feature_extractor": ["whisper"], "video_processor": ["qwen2_vl"]}.get(name, [])]
-            )
+            part = _class_of(name, [*types, _LAST_RESORTS.get(name)], getattr(kind, f"{name}_class", None))
             default = part()
             settings = {key: _MOST_TILES for key in _TILES if getattr(default, key, None) in range(_MOST_TILES, 65)}
             settings |= _shared_settings(default, known) | hints.parts.get(name, {})

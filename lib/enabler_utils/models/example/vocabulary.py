@@ -1,5 +1,7 @@
 """A small byte-level vocabulary: any text can be encoded, and common words are single tokens."""
 
+import tokenizers
+
 _WORDS = """
 the and of to in is it that this with for on are was as at by be from or an what which where how many there image
 picture photo describe answer question show see look left right top bottom corner line shape circle square colour red
@@ -25,6 +27,16 @@ MERGES = list(dict.fromkeys([(_NEWLINE, _NEWLINE), *_WORD_MERGES]))
 VOCABULARY = {token: index for index, token in enumerate([*_SYMBOLS, *map("".join, MERGES)])}
 
 
-def special_ids(*tokens: str) -> dict[str, int]:
-    """Ids for a family's special tokens, which follow the ordinary ones."""
-    return {token: index for index, token in enumerate(tokens, len(VOCABULARY))}
+def byte_level_tokenizer(special_tokens: list[str], bos: str | None = None) -> tokenizers.Tokenizer:
+    """It begins each text with `bos`, if that is given."""
+    tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE(VOCABULARY, MERGES))
+    tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = tokenizers.decoders.ByteLevel()
+    tokenizer.add_special_tokens(special_tokens)
+    if bos:
+        tokenizer.post_processor = tokenizers.processors.TemplateProcessing(
+            single=f"{bos} $A", pair=f"{bos} $A {bos} $B", special_tokens=[(bos, tokenizer.token_to_id(bos))]
+        )
+    else:
+        tokenizer.post_processor = tokenizers.processors.ByteLevel(trim_offsets=False)
+    return tokenizer

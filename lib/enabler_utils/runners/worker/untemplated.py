@@ -1,10 +1,8 @@
 """Inputs for references whose processor has no chat template."""
 
-from functools import cache
 from typing import Any
 
-from PIL import Image
-
+from enabler_utils.models.prompts import token_for_a_picture
 from enabler_utils.models.registry import family_of
 from enabler_utils.models.tagged import Messages, tokenizer_of
 from enabler_utils.runners.worker.adapter import Question, overridden
@@ -32,24 +30,11 @@ def _as_optimum_does(processor: Any, config: Any, messages: Messages, images: li
 
 
 def _in_plain_text(processor: Any, parts: list[Any], images: list[Any]) -> Any:
-    token = _token_for_a_picture(processor)
+    token = token_for_a_picture(processor)
     if not token and not all(isinstance(part, str) for part in parts[len(images) :]):
         raise Unsupported(_NO_CHAT)
     text = "".join(part if isinstance(part, str) else token for part in parts)
     return processor(images=images or None, text=text, return_tensors="pt")
-
-
-@cache
-def _token_for_a_picture(processor: Any) -> str:
-    """Empty for a processor that puts the pictures first, and would take their token for text."""
-    token, counts = str(getattr(processor, "image_token", "")), []
-    for text in ("Alpha", f"{token}Alpha"):
-        try:
-            ids = processor(images=[Image.new("RGB", (64, 64))], text=text, return_tensors="pt")["input_ids"]
-            counts.append(int((ids == tokenizer_of(processor).convert_tokens_to_ids(token)).sum()))
-        except Exception:  # processors differ in what they raise for a prompt that does not suit them
-            counts.append(0)
-    return "" if counts[0] and counts[0] != counts[1] else token
 
 
 def takes_chats(processor: Any, config: Any) -> bool:

@@ -52,8 +52,8 @@ def export(checkpoint: ModelFiles, folder: Path, weight_format: str, trust_remot
     if model.num_parameters() > _LARGE_MODEL:
         announce("Exporting the model's twin, to prove every size and length on it")
         try:
-            config = transformers.AutoConfig.from_pretrained(checkpoint.folder, trust_remote_code=trust_remote_code)
-            tiny = twin_of(config, processor, str(checkpoint.folder), trust_remote_code).requires_grad_(False)
+            with _doing(checkpoint, "make a twin"):
+                tiny = twin_of(model.config, processor, str(checkpoint.folder), trust_remote_code).requires_grad_(False)
             twin = _Exported(checkpoint, tiny, processor, pictures)
         except Blocked as error:
             announce(f"The whole proof must run on the model itself, which is slow. Its twin failed: {error}")

@@ -99,6 +99,20 @@ def _scatter(original: Any, tensor: Tensor, dim: int, index: Tensor, src: Any = 
     return original(tensor, dim, index, src, **more)
 
 
+def _equals(original: Any, tensor: Tensor, other: Any) -> Tensor:
+    return original(tensor.long(), int(other)) if isinstance(other, bool) else original(tensor, other)
+
+
+def _assign(original: Any, tensor: Tensor, index: Any, value: Any) -> None:
+    """OpenVINO does not spread one number over the places in a list."""
+    is_listed = isinstance(index, tuple) and any(isinstance(part, list) for part in index)
+    original(tensor, index, torch.full_like(tensor[index], value) if is_listed and isinstance(value, float) else value)
+
+
+def _embedding_bag(original: Any, places: Tensor, table: Tensor, *, per_sample_weights: Tensor, mode: str) -> Tensor:
+    return (table[places] * per_sample_weights[..., None]).sum(-2)
+
+
 def _full(original: Any, size: Any, fill_value: Any, **more: Any) -> Tensor:
     if isinstance(fill_value, bool):
         return original(size, int(fill_value)).to(more.get("dtype") or torch.bool)
@@ -303,7 +317,8 @@ def _unpadded(config: Any, original: Any, grid: Tensor, size: Tensor) -> Tensor:
 
 def _experts_in_turn(original: Any, rows: Tensor, matrices: Tensor, counts: Tensor) -> Tensor:
     """The rows come sorted by expert."""
-    return (rows @ matrices)[_segments(counts.cumsum(0), rows.shape[0]), torch.arange(rows.shape[0])]
+    products = torch.bmm(rows.expand(len(matrices), -1, -1), matrices)
+    return products[_segments(counts.cumsum(0), rows.shape[0]), torch.arange(rows.shape[0])]
 
 
 def _histogram(original: Any, values: Tensor, bins: int, **ends: int) -> Tensor:
@@ -322,6 +337,9 @@ _IN_LIBRARIES: list[tuple[str, str, Callable[..., Any]]] = [
     *((owner, "split", _split) for owner in ("torch", "torch:Tensor")),
     *((owner, "cumsum", _cumsum) for owner in ("torch", "torch:Tensor")),
     *(("torch:Tensor", name, _scatter) for name in ("scatter", "scatter_")),
+    ("torch:Tensor", "__eq__", _equals),
+    ("torch:Tensor", "__setitem__", _assign),
+    (functional.__name__, "embedding_bag", _embedding_bag),
     ("torch", "full", _full),
     ("torch", "arange", _arange),
     ("torch:Tensor", "diff", _diff),

@@ -1,37 +1,4 @@
-"""The weightless description of a tiny checkpoint, and the parts that families share."""
-
-from dataclasses import dataclass, field
-from typing import Any
-
-
-@dataclass(frozen=True)
-class Recipe:
-    """Each component is the name of a transformers class, with its arguments."""
-
-    config: dict[str, Any]
-    special_tokens: dict[str, int]
-    stop_tokens: list[str]
-    chat_template: str | None
-    tokenizer: tuple[str, dict[str, Any]]
-    image_processor: tuple[str, dict[str, Any]]
-    processor: tuple[str, dict[str, Any]]
-    other_components: dict[str, tuple[str, dict[str, Any]]] = field(default_factory=dict)
-    adds_bos: bool = False
-    dtype: str = "float32"
-
-
-def decoder_config(special_tokens: dict[str, int], **settings: Any) -> dict[str, Any]:
-    return {
-        "vocab_size": max(special_tokens.values()) + 1,
-        "hidden_size": 64,
-        "intermediate_size": 128,
-        "num_hidden_layers": 2,
-        "num_attention_heads": 4,  # a head of 16 is the smallest that paged attention takes
-        "num_key_value_heads": 2,
-        "max_position_embeddings": 32768,
-        "tie_word_embeddings": False,
-        **settings,
-    }
+"""Chat templates for tiny models."""
 
 
 def message_content(image: str, text_filter: str = "", video: str = "") -> str:
