@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 from enabler_utils.diagnosis.diagnose import diagnose
-from enabler_utils.models.example.recipe import message_content
+from enabler_utils.models.example.templates import message_content
 from enabler_utils.probes.conversation import parse_conversation
 from enabler_utils.probes.images import card
 from enabler_utils.probes.suite import full_suite

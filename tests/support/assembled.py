@@ -8,7 +8,7 @@ from enabler_utils.core import storage
 from enabler_utils.core.jobs.processes import child_environment
 from enabler_utils.core.jobs.protocol import Request
 from enabler_utils.core.store.folders import FolderJob, make_folders
-from enabler_utils.models.example.recipe import chat_ml
+from enabler_utils.models.example.templates import chat_ml
 
 TOWERS = {"dinov2": "facebook/dinov2-small", "vit": "google/vit-base-patch16-224"}
 LANGUAGE_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
