@@ -1,4 +1,4 @@
-"""What a family is called in C++."""
+"""A family as GenAI sees it: its names in C++, its tags, and its back ends."""
 
 import re
 from dataclasses import dataclass
@@ -6,6 +6,7 @@ from itertools import count
 
 from enabler_utils.errors import BadInput
 from enabler_utils.models.files import ModelFiles
+from enabler_utils.models.layout import layout_of
 from enabler_utils.models.registry import all_families, family_of
 from enabler_utils.models.video import video_tag
 from enabler_utils.port.checkout import VLM_SOURCES, Checkout
@@ -89,6 +90,16 @@ def _is_another_module(checkout: Checkout, family: CppFamily) -> bool:
     """Whether the folder of this name holds committed code that is no family's."""
     committed = checkout.git("ls-tree", "--name-only", "HEAD", f"{VLM_SOURCES}/{family.name}/").splitlines()
     return bool(committed) and family.path(HEADER) not in committed
+
+
+def why_not_paged(files: ModelFiles) -> str | None:
+    """A port serves every checkpoint of its type, so it is enough that the type has chunks."""
+    text = files.text_config
+    if "attention_chunk_size" in text or "chunked_attention" in (text.get("layer_types") or ()):
+        return "Paged attention replaces the mask of chunked attention with a causal one."
+    if (layout := layout_of(files.folder)) and not layout.paged_attention:
+        return "Under paged attention, the language model does not give the same logits."
+    return None
 
 
 def native_tag(files: ModelFiles, medium: str = "image") -> str | None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from enabler_utils.port.anchors import Edit
-from enabler_utils.port.checkout import SOURCES, VLM_SOURCES, missing_anchor
+from enabler_utils.port.checkout import SOURCES, VLM_SOURCES, Checkout, missing_anchor
 from enabler_utils.port.family import CppFamily
 from enabler_utils.port.formatting import formatted
 from enabler_utils.port.patch import Draft
@@ -34,6 +34,12 @@ def virtual_functions(header: str) -> set[str]:
     return set(
         re.findall(r"\bvirtual\b[^;{}]*?(\w+)\s*\((?![^;{}]*\)\s*>)", re.sub(r"//.*|/\*(?s:.*?)\*/", "", header))
     )
+
+
+def config_fields(checkout: Checkout) -> dict[str, str]:
+    """The members of ProcessorConfig by their keys, but for the limits of area, where it has a rule of its own."""
+    reading = r'^    (?:[\w:]+::)?read_\w+\(parsed, "([\w.]+)", (?!m.._pixels)(\w+)\);'
+    return dict(re.findall(reading, checkout.read(f"{VLM_SOURCES}/processor_config.cpp") or "", re.MULTILINE))
 
 
 def helper_sources(virtuals: set[str]) -> dict[str, str]:

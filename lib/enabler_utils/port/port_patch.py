@@ -1,9 +1,9 @@
 """The patch that adds a family to GenAI: a scaffold that answers text prompts, or a whole port."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from enabler_utils.core.jobs.connection import run_jobs
 from enabler_utils.core.jobs.protocol import Request
@@ -14,22 +14,14 @@ from enabler_utils.models.registry import family_of
 from enabler_utils.port.checkout import Checkout
 from enabler_utils.port.family import FILES, HEADER, CppFamily, family_for, is_upstream, registered_enum
 from enabler_utils.port.formatting import formatted, why_unformatted
-from enabler_utils.port.generator.scaffold import scaffold_sources
-from enabler_utils.port.helpers import HELPER_PATHS, HELPERS, Needs, add_helpers
+from enabler_utils.port.generator.writing import Generated, scaffold
+from enabler_utils.port.helpers import HELPER_PATHS, HELPERS, add_helpers, config_fields
 from enabler_utils.port.patch import Draft, Patch
 from enabler_utils.port.shipped import add_shipped_support, shipped_folder, shipped_paths, without_engine
 from enabler_utils.port.translate import Untranslatable
 from enabler_utils.port.wiring import FACTORIES, SHARED_FILES, wire
 
 _WRITTEN = "genai-port.json"  # the digests of the sources that we wrote, which tell whether the user has edited them
-
-
-class Generated(NamedTuple):
-    sources: dict[str, str]  # by file name
-    needs: Needs | None = None  # None for a port that uses no shared helpers
-    stubs: tuple[str, ...] = ()  # the methods and language inputs that the family overrides
-    notes: tuple[str, ...] = ()
-    error: str = ""  # in a function of the family, for which a scaffold would be no substitute
 
 
 @dataclass(frozen=True)
@@ -40,14 +32,15 @@ class GeneratePort(Request[Generated]):
     names: CppFamily
     model_type: str  # whose built-in family is taken, if there is no file
     family_file: Path | None = None
+    config_fields: dict[str, str] = field(default_factory=dict)
 
     def perform(self) -> Generated:
         from enabler_utils.port.generator.from_family import generate
 
         try:
-            return Generated(*generate(ModelFiles(self.export), self.names, self.model_type, self.family_file))
+            return generate(ModelFiles(self.export), self.names, self.model_type, self.family_file, self.config_fields)
         except Untranslatable as error:
-            return Generated({}, error=str(error))
+            return Generated(error=str(error))
 
 
 def port_patch(
@@ -73,11 +66,11 @@ def port_patch(
 
     def whole_port(is_required: bool) -> Generated:
         try:
-            return Generated({}) if port == "scaffold" else _whole_port(family, files, folder, family_file)
+            return Generated() if port == "scaffold" else _whole_port(checkout, family, files, folder, family_file)
         except Blocked as error:
             if is_required:
                 raise
-            return Generated({}, notes=(f"No whole port could be generated, so the image path is a stub. {error}",))
+            return Generated(notes=(f"No whole port could be generated, so the image path is a stub. {error}",))
 
     def by_path(sources: dict[str, str]) -> dict[str, str]:
         return {family.path(name): formatted(checkout, family.path(name), text) for name, text in sources.items()}
@@ -94,20 +87,14 @@ def port_patch(
     elif present or deleted or not registered:
         generated = whole_port(port == "full")
         draft.notes += [*generated.notes, *filter(None, [why_unformatted(checkout)])]
-        if generated.stubs:
-            draft.notes.append(
-                f"The family overrides {', '.join(f'`{name}`' for name in generated.stubs)}. Write each in C++, where "
-                "TODO(port) marks its stub, or say it in the pure functions of a Description, which are translated."
-            )
         if generated.sources:
             add_shipped_support(draft, family)
         elif not present:
-            generated = Generated(*scaffold_sources(family, files))
+            generated = scaffold(family, files)
+            draft.notes += generated.notes
         if generated.needs:
             add_helpers(draft, family, generated.needs)
             written += _add_test(draft, family.test_path, generated.needs.test, written)
-            if reason := generated.needs.why_not_paged:
-                draft.notes.append(f"The port requires SDPA, and refuses a scheduler_config. {reason}")
         sources = by_path(generated.sources) or present
         write_record(folder / _WRITTEN, {"digests": list(dict.fromkeys([*written, digest(sources)]))})
         for path in present.keys() - sources.keys():
@@ -145,10 +132,13 @@ def _check_own_sources(family: CppFamily, present: dict[str, str]) -> None:
         )
 
 
-def _whole_port(family: CppFamily, files: ModelFiles, folder: Path, own: Callable[[], Path | None]) -> Generated:
+def _whole_port(
+    checkout: Checkout, family: CppFamily, files: ModelFiles, folder: Path, own: Callable[[], Path | None]
+) -> Generated:
     if shipped := shipped_folder(family):
         return Generated({name: (shipped / name).read_text("utf-8") for name in FILES if (shipped / name).is_file()})
-    request = GeneratePort(files.folder, family, family_of(files.model_type).port or files.model_type, own())
+    model_type = family_of(files.model_type).port or files.model_type
+    request = GeneratePort(files.folder, family, model_type, own(), config_fields(checkout))
     (generated,) = run_jobs([request], folder / "logs" / "port.log", "Writing the C++ port")
     if generated.error:
         raise BadInput(f"The port cannot be written. {generated.error}")

@@ -14,8 +14,8 @@ from enabler_utils.models.declarations import inspect_ir
 from enabler_utils.models.export import exported_by_optimum
 from enabler_utils.models.files import ModelFiles
 from enabler_utils.port.analysis.markdown import code, table, text
-from enabler_utils.port.back_ends import why_not_paged
 from enabler_utils.port.checkout import Checkout
+from enabler_utils.port.family import why_not_paged
 from enabler_utils.port.shipped import ENGINE_PATCH
 from enabler_utils.port.speed import NEW_TOKENS, SIDE, MeasureSpeed
 from enabler_utils.runners.genai_build import GenAIBuild

@@ -10,8 +10,7 @@ from enabler_utils.models.environment import transformers_window
 from enabler_utils.models.export import exported_by_optimum
 from enabler_utils.models.files import ModelFiles
 from enabler_utils.models.support import transformers_knows
-from enabler_utils.port.back_ends import why_not_paged
-from enabler_utils.port.family import native_tag
+from enabler_utils.port.family import native_tag, why_not_paged
 
 HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?", re.ASCII)
 

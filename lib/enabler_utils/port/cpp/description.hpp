@@ -42,6 +42,12 @@ struct Medium {
     int64_t frames_per_call = 1;
 };
 
+using Rewrite = std::function<std::string(const std::string&)>;
+
+inline std::string unchanged(const std::string& text) {
+    return text;
+}
+
 enum class SpecialTokens { UNLESS_WRITTEN, ALWAYS, NEVER };
 
 struct Description {
@@ -54,6 +60,9 @@ struct Description {
     std::string own_chat_template;      // in place of the model's, where the processor writes more than that
     std::string video_chat_template;    // where the processor has one of its own for a chat with a video
     bool requires_sdpa = false;
+    /// What the family changes in the template's text, before and after its tags are expanded.
+    Rewrite before_expansion = unchanged;
+    Rewrite after_expansion = unchanged;
     /// [axes][tokens], from the kind of each token of the conversation and the grid of each image and video.
     std::function<std::vector<std::vector<int64_t>>(const std::vector<int64_t>&, const std::vector<Grid>&)> positions;
     std::function<std::vector<int64_t>(const std::vector<int64_t>&)> token_types;

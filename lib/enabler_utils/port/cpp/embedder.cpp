@@ -131,14 +131,7 @@ std::vector<InputsEmbedderViews::Seen> InputsEmbedderViews::with_earlier(std::ve
         }
     }
     python::extend(all, std::move(given));
-    OPENVINO_ASSERT(all.size() == count,
-                    "The prompt holds ",
-                    medium.tag,
-                    " ",
-                    count,
-                    " times, for ",
-                    all.size(),
-                    " images or videos");
+    OPENVINO_ASSERT(all.size() == count, "The prompt has ", count, " of ", medium.tag, ", and needs ", all.size());
     for (size_t number = 0; number < count; ++number) {
         all[number].shown.number = number;
     }
@@ -254,11 +247,11 @@ ov::Tensor InputsEmbedderViews::get_inputs_embeds(const std::string& prompt,
         m_cache_state.reset_mem_state = true;
     }
 
-    std::string text = apply_chat_template(prompt, metrics);
+    std::string text = m_model.before_expansion(apply_chat_template(prompt, metrics));
     pictures = with_earlier(pictures, m_model.image, text);
     text = expand(text, pictures, m_model.video ? with_earlier(clips, *m_model.video, text) : clips);
     const auto start = std::chrono::steady_clock::now();
-    const std::vector<int64_t> ids = tokenize(text);
+    const std::vector<int64_t> ids = tokenize(m_model.after_expansion(text));
     PerfMetrics::emplace_duration(metrics.raw_metrics.tokenization_durations, start);
 
     const ov::Tensor new_ids = update_history(tensor_of({ids}));

@@ -147,7 +147,19 @@ views::Shown shown_of(ImageSize size, size_t tokens) {
 
 }  // namespace
 
-// The base class is not asked to load anything, since its ProcessorConfig throws on some of these models.
+ProcessorConfig views::processor_config(const ModelSettings& files,
+                                        const std::map<std::string, nlohmann::json>& defaults) {
+    nlohmann::json found = nlohmann::json::object();
+    for (const auto& [key, fallback] : defaults) {
+        const nlohmann::json value = files.find({key}, fallback);
+        const bool is_usable = value.is_array() ? value.size() == 3 : value.is_number() && value >= 0;
+        OPENVINO_ASSERT(is_usable, "The model's setting ", key, " cannot be ", value.dump());
+        found[nlohmann::json::json_pointer("/" + python::replace(key, ".", "/"))] = value;
+    }
+    return ProcessorConfig(found);
+}
+
+// The base class is not asked to load anything: it needs a preprocessor_config.json, and throws on some of its values.
 VisionEncoderViews::VisionEncoderViews(views::Description model,
                                        const Source& source,
                                        const std::string& device,

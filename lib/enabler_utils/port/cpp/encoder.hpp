@@ -8,6 +8,14 @@
 
 namespace ov::genai {
 
+namespace views {
+
+/// @brief Holds these settings of the image processor, and none of the others, which mean other things to other models.
+/// @param defaults By key, what transformers assumes where the files are silent. Null for a setting that must be given.
+ProcessorConfig processor_config(const ModelSettings& files, const std::map<std::string, nlohmann::json>& defaults);
+
+}  // namespace views
+
 /// @brief Encodes images and videos as a family's description says.
 class VisionEncoderViews : public VisionEncoder {
 public:

@@ -17,13 +17,14 @@ namespace {
 // Pillow's numbers for its filters.
 enum Filter { NEAREST = 0, LANCZOS = 1, BILINEAR = 2, BICUBIC = 3 };
 
-constexpr int FRACTION_BITS = 22;  // of Pillow's weights for 8-bit images
+constexpr int PILLOW_BITS = 22;  // of the fraction of its weights for 8-bit images
 
 // The source pixels of one resized pixel, along one axis.
 struct Taps {
     size_t first = 0;
     std::vector<double> weights;
-    std::vector<int32_t> fixed;
+    std::vector<int32_t> fixed;  // the weights, times two to the power of `bits`
+    int bits = PILLOW_BITS;
 };
 
 double weight_at(double distance, int64_t filter, double cubic) {
@@ -37,7 +38,26 @@ double weight_at(double distance, int64_t filter, double cubic) {
     return std::max(1 - x, 0.0);
 }
 
-std::vector<Taps> taps_for(int64_t from, int64_t to, int64_t filter, bool is_aliased) {
+// torchvision takes as many bits as keep the largest weight within an int16.
+void fix_weights(std::vector<Taps>& all, Resizing how) {
+    double largest = 0;
+    for (const Taps& taps : all) {
+        largest = std::max(largest, *std::max_element(taps.weights.begin(), taps.weights.end()));
+    }
+    int bits = how == Resizing::WIDTH_FIRST ? 0 : PILLOW_BITS;
+    while (bits < PILLOW_BITS && std::lround(largest * (2 << bits)) <= std::numeric_limits<int16_t>::max()) {
+        ++bits;
+    }
+    for (Taps& taps : all) {
+        taps.bits = bits;
+        for (double weight : taps.weights) {
+            taps.fixed.push_back(static_cast<int32_t>(std::lround(weight * (1 << bits))));
+        }
+    }
+}
+
+std::vector<Taps> taps_for(int64_t from, int64_t to, int64_t filter, Resizing how) {
+    const bool is_aliased = how == Resizing::ALIASED;
     OPENVINO_ASSERT(NEAREST <= filter && filter <= BICUBIC, "Unsupported resample ", filter, ". Expected 0 to 3");
     const double scale = static_cast<double>(from) / to, stretch = is_aliased ? 1 : std::max(scale, 1.0);
     const double support = (filter == LANCZOS ? 3 : filter == BICUBIC ? 2 : 1) * stretch;
@@ -60,9 +80,9 @@ std::vector<Taps> taps_for(int64_t from, int64_t to, int64_t filter, bool is_ali
         const double total = python::sum(taps.weights);
         for (double& weight : taps.weights) {
             weight /= total;
-            taps.fixed.push_back(static_cast<int32_t>(std::lround(weight * (1 << FRACTION_BITS))));
         }
     }
+    fix_weights(all, how);
     return all;
 }
 
@@ -71,10 +91,11 @@ template <typename Level>
 void blend(const Level* source, size_t stride, const Taps& taps, size_t length, Level* target) {
     constexpr bool is_fixed = std::is_integral_v<Level>;
     constexpr size_t chunk = 192;
+    const int bits = taps.bits;
     std::conditional_t<is_fixed, int32_t, double> sums[chunk];
     for (size_t start = 0; start < length; start += chunk) {
         const size_t count = std::min(chunk, length - start);
-        std::fill_n(sums, count, is_fixed ? 1 << (FRACTION_BITS - 1) : 0);
+        std::fill_n(sums, count, is_fixed ? 1 << (bits - 1) : 0);
         for (size_t tap = 0; tap < taps.weights.size(); ++tap) {
             const Level* line = source + (taps.first + tap) * stride + start;
             const std::decay_t<decltype(*sums)> weight = is_fixed ? taps.fixed[tap] : taps.weights[tap];
@@ -84,7 +105,7 @@ void blend(const Level* source, size_t stride, const Taps& taps, size_t length, 
         }
         for (size_t at = 0; at < count; ++at) {
             if constexpr (is_fixed) {
-                target[start + at] = static_cast<Level>(std::clamp(sums[at] >> FRACTION_BITS, 0, 255));
+                target[start + at] = static_cast<Level>(std::clamp(sums[at] >> bits, 0, 255));
             } else {
                 target[start + at] = static_cast<Level>(sums[at]);
             }
@@ -135,7 +156,7 @@ template <typename Level>
 ov::Tensor scaled(ov::Tensor image, const Step& step, Resizing how) {
     const int64_t height = image.get_shape()[0], width = image.get_shape()[1];
     const auto taps = [&](int64_t from, int64_t to) {
-        return taps_for(from, to, *step.resample, how == Resizing::ALIASED);
+        return taps_for(from, to, *step.resample, how);
     };
     // Pillow starts with the height where that shrinks far more.
     const bool is_height_first = (how == Resizing::PILLOW || how == Resizing::FLOAT) &&

@@ -16,7 +16,7 @@ using Of = std::function<Result(const Shown&)>;
 
 enum class Resizing {
     PILLOW,       // in 8 bits: each of the two passes rounds, and the shape decides their order
-    WIDTH_FIRST,  // the same in torchvision's order
+    WIDTH_FIRST,  // as torchvision does it, with weights of 16 bits
     FLOAT,        // with no rounding or clipping
     ALIASED,      // with no antialiasing, rounded once
 };

@@ -20,7 +20,7 @@ nlohmann::json read_json(const std::filesystem::path& path);
 /// @brief A model's settings, found as transformers finds them.
 ///
 /// A key is a dotted path in the image processor's settings, or after "config.", "processor.", "tokenizer." or "video."
-/// in that file. ProcessorConfig cannot tell an absent key from a given one, and holds the defaults of other models.
+/// in that file.
 class ModelSettings {
 public:
     explicit ModelSettings(const std::filesystem::path& config_dir);

@@ -70,7 +70,7 @@ void adapt_chat_template(Tokenizer& tokenizer, const Description& model) {
     std::string failure = "it writes no " + model.image.tag + " for an image";
     for (const std::string& adapted : {FILTERS + tags + INTO_PARTS + chosen, FILTERS + "{{ '' }}" + own}) {
         try {
-            const std::string prompt = tokenizer.apply_chat_template(chat, true, adapted);
+            const std::string prompt = model.before_expansion(tokenizer.apply_chat_template(chat, true, adapted));
             if (python::contains(prompt, model.image.tag) && !python::contains(prompt, "'type'")) {
                 tokenizer.set_chat_template(adapted);
                 return;

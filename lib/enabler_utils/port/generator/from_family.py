@@ -1,10 +1,9 @@
-"""The port of a family: its description is translated, and each method that it overrides is a stub with examples."""
+"""The port of a family: its description and its pure methods are translated, and any other method is a stub."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import is_dataclass, replace
-from functools import wraps
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +14,9 @@ from enabler_utils.errors import EnablerError
 from enabler_utils.models.files import ModelFiles
 from enabler_utils.models.registry import family_of
 from enabler_utils.port.family import CppFamily
-from enabler_utils.port.generator.writing import EXTRA_INPUTS, Port, extra_inputs, language_inputs, write_sources
-from enabler_utils.port.helpers import Needs
+from enabler_utils.port.generator.methods import INPUTS, with_method
+from enabler_utils.port.generator.writing import Generated, Port, language_inputs, place_of_input, write_sources
+from enabler_utils.port.translate import Untranslatable
 from enabler_utils.probes.geometry import geometry_of
 from enabler_utils.probes.images import card
 from enabler_utils.prototype.described import DescribedEmbedder
@@ -27,66 +27,68 @@ from enabler_utils.prototype.tokenizer import Tokenizer
 from enabler_utils.prototype.vision_encoder import VisionEncoder
 
 _OF_ENCODER = (
-    *("encode", "preprocess", "target_size", "tile_grid", "split", "resize", "normalize", "patch_positions", "embed"),
+    *("encode", "preprocess", "tile_grid", "target_size", "split", "resize", "normalize", "patch_positions", "embed"),
 )
-_INPUTS = "get_language_model_inputs"
-_OF_EMBEDDER = ("apply_chat_template", "normalize_prompt", "expand_image", "tokenize", "embed_tokens", "merge", _INPUTS)
+_OF_EMBEDDER = ("apply_chat_template", "normalize_prompt", "expand_image", "tokenize", "embed_tokens", "merge", INPUTS)
 _FOR_VIDEO = ("encode_video", "sample_frames", "preprocess_frames")
 _SHOWN_VALUES, _SHOWN_TEXT = 6, 300
 
 
 def generate(
-    files: ModelFiles, names: CppFamily, model_type: str, family_file: Path | None
-) -> tuple[dict[str, str], Needs, tuple[str, ...], tuple[str, ...]]:
-    """The sources by file name, what they need, the stubs among them, and notes."""
-    family, notes = load_family(model_type, family_file), []
+    files: ModelFiles, names: CppFamily, model_type: str, family_file: Path | None, config_fields: Mapping[str, str]
+) -> Generated:
+    family = load_family(model_type, family_file)
     base = DescribedEmbedder if issubclass(family, DescribedEmbedder) else InputsEmbedder
     is_bare = family.blocks is InputsEmbedder.blocks and family.vision_encoder_class.blocks is VisionEncoder.blocks
     if family_file and is_bare and base is InputsEmbedder and family_of(model_type).port:
-        sources, needs, stubbed, said = generate(files, names, model_type, None)
+        shipped = generate(files, names, model_type, None, config_fields)
         note = "The family file has no blocks, so this is the port of the family that ships for this model."
-        return sources, needs, stubbed, (note, *said)
-    overridden = _overridden(family.vision_encoder_class, base.vision_encoder_class, (*_OF_ENCODER, "__init__"))
-    overridden += _overridden(family, base, _OF_EMBEDDER)
+        return replace(shipped, notes=(note, *shipped.notes))
+    of_encoder = (*_OF_ENCODER, *_FOR_VIDEO, "__init__")
+    overridden = _overridden(family.vision_encoder_class, base.vision_encoder_class, of_encoder)
+    overridden += _overridden(family, base, (*_OF_EMBEDDER, "expand_video"))
     with blaming(family_file):
         runtime = Runtime(files, "CPU", {"INFERENCE_PRECISION_HINT": "f32"}, None, ov.Core())
         parts = {part: runtime.compile(part) for part in files.ir_parts if overridden and part != "language"}
         embedder = family(files, parts, Tokenizer(files))
-        description = embedder.description
-        examples, own_inputs = _examples(embedder, base) if overridden else ({}, {})
-    stubs = {name: _stub(name, examples.get(name, [])) for name in overridden if name != _INPUTS}
-    if "__init__" in stubs:
-        stubs["__init__"] = ["the family file's constructor may change settings. Make the same changes here."]
-    if _INPUTS in overridden:
-        stubs |= _input_stubs(files, own_inputs)
-    own_video = _overridden(family.vision_encoder_class, base.vision_encoder_class, _FOR_VIDEO)
-    if own_video := own_video + _overridden(family, base, ("expand_video",)):
+        description, left = embedder.description, {}
+    for name in overridden:
+        try:
+            description = with_method(embedder, description, name)
+        except Untranslatable as error:
+            left[name] = str(error)
+    notes = []
+    for name in [name for name in left if name in (*_FOR_VIDEO, "expand_video")]:
         description = replace(description, video=None)
-        notes.append(f"The port refuses video, since `{own_video[0]}` has no C++ form. Describe video as a Medium.")
+        notes.append(f"The port refuses video, since `{name}` is not translated. {left.pop(name)}")
+    notes += [
+        f"`{name}` is a stub. {reason} Write it in C++, where TODO(port) marks it." for name, reason in left.items()
+    ]
+    with blaming(family_file):
+        stubs = _stubs(embedder, base, list(left)) if left else {}
     attributes = (f"{kind}_chat_template" for kind in ("default", "own", *["video"] * bool(description.video)))
     templates = {name: template for name in attributes if (template := getattr(family, name, None))}
-    port = Port(files, description, embedder.placeholder_ids, stubs, templates)
-    return *write_sources(names, port), tuple(stubs), tuple(notes)
-
-
-def _stub(method: str, examples: list[str]) -> list[str]:
-    shown = list(dict.fromkeys(examples))[:3] or ["It was not called."]
-    return [f"translate `{method}` of the family file. On the prototype:", *shown]
-
-
-def _input_stubs(files: ModelFiles, own: dict[str, list[str]]) -> dict[str, list[str]]:
-    """GenAI asks another function for each input. Where the examples show no change, any may have one."""
-    names = [name for name in own or language_inputs(files) if name != "beam_idx"]
-    extra = extra_inputs(names)
-    examples: dict[str, list[str]] = defaultdict(list)
-    for name in names:
-        place = EXTRA_INPUTS if name in extra else "inputs_embeds" if name == "attention_mask" else name
-        examples[place] += own.get(name, [f"{name} was as usual, or was not seen."])
-    return {place: _stub(_INPUTS, shown) for place, shown in examples.items()}
+    port = Port(files, description, embedder.placeholder_ids, stubs, templates, config_fields)
+    return replace(written := write_sources(names, port), notes=(*notes, *written.notes))
 
 
 def _overridden(family: type, base: type, names: tuple[str, ...]) -> list[str]:
     return [name for name in names if getattr(family, name) is not getattr(base, name)]
+
+
+def _stubs(embedder: InputsEmbedder, base: type[InputsEmbedder], methods: list[str]) -> dict[str, list[str]]:
+    """GenAI asks another function for each language input. Where the examples show no change, any may have one."""
+    calls, inputs = _examples(embedder, base)
+    examples = {method: (method, calls[method]) for method in methods if method != INPUTS}
+    for name in (inputs or language_inputs(embedder.files)) if INPUTS in methods else ():
+        if name != "beam_idx":
+            shown = inputs.get(name, [f"{name} was as usual, or was not seen."])
+            examples.setdefault(place_of_input(name), (INPUTS, []))[1].extend(shown)
+    return {
+        place: [f"translate `{method}` of the family file. On the prototype:", *list(dict.fromkeys(shown))[:3]]
+        + ["No call was seen."] * (not shown)
+        for place, (method, shown) in examples.items()
+    }
 
 
 def _examples(
@@ -114,7 +116,6 @@ def _examples(
 
 
 def _noting(method: Callable[..., Any], name: str, calls: dict[str, list[str]]) -> Callable[..., Any]:
-    @wraps(method)
     def noted(*arguments: Any, **named: Any) -> Any:
         given = ", ".join(map(_shown, (*arguments, *named.values())))  # before the method may change them
         result = method(*arguments, **named)

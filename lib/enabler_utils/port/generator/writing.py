@@ -2,31 +2,30 @@
 
 import re
 import textwrap
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import jinja2
 
-from enabler_utils.blocks import Description, Grid, Pixels, rules, views
-from enabler_utils.blocks.description import Setting
+from enabler_utils.blocks import Description, Grid, Medium, Pixels, Shown, View, rules, views
+from enabler_utils.blocks.description import Setting, read_settings
 from enabler_utils.blocks.settings import MissingSetting
-from enabler_utils.errors import BadInput
+from enabler_utils.errors import BadInput, EnablerError
 from enabler_utils.models.declarations import inspect_ir
 from enabler_utils.models.files import ModelFiles
 from enabler_utils.models.layout import layout_of
 from enabler_utils.models.traits import STANDARD_INPUTS
-from enabler_utils.port.back_ends import why_not_paged
-from enabler_utils.port.family import FILES, CppFamily, native_tag
+from enabler_utils.port.family import FILES, CppFamily, native_tag, why_not_paged
 from enabler_utils.port.generator.describing import LOCAL_NAMES, Describer
-from enabler_utils.port.generator.examples import expected_values
 from enabler_utils.port.helpers import Needs
 from enabler_utils.port.stubs import MARK
 from enabler_utils.port.translate import Definition, Unit
 from enabler_utils.port.translate.text import cpp_comment, cpp_string
 
-EXTRA_INPUTS = "get_lm_extra_inputs"
+_EXTRA_INPUTS = "get_lm_extra_inputs"
 # The C++ function in which the stub of each Python method, or of each input of the language model, stands.
 _PLACES = {
     **dict.fromkeys(("target_size", "tile_grid", "split", "resize"), "views"),
@@ -36,7 +35,17 @@ _PLACES = {
     **{"position_ids": "positions", "token_type_ids": "token_types", "__init__": "describe"},
 }
 # Text prompts reach the other places too. So their stubs keep the usual statements, and do not throw.
-_THROWING = ("views", "patch_positions", "encode", "prompt", EXTRA_INPUTS)
+_THROWING = ("views", "patch_positions", "encode", "prompt", _EXTRA_INPUTS)
+_TESTED_SIZES, _TESTED_TOKENS = ((1, 1), (29, 70), (224, 224), (301, 499), (1400, 98), (3000, 4000)), 24
+
+
+@dataclass(frozen=True)
+class Generated:
+    sources: dict[str, str] = field(default_factory=dict)  # by file name
+    needs: Needs | None = None  # None for a port that uses no shared helpers
+    stubs: tuple[str, ...] = ()  # the methods and language inputs that are left to write
+    notes: tuple[str, ...] = ()
+    error: str = ""  # in a function of the family, for which a scaffold would be no substitute
 
 
 @dataclass(frozen=True)
@@ -48,6 +57,7 @@ class Port:
     placeholder_ids: list[int]
     stubs: dict[str, list[str]] = field(default_factory=dict)  # by method or input: the task, then lines of detail
     templates: dict[str, str] = field(default_factory=dict)  # the family's chat templates, by their attributes
+    config_fields: Mapping[str, str] = field(default_factory=dict)
 
 
 def language_inputs(files: ModelFiles) -> dict[str, tuple[int, ...]]:
@@ -57,13 +67,42 @@ def language_inputs(files: ModelFiles) -> dict[str, tuple[int, ...]]:
     return {port.name: port.shape for port in parts["language"].inputs}
 
 
-def extra_inputs(names: Iterable[str]) -> list[str]:
-    """Those for which GenAI has no function of their own."""
-    return sorted(set(names) - {*STANDARD_INPUTS, "token_type_ids"})
+def place_of_input(name: str) -> str:
+    """GenAI has a function of their own for some."""
+    if name not in (*STANDARD_INPUTS, "token_type_ids"):
+        return _EXTRA_INPUTS
+    return "inputs_embeds" if name == "attention_mask" else name
 
 
-def write_sources(names: CppFamily, port: Port) -> tuple[dict[str, str], Needs]:
-    """By file name, and what they need of GenAI's shared code."""
+@dataclass(frozen=True)
+class Settings:
+    """What the port reads from the model's files."""
+
+
+def scaffold(names: CppFamily, files: ModelFiles) -> Generated:
+    """The port of a model whose family is not known: it answers text prompts, and all of the image path is a stub."""
+
+    def prompt(shown: Shown, settings: Settings) -> str:
+        """The text that replaces the tag of an image."""
+        return ""
+
+    inputs = language_inputs(files)
+    stubs = {
+        "encode": ["preprocess the image, and infer the vision models. analysis.md lists their inputs and settings."],
+        "expand_image": ["write one placeholder for each row, with the markers that the processor writes."],
+    }
+    if len(inputs.get("position_ids", ())) == 3:
+        stubs["position_ids"] = ["follow the grid of each image, and return the offset that this leaves."]
+    if "token_type_ids" in inputs:
+        stubs["token_type_ids"] = ["give an image's tokens the type that the processor gives them."]
+    if extra := [name for name in inputs if place_of_input(name) == _EXTRA_INPUTS]:
+        stubs[_EXTRA_INPUTS] = ["feed these inputs of the language model. Even text prompts need them.", *extra]
+    image = Medium(tag=native_tag(files) or "<image>", prompt=prompt, inputs={})
+    placeholders = [] if files.image_token_id is None else [files.image_token_id]
+    return write_sources(names, Port(files, Description(Settings, image), placeholders, stubs))
+
+
+def write_sources(names: CppFamily, port: Port) -> Generated:
     shape = language_inputs(port.files).get("position_ids", ())
     description = _with_stand_ins(port, (shape[0] if shape[0] > 0 else 3) if len(shape) == 3 else 1)
     unit, stubs = _unit(), _stubs_by_place(port.stubs)
@@ -77,7 +116,7 @@ def write_sources(names: CppFamily, port: Port) -> tuple[dict[str, str], Needs]:
             return False  # it belongs to the blocks that the family's own method passes by
         return True
 
-    statements = [*Describer(unit, description, is_read).statements(), *_of_the_export(port, description)]
+    statements = [*Describer(unit, description, port.config_fields).statements(is_read), *_of_the_export(port)]
     shared = [one for one in unit.definitions if one.module in (views.__name__, rules.__name__)]
     own = [one for one in unit.definitions if one not in shared]
     for place, function in _functions(description).items():
@@ -92,15 +131,34 @@ def write_sources(names: CppFamily, port: Port) -> tuple[dict[str, str], Needs]:
         keep_trailing_newline=True,
     )
     values = {"family": names, "definitions": own, "statements": statements, "stubs": stubs}
-    expected = None if port.stubs else expected_values(unit, description, port.files)
+    expected = None if port.stubs else _expected_values(unit, description, port.files)
     needs = Needs(
         tuple(shared),
-        why_not_paged(port.files),
+        reason := why_not_paged(port.files),
         has_token_types=bool(description.token_types),
         has_offset=bool(description.positions) and len(shape) == 2,
         test=templates.get_template("test.cpp.jinja").render(expected, family=names) if expected else "",
     )
-    return {name: templates.get_template(f"{name}.jinja").render(values) for name in FILES}, needs
+    sources = {name: templates.get_template(f"{name}.jinja").render(values) for name in FILES}
+    notes = [f"The port requires SDPA, and refuses a scheduler_config. {reason}"] * bool(reason)
+    return Generated(sources, needs, tuple(port.stubs), tuple(notes))
+
+
+def _expected_values(unit: Unit, description: Description, files: ModelFiles) -> dict[str, Any] | None:
+    """What the Python gives, for a test in GenAI's C++ suite. None if it takes none of the sizes."""
+    medium, views_of, cases = description.image, _functions(description)["views"], []
+    settings = read_settings(medium.settings or description.settings, files)
+    for height, width in _TESTED_SIZES if views_of else ():
+        shown = Shown(View(height, width), tokens=_TESTED_TOKENS)
+        with suppress(ValueError, ArithmeticError, EnablerError, NotImplementedError):
+            made = views_of(shown, settings)
+            sizes = [side for view in made[:1] for step in view.steps for side in (step.height, step.width)]
+            text = cpp_string(medium.prompt(shown, settings))
+            cases.append(f"{{{height}, {width}, {len(made)}, {{{', '.join(map(str, sizes))}}}, {text}}}")
+    if not cases:
+        return None
+    names = {"views": unit.add(views_of).name, "prompt": unit.add(medium.prompt).name}
+    return {"settings": unit.literal(settings).text, "cases": cases, "tokens": _TESTED_TOKENS, **names}
 
 
 def _unit() -> Unit:
@@ -164,12 +222,18 @@ def _stubbed(function: Definition, stub: list[str]) -> Definition:
     return replace(function, code=re.sub(r"(?m)^inline .*\{$", lambda head: head[0] + lines, function.code, count=1))
 
 
-def _of_the_export(port: Port, description: Description) -> Iterator[str]:
-    files, layout = port.files, layout_of(port.files.folder)
+def _of_the_export(port: Port) -> Iterator[str]:
+    files, description, layout = port.files, port.description, layout_of(port.files.folder)
+    rewrite = getattr(description, "before_expansion", None)
     for name, place, medium in (("image", "image.", description.image), ("video", "video->", description.video)):
         if medium:
             written = native_tag(files, name) or ""
-            yield f"model.{place}native_tag = {cpp_string(written if medium.tag in written else medium.tag)};"
+            seen = (
+                rewrite(written, read_settings(description.image.settings or description.settings, files))
+                if rewrite
+                else written
+            )
+            yield f"model.{place}native_tag = {cpp_string(written if medium.tag in seen else medium.tag)};"
     named = {files.config.get(key) for key in ("image_token_id", "image_token_index")}
     if tokens := [token for token, number in files.added_tokens.items() if number in set(port.placeholder_ids) - named]:
         yield f"model.placeholders = {{{', '.join(map(cpp_string, tokens))}}};"

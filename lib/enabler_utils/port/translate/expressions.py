@@ -11,7 +11,7 @@ from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
 from enabler_utils.port.translate import calls
-from enabler_utils.port.translate.source import Source, Untranslatable, indented
+from enabler_utils.port.translate.source import Untranslatable, indented, source_of
 from enabler_utils.port.translate.text import cpp_string, identifier
 from enabler_utils.port.translate.types import (
     AND,
@@ -65,7 +65,7 @@ def joined(tests: list[Value], binding: int) -> Value:
 
 class Expressions:
     def __init__(self, unit: "Unit", function: Any) -> None:
-        self.unit, self.function, self.source = unit, function, Source(function)
+        self.unit, self.function, self.source = unit, function, source_of(function)
         self.scope: dict[str, Value] = {}
         self.needs: list[Any] = []  # the functions that it calls
         self._outer = vars(builtins) | function.__globals__ | dict(inspect.getclosurevars(function).nonlocals)

@@ -49,6 +49,11 @@ class Source:
         return [*above[::-1], *(f"// {text}" for text in beside), *code]
 
 
+def source_of(defined: Any) -> Source:
+    """A function that was rewritten brings its own."""
+    return getattr(defined, "source", None) or Source(defined)
+
+
 def documentation(text: str | None) -> list[str]:
     return [f"/// {cpp_comment(line)}".rstrip() for line in inspect.cleandoc(text or "").splitlines()]
 

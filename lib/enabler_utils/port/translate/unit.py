@@ -9,7 +9,7 @@ import typing
 from dataclasses import dataclass
 from typing import Any
 
-from enabler_utils.port.translate.source import Source, Untranslatable, documentation, indented
+from enabler_utils.port.translate.source import Source, Untranslatable, documentation, indented, source_of
 from enabler_utils.port.translate.statements import Body
 from enabler_utils.port.translate.text import cpp_string, identifier
 from enabler_utils.port.translate.types import (
@@ -75,7 +75,7 @@ class Unit:
             *self._functions.values(),
         ]
 
-    def _name(self, wanted: str, meaning: Any) -> str:
+    def name(self, wanted: str, meaning: Any) -> str:
         names = (identifier(wanted) + (f"_{number}" if number > 1 else "") for number in range(1, 999))
         return next(name for name in names if self._names.setdefault(name, meaning) == meaning)
 
@@ -102,7 +102,7 @@ class Unit:
 
     def signature(self, function: Any, owner: Type | None = None) -> Signature:
         if function not in self._signatures:
-            source = Source(function)
+            source = source_of(function)
             try:
                 hints, names = (
                     typing.get_type_hints(function),
@@ -115,7 +115,7 @@ class Unit:
                 result, *kinds = (self._used(annotated(hints[name])) for name in ("return", *names))
             except (Untranslatable, NameError) as error:
                 raise source.refusal(source.tree, getattr(error, "reason", f"{error}.")) from None
-            name = identifier(function.__name__) if owner else self._name(function.__name__, function)
+            name = identifier(function.__name__) if owner else self.name(function.__name__, function)
             self._signatures[function] = Signature(name, dict(zip(names, kinds, strict=True)), result, owner)
         return self._signatures[function]
 
@@ -125,9 +125,13 @@ class Unit:
         return self.record(kind.record) if kind.record else kind
 
     def record(self, record: Any) -> Type:
+        """One that extends it and came first stands for it."""
+        record = next(
+            (one for one in self._records if issubclass(one, record) and one.__name__ == record.__name__), record
+        )
         if record not in self._records:
             name = identifier(record.__name__)
-            if self._name(name, record) != name:
+            if self.name(name, record) != name:
                 raise Untranslatable(f"two things are called {name}. Rename one.")
             if dataclasses.is_dataclass(record) and not record.__dataclass_params__.frozen:  # type: ignore[union-attr]
                 raise Untranslatable(f"{name} must be frozen, since C++ copies it.")
@@ -150,7 +154,7 @@ class Unit:
         return {name: self.literal(value, kinds[name]) for name, value in found.items()}
 
     def constant(self, name: str, value: Any, module: str) -> Value:
-        found, own = self.literal(value), self._name(name, repr(value))
+        found, own = self.literal(value), self.name(name, repr(value))
         code = f"inline {'constexpr' if found.type.is_scalar else 'const'} {found.type.cpp} {own}{_initializer(found)};"
         self._constants.setdefault(own, Definition(own, code, module))
         return Value(own, found.type)
