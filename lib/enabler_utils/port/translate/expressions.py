@@ -219,6 +219,8 @@ class Expressions:
             raise Untranslatable("`is` compares with None only.")
         if not isinstance(operator, ast.Eq | ast.NotEq):
             left, right = left.present, right.present
+        if left == right and left.type == INT and "(" not in left.text:  # compilers warn of it
+            return self.unit.literal(isinstance(operator, ast.Eq | ast.LtE | ast.GtE))
         both = common(without_none(left.type), without_none(right.type))
         if both.record:
             raise Untranslatable("records are not compared. Compare their fields.")

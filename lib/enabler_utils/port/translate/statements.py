@@ -167,6 +167,8 @@ class Body(Expressions):
         lines, after_body = [f"if ({test}) {{", *indented(self._block(node.body))], self._whole
         self._whole = before
         rest = self._block(node.orelse)
+        if test == "false" and not rest:
+            return []
         if not _leaves(node.body):
             self._whole = after_body if _leaves(node.orelse) else after_body & self._whole
         if len(node.orelse) == 1 and rest[:1] and rest[0].startswith("if (") and isinstance(node.orelse[0], ast.If):
@@ -270,7 +272,20 @@ class Body(Expressions):
                 name = self.fresh("_and_".join(identifier(ast.unparse(one)) for one in target.elts[:2]))
                 lines, value = [f"const auto {name} = {value.text};"], Value(name, value.type)
             pairs = self.unpacked(target, value)
-        return lines + [line for one, value in pairs for line in self._assign(statement, one, value)]
+        assigned = [line for one, value in pairs for line in self._assign(statement, one, value)]
+        return (lines and self._at_once(lines[0], pairs, assigned)) or lines + assigned
+
+    def _at_once(self, whole: str, pairs: list[tuple[ast.expr, Value]], assigned: list[str]) -> list[str]:
+        """A tuple's members in one statement, where none is converted. No lambda captures a binding in C++17."""
+        names, given = [identifier(ast.unparse(one)) for one, _ in pairs], whole.partition(" = ")[2]
+        plain = [f"{name} = {value.text};" for name, (_, value) in zip(names, pairs, strict=True)]
+        if not self._is_final or not all(re.search(r"\.first;|\.second;|std::get<", one) for one in plain):
+            return []
+        if assigned == plain:
+            return [f"std::tie({', '.join(names)}) = {given}"]
+        declared = [f"const {value.type.cpp} {one}" for one, (_, value) in zip(plain, pairs, strict=True)]
+        is_captured = variables.captured(self._tree) & names_in(*(one for one, _ in pairs))
+        return [f"const auto [{', '.join(names)}] = {given}"] if assigned == declared and not is_captured else []
 
     def _Expr(self, node: ast.Expr) -> list[str]:
         match node.value:

@@ -26,6 +26,16 @@ def mentions(node: ast.AST, name: str) -> bool:
     )
 
 
+def captured(function: ast.AST) -> set[str]:
+    """The names in all that may become a lambda."""
+    inner = (
+        one
+        for one in ast.walk(function)
+        if isinstance(one, _COMPREHENSIONS | ast.Lambda) or (isinstance(one, ast.Call) and one.keywords)
+    )
+    return {one.id for part in inner for one in ast.walk(part) if isinstance(one, ast.Name)}
+
+
 def targets_of(statement: ast.AST) -> list[ast.expr]:
     if isinstance(statement, ast.AnnAssign | ast.AugAssign):
         return [statement.target]
