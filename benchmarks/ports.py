@@ -3,8 +3,8 @@
     python -m benchmarks.ports build CHECKOUT BUILD_COMMAND aya_vision glm4v ...
     python -m benchmarks.ports suite BUILD_FOLDER aya_vision glm4v ...
 
-A model is a type of the survey, or else a folder. The ports are left in the checkout, so give it a clone of its own. Each
-outcome goes into the key `genai` of the type's row in the survey's folder.
+A model is a type of the survey, or else a folder. The ports are left in the checkout, so give it a clone of its own.
+Each outcome goes into the key `genai` of the type's row in the survey's folder.
 """
 
 import argparse

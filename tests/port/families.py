@@ -72,6 +72,49 @@ class Embedder(DescribedEmbedder):
         requires=(Required("do_center_crop", True, True),),
     )
 """
+METHODS = """
+import math
+import numpy as np
+from enabler_utils.prototype.families.idefics3 import Idefics3InputsEmbedder, Idefics3VisionEncoder
+from enabler_utils.prototype.inputs import Increment, Zero
+
+class Encoder(Idefics3VisionEncoder):
+    MOST = 3
+
+    @property
+    def edge(self) -> int:
+        size = self.settings["size"]
+        return size["longest_edge"] if "longest_edge" in size else size["height"]
+
+    def tile_grid(self, height, width, tile):
+        rows, columns = super().tile_grid(height, width, tile)
+        return min(rows, self.MOST), columns
+
+    def target_size(self, height, width):
+        # Halves go to the even side.
+        scale = self.edge / max(height, width) * self.settings.get("zoom", 1.5)
+        rows, _ = self.tile_grid(height, width, self.files.vision_config["image_size"])
+        return max(round(height * scale), rows), math.ceil(width * scale)
+
+    def patch_positions(self, side):
+        return np.array([at % self.files.vision_config["patch_size"] for at in range(side * side)])
+
+class Embedder(Idefics3InputsEmbedder):
+    vision_encoder_class = Encoder
+
+    def expand_image(self, image):
+        rows, columns = image.grid
+        return f"{rows}x{columns}{self.special_tokens['eos_token']}{len(image.embeddings)}" + super().expand_image(image)
+
+    def normalize_prompt(self, prompt, images):
+        return super().normalize_prompt(prompt, images).replace("x", "*")
+
+    def get_language_model_inputs(self, prompt):
+        named = super().get_language_model_inputs(prompt)
+        is_image = prompt.new_ids[None] == self.image_token_id
+        named["token_type_ids"] = Zero(is_image.astype(np.int64) * 2)
+        return {**named, "position_ids": Increment(np.where(is_image, 7, named["position_ids"].value + 1))}
+"""
 # The tiny model and the family file. None stands for the family that ships.
 FAMILIES = {
     **{name: (name, None) for name in ("idefics3", "smolvlm", "mistral3", "llama4", "got_ocr2")},
@@ -111,6 +154,7 @@ FAMILIES = {
         ),
     ),
     "own": ("llava", OWN),
+    "methods": ("idefics3", METHODS),
 }
 
 

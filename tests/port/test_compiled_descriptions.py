@@ -12,6 +12,7 @@ from enabler_utils.blocks import Part, Pixels, Shown, View
 from enabler_utils.blocks.description import read_settings
 from enabler_utils.blocks.render import arrays
 from enabler_utils.models.files import ModelFiles
+from enabler_utils.port.generator.from_family import with_methods
 from enabler_utils.prototype.family_files import load_family
 from port.families import FAMILIES, compiled, family_file
 from support import tiny
@@ -54,7 +55,8 @@ def in_python(description, files, shown, frames):
 def check(driver, name, cases, folder=None):
     """`cases` are a Shown and its frames. Without frames, the steps of its views stand for their pixels."""
     model, home = FAMILIES[name][0], driver.parent
-    description = load_family(model, family_file(name, home))(ModelFiles(tiny.export(model)), {}, None).description
+    embedder = load_family(model, family_file(name, home))(ModelFiles(tiny.export(model)), {}, None)
+    description, _ = with_methods(embedder)
     files = ModelFiles(folder or tiny.export(model))
     asked = "".join(
         json.dumps(

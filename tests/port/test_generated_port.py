@@ -3,16 +3,25 @@
 import re
 import shutil
 
+import numpy as np
 import pytest
 
+from enabler_utils.blocks import Shown, View
+from enabler_utils.blocks.description import read_settings
+from enabler_utils.blocks.render import arrays
 from enabler_utils.diagnosis.places import OF_THE_FAMILY, in_genai
 from enabler_utils.errors import BadInput
 from enabler_utils.models.files import ModelFiles
 from enabler_utils.port.diff_check import check_diff
 from enabler_utils.port.family import CppFamily, native_tag
+from enabler_utils.port.generator.from_family import with_methods
 from enabler_utils.port.helpers import HELPERS, RULES
 from enabler_utils.port.port_patch import GeneratePort, port_patch
 from enabler_utils.port.stubs import MARK, stubs_in
+from enabler_utils.probes.images import card
+from enabler_utils.prototype.family_files import load_family
+from enabler_utils.prototype.inputs_embedder import Prompt
+from enabler_utils.prototype.vision_encoder import EncodedImage
 from port.families import BLOCKS, FAMILIES, OWN, family_file
 from support import tiny
 from support.mini_genai import VLM, commit, edit, snapshot
@@ -140,13 +149,50 @@ def test_a_function_that_is_left_to_write_is_a_stub(tmp_path):
     assert len(stubs_in(generate("llava", file).sources["geometry.hpp"])) == 1
 
 
-def test_an_overridden_method_is_one_stub_with_examples_and_the_rest_is_generated(tmp_path):
-    method = "def target_size(self, height, width): return 56, 28 * (1 + width % 4)"
+def test_a_method_outside_the_subset_is_one_stub_with_its_line_and_examples(tmp_path):
+    method = "def target_size(self, height, width): return 56, 28 * int(__import__('numpy').mod(width, 4) + 1)"
     (file := tmp_path / "mine.py").write_text(OVERRIDING.format(encoder=method, embedder=""))
     generated = generate("mistral3", file)
     assert (generated.stubs, stubbed_functions(generated.sources)) == (("target_size",), ["views"])
+    assert "mine.py, line 4:" in generated.notes[0]
     examples = re.findall(r"target_size\((\d+), (\d+)\) gives \(56, (\d+)\)", generated.sources["geometry.hpp"])
     assert len(examples) == 2 and all(int(wide) == 28 * (1 + int(width) % 4) for _, width, wide in examples)
+
+
+def test_translated_methods_give_what_the_methods_give(tmp_path):
+    files = ModelFiles(tiny.export("idefics3"))
+    embedder = load_family("idefics3", family_file("methods", tmp_path))(files, {}, None)
+    (described, left), encoder = with_methods(embedder), embedder.vision_encoder
+    medium, settings = described.image, read_settings(described.settings, files)
+    assert not left
+    for size in ((37, 90), (700, 23), (65, 65)):
+        wanted, shown = encoder.preprocess(picture := card(*size[::-1]).decode()), Shown(View(*size), tokens=60)
+        for name, values in arrays(medium.inputs, [picture], shown, settings).items():
+            np.testing.assert_array_equal(values, wanted.inputs[name])
+        image = EncodedImage(wanted.grid, np.zeros((60, 1)), shown=shown)
+        text = described.after_expansion(medium.prompt(shown, settings), settings)
+        assert text == embedder.normalize_prompt("<image>", [image])
+    kinds, embedder.embed_tokens = [0, 0, 1, 1, 0], lambda ids: ids
+    inputs = embedder.get_language_model_inputs(Prompt(np.array(kinds) * files.image_token_id, [], cached=1))
+    assert inputs["position_ids"].value.tolist() == [described.positions(kinds, [], settings)[0][1:]] == [[2, 7, 7, 5]]
+    assert inputs["token_type_ids"].value.tolist() == [described.token_types(kinds, settings)[1:]] == [[0, 2, 2, 0]]
+
+
+def test_the_manuals_example_of_methods_has_no_stub():
+    generated = generate("gemma3", RELEASE / "families" / "guide_gemma3.py")
+    assert not generated.stubs and 'native_tag = "<start_of_image>"' in generated.sources["classes.cpp"]
+    assert '"tokenizer.boi_token"' in generated.sources["classes.cpp"]
+
+
+def test_settings_come_from_processor_config_where_the_checkout_has_the_field(checkout, out):
+    (checkout.root / VLM / "processor_config.cpp").write_text(
+        '    utils::read_mean_std_params(parsed, "image_mean", means);\n'
+        '    read_json_param(parsed, "size.height", tall);\n'
+        '        read_json_param(parsed, "size.width", only_sometimes);\n'
+    )
+    add(checkout, out, "got_ocr2")
+    source = checkout.read(f"{VLM}/got_ocr2/classes.cpp")
+    assert set(re.findall(r"\bconfig\.(\w+)", source)) == {"means", "tall"} and '{"size.width"}' in source
 
 
 def stubbed_functions(sources):
@@ -167,11 +213,13 @@ Embedder.get_language_model_inputs = own_inputs
 @pytest.mark.parametrize(
     ("name", "changed", "functions"),
     [
-        ("crop", "'position_ids': Increment(usual['position_ids'].value + 1)", ["positions"]),
-        ("patches", "'position_ids': Increment(usual['position_ids'].value * 2, 1)", ["positions"]),
+        ("crop", "'position_ids': Increment(usual['position_ids'].value + 1)", []),
+        ("patches", "'position_ids': Increment(usual['position_ids'].value * 2, 1)", []),
+        ("crop", "'position_ids': Increment(usual['position_ids'].value.cumsum(1))", ["positions"]),
+        ("crop", "'position_ids': Increment(usual['position_ids'].value[:, ::-1])", ["positions"]),
         ("crop", "'token_type_ids': Zero(prompt.new_ids[None] > 9)", ["token_types"]),
         ("crop", "'states': SetOnce(prompt.new_ids[None])", ["get_lm_extra_inputs"]),
-        ("crop", "", ["get_inputs_embeds", "positions"]),
+        ("crop", "'attention_mask': usual['attention_mask']", ["get_inputs_embeds", "positions"]),
     ],
 )
 def test_the_stub_of_a_language_input_lies_where_genai_asks_for_it(name, changed, functions, tmp_path):
@@ -212,7 +260,9 @@ def test_the_port_follows_the_family_file_until_it_is_edited_itself(checkout, ou
     patch("def tokenize(self, prompt): return super().tokenize(prompt)", "auto")
     source = checkout.read(f"{VLM}/mistral3/classes.cpp")
     assert len(stubs_in(source)) == 1 and "InputsEmbedderViews::tokenize(" in source and "views::Pixels" in source
-    assert "`expand_image`" in patch("def expand_image(self, image): return '*/ ??/\\n#error' + '[IMG]'", "auto")
+    assert "`expand_image`" in patch(
+        "def expand_image(self, image): return '*/ ??/\\n#error'.strip() + '[IMG]'", "auto"
+    )
     assert not re.search(r"^#error|\?\?/$", checkout.read(header), re.MULTILINE)
     assert patch("") == "" and "TODO" not in checkout.read(header)
     edit(checkout, header, "#pragma once", "#pragma once  // mine")

@@ -22,10 +22,11 @@ from enabler_utils.port.checkout import Checkout
 from enabler_utils.port.port_patch import port_patch
 from enabler_utils.probes.images import PHOTO
 from enabler_utils.runners.genai_build import GenAIBuild
-from port.families import FAMILIES
+from port.families import BLOCKS, FAMILIES, GEMMA
 from support import tiny
 from support.command import enabler
 from support.mini_genai import git
+from support.released import RELEASE
 from support.tiny.copies import copy_of, edit_json
 
 CHECKOUT, COMMAND, BUILD = (os.environ.get(f"ENABLER_GENAI_{name}") for name in ("CHECKOUT", "COMMAND", "BUILD"))
@@ -46,6 +47,19 @@ class FromOne(Embedder):
         globals()["Settings"] = usual.settings
         return replace(usual, positions=positions)
 """
+FROM_ONE_AS_A_METHOD = """
+from enabler_utils.prototype.inputs import Increment
+def numbered(self, prompt):
+    usual = super(Gemma3InputsEmbedder, self).get_language_model_inputs(prompt)
+    types = Zero(prompt.new_ids[None] == self.image_token_id)
+    return usual | {"token_type_ids": types, "position_ids": Increment(usual["position_ids"].value + 1)}
+Gemma3InputsEmbedder.get_language_model_inputs = numbered
+"""
+RENAMED = {
+    "box": ("gemma3", BLOCKS.format("", f"expansion={GEMMA}, token_types=ImageTokenTypes()") + FROM_ONE),
+    "methods": ("gemma3", (RELEASE / "families" / "guide_gemma3.py").read_text() + FROM_ONE_AS_A_METHOD),
+    "patches": FAMILIES["patches"],
+}
 CHAT = """
 import json, sys
 import numpy as np, openvino as ov, openvino_genai as genai
@@ -77,9 +91,9 @@ def relabelled(genai, tmp_path_factory):
     home, folders = tmp_path_factory.mktemp("ports"), {}
     for name in ("idefics3", "llama4"):
         port_patch(genai, ModelFiles(tiny.export(name)), home / name, port="full", apply=True)
-    for name, more in (("box", FROM_ONE), ("patches", "")):
-        (file := home / f"{name}.py").write_text(FAMILIES[name][1] + more)
-        folders[name] = copy_of(tiny.export(FAMILIES[name][0]), home / f"{name}-ir")
+    for name, (model, source) in RENAMED.items():
+        (file := home / f"{name}.py").write_text(source)
+        folders[name] = copy_of(tiny.export(model), home / f"{name}-ir")
         edit_json(folders[name] / "config.json", model_type=name)
         port_patch(genai, ModelFiles(folders[name]), home / name, port="full", apply=True, family_file=lambda f=file: f)
     assert run_build(genai, COMMAND, home).passed
@@ -135,6 +149,10 @@ class TestPorts:
         assert all(run.returncode == 0 and "Falling back" not in run.stdout + run.stderr for run in runs), runs
         kept, whole = (json.loads(run.stdout.splitlines()[-1]) for run in runs)
         assert kept == pytest.approx(whole, abs=1e-4) and len(set(whole)) == 4
+
+    def test_overridden_methods_run_as_the_blocks_that_say_the_same(self, relabelled):
+        blocks, methods = (in_build(CHAT, relabelled[name], "SDPA") for name in ("box", "methods"))
+        assert json.loads(methods.stdout.splitlines()[-1]) == json.loads(blocks.stdout.splitlines()[-1])
 
 
 class TestGuide:

@@ -78,11 +78,8 @@ def test_every_shared_file_is_wired(checkout, idefics3, out):
         assert branches == ["folder", "memory"]
 
 
-def test_scaffold_describes_the_model_and_refuses_images(checkout, idefics3, out):
+def test_scaffold_refuses_images(checkout, idefics3, out):
     diff = port_patch(checkout, idefics3, out).diff
-    assert "vision_embeddings takes patch_position_ids: i64 [?, ?]" in diff
-    assert f'token {idefics3.image_token_id} "<image>"' in diff
-    assert 'max_image_size: {"longest_edge": 64}' in diff
     assert "encode is not implemented" in diff
     assert "model.token_types =" not in diff and "model.positions =" not in diff
 

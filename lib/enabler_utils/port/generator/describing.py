@@ -57,7 +57,7 @@ class Describer:
             yield f"const ProcessorConfig config = views::processor_config(files, {{{defaults}}});"
         for kind, listed in settings.items():
             yield f"{self._types[kind]} {self._variables[kind]};"
-            for one in listed:
+            for one in sorted(listed, key=self._is_held, reverse=True):
                 target = f"{self._variables[kind]}.{identifier(one.name)}"
                 if self._is_held(one) and held[one.keys[0]] == one.default:
                     member = f"config.{self._config_fields[one.keys[0]]}"
@@ -89,7 +89,8 @@ class Describer:
                 yield f"{place}{name} = {self._bound(function, settings)};"
         if lengths := [one.frames for one in medium.inputs.values() if isinstance(one, Pixels) and one.frames]:
             yield f"{place}frames_per_call = {settings}.{identifier(lengths[0])};"
-        yield from self._inputs(f"{place}inputs", medium.inputs, settings)
+        grids = {"view_grids": medium.view_grids} if medium.view_grids else {}  # by which the others are cut
+        yield from self._inputs(f"{place}inputs", {**medium.inputs, **grids}, settings)
         for link in medium.then:
             if isinstance(link, Part):
                 part = self._unit.name(link.name, object())

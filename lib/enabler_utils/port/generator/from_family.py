@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import openvino as ov
 
+from enabler_utils.blocks import Description
 from enabler_utils.errors import EnablerError
 from enabler_utils.models.files import ModelFiles
 from enabler_utils.models.registry import family_of
@@ -38,25 +39,16 @@ def generate(
     files: ModelFiles, names: CppFamily, model_type: str, family_file: Path | None, config_fields: Mapping[str, str]
 ) -> Generated:
     family = load_family(model_type, family_file)
-    base = DescribedEmbedder if issubclass(family, DescribedEmbedder) else InputsEmbedder
     is_bare = family.blocks is InputsEmbedder.blocks and family.vision_encoder_class.blocks is VisionEncoder.blocks
-    if family_file and is_bare and base is InputsEmbedder and family_of(model_type).port:
+    if family_file and is_bare and _base_of(family) is InputsEmbedder and family_of(model_type).port:
         shipped = generate(files, names, model_type, None, config_fields)
         note = "The family file has no blocks, so this is the port of the family that ships for this model."
         return replace(shipped, notes=(note, *shipped.notes))
-    of_encoder = (*_OF_ENCODER, *_FOR_VIDEO, "__init__")
-    overridden = _overridden(family.vision_encoder_class, base.vision_encoder_class, of_encoder)
-    overridden += _overridden(family, base, (*_OF_EMBEDDER, "expand_video"))
     with blaming(family_file):
         runtime = Runtime(files, "CPU", {"INFERENCE_PRECISION_HINT": "f32"}, None, ov.Core())
-        parts = {part: runtime.compile(part) for part in files.ir_parts if overridden and part != "language"}
+        parts = {part: runtime.compile(part) for part in files.ir_parts if _overridden(family) and part != "language"}
         embedder = family(files, parts, Tokenizer(files))
-        description, left = embedder.description, {}
-    for name in overridden:
-        try:
-            description = with_method(embedder, description, name)
-        except Untranslatable as error:
-            left[name] = str(error)
+        description, left = with_methods(embedder)
     notes = []
     for name in [name for name in left if name in (*_FOR_VIDEO, "expand_video")]:
         description = replace(description, video=None)
@@ -65,20 +57,40 @@ def generate(
         f"`{name}` is a stub. {reason} Write it in C++, where TODO(port) marks it." for name, reason in left.items()
     ]
     with blaming(family_file):
-        stubs = _stubs(embedder, base, list(left)) if left else {}
+        stubs = _stubs(embedder, list(left)) if left else {}
     attributes = (f"{kind}_chat_template" for kind in ("default", "own", *["video"] * bool(description.video)))
     templates = {name: template for name in attributes if (template := getattr(family, name, None))}
     port = Port(files, description, embedder.placeholder_ids, stubs, templates, config_fields)
     return replace(written := write_sources(names, port), notes=(*notes, *written.notes))
 
 
-def _overridden(family: type, base: type, names: tuple[str, ...]) -> list[str]:
-    return [name for name in names if getattr(family, name) is not getattr(base, name)]
+def with_methods(embedder: InputsEmbedder) -> tuple[Description, dict[str, str]]:
+    """Its description with each method that can be translated, and for each other one the reason."""
+    description, left = embedder.description, {}
+    for name in _overridden(type(embedder)):
+        try:
+            description = with_method(embedder, description, name)
+        except Untranslatable as error:
+            left[name] = str(error)
+    return description, left
 
 
-def _stubs(embedder: InputsEmbedder, base: type[InputsEmbedder], methods: list[str]) -> dict[str, list[str]]:
+def _base_of(family: type[InputsEmbedder]) -> type[InputsEmbedder]:
+    return DescribedEmbedder if issubclass(family, DescribedEmbedder) else InputsEmbedder
+
+
+def _overridden(family: type[InputsEmbedder]) -> list[str]:
+    base = _base_of(family)
+    sides = (
+        (family.vision_encoder_class, base.vision_encoder_class, (*_OF_ENCODER, *_FOR_VIDEO, "__init__")),
+        (family, base, (*_OF_EMBEDDER, "expand_video")),
+    )
+    return [name for own, usual, names in sides for name in names if getattr(own, name) is not getattr(usual, name)]
+
+
+def _stubs(embedder: InputsEmbedder, methods: list[str]) -> dict[str, list[str]]:
     """GenAI asks another function for each language input. Where the examples show no change, any may have one."""
-    calls, inputs = _examples(embedder, base)
+    calls, inputs = _examples(embedder)
     examples = {method: (method, calls[method]) for method in methods if method != INPUTS}
     for name in (inputs or language_inputs(embedder.files)) if INPUTS in methods else ():
         if name != "beam_idx":
@@ -91,9 +103,7 @@ def _stubs(embedder: InputsEmbedder, base: type[InputsEmbedder], methods: list[s
     }
 
 
-def _examples(
-    embedder: InputsEmbedder, base: type[InputsEmbedder]
-) -> tuple[dict[str, list[str]], dict[str, list[str]]]:
+def _examples(embedder: InputsEmbedder) -> tuple[dict[str, list[str]], dict[str, list[str]]]:
     """From a wide and a tall picture: of each method that was called, and of each input that the blocks do not give."""
     calls: dict[str, list[str]] = defaultdict(list)
     inputs: dict[str, list[str]] = defaultdict(list)
@@ -108,7 +118,7 @@ def _examples(
             text = embedder.apply_chat_template([{"role": "user", "content": content}])
             prompt = Prompt(np.array(embedder.tokenize(embedder.normalize_prompt(text, images)), np.int64), images)
             given = embedder.get_language_model_inputs(prompt)
-            usual = base.get_language_model_inputs(embedder, prompt)
+            usual = _base_of(type(embedder)).get_language_model_inputs(embedder, prompt)
             for name, one in given.items():
                 if type(one) is not type(usual.get(name)) or not np.array_equal(one.value, usual[name].value):
                     inputs[name].append(f"{name} is {_shown(one)} for {_shown(prompt)}")

@@ -237,7 +237,7 @@ def _of_the_export(port: Port) -> Iterator[str]:
     named = {files.config.get(key) for key in ("image_token_id", "image_token_index")}
     if tokens := [token for token, number in files.added_tokens.items() if number in set(port.placeholder_ids) - named]:
         yield f"model.placeholders = {{{', '.join(map(cpp_string, tokens))}}};"
-    if layout and layout.vision_calls == "view":
+    if description.image.view_grids or (layout and layout.vision_calls == "view"):
         yield "model.one_call_per_view = true;"
     if reason := why_not_paged(files):
         yield from (f"// {cpp_comment(reason)}", "model.requires_sdpa = true;")
