@@ -104,7 +104,8 @@ class Embedder(Idefics3InputsEmbedder):
 
     def expand_image(self, image):
         rows, columns = image.grid
-        return f"{rows}x{columns}{self.special_tokens['eos_token']}{len(image.embeddings)}" + super().expand_image(image)
+        head = f"{rows}x{columns}{self.special_tokens['eos_token']}{len(image.embeddings)}"
+        return head + super().expand_image(image)
 
     def normalize_prompt(self, prompt, images):
         return super().normalize_prompt(prompt, images).replace("x", "*")

@@ -199,8 +199,15 @@ class _Lifter:
         tree: Any = source.tree
         prompt, known, trees = tree.args.args[1].arg, dict[str, Any](), []
 
+        def meaning(node: Any) -> str | None:
+            match node:
+                case ast.Subscript(value=ast.Name(id=name), slice=ast.Constant(value=str(key))) if name in known:
+                    is_usual = key not in _entries(_rewritten(node.value, meaning), source)
+                    return f"super().{INPUTS}({prompt})[{key!r}]" if is_usual else None
+            return known.get(node.id) if isinstance(node, ast.Name) else None
+
         def inlined(node: Any) -> str:
-            return ast.unparse(_rewritten(node, lambda one: known.get(one.id) if isinstance(one, ast.Name) else None))
+            return ast.unparse(_rewritten(node, meaning))
 
         for statement in tree.body[ast.get_docstring(tree) is not None : -1]:
             match statement:
