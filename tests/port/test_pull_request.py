@@ -11,14 +11,12 @@ from enabler_utils.models.files import ModelFiles
 from enabler_utils.models.support import optimum_families
 from enabler_utils.port.diff_check import check_diff
 from enabler_utils.port.listings import CHAT_EVALUATOR, MODEL_NOTES, NATIVE_TAGS, PREPROCESSORS, USE_CASES
-from enabler_utils.port.open_gaps import check_gaps
-from enabler_utils.port.optimum_pin import has_family, installed_requirement, pin_in
 from enabler_utils.port.port_patch import port_patch
-from enabler_utils.port.pull_request import write_pull_request
+from enabler_utils.port.pull_request import check_gaps, write_pull_request
 from enabler_utils.port.stubs import MARK, stubs_in
-from enabler_utils.port.suite import Withheld, suite_patch
+from enabler_utils.port.suite import NotRun, Withheld, run_upstream_tests, suite_patch
 from enabler_utils.port.suite_entry import suite_entry
-from enabler_utils.port.upstream_run import NotRun, run_upstream_tests
+from enabler_utils.port.workflows import has_family, installed_requirement, pin_in
 from enabler_utils.probes.suite import full_suite
 from support import tiny
 from support.mini_genai import SUITE, TABLE, VLM, WORKFLOWS, commit, edit, snapshot
@@ -214,10 +212,14 @@ def test_each_declared_limit_gets_a_probe_and_stays_a_gap_until_genai_has_passed
 
 def test_the_text_fills_the_template_and_an_edited_one_is_kept(checkout, idefics3, out):
     def write():
-        return write_pull_request(checkout, idefics3, "a/<b>", [passed("a", "b"), passed("c")], "Fast.", [TABLE], out)
+        found = [passed("a", "b"), passed("c"), passed("d") | {"on_twin": True}]
+        return write_pull_request(checkout, idefics3, "a/<b>", found, scores, "Fast.", [TABLE], out)
+
+    def scores(pairs):
+        return [1 if a == b else 0.75 for a, b in pairs]
 
     text = write().read_text()
-    assert "| 2 of 2 | 1.0000 |" in text and "| 0 of 1 | 0.7500 |" in text
+    assert "| 2 of 2 | 1.0000 |" in text and "| 0 of 1 | 0.7500 |" in text and "| 0 of 1 | n/a |" in text
     assert "- [ ] Tests" in text and "- [x] See the documentation" in text
     assert not re.search(r"<!--|CVS|<b>|optimum-intel", text)
     write().write_text("mine")

@@ -8,9 +8,8 @@ from enabler_utils.errors import BadInput
 from enabler_utils.models.files import ModelFiles
 from enabler_utils.port.diff_check import check_diff
 from enabler_utils.port.port_patch import port_patch
-from enabler_utils.port.suite import suite_patch
+from enabler_utils.port.suite import NotRun, run_upstream_tests, suite_patch
 from enabler_utils.port.suite_entry import suite_entry
-from enabler_utils.port.upstream_run import NotRun, run_upstream_tests
 from enabler_utils.runners.genai_build import GenAIBuild
 from support import tiny
 from support.mini_genai import FILES, SUITE, TABLE, WORKFLOWS, edit, git, snapshot

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import subprocess
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,7 +10,7 @@ from pathlib import Path
 
 from enabler_utils.core.storage import digest, file_digest
 from enabler_utils.errors import BadInput, Blocked
-from enabler_utils.port.changes import Change, decode, uses_crlf
+from enabler_utils.port.changes import Change, decode, encode, uses_crlf
 
 SOURCES = "src/cpp/src"
 VLM_SOURCES = f"{SOURCES}/visual_language"
@@ -84,6 +85,26 @@ class Checkout:
     def read(self, path: str) -> str | None:
         file = self.root / path
         return decode(file.read_bytes()) if file.is_file() else None
+
+    @property
+    def why_unformatted(self) -> list[str]:
+        lacks_it = (self.root / ".clang-format").is_file() and not shutil.which("clang-format")
+        return [
+            "clang-format is not on PATH, so the C++ is not in GenAI's style. Install it, and run again."
+        ] * lacks_it
+
+    def formatted(self, path: str, source: str) -> str:
+        """C++ in the checkout's own style."""
+        if not ((self.root / ".clang-format").is_file() and shutil.which("clang-format")):
+            return source
+        command = ["clang-format", "--style=file", f"--assume-filename={self.root / path}"]
+        for _ in range(3):  # a line that it breaks can change how it aligns the next
+            done = subprocess.run(command, input=encode(source), capture_output=True, check=False)
+            if done.returncode:
+                raise Blocked(f"clang-format fails on {path}: {decode(done.stderr).strip()[:300]}")
+            if source == (source := decode(done.stdout)):
+                break
+        return source
 
     def branch_point(self) -> str:
         """The commit from which a pull request would start, so that committed work is reviewed too."""

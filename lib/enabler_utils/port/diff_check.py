@@ -10,7 +10,6 @@ from enabler_utils.core.store.edits import write_editable
 from enabler_utils.port.changes import Change, patch_bytes
 from enabler_utils.port.checkout import VLM_SOURCES, Checkout
 from enabler_utils.port.family import HEADER, family_for, registered_enum
-from enabler_utils.port.formatting import formatted, why_unformatted
 from enabler_utils.port.listings import MODELS_TABLE
 from enabler_utils.port.outcome import Outcome
 from enabler_utils.port.shipped import without_engine
@@ -70,14 +69,11 @@ def check_diff(checkout: Checkout, folder: Path, model_type: str | None = None) 
         changes.append(change)
         problems += _faulty_lines(checkout, change)
         stubs += _added_stubs(change)
-        if (
-            change.before is None
-            and path.endswith(_CPP)
-            and formatted(checkout, path, change.after or "") != change.after
-        ):
+        is_new_cpp = change.before is None and path.endswith(_CPP)
+        if is_new_cpp and checkout.formatted(path, change.after or "") != change.after:
             problems.append(f"{path} is not in GenAI's style. Run `clang-format -i` on it.")
     target = folder / "genai-pull-request.patch"
-    notes = [*filter(None, [why_unformatted(checkout)])]
+    notes = [*checkout.why_unformatted]
     own = without_engine(family_for(checkout, model_type), changes, folder, notes) if model_type else changes
     write_editable(target, patch_bytes(own))
     if model_type and not registered_enum(checkout, model_type):

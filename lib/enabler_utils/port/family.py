@@ -13,7 +13,8 @@ from enabler_utils.port.checkout import VLM_SOURCES, Checkout
 from enabler_utils.port.translate.text import cpp_string
 from enabler_utils.prototype.chat_template import written_for_image
 
-HEADER, _, GEOMETRY = FILES = ("classes.hpp", "classes.cpp", "geometry.hpp")
+HEADER = "classes.hpp"
+FILES = (HEADER, "classes.cpp", "geometry.hpp")
 
 # The first is the folder of the shared helpers. Upper-cased, the next are common macros.
 # As folders, the last ones are refused by Windows.

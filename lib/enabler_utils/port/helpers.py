@@ -7,7 +7,6 @@ from pathlib import Path
 from enabler_utils.port.anchors import Edit
 from enabler_utils.port.checkout import SOURCES, VLM_SOURCES, Checkout, missing_anchor
 from enabler_utils.port.family import CppFamily
-from enabler_utils.port.formatting import formatted
 from enabler_utils.port.patch import Draft
 from enabler_utils.port.translate import Definition
 from enabler_utils.port.translate.text import cpp_comment
@@ -65,7 +64,7 @@ def add_helpers(draft: Draft, family: CppFamily, needs: Needs) -> None:
     for name, source in sources.items():
         path = f"{HELPERS}/{name}"
         if (present := draft.get(path)) is None:
-            draft[path] = formatted(draft.checkout, path, source)
+            draft[path] = draft.checkout.formatted(path, source)
         elif path != RULES and "".join(present.split()) != "".join(source.split()):
             differing.append(name)
     if differing:
@@ -73,7 +72,7 @@ def add_helpers(draft: Draft, family: CppFamily, needs: Needs) -> None:
             f"Your {', '.join(differing)} in {HELPERS} differ from ours, and are kept. To replace one, delete it."
         )
     if (extended := with_rules(draft[RULES], needs.rules)) != draft[RULES]:
-        draft[RULES] = formatted(draft.checkout, RULES, extended)
+        draft[RULES] = draft.checkout.formatted(RULES, extended)
     befriend(draft, "InputsEmbedderViews")
     for edit in _edits(family, needs):
         draft[edit.file] = edit.applied_to(draft[edit.file])

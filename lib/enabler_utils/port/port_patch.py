@@ -13,7 +13,6 @@ from enabler_utils.models.files import ModelFiles
 from enabler_utils.models.registry import family_of
 from enabler_utils.port.checkout import Checkout
 from enabler_utils.port.family import FILES, HEADER, CppFamily, family_for, is_upstream, registered_enum
-from enabler_utils.port.formatting import formatted, why_unformatted
 from enabler_utils.port.generator.writing import Generated, scaffold
 from enabler_utils.port.helpers import HELPER_PATHS, HELPERS, add_helpers, config_fields
 from enabler_utils.port.patch import Draft, Patch
@@ -73,7 +72,7 @@ def port_patch(
             return Generated(notes=(f"No whole port could be generated, so the image path is a stub. {error}",))
 
     def by_path(sources: dict[str, str]) -> dict[str, str]:
-        return {family.path(name): formatted(checkout, family.path(name), text) for name, text in sources.items()}
+        return {family.path(name): checkout.formatted(family.path(name), text) for name, text in sources.items()}
 
     if upstream and not (is_ours or deleted):
         draft.notes.append(f"GenAI already has {files.model_type!r} as VLMModelType::{registered}: left alone.")
@@ -86,7 +85,7 @@ def port_patch(
             draft.notes.append("Your sources differ from our port, and are kept. To replace them, delete them.")
     elif present or deleted or not registered:
         generated = whole_port(port == "full")
-        draft.notes += [*generated.notes, *filter(None, [why_unformatted(checkout)])]
+        draft.notes += [*generated.notes, *checkout.why_unformatted]
         if generated.sources:
             add_shipped_support(draft, family)
         elif not present:
@@ -116,7 +115,7 @@ def _add_test(draft: Draft, path: str, source: str, written: list[str]) -> list[
     if (present := draft.get(path)) is not None and digest(present) not in written:
         draft.notes.append(f"Your {path} is kept. To have it written again, delete it.")
     elif source:
-        draft[path] = formatted(draft.checkout, path, source)
+        draft[path] = draft.checkout.formatted(path, source)
         return [digest(draft[path])]
     elif present is not None:
         del draft[path]

@@ -12,7 +12,7 @@ from enabler_utils.core.jobs.connection import Connection, NoReply
 from enabler_utils.core.jobs.processes import heartbeat, log_tail
 from enabler_utils.core.progress import announce
 from enabler_utils.port.checkout import Checkout
-from enabler_utils.port.import_probe import ImportGenAI
+from enabler_utils.port.in_build import ImportGenAI
 from enabler_utils.port.outcome import Outcome
 from enabler_utils.runners.genai_build import GenAIBuild
 

@@ -1,29 +1,62 @@
-"""The text of the pull request: the checkout's own template, filled with what was measured."""
+"""Whether a pull request may be opened, and its text: the checkout's own template, filled with what was measured."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from statistics import mean
-
-from rapidfuzz.distance import Indel
 
 from enabler_utils.core.jobs.connection import Connection, NoReply
 from enabler_utils.core.jobs.processes import heartbeat
 from enabler_utils.core.store.edits import write_editable
+from enabler_utils.errors import Blocked
 from enabler_utils.models.declarations import inspect_ir
 from enabler_utils.models.export import exported_by_optimum
 from enabler_utils.models.files import ModelFiles
 from enabler_utils.port.analysis.markdown import code, table, text
 from enabler_utils.port.checkout import Checkout
 from enabler_utils.port.family import why_not_paged
+from enabler_utils.port.in_build import NEW_TOKENS, SIDE, MeasureSpeed
+from enabler_utils.port.outcome import Outcome
 from enabler_utils.port.shipped import ENGINE_PATCH
-from enabler_utils.port.speed import NEW_TOKENS, SIDE, MeasureSpeed
+from enabler_utils.probes.spans import declared_limits
 from enabler_utils.runners.genai_build import GenAIBuild
+from enabler_utils.verdict import semantic
 from enabler_utils.verdict.records import ComparisonRecord
 
+_SUITE = "the gaps of pictures, prompts and further inputs"
+_OF_THE_SUITE = {"very-wide", "two-images-different", "chat-three-turns", "two-beams"}
 PULL_REQUEST = "genai-pull-request.md"
 TEMPLATE = ".github/pull_request_template.md"
 _HEADING = "## Description\n"
+
+Similarities = Callable[[list[tuple[str, str]]], list[float]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Gaps(Outcome):
+    title = "Gaps of step 1"
+    closed: dict[str, bool]
+
+    def facts(self) -> dict[str, str]:
+        return {gap: "closed" if is_closed else "open" for gap, is_closed in self.closed.items()}
+
+
+def check_gaps(files: ModelFiles, in_genai: Sequence[ComparisonRecord]) -> Gaps:
+    """`in_genai` are the comparisons of steps that have passed. A word is at least one token."""
+    probes = [probe for comparison in in_genai for probe in comparison["probes"] if not probe["blocker"]]
+    names = {probe["name"] for probe in probes}
+    longest = max((len(prompt.split()) for probe in probes for prompt in probe["prompts"]), default=0)
+    closed = {_SUITE: names >= _OF_THE_SUITE}
+    problems = [f"The full suite closes {_SUITE}, and GenAI has not run it. Set probes to full."] * (not closed[_SUITE])
+    for name, limit in declared_limits(files).items():
+        closed[name] = name in names or longest > limit
+        if not closed[name]:
+            problems.append(
+                f"The language model changes after {limit} tokens, and no prompt in GenAI was that long ({name}). "
+                f"Run the full suite on the twin, or add a prompt of over {limit} words to text_prompts."
+            )
+    return Gaps(closed=closed, problems=tuple(problems))
 
 
 def measured_speed(export: ModelFiles, build: GenAIBuild, device: str, folder: Path) -> str:
@@ -55,15 +88,18 @@ def what_optimum_needs(export: ModelFiles) -> str:
     )
 
 
-def _rows(comparisons: Sequence[ComparisonRecord]) -> Iterator[list[str]]:
-    for one in comparisons:
-        given = (probe["answers"] for probe in one["probes"])
-        turns = (pair for answers in given for pair in zip(answers["reference"], answers["candidate"], strict=False))
-        if scores := [Indel.normalized_similarity(a, b) for a, b in turns if a is not None and b is not None]:
-            probes = f"{one['probes'][0]['name']} and {len(one['probes']) - 1} more"
-            sides = (probes, one["reference"], one["provenance"]["candidate"].get("backend", ""))
-            equal = f"{scores.count(1)} of {len(scores)}"
-            yield [*map(text, sides), one["verdict"], equal, f"{mean(scores):.4f}"]
+def _row(comparison: ComparisonRecord, similarities: Similarities) -> list[str]:
+    probes = comparison["probes"]
+    turns = (zip(one["answers"]["reference"], one["answers"]["candidate"], strict=False) for one in probes)
+    pairs = [(a.strip(), b.strip()) for turn in turns for a, b in turn if a is not None and b is not None]
+    is_twin = comparison.get("on_twin")
+    try:
+        score = "n/a" if is_twin or not pairs else f"{mean(similarities(pairs)):.4f}"
+    except Blocked:
+        score = "not measured"
+    asked = f"{probes[0]['name']} and {len(probes) - 1} more" + ", with random weights" * bool(is_twin)
+    sides = (asked, comparison["reference"], comparison["provenance"]["candidate"].get("backend", ""))
+    return [*map(text, sides), comparison["verdict"], f"{sum(a == b for a, b in pairs)} of {len(pairs)}", score]
 
 
 def write_pull_request(
@@ -71,21 +107,22 @@ def write_pull_request(
     export: ModelFiles,
     model: str,
     comparisons: Sequence[ComparisonRecord],
+    similarities: Similarities,
     speed: str,
     changed: Sequence[str],
     folder: Path,
 ) -> Path:
     """`changed` are the files of the diff. Boxes about the ticket and the guidelines are the author's to tick."""
-    reason = why_not_paged(export)
+    reason, rows = why_not_paged(export), [_row(one, similarities) for one in comparisons]
     blocks = [
         f"Adds {code(export.model_type)} to VLMPipeline. It was checked on {text(model)}.",
         f"The model requires SDPA. {reason}" if reason else "",
         f"It depends on the changes to the engine in {code(ENGINE_PATCH)}." * (folder / ENGINE_PATCH).is_file(),
         "" if exported_by_optimum(export) else f"### Export\n\n{what_optimum_needs(export)}",
         "### Accuracy",
-        "The inputs and outputs of each sub-model were compared in f32. Similarity is that of the answers' characters, "
-        "and not who-what-benchmark's score.",
-        table(["Probes", "Reference", "Attention", "Verdict", "Equal answers", "Similarity"], _rows(comparisons)),
+        "The inputs and outputs of each sub-model were compared in f32. Similarity is who-what-benchmark's metric on "
+        f"these probes: the mean cosine of the answers under {code(semantic.MODEL)}.",
+        table(["Probes", "Reference", "Attention", "Verdict", "Equal answers", "Similarity"], rows),
         "### Speed",
         speed,
     ]

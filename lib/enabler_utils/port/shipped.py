@@ -16,7 +16,6 @@ from enabler_utils.port.anchors import Edit
 from enabler_utils.port.changes import Change, patch_bytes, uses_crlf
 from enabler_utils.port.checkout import SOURCES, VLM_SOURCES
 from enabler_utils.port.family import CppFamily
-from enabler_utils.port.formatting import formatted
 from enabler_utils.port.patch import Draft
 
 ENGINE_PATCH = "genai-engine.patch"
@@ -32,7 +31,7 @@ def add_shipped_support(draft: Draft, family: CppFamily) -> None:
     for path, source in _sources(family).items():
         if path in family.paths:
             continue
-        text = formatted(draft.checkout, path, source.read_text(encoding="utf-8"))
+        text = draft.checkout.formatted(path, source.read_text(encoding="utf-8"))
         if draft.get(path) is None:
             draft[path] = text
         elif draft[path] != text:

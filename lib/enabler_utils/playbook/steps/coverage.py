@@ -11,10 +11,9 @@ from enabler_utils.playbook.steps.step import Finding, Step
 from enabler_utils.port.checkout import Checkout
 from enabler_utils.port.model_tests import write_model_tests
 from enabler_utils.port.pytest_run import run_pytest
-from enabler_utils.port.suite import suite_patch
+from enabler_utils.port.suite import run_upstream_tests, suite_patch
 from enabler_utils.port.suite_entry import suite_entry
 from enabler_utils.port.tiny_model import TinyModel, choose_tiny_model
-from enabler_utils.port.upstream_run import run_upstream_tests
 from enabler_utils.probes.suite import video_suite
 from enabler_utils.report.display import notice
 from enabler_utils.runners.tensor_rules import has_tensor_rules

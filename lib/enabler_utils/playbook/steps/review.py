@@ -1,5 +1,6 @@
 """Step 5: check that all is there and current, and write the page that a reviewer reads."""
 
+from functools import partial
 from typing import Any
 
 from enabler_utils.playbook.checkpoints import STEPS
@@ -8,11 +9,11 @@ from enabler_utils.playbook.steps.step import Finding, Step
 from enabler_utils.port.checkout import Checkout
 from enabler_utils.port.diff_check import DiffCheck, check_diff
 from enabler_utils.port.family import is_upstream
-from enabler_utils.port.open_gaps import check_gaps
-from enabler_utils.port.pull_request import measured_speed, write_pull_request
+from enabler_utils.port.pull_request import check_gaps, measured_speed, write_pull_request
 from enabler_utils.report.display import table
 from enabler_utils.runners.genai_build import GenAIBuild
 from enabler_utils.runners.kinds import KINDS
+from enabler_utils.verdict.semantic import similarities
 
 _FILES = ("analysis.md", "test_text_only_compare.py", "test_image_text_compare.py")
 
@@ -60,6 +61,6 @@ class ReviewStep(Step):
         speed = measured_speed(
             session.export, GenAIBuild.locate(self.parameters.genai_build), session.device, session.folder
         )
-        model = session.hub_id or session.original.name
-        path = write_pull_request(checkout, session.export, model, in_genai, speed, diff.files, session.folder)
+        model, score = session.hub_id or session.original.name, partial(similarities, session.bench)
+        path = write_pull_request(checkout, session.export, model, in_genai, score, speed, diff.files, session.folder)
         self.findings["Pull request"] = Finding(facts={"Text": str(path), "Speed": speed})

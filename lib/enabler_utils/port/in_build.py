@@ -1,5 +1,6 @@
-"""The speed of the real VLMPipeline, with no taps. This may run in the user's own interpreter."""
+"""What is asked of a build of GenAI. Its interpreter may be the user's own, with none of our dependencies."""
 
+import importlib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -7,6 +8,31 @@ from typing import NamedTuple
 from enabler_utils.core.jobs.protocol import Request
 
 SIDE, NEW_TOKENS = 448, 16
+
+
+def _loaded_binaries(package: Path) -> list[Path]:
+    """On Linux, the libraries that the loader chose. Elsewhere it takes the ones beside the module."""
+    maps = Path("/proc/self/maps")
+    if maps.exists():
+        files = {Path(line[line.index("/") :]) for line in maps.read_text().splitlines() if "/" in line}
+    else:
+        files = set(package.iterdir())
+    suffixes = {".so", ".dll", ".pyd", ".dylib"}
+    return sorted(file for file in files if "openvino_genai" in file.name and suffixes & set(file.suffixes))
+
+
+class Loaded(NamedTuple):
+    package: Path
+    version: str
+    binaries: list[Path]
+
+
+@dataclass(frozen=True)
+class ImportGenAI(Request[Loaded]):
+    def perform(self) -> Loaded:
+        module = importlib.import_module("openvino_genai")
+        package = Path(str(module.__file__)).resolve().parent
+        return Loaded(package, str(getattr(module, "__version__", "unknown")), _loaded_binaries(package))
 
 
 class Speed(NamedTuple):
