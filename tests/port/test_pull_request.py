@@ -212,14 +212,14 @@ def test_each_declared_limit_gets_a_probe_and_stays_a_gap_until_genai_has_passed
 
 def test_the_text_fills_the_template_and_an_edited_one_is_kept(checkout, idefics3, out):
     def write():
-        found = [passed("a", "b"), passed("c"), passed("d") | {"on_twin": True}]
+        found = [passed("a", "b"), passed("c")]
         return write_pull_request(checkout, idefics3, "a/<b>", found, scores, "Fast.", [TABLE], out)
 
     def scores(pairs):
         return [1 if a == b else 0.75 for a, b in pairs]
 
     text = write().read_text()
-    assert "| 2 of 2 | 1.0000 |" in text and "| 0 of 1 | 0.7500 |" in text and "| 0 of 1 | n/a |" in text
+    assert "| 2 of 2 | 1.0000 |" in text and "| 0 of 1 | 0.7500 |" in text
     assert "- [ ] Tests" in text and "- [x] See the documentation" in text
     assert not re.search(r"<!--|CVS|<b>|optimum-intel", text)
     write().write_text("mine")

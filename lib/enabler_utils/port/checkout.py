@@ -89,9 +89,7 @@ class Checkout:
     @property
     def why_unformatted(self) -> list[str]:
         lacks_it = (self.root / ".clang-format").is_file() and not shutil.which("clang-format")
-        return [
-            "clang-format is not on PATH, so the C++ is not in GenAI's style. Install it, and run again."
-        ] * lacks_it
+        return ["clang-format is not on PATH, so the C++ is not in GenAI's style. Install it, and rerun."] * lacks_it
 
     def formatted(self, path: str, source: str) -> str:
         """C++ in the checkout's own style."""

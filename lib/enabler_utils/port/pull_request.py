@@ -92,13 +92,12 @@ def _row(comparison: ComparisonRecord, similarities: Similarities) -> list[str]:
     probes = comparison["probes"]
     turns = (zip(one["answers"]["reference"], one["answers"]["candidate"], strict=False) for one in probes)
     pairs = [(a.strip(), b.strip()) for turn in turns for a, b in turn if a is not None and b is not None]
-    is_twin = comparison.get("on_twin")
     try:
-        score = "n/a" if is_twin or not pairs else f"{mean(similarities(pairs)):.4f}"
+        score = f"{mean(similarities(pairs)):.4f}" if pairs else "no answers"
     except Blocked:
         score = "not measured"
-    asked = f"{probes[0]['name']} and {len(probes) - 1} more" + ", with random weights" * bool(is_twin)
-    sides = (asked, comparison["reference"], comparison["provenance"]["candidate"].get("backend", ""))
+    backend = comparison["provenance"]["candidate"].get("backend")
+    sides = (comparison.get("label", ""), f"{probes[0]['name']} and {len(probes) - 1} more", backend or "")
     return [*map(text, sides), comparison["verdict"], f"{sum(a == b for a, b in pairs)} of {len(pairs)}", score]
 
 
@@ -121,8 +120,9 @@ def write_pull_request(
         "" if exported_by_optimum(export) else f"### Export\n\n{what_optimum_needs(export)}",
         "### Accuracy",
         "The inputs and outputs of each sub-model were compared in f32. Similarity is who-what-benchmark's metric on "
-        f"these probes: the mean cosine of the answers under {code(semantic.MODEL)}.",
-        table(["Probes", "Reference", "Attention", "Verdict", "Equal answers", "Similarity"], rows),
+        f"these probes: the mean cosine of the answers under {code(semantic.MODEL)}. "
+        "A twin is a tiny copy with random weights.",
+        table(["Comparison", "Probes", "Attention", "Verdict", "Equal answers", "Similarity"], rows),
         "### Speed",
         speed,
     ]
