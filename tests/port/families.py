@@ -173,7 +173,7 @@ def compiled(names, source, home, *options):
     for name in names:
         model = FAMILIES[name][0]
         generated = GeneratePort(tiny.export(model), CppFamily(name, (name,)), model, family_file(name, home)).perform()
-        assert not (generated.stubs or generated.error), generated
+        assert not (generated.stubs or generated.error), (generated.notes, generated.error)
         sources |= {f"{name}/{file}": text for file, text in generated.sources.items()}
         sources["views/rules.hpp"] = with_rules(sources["views/rules.hpp"], generated.needs.rules)
     for path, text in sources.items():

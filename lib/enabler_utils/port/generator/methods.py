@@ -50,9 +50,10 @@ _OF_MEDIA = {
     r"IT\.duration": "IT.length / IT.fps",
 }
 _USUAL_INPUTS = rf"super\([\w, ]*\)\.{INPUTS}\(\w+\)"
+_NEW_AXIS = r"\(?(None|np\.newaxis)(, :)?\)?"
 _OF_TOKENS = {
-    r"IT\.new_ids == self\.image_token_id": "kinds[at] == IMAGE",
-    r"IT\.new_ids != self\.image_token_id": "kinds[at] != IMAGE",
+    rf"IT\.new_ids(\[{_NEW_AXIS}\])? == self\.image_token_id": "kinds[at] == IMAGE",
+    rf"IT\.new_ids(\[{_NEW_AXIS}\])? != self\.image_token_id": "kinds[at] != IMAGE",
     r"np\.arange\(IT\.cached, len\(IT\.ids\)\)": "at",
     rf"{_USUAL_INPUTS}\['position_ids'\]\.value": "usual[at]",
 }
@@ -186,11 +187,10 @@ class _Lifter:
         """A setting that this checkpoint lacks is taken for a whole number, and any other is refused at load."""
         value, default = self.value(key, default)
         hint = int | None if value is None else _hint(value) | None if is_optional else _hint(value)
-        present = {one.name: (one.keys, one.default, one.type) for one in settings_of(self.settings)}
-        stem = identifier(key.removeprefix("config."))
-        names = (stem, *(f"{stem}_{number}" for number in range(2, 99)))
-        name = next(one for one in names if present.get(one) in (None, ((key,), default, hint)))
-        if name not in present:
+        present = {(one.keys, repr(one.default), one.type): one.name for one in settings_of(self.settings)}
+        if not (name := present.get(((key,), repr(default), hint))):
+            stem = identifier(key.removeprefix("config."))
+            name = next(one for one in (stem, *(f"{stem}_{at}" for at in range(2, 99))) if one not in present.values())
             added = [(name, hint, setting(key, default))]
             self.settings = make_dataclass(self.base.__name__, added, bases=(self.settings,), frozen=True)
         return f"settings.{name}"
@@ -253,13 +253,16 @@ def _over_tokens(values: Any, prompt: str) -> str:
         return ast.unparse(_rewritten(node, rule))
 
     def rule(node: Any) -> str | None:
-        text = re.sub(r"\[(None|np\.newaxis)(, :)?\]|\.astype\((np\.)?int(32|64)?\)", "", ast.unparse(node))
-        match ast.parse(text).body[0].value if isinstance(node, ast.expr) else None:  # type: ignore[attr-defined]
+        match node:
+            case ast.Subscript(value=inner, slice=axes) if re.fullmatch(_NEW_AXIS, ast.unparse(axes)):
+                return each(inner)
+            case ast.Call(func=ast.Attribute(value=inner, attr="astype"), args=[kind]) if "int" in ast.unparse(kind):
+                return f"int({each(inner)})"
             case ast.Call(func=ast.Attribute(value=ast.Name(id="np"), attr="where"), args=[test, first, second]):
                 return f"{each(first)} if {each(test)} else {each(second)}"
             case ast.Call(func=ast.Attribute(value=ast.Name(id="np"), attr="minimum" | "maximum" as name), args=both):
                 return f"{name[:3]}({', '.join(map(each, both))})"
-        return _by_pattern(_OF_TOKENS, text, prompt)
+        return _by_pattern(_OF_TOKENS, ast.unparse(node), prompt)
 
     return f"[int({each(values)}) for at in range(len(kinds))]"
 
