@@ -175,6 +175,7 @@ def compiled(names, source, home, *options):
         generated = GeneratePort(tiny.export(model), CppFamily(name, (name,)), model, family_file(name, home)).perform()
         assert not (generated.stubs or generated.error), (generated.notes, generated.error)
         sources |= {f"{name}/{file}": text for file, text in generated.sources.items()}
+        sources[f"{name}/test.cpp"] = generated.needs.test
         sources["views/rules.hpp"] = with_rules(sources["views/rules.hpp"], generated.needs.rules)
     for path, text in sources.items():
         (home / "visual_language" / path).parent.mkdir(parents=True, exist_ok=True)
@@ -186,8 +187,13 @@ def compiled(names, source, home, *options):
         + "using namespace ov::genai;\n"
         + f"const std::map<std::string, views::Description (*)(const views::ModelSettings&)> FAMILIES{{{listed}}};"
     )
+    return program(home / "driver", *options, source, "-I", home)
+
+
+def program(target, *arguments):
+    """Any warning fails it."""
     wheel = Path(openvino.__file__).parent
-    command = ["c++", "-std=c++17", "-Wall", "-Wextra", "-Werror", "-DOV_THREAD=OV_THREAD_SEQ", *options, source]
-    command += ["-I", home, "-isystem", wheel / "include", *wheel.glob("libs/libopenvino.*")]
-    subprocess.run([*command, f"-Wl,-rpath,{wheel}/libs", "-o", home / "driver"], check=True)
-    return home / "driver"
+    command = ["c++", "-std=c++17", "-Wall", "-Wextra", "-Werror", "-DOV_THREAD=OV_THREAD_SEQ", *arguments]
+    command += ["-isystem", wheel / "include", *wheel.glob("libs/libopenvino.*")]
+    subprocess.run([*command, f"-Wl,-rpath,{wheel}/libs", "-o", target], check=True)
+    return target

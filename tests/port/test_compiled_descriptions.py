@@ -12,9 +12,10 @@ from enabler_utils.blocks import Part, Pixels, Shown, View
 from enabler_utils.blocks.description import read_settings
 from enabler_utils.blocks.render import arrays
 from enabler_utils.models.files import ModelFiles
+from enabler_utils.models.registry import family_of
 from enabler_utils.port.generator.from_family import with_methods
 from enabler_utils.prototype.family_files import load_family
-from port.families import FAMILIES, compiled, family_file
+from port.families import FAMILIES, compiled, family_file, program
 from support import tiny
 from support.tiny.copies import copy_of
 
@@ -104,6 +105,16 @@ def test_vision_inputs_equal_pythons(name, driver):
 def test_frames_and_the_prompt_of_a_video_equal_pythons(driver):
     clips = [Shown(View(40, 70), 1, 640, length, fps) for length in (1, 4, 29, 700, 9000) for fps in (0.04, 2, 7.5, 30)]
     check(driver, "smolvlm", [*((clip, []) for clip in clips), pictured(40, 70, length=3, fps=2)])
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not Path("/usr/include/gtest").is_dir(), reason="needs libgtest-dev")
+def test_the_cpp_tests_of_a_pull_request_pass(driver):
+    home, engine = driver.parent, family_of("mllama").folder / "port" / "shared"
+    tests = [*home.glob("visual_language/*/test.cpp"), engine / "tests" / "lm_inputs.cpp", engine / "lm_inputs.cpp"]
+    (home / "tests.cpp").write_text("".join(f'#include "{path}"\n' for path in tests))
+    built = program(home / "tests", home / "tests.cpp", "-I", home, "-I", engine, "-lgtest", "-lgtest_main")
+    assert subprocess.check_output([built], text=True).count("[       OK ]") > len(FAMILIES)
 
 
 def with_settings(model, target, left_out=(), **changed):
