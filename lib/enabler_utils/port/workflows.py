@@ -22,7 +22,7 @@ REQUIREMENTS = "tests/python_tests/requirements.txt"
 
 _PIN = re.compile(r"(?<![\w-])transformers(?:\[[\w,-]+\])?==(\d+(?:\.\d+)*)")
 _JOB = re.compile(r"^- name:.*\n(?:\n*[ \t].*\n)*", re.MULTILINE)
-_PIN = re.compile(
+_OPTIMUM_PIN = re.compile(
     r"optimum[-_]intel(?:\[[\w,-]+\])?==(?P<release>\d+(?:\.\d+)*)(?![\w.])|optimum-intel(?:\.git)?@(?P<ref>[\w./-]+)"
 )
 _PUBLIC_REPOSITORY = re.compile(r"https://github\.com/[\w.-]+/optimum-intel(\.git)?")
@@ -131,7 +131,7 @@ def _selects(arguments: str, option: str, names: str) -> bool:
 
 def pin_in(text: str) -> str | None:
     """The release, commit or branch of optimum-intel that a requirements file or a pip command names."""
-    found = _PIN.search(re.sub(r"(?m)(^|\s)#.*", "", text))
+    found = _OPTIMUM_PIN.search(re.sub(r"(?m)(^|\s)#.*", "", text))
     return found["release"] or found["ref"] if found else None
 
 
