@@ -24,7 +24,7 @@ from enabler_utils.probes.images import PHOTO
 from enabler_utils.runners.genai_build import GenAIBuild
 from port.families import BLOCKS, FAMILIES, GEMMA
 from support import tiny
-from support.command import enabler
+from support.command import enabler, workspace
 from support.mini_genai import git
 from support.released import RELEASE
 from support.tiny.copies import copy_of, edit_json
@@ -157,9 +157,9 @@ class TestPorts:
 
 class TestGuide:
     def test_the_guide_leads_to_a_pull_request(self, genai, tmp_path):
-        """ENABLER_GUIDE_MODEL may name another trained model than the guide's."""
+        """On a tiny model of its type. ENABLER_GUIDE_MODEL names another, such as the guide's, which takes longer."""
         text = GUIDE.read_text(encoding="utf-8")
-        model = os.environ.get("ENABLER_GUIDE_MODEL") or re.search(r"use `(\S+)` as `MODEL`", text)[1]
+        model = os.environ.get("ENABLER_GUIDE_MODEL") or str(tiny.checkpoint("idefics3"))
         parameters = yaml.safe_load(re.search(r"```yaml\n(.*?)```", text, re.DOTALL)[1])
         parameters |= {"genai_checkout": CHECKOUT, "build_command": COMMAND, "genai_build": BUILD}
         (tmp_path / "port.yaml").write_text(yaml.safe_dump(parameters))
@@ -170,7 +170,7 @@ class TestGuide:
                 timeout=7200,
             )
             assert done.returncode == 0, f"{command}\n{done.stdout}\n{done.stderr}"
-        (summary,) = tmp_path.glob("outputs/*/*/summary.md")
+        summary = workspace(tmp_path / "outputs") / "summary.md"
         assert "enabled in GenAI" in summary.read_text(encoding="utf-8").splitlines()[0]
         git(genai.root, "apply", "--check", "--reverse", summary.with_name("genai-pull-request.patch"))
         assert "tokens/s" in summary.with_name("genai-pull-request.md").read_text(encoding="utf-8")
