@@ -94,8 +94,7 @@ def _rewritten(node: Any, rule: Callable[[Any], Any]) -> Any:
         new = copy.copy(node)
         vars(new).update({name: _rewritten(one, rule) for name, one in ast.iter_fields(node)})
     elif isinstance(new, str):
-        new = ast.parse(new).body[0]
-        new = new.value if isinstance(node, ast.expr) else new
+        new = ast.parse(new, mode="eval").body if isinstance(node, ast.expr) else ast.parse(new).body[0]
         for part in ast.walk(new):
             ast.copy_location(part, node)
     return new
@@ -154,7 +153,7 @@ class _Lifter:
         scope |= {"usual_grid": self._medium.grid, "usual_positions": self._description.positions}
         rule = _Reading(self, method, source, scope, [name for name in names if hints.get(name) is Shown]).rule
         source.tree = _rewritten(tree, lambda node: f"def {tree.name}({', '.join([*names, 'settings'])}): pass")
-        source.tree.body = _rewritten(tree.body, rule)  # type: ignore[attr-defined]
+        source.tree.body = _rewritten(tree.body, rule)
         defined: dict[str, Any] = {}
         exec(compile(ast.Module([source.tree], []), inspect.getfile(method), "exec"), scope, defined)
         function = defined[tree.name]
