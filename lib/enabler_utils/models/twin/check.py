@@ -8,7 +8,7 @@ from PIL import Image
 
 from enabler_utils.errors import Blocked
 from enabler_utils.models.generating import make_generating
-from enabler_utils.models.prompts import picture_inputs
+from enabler_utils.models.prompts import input_makers
 from enabler_utils.models.tagged import tokenizer_of
 
 # Both are a hundred times or more above float32 noise, and ten times or more below what working twins give.
@@ -18,8 +18,15 @@ _LEAST_IMAGE_EFFECT = 1e-4
 
 def check_twin(model: Any, processor: Any) -> None:
     """Raises `Blocked` for unusable logits, and the library's own error if the model cannot run at all."""
-    generator = make_generating(model, tokenizer_of(processor), {})
-    check_logits(*(_logits(model, generator, picture_inputs(processor, model.config, one)) for one in _images()))
+    generator, failures = make_generating(model, tokenizer_of(processor), {}), []
+    for make_inputs in input_makers(processor, model.config):
+        try:
+            logits = [_logits(model, generator, make_inputs(image)) for image in _images()]
+        except Exception as error:  # processors and models differ in what they raise for a prompt that does not suit
+            failures.append(error)
+        else:
+            return check_logits(*logits)
+    raise failures[0]
 
 
 def check_logits(first: np.ndarray, second: np.ndarray) -> None:
