@@ -39,9 +39,10 @@ def write_grid(recording: Recording) -> str | None:
 
 
 def rope_index(recording: Recording, seen: Seen) -> np.ndarray | None:
-    """[axes, tokens], or None where the model's method cannot be asked."""
+    """[axes, tokens], or None where the model cannot be asked. One without such a method counts its tokens."""
     try:
-        method = recording.observer.rope_index
+        if not (method := recording.observer.rope_index):
+            return np.arange(len(seen.ids))[None]
         named = {name: one for name, one in seen.inputs.items() if name in inspect.signature(method).parameters}
         return np.asarray(method(**named)[0][:, 0].long())
     except Exception:  # a model's code may need what only its weights or its forward pass give
@@ -52,14 +53,14 @@ def rope_index(recording: Recording, seen: Seen) -> np.ndarray | None:
 def write_positions(recording: Recording, axes: int, placeholder_ids: list[int]) -> str:
     """`axes` is -1 where the export does not say."""
     draft, counting = recording.draft, "[list(range(len(kinds)))] * {}".format
-    if not recording.observer.rope_index:
-        return define_positions(draft, f"return {counting(max(axes, 3))}")
     fitting = (run for run in recording.taken if run.shown.picture.height > 1.3 * run.shown.picture.width > 40)
     runs = [min(fitting, key=lambda run: abs(run.shown.tokens - 40), default=recording.taken[0]), recording.taken[1]]
     pictures = [as_part(np.zeros((run.shown.picture.height, run.shown.picture.width, 3), np.uint8)) for run in runs]
     seen = recording.observer.ask(Message("user", [pictures[0], "Bravo", pictures[1], QUESTION]))
     wanted, kinds = rope_index(recording, seen), [int(one in placeholder_ids) for one in seen.ids]
     axes = max(axes, 3 if wanted is None else len(wanted))
+    if wanted is not None and (wanted == np.arange(len(kinds))).all():
+        return define_positions(draft, f"return {counting(axes)}")
     if grid := write_grid(recording):
         grids: list[Any] = [draft.function(grid)(replace(run.shown, number=at)) for at, run in enumerate(runs)]
         margin = (runs[0].shown.tokens - grids[0].rows * grids[0].columns) // 2

@@ -179,7 +179,11 @@ class PromptFit:
             with suppress(Exception):  # not every processor takes every chat
                 seen[name] = self._observer.ask(*messages)
         if not isinstance(self._draft.function(self.name)(shown), Blocked):
-            if two := seen.get("two pictures"):
+            two = seen.get("two pictures")
+            if two and sum(map(two.ids.count, placeholder_ids)) != 2 * shown.tokens:
+                self._refuse_several()
+                seen = {name: one for name, one in seen.items() if name not in ("two pictures", "a second turn")}
+            elif two:
                 self._number(self._written(chats["two pictures"], shown), two.text)
             if wrong := [name for name in seen if self._written(chats[name], shown) != seen[name].text]:
                 findings.unexplained.append(
@@ -196,6 +200,13 @@ class PromptFit:
         if (rule := next(rules, None)) is None:
             findings.unexplained.append("The processor's ids are not those of its own prompt. Write `tokenize`.")
         return rule or "unless_written"
+
+    def _refuse_several(self) -> None:
+        task = "Several pictures in one prompt, which get other views there than each does alone."
+        lines = self._draft.sources[self.name].splitlines(keepends=True)
+        refusal = f"    if shown.number > 0:\n        {self._draft.unwritten('encode', task)}\n"
+        lines.insert(1 + lines[1].lstrip().startswith('"""'), refusal)
+        self._draft.sources[self.name] = "".join(lines)
 
     def _written(self, messages: list[Message], shown: Shown) -> str:
         function = self._draft.function(self.name)

@@ -254,6 +254,8 @@ class Expressions(ABC):
             left, seen = operands[0], self.values(node.left)
             if isinstance(left, Stored | Parts) or (seen and all(value is not None for value in seen)):
                 return Known(isinstance(node.ops[0], ast.IsNot))
+        if isinstance(operands[0], Stored) and operands[1:] == operands[:1]:  # a setting against itself
+            return Known(isinstance(node.ops[0], ast.Eq | ast.LtE | ast.GtE | ast.Is))
         return self._as_written(node, operands)
 
     def _boolop(self, node: ast.BoolOp) -> Meaning:
@@ -264,6 +266,8 @@ class Expressions(ABC):
                 kept.append(found)
             if known is decides:
                 break
+        if kept[-1] == Known(decides) and all(isinstance(one, ast.Compare) for one in node.values[:-1]):
+            return kept[-1]
         texts = [self.text(one) for one in kept]
         if len(kept) == 1 or None in texts:
             return kept[0] if len(kept) == 1 else None

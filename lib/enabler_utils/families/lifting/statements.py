@@ -298,9 +298,9 @@ class _Function(Expressions):
 
     def _do_raise(self, node: ast.Raise) -> bool:
         pieces = (one.value for one in ast.walk(node) if isinstance(one, ast.Constant) and isinstance(one.value, str))
-        self._block.append(
-            f"raise ValueError({max(pieces, key=len, default='the processor raises an error').strip(' .,:')[:80]!r})"
-        )
+        longest = max(pieces, key=len, default="the processor raises an error")
+        reason = re.split(r"\b(?:but got|got|Got)\b", longest)[0] or longest  # the values are left out
+        self._block.append(f"raise ValueError({reason.strip(' .,:')[:80]!r})")
         return False
 
     def _do_break(self, node: ast.Break | ast.Continue) -> bool:
