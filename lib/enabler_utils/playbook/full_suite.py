@@ -28,8 +28,10 @@ def _why_left_out(session: Session, probe: Probe) -> str | None:
     if not (probe.videos or probe.turns[0].earlier):
         return None
     wanted = session.bench.trace(session.reference, probe)
-    if wanted.failure:
-        return wanted.failure.message if is_unsupported(wanted) or wanted.info.get(RAISED_BY) == TEMPLATE else None
+    if wanted.failure and (is_unsupported(wanted) or wanted.info.get(RAISED_BY) == TEMPLATE):
+        return wanted.failure.message
+    if wanted.failure and not probe.videos:
+        return None
     if not probe.videos and PROMPT_IDS in wanted.turns[0].tensors:
         flaw = flaws_of(TurnPair(probe, session.reference.files, wanted, wanted))[0]
         return flaw and f"the reference's prompt {flaw}"

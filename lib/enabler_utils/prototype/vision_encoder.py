@@ -90,7 +90,7 @@ class VisionEncoder:
     @cached_property
     def video_viewer(self) -> Viewer:
         if not self.video:
-            raise NoVideo(f"The prototype's {type(self).__name__} takes no video. Give it a `video` in a family file.")
+            raise NoVideo("The prototype's family takes no video. Give it a `video` in a family file.")
         if not self.video.settings:
             raise BadInput("A medium outside a description needs `settings` of its own.")
         return Viewer(self.video, self.files, self.parts, read_settings(self.video.settings, self.files))
