@@ -159,7 +159,8 @@ class TestGuide:
     def test_the_guide_leads_to_a_pull_request(self, genai, tmp_path):
         """On a tiny model of its type. ENABLER_GUIDE_MODEL names another, such as the guide's, which takes longer."""
         text = GUIDE.read_text(encoding="utf-8")
-        model = os.environ.get("ENABLER_GUIDE_MODEL") or str(tiny.checkpoint("idefics3"))
+        # The copy lacks the marker of random weights, which would withhold the status.
+        model = os.environ.get("ENABLER_GUIDE_MODEL") or str(copy_of(tiny.checkpoint("idefics3"), tmp_path / "tiny"))
         parameters = yaml.safe_load(re.search(r"```yaml\n(.*?)```", text, re.DOTALL)[1])
         parameters |= {"genai_checkout": CHECKOUT, "build_command": COMMAND, "genai_build": BUILD}
         (tmp_path / "port.yaml").write_text(yaml.safe_dump(parameters))
