@@ -74,7 +74,9 @@ def test_a_second_port_adds_only_the_rules_that_the_helpers_lack(checkout, out):
 def test_an_edited_helper_is_kept(checkout, out):
     add(checkout, out, "idefics3")
     edit(checkout, f"{HELPERS}/pixels.cpp", "namespace {", "namespace {  // mine")
-    assert "pixels.cpp" in add(checkout, out, "mistral3").notes[0]
+    edit(checkout, f"{HELPERS}/pixels.cpp", "PILLOW_BITS = 22", "PILLOW_BITS = 21")
+    edit(checkout, RULES, "value + 0.5", "value + 0.4")
+    assert "pixels.cpp, `whole` of rules.hpp in" in add(checkout, out, "mistral3").notes[0]
     assert "// mine" in checkout.read(f"{HELPERS}/pixels.cpp")
 
 

@@ -65,17 +65,23 @@ def add_helpers(draft: Draft, family: CppFamily, needs: Needs) -> None:
         path = f"{HELPERS}/{name}"
         if (present := draft.get(path)) is None:
             draft[path] = draft.checkout.formatted(path, source)
-        elif path != RULES and "".join(present.split()) != "".join(source.split()):
+        elif path != RULES and _tokens(present) != _tokens(source):
             differing.append(name)
+    if (extended := with_rules(draft[RULES], needs.rules)) != draft[RULES]:
+        draft[RULES] = draft.checkout.formatted(RULES, extended)
+    differing += [f"`{one.name}` of rules.hpp" for one in needs.rules if _tokens(one.code) not in _tokens(extended)]
     if differing:
         draft.notes.append(
             f"Your {', '.join(differing)} in {HELPERS} differ from ours, and are kept. To replace one, delete it."
         )
-    if (extended := with_rules(draft[RULES], needs.rules)) != draft[RULES]:
-        draft[RULES] = draft.checkout.formatted(RULES, extended)
     befriend(draft, "InputsEmbedderViews")
     for edit in _edits(family, needs):
         draft[edit.file] = edit.applied_to(draft[edit.file])
+
+
+def _tokens(code: str) -> str:
+    """Without what formatting changes: spaces, comments, and where a literal is cut."""
+    return re.sub(r"//.*|\s", "", code).replace('""', "")
 
 
 def _edits(family: CppFamily, needs: Needs) -> list[Edit]:

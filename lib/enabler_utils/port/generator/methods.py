@@ -172,7 +172,10 @@ class _Lifter:
         return self._whole(found) if inspect.isfunction(found) else None
 
     def constant(self, name: str) -> Any:
-        return self._embedder.image_token if name == "image_token" else getattr(type(self._owner), name, None)
+        """Of the class. What a constructor has set may hold for this checkpoint alone."""
+        if name == "image_token":
+            return self._embedder.image_token
+        return None if name in vars(self._owner) else getattr(type(self._owner), name, None)
 
     def value(self, key: str, default: Any = None) -> tuple[Any, Any]:
         """Of a setting, and its default, for which that of the encoder goes first."""
