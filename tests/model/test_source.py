@@ -169,6 +169,11 @@ def test_a_family_s_own_parts_are_required(ir):
     assert "lacks openvino_vision_embeddings_merger_model.xml" in refusal(ir)
 
 
+def test_a_class_whose_name_tells_no_task_may_be_a_vision_language_model(checkpoint):
+    edit_json(checkpoint / "config.json", model_type="nemotron_h_omni", architectures=["NemotronH_Omni_Reasoning_V3"])
+    assert resolve_model(str(checkpoint)).kind == "checkpoint"
+
+
 def test_an_example_is_a_checkpoint_of_its_type():
     example = resolve_model("example:qwen2_vl")
     assert (example.name, example.kind, example.files.model_type) == ("example-qwen2_vl", "checkpoint", "qwen2_vl")

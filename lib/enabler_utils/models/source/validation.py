@@ -18,6 +18,7 @@ _DESCRIPTION_SUFFIXES = (".json", ".jinja", ".txt", ".model", ".tiktoken", ".py"
 _TOKENIZER_FILES = ("tokenizer.json", "vocab.json", "vocab.txt", "tekken.json", "*.model", "*.tiktoken")
 _VISION_WORDS = {"vision", "visual", "image", "img", "vit", "vq"}
 _GENERATIVE = re.compile(r"(ForConditionalGeneration|ForCausalLM|LMHeadModel|ForVisionText2Text)$")
+_NAMES_ITS_TASK = re.compile(r"For[A-Z]|Model")  # as a class of transformers does, though not every one
 _OPTIONAL_PART = re.compile(r"mtp|audio|talker|code")  # drafting and speech, which an image prompt does not use
 _LFS_POINTER = b"version https://git-lfs"
 
@@ -82,8 +83,8 @@ def check_config(files: ModelFiles, given: str, trust_remote_code: bool) -> None
 def _looks_like_vlm(config: dict[str, Any]) -> bool:
     nested = [key for value in config.values() if isinstance(value, dict) for key in value]
     sees = any(_VISION_WORDS & set(key.split("_")) for key in [*config, *nested] if not key.endswith("token_id"))
-    architectures = config.get("architectures") or []
-    writes = not architectures or "auto_map" in config or _GENERATIVE.search(str(architectures).rstrip("']"))
+    classes = str(config.get("architectures")).rstrip("']")
+    writes = "auto_map" in config or _GENERATIVE.search(classes) or not _NAMES_ITS_TASK.search(classes)
     return sees and bool(writes)
 
 

@@ -13,7 +13,8 @@ _TOWER_WIDTHS = ("embed_dim", "hidden_size", "d_model", "n_embd")
 _WIDTH_KEY = re.compile(
     r"(hidden_sizes?|intermediate_size|_dims?|^dim|d_model|n_embd|lora_rank|^intermediate_size_mlp)$"
 )
-_HEADS_KEY = re.compile(r"(^|_)(attention_heads|num_heads|n_heads?)$")
+# An indexer keeps its heads. With few, many tokens score zero, and runtimes break such ties differently.
+_HEADS_KEY = re.compile(r"^(?!index)(\w+_)?(attention_heads|num_heads|n_heads?)$")
 _PER_HEAD = re.compile(r"(head_dim|query_pre_attn_scalar)$")
 # Numbers of tokens past which a model attends in another way. A probe must be able to pass them.
 _SPANS, _LONGEST_SPAN, _SHORT_SPAN = ("attention_chunk_size", "floor_scale", "sliding_window"), 4096, 64

@@ -54,7 +54,8 @@ def export(checkpoint: ModelFiles, folder: Path, weight_format: str, trust_remot
         try:
             with _doing(checkpoint, "make a twin"):
                 tiny = twin_of(model.config, processor, str(checkpoint.folder), trust_remote_code).requires_grad_(False)
-            twin = _Exported(checkpoint, tiny, processor, pictures)
+            if 2 * tiny.num_parameters() < model.num_parameters():
+                twin = _Exported(checkpoint, tiny, processor, pictures)
         except Blocked as error:
             announce(f"The whole proof must run on the model itself, which is slow. Its twin failed: {error}")
     hold_weights(model, weight_format)
@@ -144,24 +145,26 @@ class _Exported:
 
     def _vision(self, frozen: list[str]) -> None:
         announce("Converting and proving the vision model")
-        for calls in [self.twin.merge.layout.vision_calls] if self.twin else samples.ways_to_call(self.pictures):
-            self._note(vision_calls=calls, optional=samples.optional_inputs(self.pictures))
-            graph, frozen[:] = embeddings.vision_graph(self.model, self.merge, self.pictures)
-            self.graphs["vision_embeddings"], self.encoder = graph, proof.compiled(graph)
-            self.rows, chosen = cache(self._rows), self.pictures
-            if self._is_rehearsed(frozen):
-                chosen = samples.cheapest(self.pictures)
-            elif any(re.search(r"\b(if|while)\b", line) for line in frozen):
-                chosen = [*chosen, *samples.large_samples(self.processor, self.model.config)]
+        *first, last = [self.twin.merge.layout.vision_calls] if self.twin else samples.ways_to_call(self.pictures)
+        for calls in first:
             try:
-                for one in sorted(chosen, key=Sample.cost):
-                    noisy = partial(self._rows_in_pytorch, one.jittered())
-                    name = f"a picture of {one.name}"
-                    self.proof.check(name, partial(self.rows, one), self._rows_in_pytorch(one), noisy)
-                return
-            except Disproven as error:
-                failure = error
-        raise failure
+                return self._vision_called(calls, frozen)
+            except Exception:  # the trace fails in the model's own ways
+                traceback.print_exc()
+        return self._vision_called(last, frozen)
+
+    def _vision_called(self, calls: str, frozen: list[str]) -> None:
+        self._note(vision_calls=calls, optional=samples.optional_inputs(self.pictures))
+        graph, frozen[:] = embeddings.vision_graph(self.model, self.merge, self.pictures)
+        self.graphs["vision_embeddings"], self.encoder = graph, proof.compiled(graph)
+        self.rows, chosen = cache(self._rows), self.pictures
+        if self._is_rehearsed(frozen):
+            chosen = samples.cheapest(self.pictures)
+        elif any(re.search(r"\b(if|while)\b", line) for line in frozen):
+            chosen = [*chosen, *samples.large_samples(self.processor, self.model.config)]
+        for one in sorted(chosen, key=Sample.cost):
+            noisy = partial(self._rows_in_pytorch, one.jittered())
+            self.proof.check(f"a picture of {one.name}", partial(self.rows, one), self._rows_in_pytorch(one), noisy)
 
     def _rows_in_pytorch(self, sample: Sample) -> np.ndarray:
         return embeddings.picture_rows(self.merge, self.features(sample)).numpy()

@@ -88,6 +88,12 @@ def _split(original: Any, tensor: Tensor, sizes: Any, dim: int = 0) -> Any:
     return (tensor,) if isinstance(sizes, list | tuple) and len(sizes) == 1 else original(tensor, sizes, dim)
 
 
+def _squeeze(original: Any, tensor: Tensor, *args: Any, **more: Any) -> Tensor:
+    """OpenVINO takes an axis of unknown size for one of size 1."""
+    squeezed = original(tensor, *args, **more)
+    return tensor if squeezed.ndim == tensor.ndim else squeezed
+
+
 def _cumsum(original: Any, tensor: Tensor, *args: Any, **more: Any) -> Tensor:
     return original(tensor.long() if tensor.dtype is torch.bool else tensor, *args, **more)
 
@@ -337,6 +343,7 @@ _IN_LIBRARIES: list[tuple[str, str, Callable[..., Any]]] = [
     *((owner, "split", _split) for owner in ("torch", "torch:Tensor")),
     *((owner, "cumsum", _cumsum) for owner in ("torch", "torch:Tensor")),
     *(("torch:Tensor", name, _scatter) for name in ("scatter", "scatter_")),
+    ("torch:Tensor", "squeeze", _squeeze),
     ("torch:Tensor", "__eq__", _equals),
     ("torch:Tensor", "__setitem__", _assign),
     (functional.__name__, "embedding_bag", _embedding_bag),
