@@ -72,6 +72,13 @@ def test_an_accepted_difference_is_bound_to_its_stage_and_cause(tmp_path):
     assert verdict(both, entry).verdict == "diverged"
 
 
+def test_a_lone_request_shows_state_that_leaks_from_its_second_run_on(tmp_path):
+    change = altered.with_state(altered.growing(0.5))
+    leaking = altered.with_graph(tiny.export("llava"), tmp_path / "leaking", "vision_embeddings", change)
+    result = compare(leaking, reference="genai-sdpa", images=[CARD], max_new_tokens=2, output_dir=tmp_path / "out")
+    assert (result.verdict, fault(result)) == ("diverged", ("vision", "state_leak"))
+
+
 def test_a_runner_that_sees_only_text_is_never_a_match_and_still_shows_a_wrong_answer(tmp_path):
     options = {"reference": "genai-sdpa", "candidate": "genai-text", "images": [CARD], "output_dir": tmp_path / "out"}
     sound = compare(tiny.export("llava"), **options).record()

@@ -110,7 +110,9 @@ class _Gathering:
         plan, parameters, bench = self.plan, session.parameters, session.bench
         reference, candidate = pair.reference, pair.candidate.moved("CPU", {})
         tolerance, accepted = plan.policy.tolerance, plan.policy.accepted
-        found = compare_runners(bench, reference, candidate, pair.probes, tolerance, pair.role == PORT, accepted)
+        found = compare_runners(
+            bench, reference, candidate, pair.probes, tolerance, pair.role == PORT, accepted, repeating=True
+        )
         for trace in (trace for one in found.probes for trace in (one.reference, one.candidate)):
             if trace.failure and is_too_long(trace) and not may_be_too_long:
                 raise BadInput(trace.failure.message)

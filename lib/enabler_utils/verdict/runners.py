@@ -21,7 +21,7 @@ from enabler_utils.verdict.noise import with_noise
 from enabler_utils.verdict.pair import TurnPair
 from enabler_utils.verdict.results import Comparison, ProbeComparison
 from enabler_utils.verdict.serving.against_alone import compare_with_alone
-from enabler_utils.verdict.serving.conditions import as_numbered, sequences_of
+from enabler_utils.verdict.serving.conditions import as_numbered, lone_request, sequences_of
 from enabler_utils.verdict.serving.server import server_evidence
 from enabler_utils.verdict.stages.logits import VALUES
 from enabler_utils.verdict.tolerance import DEFAULT, Tolerance
@@ -36,8 +36,9 @@ def compare_runners(
     tolerance: Tolerance = DEFAULT,
     in_sequence: bool = True,
     accepted: Mapping[str, Entry] | None = None,
+    repeating: bool = False,
 ) -> Comparison:
-    """Each probe on a new pipeline, and then those that may pass one after another.
+    """Each probe on a new pipeline, and then those that may pass one after another, a lone one twice if `repeating`.
 
     A sequence is listed if it fails or changes an answer. One runner does all its passes of a kind before the next
     starts, since only one worker lives at a time.
@@ -54,7 +55,7 @@ def compare_runners(
     found = [compare_probe(bench, reference, candidate, *one, tolerance) for one in zip(probes, traces, strict=True)]
     alone = list(map(doubted, [with_noise(bench, reference, one, tolerance, settled) for one in found], doubts))
     passed = [one.probe for one in alone if one.may_pass(accepted or {}) and in_sequence and candidate.kind.runs_ir]
-    joined = list(sequences_of(passed))
+    joined = list(sequences_of(passed + lone_request(passed) if repeating else passed))
     sequences = [compare_with_alone(bench, candidate, probe, tolerance) for probe, _ in joined]
     members = [member for _, group in joined for member in group]
 

@@ -192,6 +192,13 @@ def as_numbered(probes: Sequence[Probe]) -> Iterator[Probe]:
             yield replace(probe, name=f"{probe.name}-as-numbered", turns=turns, condition="as-numbered")
 
 
+def lone_request(passed: Sequence[Probe]) -> list[Probe]:
+    """The only request, or the only one with media. Unless it is sent twice, its sub-models run only when new."""
+    single = [probe for probe in passed if len(probe.turns) == 1 and not probe.chat]
+    telling = [probe for probe in single if probe.media] or single
+    return [] if telling[1:] else telling
+
+
 def sequences_of(passed: Sequence[Probe]) -> Iterator[tuple[Probe, list[Probe]]]:
     """The user's own requests, one after another: each joined probe and its members. Their content orders them."""
     alike = defaultdict(list)
