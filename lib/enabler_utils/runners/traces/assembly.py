@@ -250,6 +250,8 @@ def _vision_key(label: str, rule: TensorRule | None) -> str:
     part, side, name = label.split(".", 2)
     if (part, side) == ("vision_embeddings", "in"):
         return PIXELS if label in PIXEL_LABELS else f"{'vision' if 'position' in name else 'processor'}/{name}"
+    if (side, name) == ("in", "pixel_values"):  # of a second encoder, for views of another size
+        return f"processor/{label}"
     if side == "out" and rule and rule.handed_over_as:
         return f"vision/{rule.handed_over_as.replace('*', name)}"
     return f"vision/{label}"

@@ -29,7 +29,7 @@ _FIXED = (  # the stages rely on these
 )
 _DEFAULTS = (
     TensorRule("language.in.*", "tokens"),
-    *(TensorRule(label, "tiles") for label in (*PIXEL_LABELS, "vision_embeddings.in.*pixel_values*")),
+    *(TensorRule(label, "tiles") for label in (*PIXEL_LABELS, "vision_embeddings*.in.*pixel_values*")),
     TensorRule("vision_embeddings.in.attention_mask", "square_mask"),
     *(TensorRule(f"vision_embeddings.in.{name}", "patches") for name in ("patch_attention_mask", "position_ids")),
     TensorRule("*", "last_axis"),
