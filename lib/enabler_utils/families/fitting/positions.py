@@ -43,7 +43,8 @@ def rope_index(recording: Recording, seen: Seen) -> np.ndarray | None:
     try:
         if not (method := recording.observer.rope_index):
             return np.arange(len(seen.ids))[None]
-        named = {name: one for name, one in seen.inputs.items() if name in inspect.signature(method).parameters}
+        given = seen.inputs | {"second_per_grids": seen.inputs.get("video_second_per_grid")}  # as Qwen-Omni renames it
+        named = {name: one for name, one in given.items() if name in inspect.signature(method).parameters}
         return np.asarray(method(**named)[0][:, 0].long())
     except Exception:  # a model's code may need what only its weights or its forward pass give
         traceback.print_exc()
