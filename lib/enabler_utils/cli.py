@@ -127,7 +127,7 @@ def compare(
     The candidate may also be an OpenAI-compatible server, as http://HOST:PORT/v1.
     """
     request = {name: options.pop(name) for name in ("prompt", "num_beams")}
-    values = _checked(model, pairs, options, ("repair",))
+    values = _checked(model, pairs, options, ("repair", "reproduction"))
     if reproduce:
         from enabler_utils.report.reproduction.folder import check_target
 
@@ -138,12 +138,11 @@ def compare(
         from enabler_utils.playbook.one_comparison import compare as compare_one
 
         result = compare_one(model, **request, **values)
-        found: Any = result.as_dict()
+        found: Any = result.as_dict() | {"reproduction": None}
         if reproduce:
             try:
                 found["reproduction"] = str(result.write_reproduction(reproduce, include_my_files))
             except EnablerError as error:  # the verdict stands without it
-                found["reproduction"] = None
                 click.echo(str(error), err=True)
     click.echo(json.dumps(found, indent=1) if as_json else f"{result}\nReport: {found['report']}")
     return _EXIT_STATUS[result.verdict]
