@@ -85,7 +85,7 @@ def _reasons(evaluation: Evaluation) -> list[object]:
     main = evaluation.judgement.main
     if main and (probe := main.first_diverged) and (first := probe.describe_divergence()):
         said += [f"Fix: {sentence(one['fix'])}" for one in (first, *first["also"]) if one["fix"]]
-        said.append(f"To bear with that, add to accepted_differences: {entry_for('*', probe.differences)}")
+        said.append(f"To accept that, add to accepted_differences: {entry_for('*', probe.differences)}")
     return said
 
 
@@ -96,7 +96,7 @@ def _changes(evaluation: Evaluation) -> str:
     flags = [_FLAGS.get(flag, flag) for sample in samples for flag in sample.flags]
     return (
         f"{sum(sample.is_changed for sample in samples)} of {counted(len(samples), 'answer')} changed.{first} "
-        f"Flagged: {', '.join(f'{flags.count(flag)} {flag}' for flag in dict.fromkeys(flags)) or 'none'}."
+        f"Flagged: {', '.join(f'{flag} ({flags.count(flag)})' for flag in dict.fromkeys(flags)) or 'none'}."
     )
 
 

@@ -24,7 +24,7 @@ from enabler_utils.report.markup import (
     unbroken,
     with_code,
 )
-from enabler_utils.report.wording import StageCell
+from enabler_utils.report.wording import PIXEL_LIMIT, StageCell
 from enabler_utils.verdict.records import ComparisonRecord, CoverageRecord, DivergenceRecord, ProbeRecord, StageRecord
 
 _MAX_PROBES, _MAX_ANSWERED, _MAX_WARNINGS = 120, 30, 20
@@ -116,6 +116,9 @@ def _word(stage: StageRecord, cell: StageCell) -> Fragment:
 def _legend(cells: Iterable[StageCell]) -> Fragment:
     cells = list(cells)
     said = "An error is the relative error of the worst row. " * any(cell.error for cell in cells)
+    said += "Pixels are judged by their largest difference, of 255 levels. " * any(
+        PIXEL_LIMIT in one.limit for one in cells
+    )
     said += "Noise is the reference's own, as measured on this input. " * any(cell.noise for cell in cells)
     said += "".join(dict.fromkeys(f"“{cell.word}”: {cell.meaning}. " for cell in cells if cell.meaning))
     return note(said.strip())

@@ -19,6 +19,7 @@ STAGE_MEANINGS = {
     "logits": "what leaves the language model",
     "generation": "the answer",
 }
+PIXEL_LIMIT = "2 levels"
 _OWN, _ENTANGLED = "diverged, own", "diverged*"
 _STRENGTH = {"diverged": 0.7, _OWN: 0.7, _ENTANGLED: 0.4, "inherited": 0.2, "n/a": 0.1}  # what needs a fix stands out
 _WORD_MEANINGS = {
@@ -80,7 +81,7 @@ class StageCell(NamedTuple):
         first = divergence is not None and divergence["stage"] == stage["stage"]
         if word == "diverged" and not first:
             word = {"own": _OWN, "inherited": "inherited"}.get(stage["origin"] or "", _ENTANGLED)
-        limit = number(stage["tolerance"]) or "2 levels" * (stage["stage"] == "processor")  # of 8-bit pixels
+        limit = number(stage["tolerance"]) or PIXEL_LIMIT * (stage["stage"] == "processor")
         limit *= stage["error"] is not None
         return cls(word, number(stage["error"]), limit, number(stage.get("noise")), first)
 
@@ -165,9 +166,10 @@ def divergence_facts(first: DivergenceRecord) -> dict[str, str]:
     """Stage, cause and fix, in that order. A proven cause says what was observed better than the raw measurement."""
     stage = f"{first['stage']} ({STAGE_MEANINGS[first['stage']]}), on the probe {first['probe']!r}"
     is_news = first["cause"] == UNKNOWN and first["observed"].rstrip(".").lower() not in first["evidence"].lower()
+    layer, account = first.get("layer") or "", first.get("layer_evidence") or ""
     facts = {
         "Stage": sentence(f"{stage}: {first['observed']}" if is_news else stage),
-        "Layer": " ".join(filter(None, [sentence(first.get("layer") or ""), first.get("layer_evidence")])),
+        "Layer": account if layer in account else f"{layer}. {account}".strip(),
         **cause_facts(first, first.get("also", [])),
     }
     return {name: text for name, text in facts.items() if text}

@@ -49,12 +49,15 @@ class Step(Begun):
         ignored = pass_gates(self.session, self.number)
         said = "Ignored gate: Step {} ({}) did not pass. Its own report says why."
         self.notices = [*notices(self.session), *(said.format(gate.step, STEPS[gate.step][1]) for gate in ignored)]
+        self._gates = " The steps before this one have passed." * (self.number > 1 and not ignored)
         self.findings: dict[str, Finding] = {}
         self._started = time.monotonic()
 
     def _repr_html_(self) -> str:
         model, in_banner = self.session.original, [] if self._is_watched else notices(self.session)
-        opening = notice(f"{model.hub_id or model.name} ({model.files.model_type}), on {self.parameters.device}")
+        opening = notice(
+            f"{model.hub_id or model.name} ({model.files.model_type}), on {self.parameters.device}.{self._gates}"
+        )
         return stack(
             opening, *(notice(text, "warning") for text in self.notices if text not in in_banner)
         )._repr_html_()

@@ -5,7 +5,7 @@ from matplotlib.axes import Axes
 from matplotlib.patches import Rectangle
 
 from enabler_utils.report.palette import GREY, VERMILION
-from enabler_utils.report.plots.canvas import NothingToDraw, Plot, label, lighter, plot
+from enabler_utils.report.plots.canvas import Plot, label, lighter, plot
 from enabler_utils.report.plots.error_scale import draw_errors
 from enabler_utils.report.plots.selection import Subject, choose
 from enabler_utils.runners.traces.turn import Stage
@@ -22,7 +22,7 @@ def logits(comparison: Comparison, probe: str | None = None, turn: int | None = 
     """The candidate is forced along the reference's tokens, so every step is comparable."""
     subject = choose(comparison, [Stage.LOGITS], probe, turn, lambda pair: pair.has(VALUES))
     if (errors := _errors(subject.pair)) is None:
-        raise NothingToDraw(f"The logits cannot be lined up. {subject.name}, {subject.finding}")
+        raise subject.undrawable("The logits cannot be lined up")
     figure = subject.plot("Logits per step", 4.5)
     above, below = figure.subplots(2, height_ratios=(1, 1.35))
     unit = "step" if subject.pair.probe.num_beams == 1 else "beam row"

@@ -8,7 +8,7 @@ from matplotlib.colors import LinearSegmentedColormap, Normalize
 
 from enabler_utils.diagnosis.pixels.panes import media_runs, panes_of
 from enabler_utils.report.palette import BROWN, CANDIDATE, INK, ORANGE, REFERENCE, VERMILION
-from enabler_utils.report.plots.canvas import NothingToDraw, Plot, plot
+from enabler_utils.report.plots.canvas import Plot, plot
 from enabler_utils.report.plots.error_scale import draw_errors
 from enabler_utils.report.plots.panes import Sheet, as_colours
 from enabler_utils.report.plots.selection import Subject, choose
@@ -89,7 +89,7 @@ def _unequal(subject: Subject, theirs: list[np.ndarray], ours: list[np.ndarray])
     """Nothing is resized to fit: both are shown, beside the numbers of image tokens that they make."""
     pair = subject.pair
     if not (theirs and ours):
-        raise NothingToDraw(f"The shapes differ, in a layout that cannot be drawn. {subject.name}, {subject.finding}")
+        raise subject.undrawable("The layout cannot be drawn")
     sheets = [Sheet.of(pair, panes) for panes in (theirs, ours)]
     figure = subject.plot(_TITLE, float(np.clip(3.1 * max(sheet.aspect for sheet in sheets), 1.4, 4.2)) + 0.4)
     left, middle, right = figure.subplots(1, 3)

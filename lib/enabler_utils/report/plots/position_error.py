@@ -4,7 +4,7 @@ import numpy as np
 
 from enabler_utils.diagnosis.pixels.panes import media_runs
 from enabler_utils.report.palette import BLUE, GREY
-from enabler_utils.report.plots.canvas import NothingToDraw, Plot, label, lighter, plot
+from enabler_utils.report.plots.canvas import Plot, label, lighter, plot
 from enabler_utils.report.plots.error_scale import draw_heat
 from enabler_utils.report.plots.selection import choose
 from enabler_utils.runners.traces.assembly import INPUTS_EMBEDS
@@ -23,7 +23,7 @@ def position_error(comparison: Comparison, probe: str | None = None, turn: int |
     subject = choose(comparison, [Stage.LM_INPUTS, Stage.LOGITS], probe, turn, lambda pair: pair.has(INPUTS_EMBEDS))
     pair = subject.pair
     if not (errors := _errors(pair)):
-        raise NothingToDraw(f"The positions cannot be lined up. {subject.name}, {subject.finding}")
+        raise subject.undrawable("The positions cannot be lined up")
     if any(check.harmless == POSITION_SHIFT for check in subject.compared[Stage.LM_INPUTS].checks):
         errors.pop("position_ids", None)
     for check in subject.compared[Stage.LM_INPUTS].checks:  # a wrong input that has no positions fills its row

@@ -60,6 +60,9 @@ class Subject:
     def plot(self, title: str, height: float) -> Plot:
         return Plot(f"{title}: {self.name}", self.finding, height)
 
+    def undrawable(self, reason: str) -> NothingToDraw:
+        return NothingToDraw(f"{reason} on the probe {self.name!r}: {self.of_turn.decisive.detail}.")
+
     def gravity(self) -> tuple[float, ...]:
         """Sorts the most telling first."""
         decisive, diverged = self.of_turn.decisive, self.verdict is Verdict.DIVERGED

@@ -4,7 +4,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from enabler_utils.diagnosis.pixels.panes import nearest_grid, panes_of
-from enabler_utils.report.plots.canvas import NothingToDraw, Plot, label, plot
+from enabler_utils.report.plots.canvas import Plot, label, plot
 from enabler_utils.report.plots.error_scale import add_colour_bar, decades, draw_errors, error_colours
 from enabler_utils.report.plots.panes import Sheet, as_colours
 from enabler_utils.report.plots.selection import Subject, choose
@@ -24,7 +24,7 @@ def vision_error(comparison: Comparison, probe: str | None = None, turn: int | N
     """Laid over the image where the grid is known. Of several tensors, such as cross-attention states, the worst."""
     subject = choose(comparison, [Stage.VISION], probe, turn, lambda pair: bool(_keys(pair)))
     if (errors := _errors(subject.pair)) is None:
-        raise NothingToDraw(f"The vision outputs cannot be set row against row. {subject.name}, {subject.finding}")
+        raise subject.undrawable("The vision outputs cannot be set row against row")
     pair, keys = subject.pair, _keys(subject.pair)
     # A resampler's rows are learned queries, which belong to no place in the image.
     spatial = PIXELS in pair.reference.tensors and "resampler" not in pair.reference.origins[keys[0]].label
