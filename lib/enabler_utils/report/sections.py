@@ -116,9 +116,7 @@ def _word(stage: StageRecord, cell: StageCell) -> Fragment:
 def _legend(cells: Iterable[StageCell]) -> Fragment:
     cells = list(cells)
     said = "An error is the relative error of the worst row. " * any(cell.error for cell in cells)
-    said += "Pixels are judged by their largest difference, of 255 levels. " * any(
-        PIXEL_LIMIT in one.limit for one in cells
-    )
+    said += "Pixels are judged by their worst value, of 255 levels. " * any(c.limit == PIXEL_LIMIT for c in cells)
     said += "Noise is the reference's own, as measured on this input. " * any(cell.noise for cell in cells)
     said += "".join(dict.fromkeys(f"“{cell.word}”: {cell.meaning}. " for cell in cells if cell.meaning))
     return note(said.strip())

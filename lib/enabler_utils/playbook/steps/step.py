@@ -49,7 +49,7 @@ class Step(Begun):
         ignored = pass_gates(self.session, self.number)
         said = "Ignored gate: Step {} ({}) did not pass. Its own report says why."
         self.notices = [*notices(self.session), *(said.format(gate.step, STEPS[gate.step][1]) for gate in ignored)]
-        self._gates = " The steps before this one have passed." * (self.number > 1 and not ignored)
+        self._gates_passed = self.number > 1 and not ignored
         self.findings: dict[str, Finding] = {}
         self._started = time.monotonic()
 
