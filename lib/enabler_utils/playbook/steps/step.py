@@ -55,9 +55,8 @@ class Step(Begun):
 
     def _repr_html_(self) -> str:
         model, in_banner = self.session.original, [] if self._is_watched else notices(self.session)
-        opening = notice(
-            f"{model.hub_id or model.name} ({model.files.model_type}), on {self.parameters.device}.{self._gates}"
-        )
+        said = f"{model.hub_id or model.name} ({model.files.model_type}), on {self.parameters.device}."
+        opening = notice(said + " The steps before this one have passed." * self._gates_passed)
         return stack(
             opening, *(notice(text, "warning") for text in self.notices if text not in in_banner)
         )._repr_html_()
