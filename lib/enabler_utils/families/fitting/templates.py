@@ -60,6 +60,10 @@ def learn_template(observer: Observer, picture: Picture, placeholder: str) -> st
 def _for_one_message(observer: Observer, picture: Picture, placeholder: str) -> str:
     pictured, _, closing = observer.ask(Message("user", [picture, _WORDS[0]])).text.partition(_WORDS[0])
     opening, joint = pictured.split(placeholder)[0], pictured.split(placeholder)[-1]
+    with suppress(Exception):  # markers that move with the picture are part of its own text
+        between = observer.ask(Message("user", [_WORDS[1], picture, _WORDS[0]])).text
+        before, moved, _ = re.split("|".join(_WORDS), between)
+        opening, joint = (before, "") if before + moved == pictured else (opening, joint)
     alone = "{{ raise_exception('This model needs a picture.') }}"
     with suppress(Exception):
         start, end = map(_literal, _around(observer, "user"))
