@@ -25,7 +25,8 @@ std::vector<float> values_of(const ov::Tensor& tensor) {
 
 // A prompt of three tokens, with two mask values for each.
 LMInputs request(float image) {
-    return LMInputs({{"states", counting({1, 4}, image)}, {"mask", counting({1, 3, 2}, 0)}}, RULES);
+    LMInputs::Tensors tensors{{"states", counting({1, 4}, image)}, {"mask", counting({1, 3, 2}, 0)}};
+    return LMInputs::take_from(tensors, RULES);
 }
 
 }  // namespace
