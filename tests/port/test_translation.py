@@ -120,7 +120,17 @@ def optional(a: int, b: int) -> tuple[int, bool, int]:
     return most or b or 5, any(one > a for one in [b, 3]) and not most, total + [1, 2, 3][a]
 
 
-FUNCTIONS = (arithmetic, widths, resized, closest, lists, text, records, optional)
+def filled(items: list[int], length: int) -> list[int]:
+    items.extend([items[-1] for _ in range(length - len(items))])
+    return items
+
+
+def given_away(a: int, b: int) -> list[int]:
+    own = [a, b]
+    return filled(own, a % 5) + filled([b], 2)
+
+
+FUNCTIONS = (arithmetic, widths, resized, closest, lists, text, records, optional, given_away)
 
 
 def translated(*functions):
@@ -176,6 +186,9 @@ def test_names_and_comments_are_kept():
         "a = round(a / 3, 1)  # <",
         "print(a)  # <",
         "items.append(a)  # <",
+        "a = len(filled(items, 3))  # <",
+        "own = [a]\na = len(filled(own, 3)) + len(own)  # <",
+        "own = [a]\nfor at in range(3):\n    a += len(filled(own, at))  # <",
         "first = [a]\nsecond = first\nsecond.append(1)  # <",
         "first = [a]\nsecond = first\nfirst.append(1)  # <",
         "row = [0]\nrows = [row]\nrow[0] = 1  # <",
@@ -189,7 +202,7 @@ def test_what_would_differ_in_cpp_is_refused_at_its_line(body, tmp_path):
     lines = ["def mine(a: int, items: list[int]) -> int:", *(f"    {one}" for one in body.split("\n")), "    return a"]
     (file := tmp_path / "mine.py").write_text("\n".join(lines))
     with pytest.raises(Untranslatable) as refusal:
-        translated(runpy.run_path(file)["mine"])
+        translated(runpy.run_path(file, {"filled": filled})["mine"])
     assert (refusal.value.file, lines[refusal.value.line - 1][-3:]) == (str(file), "# <")
 
 

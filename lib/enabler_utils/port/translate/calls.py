@@ -7,7 +7,8 @@ import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from enabler_utils.port.translate.source import Untranslatable
+from enabler_utils.port.translate import variables
+from enabler_utils.port.translate.source import Untranslatable, source_of
 from enabler_utils.port.translate.text import identifier
 from enabler_utils.port.translate.types import (
     ATOM,
@@ -95,6 +96,9 @@ def of_function(
 ) -> Value:
     signature = here.unit.signature(function, owner.type if owner else None)
     given = _bound(here, function, [owner, *arguments] if owner else arguments, keywords)
+    for name in {name for _, name, _ in variables.changes(source_of(function).tree)} & signature.parameters.keys():
+        if not (isinstance(given.get(name), ast.expr) and variables.is_given_away(here.source.tree, given[name])):
+            raise Untranslatable(f"it changes {name}, which C++ would copy. Pass a new list: list(...).")
     defaults = inspect.signature(function).parameters
     values = [
         _argument(here, given[name], kind) if name in given else here.unit.literal(defaults[name].default, kind)

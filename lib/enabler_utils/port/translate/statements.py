@@ -56,10 +56,10 @@ class Body(Expressions):
         self._whole: set[str] = set()  # the variables of type float that hold an int at this point
         self._is_final = False
 
-    def translated(self) -> tuple[list[str], list[str]]:
-        """The declarations of its parameters, and its statements."""
+    def translated(self, is_called: bool) -> tuple[list[str], list[str]]:
+        """The declarations of its parameters, and its statements. Its callers are checked for the lists it changes."""
         for change in variables.changes(self._tree):
-            variables.check_unshared(self.source, *change)
+            variables.check_unshared(self.source, *change, owns_arguments=is_called)
         if not _leaves(self._tree.body):
             raise self.source.refusal(self._tree.body[-1], "the function may end here without a result.")
         known = None
@@ -80,9 +80,8 @@ class Body(Expressions):
                 given = self.fresh(f"given_{own}")
                 widened.append(f"{self._types[name].cpp} {own} = {Value(given, kind).to(self._types[name]).text};")
             self._hold(name, kind)
-            parameters[given] = (
-                f"{kind.cpp} {own}" if name in self._assigned and given == own else kind.read_only(given)
-            )
+            is_copied = name in (*self._assigned, *self._changed) and given == own
+            parameters[given] = f"{kind.cpp} {own}" if is_copied else kind.read_only(given)
         lines = widened + self._block(self._tree.body[ast.get_docstring(self._tree) is not None :])
         code = re.sub(r'"(?:[^"\\]|\\.)*"|//.*', "", "\n".join(lines))
         return [

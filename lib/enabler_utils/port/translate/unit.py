@@ -79,8 +79,8 @@ class Unit:
         names = (identifier(wanted) + (f"_{number}" if number > 1 else "") for number in range(1, 999))
         return next(name for name in names if self._names.setdefault(name, meaning) == meaning)
 
-    def add(self, function: Any, owner: Any = None) -> Signature:
-        """`owner` is the record of which it is a method."""
+    def add(self, function: Any, owner: Any = None, is_called: bool = False) -> Signature:
+        """`owner` is the record of which it is a method. `is_called` by another function of this unit."""
         signature = self.signature(function, owner and self.record(owner))
         if function in self._functions:
             return signature
@@ -88,9 +88,9 @@ class Unit:
         if function in self._begun:
             raise body.source.refusal(body.source.tree, "it calls itself. Write a loop.")
         self._begun.add(function)
-        parameters, lines = body.translated()
+        parameters, lines = body.translated(is_called)
         for needed in body.needs:
-            self.add(needed)
+            self.add(needed, is_called=True)
         head, described = f"{signature.name}({', '.join(parameters)})", documentation(function.__doc__)
         if signature.owner:
             declared = ["", *described, f"{signature.result.cpp} {head} const;"]

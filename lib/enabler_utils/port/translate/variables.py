@@ -89,12 +89,26 @@ def _starts(statement: ast.stmt, name: str) -> bool:
     return any(name in _stored(one) for one in targets_of(statement)) and not mentions(statement.value, name)
 
 
-def check_unshared(source: Source, statement: ast.stmt, name: str, depth: int) -> None:
+def is_given_away(function: ast.AST, argument: ast.expr) -> bool:
+    """Whether an argument is a new list, or a variable that gets one just once and is read nowhere else."""
+    if not isinstance(argument, ast.Name):
+        return _is_new(argument, 0)
+    uses = [one for one in ast.walk(function) if isinstance(one, ast.Name) and one.id == argument.id]
+    made = [one for one in assignments(function, argument.id) if isinstance(one, ast.Assign | ast.AnnAssign)]
+    loops = (one for one in ast.walk(function) if isinstance(one, ast.For | ast.While | _COMPREHENSIONS))
+    repeats = any(argument in ast.walk(loop) and not set(made) & set(ast.walk(loop)) for loop in loops)
+    if any(isinstance(one, ast.arg) and one.arg == argument.id for one in ast.walk(function)):
+        return False
+    return len(uses) == 2 and len(made) == 1 and _is_new(_given(made[0], argument.id), 0) and not repeats
+
+
+def check_unshared(source: Source, statement: ast.stmt, name: str, depth: int, owns_arguments: bool = False) -> None:
     """C++ copies a list where Python gives it a second name. The two agree if only new lists are changed."""
     tree = source.tree
     made = [one for one in assignments(tree, name) if isinstance(one, ast.Assign | ast.AnnAssign)]
     is_parameter = isinstance(tree, ast.FunctionDef) and name in (one.arg for one in tree.args.args)
-    if is_parameter or not made or not all(_is_new(_given(one, name), depth) for one in made):
+    is_own = owns_arguments and not depth if is_parameter else bool(made)
+    if not is_own or not all(_is_new(_given(one, name), depth) for one in made):
         raise source.refusal(statement, f"{name} may be a list that has another name too. Change a copy: list({name}).")
     loops = [one for one in ast.walk(tree) if isinstance(one, ast.For | ast.While) and statement in ast.walk(one)]
     for other in ast.walk(tree):
