@@ -210,7 +210,9 @@ def _rows(features: Any) -> Tensor:
 
 
 def head_owner(model: Any) -> Any:
-    return owner_of(model, model.get_output_embeddings())
+    """A model may leave its head to a whole language model inside it."""
+    heads = (part.get_output_embeddings() for part in model.modules() if hasattr(part, "get_output_embeddings"))
+    return owner_of(model, next(head for head in heads if head is not None))
 
 
 def run(model: Any, sample: Sample) -> Run:
