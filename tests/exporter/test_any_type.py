@@ -187,6 +187,15 @@ def test_export_refuses_what_it_cannot_do_and_keeps_the_users_files(tmp_path):
 
 
 @slow
+def test_a_model_with_a_vision_graph_for_each_size_of_tile_is_observed_at_each(tmp_path):
+    Image.open(PHOTO).resize((900, 450)).save(tmp_path / "tiled.png")
+    options = quick(tmp_path) | {"images": [tmp_path / "tiled.png"], "reference": "transformers"}
+    result = compare("example:deepseek_ocr2", candidate="optimum", **options)
+    # The pixels agree. optimum-intel resizes the tiles' position table with another cubic than PyTorch does.
+    assert result.comparison.first_diverged.describe_divergence()["stage"] == "vision"
+
+
+@slow
 def test_muse_glimmer_is_observed_where_its_export_is_cut(tmp_path):
     cut = cut_of(ModelFiles(tiny.export("muse_glimmer")))
     assert cut.vision_end.endswith("vision_projection") and cut.language_start.endswith("embed_norm")

@@ -40,6 +40,7 @@ class Cut:
     # With a layout, the vision model takes these outputs of the processor, and gives the placeholders' rows.
     layout: Layout | None = None
     vision_inputs: tuple[str, ...] = ()
+    encoders: tuple[tuple[str, tuple[int, ...]], ...] = ()  # where each size of tile has a sub-model: it, and that size
     vision_end: str | None = None  # its last module, where it ends before the family's projector
     language_start: str | None = None  # a module of the text embeddings that the language model holds
 

@@ -37,11 +37,12 @@ def _square(side: int) -> dict[str, int]:
 _GEMMA4 = Hints(
     config={"vision_config": {}}, tokens={f"{name}_token": f"<|{name}|>" for name in ("audio", "boa", "eoa")}
 )
+_LLAMA4_WIDTHS = ("projector_input_dim", "projector_output_dim", "vision_output_dim")
 _LLAVA_NEXT = Hints(parts={"image_processor": {"size": {"shortest_edge": 336}, "crop_size": _square(336)}})
 _OMNI = Hints(tiny={"vision_start_token_id": 0, "vision_end_token_id": 0})
 _MOLMO = {"adapter_config": {"vision_feature_layer": [2, 1]}}
 _ROPE = {"rope_type": "default", "rope_theta": 10000.0}
-_INDEXER = {"n_heads": 4, "kv_heads": 1, "head_dim": 64, "budget": 128, "compress_ratio": 4}
+_INDEXER = {"n_heads": 16, "kv_heads": 1, "head_dim": 64, "budget": 128, "compress_ratio": 4}
 _SAM = {"num_attention_heads": 1, "global_attn_indexes": [1], "output_channels": 16}  # it attends over 4,096 patches
 _CODES = range(32)  # of a picture's tokenizer. They stand for the first tokens of the vocabulary
 _DEEPSEEK_OCR = Hints(tiny={"vision_config": {"sam_config": _SAM | {"downsample_channels": [32, 64]}}})
@@ -101,9 +102,7 @@ HINTS = {
         parts={"image_processor": {"max_patches": 12}},
     ),
     "lfm2_vl": Hints(tiny={"text_config": {"layer_types": ["conv", "full_attention", "conv"]}}),
-    "llama4": Hints(
-        tiny={"vision_config": {"intermediate_size": 256, "vision_output_dim": 64, "projector_output_dim": 64}}
-    ),
+    "llama4": Hints(tiny={"vision_config": {"intermediate_size": 256, **dict.fromkeys(_LLAMA4_WIDTHS, 64)}}),
     "llava_next": _LLAVA_NEXT,
     "llava_next_video": replace(_LLAVA_NEXT, tokenizer="LlamaTokenizerFast"),
     "molmo2": Hints(tiny=_MOLMO, ids={"image_patch": "<im_patch>"}),

@@ -1,5 +1,6 @@
 """Where an export's sub-models begin and end, so that PyTorch can be observed at the same places."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
@@ -23,6 +24,8 @@ def cut_of(export: ModelFiles) -> Cut:
         names = tuple(port.name for port in read_declaration(parts["vision_embeddings"]).inputs)
         return Cut(replace(layout, proof={}), names)
     vision = [path for part, path in parts.items() if role_of(part) is Role.VISION]
+    if len(encoders := tuple(_encoders(export))) > 1:
+        return Cut(encoders=encoders)
     projectors = set(family.torch_modules.projector)
     if len(vision) != 1 or not projectors:
         return Cut()
@@ -31,6 +34,13 @@ def cut_of(export: ModelFiles) -> Cut:
         return Cut()
     inner = (one for one in _modules(parts["language"], file_digest(parts["language"])) if ".embed_tokens." in one)
     return Cut(vision_end=modules[-1], language_start=next(inner, None))
+
+
+def _encoders(export: ModelFiles) -> Iterator[tuple[str, tuple[int, ...]]]:
+    for part, path in export.ir_parts.items():
+        for port in read_declaration(path).inputs if part.startswith("vision_embeddings") else ():
+            if port.name == "pixel_values" and len(port.shape) == 4:
+                yield part, port.shape[2:]
 
 
 @lru_cache(maxsize=8)

@@ -128,6 +128,7 @@ class TransformersAdapter(HuggingFaceAdapter):
             self._see(f"language.in.{name}", self._as_exported(value) if name == "inputs_embeds" else value)
 
     def _hook_vision(self, model: torch.nn.Module) -> None:
+        cut = self.setup.cut
         by_depth = sorted(model.named_modules(), key=lambda item: item[0].count("."))
 
         def find(names: tuple[str, ...]) -> Any:
@@ -136,14 +137,18 @@ class TransformersAdapter(HuggingFaceAdapter):
         def before_encoder(module: Any, args: Any, kwargs: Any) -> None:
             arguments = named_arguments(module, args, kwargs)
             tensors = [value for value in arguments.values() if isinstance(value, torch.Tensor)]
-            self._see("vision_embeddings.in.pixel_values", next((t for t in tensors if t.is_floating_point()), None))
+            pixels = next((one for one in tensors if one.is_floating_point()), None)
+            fitting = (part for part, size in cut.encoders if pixels is not None and pixels.shape[2:] == size)
+            self._encoder = next(fitting, "vision_embeddings")
+            self._see(f"{self._encoder}.in.pixel_values", pixels)
             for name in self.modules.encoder_inputs:
                 self._see(f"vision_embeddings.in.{name}", arguments.get(name))
 
         def after_projector(module: Any, args: Any, kwargs: Any, output: Any) -> None:
             if kwargs.get("input_ids") is None:  # Gemma 3n's projector also embeds some text tokens
                 self._projected.append(_main_output(output, "pooler_output"))
-                self._see("projector.out.embeds", self._projected[-1])
+                label = f"{self._encoder}.out.last_hidden_state" if cut.encoders else "projector.out.embeds"
+                self._see(label, self._projected[-1])
 
         def after_start(module: Any, args: Any, output: torch.Tensor) -> None:
             self._before_start = [args[0], output]
@@ -158,7 +163,6 @@ class TransformersAdapter(HuggingFaceAdapter):
         if (encoder := find(self.modules.encoder)) is not None:
             encoder.forward = remembering_last(encoder.forward)
             encoder.register_forward_pre_hook(before_encoder, with_kwargs=True)
-        cut = self.setup.cut
         theirs = match_paths(filter(None, (cut.vision_end, cut.language_start)), [path for path, _ in by_depth])
         is_cut = cut.vision_end in theirs
         projector = model.get_submodule(theirs[str(cut.vision_end)]) if is_cut else find(self.modules.projector)
