@@ -7,7 +7,7 @@ import pytest
 from benchmarks.faults import catalogue
 from benchmarks.faults.run import run_trials
 from benchmarks.faults.tampering import IMAGES, edit_settings, nest_image_settings
-from benchmarks.faults.trial import IMAGE, PHOTOGRAPH, TEXT, Site
+from benchmarks.faults.trial import IMAGE, TEXT, Site
 
 from enabler_utils.diagnosis.diagnose import diagnose
 from enabler_utils.models.files import ModelFiles
@@ -84,7 +84,7 @@ def test_a_wrong_mean_in_the_export_is_not_to_be_fixed_in_the_family_file(bench,
 
 def test_a_resize_s_rounding_is_harmless_where_only_the_processor_s_class_holds_the_deviation(bench, export):
     edit_settings(folder := export("llava"), IMAGES, lambda old: {k: v for k, v in old.items() if k != "image_std"})
-    pixels = bench.trace(runner("optimum", "llava"), PHOTOGRAPH).turns[0].tensors[PIXELS]
+    pixels = bench.trace(runner("optimum", "llava"), IMAGE).turns[0].tensors[PIXELS]
     level = np.float32(level_size(runner("genai", "llava").files))[:, None, None]
     moved = level * np.random.RandomState(0).choice([-1, 0, 0, 1], pixels.shape)
     assert is_rounding(pixels, pixels + moved, ModelFiles(folder))
