@@ -16,6 +16,7 @@ RESIZE_ROUNDING = "resize_rounding"
 # In 8-bit levels. A separable resize rounds twice, so a few pixels may be off by two. See docs/how-it-works.md.
 _MAX_LEVELS, _MAX_SHARE_PAST_ONE_LEVEL, _MAX_SHARE_CHANGED = 2.01, 0.02, 0.8
 _MAX_SHARE_LINEAR = 0.25
+_USUAL_DEVIATIONS = (0.5, (0.26862954, 0.26130258, 0.27577711), (0.229, 0.224, 0.225))  # SigLIP, CLIP, ImageNet
 
 
 def level_size(files: ModelFiles) -> np.ndarray:
@@ -40,11 +41,20 @@ def is_rounding(reference: np.ndarray, candidate: np.ndarray, files: ModelFiles)
     return any(_is_rounding(split(reference), split(candidate), files) for split in splits)
 
 
+def _level_size_in(reference: np.ndarray, files: ModelFiles) -> np.ndarray:
+    """Where the files leave the deviation to the processor's class, the usual one on whose levels all values lie."""
+    size, config = level_size(files), files.preprocessor_config
+    if not config.get("image_std") and config.get("do_normalize") is not False:
+        gaps = [np.diff(np.unique(channel[channel != 0])) for channel in reference]  # empty tiles are zero
+        for levels in (size / deviation for deviation in _USUAL_DEVIATIONS):
+            steps = np.concatenate([gap / level for gap, level in zip(gaps, levels, strict=True)])
+            if len(steps) and np.abs(steps - np.rint(steps)).max() < 0.01:
+                return levels
+    return size
+
+
 def _is_rounding(reference: np.ndarray, candidate: np.ndarray, files: ModelFiles) -> bool:
-    for theirs, ours, level in zip(reference, candidate, level_size(files), strict=True):
-        # The processor's class then holds the deviation. Among two thirds of the 256 levels, most are neighbours.
-        if not files.preprocessor_config.get("image_std") and 170 < len(seen := np.unique(theirs)) <= 257:
-            level = np.median(np.diff(seen))
+    for theirs, ours, level in zip(reference, candidate, _level_size_in(reference, files), strict=True):
         levels = (ours - theirs) / np.float32(level)
         size = np.abs(levels)
         if not size.max() <= _MAX_LEVELS or (size > 1.01).mean() > _MAX_SHARE_PAST_ONE_LEVEL:
