@@ -81,6 +81,12 @@ def test_the_probe_that_first_diverges_at_the_stage_is_chosen(tiled):
     assert "beams" in text_of(plots.logits(tampered(tiled, "beams", {"logits/values": scaled(0, 2)})))
 
 
+def test_of_two_faults_the_one_at_the_earlier_stage_is_drawn(tiled):
+    late = tampered(tiled, "image", {"logits/values": scaled(0, 2)})
+    both = tampered(late, "beams", {"lm_inputs/inputs_embeds": scaled(0, 2)})
+    assert "beams" in repr(plots.position_error(both))
+
+
 def test_a_wrong_token_is_marked_among_equal_ones(tiled):
     diff = plots.token_diff(tampered(tiled, "image", {"tokens/ids": lambda ids: np.insert(ids, 0, ids[0])}))
     assert len(parsed(diff.html).select("[style*=bold]")) == 1 and "∅" in text_of(diff)

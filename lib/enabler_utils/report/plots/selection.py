@@ -71,6 +71,7 @@ class Subject:
             self.result is not self.compared.first_divergence,
             list(Verdict).index(self.verdict),
             diverged and self.result.origin != "own",
+            diverged and list(Stage).index(self.result.stage),
             self.pair.index if diverged else -(decisive.error or 0),
             not self.pair.has_pictures,
         )
