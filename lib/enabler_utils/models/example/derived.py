@@ -36,7 +36,8 @@ from enabler_utils.models.twin.child import save_tiny, tiny_settings, working_mo
 _TO_TEXT = ("out_hidden_size", "text_hidden_size", "projection_dim", "adapter_out_dim", "output_dim")
 _WINDOWS = ("sliding_window", "sliding_window_size", "attention_chunk_size", "index_topk", "indexer_budget")
 _WINDOW, _CONTEXT = 128, 32768  # a prompt with a picture passes the window, and fits the context
-_TOKEN_ID = re.compile(r"(\w+?)(_token_id|_token_index|(?<!layer)_id)")
+# transformers 4 keeps generation settings in every config. A forced token would change the end of each answer.
+_TOKEN_ID = re.compile(r"(?!forced_|decoder_start_)(\w+?)(_token_id|_token_index|(?<!layer)_id)")
 _PLACEHOLDERS = ("image_token_id", "image_token_index")
 _VOCABULARIES = ("vocab_size", "unpadded_vocab_size", "vocab_size_per_layer_input")
 _SECTIONS = re.compile(r'"mrope_section"(?:, (\[[\d, ]+\]))?')
