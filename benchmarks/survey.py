@@ -106,7 +106,7 @@ def table(rows):
     for name, row in sorted(rows.items(), key=lambda item: (-len(item[1]["passed"]), bool(item[1]["failed"]))):
         groups[outcome(row)].append(f"`{name}`" + MARKS.get(row.get("exporter"), ""))
         if row["failed"]:
-            reasons[row["failed"], in_a_line(row["reason"].replace(repr(name), "It"))].append(f"`{name}`")
+            reasons[row["failed"], in_a_line(row["reason"].replace(f"{name!r} is", "It is"))].append(f"`{name}`")
         if row.get("genai", BUILT) != BUILT:
             reasons["GenAI", in_a_line(row["genai"])].append(f"`{name}`")
     groups["Passes in a GenAI build"] = [f"`{name}`" for name, row in rows.items() if row.get("genai") == BUILT]
