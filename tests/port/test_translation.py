@@ -93,6 +93,7 @@ def lists(a: int, b: int) -> list[list[int]]:
         *axes,
         items[a:b],
         items[::-2],
+        [max(items[a:b], default=0), min(items[b:], default=a)],
         sorted(set(items), key=lambda item: -item),
         [min(items), sum(items), max(items, key=lambda x: x % 2)],
     ]
@@ -130,7 +131,16 @@ def given_away(a: int, b: int) -> list[int]:
     return filled(own, a % 5) + filled([b], 2)
 
 
-FUNCTIONS = (arithmetic, widths, resized, closest, lists, text, records, optional, given_away)
+def sets_and_bits(a: int, b: int) -> list[int]:
+    seen, unique = set(), []
+    for item in [a, b, a % 3, b & 1, a | b + 1, -a ^ 5]:
+        if item not in seen:
+            seen.add(item)
+            unique.append(item)
+    return [*unique, len(seen) - 9] if len(unique) & 1 and seen else unique
+
+
+FUNCTIONS = (arithmetic, widths, resized, closest, lists, text, records, optional, given_away, sets_and_bits)
 
 
 def translated(*functions):
@@ -179,6 +189,8 @@ def test_names_and_comments_are_kept():
         "import numpy  # <",
         "table = {1: 2}  # <",
         "a = a << 2  # <",
+        "seen = set()\nseen.add(a)\nfor one in seen:  # <\n    a += one",
+        "seen = set()\nsame = seen\nseen.add(a)  # <",
         "a = a / 2\nreturn a  # <",
         "b = 1\nb = 'one'  # <",
         "a = len(f'{a / 2}')  # <",

@@ -14,6 +14,7 @@
 #include <limits>
 #include <numeric>
 #include <optional>
+#include <set>
 #include <stdexcept>
 #include <string>
 #include <tuple>
@@ -249,6 +250,16 @@ T max(const std::vector<T>& items, Key key = {}) {
 }
 
 template <typename T>
+T min_or(const std::vector<T>& items, const typename std::vector<T>::value_type& otherwise) {
+    return items.empty() ? otherwise : min(items);
+}
+
+template <typename T>
+T max_or(const std::vector<T>& items, const typename std::vector<T>::value_type& otherwise) {
+    return items.empty() ? otherwise : max(items);
+}
+
+template <typename T>
 auto sum(const std::vector<T>& items) {
     return std::accumulate(items.begin(), items.end(), T{} + int64_t{0});
 }
@@ -266,6 +277,11 @@ int64_t count(const std::vector<T>& items, const typename std::vector<T>::value_
 template <typename T>
 bool contains(const std::vector<T>& items, const typename std::vector<T>::value_type& item) {
     return count(items, item) > 0;
+}
+
+template <typename T>
+bool contains(const std::set<T>& items, const typename std::set<T>::value_type& item) {
+    return items.count(item) > 0;
 }
 
 template <typename T>

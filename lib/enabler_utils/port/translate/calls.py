@@ -16,6 +16,7 @@ from enabler_utils.port.translate.types import (
     FLOAT,
     INT,
     STR,
+    UNKNOWN,
     Type,
     Value,
     braced,
@@ -24,6 +25,7 @@ from enabler_utils.port.translate.types import (
     fields_of,
     is_record,
     list_of,
+    set_of,
 )
 
 if TYPE_CHECKING:
@@ -147,6 +149,11 @@ def _of_numbers(here: "Expressions", function: Any, node: ast.Call) -> Value | N
 def _of_lists(here: "Expressions", function: Any, node: ast.Call, hint: Type) -> Value | None:
     arguments, options = node.args, {one.arg: one.value for one in node.keywords}
     allowed: dict[Any, set[str]] = {min: {"key"}, max: {"key"}, sorted: {"key", "reverse"}, zip: {"strict"}}
+    if function in (min, max) and len(arguments) == 1 and options.keys() == {"default"}:
+        items, default = here.sequence(arguments[0]), here.value(options["default"])
+        return called(f"python::{function.__name__}_or", items.type.item, items, default.to(items.type.item))
+    if function is set and not arguments:
+        return Value("{}", hint if hint.kind == "set" else set_of(UNKNOWN))
     if not arguments or options.keys() - (allowed | {enumerate: {"start"}}).get(function, set()):
         return None
     if function is range:
@@ -181,6 +188,8 @@ def _of_lists(here: "Expressions", function: Any, node: ast.Call, hint: Type) ->
     }
     if function not in results:
         return None
+    if function is len and (whole := here.value(arguments[0])).type.kind == "set":
+        return Value(f"static_cast<int64_t>({whole.text}.size())", INT)
     items = here.sequence(arguments[0])
     if function in (list, tuple):
         return items

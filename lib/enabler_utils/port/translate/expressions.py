@@ -43,6 +43,7 @@ if TYPE_CHECKING:
 
 _COMPARISONS = {ast.Eq: "==", ast.NotEq: "!=", ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">="}
 _OPERATORS = {ast.Add: ("+", SUM), ast.Sub: ("-", SUM), ast.Mult: ("*", PRODUCT)}
+_OF_BITS = {ast.BitAnd: "&", ast.BitOr: "|", ast.BitXor: "^"}
 _HELPERS = {ast.FloorDiv: "python::floor_div", ast.Mod: "python::mod"}
 
 
@@ -183,8 +184,10 @@ class Expressions:
             return called("python::pow" if result == INT else "std::pow", result, left, right)
         if operator in _HELPERS:
             return called(_HELPERS[operator] + "_real" * (result == FLOAT), result, left, right)
+        if operator in _OF_BITS and left.type == right.type == INT:
+            return Value(f"({left.typed.within(UNARY)} {_OF_BITS[operator]} {right.within(UNARY)})", INT)
         if operator not in _OPERATORS:
-            raise Untranslatable("bit operations are outside the subset.")
+            raise Untranslatable("shifts are outside the subset, and `&`, `|` and `^` take whole numbers.")
         sign, binding = _OPERATORS[operator]
         left = left.typed if right.is_literal else left  # or else C++ computes in 32 bits
         return Value(f"{left.within(binding)} {sign} {right.within(binding + 1)}", result, binding)
@@ -208,7 +211,7 @@ class Expressions:
         left = self.value(first)
         if isinstance(operator, ast.In | ast.NotIn):
             whole = self.value(second).present
-            whole = whole if whole.type == STR else self.sequence(second)
+            whole = whole if whole.type.kind in ("str", "set") else self.sequence(second)
             found = called("python::contains", BOOL, whole, left.to(STR if whole.type == STR else whole.type.item))
             return found if isinstance(operator, ast.In) else negated(found)
         right = self.value(second, left.type)

@@ -23,6 +23,7 @@ from enabler_utils.port.translate.types import (
     called,
     common,
     list_of,
+    set_of,
 )
 
 if TYPE_CHECKING:
@@ -301,6 +302,10 @@ class Body(Expressions):
             self._widen(owner.id, kind)
 
     def _change(self, owner: ast.expr, method: str, arguments: list[ast.expr], options: dict[Any, Any]) -> list[str]:
+        if method == "add":
+            self._widen_list(owner, set_of(self.value(arguments[0]).type))
+            whole = self.value(owner)
+            return [f"{whole.text}.insert({self.as_type(arguments[0], whole.type.item).text});"]
         items = self.sequence(owner)
         if method in ("sort", "reverse"):
             function = "python::sorted" if method == "sort" else "python::reversed"

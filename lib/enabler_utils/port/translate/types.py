@@ -13,7 +13,7 @@ from enabler_utils.port.translate.text import identifier
 
 @dataclass(frozen=True)
 class Type:
-    kind: Literal["int", "float", "bool", "str", "none", "unknown", "list", "tuple", "optional", "record"]
+    kind: Literal["int", "float", "bool", "str", "none", "unknown", "list", "set", "tuple", "optional", "record"]
     parts: tuple["Type", ...] = ()
     record: Any = None
 
@@ -54,6 +54,11 @@ _PLAIN = {int: INT, float: FLOAT, bool: BOOL, str: STR, type(None): NONE}
 
 def list_of(item: Type) -> Type:
     return Type("list", (item,))
+
+
+def set_of(item: Type) -> Type:
+    """It answers `in` and `len`. Nothing runs over it, since Python does not define its order."""
+    return Type("set", (item,))
 
 
 def is_record(value: Any) -> bool:
@@ -103,7 +108,7 @@ def common(*given: Type) -> Type:
         return Type("optional", (common(*(without_none(one) for one in known if one != NONE)),))
     if kinds <= {"int", "float", "bool"}:
         return FLOAT if FLOAT in known else INT
-    if kinds in ({"list"}, {"tuple"}) and len({len(one.parts) for one in known}) == 1:
+    if kinds in ({"list"}, {"set"}, {"tuple"}) and len({len(one.parts) for one in known}) == 1:
         return Type(known[0].kind, tuple(common(*parts) for parts in zip(*(one.parts for one in known), strict=True)))
     raise Untranslatable(f"it mixes {' and '.join(map(str, known))}. Give each variable and list one type.")
 
@@ -174,7 +179,7 @@ class Value:
         whole, kind = self.within(ATOM), self.type.kind
         if kind in ("int", "float"):
             return Value(f"{self.within(SUM)} != 0", BOOL, COMPARISON)
-        if kind in ("list", "str"):
+        if kind in ("list", "set", "str"):
             return Value(f"!{self.typed.within(ATOM)}.empty()", BOOL, UNARY)
         if kind == "optional" and self.type.item.kind in ("tuple", "record"):
             return Value(f"{whole}.has_value()", BOOL)

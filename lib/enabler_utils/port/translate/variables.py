@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from enabler_utils.port.translate.source import Source
 
-CHANGING = ("append", "extend", "insert", "sort", "reverse")
+CHANGING = ("append", "add", "extend", "insert", "sort", "reverse")
 _COMPREHENSIONS = ast.ListComp | ast.GeneratorExp
 
 
