@@ -27,7 +27,7 @@ _TABLES = {
 }
 _TOKEN = re.compile(r"<[^<>\s{}()\\?]+>|\|[A-Z]+\|")
 _TOKEN_NAME = re.compile(r"\b([a-z_]+_token)(?:_id)?\b")
-_ATTRIBUTE = re.compile(r"tokenizer\.([a-z_]+_token)(?:_id)?\b")
+_ATTRIBUTE = re.compile(r"tokenizer\.(?!add_)([a-z_]+_token)(?:_id)?\b")  # add_bos_token is a switch
 # A processor's setting, and the names under which a config holds the same number.
 _SHARED = {"patch_size": ("patch_size",), "merge_size": ("spatial_merge_size", "merge_size")}
 _SHARED |= {"temporal_patch_size": ("temporal_patch_size",)}
