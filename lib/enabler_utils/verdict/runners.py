@@ -12,6 +12,7 @@ from enabler_utils.runners.kind import Ability
 from enabler_utils.runners.runner import Runner
 from enabler_utils.runners.traces.trace import Trace
 from enabler_utils.runners.traces.turn import Stage
+from enabler_utils.runners.worker.messages import MENDED_BEAMS
 from enabler_utils.verdict.acceptance import Entry
 from enabler_utils.verdict.checks import Results
 from enabler_utils.verdict.evidence import Evidence, MissingPass
@@ -165,6 +166,11 @@ def _warnings(trace: Trace) -> list[str]:
         warnings.append(f"{trace.runner} fell back from paged attention: the SDPA back end really ran.")
     if error := trace.info.get("tap_error"):
         warnings.append(f"Taps cannot run in {trace.runner} here, so only its answers were seen: {error}")
+    if name := trace.info.get(MENDED_BEAMS):
+        warnings.append(
+            f"transformers' own beam search deals the rows of {name} out among the beams, so its answer is wrong. "
+            "Here each beam was given all of them."
+        )
     return warnings
 
 

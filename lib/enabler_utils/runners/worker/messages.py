@@ -10,6 +10,8 @@ from enabler_utils.models.layout import Cut
 from enabler_utils.runners.serving import Serving
 from enabler_utils.runners.traces.calls import Call
 
+MENDED_BEAMS = "mended_beams"  # in a trace's info: the input that transformers would have repeated wrongly
+
 
 @dataclass(frozen=True)
 class Setup:

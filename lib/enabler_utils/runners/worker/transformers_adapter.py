@@ -21,6 +21,7 @@ from enabler_utils.models.widening import in_float32
 from enabler_utils.runners.worker.adapter import Question
 from enabler_utils.runners.worker.failures import Unsupported
 from enabler_utils.runners.worker.huggingface import HuggingFaceAdapter, as_array, remembering_last
+from enabler_utils.runners.worker.messages import MENDED_BEAMS
 
 
 def _main_output(output: Any, *fields: str) -> Any:
@@ -49,13 +50,19 @@ class TransformersAdapter(HuggingFaceAdapter):
             )
         else:
             self._hook_vision(model)
-        self._hook_language(make_generating(model, self.tokenizer, self.files.generation_config))
+        generator = make_generating(model, self.tokenizer, self.files.generation_config)
+        generator._expand_inputs_for_generation = partial(self._for_each_beam, generator._expand_inputs_for_generation)
+        self._hook_language(generator)
         if self.setup.cut.layout:
             model.generate = partial(self._generate_observed, model.generate)
         if self.setup.float64:
             model.generate = in_float64()(model.generate)
         self.info |= {"torch": torch.__version__, "backend": "pytorch", "model_class": type(model).__name__}
         return model
+
+    def renew(self) -> None:
+        super().renew()
+        self.info.pop(MENDED_BEAMS, None)
 
     def _prepare(self, request: Question) -> Any:
         """The model is in float32, and a processor may give bf16, as Llama 4's does."""
@@ -65,8 +72,18 @@ class TransformersAdapter(HuggingFaceAdapter):
             )
         inputs = super()._prepare(request)
         self._prompt = inputs["input_ids"]
+        self._processed = {name for name, value in inputs.items() if torch.is_tensor(value)} - {"input_ids"}
         is_float = {name for name, value in inputs.items() if torch.is_tensor(value) and value.is_floating_point()}
         return {name: value.float() if name in is_float else value for name, value in inputs.items()}
+
+    def _for_each_beam(self, expand: Any, **arguments: Any) -> Any:
+        """transformers repeats each row by itself, which deals the tiles of one picture out among the beams."""
+        ids, expanded = expand(**arguments)
+        for name in self._processed & arguments.keys():
+            copies = torch.cat([arguments[name]] * arguments["expand_size"])
+            if copies.shape == expanded[name].shape and not torch.equal(copies, expanded[name]):
+                expanded[name], self.info[MENDED_BEAMS] = copies, name
+        return ids, expanded
 
     def _generate_observed(self, generate: Any, **inputs: Any) -> Any:
         """Not at `forward`: newer versions encode the pictures before they call it."""
