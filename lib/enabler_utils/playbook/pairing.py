@@ -6,14 +6,13 @@ from typing import NamedTuple
 from enabler_utils.diagnosis.compression import is_compressed
 from enabler_utils.playbook.plan import Also, Plan
 from enabler_utils.playbook.session import Session
+from enabler_utils.probes.geometry import is_sliver
 from enabler_utils.probes.probe import Probe
 from enabler_utils.runners.bench import is_unsupported
 from enabler_utils.runners.kinds import OPTIMUM, TRANSFORMERS
 from enabler_utils.runners.runner import Runner
 from enabler_utils.verdict.results import EXPORT, PORT
 from enabler_utils.verdict.runners import compare_runners
-
-_SLIVER_PIXELS = 3
 
 
 class Pair(NamedTuple):
@@ -53,8 +52,8 @@ def pairs_for(plan: Plan, session: Session, probes: Sequence[Probe]) -> tuple[li
 
 
 def _beyond_pytorch(session: Session, original: Runner, probe: Probe) -> str | None:
-    """A model need not take a picture this thin. An exception on any other probe still blocks."""
-    trace, is_thin = session.bench.trace(original, probe), any(min(p.size) <= _SLIVER_PIXELS for p in probe.pictures)
+    """An exception on any probe but a sliver still blocks."""
+    trace, is_thin = session.bench.trace(original, probe), any(is_sliver(one.size) for one in probe.pictures)
     failure = trace.failure
     return failure.message if failure and failure.kind == "raised" and (is_thin or is_unsupported(trace)) else None
 

@@ -99,3 +99,8 @@ def _size(value: Any) -> Size | None:
         value = [value["height"], value.get("width")] if "height" in value else value.get("longest_edge")
     height, width = map(_positive, value if isinstance(value, list) and len(value) == 2 else (value, value))
     return (width, height) if width and height else None
+
+
+def is_sliver(size: Size) -> bool:
+    """A model need not take a picture this thin."""
+    return min(size) <= 3

@@ -2,13 +2,15 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from enabler_utils.core.progress import track
-from enabler_utils.probes.geometry import Geometry, Size, geometry_of
+from enabler_utils.probes.geometry import Geometry, Size, geometry_of, is_sliver
+from enabler_utils.probes.images import card
+from enabler_utils.probes.probe import Probe
 from enabler_utils.runners.bench import Bench, WorkerFailed
 from enabler_utils.runners.runner import Runner
 from enabler_utils.runners.worker.messages import SizeReport
@@ -99,6 +101,10 @@ def sweep_sizes(bench: Bench, reference: Runner, candidate: Runner, sides: Seque
     axis = tuple(sorted(set(sides or sweep_sides(geometry))))
     grid = [(width, height) for height in axis for width in axis]
     theirs, ours = (_measure(bench, runner, grid, reference.files.image_token_id) for runner in (reference, candidate))
+    theirs = [
+        _as_answered(bench, reference, size, wanted) if found.failure and is_sliver(size) else wanted
+        for size, wanted, found in zip(grid, theirs, ours, strict=True)
+    ]
     results = tuple(
         SizeResult(*size, *judge_size(wanted, found, reference.name, candidate.name), wanted, found)
         for size, wanted, found in zip(grid, theirs, ours, strict=True)
@@ -142,6 +148,14 @@ def _measure(bench: Bench, runner: Runner, sizes: list[Size], image_token_id: in
 
     chunks = [sizes[start : start + _CHUNK] for start in range(0, len(sizes), _CHUNK)]
     return [numbers for chunk in track(chunks, f"{runner.name}: {len(sizes)} image sizes") for numbers in ask(chunk)]
+
+
+def _as_answered(bench: Bench, reference: Runner, size: Size, report: SizeReport) -> SizeReport:
+    """A processor may make tensors of a sliver that its own model then rejects. That too is a refusal."""
+    if report.lost or (report.failure and report.failure.kind == "refused"):
+        return report
+    failure = bench.trace(reference, Probe.ask("{}x{}".format(*size), card(*size), "?", max_new_tokens=1)).failure
+    return SizeReport(failure=replace(failure, kind="refused")) if failure and failure.kind == "raised" else report
 
 
 def judge_size(theirs: SizeReport, ours: SizeReport, reference: str, candidate: str) -> tuple[Verdict, str]:
