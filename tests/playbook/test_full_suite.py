@@ -1,16 +1,22 @@
-"""Which reference a probe of the full suite is held against."""
+"""Which probes of the full suite a model gets, and which reference each is held against."""
 
 from pathlib import Path
 
 import pytest
 
+from enabler_utils.playbook.engine import run
+from enabler_utils.playbook.full_suite import runnable
 from enabler_utils.playbook.pairing import pairs_for
 from enabler_utils.playbook.parameters import parse_parameters
 from enabler_utils.playbook.plan import Also, Plan, also
 from enabler_utils.playbook.session import Session
 from enabler_utils.playbook.steps.coverage import CoverageStep
 from enabler_utils.port.pytest_run import run_pytest
+from enabler_utils.probes.images import card
+from enabler_utils.probes.probe import Probe
 from enabler_utils.probes.suite import full_suite
+from enabler_utils.runners.worker.messages import MENDED_BEAMS
+from enabler_utils.verdict.audit.coverage import CHAT, PICTURES, RESIZE, lacking_essentials
 from support import tiny
 
 
@@ -40,10 +46,31 @@ def test_a_sliver_that_transformers_cannot_run_leaves_only_the_export_unchecked(
     assert "tiny-1x1" in warning and "split_with_sizes" in warning
 
 
+def test_a_model_without_chats_or_text_alone_is_held_to_all_else(tmp_path):
+    """PaliGemma's processor has no template, and refuses a prompt without a picture."""
+    session = Session(parse_parameters({"model_id": "example:paligemma", "output_dir": tmp_path}))
+    names = ["two-images-different", "text-image-text", "chat-three-turns", "system-prompt"]
+    with session.bench:
+        probes, _, beyond = runnable(session, [one for one in full_suite(session.export, 2) if one.name in names])
+        found = run(Plan(session, tuple(probes), conditions=("after-a-chat", "after-an-error"))).comparison
+    assert beyond == names[1:] and found.verdict.passes
+    assert [check.verdict for check in found.conditions] == ["not_applicable", "match"]
+    record = found.as_dict() | {"exercised": [PICTURES, RESIZE]}
+    assert lacking_essentials([record]) == [CHAT] and not lacking_essentials([record | {"beyond_the_model": beyond}])
+
+
+def test_each_beam_of_transformers_gets_all_the_tiles_of_a_picture(tmp_path):
+    session = Session(parse_parameters({"model_id": "example:aya_vision", "output_dir": tmp_path}))
+    probe = Probe.ask("beams", card(800, 400), "What is it?", max_new_tokens=4, num_beams=2)
+    with session.bench:
+        found = run(Plan(session, (probe,))).comparison
+    assert found.verdict.passes and found["beams"].reference.info[MENDED_BEAMS] == "pixel_values"
+
+
 @pytest.mark.slow
 def test_the_tests_of_step_4_pass_on_a_case_that_optimum_cannot_run(tmp_path, monkeypatch):
     monkeypatch.setattr("enabler_utils.playbook.steps.step.pass_gates", lambda *_: [])  # steps 1 to 3 take a minute
     step = CoverageStep(parse_parameters({"model_id": str(tiny.checkpoint("mistral3")), "output_dir": tmp_path}))
     _, image = step.write_tests(step.choose_tiny_model())
-    run = run_pytest([Path(f"{image}::test_image_and_text_agree_with_the_reference[two_images]")], step.session.folder)
-    assert run.passed, run.problems
+    done = run_pytest([Path(f"{image}::test_image_and_text_agree_with_the_reference[two_images]")], step.session.folder)
+    assert done.passed, done.problems

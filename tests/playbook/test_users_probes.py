@@ -46,7 +46,7 @@ def test_the_suite_leaves_out_the_video_that_a_family_does_not_take(tmp_path):
     session = session_for(tmp_path, family_file=write_family(tmp_path / "family.py"))
     probes = [probe for probe in full_suite(session.export, 1) if probe.name in ("system-prompt", "video")]
     with session.bench:
-        kept, (warning,) = runnable(session, probes)
+        kept, (warning,), _ = runnable(session, probes)
     assert [probe.name for probe in kept] == ["system-prompt"]
     assert "(video)" in warning
 

@@ -84,7 +84,9 @@ class _Gathering:
             self.checks += unapplied_checks(asked, plan.runners or (session.reference, session.candidate))
         return self
 
-    def _probes(self, session: Session, probes: Sequence[Probe], role: str | None = None) -> None:
+    def _probes(
+        self, session: Session, probes: Sequence[Probe], role: str | None = None, beyond: Sequence[str] = ()
+    ) -> None:
         plan = self.plan
         reference, candidate = plan.runners or (session.reference, session.candidate)
         if is_self_comparison(reference, candidate):
@@ -102,7 +104,7 @@ class _Gathering:
             if pair is next((one for one in pairs if (one.role, one.candidate) == (PORT, pair.candidate)), None):
                 found = with_conditions(session.bench, found, conditions)
             coverage = coverage_of(found, audit, session.has_checkpoint, any(one.role == EXPORT for one in pairs))
-            on_twin = session is not plan.session
+            coverage, on_twin = replace(coverage, beyond_the_model=tuple(beyond)), session is not plan.session
             self.comparisons.append(replace(found, role=role or pair.role, on_twin=on_twin, coverage=coverage))
 
     def _compared(self, session: Session, pair: Pair, may_be_too_long: bool = False) -> Comparison:
@@ -202,8 +204,8 @@ class _Gathering:
         session = own.twin() if on_twin else own
         own.bench.close()
         with session.bench:
-            probes, left_out = runnable(session, suite_probes(session))
-            self._probes(session, probes, SUITE)
+            probes, left_out, beyond = runnable(session, suite_probes(session))
+            self._probes(session, probes, SUITE, beyond)
             if not is_remote:  # which shows no pixels. The suite's own sizes have its counts of tokens
                 self.sweep = sweep_sizes(session.bench, session.reference, session.candidate)
                 self.checks.append(self.sweep.check)

@@ -1,6 +1,9 @@
 """The probes of the full suite that a model and its candidate can take."""
 
+from typing import NamedTuple
+
 from enabler_utils.playbook.session import Session
+from enabler_utils.probes.geometry import is_sliver
 from enabler_utils.probes.probe import Probe
 from enabler_utils.probes.suite import full_suite, stop_probe
 from enabler_utils.runners.bench import is_unsupported
@@ -23,29 +26,43 @@ def suite_probes(session: Session) -> list[Probe]:
     return [*probes, stopped] if stopped else probes
 
 
-def _why_left_out(session: Session, probe: Probe) -> str | None:
-    """Not every model takes a system message or a history, and not every port takes video. The rest always runs."""
+def _beyond_the_model(session: Session, probe: Probe) -> str | None:
+    """Not every model takes text alone, a system message, a chat, video or a sliver. The reference shows which."""
+    reference = session.reference
+    wanted, has_history = session.bench.trace(reference, probe), probe.chat or probe.turns[0].earlier
+    if failure := wanted.failure:
+        by_template = (has_history or probe.videos) and wanted.info.get(RAISED_BY) == TEMPLATE
+        # An export that raises on a sliver proves nothing of the model.
+        is_thin = not reference.kind.runs_ir and any(is_sliver(picture.size) for picture in probe.pictures)
+        is_beyond = is_unsupported(wanted) or by_template or (is_thin and failure.kind == "raised")
+        return failure.message if is_beyond else None
+    if probe.turns[0].earlier and PROMPT_IDS in wanted.turns[0].tensors:
+        flaw = flaws_of(TurnPair(probe, reference.files, wanted, wanted))[0]
+        return flaw and f"the reference's prompt {flaw}"
+    return None
+
+
+def _beyond_the_candidate(session: Session, probe: Probe) -> str | None:
+    """Not every port takes video. The rest always runs."""
     if not (probe.videos or probe.turns[0].earlier):
         return None
-    wanted = session.bench.trace(session.reference, probe)
-    if wanted.failure and (is_unsupported(wanted) or wanted.info.get(RAISED_BY) == TEMPLATE):
-        return wanted.failure.message
-    if wanted.failure and not probe.videos:
-        return None
-    if not probe.videos and PROMPT_IDS in wanted.turns[0].tensors:
-        flaw = flaws_of(TurnPair(probe, session.reference.files, wanted, wanted))[0]
-        return flaw and f"the reference's prompt {flaw}"
-    found = session.bench.trace(session.candidate, probe, after=wanted)
+    found = session.bench.trace(session.candidate, probe, after=session.bench.trace(session.reference, probe))
     return found.failure.message if found.failure and is_unsupported(found) else None
 
 
-def runnable(session: Session, probes: list[Probe]) -> tuple[list[Probe], list[str]]:
-    """Those that this model and candidate can take, and a warning for the others."""
-    for probe in probes:  # one runner at a time, since only one worker lives
-        session.bench.trace(session.reference, probe)
+class Runnable(NamedTuple):
+    probes: list[Probe]
+    warnings: list[str]  # for the others
+    beyond_the_model: list[str]  # the names of those that no port of it can be asked to pass
+
+
+def runnable(session: Session, probes: list[Probe]) -> Runnable:
+    """Those that this model and candidate can take. One runner is asked at a time, since only one worker lives."""
+    beyond = {probe.name: reason for probe in probes if (reason := _beyond_the_model(session, probe))}
     left_out: dict[str, list[str]] = {}
     for probe in probes:
-        if reason := _why_left_out(session, probe):
+        if reason := beyond.get(probe.name) or _beyond_the_candidate(session, probe):
             left_out.setdefault(reason, []).append(probe.name)
     kept = [probe for probe in probes if not any(probe.name in names for names in left_out.values())]
-    return kept, [f"Left out of the tests ({', '.join(names)}): {reason}" for reason, names in left_out.items()]
+    warnings = [f"Left out of the tests ({', '.join(names)}): {reason}" for reason, names in left_out.items()]
+    return Runnable(kept, warnings, list(beyond))

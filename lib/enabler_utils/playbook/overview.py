@@ -8,7 +8,7 @@ from enabler_utils.playbook.session import Session
 from enabler_utils.playbook.staleness import Standing, standing
 from enabler_utils.report.index import Overview, StepOverview, write_index
 from enabler_utils.runners.kinds import GENAI, KINDS, PROTOTYPE
-from enabler_utils.verdict.audit.coverage import ESSENTIALS
+from enabler_utils.verdict.audit.coverage import lacking_essentials
 
 _DELIVERABLES = {
     "Analysis and design": "analysis.md",
@@ -66,7 +66,7 @@ def status_of(steps: list[Standing], twin: bool, random_weights: bool = False) -
         if random_weights:
             return "incomplete", "GenAI passed, but the weights are random. Run on a trained model of this family."
         in_genai = [c for c in compared if KINDS[c["candidate"]].port == GENAI.port]
-        if lacking := [kind for kind in ESSENTIALS if not any(kind in c.get("exercised", ()) for c in in_genai)]:
+        if lacking := lacking_essentials(in_genai):
             return "incomplete", f"GenAI passed, but no probe had {' or '.join(lacking)}. Set probes to full.{rest}"
         backends = " and ".join(sorted({port["provenance"]["candidate"]["backend"] for port in ports}))
         return ENABLED, f"The real VLMPipeline ({backends} attention) agrees with {references}.{rest}"

@@ -24,11 +24,12 @@ Parameter = str | int | float | bool | Path | None
 
 
 def write_model_tests(
-    tiny_model: Path, folder: Path, *, video: Video | None = None, **parameters: Parameter
+    tiny_model: Path, folder: Path, *, video: Video | None = None, needs_picture: bool = False, **parameters: Parameter
 ) -> list[Path]:
     """`parameters` go to `enabler_utils.compare`. A file that the user has edited is kept.
 
     With `video`, a third file tests a moving card of its size and length.
+    With `needs_picture`, the text prompts come with one.
     """
     defaults: dict[str, Parameter] = {"output_dir": folder / "test-runs", "max_new_tokens": 8}
     given = {name: value for name, value in parameters.items() if value is not None}
@@ -44,6 +45,7 @@ def write_model_tests(
         values: dict[str, Any] = {
             "summary": summary,
             "with_images": name == IMAGE_TEST,
+            "with_photo": name == TEXT_TEST and needs_picture,
             "model": _expression(tiny_model, folder),
         }
         values |= {"parameters": arguments, "video": video if name == VIDEO_TEST else None}

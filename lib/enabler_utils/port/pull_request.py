@@ -47,7 +47,8 @@ def check_gaps(files: ModelFiles, in_genai: Sequence[ComparisonRecord]) -> Gaps:
     probes = [probe for comparison in in_genai for probe in comparison["probes"] if not probe["blocker"]]
     names = {probe["name"] for probe in probes}
     longest = max((len(prompt.split()) for probe in probes for prompt in probe["prompts"]), default=0)
-    closed = {_SUITE: names >= _OF_THE_SUITE}
+    beyond = {name for comparison in in_genai for name in comparison.get("beyond_the_model", ())}
+    closed = {_SUITE: names | beyond >= _OF_THE_SUITE}
     problems = [f"The full suite closes {_SUITE}, and GenAI has not run it. Set probes to full."] * (not closed[_SUITE])
     for name, limit in declared_limits(files).items():
         closed[name] = name in names or longest > limit

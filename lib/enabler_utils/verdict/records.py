@@ -69,6 +69,7 @@ class ComparisonRecord(TypedDict):
     coverage: NotRequired[CoverageRecord]
     tolerance: NotRequired[float | None]  # only if the user set it
     exercised: NotRequired[list[str]]  # the kinds of request among its probes
+    beyond_the_model: NotRequired[list[str]]  # the probes of the full suite that the reference cannot take
     conditions: NotRequired[list[dict[str, str]]]  # of serving
     checks: NotRequired[list[dict[str, str]]]  # these three are in the record of a whole result
     reasons: NotRequired[list[str]]

@@ -183,6 +183,7 @@ class Coverage:
     covers: tuple[str, ...] = ()
     not_covered: tuple[str, ...] = ()
     exercised: tuple[str, ...] = ()  # which of the essential kinds of request were among the probes
+    beyond_the_model: tuple[str, ...] = ()  # the probes of the full suite that the reference cannot take
 
 
 @dataclass(frozen=True, repr=False)
@@ -268,6 +269,7 @@ class Comparison:
             "coverage": {"covers": list(self.coverage.covers), "not_covered": list(self.coverage.not_covered)},
             "tolerance": self.tolerance.chosen,
             "exercised": list(self.coverage.exercised),
+            "beyond_the_model": list(self.coverage.beyond_the_model),
             "conditions": [check.as_dict() for check in self.conditions],
             "probes": [compared.as_dict() for compared in self.probes],
             "provenance": {

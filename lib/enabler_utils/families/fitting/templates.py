@@ -63,7 +63,8 @@ def _for_one_message(observer: Observer, picture: Picture, placeholder: str) -> 
     with suppress(Exception):  # markers that move with the picture are part of its own text
         between = observer.ask(Message("user", [_WORDS[1], picture, _WORDS[0]])).text
         before, moved, _ = re.split("|".join(_WORDS), between)
-        opening, joint = (before, "") if before + moved == pictured else (opening, joint)
+        if before + moved == pictured:
+            opening, joint = before, joint if _only_after_the_last(observer, picture, joint) else ""
     alone = "{{ raise_exception('This model needs a picture.') }}"
     with suppress(Exception):
         start, end = map(_literal, _around(observer, "user"))
@@ -78,6 +79,13 @@ def _for_one_message(observer: Observer, picture: Picture, placeholder: str) -> 
         f"{{{{ {_literal(joint)} }}}}{{% endif %}}{{% endif %}}\n"
         f"{{% endfor %}}{{{{ {_literal(closing)} }}}}{{% endif %}}"
     )
+
+
+def _only_after_the_last(observer: Observer, picture: Picture, marker: str) -> bool:
+    """As PaliGemma writes its BOS token."""
+    with suppress(Exception):  # not every processor takes two pictures
+        return observer.ask(Message("user", [picture, picture, _WORDS[0]])).text.count(marker) == 1
+    return False
 
 
 def framed_template(template: str, rendered: str, written: str, tag: str) -> str | None:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from enabler_utils.diagnosis.diagnose import diagnose
 from enabler_utils.errors import BadInput, suggestion
 from enabler_utils.models.context import context_length
+from enabler_utils.probes.probe import Probe, Turn
 from enabler_utils.runners.bench import Bench, is_unsupported
 from enabler_utils.runners.kind import Ability
 from enabler_utils.runners.runner import Runner
@@ -41,10 +42,19 @@ def with_conditions(bench: Bench, comparison: Comparison, names: Collection[str]
         return comparison
     runner = comparison.candidate.moved("CPU", {})
     requests, outcomes, failed = Requests.of(runner.files), [], []
+
+    def is_beyond_the_model(turn: Turn) -> bool:
+        """The reference is loaded only if the candidate raises."""
+        probe = alone(Probe("conditions", (turn,)), 0)
+        return bool(bench.trace(runner, probe).failure) and is_unsupported(bench.trace(comparison.reference, probe))
+
+    if is_beyond_the_model(requests.text):
+        requests = requests.with_pictures()
     for condition in (CONDITIONS[name] for name in names):
-        found = _why_not(bench, runner, condition, requests) or _run(
-            bench, runner, condition, requests, comparison.tolerance
-        )
+        found: ProbeComparison | str | None = _why_not(bench, runner, condition, requests)
+        if not found and any(is_beyond_the_model(turn) for turn in condition.turns(requests) if turn.earlier):
+            found = "the model takes no chat"
+        found = found or _run(bench, runner, condition, requests, comparison.tolerance)
         if isinstance(found, str):
             outcomes.append(Check(condition.name, Verdict.NOT_APPLICABLE, found))
             continue

@@ -8,6 +8,7 @@ from enabler_utils.models.files import ModelFiles
 from enabler_utils.playbook.full_suite import runnable
 from enabler_utils.playbook.session import Session
 from enabler_utils.playbook.steps.step import Finding, Step
+from enabler_utils.playbook.users_probes import text_step_probes
 from enabler_utils.port.checkout import Checkout
 from enabler_utils.port.model_tests import write_model_tests
 from enabler_utils.port.pytest_run import run_pytest
@@ -16,6 +17,7 @@ from enabler_utils.port.suite_entry import suite_entry
 from enabler_utils.port.tiny_model import TinyModel, choose_tiny_model
 from enabler_utils.probes.suite import video_suite
 from enabler_utils.report.display import notice
+from enabler_utils.runners.bench import is_unsupported
 from enabler_utils.runners.tensor_rules import has_tensor_rules
 
 _OTHER_INPUTS = (
@@ -59,11 +61,18 @@ class CoverageStep(Step):
         if tiny.folder is None:
             return []
         with self.session.bench:
-            videos, left_out = runnable(self.session, video_suite(ModelFiles(tiny.folder), 1)[:1])
+            videos, left_out, _ = runnable(self.session, video_suite(ModelFiles(tiny.folder), 1)[:1])
+            text = self.session.bench.trace(self.session.reference, text_step_probes(self.parameters)[0])  # of step 2
         if left_out:
             self.findings["Video test"] = Finding(warnings=left_out)
         video = videos[0].videos[0] if videos else None
-        return write_model_tests(tiny.folder, self.session.folder, video=video, **parameters_of_tests(self.session))
+        return write_model_tests(
+            tiny.folder,
+            self.session.folder,
+            video=video,
+            needs_picture=is_unsupported(text),
+            **parameters_of_tests(self.session),
+        )
 
     def run_tests(self, tests: list[Path]) -> Any:
         if not tests:

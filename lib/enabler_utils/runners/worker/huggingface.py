@@ -142,6 +142,9 @@ class HuggingFaceAdapter(Adapter):
                 self.recorder.see(f"vision_embeddings.in.{name}", as_array(inputs[name]).astype(dtype, copy=False))
 
     def generate(self, request: Question) -> Answer:
+        pixels = inspect.signature(type(self.model).generate).parameters.get("pixel_values")
+        if pixels and pixels.default is pixels.empty and not request.pictures():
+            raise Unsupported(_NEEDS_A_PICTURE)
         inputs = self._prepare(request)
         self._check_length(inputs["input_ids"].shape[1])
         config = self.model.generation_config

@@ -1,6 +1,6 @@
 """What a comparison's verdict speaks for, and what it does not."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from enabler_utils.core.store.edits import describe_edits
 from enabler_utils.models.declarations import compression_of
@@ -11,10 +11,19 @@ from enabler_utils.runners.runner import STRICT, Runner
 from enabler_utils.runners.traces.turn import Stage
 from enabler_utils.verdict.audit.findings import Audit, counted, some
 from enabler_utils.verdict.audit.sameness import same_weights
+from enabler_utils.verdict.records import ComparisonRecord
 from enabler_utils.verdict.results import Comparison, Coverage
 from enabler_utils.verdict.serving import coverage as serving
 
 CHAT, PICTURES, RESIZE = ESSENTIALS = ("a chat", "two pictures", "a resize")
+_IN_THE_SUITE = {CHAT: "chat-three-turns", PICTURES: "two-images-different"}
+
+
+def lacking_essentials(comparisons: Sequence[ComparisonRecord]) -> list[str]:
+    """Those that no probe had, although the model takes them."""
+    exercised = {kind for one in comparisons for kind in one.get("exercised", ())}
+    beyond = {name for one in comparisons for name in one.get("beyond_the_model", ())}
+    return [kind for kind in ESSENTIALS if kind not in exercised and _IN_THE_SUITE.get(kind) not in beyond]
 
 
 def coverage_of(

@@ -54,6 +54,11 @@ class Requests:
             text.sent(says=tuple(ids)),
         )
 
+    def with_pictures(self) -> "Requests":
+        """For a model that takes no text alone."""
+        text, spoken = (replace(one, parts=(*self.tall.pictures, *one.parts)) for one in (self.text, self.spoken))
+        return replace(self, text=text, spoken=spoken)
+
     @property
     def chat(self) -> Turn:
         return replace(self.tall, earlier=_HISTORY).sent(compared=False)
