@@ -58,7 +58,9 @@ class PromptFit:
             tokens = [str(token) for token in (*own, self._placeholder, *self._files.added_tokens) if token]
             singles = [token for token in dict.fromkeys(tokens) if rendered.count(token) == 1]
             framed = (re.search(rf"<[^<>]+>{re.escape(token)}<[^<>]+>", rendered) for token in singles[:1])
-            for tag in (*singles[:1], *(found[0] for found in framed if found), *singles[1:]):
+            expanded = re.findall(f"(?:{re.escape(self._placeholder)}){{2,}}", rendered)  # by the template itself
+            whole = expanded if len(expanded) == 1 else []
+            for tag in (*whole, *singles[:1], *(found[0] for found in framed if found), *singles[1:]):
                 before, after = rendered.split(tag)
                 if all(str(run.text).startswith(before) and str(run.text).endswith(after) for run in runs):
                     self.tag = tag
