@@ -196,6 +196,11 @@ def test_a_model_with_a_vision_graph_for_each_size_of_tile_is_observed_at_each(t
 
 
 @slow
+def test_a_model_that_scales_its_rows_before_the_head_raises_no_alarm(tmp_path):
+    assert compare("example:inkling_mm_model", prompt="Hello", max_new_tokens=2, output_dir=tmp_path).verdict == "match"
+
+
+@slow
 def test_muse_glimmer_is_observed_where_its_export_is_cut(tmp_path):
     cut = cut_of(ModelFiles(tiny.export("muse_glimmer")))
     assert cut.vision_end.endswith("vision_projection") and cut.language_start.endswith("embed_norm")

@@ -42,6 +42,8 @@ class TransformersAdapter(HuggingFaceAdapter):
         self._fed: set[str] = set()
         self._given: dict[str, Any] = {}  # to the model and its decoder in this step
         self._projected: list[torch.Tensor] = []
+        self._hidden: Any = None
+        self._keeps_one = False  # row of the logits
         self._before_start: list[torch.Tensor] = []  # what enters and what leaves the cut's `language_start`
         if self.setup.cut.layout:
             merges = hasattr(decoder_of(model), "get_image_features")
@@ -193,9 +195,9 @@ class TransformersAdapter(HuggingFaceAdapter):
                     module.register_forward_hook(partial(hand_over, match.expand(name)))
 
     def _hook_language(self, model: Any) -> None:
-        embedding, decoder = model.get_input_embeddings(), decoder_of(model)
+        embedding, decoder, head = model.get_input_embeddings(), decoder_of(model), model.get_output_embeddings()
 
-        def before_model(module: Any, args: Any, kwargs: Any) -> None:
+        def before_model(module: Any, args: Any, kwargs: Any) -> Any:
             self._fed.clear()
             ids = self._prompt if kwargs.get("input_ids") is None else kwargs["input_ids"]  # or it gets embeddings
             self._see("text_embeddings.in.input", ids)
@@ -204,6 +206,8 @@ class TransformersAdapter(HuggingFaceAdapter):
                 if isinstance(value := kwargs.get(name), torch.Tensor):
                     tokens = ids.shape[1]  # transformers passes all earlier positions too
                     self._feed(name, value if name == "attention_mask" else value[:, -tokens:])
+            self._keeps_one = head is not None and kwargs.get("logits_to_keep") == 1
+            return args, kwargs | ({"logits_to_keep": 0} if self._keeps_one else {})  # until they reach the head
 
         def before_decoder(module: Any, args: Any, kwargs: Any) -> None:
             arguments = named_arguments(module, args, kwargs)
@@ -227,10 +231,17 @@ class TransformersAdapter(HuggingFaceAdapter):
             self._feed("position_ids", named_arguments(module, args, kwargs).get("position_ids"))
 
         def after_decoder(module: Any, args: Any, output: Any) -> None:
-            self._see(HIDDEN, _main_output(output, "last_hidden_state"))
+            self._hidden = _main_output(output, "last_hidden_state")
+
+        def before_head(module: Any, args: Any) -> Any:
+            """An export is tapped here, and a model may scale its decoder's rows on the way."""
+            if self._hidden is not None and args[0].shape[:2] == self._hidden.shape[:2]:
+                self._hidden = args[0]
+            return args[0][:, -1:] if self._keeps_one else args[0]
 
         def after_model(module: Any, args: Any, output: Any) -> None:
-            self._given, self._projected = {}, []
+            self._see(HIDDEN, self._hidden)
+            self._given, self._projected, self._hidden = {}, [], None
             output.logits = torch.from_numpy(self.recorder.see(LOGITS, output.logits.numpy()))
 
         model.register_forward_pre_hook(before_model, with_kwargs=True)
@@ -241,4 +252,6 @@ class TransformersAdapter(HuggingFaceAdapter):
         if layers := getattr(decoder, "layers", None):
             layers[0].register_forward_pre_hook(before_first_layer, with_kwargs=True)
         decoder.register_forward_hook(after_decoder)
+        if head is not None:
+            head.register_forward_pre_hook(before_head)
         model.register_forward_hook(after_model)
