@@ -9,6 +9,9 @@ import pytest
 from enabler_utils.probes.images import card
 from enabler_utils.probes.probe import Probe
 from enabler_utils.runners.bench import Bench
+from enabler_utils.runners.traces.turn import Stage
+from enabler_utils.verdict.checks import Check, StageResult, Verdict
+from enabler_utils.verdict.judge.isolation import isolate
 from enabler_utils.verdict.runners import compare_probe, compare_runners
 from support import tiny
 from support.bench import runner, shared_bench
@@ -66,6 +69,22 @@ def test_rounding_is_close_but_hides_no_smaller_fault_behind_it(tmp_path):
     assert result["lm_inputs"].decisive.error > 3e-4
     result = compared(reference, runner("prototype", "idefics3", family_file=hidden))
     assert result.first_divergence.stage == "lm_inputs"
+
+
+@pytest.mark.parametrize(
+    ("noise", "with_equal_inputs", "verdict"),
+    [(3.6e-5, Verdict.MATCH, "close"), (3.6e-5, Verdict.DIVERGED, "diverged"), (1e-6, Verdict.MATCH, "diverged")],
+)
+def test_a_small_error_of_the_inputs_excuses_only_what_the_measured_gain_explains(noise, with_equal_inputs, verdict):
+    """The numbers are those of a sound MiniCPM-OCR, whose linear attention has a row with a gain of 300."""
+
+    def results(logits):
+        checks = {stage: Check(stage.value, Verdict.MATCH, "", 1e-6) for stage in Stage}
+        checks[Stage.LOGITS] = Check("logits", logits, "", 1.7e-4, noise=noise)
+        return {stage: StageResult.of(stage, [check]) for stage, check in checks.items()}
+
+    judged = isolate(results(Verdict.DIVERGED), lambda keys: results(with_equal_inputs), free_running=False)
+    assert judged[Stage.LOGITS].verdict == verdict
 
 
 def test_a_fault_in_decoding_alone_is_found(tmp_path):

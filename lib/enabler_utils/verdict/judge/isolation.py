@@ -13,7 +13,8 @@ from enabler_utils.verdict.stages.lm_inputs import POSITION_SHIFT
 from enabler_utils.verdict.tolerance import FLOAT_NOISE
 
 NEAR_TIE = "near_tie"
-_MAX_AMPLIFICATION = 100
+_USUAL_GAIN = 100  # by which a language model may enlarge an error of its inputs
+_LAST_BIT = 2**-23
 
 Rerun = Callable[[tuple[str, ...]], Results]  # given the keys to substitute
 
@@ -63,7 +64,9 @@ def _past(stage: Stage, footing: _Footing, later: list[Stage], rerun: Rerun | No
         return footing
     fed = (*footing.fed, *_keys_to_feed(result))
     if result.verdict not in (Verdict.DIVERGED, Verdict.CLOSE):
-        amplified = stage is Stage.LM_INPUTS and _may_be_amplified(footing.results)
+        # The noise of the logits, where it was measured, is what a change of the inputs' last bit does to them.
+        gain = max(_USUAL_GAIN, (footing.results[Stage.LOGITS].decisive.noise or 0) / _LAST_BIT)
+        amplified = stage is Stage.LM_INPUTS and _may_be_amplified(footing.results, gain)
         return replace(footing, results=rerun(fed), fed=fed) if amplified and rerun else footing
     if rerun and all(check.same_shape for check in result.checks) and _took_effect((attempt := rerun(fed))[stage]):
         return replace(footing, results=attempt, fed=fed)
@@ -86,11 +89,11 @@ def _with_origin(result: StageResult, footing: _Footing, roots: list[StageResult
     return replace(result, origin="own") if differs and not footing.entangles(result.stage) else result
 
 
-def _may_be_amplified(results: Results) -> bool:
+def _may_be_amplified(results: Results, gain: float = _USUAL_GAIN) -> bool:
     """Whether logits just over the tolerance may come from inputs that are within it. A rerun then decides."""
     inputs, logits = results[Stage.LM_INPUTS], results[Stage.LOGITS]
     noise, error = max(check.error or 0 for check in inputs.checks), logits.decisive.error or math.inf
-    return inputs.verdict.passes and logits.diverged and error <= _MAX_AMPLIFICATION * noise
+    return inputs.verdict.passes and logits.diverged and error <= gain * noise
 
 
 def _keys_to_feed(result: StageResult) -> list[str]:
