@@ -151,7 +151,8 @@ def test_a_large_model_is_proven_at_every_size_on_its_twin_and_at_the_cheapest_o
 
 @slow
 @pytest.mark.parametrize(
-    ("model_type", "verdicts"), [("qwen3_vl_moe", {"match", "close"}), ("llava_onevision", {"blocked"})]
+    ("model_type", "verdicts"),
+    [("qwen3_vl_moe", {"match", "close"}), ("glm4v", {"match", "close"}), ("llava_onevision", {"blocked"})],
 )
 def test_a_video_is_compared_only_where_its_frames_were_proven_to_pass_as_pictures(tmp_path, model_type, verdicts):
     (frames := tmp_path / "frames").mkdir()

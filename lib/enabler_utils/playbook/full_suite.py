@@ -27,15 +27,14 @@ def suite_probes(session: Session) -> list[Probe]:
 
 
 def _beyond_the_model(session: Session, probe: Probe) -> str | None:
-    """Not every model takes text alone, a system message, a chat, video or a sliver. The reference shows which."""
+    """Not every model takes text alone, a system message, a chat, a sliver, or video alone or beside a picture."""
     reference = session.reference
     wanted, has_history = session.bench.trace(reference, probe), probe.chat or probe.turns[0].earlier
     if failure := wanted.failure:
         by_template = (has_history or probe.videos) and wanted.info.get(RAISED_BY) == TEMPLATE
-        # An export that raises on a sliver proves nothing of the model.
-        is_thin = not reference.kind.runs_ir and any(is_sliver(picture.size) for picture in probe.pictures)
-        is_beyond = is_unsupported(wanted) or by_template or (is_thin and failure.kind == "raised")
-        return failure.message if is_beyond else None
+        is_odd = any(probe.videos or is_sliver(picture.size) for picture in probe.pictures)
+        by_pytorch = is_odd and failure.kind == "raised" and not reference.kind.runs_ir  # an export may be at fault
+        return failure.message if is_unsupported(wanted) or by_template or by_pytorch else None
     if probe.turns[0].earlier and PROMPT_IDS in wanted.turns[0].tensors:
         flaw = flaws_of(TurnPair(probe, reference.files, wanted, wanted))[0]
         return flaw and f"the reference's prompt {flaw}"

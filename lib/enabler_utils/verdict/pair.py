@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from enabler_utils.models.files import ModelFiles
+from enabler_utils.models.video import video_token_id
 from enabler_utils.probes.probe import Probe
 from enabler_utils.runners.kinds import KINDS
 from enabler_utils.runners.traces.assembly import FED_IDS, IMAGE_EMBEDS, is_final
@@ -63,6 +64,12 @@ class TurnPair:
     @property
     def both_run_the_ir(self) -> bool:
         return all(KINDS[trace.runner].runs_ir for trace in (self.reference_trace, self.candidate_trace))
+
+    def placeholder_of_frames(self, ids: np.ndarray) -> int | None:
+        """In this prompt. GLM-4V names a token for video, which its processor replaces with those of pictures."""
+        own, of_pictures = video_token_id(self.files), self.files.image_token_id
+        is_replaced = own not in ids and of_pictures in ids and not self.probe.pictures_in_context(self.index)
+        return of_pictures if own is None or is_replaced else own
 
     def has(self, key: str) -> bool:
         return key in self.reference.tensors and key in self.candidate.tensors

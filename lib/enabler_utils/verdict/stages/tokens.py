@@ -87,10 +87,9 @@ def _flaw(pair: TurnPair, trace: Trace) -> str | None:
     if _PRINTED_PARTS.search(prompt) and not any(_PRINTED_PARTS.search(squeezed(text)) for text in said):
         return "holds the message's list of parts, printed as code"
     embeds_text_alone = len(ids) < trace.turns[pair.index].prefill_rows or bool((ids < 0).any())
-    of_video = video_token_id(pair.files)
     for kind, media, token in (
         ("image", pair.probe.pictures_in_context(pair.index), placeholder),
-        ("video", pair.probe.videos_in_context(pair.index), placeholder if of_video is None else of_video),
+        ("video", pair.probe.videos_in_context(pair.index), pair.placeholder_of_frames(ids)),
     ):
         if media and token is not None and token not in ids and not embeds_text_alone:
             return f"has no {kind} placeholder, so the model is not shown the {kind}"

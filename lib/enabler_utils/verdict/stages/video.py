@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from enabler_utils.models.video import video_token_id
 from enabler_utils.runners.traces.assembly import IMAGE_EMBEDS, INPUTS_EMBEDS, PROMPT_IDS
 from enabler_utils.runners.traces.turn import Stage
 from enabler_utils.verdict.checks import Check, Verdict
@@ -12,10 +11,10 @@ from enabler_utils.verdict.stages.placement import check_places, vision_row_at
 
 def checks_at(stage: Stage, pair: TurnPair) -> list[Check]:
     """Where frames take the image's placeholder, the image's checks are theirs too."""
-    token = video_token_id(pair.files)
-    if token is None or not pair.probe.videos_in_context(pair.index) or not pair.has(PROMPT_IDS):
+    if not pair.probe.videos_in_context(pair.index) or not pair.has(PROMPT_IDS):
         return []
-    if stage not in (Stage.PROCESSOR, Stage.VISION, Stage.PLACEMENT):
+    token = pair.placeholder_of_frames(pair.get(PROMPT_IDS)[0])
+    if token == pair.files.image_token_id or stage not in (Stage.PROCESSOR, Stage.VISION, Stage.PLACEMENT):
         return []
     theirs, ours = (np.flatnonzero(ids == token) for ids in pair.get(PROMPT_IDS))
     if not _frames_were_seen(pair, theirs):
