@@ -81,7 +81,7 @@ class TransformersAdapter(HuggingFaceAdapter):
     def _for_each_beam(self, expand: Any, **arguments: Any) -> Any:
         """transformers repeats each row by itself, which deals the tiles of one picture out among the beams."""
         ids, expanded = expand(**arguments)
-        for name in self._processed & arguments.keys():
+        for name in (name for name in self._processed if torch.is_tensor(arguments.get(name))):
             copies = torch.cat([arguments[name]] * arguments["expand_size"])
             if copies.shape == expanded[name].shape and not torch.equal(copies, expanded[name]):
                 expanded[name], self.info[MENDED_BEAMS] = copies, name
