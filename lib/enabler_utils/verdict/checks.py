@@ -57,6 +57,7 @@ class Check:
     same_shape: bool = True  # or else the two cannot be lined up value for value
     turn: int = 0
     noise: float | None = None  # of the reference's worst row, where it was measured
+    row: int | None = None  # the reference's first that is over its limit
 
     def as_dict(self) -> dict[str, str]:
         return {"name": self.name, "verdict": self.verdict.value, "detail": self.detail}

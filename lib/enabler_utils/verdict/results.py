@@ -11,6 +11,7 @@ from enabler_utils.runners.runner import Runner
 from enabler_utils.runners.serving import GENAI_TENSORS, OF_ONE_PROBE, PEFT_TENSORS
 from enabler_utils.runners.traces.trace import Trace
 from enabler_utils.runners.traces.turn import Stage
+from enabler_utils.runners.worker.messages import MENDED_BEAMS, TIES
 from enabler_utils.verdict.acceptance import Difference, Entry, entry_for, has_entry
 from enabler_utils.verdict.cause import UNKNOWN, Diagnosis
 from enabler_utils.verdict.checks import Check, Results, StageResult, Verdict, gravest, json_number, overall
@@ -281,5 +282,15 @@ class Comparison:
 
 def _provenance(traces: Iterable[Trace]) -> dict[str, Any]:
     fullest = max((trace.info for trace in traces), key=len)
-    left_out = ("seconds", "load_seconds", "purpose", "code", *OF_ONE_PROBE, PEFT_TENSORS, GENAI_TENSORS)
+    left_out = (
+        "seconds",
+        "load_seconds",
+        "purpose",
+        "code",
+        TIES,
+        MENDED_BEAMS,
+        *OF_ONE_PROBE,
+        PEFT_TENSORS,
+        GENAI_TENSORS,
+    )
     return {key: value for key, value in fullest.items() if key not in left_out}

@@ -25,6 +25,7 @@ from enabler_utils.verdict.serving.against_alone import compare_with_alone
 from enabler_utils.verdict.serving.conditions import as_numbered, lone_request, sequences_of
 from enabler_utils.verdict.serving.server import server_evidence
 from enabler_utils.verdict.stages.logits import VALUES
+from enabler_utils.verdict.ties import past_ties
 from enabler_utils.verdict.tolerance import DEFAULT, Tolerance
 from enabler_utils.verdict.traces import measure_traces
 
@@ -48,13 +49,18 @@ def compare_runners(
     def settled(evidence: Evidence) -> ProbeComparison:
         return _settled(bench, reference, candidate, evidence, tolerance)
 
+    def anew(probe: Probe) -> ProbeComparison:
+        compared = compare_probe(bench, reference, candidate, probe, bench.trace(reference, probe), tolerance)
+        return with_noise(bench, reference, compared, tolerance, settled)
+
     def doubted(one: ProbeComparison, doubt: str | None) -> ProbeComparison:
         return settled(one.evidence.doubting(doubt)) if doubt else one
 
     traces = [bench.trace(reference, probe) for probe in probes]
     doubts = [_doubt_about_taps(bench, reference, probe, trace) for probe, trace in zip(probes, traces, strict=True)]
     found = [compare_probe(bench, reference, candidate, *one, tolerance) for one in zip(probes, traces, strict=True)]
-    alone = list(map(doubted, [with_noise(bench, reference, one, tolerance, settled) for one in found], doubts))
+    found = [past_ties(with_noise(bench, reference, one, tolerance, settled), anew, settled) for one in found]
+    alone = list(map(doubted, found, doubts))
     passed = [one.probe for one in alone if one.may_pass(accepted or {}) and in_sequence and candidate.kind.runs_ir]
     joined = list(sequences_of(passed + lone_request(passed) if repeating else passed))
     sequences = [compare_with_alone(bench, candidate, probe, tolerance) for probe, _ in joined]

@@ -1,6 +1,6 @@
 """The policy that says how far floats may differ. docs/how-it-works.md gives the reasons for its numbers."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -49,7 +49,11 @@ class Tolerance:
             verdict = Verdict.CLOSE
             detail += f", which is float noise: rounding alone moves the reference by {worst_noise:.1e} on this input"
         harmless = FLOAT_NOISE if verdict is Verdict.CLOSE else None
-        return Check(distance.name, verdict, detail, error, self.limit, harmless, turn=distance.turn, noise=worst_noise)
+        rows = np.arange(len(errors)) if isinstance(distance.rows, slice) else distance.rows
+        found = Check(
+            distance.name, verdict, detail, error, self.limit, harmless, turn=distance.turn, noise=worst_noise
+        )
+        return replace(found, row=int(rows[over[0]])) if len(over) else found
 
 
 DEFAULT = Tolerance()

@@ -47,6 +47,7 @@ def child_environment(python_path: Sequence[Path] = (), extra: Mapping[str, str]
         "PYTHONUNBUFFERED": "1",
         "PYTHONSAFEPATH": "1",  # a file in the user's working folder must not shadow a library
         "TOKENIZERS_PARALLELISM": "false",
+        "USE_HUB_KERNELS": "0",  # or transformers 5.27 would replace the model's code with kernels from the Hub
         **shared_servers(),
         **(extra or {}),
     }

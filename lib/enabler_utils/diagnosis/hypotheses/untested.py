@@ -19,6 +19,7 @@ def _strict_setting(case: Case) -> Iterator[Mend]:
 
 _HARMLESS = {
     "resize_rounding": "Two correct resizes differ by about one 8-bit level.",
+    "routing_tie": "Rounding picked another of two experts, or attended tokens. With the same pick, PyTorch agrees.",
     "near_tie": "The logits agree, and the two best tokens lie within their noise.",
     "float_noise": "The difference is no larger than rounding in float32 makes it.",
     "position_shift": "All positions are shifted by one constant, which rotary embeddings do not see.",

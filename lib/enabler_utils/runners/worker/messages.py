@@ -11,6 +11,15 @@ from enabler_utils.runners.serving import Serving
 from enabler_utils.runners.traces.calls import Call
 
 MENDED_BEAMS = "mended_beams"  # in a trace's info: the input that transformers would have repeated wrongly
+TIES = "ties"  # in a trace's info, those that were met. In a probe's pipeline, those to be decided anew
+
+
+class Tie(NamedTuple):
+    """Between the last score that a decoder takes for a token, and the first that it leaves."""
+
+    token: int
+    choice: int  # counts the decoder's choices in one step
+    takes_first: int  # whether those of the lowest indices win, or of the highest
 
 
 @dataclass(frozen=True)

@@ -18,10 +18,11 @@ from enabler_utils.models.layout import as_pictures, calls_of
 from enabler_utils.models.registry import family_of
 from enabler_utils.models.video import video_token_id
 from enabler_utils.models.widening import in_float32
-from enabler_utils.runners.worker.adapter import Question
+from enabler_utils.runners.worker.adapter import Answer, Question
 from enabler_utils.runners.worker.failures import Unsupported
 from enabler_utils.runners.worker.huggingface import HuggingFaceAdapter, as_array, remembering_last
-from enabler_utils.runners.worker.messages import MENDED_BEAMS
+from enabler_utils.runners.worker.messages import MENDED_BEAMS, TIES
+from enabler_utils.runners.worker.ties import Ties
 
 
 def _main_output(output: Any, *fields: str) -> Any:
@@ -43,6 +44,7 @@ class TransformersAdapter(HuggingFaceAdapter):
         self._given: dict[str, Any] = {}  # to the model and its decoder in this step
         self._projected: list[torch.Tensor] = []
         self._hidden: Any = None
+        self._ties = Ties()
         self._keeps_one = False  # row of the logits
         self._before_start: list[torch.Tensor] = []  # what enters and what leaves the cut's `language_start`
         if self.setup.cut.layout:
@@ -65,6 +67,12 @@ class TransformersAdapter(HuggingFaceAdapter):
     def renew(self) -> None:
         super().renew()
         self.info.pop(MENDED_BEAMS, None)
+        self._ties = Ties(self.pipeline_settings.get(TIES, ()))
+        self.info[TIES] = self._ties.noted
+
+    def generate(self, request: Question) -> Answer:
+        with self._ties.watched():
+            return super().generate(request)
 
     def _prepare(self, request: Question) -> Any:
         """The model is in float32, and a processor may give bf16, as Llama 4's does."""
@@ -212,6 +220,8 @@ class TransformersAdapter(HuggingFaceAdapter):
         def before_decoder(module: Any, args: Any, kwargs: Any) -> None:
             arguments = named_arguments(module, args, kwargs)
             self._given = arguments | self._given
+            end = self._prompt.shape[1] + self.recorder.step
+            self._ties.enter_decoder(range(end - 1 if self.recorder.step else 0, end))
             for name in ("inputs_embeds", *self.modules.language_inputs):
                 self._feed(name, arguments.get(name))
             if not self.modules.merges_in_decoder:
@@ -232,6 +242,7 @@ class TransformersAdapter(HuggingFaceAdapter):
 
         def after_decoder(module: Any, args: Any, output: Any) -> None:
             self._hidden = _main_output(output, "last_hidden_state")
+            self._ties.leave_decoder()
 
         def before_head(module: Any, args: Any) -> Any:
             """An export is tapped here, and a model may scale its decoder's rows on the way."""
