@@ -215,6 +215,12 @@ def head_owner(model: Any) -> Any:
     return owner_of(model, next(head for head in heads if head is not None))
 
 
+def _stable_topk(input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True) -> Any:
+    """Of equal scores the first win, as in our graphs. PyTorch leaves that open."""
+    ordered = torch.sort(input, dim=dim, descending=largest, stable=True)
+    return torch.return_types.topk([one.narrow(dim, 0, k) for one in ordered])
+
+
 def run(model: Any, sample: Sample) -> Run:
     """Through the model's own `generate`, with its own cache."""
     seen, decoder, step = Run(), decoder_of(model), dict[str, Any]()
@@ -238,6 +244,8 @@ def run(model: Any, sample: Sample) -> Run:
     with ExitStack() as stack, torch.no_grad():
         for module in (module for module in watched if module is not None):
             stack.enter_context(module.register_forward_pre_hook(note, with_kwargs=True))
+        for owner in (torch, Tensor):
+            stack.enter_context(patch.object(owner, "topk", _stable_topk))
         stack.enter_context(head_owner(model).register_forward_hook(after))
         ids = model.generate(**sample.inputs, max_new_tokens=_DECODED, min_new_tokens=_DECODED, do_sample=False)
     seen.given, seen.answer = seen.given | sample.per_token, ids[0, -_DECODED:].tolist()

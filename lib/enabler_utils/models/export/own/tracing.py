@@ -45,6 +45,7 @@ def convert(module: torch.nn.Module, inputs: Mapping[str, Input], outputs: Seque
             input=[(ov.PartialShape(list(one.shape)), ov.Type(one.example.numpy().dtype)) for one in inputs.values()],
         )
     for node in (node for node in graph.get_ops() if node.get_type_name() == "TopK"):
+        node.set_attribute("sort", "value")
         node.set_attribute("stable", True)  # of equal scores the first win, in every back end
     for port, name in zip(graph.inputs, inputs, strict=True):
         port.get_node().set_friendly_name(name)
