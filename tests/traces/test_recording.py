@@ -4,6 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from enabler_utils.core.ir.parts import LOGITS
+from enabler_utils.runners.traces.assembly import assemble_turn
 from enabler_utils.runners.traces.logits import BUCKETS, sketch
 from enabler_utils.runners.traces.recorder import Recorder
 from enabler_utils.runners.traces.rows import from_rows, rule_for, to_rows
@@ -68,3 +69,15 @@ def test_any_changed_entry_of_a_square_mask_shows(row, column):
     wrong[0, row, column] = -np.inf if mask[0, row, column] == 0 else 0
     rule = rule_for("vision_embeddings_merger.in.attention_mask")
     assert not np.array_equal(to_rows(rule, mask), to_rows(rule, wrong))
+
+
+def test_a_later_pictures_larger_mask_is_added_to_the_earlier_one():
+    """As in Idefics2, whose masks are all ones, so that the new one begins with the old."""
+    turn = None
+    for height in (4, 6):
+        recorder = Recorder()
+        recorder.begin_turn()
+        recorder.see("vision_embeddings.in.pixel_values", np.full((1, 3, height, 4), height, np.float32))
+        recorder.see("vision_embeddings.in.pixel_attention_mask", np.ones((1, height, 4), np.float32))
+        turn = assemble_turn(recorder.calls, None, None, True, True, turn)
+    assert len(turn.tensors["processor/pixel_attention_mask"]) == 4 + 6

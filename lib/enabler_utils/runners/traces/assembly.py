@@ -200,7 +200,12 @@ def _keep_vision(
         if earlier and label in inherited:
             # A chat's tensors cover all its images, whether the runner encoded the earlier ones again or kept them.
             kept = earlier.tensors[key]
-            if not (_encoded_again(fresh, kept, counts) if new_pictures else len(fresh) > 0):
+            # A larger picture's mask of ones begins as the earlier one does, so the pixels beside it decide.
+            is_beside = label.startswith("vision_embeddings.in.") and "mask" in label and PIXELS in earlier.origins
+            telling = (
+                (turn.rows(earlier.origins[PIXELS].label), earlier.tensors[PIXELS]) if is_beside else (fresh, kept)
+            )
+            if not (_encoded_again(*telling, counts) if new_pictures else len(fresh) > 0):
                 make, kept_rows, kept_origin = partial(_continued, earlier, key, make), len(kept), earlier.origins[key]
         turn.keep(key, label, make, len(fresh))
         if counts:
