@@ -72,15 +72,20 @@ def test_rounding_is_close_but_hides_no_smaller_fault_behind_it(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("noise", "with_equal_inputs", "verdict"),
-    [(3.6e-5, Verdict.MATCH, "close"), (3.6e-5, Verdict.DIVERGED, "diverged"), (1e-6, Verdict.MATCH, "diverged")],
+    ("of_inputs", "of_logits", "with_equal_inputs", "verdict"),
+    [
+        (3.3e-6, 5e-4, Verdict.MATCH, "close"),  # as measured on a sound Qwen3.5
+        (3.3e-6, 5e-4, Verdict.DIVERGED, "diverged"),
+        (1e-7, 5e-4, Verdict.MATCH, "diverged"),
+        (9e-5, 2e-2, Verdict.MATCH, "diverged"),
+    ],
 )
-def test_a_small_error_of_the_inputs_excuses_only_what_the_measured_gain_explains(noise, with_equal_inputs, verdict):
-    """The numbers are those of a sound MiniCPM-OCR, whose linear attention has a row with a gain of 300."""
-
+def test_an_error_of_the_inputs_excuses_only_a_small_one_that_goes_with_it(
+    of_inputs, of_logits, with_equal_inputs, verdict
+):
     def results(logits):
-        checks = {stage: Check(stage.value, Verdict.MATCH, "", 1e-6) for stage in Stage}
-        checks[Stage.LOGITS] = Check("logits", logits, "", 1.7e-4, noise=noise)
+        checks = {stage: Check(stage.value, Verdict.MATCH, "", of_inputs) for stage in Stage}
+        checks[Stage.LOGITS] = Check("logits", logits, "", of_logits)
         return {stage: StageResult.of(stage, [check]) for stage, check in checks.items()}
 
     judged = isolate(results(Verdict.DIVERGED), lambda keys: results(with_equal_inputs), free_running=False)

@@ -10,11 +10,11 @@ from enabler_utils.runners.traces.turn import Stage
 from enabler_utils.verdict.checks import Results, StageResult, Verdict
 from enabler_utils.verdict.stages.generation import FLIP
 from enabler_utils.verdict.stages.lm_inputs import POSITION_SHIFT
-from enabler_utils.verdict.tolerance import FLOAT_NOISE
+from enabler_utils.verdict.tolerance import DEFAULT, FLOAT_NOISE
 
 NEAR_TIE = "near_tie"
-_USUAL_GAIN = 100  # by which a language model may enlarge an error of its inputs
-_LAST_BIT = 2**-23
+# By which a language model enlarges an error of its inputs. Single rows of a linear attention were seen to reach 300.
+_USUAL_GAIN, _LARGEST_GAIN = 100, 1000
 
 Rerun = Callable[[tuple[str, ...]], Results]  # given the keys to substitute
 
@@ -64,9 +64,7 @@ def _past(stage: Stage, footing: _Footing, later: list[Stage], rerun: Rerun | No
         return footing
     fed = (*footing.fed, *_keys_to_feed(result))
     if result.verdict not in (Verdict.DIVERGED, Verdict.CLOSE):
-        # The noise of the logits, where it was measured, is what a change of the inputs' last bit does to them.
-        gain = max(_USUAL_GAIN, (footing.results[Stage.LOGITS].decisive.noise or 0) / _LAST_BIT)
-        amplified = stage is Stage.LM_INPUTS and _may_be_amplified(footing.results, gain)
+        amplified = stage is Stage.LM_INPUTS and _may_be_amplified(footing.results, _LARGEST_GAIN)
         return replace(footing, results=rerun(fed), fed=fed) if amplified and rerun else footing
     if rerun and all(check.same_shape for check in result.checks) and _took_effect((attempt := rerun(fed))[stage]):
         return replace(footing, results=attempt, fed=fed)
@@ -93,7 +91,7 @@ def _may_be_amplified(results: Results, gain: float = _USUAL_GAIN) -> bool:
     """Whether logits just over the tolerance may come from inputs that are within it. A rerun then decides."""
     inputs, logits = results[Stage.LM_INPUTS], results[Stage.LOGITS]
     noise, error = max(check.error or 0 for check in inputs.checks), logits.decisive.error or math.inf
-    return inputs.verdict.passes and logits.diverged and error <= gain * noise
+    return inputs.verdict.passes and logits.diverged and error <= min(gain * noise, DEFAULT.most_noise)
 
 
 def _keys_to_feed(result: StageResult) -> list[str]:
