@@ -8,6 +8,7 @@ parts. `--table` prints the rows that are there.
 
 import argparse
 import json
+import re
 import subprocess
 import textwrap
 import time
@@ -88,7 +89,12 @@ def outcome(row):
 
 
 def in_a_line(reason):
-    return textwrap.shorten(reason.strip().partition("\n")[0], 200).replace("|", "\\|")
+    """Without what the table's other columns say, and without the folders of the machine that ran it."""
+    line = re.sub(r"(?<!\S)/\S+/", "", reason.strip().partition("\n")[0])
+    line = re.sub(
+        r"^(Step \d \(.*?\) [a-z ]+\. |It is not exported, since )| on \w+-1(, \w+-\d)*|(\w+-\d(, |: ))+", "", line
+    )
+    return textwrap.shorten(line[:1].upper() + line[1:], 170).replace("|", "\\|")
 
 
 def table(rows):

@@ -64,12 +64,12 @@ def test_a_crash_costs_one_size(bench, tmp_path):
 
 def test_a_sliver_that_only_the_references_model_rejects_is_refused_by_both(bench, tmp_path):
     """As in LFM2-VL. A picture of 20 by 20 is no sliver, so nothing excuses the candidate there."""
-    late = FAMILY.format(fault="assert image.shape[0] != 20 or self.settings['resample'] == 0")  # 0 in a sweep alone
+    late = FAMILY.format(fault="assert image.shape[1] != 20 or self.settings['resample'] == 0")  # 0 in a sweep alone
     (tmp_path / "late.py").write_text(late, encoding="utf-8")
     (tmp_path / "early.py").write_text(FAMILY.format(fault="assert image.shape[:2] == (3, 3)"), encoding="utf-8")
     sides = (runner("prototype", "idefics3", family_file=tmp_path / name) for name in ("late.py", "early.py"))
     sweep = sweep_sizes(bench, *sides, (3, 20))
-    assert [result.verdict for result in sweep.sizes] == ["match", "diverged", "not_applicable", "diverged"]
+    assert [result.verdict for result in sweep.sizes] == ["match", "not_applicable", "diverged", "diverged"]
 
 
 def test_a_runner_that_cannot_load_blocks_the_sweep(bench):

@@ -101,10 +101,14 @@ def sweep_sizes(bench: Bench, reference: Runner, candidate: Runner, sides: Seque
     axis = tuple(sorted(set(sides or sweep_sides(geometry))))
     grid = [(width, height) for height in axis for width in axis]
     theirs, ours = (_measure(bench, runner, grid, reference.files.image_token_id) for runner in (reference, candidate))
-    theirs = [
-        _as_answered(bench, reference, size, wanted) if found.failure and is_sliver(size) else wanted
-        for size, wanted, found in zip(grid, theirs, ours, strict=True)
+    # Another export that raises may share the candidate's fault, so it is believed only of slivers.
+    rejected = [
+        at for at, size in enumerate(grid) if ours[at].failure and (is_sliver(size) or not reference.kind.runs_ir)
     ]
+    for at in sorted(rejected, key=lambda at: min(grid[at])):
+        theirs[at] = _as_answered(bench, reference, grid[at], theirs[at])
+        if not theirs[at].failure:
+            break  # the sweep diverges, whatever the other sizes do
     results = tuple(
         SizeResult(*size, *judge_size(wanted, found, reference.name, candidate.name), wanted, found)
         for size, wanted, found in zip(grid, theirs, ours, strict=True)
@@ -151,7 +155,7 @@ def _measure(bench: Bench, runner: Runner, sizes: list[Size], image_token_id: in
 
 
 def _as_answered(bench: Bench, reference: Runner, size: Size, report: SizeReport) -> SizeReport:
-    """A processor may make tensors of a sliver that its own model then rejects. That too is a refusal."""
+    """A processor may make tensors of a thin picture that its own model then rejects. That too is a refusal."""
     if report.lost or (report.failure and report.failure.kind == "refused"):
         return report
     failure = bench.trace(reference, Probe.ask("{}x{}".format(*size), card(*size), "?", max_new_tokens=1)).failure

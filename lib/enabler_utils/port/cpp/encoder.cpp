@@ -54,7 +54,9 @@ ov::Tensor cast(const ov::Tensor& tensor, ov::element::Type type) {
 
 ov::Tensor copy_of(const ov::Tensor& tensor) {
     ov::Tensor copy(tensor.get_element_type(), tensor.get_shape());
-    tensor.copy_to(copy);
+    if (tensor.get_size() > 0) {  // copy_to crashes on an empty one, which a tiny image can give
+        tensor.copy_to(copy);
+    }
     return copy;
 }
 
