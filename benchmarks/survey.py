@@ -92,9 +92,9 @@ def in_a_line(reason):
     """Without what the table's other columns say, and without the folders of the machine that ran it."""
     line = re.sub(r"(?<!\S)/\S+/", "", reason.strip().partition("\n")[0])
     line = re.sub(
-        r"^(Step \d \(.*?\) [a-z ]+\. |It is not exported, since )| on \w+-1(, \w+-\d)*|(\w+-\d(, |: ))+", "", line
+        r"^(Step \d \(.*?\) [a-z ]+\. |It is not exported, since )| on \w+-\d(, \w+-\d)*|(\w+-\d(, |: ))+", "", line
     )
-    return textwrap.shorten(line[:1].upper() + line[1:], 170).replace("|", "\\|")
+    return textwrap.shorten(line, 170).replace("|", "\\|")
 
 
 def table(rows):
