@@ -30,6 +30,12 @@ def test_only_the_named_choice_is_decided_anew_and_only_where_it_is_a_tie():
     assert first == [[0, 1], [1, 3], [1, 3]] and second == [[0, 1], [1, 2], [1, 3]]
 
 
+def test_a_score_barely_above_many_equal_ones_is_always_taken():
+    with (ties := Ties([(0, 0, True)])).watched():
+        ties.enter_decoder(range(1))
+        assert torch.tensor([[0, 0, 0, 1e-5, 1]]).topk(3).indices.tolist() == [[3, 4, 0]]
+
+
 @pytest.mark.slow
 def test_a_sound_export_that_breaks_a_tie_otherwise_is_close(tmp_path):
     """At one token, the sparse attention of this model has some 40 scores of exactly 0 to choose from."""

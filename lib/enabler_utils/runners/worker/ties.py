@@ -52,9 +52,9 @@ class Ties:
         is_tie = (border - best[:, -1] <= _GAP * size) & (border > torch.finfo(torch.float32).min / 2)
         for row in is_tie.nonzero().flatten().tolist():
             above = scores[row] - border[row]
-            sure, tied = (
-                one.nonzero().flatten() for one in (above > _GAP * size[row], above.abs() <= _GAP * size[row])
-            )
+            # Where many scores are equal, as after a ReLU, one that is barely larger is no part of their tie.
+            gap = _GAP * size[row] * (border[row] != best[row, -1])
+            sure, tied = (one.nonzero().flatten() for one in (above > gap, above.abs() <= gap))
             for takes_first in (True, False):
                 tie = Tie(self._tokens[row], self._choice, takes_first)
                 taken = torch.cat([sure, tied if takes_first else tied.flip(0)])[: indices.shape[1]]
