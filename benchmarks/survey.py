@@ -85,6 +85,8 @@ def merged(old, new):
 def outcome(row):
     if row["failed"]:
         return f"Fails at {row['failed']}"
+    if row.get("genai") == BUILT:
+        return "Passes step 3, and the full suite in a GenAI build"
     return f"Passes {row['passed'][-1]}" + "; no more was run" * (row["passed"] != list(STAGES))
 
 
@@ -102,11 +104,21 @@ def table(rows):
     rows = {name: rows[name] for name in TYPES if name in rows}
     lacking = {name: row for name, row in rows.items() if name not in genai_families()}
     lines = [f"| Of {len(TYPES)} types | Passed | Of them, those that GenAI lacks |", "|---|--:|--:|"]
-    for title, stage in {"Exported": "export", "Steps 1 to 3": "step 3", "The full suite": "suite"}.items():
+    for title, stage in {
+        "Exported": "export",
+        "Steps 1 to 3": "step 3",
+        "The full suite on the prototype": "suite",
+    }.items():
         counts = (sum(stage in row["passed"] for row in some.values()) for some in (rows, lacking))
-        lines.append("| {} | {} | {} |".format(title, *counts))
+        if any(stage in (*row["passed"], row["failed"]) for row in rows.values()):
+            lines.append("| {} | {} | {} |".format(title, *counts))
     built = sum(row.get("genai") == BUILT for row in rows.values())
-    lines += [f"| In a GenAI build | {built} | {built} |", "", "| Outcome | Count | Types |", "|---|--:|---|"]
+    lines += [
+        f"| The full suite in a GenAI build | {built} | {built} |",
+        "",
+        "| Outcome | Count | Types |",
+        "|---|--:|---|",
+    ]
 
     groups, reasons = defaultdict(list), defaultdict(list)
     for name, row in sorted(rows.items(), key=lambda item: (-len(item[1]["passed"]), bool(item[1]["failed"]))):
@@ -115,7 +127,6 @@ def table(rows):
             reasons[row["failed"], in_a_line(row["reason"].replace(f"{name!r} is", "It is"))].append(f"`{name}`")
         if row.get("genai", BUILT) != BUILT:
             reasons["GenAI", in_a_line(row["genai"])].append(f"`{name}`")
-    groups["Passes in a GenAI build"] = [f"`{name}`" for name, row in rows.items() if row.get("genai") == BUILT]
     groups["Not run"] = [f"`{name}`" for name in TYPES if name not in rows]
     lines += [f"| {title} | {len(names)} | {', '.join(names)} |" for title, names in groups.items() if names]
     lines += ["", LEGEND, "", "| Types | Fail at | Reason |", "|---|---|---|"]
