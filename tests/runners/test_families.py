@@ -67,7 +67,7 @@ def test_genai_is_observed_where_a_reference_is_at_fault_or_a_cause_is_unknown(f
 def test_the_table_has_a_row_for_each_type():
     page = (Path(__file__).parents[2] / "docs" / "families.md").read_text(encoding="utf-8")
     table = page.partition("## GenAI's families")[2].partition("\n## ")[0]
-    assert set(re.findall("`(.+?)`", " ".join(re.findall(r"^\| (`.+?`) \|", table, re.MULTILINE)))) == set(
+    assert set(re.findall("`(.+?)`", " ".join(re.findall(r"^\| (`.+?) \|", table, re.MULTILINE)))) == set(
         genai_families()
     )
 
