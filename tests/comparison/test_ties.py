@@ -3,8 +3,11 @@
 import pytest
 import torch
 
-from enabler_utils import compare
-from enabler_utils.probes.images import PHOTO
+from enabler_utils.playbook.engine import run
+from enabler_utils.playbook.parameters import parse_parameters
+from enabler_utils.playbook.plan import Plan
+from enabler_utils.playbook.session import Session
+from enabler_utils.playbook.users_probes import image_step_probes
 from enabler_utils.runners.worker.ties import Ties
 
 MASKED = float("-inf")
@@ -39,6 +42,8 @@ def test_a_score_barely_above_many_equal_ones_is_always_taken():
 @pytest.mark.slow
 def test_a_sound_export_that_breaks_a_tie_otherwise_is_close(tmp_path):
     """At one token, the sparse attention of this model has some 40 scores of exactly 0 to choose from."""
-    result = compare("example:qwen4_moe", prompt="Describe this image.", images=[PHOTO], output_dir=tmp_path)
+    session = Session(parse_parameters({"model_id": "example:qwen4_moe", "output_dir": tmp_path}))
+    with session.bench:
+        result = run(Plan(session, tuple(image_step_probes(session.parameters))))
     assert (result.verdict, result.comparison.probes[0]["logits"].harmless) == ("close", "routing_tie")
-    assert not any("could not be audited" in warning for warning in result.judgement.warnings)
+    assert result.comparison.in_sequence == 3

@@ -70,5 +70,5 @@ def _wrong_in_reference(
     raised = [one.probe for one in doubtful if one.candidate.failure and one.candidate.failure.kind == "raised"]
     differing = [one.probe for one in doubtful if one.probe not in raised and not is_compressed(reference)]
     second = compare_runners(bench, original, candidate.moved("CPU", {}), differing, tolerance, in_sequence=False)
-    moved = [*raised, *(one.probe for one in second.probes if one.verdict.passes)]
-    return [probe for probe in probes if probe in moved]
+    moved = {probe.name for probe in raised} | {one.probe.name for one in second.probes if one.verdict.passes}
+    return [probe for probe in probes if probe.name in moved]

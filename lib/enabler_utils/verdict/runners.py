@@ -61,7 +61,10 @@ def compare_runners(
     found = [compare_probe(bench, reference, candidate, *one, tolerance) for one in zip(probes, traces, strict=True)]
     found = [past_ties(with_noise(bench, reference, one, tolerance, settled), anew, settled) for one in found]
     alone = list(map(doubted, found, doubts))
-    passed = [one.probe for one in alone if one.may_pass(accepted or {}) and in_sequence and candidate.kind.runs_ir]
+    as_asked = zip(probes, alone, strict=True)  # without the ties, which would keep them out of one sequence
+    passed = [
+        probe for probe, one in as_asked if one.may_pass(accepted or {}) and in_sequence and candidate.kind.runs_ir
+    ]
     joined = list(sequences_of(passed + lone_request(passed) if repeating else passed))
     sequences = [compare_with_alone(bench, candidate, probe, tolerance) for probe, _ in joined]
     members = [member for _, group in joined for member in group]
