@@ -26,7 +26,10 @@ from enabler_utils.runners.bench import Bench
 from support.command import enabler
 
 _AS_VERDICT = {"match": "passes", "close": "passes", "accepted": "passes", "diverged": "fails", "rejected": "fails"}
-_FURTHER_PROMPTS = ("Describe it.", "Name its colours.", "Count the corners.", "Is it a photograph?")
+_FURTHER_PROMPTS = (  # with fewer short answers, `evaluate` cannot decide on a sound model
+    *("Describe it.", "Name its colours.", "Count the corners.", "Is it a photograph?"),
+    *(f"What is {where}?" for where in ("on top", "below", "on the left", "on the right", "in the middle", "behind")),
+)
 
 
 def _parameters(bench: Bench, case: Planted) -> dict[str, Any]:
