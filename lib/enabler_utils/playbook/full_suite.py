@@ -45,7 +45,10 @@ def _beyond_the_candidate(session: Session, probe: Probe) -> str | None:
     """Not every port takes video. The rest always runs."""
     if not (probe.videos or probe.turns[0].earlier):
         return None
-    found = session.bench.trace(session.candidate, probe, after=session.bench.trace(session.reference, probe))
+    wanted = session.bench.trace(session.reference, probe)
+    if wanted.failure and not probe.videos:
+        return None  # it stays, and blocks
+    found = session.bench.trace(session.candidate, probe, after=wanted)
     return found.failure.message if found.failure and is_unsupported(found) else None
 
 
