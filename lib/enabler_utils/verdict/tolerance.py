@@ -1,6 +1,6 @@
 """The policy that says how far floats may differ. docs/how-it-works.md gives the reasons for its numbers."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -35,11 +35,12 @@ class Tolerance:
     def check(self, distance: Distance, noise: np.ndarray | None = None) -> Check:
         """`noise` has a value for each row of the distance."""
         name, errors, error = distance.name.split("/", 1)[-1], distance.errors, distance.worst
-        verdict = Verdict.MATCH
+        verdict, row = Verdict.MATCH, None
         detail = f"the error in {name} is {amount(error)}" if error else f"there is no difference in {name}"
         worst_noise = None if noise is None else float(noise.max(initial=0))
         if len(over := np.flatnonzero(errors > (self.limit if noise is None else self.limits(noise)))):
             verdict = Verdict.DIVERGED
+            row = int(over[0] if isinstance(distance.rows, slice) else distance.rows[over[0]])
             both = "" if noise is None else f" and {self.noise_factor:g} times the row's float noise"
             detail += (
                 f", over the tolerance of {self.limit:.1e}{both} in {some_of(len(over), len(errors), 'row')}, "
@@ -49,11 +50,9 @@ class Tolerance:
             verdict = Verdict.CLOSE
             detail += f", which is float noise: rounding alone moves the reference by {worst_noise:.1e} on this input"
         harmless = FLOAT_NOISE if verdict is Verdict.CLOSE else None
-        rows = np.arange(len(errors)) if isinstance(distance.rows, slice) else distance.rows
-        found = Check(
-            distance.name, verdict, detail, error, self.limit, harmless, turn=distance.turn, noise=worst_noise
+        return Check(
+            distance.name, verdict, detail, error, self.limit, harmless, turn=distance.turn, noise=worst_noise, row=row
         )
-        return replace(found, row=int(rows[over[0]])) if len(over) else found
 
 
 DEFAULT = Tolerance()

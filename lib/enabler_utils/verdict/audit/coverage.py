@@ -19,10 +19,14 @@ CHAT, PICTURES, RESIZE = ESSENTIALS = ("a chat", "two pictures", "a resize")
 _IN_THE_SUITE = {CHAT: "chat-three-turns", PICTURES: "two-images-different"}
 
 
+def beyond_the_model(comparisons: Sequence[ComparisonRecord]) -> set[str]:
+    return {name for one in comparisons for name in one.get("beyond_the_model", ())}
+
+
 def lacking_essentials(comparisons: Sequence[ComparisonRecord]) -> list[str]:
     """Those that no probe had, although the model takes them."""
     exercised = {kind for one in comparisons for kind in one.get("exercised", ())}
-    beyond = {name for one in comparisons for name in one.get("beyond_the_model", ())}
+    beyond = beyond_the_model(comparisons)
     return [kind for kind in ESSENTIALS if kind not in exercised and _IN_THE_SUITE.get(kind) not in beyond]
 
 

@@ -13,7 +13,7 @@ from enabler_utils.verdict.stages.lm_inputs import POSITION_SHIFT
 from enabler_utils.verdict.tolerance import DEFAULT, FLOAT_NOISE
 
 NEAR_TIE = "near_tie"
-# By which a language model enlarges an error of its inputs. Single rows of a linear attention were seen to reach 300.
+# By which a language model enlarges an error of its inputs. Single rows of a linear attention were seen to reach 160.
 _USUAL_GAIN, _LARGEST_GAIN = 100, 1000
 
 Rerun = Callable[[tuple[str, ...]], Results]  # given the keys to substitute
