@@ -34,8 +34,12 @@ HOSTILE = [
 
 
 def inspect(name, log, folder=None):
-    source = resolve_model(str(folder or tiny.checkpoint(name)))
-    return inspect_model(source, ModelFiles(tiny.export(name)), environment_for(source.files), False, log)
+    """The cache lies beside the log, so that nothing from an earlier run of the tests is found."""
+    source, export = resolve_model(str(folder or tiny.checkpoint(name))), ModelFiles(tiny.export(name))
+    environment = environment_for(source.files)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("ENABLER_CACHE", str(log.with_name("cache")))
+        return inspect_model(source, export, environment, False, log)
 
 
 @pytest.fixture(scope="module")
