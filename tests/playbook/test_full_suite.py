@@ -1,9 +1,13 @@
 """Which probes of the full suite a model gets, and which reference each is held against."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
+import torch
+from transformers.models.llama.modeling_llama import LlamaConfig, LlamaMLP
 
+from enabler_utils.models.widening import in_float32
 from enabler_utils.playbook.engine import run
 from enabler_utils.playbook.full_suite import runnable
 from enabler_utils.playbook.pairing import pairs_for
@@ -12,11 +16,14 @@ from enabler_utils.playbook.plan import Also, Plan, also
 from enabler_utils.playbook.session import Session
 from enabler_utils.playbook.steps.coverage import CoverageStep
 from enabler_utils.port.pytest_run import run_pytest
+from enabler_utils.probes.geometry import is_sliver
 from enabler_utils.probes.images import card
 from enabler_utils.probes.probe import Probe
 from enabler_utils.probes.suite import full_suite
+from enabler_utils.runners.worker.failures import arose_in_transformers
 from enabler_utils.runners.worker.messages import MENDED_BEAMS
 from enabler_utils.verdict.audit.coverage import CHAT, PICTURES, RESIZE, lacking_essentials
+from enabler_utils.verdict.reach import beyond_the_model
 from support import tiny
 
 
@@ -74,3 +81,23 @@ def test_the_tests_of_step_4_pass_on_a_case_that_optimum_cannot_run(tmp_path, mo
     _, image = step.write_tests(step.choose_tiny_model())
     done = run_pytest([Path(f"{image}::test_image_and_text_agree_with_the_reference[two_images]")], step.session.folder)
     assert done.passed, done.problems
+
+
+def test_only_an_exception_of_the_models_own_code_puts_a_sliver_beyond_it(session):
+    sliver, usual = (Probe.ask("probe", card(side, side), "?", max_new_tokens=1) for side in (1, 64))
+    trace = session.bench.trace(session.runner("transformers"), sliver)
+    assert beyond_the_model(sliver, trace) == trace.failure.message
+    assert beyond_the_model(usual, trace) is None
+    assert beyond_the_model(sliver, replace(trace, info={})) is None
+
+
+def test_an_exception_in_one_of_our_hooks_is_not_the_models():
+    def raised(block, width):
+        with pytest.raises((RuntimeError, ValueError), match=r"mat1|empty") as caught:
+            block(torch.ones(1, width))
+        return caught.value
+
+    block = in_float32(LlamaMLP(LlamaConfig(hidden_size=4, intermediate_size=4, num_attention_heads=1)).bfloat16())
+    assert arose_in_transformers(raised(block, 3))  # though our stand-in for its 16-bit layer is the last to run
+    block.up_proj.register_forward_hook(lambda *_: is_sliver(()))
+    assert not arose_in_transformers(raised(block, 4))

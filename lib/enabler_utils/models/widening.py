@@ -16,6 +16,8 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from enabler_utils.models.files import ModelFiles
 from enabler_utils.models.stored_weights import half_matrices
 
+__tracebackhide__ = True  # what raises here would raise in torch's own operation
+
 _LAYERS = (torch.nn.Linear, torch.nn.Embedding)
 _HALVES = (torch.float16, torch.bfloat16)
 _BLOCK_ELEMENTS, _FEWEST_BLOCK_ROWS = 1 << 22, 512  # smaller blocks would keep the threads waiting for each other

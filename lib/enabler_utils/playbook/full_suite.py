@@ -3,13 +3,13 @@
 from typing import NamedTuple
 
 from enabler_utils.playbook.session import Session
-from enabler_utils.probes.geometry import is_sliver
 from enabler_utils.probes.probe import Probe
 from enabler_utils.probes.suite import full_suite, stop_probe
 from enabler_utils.runners.bench import is_unsupported
 from enabler_utils.runners.traces.assembly import PROMPT_IDS
 from enabler_utils.runners.worker.failures import RAISED_BY, TEMPLATE
 from enabler_utils.verdict.pair import TurnPair
+from enabler_utils.verdict.reach import beyond_the_model
 from enabler_utils.verdict.stages.tokens import flaws_of
 
 _MAX_NEW_TOKENS = 8  # the suite looks for faults of structure, which show within a few tokens
@@ -26,15 +26,13 @@ def suite_probes(session: Session) -> list[Probe]:
     return [*probes, stopped] if stopped else probes
 
 
-def _beyond_the_model(session: Session, probe: Probe) -> str | None:
-    """Not every model takes text alone, a system message, a chat, a sliver, or video alone or beside a picture."""
+def _beyond_the_reference(session: Session, probe: Probe) -> str | None:
+    """The suite makes its messages up, so one that the model's template refuses or mangles is left out too."""
     reference = session.reference
     wanted, has_history = session.bench.trace(reference, probe), probe.chat or probe.turns[0].earlier
     if failure := wanted.failure:
         by_template = (has_history or probe.videos) and wanted.info.get(RAISED_BY) == TEMPLATE
-        is_odd = any(probe.videos or is_sliver(picture.size) for picture in probe.pictures)
-        by_pytorch = is_odd and failure.kind == "raised" and not reference.kind.runs_ir  # an export may be at fault
-        return failure.message if is_unsupported(wanted) or by_template or by_pytorch else None
+        return failure.message if by_template else beyond_the_model(probe, wanted)
     if probe.turns[0].earlier and PROMPT_IDS in wanted.turns[0].tensors:
         flaw = flaws_of(TurnPair(probe, reference.files, wanted, wanted))[0]
         return flaw and f"the reference's prompt {flaw}"
@@ -60,7 +58,7 @@ class Runnable(NamedTuple):
 
 def runnable(session: Session, probes: list[Probe]) -> Runnable:
     """Those that this model and candidate can take. One runner is asked at a time, since only one worker lives."""
-    beyond = {probe.name: reason for probe in probes if (reason := _beyond_the_model(session, probe))}
+    beyond = {probe.name: reason for probe in probes if (reason := _beyond_the_reference(session, probe))}
     left_out: dict[str, list[str]] = {}
     for probe in probes:
         if reason := beyond.get(probe.name) or _beyond_the_candidate(session, probe):

@@ -6,11 +6,10 @@ from typing import NamedTuple
 from enabler_utils.diagnosis.compression import is_compressed
 from enabler_utils.playbook.plan import Also, Plan
 from enabler_utils.playbook.session import Session
-from enabler_utils.probes.geometry import is_sliver
 from enabler_utils.probes.probe import Probe
-from enabler_utils.runners.bench import is_unsupported
 from enabler_utils.runners.kinds import OPTIMUM, TRANSFORMERS
 from enabler_utils.runners.runner import Runner
+from enabler_utils.verdict.reach import beyond_the_model
 from enabler_utils.verdict.results import EXPORT, PORT
 from enabler_utils.verdict.runners import compare_runners
 
@@ -31,7 +30,7 @@ def pairs_for(plan: Plan, session: Session, probes: Sequence[Probe]) -> tuple[li
         return [Pair(PORT, reference, candidate, probes) for candidate in candidates], []
     original = session.runner(TRANSFORMERS.name)
     exported = session.runner(OPTIMUM.name) if session.by_optimum else reference
-    unchecked = {probe.name: why for probe in probes if (why := _beyond_pytorch(session, original, probe))}
+    unchecked = {one.name: why for one in probes if (why := beyond_the_model(one, session.bench.trace(original, one)))}
     checked = [probe for probe in probes if probe.name not in unchecked]
     moved = _wrong_in_reference(plan, session, original, first, checked)
     pairs = [Pair(EXPORT, original, exported, [probe for probe in checked if probe not in moved])]
@@ -49,13 +48,6 @@ def pairs_for(plan: Plan, session: Session, probes: Sequence[Probe]) -> tuple[li
         names = ", ".join(probe.name for probe in moved)
         warnings.append(f"{original.name} is the reference for {names}, since {reference.name} {how}.")
     return [pair for pair in pairs if pair.probes], warnings
-
-
-def _beyond_pytorch(session: Session, original: Runner, probe: Probe) -> str | None:
-    """An exception on any probe but a sliver still blocks."""
-    trace, is_thin = session.bench.trace(original, probe), any(is_sliver(one.size) for one in probe.pictures)
-    failure = trace.failure
-    return failure.message if failure and failure.kind == "raised" and (is_thin or is_unsupported(trace)) else None
 
 
 def _wrong_in_reference(

@@ -12,6 +12,7 @@ from enabler_utils.runners.kind import Ability
 from enabler_utils.runners.runner import Runner
 from enabler_utils.runners.serving import UNLIMITED
 from enabler_utils.verdict.checks import Check, Verdict
+from enabler_utils.verdict.reach import beyond_the_model
 from enabler_utils.verdict.results import Comparison, ProbeComparison
 from enabler_utils.verdict.serving.against_alone import alone, compare_with_alone
 from enabler_utils.verdict.serving.conditions import (
@@ -40,13 +41,13 @@ def with_conditions(bench: Bench, comparison: Comparison, names: Collection[str]
     """Each is listed in `conditions`. One that does not pass is a probe too, and so has its part in the verdict."""
     if not names or comparison.candidate.kind.remote:
         return comparison
-    runner = comparison.candidate.moved("CPU", {})
+    reference, runner = comparison.reference, comparison.candidate.moved("CPU", {})
     requests, outcomes, failed = Requests.of(runner.files), [], []
 
     def is_beyond_the_model(turn: Turn) -> bool:
         """The reference is loaded only if the candidate raises."""
         probe = alone(Probe("conditions", (turn,)), 0)
-        return bool(bench.trace(runner, probe).failure) and is_unsupported(bench.trace(comparison.reference, probe))
+        return bool(bench.trace(runner, probe).failure and beyond_the_model(probe, bench.trace(reference, probe)))
 
     if is_beyond_the_model(requests.text):
         requests = requests.with_pictures()

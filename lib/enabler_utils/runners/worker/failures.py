@@ -4,6 +4,7 @@ import re
 import traceback
 
 _LONGEST = 1500
+_OF_A_MODEL = ("transformers", "transformers_modules")
 _SHORTAGES = {
     "memory": r"MemoryError|bad[_ ]alloc|(failed to|cannot|can't|could not|unable to) allocate|out of (\w+ )?memory"
     r"|(not enough|lack of) memory|failed to map segment|can't start new thread"
@@ -22,7 +23,7 @@ _ADVICE = {
 
 
 RAISED_BY = "raised_by"  # in a trace's info: the part of the pipeline that raised, where a runner could tell
-TEMPLATE, SETTINGS, LENGTH, UNSUPPORTED = "template", "settings", "length", "unsupported"
+TEMPLATE, SETTINGS, LENGTH, UNSUPPORTED, MODEL = "template", "settings", "length", "unsupported", "model"
 
 
 class Refused(Exception):
@@ -51,6 +52,14 @@ def describe(error: BaseException) -> str:
     if cause and not lack_in(text) and lack_in(inner := f"{type(cause).__name__}: {cause}"):
         text += f" ({inner})"
     return text if len(text) <= _LONGEST else f"{text[: _LONGEST * 2 // 3]} ... {text[-_LONGEST // 3 :]}"
+
+
+def arose_in_transformers(error: BaseException) -> bool:
+    """Or in a model's own code, and not in ours. Our stand-ins for torch's operations set `__tracebackhide__`."""
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    shown = (frame for frame in reversed(frames) if "__tracebackhide__" not in {*frame.f_globals, *frame.f_locals})
+    packages = (frame.f_globals.get("__name__", "").partition(".")[0] for frame in shown)
+    return next((name for name in packages if name in (*_OF_A_MODEL, "enabler_utils")), None) in _OF_A_MODEL
 
 
 def last_line(error: BaseException) -> str:

@@ -34,6 +34,7 @@ class Ties:
         usual = torch.topk
 
         def topk(input: torch.Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True) -> Any:
+            __tracebackhide__ = True  # what raises here would raise in torch's own operation
             found = usual(input, k, dim, largest, sorted)
             by_token = dim in (-1, input.ndim - 1) and input.shape[:-1].numel() == len(self._tokens)
             if not (by_token and largest and input.is_floating_point() and 0 < k < input.shape[-1]):

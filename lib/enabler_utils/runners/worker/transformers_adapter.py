@@ -19,7 +19,7 @@ from enabler_utils.models.registry import family_of
 from enabler_utils.models.video import video_token_id
 from enabler_utils.models.widening import in_float32
 from enabler_utils.runners.worker.adapter import Answer, Question
-from enabler_utils.runners.worker.failures import Unsupported
+from enabler_utils.runners.worker.failures import MODEL, Unsupported, arose_in_transformers
 from enabler_utils.runners.worker.huggingface import HuggingFaceAdapter, as_array, remembering_last
 from enabler_utils.runners.worker.messages import MENDED_BEAMS, TIES
 from enabler_utils.runners.worker.ties import Ties
@@ -73,6 +73,9 @@ class TransformersAdapter(HuggingFaceAdapter):
     def generate(self, request: Question) -> Answer:
         with self._ties.watched():
             return super().generate(request)
+
+    def origin_of(self, error: Exception, request: Question) -> str | None:
+        return super().origin_of(error, request) or (MODEL if arose_in_transformers(error) else None)
 
     def _prepare(self, request: Question) -> Any:
         """The model is in float32, and a processor may give bf16, as Llama 4's does."""
