@@ -1,16 +1,19 @@
 """The judge is pure, so its rules are tested on evidence that is written by hand."""
 
+import json
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 
 import numpy as np
 import pytest
 
+from enabler_utils.playbook.parameters import parse_parameters
 from enabler_utils.probes.probe import Probe
 from enabler_utils.runners.runner import Runner
 from enabler_utils.runners.traces.trace import Trace
 from enabler_utils.runners.traces.turn import Stage, TurnTrace
-from enabler_utils.runners.worker.messages import Failure
+from enabler_utils.runners.worker.messages import Failure, SizeReport
 from enabler_utils.verdict.acceptance import Acceptance
 from enabler_utils.verdict.audit.findings import Audit, Finding
 from enabler_utils.verdict.cause import Diagnosis
@@ -20,6 +23,8 @@ from enabler_utils.verdict.judge import Findings, judge
 from enabler_utils.verdict.measures import Distance, Measurements
 from enabler_utils.verdict.policy import Policy
 from enabler_utils.verdict.results import Comparison, ProbeComparison
+from enabler_utils.verdict.sweep import SizeResult, Sweep
+from enabler_utils.verdict.token_audit import AuditedToken, token_check
 
 PROBE = Probe.ask("probe", "a", max_new_tokens=2)
 UNSEEN = Check("unseen", Verdict.NOT_OBSERVED, "")
@@ -144,3 +149,44 @@ def test_an_accepted_difference_hides_no_fault_of_the_device(stage):
     assert judged(replace(RESIZED, move=Move("on GPU", evidence())), RESIZE).verdict == "close"
     there = evidence(vision=off_by(0.01)) if stage == "vision" else evidence(generation=OTHER_ANSWER, logits=UNSEEN)
     assert differences(judged(replace(RESIZED, move=Move("on GPU", there)))) == [RESIZE, (stage, "unknown")]
+
+
+def sweep_failing(*failing):
+    sides, seen = (1, 70, 100), SizeReport(image_tokens=1)
+    sizes = (
+        SizeResult(*size, Verdict.DIVERGED if size in failing else Verdict.MATCH, "", seen, seen)
+        for size in product(sides, sides)
+    )
+    return Sweep("a", "b", sides, sides, tuple(sizes)).check
+
+
+def judged_check(check, entry):
+    accepted = parse_parameters({"model_id": "a/b", "accepted_differences": {check.name: entry}}).accepted_differences
+    return judge(Findings(checks=[check]), Policy(accepted=accepted))
+
+
+def suggested(judgement):
+    (reason,) = judgement.reasons
+    (entry,) = json.loads(reason[reason.index("{") :]).values()
+    return entry
+
+
+TIES = [(70, 1), (70, 70), (70, 100), (1, 70), (100, 70)]
+
+
+def test_an_accepted_sweep_excuses_only_the_sizes_that_it_names():
+    plain = judged_check(sweep_failing(*TIES), "Ties")
+    entry = suggested(plain)
+    assert plain.verdict == "diverged" and entry == {"only": ["*x70", "70x*"], "reason": "Ties"}
+    assert [judged_check(sweep_failing(*sizes), entry).verdict for sizes in (TIES, TIES[:2])] == ["close", "close"]
+    assert judged_check(sweep_failing(*TIES), entry).accepted == {"size-sweep"}
+    further = judged_check(sweep_failing(*TIES, (100, 1)), entry)
+    assert further.verdict == "diverged" and "100x1" in suggested(further)["only"]
+
+
+@pytest.mark.parametrize(
+    ("only", "verdict"), [(["[IMG]", "<|a|>"], "close"), ("*", "close"), ("[IMG]", "diverged"), ([], "diverged")]
+)
+def test_an_accepted_token_audit_excuses_only_the_tokens_that_it_names(only, verdict):
+    check = token_check([AuditedToken(token, 5, [5], [6]) for token in ("[IMG]", "<|a|>")])
+    assert judged_check(check, {"only": only, "reason": "Never sent"}).verdict == verdict

@@ -65,6 +65,7 @@ def test_a_model_folder_beside_the_file_is_found_from_anywhere(tmp_path):
         ("#" * (5 << 20), "over the limit"),
         ("model_id: a\ntext_prompts: [" + "a," * 1001 + "]", "at most 1000"),
         ("model_id: a\naccepted_differences: {image-1: ' '}", "give a reason"),
+        ("model_id: a\naccepted_differences: {size-sweep: {only: [1x70]}}", "no valid 'reason'. Write {only:"),
         ("model_id: a\nimages: [a, b]\nimage_prompts: [a, b, c]", "as many of each"),
         ("model_id: a\napply_patch: yes", "genai_checkout"),
         ("model_id: a\nimages: https://example.com/a.png", "'https://example.com/a.png': it is a URL"),

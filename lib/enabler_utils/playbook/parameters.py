@@ -312,8 +312,9 @@ def _explain(error: Any) -> str:
     (name, *entry), shown = error["loc"], reprlib.Repr()
     shown.maxstring, shown.maxlevel = 200, 2
     place = f"{name}[{entry[0]!r}]" if entry else name
-    if name == "accepted_differences" and entry[1:2] in (["entry"], ["list"]):
+    if name == "accepted_differences" and entry[1:2] in (["entry"], ["list"], ["cases"]):
         form = f"{{stage: STAGE, cause: CAUSE, reason: TEXT}}, where STAGE is one of {', '.join(Stage)}"
+        form = '{only: ["70x350", "1x*"], reason: TEXT}, with each in quotes' if entry[1] == "cases" else form
         return f"The parameter {place} has no valid {entry[-1]!r}. Write {form}."
     start = f"The parameter {place} cannot be {'empty' if error['input'] is None else shown.repr(error['input'])}"
     if error["type"] == "literal_error":

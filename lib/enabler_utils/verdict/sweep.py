@@ -16,6 +16,7 @@ from enabler_utils.runners.runner import Runner
 from enabler_utils.runners.worker.messages import SizeReport
 from enabler_utils.runners.worker.requests import MeasureSizes
 from enabler_utils.verdict.checks import Check, Verdict, overall
+from enabler_utils.verdict.reach import is_refused_by_the_model
 
 NAME = "size-sweep"
 _SIDES = 16
@@ -82,7 +83,16 @@ class Sweep:
 
     @property
     def check(self) -> Check:
-        return Check(NAME, self.verdict, f"Size sweep: {self.summary}")
+        """Its cases name a whole width or height, as in `70x*`, where no size of it agrees."""
+        agreeing = [one for one in self.sizes if one.verdict.passes]
+        widths, heights = {one.width for one in agreeing}, {one.height for one in agreeing}
+
+        def name(width: int, height: int) -> str:
+            return f"{width}x*" if width not in widths else f"{width if height in heights else '*'}x{height}"
+
+        failing = (one for one in self.sizes if one.verdict in (Verdict.DIVERGED, Verdict.BLOCKED))
+        cases = sorted({name(one.width, one.height) for one in failing})
+        return Check(NAME, self.verdict, f"Size sweep: {self.summary}", cases=tuple(cases))
 
     def as_dict(self) -> dict[str, Any]:
         smallest = self.smallest_failure
@@ -158,8 +168,11 @@ def _as_answered(bench: Bench, reference: Runner, size: Size, report: SizeReport
     """A processor may make tensors of a thin picture that its own model then rejects. That too is a refusal."""
     if report.lost or (report.failure and report.failure.kind == "refused"):
         return report
-    failure = bench.trace(reference, Probe.ask("{}x{}".format(*size), card(*size), "?", max_new_tokens=1)).failure
-    return SizeReport(failure=replace(failure, kind="refused")) if failure and failure.kind == "raised" else report
+    trace = bench.trace(reference, Probe.ask("{}x{}".format(*size), card(*size), "?", max_new_tokens=1))
+    if (failure := trace.failure) and failure.kind == "raised":
+        is_refusal = reference.kind.runs_ir or is_refused_by_the_model(trace)
+        return SizeReport(failure=replace(failure, kind="refused") if is_refusal else failure)
+    return report
 
 
 def judge_size(theirs: SizeReport, ours: SizeReport, reference: str, candidate: str) -> tuple[Verdict, str]:

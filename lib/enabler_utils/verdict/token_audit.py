@@ -42,6 +42,7 @@ def audit_tokens(bench: Bench, hugging_face: Runner, genai: Runner) -> list[Audi
 
 
 def token_check(audited: Sequence[AuditedToken]) -> Check:
-    if wrong := [f"The token {token}." for token in audited if not token.agrees]:
-        return Check(NAME, Verdict.DIVERGED, " ".join(wrong[:3]) + f" So do {len(wrong) - 3} more." * (len(wrong) > 3))
+    if wrong := [token for token in audited if not token.agrees]:
+        detail = " ".join(f"The token {one}." for one in wrong[:3]) + f" So do {len(wrong) - 3} more." * bool(wrong[3:])
+        return Check(NAME, Verdict.DIVERGED, detail, cases=tuple(one.token for one in wrong))
     return Check(NAME, Verdict.MATCH, f"All {len(audited)} added tokens get the same ids.")

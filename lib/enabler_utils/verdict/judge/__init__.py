@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from enabler_utils.runners.traces.turn import Stage
-from enabler_utils.verdict.acceptance import entry_for, excuses, reason_for
+from enabler_utils.verdict.acceptance import advice_on_cases, entry_for, excuses, reason_for
 from enabler_utils.verdict.audit.findings import Audit
 from enabler_utils.verdict.cause import Diagnosis
 from enabler_utils.verdict.checks import Check, Verdict
@@ -34,10 +34,14 @@ def judge(findings: Findings, policy: Policy) -> Judgement:
     used: set[str] = {finding.cause for finding in findings.audit.findings if finding.blocks}
     used |= {name for one in comparisons for c in one.probes for name in _excuses(c, policy) if c.accepted}
     for at, check in enumerate(checks):
-        if not check.verdict.passes and (reason := reason_for(policy.accepted, check.name)):
+        if check.verdict.passes:
+            continue
+        if reason := reason_for(policy.accepted, check.name, check.cases):
             checks[at] = replace(check, verdict=Verdict.CLOSE, harmless=check.name)
             warnings.append(f"Accepted: {check.detail} {reason}")
             used.add(check.name)
+        elif advice := advice_on_cases(policy.accepted, check.name, check.cases):
+            checks[at] = replace(check, detail=f"{check.detail} {advice}")
     return Judgement(comparisons, tuple(checks), tuple(warnings), frozenset(used) & frozenset(policy.accepted))
 
 
