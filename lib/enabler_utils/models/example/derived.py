@@ -35,7 +35,7 @@ from enabler_utils.models.twin.child import save_tiny, tiny_settings, working_mo
 
 _TO_TEXT = ("out_hidden_size", "text_hidden_size", "projection_dim", "adapter_out_dim", "output_dim")
 _WINDOWS = ("sliding_window", "sliding_window_size", "attention_chunk_size", "index_topk", "indexer_budget")
-_WINDOW, _CONTEXT = 128, 32768  # a prompt with a picture passes the window, and fits the context
+_CONTEXT = 32768  # a prompt with a picture fits it
 # transformers 4 keeps generation settings in every config. A forced token would change the end of each answer.
 _TOKEN_ID = re.compile(r"(?!forced_|decoder_start_)(\w+?)(_token_id|_token_index|(?<!layer)_id)")
 _PLACEHOLDERS = ("image_token_id", "image_token_index")
@@ -78,8 +78,8 @@ def _fitted(model_type: str, settings: Config, hints: Hints, model_decides: bool
         section.pop("per_layer_config", None)  # the config works it out again
     _merge(settings, hints.tiny)
     processor = derive_processor(model_type, settings, hints)
-    _connect(settings)
-    _fill_in(_text(settings))
+    _connect(settings, hints.window)
+    _fill_in(_text(settings), hints.window)
     _agree_on_size(settings, processor, model_decides)
     _agree_on_tokens(settings, processor, hints)
     _fit_rotary_sections(settings)
@@ -116,7 +116,7 @@ def _text(settings: Config) -> Config:
     return settings.get("text_config") or settings
 
 
-def _connect(settings: Config) -> None:
+def _connect(settings: Config, window: int) -> None:
     """Each tower ends as wide as the text model."""
     text = _text(settings)
     width = text.get("hidden_size") or text["embed_dim"]
@@ -124,17 +124,17 @@ def _connect(settings: Config) -> None:
     for section in _sections(settings):
         section |= {key: width for key in _TO_TEXT if key in section and (section is not settings or "dim" in key)}
         section |= {"tie_word_embeddings": False} if "tie_word_embeddings" in section else {}  # or a token repeats
-    text |= {key: min(text[key], _WINDOW) for key in _WINDOWS if text.get(key)}
+    text |= {key: min(text[key], window) for key in _WINDOWS if text.get(key)}
     if "max_position_embeddings" in text:
         text["max_position_embeddings"] = max(text["max_position_embeddings"], _CONTEXT)
 
 
-def _fill_in(text: Config) -> None:
+def _fill_in(text: Config, window: int) -> None:
     """Settings that a config leaves open and its model needs."""
     layers = text.get("num_hidden_layers") or 1
     needed = {"num_experts_per_tok": 2, "mlp_layer_types": ["dense", *["sparse"] * (layers - 1)]}
     needed |= {"head_dim": text["hidden_size"] // text["num_attention_heads"]} if "head_dim" in text else {}
-    needed |= {"sliding_window": _WINDOW} if "layer_types" in text and "use_sliding_window" not in text else {}
+    needed |= {"sliding_window": window} if "layer_types" in text and "use_sliding_window" not in text else {}
     text |= {key: value for key, value in needed.items() if text.get(key, ...) is None}
 
 
@@ -184,7 +184,7 @@ def _agree_on_tokens(settings: Config, processor: Any, hints: Hints) -> None:
     if "vocabulary_map" in settings:
         settings["vocabulary_map"] |= tokenizer.get_added_vocab()
     if isinstance(hints.template, str):
-        processor.chat_template = chat_ml(hints.template)
+        processor.chat_template = chat_ml(hints.template, named_tokens(processor).get("video_token", ""))
     elif hints.template and "chat_template" in type(processor).__init__.__code__.co_varnames:
         give_template(processor)
         _frame_media(settings, processor)

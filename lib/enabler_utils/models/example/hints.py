@@ -24,6 +24,7 @@ class Hints:
     ids: dict[str, str] = field(default_factory=dict)  # the tokens whose ids the config holds, by the key's stem
     id_lists: dict[str, list[str]] = field(default_factory=dict)  # the same for keys that hold several
     template: bool | str = True  # a text is what the template writes for a picture
+    window: int = 128  # a prompt with a picture passes it. It must hold a picture whose tokens see each other
 
 
 def _timm(architecture: str, width: int, **arguments: Any) -> dict[str, Any]:
@@ -34,8 +35,12 @@ def _square(side: int) -> dict[str, int]:
     return {"height": side, "width": side}
 
 
+# GenAI writes the markers of its own families' real checkpoints, so the examples of those must have the same.
 _GEMMA4 = Hints(
-    config={"vision_config": {}}, tokens={f"{name}_token": f"<|{name}|>" for name in ("audio", "boa", "eoa")}
+    config={"vision_config": {}},
+    tokens={f"{name}_token": f"<|{name}|>" for name in ("audio", "boa", "eoa", "image")}
+    | {"boi_token": "<|image>", "eoi_token": "<image|>"},
+    template="<|image|>",
 )
 _LLAMA4_WIDTHS = ("projector_input_dim", "projector_output_dim", "vision_output_dim")
 _LLAVA_NEXT = Hints(parts={"image_processor": {"size": {"shortest_edge": 336}, "crop_size": _square(336)}})
@@ -83,7 +88,7 @@ HINTS = {
         processor={"patch_size": 32},
     ),
     "fuyu": Hints(tokens={"image_token": "|SPEAKER|"}),
-    "gemma3": Hints(tiny={"vision_config": {"patch_size": 14}}),
+    "gemma3": Hints(tiny={"vision_config": {"patch_size": 14}}, window=288),
     "gemma4": _GEMMA4,
     "gemma4_unified": _GEMMA4,
     "glmga": Hints(like="glm4v"),
@@ -107,6 +112,7 @@ HINTS = {
     "llava_next_video": replace(_LLAVA_NEXT, tokenizer="LlamaTokenizerFast"),
     "molmo2": Hints(tiny=_MOLMO, ids={"image_patch": "<im_patch>"}),
     "molmo3": Hints(tiny=_MOLMO),
+    "muse_glimmer": Hints(template="<|patch|>"),
     "ovis2": Hints(
         id_lists={"visual_indicator_token_ids": ["<IMG_START>", "<IMG_GRID>", "<IMG_COL>", "<IMG_ROW>", "<IMG_END>"]}
     ),

@@ -21,6 +21,7 @@ from enabler_utils.models.export.own.tracing import Converted, Input, convert
 from enabler_utils.models.layout import Layout
 
 _ROWS, _PAST, _NEW = 2, 7, 5  # of the trace
+_LATER = 140  # tokens, by which a state has grown even if it has one row for each 128
 _SHORT_NAMES = {"keys": "key", "values": "value"}
 
 
@@ -101,7 +102,7 @@ def language_graph(model: Any, layout: Layout, kinds: Tensor, seen: Run) -> Conv
     module = _Language(model, layout, seen)
     module.step(*tokens(0, _PAST), module.cache)
     (rows, mask, positions), later = tokens(_PAST, _PAST + _NEW), copy.deepcopy(module.cache)
-    module.step(rows, mask, positions, later)
+    module.step(*tokens(_PAST, _LATER), later)
     inputs = {
         "inputs_embeds": Input(rows, [-1, -1, kinds.shape[1]]),
         "attention_mask": Input(mask, [-1, -1]),

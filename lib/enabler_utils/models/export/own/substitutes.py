@@ -249,6 +249,17 @@ def _keep_recurrent_state(original: Any, layer: Any, state: Tensor, state_idx: i
     return state
 
 
+def _keep_compressed(
+    original: Any, layer: Any, states: Tensor, mask: Tensor, length: Any, group: int, name: str, *rest: Any
+) -> Tensor:
+    """Grows by as many groups as the mask asks for, which may be none. The original then needs no branch."""
+    kept, groups = layer.compressed_states[name], (mask.shape[1] + group - 2) // group
+    layer.compressed_states[name] = torch.cat(
+        [kept, kept.new_zeros(kept.shape[0], groups - kept.shape[1], kept.shape[2])], 1
+    )
+    return original(layer, states, mask, length, group, name, *rest)
+
+
 def _blocks_of_new_tokens(original: Any, blocks: Tensor, mask: Any, length: Any, offset: Any) -> Tensor:
     """The graph sees the types of the new tokens alone. Those in the cache belong to none of their blocks."""
     return torch.cat([torch.full((blocks.shape[0], length - blocks.shape[1]), -1), blocks], dim=1)
@@ -359,6 +370,7 @@ _IN_LIBRARIES: list[tuple[str, str, Callable[..., Any]]] = [
     ("transformers.integrations.moe:ExpertsInterface", "get_interface", lambda *_: _all_experts),
     ("transformers.cache_utils:LinearAttentionLayer", "update_conv_state", _keep_conv_state),
     ("transformers.cache_utils:LinearAttentionLayer", "update_recurrent_state", _keep_recurrent_state),
+    ("transformers.cache_utils:DynamicCompressedLayer", "update_compressed_states", _keep_compressed),
     ("transformers.masking_utils", "maybe_pad_block_sequence_ids", _blocks_of_new_tokens),
     ("transformers.masking_utils", "_vmap_expansion_sdpa", _by_broadcasting),
     ("transformers.masking_utils", "TransformGetItemToIndex", lambda original: ExitStack()),
