@@ -73,6 +73,12 @@ def test_types_of_different_structure_get_the_same_three_graphs(
     assert ".layers.1.mlp" in parts["language"].path.read_text()
 
 
+@slow
+def test_a_cache_that_grows_by_a_row_for_each_group_of_tokens_is_exported(tmp_path):
+    proof = layout_of(export("example:glm5_next", tmp_path / "ir").folder).proof
+    assert max(proof.values()) < 1e-4
+
+
 def test_a_type_that_genai_runs_under_another_name_needs_no_port(vipllava):
     (found,) = try_relabelling(vipllava)
     assert (found.model_type, found.difference) == ("llava", None)

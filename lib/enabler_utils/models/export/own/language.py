@@ -126,12 +126,16 @@ def stateful(graph: ov.Model) -> ov.Model:
     batch = ops.gather(ops.shape_of(graph.input("inputs_embeds")), np.array([0]), np.int64(0))
     pasts, sinks = [port for port in graph.inputs if port.any_name.startswith("past_key_values.")], []
     kept = [port.get_node() for port in graph.inputs if port not in pasts]
+    shapes = [past.get_partial_shape() for past in pasts]
     for past in pasts:
         present, info = past.any_name.replace("past_key_values", "present"), VariableInfo()
         info.data_shape, info.data_type = past.get_partial_shape(), past.get_element_type()
         info.variable_id = past.any_name + present
         variable, empty = Variable(info), np.array([size.min_length for size in info.data_shape][1:])
         zeros = ops.broadcast(ops.constant(0, info.data_type), ops.concat([batch, ops.constant(empty)], 0))
+        if shapes.count(info.data_shape) == 1:
+            # OpenVINO 2026.4 on a CPU does not reset a state that has its computed start to itself.
+            zeros = ops.constant(np.zeros([1, *empty], info.data_type.to_dtype()))
         state = ops.gather(ops.read_value(zeros, variable), beams, np.int64(0))
         for consumer in past.get_target_inputs():
             consumer.replace_source_output(state.output(0))
