@@ -88,7 +88,12 @@ HINTS = {
         processor={"patch_size": 32},
     ),
     "fuyu": Hints(tokens={"image_token": "|SPEAKER|"}),
-    "gemma3": Hints(tiny={"vision_config": {"patch_size": 14}}, window=288),
+    "gemma3": Hints(
+        tiny={"vision_config": {"patch_size": 14}},
+        tokens={"boi_token": "<start_of_image>", "eoi_token": "<end_of_image>", "image_token": "<image_soft_token>"},
+        template="<start_of_image>",
+        window=288,
+    ),
     "gemma4": _GEMMA4,
     "gemma4_unified": _GEMMA4,
     "glmga": Hints(like="glm4v"),
