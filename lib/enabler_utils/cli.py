@@ -202,8 +202,10 @@ def twin(model: str, folder: Path, pairs: Any) -> None:
     from enabler_utils.core.storage import cache_dir, digest, write_atomically
     from enabler_utils.models.environment import environment_for
     from enabler_utils.models.twin import build_twin
+    from enabler_utils.playbook.parameters import refuse_unread
     from enabler_utils.playbook.session import source_of
 
+    refuse_unread(parameters, "twin")
     source = source_of(parameters, weights=False)
     environment = environment_for(source.files, allow_side=parameters.side_environment)
     log = cache_dir() / "logs" / f"twin-{digest(folder.absolute())}.log"
@@ -234,8 +236,10 @@ def new_family(model: str, file: Path, pairs: Any) -> int:
     """Work out MODEL's family from its processor, and write it to FILE. Exits with 1 if something is left to write."""
     parameters = _parameters(None, pairs, model_id=model)
     from enabler_utils.playbook.new_family import write_new_family
+    from enabler_utils.playbook.parameters import refuse_unread
     from enabler_utils.playbook.session import source_of
 
+    refuse_unread(parameters, "new-family")
     findings = write_new_family(parameters, source_of(parameters, weights=False), file)
     click.echo("\n".join(findings.lines()), err=True)
     click.echo(file)

@@ -167,3 +167,12 @@ def test_help_and_parameter_errors_load_no_heavy_library(arguments):
 def test_bad_steps_are_refused(steps):
     done = enabler("run", "m", "--steps", steps)
     assert (done.returncode, "--steps" in done.stderr) == (2, True)
+
+
+@pytest.mark.parametrize(
+    ("command", "name", "value"),
+    [("twin", "weight_format", "int4"), ("export", "output_dir", "out"), ("new-family", "probes", "full")],
+)
+def test_a_command_that_writes_one_thing_refuses_what_it_does_not_read(tmp_path, command, name, value):
+    done = enabler(command, tmp_path / "absent", tmp_path / "target", "-p", name, value)
+    assert (done.returncode, f"does not read {name}" in done.stderr) == (2, True)

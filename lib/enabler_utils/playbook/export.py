@@ -7,28 +7,17 @@ from enabler_utils.errors import BadInput
 from enabler_utils.models.environment import environment_for
 from enabler_utils.models.export import MARKER, export_facts, export_findings, export_model, export_warnings
 from enabler_utils.models.files import ModelFiles
-from enabler_utils.models.source import resolve_model
-from enabler_utils.playbook.parameters import Parameters
-
-_READ = (
-    *("model_id", "revision", "subfolder", "task"),
-    *("weight_format", "exporter", "trust_remote_code", "side_environment"),
-)
+from enabler_utils.playbook.parameters import Parameters, refuse_unread
+from enabler_utils.playbook.session import source_of
 
 
 def export_to(parameters: Parameters, folder: Path) -> list[str]:
     """Returns what the user should know of the export, as lines."""
-    if unread := [name for name in parameters.chosen if name not in (*_READ, "output_dir")]:
-        raise BadInput(f"export does not read {', '.join(unread)}. It reads {', '.join(_READ[1:])}.")
+    refuse_unread(parameters, "export")
     folder = folder.expanduser().resolve()
     if folder.is_file() or (any(folder.glob("*")) and "files" not in ModelFiles(folder).json(MARKER)):
         raise BadInput(f"{folder} is not empty, and is no earlier export of ours. Give a new or empty folder.")
-    source = resolve_model(
-        parameters.model_id,
-        trust_remote_code=parameters.trust_remote_code,
-        revision=parameters.revision,
-        subfolder=parameters.subfolder,
-    )
+    source = source_of(parameters)
     if source.kind == "ir":
         raise BadInput(f"{parameters.model_id} is an IR folder already. Give the checkpoint that it came from.")
     by_optimum = parameters.exporter == "auto"

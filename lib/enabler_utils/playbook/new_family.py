@@ -29,7 +29,7 @@ def write_new_family(parameters: Parameters, source: ModelSource, target: Path) 
         raise BadInput(f"{target} exists already. Choose another name, or remove it.")
     scratch, is_done = Path(mkdtemp(prefix="enabler-family-")), False
     draft = scratch / "family.py"
-    own = {"output_dir": scratch, "candidate": PROTOTYPE.name, "family_file": draft, "candidate_model": None}
+    own = {"output_dir": scratch, "candidate": PROTOTYPE.name, "family_file": draft}
     try:
         session = Session(parameters.model_copy(update=own | {"twin": source.kind == "checkpoint"}))
         with session.bench:

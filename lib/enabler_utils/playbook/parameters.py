@@ -261,6 +261,13 @@ _UNREAD_BY = {
     "compare": (*ONLY_FOR_STEPS, *OF_THE_GATE),
     "evaluate": (*_OF_THE_STEPS, *_OF_PROBES, "deployment_defaults", "sample", "repair", "conditions"),
 }
+_OF_THE_SOURCE = ("revision", "subfolder", "trust_remote_code", "side_environment")
+_OF_THE_EXPORT = (*_OF_THE_SOURCE, "task", "weight_format", "exporter")
+_READ_BY = {
+    "twin": _OF_THE_SOURCE,
+    "export": _OF_THE_EXPORT,
+    "new-family": (*_OF_THE_EXPORT, "reference", "genai_build", "device", "ov_config", "probe_timeout", "tolerance"),
+}
 NOT_FOR_A_TRY = {*_OF_THE_STEPS, *_OF_PROBES, *EVALUATION, "image_prompts", "deployment_defaults"} - {"both_back_ends"}
 PROMPTS = ("text_prompts", "image_prompts")
 PATH_LISTS = ("images", "videos")
@@ -278,6 +285,10 @@ def check_names(names: Any, where: str = "") -> None:
 
 def refuse_unread(parameters: Parameters, command: str) -> None:
     """Each parameter acts or is refused."""
+    if read := _READ_BY.get(command):
+        if unread := sorted(parameters.model_fields_set - {"model_id", *read}):
+            raise BadInput(f"{command} does not read {', '.join(unread)}. It reads {', '.join(read)}.")
+        return
     chosen = parameters.chosen
     if unread := [name for name in chosen if name in _UNREAD_BY[command]]:
         readers = " or ".join(other for other, names in _UNREAD_BY.items() if unread[0] not in names)
