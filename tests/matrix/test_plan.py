@@ -62,6 +62,8 @@ def test_a_cell_keeps_its_id_when_the_file_moves_grows_or_is_saved_otherwise(tmp
         ("model_id: a/b\ngenai_build: [build, absent]", "absent, which does not exist"),
         ("model_id: a/b\nboth_back_ends: true", "List both as candidates"),
         ("model_id: a/b\ndataset: m.yaml\nprobes: full", "runs no probes"),
+        ("model_id: a/b\ndataset: m.yaml\nexplain_loss: true", "does not take explain_loss"),
+        ("model_id: a/b\nprobes: survey\nmax_new_tokens: 64", "would not use max_new_tokens"),
         (f"model_id: {[f'a/{n}' for n in range(501)]}\ndevice: [CPU, GPU]", "1,002 cells"),
     ],
     ids=lambda value: value[:40],

@@ -25,7 +25,7 @@ from support.command import ROOT, enabler, marked_processes, start, wait_until, 
 from support.tiny.copies import copy_of
 
 LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
-SHORT = {"max_new_tokens": 2, "probes": "survey"}
+SHORT = {"probes": "survey"}
 QUICK = {"reference": "prototype-paged", "candidate": "prototype", **SHORT}
 
 
@@ -76,6 +76,13 @@ def grid(folder):
     cells = BeautifulSoup((home / "index.html").read_text(encoding="utf-8"), "html.parser").select(".ve-cell")
     assert all((home / unquote(cell.a["href"])).is_file() for cell in cells)
     return [" ".join(part.text for part in cell.select("b, .ve-badge")) for cell in cells]
+
+
+def report(folder):
+    """Of the only cell."""
+    home = folder / "out" / "matrix" / "m"
+    (cell,) = json.loads((home / "results.json").read_bytes())["cells"]
+    return (home / cell["outcome"]["reports"]["report"]).read_bytes()
 
 
 def logged(folder):
@@ -138,10 +145,13 @@ def test_a_cell_runs_again_once_an_input_has_changed(tmp_path, env):
     family = write_family(tmp_path / "family" / "family.py")
     command = matrix(tmp_path, model_id=tiny.checkpoint("idefics3"), family_file=family, **SHORT)
     assert enabler(*command, env=env).returncode == 0
+    first = report(tmp_path)
     write_family(family, vision="pixels = pixels * 2")
     done = enabler(*command, env=env)
     assert (done.returncode, grid(tmp_path)) == (1, ["diverged was match"])
     assert "match -> diverged (image: " in done.stdout
+    write_family(family)
+    assert (enabler(*command, env=env).returncode, report(tmp_path)) == (0, first)  # the stored row, with its own page
 
 
 @pytest.mark.slow

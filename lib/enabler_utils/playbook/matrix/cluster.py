@@ -13,12 +13,12 @@ from distributed import Client, Future, KilledWorker, LocalCluster
 from distributed.system import MEMORY_LIMIT
 
 from enabler_utils.core.progress import announce
+from enabler_utils.core.words import counted
 from enabler_utils.errors import BadInput, Blocked, EnablerError
 from enabler_utils.playbook.matrix.plan import Cell
 from enabler_utils.playbook.matrix.task import WORKER_DIED, CellTask
 from enabler_utils.playbook.session import source_of
 from enabler_utils.report.matrix_records import Outcome
-from enabler_utils.report.wording import counted
 
 LOOPBACK = "127.0.0.1"
 _ADDRESS = re.compile(r"((tcp|tls)://)?(\[[\da-fA-F:]+\]|[\w.-]+):\d{1,5}")

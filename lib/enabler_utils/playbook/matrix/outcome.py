@@ -64,8 +64,8 @@ def _plan_of(cell: Cell) -> Plan:
 
 def _outcome_of(result: Result, folder: Path) -> Outcome:
     """With a copy of the report, so that the matrix's folder can be published alone."""
-    judgement = result.judgement
-    write_atomically(folder / "report.html", result.write_report().read_bytes())
+    judgement, report = result.judgement, result.write_report()
+    write_atomically(folder / report.name, report.read_bytes())  # named by its content, since an earlier row may return
     failing = [one for comparison in judgement.comparisons for one in comparison.probes if not one.accepted]
     diverged = [first for one in failing if (first := one.describe_divergence())]
     findings = [f"{first['probe']}: {first['cause']} at {first['stage']}" for first in diverged]
@@ -89,6 +89,6 @@ def _outcome_of(result: Result, folder: Path) -> Outcome:
         findings=list(dict.fromkeys(findings)),
         details=list(dict.fromkeys([*judgement.reasons, *map(str, measures)])),
         warnings=judgement.warnings,
-        reports={"report": "report.html"},
+        reports={"report": report.name},
         may_clear=bool(judgement.blockers),
     )

@@ -13,6 +13,7 @@ from enabler_utils.models.files import ModelFiles
 from enabler_utils.models.source.validation import holds_ir
 from enabler_utils.playbook.parameter_file import as_meant, read_as_written
 from enabler_utils.playbook.parameters import (
+    EXPLAINING,
     LISTS,
     ONLY_FOR_STEPS,
     Parameters,
@@ -26,9 +27,11 @@ from enabler_utils.report.matrix_records import AXES
 MAX_CELLS = 1000
 SURVEY = "survey"  # a value of `probes` that only a matrix knows
 _WORDS = ("candidate", "weight_format")  # no value of these holds a comma
+_NOT_FOR_A_SURVEY = (*LISTS, "conversation", "system_prompt", "max_new_tokens", "max_video_frames")
 _NOT_FOR_CELLS = {
     "apply_patch": "Patch the checkout with `enabler run`.",
     **dict.fromkeys(ONLY_FOR_STEPS, "Drop it."),
+    **dict.fromkeys(EXPLAINING, "Run `enabler evaluate` with it on the cell in question."),
     "build_command": "Build first, and give the result as genai_build.",
     "both_back_ends": "List both as candidates: [genai, genai-sdpa].",
     "deployment_defaults": "Name a dataset, and each cell runs as it would be deployed.",
@@ -82,7 +85,7 @@ def read_matrix(path: Path, output_dir: Path | None = None) -> list[Cell]:
             raise BadInput(f"A matrix does not take {name}. {advice}")
     if parameters.dataset and (survey or parameters.probes == "full"):
         raise BadInput("With a dataset, each cell is evaluated on it and runs no probes. Drop probes or the dataset.")
-    if survey and (unread := [name for name in (*LISTS, "conversation", "system_prompt") if getattr(parameters, name)]):
+    if survey and (unread := [name for name in parameters.chosen if name in _NOT_FOR_A_SURVEY]):
         raise BadInput(f"The survey has probes of its own, and would not use {', '.join(unread)}. Drop one of them.")
     for cell in cells:
         refuse_unread(cell.parameters, "evaluate" if parameters.dataset else "run")
