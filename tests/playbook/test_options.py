@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from enabler_utils import StepFailed, TextStep
+from enabler_utils import BadInput, ImageStep, StepFailed, TextStep
 from enabler_utils.playbook.parameters import parse_parameters
 from enabler_utils.verdict.token_audit import audit_tokens
 from support import tiny
@@ -29,6 +29,15 @@ def test_a_checkout_gets_a_patch_and_only_its_own_fresh_build_can_pass(tmp_path,
         step.compare(step.probes())
     assert (checkpoint(out, 2)["status"], checkpoint(out, 2)["comparisons"]) == ("failed", [])
     assert list(checkout.root.glob("src/**/idefics3/classes.cpp"))
+
+
+@pytest.mark.parametrize(("kind", "method"), [(TextStep, "compare"), (ImageStep, "compare_export")])
+def test_an_empty_list_of_probes_does_not_count_as_a_comparison(tmp_path, monkeypatch, kind, method):
+    monkeypatch.setattr("enabler_utils.playbook.steps.step.pass_gates", lambda *_: [])
+    step = kind(parse_parameters({"model_id": tiny.checkpoint("idefics3"), "output_dir": tmp_path}))
+    with pytest.raises(BadInput, match="at least one probe"):
+        getattr(step, method)([])
+    assert not step.findings
 
 
 def test_the_audit_finds_a_token_that_the_converted_tokenizer_lacks(tmp_path):

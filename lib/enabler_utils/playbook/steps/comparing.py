@@ -6,6 +6,7 @@ from typing import Any
 
 from markupsafe import Markup
 
+from enabler_utils.errors import BadInput
 from enabler_utils.playbook.engine import run
 from enabler_utils.playbook.plan import Plan
 from enabler_utils.playbook.reproducing import write_reproduction
@@ -15,12 +16,19 @@ from enabler_utils.playbook.steps.step import Finding, Step
 from enabler_utils.playbook.tries import try_out
 from enabler_utils.playbook.users_probes import image_step_probes, text_step_probes
 from enabler_utils.probes.images import PHOTO
+from enabler_utils.probes.probe import Probe
 from enabler_utils.report.display import view
 from enabler_utils.report.markup import heading
 from enabler_utils.report.pages import stage_sections, telling_plot
 from enabler_utils.report.parts import comparison_of
 from enabler_utils.report.wording import purpose
 from enabler_utils.verdict.results import Comparison
+
+
+def check_probes(probes: list[Probe]) -> None:
+    """No probes would look like none that applies, and results are looked up by name."""
+    if not probes or len({probe.name for probe in probes}) < len(probes):
+        raise BadInput("Give at least one probe, such as those of step.probes(), and each a name of its own.")
 
 
 class ComparingStep(Step):

@@ -30,7 +30,7 @@ def parameters_of_tests(session: Session) -> dict[str, Any]:
     parameters, candidate = session.parameters, session.candidate
     # GenAI's port is generated already, and takes nothing more from a family file than its rules.
     for_rules = parameters.family_file if has_tensor_rules(parameters.family_file) else None
-    same = ("reference", "genai_build", "device", "trust_remote_code", "side_environment")
+    same = ("exporter", "reference", "genai_build", "device", "trust_remote_code", "side_environment")
     return {name: getattr(parameters, name) for name in same} | {
         "candidate": candidate.name,
         "family_file": candidate.family_file or session.reference.family_file or for_rules,

@@ -7,7 +7,7 @@ from IPython.display import display
 
 from enabler_utils.diagnosis.defaults import explain_deployment
 from enabler_utils.playbook.plan import Also, Plan, also
-from enabler_utils.playbook.steps.comparing import ComparingStep
+from enabler_utils.playbook.steps.comparing import ComparingStep, check_probes
 from enabler_utils.playbook.steps.step import Finding
 from enabler_utils.playbook.users_probes import for_model, image_step_probes
 from enabler_utils.probes.images import PHOTO_CREDIT
@@ -66,6 +66,7 @@ class ImageStep(ComparingStep):
         return heading(title) + grid(("Token", "Hugging Face", "OpenVINO", "Equal"), rows)
 
     def _compare(self, title: str, role: str, probes: list[Probe]) -> list[Comparison]:
+        check_probes(probes)
         for concluded in ("Agreement", "Precision", "Deployment"):  # which does not outlive its comparison
             self.findings.pop(concluded, None)
         further = also(Also.EXPORT, Also.MEANING, OTHER_BACK_END=self._on_both_back_ends)

@@ -4,7 +4,7 @@ from typing import Any
 
 from enabler_utils.errors import BadInput
 from enabler_utils.playbook.plan import Also, Plan, also
-from enabler_utils.playbook.steps.comparing import ComparingStep
+from enabler_utils.playbook.steps.comparing import ComparingStep, check_probes
 from enabler_utils.playbook.steps.step import Finding
 from enabler_utils.playbook.users_probes import text_step_probes
 from enabler_utils.port.build import run_build
@@ -61,6 +61,7 @@ class TextStep(ComparingStep):
 
     def compare(self, probes: list[Probe]) -> list[Comparison]:
         """One comparison for each back end under test. With a failed build there is nothing to compare."""
+        check_probes(probes)
         if any(self.findings[title].problems for title in self.required[:3] if title in self.findings):
             self.findings["Comparison"] = Finding()
             self.finish()
