@@ -155,3 +155,13 @@ def test_an_ordinary_file_has_no_notes(tmp_path):
     saved(tmp_path, image, "phone.jpg", format="MPO", save_all=True, append_images=[image])
     saved(tmp_path, image.convert("RGBA"), "opaque.png")
     assert [load_picture(path).notes for path in (PHOTO, *tmp_path.iterdir())] == [()] * 3
+
+
+def test_a_picture_of_a_folder_that_cannot_be_decoded_is_refused_and_not_left_out(tmp_path):
+    Image.new("RGB", (4, 4)).save(tmp_path / "1.png")
+    (tmp_path / "2.HEIC").write_bytes(b"\0\0\0\x18ftypheic")
+    (tmp_path / "notes.txt").touch()
+    found = images.pictures_in(tmp_path)
+    assert [path.name for path in found] == ["1.png", "2.HEIC"]
+    with pytest.raises(BadInput, match=r"2\.HEIC"):
+        load_picture(found[1])

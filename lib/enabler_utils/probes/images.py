@@ -13,6 +13,7 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 
 from enabler_utils.core.memory import free_memory
 from enabler_utils.errors import BadInput, Blocked
+from enabler_utils.probes.forms import IMAGE_FILE
 from enabler_utils.probes.probe import Picture
 from enabler_utils.probes.sources import Inline, Source, opened, size_of
 
@@ -39,7 +40,9 @@ def pictures_in(place: Path) -> list[Path]:
     else:
         return [place]
     suffixes = {suffix for suffix, name in Image.registered_extensions().items() if name in _FORMATS}
-    pictures = [p for p in found if p.suffix.lower() in suffixes and not p.name.startswith(".") and not p.is_dir()]
+    # One that we cannot decode, such as a phone's HEIC, counts too. It is then refused, and not left out in silence.
+    named = (path for path in found if path.suffix.lower() in suffixes or IMAGE_FILE.search(path.name))
+    pictures = [path for path in named if not path.name.startswith(".") and not path.is_dir()]
     if not pictures:
         raise BadInput(f"There is no image in {place}. Give JPEG, PNG or WebP files, or their folder.")
     return in_natural_order(pictures)
