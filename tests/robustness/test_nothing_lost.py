@@ -8,6 +8,8 @@ import shutil
 import pytest
 from PIL import Image
 
+from enabler_utils.models.files import ModelFiles
+from enabler_utils.playbook.export_relabelled import _relabel
 from support.command import QUICK, ROOT, enabler, idefics3
 from support.released import RELEASE
 
@@ -43,6 +45,20 @@ def test_pruning_removes_only_what_we_wrote(tmp_path):
     assert done.returncode == 0
     assert files_in(tmp_path) == before - written
     assert not any(folder.exists() for folder in (damaged, *others))
+
+
+def test_relabelling_again_keeps_what_was_changed_or_added_in_its_folder(tmp_path):
+    (export := tmp_path / "export").mkdir()
+    for name in ("config.json", "openvino_config.json"):
+        (export / name).write_text("{}")
+    for _ in range(2):
+        target = _relabel(ModelFiles(export), "llava", tmp_path / "as-llava")
+    assert not list(tmp_path.glob("*.kept-*"))
+    for name in ("config.json", "NOTES.txt"):
+        (target / name).write_text("mine")
+    _relabel(ModelFiles(export), "llava", target)
+    kept = {path.name: path.read_text() for path in tmp_path.glob("*.kept-*/*")}
+    assert kept == {"config.json": "mine", "NOTES.txt": "mine"}
 
 
 def test_init_on_a_full_disk_leaves_no_cut_file(tmp_path):

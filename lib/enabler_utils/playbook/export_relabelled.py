@@ -1,5 +1,6 @@
 """Finds a type that GenAI has, and that runs an unknown model rightly once its export bears that name."""
 
+import filecmp
 import json
 from collections.abc import Iterator
 from pathlib import Path
@@ -7,6 +8,7 @@ from typing import NamedTuple
 
 from enabler_utils.core.links import link
 from enabler_utils.core.storage import locked, staged_folder
+from enabler_utils.core.store.edits import set_aside
 from enabler_utils.models.declarations import inspect_ir
 from enabler_utils.models.files import ModelFiles
 from enabler_utils.models.layout import layout_of
@@ -89,4 +91,8 @@ def _relabel(export: ModelFiles, model_type: str, target: Path) -> Path:
                 link(path, folder / path.name)
         for name, content in written.items():
             (folder / name).write_text(json.dumps(content, indent=1), encoding="utf-8")
+        earlier = [path.name for path in target.glob("*") if not path.is_symlink()]
+        _, changed, added = filecmp.cmpfiles(target, folder, earlier, shallow=False)
+        if changed or added:
+            set_aside(target, [target / name for name in changed + added])
     return target
