@@ -10,7 +10,6 @@ from enabler_utils.playbook.plan import Plan
 from enabler_utils.playbook.serving.answers import ServerAnswers
 from enabler_utils.quality.answers import Answers
 from enabler_utils.quality.evaluation import Evaluation, evaluate_candidate, with_own_settings, with_semantic_scores
-from enabler_utils.runners.devices import check_properties
 from enabler_utils.runners.kinds import OPTIMUM, PROTOTYPE
 from enabler_utils.runners.runner import Runner
 from enabler_utils.verdict.audit.sameness import is_self_comparison
@@ -26,7 +25,6 @@ def run_as_deployed(plan: Plan) -> Evaluation:
     def deployed(runner: Runner) -> Runner:
         return runner.moved(session.device, parameters.ov_config, strict=False)
 
-    notes = [] if parameters.genai_build else check_properties(session.device, parameters.ov_config)
     candidate, reference = deployed(session.candidate), session.whole_reference
     answers = ServerAnswers(session.bench, reference) if candidate.kind.remote else Answers(session.bench)
     if candidate.kind.uses_family_file and parameters.candidate == "auto" and not parameters.family_file:
@@ -42,7 +40,7 @@ def run_as_deployed(plan: Plan) -> Evaluation:
     found = with_own_settings(
         session.bench, evaluate_candidate(answers, reference, candidate, plan.dataset, plan.limits, stand_in)
     )
-    doubts = []
+    doubts, notes = [], list(session.device_warnings)
     if reference.kind.runs_ir and (stored := compression_of(reference.files)):
         compressed = f"The reference is itself an {stored} export, so the loss of that compression is not measured."
         if stored in NEARLY_WHOLE or parameters.reference != "auto":
