@@ -18,7 +18,7 @@ from enabler_utils.verdict.acceptance import Acceptance
 from enabler_utils.verdict.audit.findings import Audit, Finding
 from enabler_utils.verdict.cause import Diagnosis
 from enabler_utils.verdict.checks import Check, Verdict
-from enabler_utils.verdict.evidence import Evidence, Move, Restored
+from enabler_utils.verdict.evidence import Apart, Evidence, Move, Restored
 from enabler_utils.verdict.judge import Findings, judge
 from enabler_utils.verdict.measures import Distance, Measurements
 from enabler_utils.verdict.policy import Policy
@@ -149,6 +149,29 @@ def test_an_accepted_difference_hides_no_fault_of_the_device(stage):
     assert judged(replace(RESIZED, move=Move("on GPU", evidence())), RESIZE).verdict == "close"
     there = evidence(vision=off_by(0.01)) if stage == "vision" else evidence(generation=OTHER_ANSWER, logits=UNSEEN)
     assert differences(judged(replace(RESIZED, move=Move("on GPU", there)))) == [RESIZE, (stage, "unknown")]
+
+
+def test_an_accepted_setting_hides_no_fault_of_the_port_at_the_same_stage():
+    rope, setting = ("logits", "rope"), ("logits", "runtime_setting")
+    moved = replace(evidence(logits=off_by(0.5), causes=dict([rope])), move=Move("u8", evidence(logits=off_by(0.01))))
+    found = judged(moved).main.probes[0].with_diagnoses({Stage.LOGITS: Diagnosis("runtime_setting", "")}).evidence
+    assert (judged(found, setting).verdict, differences(judged(found))) == ("diverged", [setting, rope])
+    assert judged(found, setting, rope).verdict == "close"
+
+
+def test_an_accepted_sampling_hides_no_other_answer_of_unknown_cause():
+    sampling, unknown = ("generation", "sampling"), ("generation", "unknown")
+    apart = (Apart(Stage.GENERATION, Check("sampling", Verdict.DIVERGED, "")),)
+    assert judged(replace(evidence(), apart=apart), sampling).verdict == "close"
+    found = replace(evidence(generation=OTHER_ANSWER, causes=dict([unknown])), apart=apart)
+    assert (judged(found, sampling).verdict, differences(judged(found))) == ("diverged", [sampling, unknown])
+
+
+def test_an_accepted_cast_hides_no_loss_beyond_the_gate():
+    restored = Restored("int4", evidence(), loss=(Check("kl_divergence", Verdict.DIVERGED, ""),))
+    found = replace(evidence(logits=off_by(1.2)), restored=restored, narrowed={Stage.LOGITS: "f32->bf16"})
+    cast, loss = ("logits", "hidden_cast"), ("logits", "compression")
+    assert (judged(found, cast).verdict, differences(judged(found))) == ("diverged", [cast, loss])
 
 
 def sweep_failing(*failing):

@@ -1,6 +1,6 @@
 """What a divergence is put down to."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:  # the child that renders pages has no other use for it
@@ -30,3 +30,9 @@ class Diagnosis:
     untested: tuple[tuple[str, str], ...] = ()  # causes that could not be tested, each with the reason
     descent: Descent | None = None
     pattern: str | None = None  # the general model that describes an error of unknown cause
+
+    def besides(self, other: "Diagnosis | None") -> "Diagnosis":
+        """With another fault of the same stage. Each cause stays named, so that accepting one excuses no other."""
+        named = {one.cause for one in (self, *self.also)}
+        further = (replace(other, also=()), *other.also) if other else ()
+        return replace(self, also=(*self.also, *(one for one in further if one.cause not in named)))

@@ -132,6 +132,8 @@ class ProbeComparison:
         return [result for result in self.stages if result is first or (result.diverged and result.origin == "own")]
 
     def with_diagnoses(self, found: Mapping[Stage, Diagnosis | None]) -> Self:
+        if self.evidence.move:  # a stage may have one fault on the CPU, and another on the device
+            found = {stage: one and one.besides(self[stage].diagnosis) for stage, one in found.items()}
         stages = (replace(result, diagnosis=found.get(result.stage, result.diagnosis)) for result in self.stages)
         evidence = replace(self.evidence, diagnoses={**self.evidence.diagnoses, **found})
         return replace(self, evidence=evidence, stages=tuple(stages))

@@ -73,7 +73,9 @@ def _with_answer_weighed(compared: ProbeComparison, policy: Policy) -> ProbeComp
         return compared
     if not policy.same_answers and (meaning is None or meaning >= policy.least_meaning):
         return compared
-    why = "its ids must be identical" if meaning is None else f"it scores {meaning:.3f}, under {policy.least_meaning}"
+    why = (
+        "its ids must be identical" if policy.same_answers else f"it scores {meaning:.3f}, under {policy.least_meaning}"
+    )
     found = Diagnosis(str(answer.harmless), f"{answer.summary}. That changes the answer, and {why}")
     answer = replace(answer, verdict=Verdict.DIVERGED, harmless=None, diagnosis=found)
     return replace(compared, stages=(*compared.stages[:-1], answer))

@@ -67,7 +67,8 @@ def _with_move(at_home: Results, move: Move, tolerance: Tolerance) -> Results:
         if not is_fault and gravest([home.verdict, moved.verdict]) is home.verdict:
             return home
         checks = tuple(replace(check, detail=f"{move.place}, {check.detail}") for check in moved.checks)
-        return replace(moved, checks=checks, origin="own" if is_fault else moved.origin)
+        moved = replace(moved, checks=checks)
+        return replace(moved, origin="own", diagnosis=home.diagnosis) if is_fault else moved
 
     return {stage: graver(home, there[stage]) for stage, home in at_home.items()}
 
@@ -79,9 +80,8 @@ def _with_narrowing(result: StageResult, narrowing: str | None) -> StageResult:
     found = Diagnosis(CAST, f"{narrowing}. It need not show on this CPU, and can on another device", fix=FIX_CAST)
     if result.diverged and (known := result.diagnosis) and known.cause != COMPRESSION:
         is_named = any(one.cause in _OF_CASTS for one in (known, *known.also))
-        return result if is_named else replace(result, diagnosis=replace(known, also=(*known.also, found)))
-    checks = (Check(f"{result.stage}/precision", Verdict.DIVERGED, narrowing), *result.checks)
-    return StageResult(result.stage, Verdict.DIVERGED, checks, "own", trace=result.trace, diagnosis=found)
+        return result if is_named else replace(result, diagnosis=known.besides(found))
+    return _led_by(Check(f"{result.stage}/precision", Verdict.DIVERGED, narrowing), found, result)
 
 
 def _with_apart(result: StageResult, found: Apart) -> StageResult:
@@ -89,10 +89,14 @@ def _with_apart(result: StageResult, found: Apart) -> StageResult:
     if not found.diagnosis:
         return replace(result, checks=checks) if found.check.verdict is not Verdict.BLOCKED else result
     if not (known and result.diverged) or known.cause == UNKNOWN or result.origin == "inherited":
-        checks = (found.check, *result.checks)
-        return StageResult(result.stage, Verdict.DIVERGED, checks, "own", trace=result.trace, diagnosis=found.diagnosis)
-    also = known.also if known.cause == found.diagnosis.cause else (*known.also, found.diagnosis)
-    return replace(result, checks=checks, origin="own", diagnosis=replace(known, also=also))
+        return _led_by(found.check, found.diagnosis, result)
+    return replace(result, checks=checks, origin="own", diagnosis=known.besides(found.diagnosis))
+
+
+def _led_by(check: Check, found: Diagnosis, result: StageResult) -> StageResult:
+    """The stage with this failure first, and then the cause that it already had."""
+    checks, diagnosis = (check, *result.checks), found.besides(result.diagnosis)
+    return StageResult(result.stage, Verdict.DIVERGED, checks, "own", trace=result.trace, diagnosis=diagnosis)
 
 
 def at_face_value(measured: Pass, tolerance: Tolerance = DEFAULT, noise: Noise | None = None) -> Results:
