@@ -1,5 +1,7 @@
 """The arithmetic of the gate, against plain formulas and simulations."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy.special import log_softmax
@@ -8,6 +10,7 @@ from enabler_utils.probes.images import card
 from enabler_utils.probes.probe import Probe
 from enabler_utils.quality.answers import Expected
 from enabler_utils.quality.distributions import distribution_of, step_against
+from enabler_utils.quality.evaluation import Evaluation
 from enabler_utils.quality.gate import OUTCOMES, Thresholds, gate_checks, label_checks
 from enabler_utils.quality.labels import label_scores
 from enabler_utils.quality.loss import split_samples
@@ -192,6 +195,15 @@ OTHER = [*IDS[:5], *range(50, 69)]
 )
 def test_the_verdict(samples, verdict, deciding):
     assert decided(gate_checks(samples, LIMITS)) == (verdict, deciding)
+
+
+def test_a_sample_with_a_repetition_penalty_is_compared_stage_by_stage():
+    """The gate excuses a penalised answer that leaves the best token, so only that comparison can judge it."""
+    samples = [sample(n, picture=card(9, 9, n)) for n in range(5)]
+    for at, one in enumerate(samples):
+        probe = replace(one.expected.probe, repetition_penalty=1.3)
+        changed = (*samples[:at], replace(one, expected=replace(one.expected, probe=probe)), *samples[at + 1 :])
+        assert probe in Evaluation(None, None, None, changed, LIMITS, None).telling
 
 
 def test_a_doubt_prevents_acceptance_and_not_rejection():

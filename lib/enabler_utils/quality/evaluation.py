@@ -6,6 +6,7 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from enabler_utils.core.words import counted
 from enabler_utils.errors import Blocked
 from enabler_utils.probes.probe import Probe
 from enabler_utils.quality import gate
@@ -22,7 +23,7 @@ from enabler_utils.runners.runner import Runner
 from enabler_utils.runners.worker.adapter import PENALTIES
 from enabler_utils.runners.worker.generation_settings import FILE, in_effect
 from enabler_utils.verdict import semantic
-from enabler_utils.verdict.audit.findings import counted, some
+from enabler_utils.verdict.audit.findings import some
 from enabler_utils.verdict.checks import Check, Verdict
 from enabler_utils.verdict.judgement import Judgement
 from enabler_utils.verdict.results import Coverage
@@ -92,7 +93,7 @@ class Evaluation:
         with_media = list({probe.media[0].digest: probe for probe in ordered if probe.media}.values())
         text = [probe for probe in ordered if not probe.media]
         chosen = [self.worst[0].expected.probe, *with_media[:1], *with_media[-1:], *text[:1]]
-        chosen += {(*one.decoding, one.decoding.get("num_beams")): one for one in ordered if one.decoding}.values()
+        chosen += {_way_of_decoding(one): one for one in ordered if any(_way_of_decoding(one))}.values()
         return list({probe.name: probe.with_beams() for probe in chosen}.values())
 
     @property
@@ -107,6 +108,10 @@ class Evaluation:
             "reference": _cost(self.reference, expected, [one.answer for one in expected]),
             "candidate": _cost(self.candidate, expected, [sample.answer for sample in self.samples]),
         }
+
+
+def _way_of_decoding(probe: Probe) -> tuple[object, ...]:
+    return *probe.decoding, probe.decoding.get("num_beams"), _is_penalised(probe)
 
 
 def _gravity(sample: Sample) -> tuple[object, ...]:
