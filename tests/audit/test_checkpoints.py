@@ -147,6 +147,11 @@ def test_what_real_checkpoints_carry_along_is_no_finding(model):
     assert "text_config.pixel_shuffle_factor" in found.unread
 
 
+def test_an_adapter_under_another_name_than_pefts_is_named(model):
+    save_file({"q_proj.lora_A.weight": ONES}, model / "adapter_weights.safetensors")
+    assert_only(model, "ignored_weights", "adapter_weights.safetensors")
+
+
 def test_a_training_head_only_warns(model):
     edit_tensors(model, {"v_head.summary.weight": ONES})
     assert_only(model, "ignored_weights", "v_head", blocks=False)

@@ -4,10 +4,11 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
+from enabler_utils.core.words import counted
 from enabler_utils.quality.labels import LabelScore
 from enabler_utils.quality.samples import Flag, Sample, agreement_of, flaws_of, kl_divergence_of
 from enabler_utils.quality.statistics import Estimate, score
-from enabler_utils.verdict.audit.findings import counted, some
+from enabler_utils.verdict.audit.findings import some
 from enabler_utils.verdict.checks import Check, Verdict
 
 OUTCOMES = {

@@ -3,13 +3,14 @@
 from collections.abc import Iterator, Sequence
 
 from enabler_utils.core.store.edits import describe_edits
+from enabler_utils.core.words import counted
 from enabler_utils.models.declarations import compression_of
 from enabler_utils.models.export import export_command, export_edits
 from enabler_utils.models.video import takes_video
 from enabler_utils.probes.geometry import geometry_of
 from enabler_utils.runners.runner import STRICT, Runner
 from enabler_utils.runners.traces.turn import Stage
-from enabler_utils.verdict.audit.findings import Audit, counted, some
+from enabler_utils.verdict.audit.findings import Audit, some
 from enabler_utils.verdict.audit.sameness import same_weights
 from enabler_utils.verdict.records import ComparisonRecord
 from enabler_utils.verdict.results import Comparison, Coverage

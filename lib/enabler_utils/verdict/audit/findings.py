@@ -6,8 +6,6 @@ from typing import Literal, get_args
 
 from pydantic import TypeAdapter
 
-from enabler_utils.core.words import counted as counted
-
 Cause = Literal["ignored_weights", "overwritten_weights", "made_up_weights", "ignored_setting"]
 CAUSES: tuple[str, ...] = get_args(Cause)
 

@@ -7,6 +7,7 @@ from enabler_utils.probes.length import length_limits
 from enabler_utils.verdict.audit.findings import Audit, Finding, some
 
 MERGE_ADVICE = "Merge the adapter with PEFT's merge_and_unload(), and save the result into an empty folder."
+ADAPTER_FILES = "adapter_model."  # how PEFT's begin
 # What fine-tuning scripts save beside a model. They are pickles, which are never opened.
 _TRAINED_APART = ("non_lora_trainables.bin", "mm_projector.bin")
 
@@ -17,7 +18,7 @@ def audit_folder(files: ModelFiles) -> Audit:
 
 def _unapplied_weights(files: ModelFiles) -> Iterator[Finding]:
     names = sorted(path.name for path in files.folder.iterdir())
-    if adapters := [name for name in names if name.startswith("adapter_model.")]:
+    if adapters := [name for name in names if name.startswith(ADAPTER_FILES)]:
         yield Finding(
             "ignored_weights",
             f"The folder holds an adapter ({some(adapters)}) beside the model's own weights. GenAI ignores it, and so "

@@ -15,10 +15,11 @@ import transformers
 from packaging.version import Version
 from safetensors import SafetensorError, safe_open
 
+from enabler_utils.core.words import counted
 from enabler_utils.models.files import ModelFiles
 from enabler_utils.models.source.validation import WEIGHTS, WEIGHTS_INDEX, weight_names
-from enabler_utils.verdict.audit.findings import Audit, Finding, counted, some
-from enabler_utils.verdict.audit.folder import MERGE_ADVICE
+from enabler_utils.verdict.audit.findings import Audit, Finding, some
+from enabler_utils.verdict.audit.folder import ADAPTER_FILES, MERGE_ADVICE
 from enabler_utils.verdict.audit.hollow import Loading, load_hollow
 
 # Older versions saved these tables, which are computed from the settings. The rest is of a vision tower's own training.
@@ -143,7 +144,7 @@ def _unused(
 
 def _unopened(files: ModelFiles, opened: list[str], used: dict[str, Stored]) -> Iterator[Finding]:
     for path in sorted(files.folder.glob("[!.]*.safetensors")):
-        if path.name in opened or path.name.startswith("adapter_") or _OTHER_EDITION.fullmatch(path.name):
+        if path.name in opened or path.name.startswith(ADAPTER_FILES) or _OTHER_EDITION.fullmatch(path.name):
             continue
         try:
             lost = [t.name for t in _stored_in(path) if not _HARMLESS.search(t.name) and not _is_copy(t, used)]
