@@ -59,7 +59,7 @@ def test_a_crash_costs_one_size(bench, tmp_path):
     sweep = sweep_with(bench, tmp_path, "image.shape[:2] == (20, 100) and os._exit(7)")
     assert [result.verdict for result in sweep.sizes] == ["match", "blocked", "match", "match"]
     assert sweep.verdict == "blocked"
-    assert "100x20: prototype crashed" in sweep.summary
+    assert sweep[100, 20].candidate.lost and sweep.check.cases == ("100x20",)
 
 
 def test_a_sliver_that_only_the_references_model_rejects_is_refused_by_both(bench, tmp_path):
