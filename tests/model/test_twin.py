@@ -156,7 +156,7 @@ def test_a_twin_that_could_hide_faults_is_refused(tmp_path, family, text, expect
 def test_a_twin_is_deterministic_kept_while_current_and_exportable(tmp_path):
     folder = describe("qwen2_5_vl", tmp_path / "modèle 7b")
     source = resolve_model(str(twin(folder, tmp_path / "twin")))
-    assert twin_origin(source.folder) == str(folder)
+    assert twin_origin(source.folder) == "modèle_7b"
     assert source.files.chat_template == ModelFiles(folder).chat_template
     again = build_here(folder, tmp_path / "again").folder
     assert storage.files_digest(again.iterdir()) == storage.files_digest(

@@ -123,7 +123,7 @@ def export_model(
         return source.folder
     job = export_job(source, target, weight_format, environment, task, trust_remote_code, by_optimum)
     if not is_current(job, MARKER):
-        check_room(source.files, weight_format, Room.at(target))
+        check_room(source.files, weight_format, Room.at(job.target))
     online = trust_remote_code or weight_format == "int4"  # some recipes calibrate on a data set
     run_exports([job], environment, log, f"Exporting {source.name} to OpenVINO IR ({weight_format})", online)
     return target
@@ -153,7 +153,7 @@ def export_job(
     key |= {} if by_optimum else {"exporter": "enabler"}
     kind = Export if by_optimum and exported_by_optimum(source.files) else OwnExport
     request = partial(kind, source.folder, weight_format, task, trust_remote_code, names)
-    return FolderJob(target.absolute(), key, request, _is_whole)
+    return FolderJob(target.resolve(), key, request, _is_whole)
 
 
 def _is_whole(folder: Path) -> bool:

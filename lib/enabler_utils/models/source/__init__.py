@@ -86,7 +86,7 @@ def resolve_model(
         folder,
         "ir" if validation.holds_ir(folder) else "checkpoint",
         ModelFiles(folder),
-        root.parents[1] if in_hub_cache else root,
+        (root.parents[1] if in_hub_cache else root).resolve(),  # a cache may lie behind a link
         hub_id,
         revision,
         subfolder,

@@ -12,11 +12,11 @@ from enabler_utils.core.store.folders import FolderJob, check_apart, make_folder
 from enabler_utils.errors import BadInput
 from enabler_utils.models.environment import Environment
 from enabler_utils.models.source import ModelSource
-from enabler_utils.models.source.validation import WEIGHTS, describes_model
+from enabler_utils.models.source.validation import ADAPTER_CONFIG, WEIGHTS, describes_model
 
 MARKER = "twin.json"
 # These describe the original's weights or export, not the model.
-_NOT_COPIED = ("config.json", MARKER, "export.json", "openvino_config.json", "quantize_config.json")
+_NOT_COPIED = ("config.json", MARKER, "export.json", "openvino_config.json", "quantize_config.json", ADAPTER_CONFIG)
 
 
 @dataclass(frozen=True)
@@ -43,10 +43,11 @@ def build_twin(
     _check_replaceable(folder)
     copied = [path for path in source.description() if path.name not in _NOT_COPIED and ".index." not in path.name]
     key = {
-        "origin": source.given,
+        "origin": source.hub_id or source.name,  # not the path as given: several may lead to one folder
         "model_type": source.files.model_type,
         "description": storage.files_digest([source.folder / "config.json", *copied]),
         "versions": environment.versions(),
+        "trust_remote_code": trust_remote_code,
     }
     job = FolderJob(folder, key, partial(BuildTwin, source.folder, copied, trust_remote_code))
     make_folders([job], MARKER, environment.variables(trust_remote_code), log, f"Building a twin of {source.name}")
