@@ -58,7 +58,8 @@ class GenAIBuild:
 
     def identity(self) -> dict[str, str]:
         """Read from the files on every call, so that a rebuild is noticed. The runner adds the version."""
-        runtime = _binaries(self.openvino_folder) if self.openvino_folder else []
+        packages = filter(None, (self.openvino_folder, self.tokenizers_folder))
+        runtime = [path for package in packages for inner in ("", "lib", "libs") for path in _binaries(package / inner)]
         return {
             "module": str(self.module_folder),
             "binary_hash": files_digest([*_binaries(self.module_folder), *self.module_folder.glob("*.py")]),

@@ -52,10 +52,20 @@ def family_digest(path: Path) -> str:
     found, waiting = set[Path](), [path]
     while waiting:
         found.add(file := waiting.pop())
-        for name in _names_used_by(file) & {entry.name for entry in path.parent.iterdir()}:
-            named = path.parent / name
-            waiting += {named} - found if named.is_file() else set(named.rglob("*.py")) - found
+        names = _names_used_by(file)
+        for entry in path.parent.iterdir():
+            if entry.name in names or any(name.startswith(f"{entry.name}/") for name in names):
+                waiting += set(_used_in(entry, names)) - found
     return files_digest(found)
+
+
+def _used_in(entry: Path, names: set[str]) -> list[Path]:
+    """The file itself. Of a folder, the files that are named, and all its code if it may be imported."""
+    if entry.is_file():
+        return [entry]
+    last = {name.rpartition("/")[2] for name in names}
+    inside = (file for file in entry.rglob("*") if file.name in last or (file.suffix == ".py" and entry.name in names))
+    return list(filter(Path.is_file, inside))
 
 
 def _names_used_by(file: Path) -> set[str]:

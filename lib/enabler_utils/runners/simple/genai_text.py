@@ -18,10 +18,12 @@ KIND = Kind(
 
 class TextOnly(Adapter):
     def renew(self) -> None:
-        from enabler_utils.runners.worker.genai_adapter import GenAIAdapter
+        from enabler_utils.runners.worker.genai_adapter import GenAIAdapter, refusal_of_settings
 
         self._genai = GenAIAdapter(replace(self.setup, paged=True, taps=False), self.recorder)
         self._genai.renew()
+        if refusal := refusal_of_settings(self.setup.folder):
+            self.note_refusal("GenAI", refusal)
 
     def generate(self, request: Question) -> Answer:
         text = self._genai.generate(request).text

@@ -190,9 +190,6 @@ class TransformersAdapter(HuggingFaceAdapter):
             self._see(f"vision_embeddings.out.{name}", states)
             self._feed(name, states)
 
-        if (encoder := find(self.modules.encoder)) is not None:
-            encoder.forward = remembering_last(encoder.forward)
-            encoder.register_forward_pre_hook(before_encoder, with_kwargs=True)
         theirs = match_paths(filter(None, (cut.vision_end, cut.language_start)), [path for path, _ in by_depth])
         is_cut = cut.vision_end in theirs
         projector = model.get_submodule(theirs[str(cut.vision_end)]) if is_cut else find(self.modules.projector)
@@ -200,10 +197,16 @@ class TransformersAdapter(HuggingFaceAdapter):
             if cut.language_start in theirs:
                 model.get_submodule(theirs[cut.language_start]).register_forward_hook(after_start)
             projector.register_forward_hook(after_projector, with_kwargs=True)
+        observed = {projector}
         for path, module in by_depth:
             for pattern, name in self.modules.handed_over.items():
                 if match := re.fullmatch(pattern, path):
                     module.register_forward_hook(partial(hand_over, match.expand(name)))
+                    observed.add(module)
+        if (encoder := find(self.modules.encoder)) is not None:
+            if (observed - {encoder}).isdisjoint(encoder.modules()):  # a skipped call would skip the hooks inside it
+                encoder.forward = remembering_last(encoder.forward)
+            encoder.register_forward_pre_hook(before_encoder, with_kwargs=True)
 
     def _hook_language(self, model: Any) -> None:
         embedding, decoder, head = model.get_input_embeddings(), decoder_of(model), model.get_output_embeddings()
