@@ -1,10 +1,17 @@
-"""Prompts for models whose chat template takes plain text, in which a tag stands for each image."""
+"""Prompts for chat templates that take plain text, in which a tag stands for each image."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import count
 from typing import Any
 
 Messages = Sequence[tuple[str, list[Any]]]  # a role, and its text and pictures
+
+
+class ToolText(str):
+    """Templates mostly expect a string in the messages of a tool call. Whatever loops over parts gets one part."""
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter([{"type": "text", "text": str(self)}])
 
 
 def tokenizer_of(processor: Any) -> Any:

@@ -11,19 +11,13 @@ import openvino as ov
 from openvino_genai import ChatHistory
 
 from enabler_utils.errors import BadInput
+from enabler_utils.models.tagged import ToolText
 from enabler_utils.prototype.vision_encoder import EncodedImage, EncodedVideo, VisionEncoder
 
 History = Sequence[Mapping[str, Any]]
 Frames = tuple[np.ndarray, float]  # a video, and its frames per second
 _TAG = re.compile(r"<ov_genai_(image|video)_(\d{1,9})>")
 _ASSUMED_FPS = 24.0  # as in GenAI and transformers
-
-
-class _ToolText(str):
-    """Templates mostly expect a string in the messages of a tool call. Those that loop over parts get one part."""
-
-    def __iter__(self) -> Any:
-        return iter([{"type": "text", "text": str(self)}])
 
 
 @dataclass(frozen=True)
@@ -45,7 +39,7 @@ class Message:
             if piece and index % 3 != 2
         ]
         if len(pieces) == 1 and (self.role == "tool" or "tool_calls" in self.fields):
-            return {"role": self.role, "content": _ToolText(self.text), **self.fields}
+            return {"role": self.role, "content": ToolText(self.text), **self.fields}
         return {"role": self.role, "content": content or [{"type": "text", "text": ""}], **self.fields}
 
 

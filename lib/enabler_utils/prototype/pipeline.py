@@ -12,6 +12,7 @@ import openvino as ov
 
 from enabler_utils.errors import BadInput, suggestion
 from enabler_utils.models.files import ModelFiles
+from enabler_utils.models.traits import STANDARD_PARTS
 from enabler_utils.prototype.config import GenerationConfig
 from enabler_utils.prototype.conversation import (
     Frames,
@@ -63,7 +64,7 @@ class VLMPipeline:
             raise BadInput(f"{backend!r} is not a backend. {suggestion(backend, BACKENDS)}")
         self.files = ModelFiles(Path(folder))
         runtime = Runtime(self.files, device, ov_properties, tap, ov.Core())
-        for part in ("language", "text_embeddings", "vision_embeddings"):
+        for part in STANDARD_PARTS:
             runtime.path(part)  # a missing part is named before anything is compiled
         self._family_file = Path(family_file) if family_file else None
         family = load_family(self.files.model_type, self._family_file)

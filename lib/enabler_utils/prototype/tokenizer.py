@@ -37,10 +37,6 @@ class Tokenizer:
         before, after = self._special_ids if add_special_tokens else ([], [])
         return before + self._splice(text, lost) + after
 
-    def lost_tokens(self) -> list[str]:
-        """The added tokens to which the converted tokenizer alone does not give their id."""
-        return [token for token, token_id in self._added.items() if self._encode(token) != [token_id]]
-
     def decode(self, ids: Sequence[int]) -> str:
         return self.converted.decode(list(ids), skip_special_tokens=True)
 

@@ -11,6 +11,7 @@ from enabler_utils.models.declarations import read_declaration
 from enabler_utils.models.files import ModelFiles
 from enabler_utils.models.source.quantized import check_method, check_tensors
 from enabler_utils.models.support import optimum_families, transformers_knows
+from enabler_utils.models.traits import STANDARD_PARTS
 
 WEIGHTS, WEIGHTS_INDEX = "model.safetensors", "model.safetensors.index.json"
 ADAPTER_CONFIG = "adapter_config.json"
@@ -166,7 +167,7 @@ def _header(path: Path) -> dict[str, Any]:
 def check_ir(files: ModelFiles) -> None:
     family = None if files.json("layout.json") else optimum_families().get(files.model_type)
     extra = [part for part in family.additional_parts if not _OPTIONAL_PART.search(part)] if family else []
-    parts = {"language", "text_embeddings", "vision_embeddings", *extra, *files.ir_parts}
+    parts = {*STANDARD_PARTS, *extra, *files.ir_parts}
     parts |= {path.name[len("openvino_") : -len("_model.bin")] for path in files.folder.glob("openvino_*_model.bin")}
     stems = [*(f"openvino_{part}_model" for part in sorted(parts)), "openvino_tokenizer", "openvino_detokenizer"]
     paths = [files.folder / f"{stem}{suffix}" for stem in stems for suffix in (".xml", ".bin")]

@@ -1,18 +1,11 @@
 """A question as transformers' processors take it: messages of parts, with the media in them."""
 
-from collections.abc import Iterator
 from typing import Any
 
+from enabler_utils.models.tagged import ToolText
 from enabler_utils.probes.probe import Video
 from enabler_utils.runners.worker.adapter import Question
 from enabler_utils.runners.worker.failures import Unsupported
-
-
-class _StringContent(str):
-    """Templates mostly expect a string in the messages of a tool call, while the processor loops over parts."""
-
-    def __iter__(self) -> Iterator[Any]:
-        return iter([{"type": "text", "text": str(self)}])
 
 
 def _messages(request: Question, images: list[Any]) -> list[dict[str, Any]]:
@@ -31,7 +24,7 @@ def _messages(request: Question, images: list[Any]) -> list[dict[str, Any]]:
     for message in request.messages:
         role, parts, fields = message.role, message.parts, message.fields
         is_string = (role == "tool" or "tool_calls" in fields) and all(isinstance(part, str) for part in parts)
-        content = _StringContent("".join(map(str, parts))) if is_string else list(map(described, parts))
+        content = ToolText("".join(map(str, parts))) if is_string else list(map(described, parts))
         messages.append({"role": role, "content": content, **fields})
     return messages
 

@@ -16,6 +16,7 @@ from PIL import Image
 from transformers import image_transforms, image_utils
 
 from enabler_utils.models.context import context_length, too_long
+from enabler_utils.models.tagged import tokenizer_of
 from enabler_utils.probes.probe import Message, Picture
 from enabler_utils.runners.worker.adapter import Adapter, Answer, Question, overridden
 from enabler_utils.runners.worker.chat_inputs import process_with_template
@@ -102,7 +103,7 @@ class HuggingFaceAdapter(Adapter):
 
     @property
     def tokenizer(self) -> Any:
-        return getattr(self.processor, "tokenizer", self.processor)
+        return tokenizer_of(self.processor)
 
     @property
     def _image_processor(self) -> Any:
