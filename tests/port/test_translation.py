@@ -1,5 +1,6 @@
 """Functions in the subset give the same in Python and compiled, and what lies outside it is refused at its line."""
 
+import functools
 import itertools
 import json
 import math
@@ -36,6 +37,9 @@ class Box:
 
     def marked(self, scale: int) -> "Box":
         return replace(self, marks=[*self.marks, self.area], scale=self.scale * scale)
+
+    def shares(self) -> list[float]:
+        return [scale * self.scale for scale in self.marks]
 
 
 def arithmetic(a: int, b: int) -> tuple[int, int, float, int, int, int, float, float, int]:
@@ -140,7 +144,39 @@ def sets_and_bits(a: int, b: int) -> list[int]:
     return [*unique, len(seen) - 9] if len(unique) & 1 and seen else unique
 
 
-FUNCTIONS = (arithmetic, widths, resized, closest, lists, text, records, optional, given_away, sets_and_bits)
+def hidden_names(a: int, b: int) -> tuple[list[float], float, list[int], list[float]]:
+    halves = [a / 2, b / 2, a / 2 + 0.25]
+    sums = [item - item_ for item in (a, 1) for item_ in (b, 2)]
+    return [a * 3 for a in halves], max(halves, key=lambda b: b), sums, Box(Size(1), a, [b]).shares()
+
+
+def truths_as_numbers(a: int, b: int) -> tuple[int, int, bool]:
+    count = a > b
+    count = count or b
+    return count, (a > b) * 100_000 * 100_000, (a > b) == (a or b)
+
+
+def powers_and_sums(a: int, b: int) -> tuple[int, int]:
+    return 3 ** (a % 40) + (-2) ** (b % 62), int(sum([0.1] * (a % 50) * 10))
+
+
+def three(a: int) -> tuple[list[int], int, int]:
+    return [a, a + 1, a + 2], a, a
+
+
+def of_temporaries(a: int, b: int) -> list[int]:
+    items = []
+    for item in three(a)[0]:
+        items.append(item * b)
+    for at, item in enumerate(items):
+        items[at] = item + at
+    return items
+
+
+FUNCTIONS = (
+    *(arithmetic, widths, resized, closest, lists, text, records, optional, given_away, sets_and_bits),
+    *(hidden_names, truths_as_numbers, powers_and_sums, of_temporaries),
+)
 
 
 def translated(*functions):
@@ -208,6 +244,20 @@ def test_names_and_comments_are_kept():
         "row = [0]\nrows = []\nfor _ in range(2):\n    row.append(a)  # <\n    rows.append(row)",
         "for b in range(3):\n    pass\nreturn b  # <",
         "for a in range(3):  # <\n    pass",
+        "row = [0]\nrows = [row] * 2\nrow[0] = 1  # <",
+        "row = [0]\nchosen = row if a else [1]\nrow.append(1)  # <",
+        "row = [0]\nrows = [[1]]\nrows.extend([row])\nrow.append(1)  # <",
+        "rows = [[0], [1]]\nrow = rows[0]\nrows[0].append(a)  # <",
+        "rows = [[0], [1]]\nothers = list(rows)\nrows[0].append(a)  # <",
+        "rows = [[0], [1]]\nrow = max(rows)\nrow.append(a)  # <",
+        "rows = [[0]]\nrows.append(items)\nrows[1].append(a)  # <",
+        "rows = [[0]]\nrows += [items]\nrows[1].append(a)  # <",
+        "first = [a]\nsecond = first\nfirst *= 2  # <",
+        "own = [a, 1]\nfor at, one in enumerate(own):  # <\n    own[1] = one + at",
+        "own = [a]\nfor one in own:  # <\n    own += [0] * one",
+        "pairs = zip(items, items)  # <\na = len(list(pairs)) + len(list(pairs))",
+        "later = (one * a for one in items)  # <\na = 2\na = sum(later)",
+        "b = 1\n_b = 2  # <\na = b + _b",
     ],
 )
 def test_what_would_differ_in_cpp_is_refused_at_its_line(body, tmp_path):
@@ -218,17 +268,32 @@ def test_what_would_differ_in_cpp_is_refused_at_its_line(body, tmp_path):
     assert (refusal.value.file, lines[refusal.value.line - 1][-3:]) == (str(file), "# <")
 
 
+def doubled(function):
+    return functools.wraps(function)(lambda a: 2 * function(a))
+
+
+@dataclass(frozen=True)
+class Clamped:
+    side: int
+
+    def __post_init__(self):
+        object.__setattr__(self, "side", max(self.side, 1))
+
+
 @pytest.mark.parametrize(
     "source",
     [
         "def mine(a) -> int:\n    return a",
         "def mine(a: dict) -> int:\n    return 1",
         "def mine(a: int) -> int:\n    return mine(a)",
+        "@doubled\ndef mine(a: int) -> int:\n    return a",
+        "@doubled\ndef inner(a: int) -> int:\n    return a\ndef mine(a: int) -> int:\n    return inner(a)",
+        "def mine(a: Clamped) -> int:\n    return a.side",
     ],
 )
-def test_a_function_needs_known_types_and_no_recursion(source, tmp_path):
+def test_a_function_needs_known_types_and_nothing_that_runs_unseen(source, tmp_path):
     (file := tmp_path / "mine.py").write_text(source)
-    names = {}
+    names = {"doubled": doubled, "Clamped": Clamped}
     exec(compile(source, file, "exec"), names)
     with pytest.raises(Untranslatable) as refusal:
         translated(names["mine"])

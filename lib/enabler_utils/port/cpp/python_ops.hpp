@@ -82,6 +82,7 @@ inline int64_t round(double value) {
 
 inline int64_t pow(int64_t base, int64_t exponent) {
     check(exponent >= 0, "an integer has a negative exponent");
+    check(std::abs(std::pow(base, exponent)) < 9e18, "a number is too large for an integer");
     int64_t result = 1;
     while (exponent-- > 0) {
         result *= base;
@@ -262,6 +263,17 @@ T max_or(const std::vector<T>& items, const typename std::vector<T>::value_type&
 template <typename T>
 auto sum(const std::vector<T>& items) {
     return std::accumulate(items.begin(), items.end(), T{} + int64_t{0});
+}
+
+/// The sum of floats since Python 3.12, which adds the rounding errors back (Neumaier).
+inline double compensated_sum(const std::vector<double>& items) {
+    double total = 0, lost = 0;
+    for (double item : items) {
+        const double next = total + item;
+        lost += std::abs(total) >= std::abs(item) ? (total - next) + item : (item - next) + total;
+        total = next;
+    }
+    return std::isfinite(lost) ? total + lost : total;
 }
 
 template <typename T>

@@ -4,6 +4,7 @@ import ast
 import dataclasses
 import inspect
 import math
+import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -195,9 +196,9 @@ def _of_lists(here: "Expressions", function: Any, node: ast.Call, hint: Type) ->
         return items
     if function in (any, all):
         items = items if items.type.item.is_scalar else items.to(list_of(BOOL))
-    return called(
-        f"python::{function.__name__}", results[function](items.type.item), items, *order(here, items, options)
-    )
+    is_compensated = function is sum and items.type.item == FLOAT and sys.version_info >= (3, 12)
+    name = "compensated_sum" if is_compensated else function.__name__
+    return called(f"python::{name}", results[function](items.type.item), items, *order(here, items, options))
 
 
 def order(here: "Expressions", items: Value, options: dict[Any, ast.expr]) -> list[Value]:
@@ -207,7 +208,8 @@ def order(here: "Expressions", items: Value, options: dict[Any, ast.expr]) -> li
         with here.nested():
             name = identifier(key.args.args[0].arg)
             here.scope[key.args.args[0].arg] = Value(name, items.type.item)
-            found = [Value(f"[&]({items.type.item.read_only(name)}) {{ return {here.value(key.body).text}; }}", BOOL)]
+            result = here.value(key.body).typed
+            found = [Value(f"[&]({items.type.item.read_only(name)}) {{ return {result.text}; }}", BOOL)]
     elif key:
         raise Untranslatable("`key` must be a lambda of one argument.")
     return [*found, here.test(options["reverse"])] if "reverse" in options else found

@@ -10,7 +10,7 @@ from functools import reduce
 from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
-from enabler_utils.port.translate import calls
+from enabler_utils.port.translate import calls, variables
 from enabler_utils.port.translate.source import Untranslatable, indented, source_of
 from enabler_utils.port.translate.text import cpp_string, identifier
 from enabler_utils.port.translate.types import (
@@ -45,6 +45,8 @@ _COMPARISONS = {ast.Eq: "==", ast.NotEq: "!=", ast.Lt: "<", ast.LtE: "<=", ast.G
 _OPERATORS = {ast.Add: ("+", SUM), ast.Sub: ("-", SUM), ast.Mult: ("*", PRODUCT)}
 _OF_BITS = {ast.BitAnd: "&", ast.BitOr: "|", ast.BitXor: "^"}
 _HELPERS = {ast.FloorDiv: "python::floor_div", ast.Mod: "python::mod"}
+# These give a reference into their operand, and a loop does not keep a temporary one alive.
+_MAY_DANGLE = re.compile(r"^std::(get|min|max)<|\.value\(\)(\.\w+)*$")
 
 
 def names_in(*nodes: ast.AST) -> set[str]:
@@ -72,6 +74,7 @@ class Expressions:
         self._outer = vars(builtins) | function.__globals__ | dict(inspect.getclosurevars(function).nonlocals)
         self._taken = {identifier(name) for name in names_in(self.source.tree)}
         self._locals = {*function.__code__.co_varnames, *function.__code__.co_cellvars}
+        self._declared = variables.declared(self.source)
 
     @contextmanager
     def at(self, node: ast.AST) -> Iterator[None]:
@@ -142,7 +145,7 @@ class Expressions:
         record, name = owner.type.record, identifier(node.attr)
         if record and node.attr in (fields := fields_of(record)):
             if owner.text == "*this":
-                return Value(f"this->{name}" if node.attr in self._locals else name, fields[node.attr])
+                return Value(f"this->{name}" if name in self._declared else name, fields[node.attr])
             return Value(f"{owner.within(ATOM)}.{name}", fields[node.attr])
         if isinstance(found := getattr(record, node.attr, None), property):
             return calls.of_function(self, found.fget, [], [], owner)
@@ -189,10 +192,12 @@ class Expressions:
         if operator not in _OPERATORS:
             raise Untranslatable("shifts are outside the subset, and `&`, `|` and `^` take whole numbers.")
         sign, binding = _OPERATORS[operator]
-        left = left.typed if right.is_literal else left  # or else C++ computes in 32 bits
+        left, right = (one.to(INT) if one.type == BOOL else one for one in (left, right))
+        left = left.typed if right.is_literal else left  # without these two lines, C++ computes in 32 bits
         return Value(f"{left.within(binding)} {sign} {right.within(binding + 1)}", result, binding)
 
     def _BoolOp(self, node: ast.BoolOp, hint: Type) -> Value:
+        """It gives one of its operands, and so a mere truth only where a bool is declared."""
         values = [self.value(one, hint) for one in node.values]
         if hint == BOOL or all(one.type == BOOL for one in values):
             return self.test(node)
@@ -214,7 +219,7 @@ class Expressions:
             whole = whole if whole.type.kind in ("str", "set") else self.sequence(second)
             found = called("python::contains", BOOL, whole, left.to(STR if whole.type == STR else whole.type.item))
             return found if isinstance(operator, ast.In) else negated(found)
-        right = self.value(second, left.type)
+        right = self.value(second, UNKNOWN if left.type == BOOL else left.type)
         if right.type == NONE and isinstance(operator, ast.Is | ast.IsNot | ast.Eq | ast.NotEq):
             found = Value(f"{left.within(ATOM)}.has_value()" if left.type.kind == "optional" else "true", BOOL)
             return negated(found) if isinstance(operator, ast.Is | ast.Eq) else found
@@ -317,7 +322,8 @@ class Expressions:
             name = self.fresh("i") if name == "unused" else name if isinstance(target, ast.Name) else self.fresh(name)
             self.bind(target, Value(name, items.type.item if items else INT))
             if items:
-                text = f"{items.type.cpp}({items.text})" if names_in(over) & changed else items.text
+                is_copied = names_in(over) & changed or _MAY_DANGLE.search(items.text)
+                text = f"{items.type.cpp}({items.text})" if is_copied else items.text
                 head = f"{items.type.item.read_only(name)} : {text}"
             else:
                 head = str(counted).replace("\0", name)

@@ -10,6 +10,8 @@ from typing import Any
 from enabler_utils.errors import Blocked
 from enabler_utils.port.translate.text import cpp_comment
 
+_HARMLESS_DECORATORS = ("cache", "lru_cache", "property", "cached_property", "staticmethod", "override", "final")
+
 
 class Untranslatable(Blocked):
     def __init__(self, reason: str, file: str = "", line: int = 0, code: str = "") -> None:
@@ -30,6 +32,9 @@ class Source:
         tokens = tokenize.generate_tokens(io.StringIO(text).readline)
         found = ((token.start[0], token.string[1:].strip()) for token in tokens if token.type == tokenize.COMMENT)
         self._comments = {line: cpp_comment(text) for line, text in found if not text.startswith(("noqa", "type:"))}
+        for decorator in self.tree.decorator_list if isinstance(self.tree, ast.FunctionDef) else ():
+            if ast.unparse(decorator).partition("(")[0].rpartition(".")[2] not in _HARMLESS_DECORATORS:
+                raise self.refusal(decorator, "a decorator may change the result. Write what it does in the function.")
 
     def refusal(self, node: ast.AST, reason: str) -> Untranslatable:
         line = getattr(node, "lineno", 1)

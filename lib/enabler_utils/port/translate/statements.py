@@ -12,6 +12,7 @@ from enabler_utils.port.translate.expressions import Expressions, names_in, nega
 from enabler_utils.port.translate.source import Untranslatable, indented
 from enabler_utils.port.translate.text import identifier
 from enabler_utils.port.translate.types import (
+    BOOL,
     FLOAT,
     INT,
     STR,
@@ -42,6 +43,10 @@ def _leaves(block: list[ast.stmt]) -> bool:
     if isinstance(last, ast.While) and ast.unparse(last.test) == "True":
         return not any(isinstance(one, ast.Break) for one in ast.walk(last))
     return isinstance(last, ast.Return | ast.Raise | ast.Break | ast.Continue)
+
+
+class _Variable(Value):
+    """Of the function itself. That of a comprehension or a lambda may have the same name."""
 
 
 class Body(Expressions):
@@ -91,12 +96,12 @@ class Body(Expressions):
         ], lines
 
     def _hold(self, name: str, current: Type) -> None:
-        self.scope[name] = Value(identifier(name), self._types[name])
+        self.scope[name] = _Variable(identifier(name), self._types[name])
         self._whole = self._whole | {name} if current == INT else self._whole - {name}
 
     def _Name(self, node: ast.Name, hint: Type) -> Value:
         found = super()._Name(node, hint)
-        is_whole = found.type == FLOAT and node.id in self._whole
+        is_whole = isinstance(found, _Variable) and found.type == FLOAT and node.id in self._whole
         return Value(f"static_cast<int64_t>({found.text})", INT) if is_whole else found
 
     def _tried(self, translate: Callable[[], _Found], meanwhile: _Found) -> _Found:
@@ -123,6 +128,8 @@ class Body(Expressions):
                 if is_due and not variables.is_new_here(rest, name):
                     self._hold(name, UNKNOWN)
                     ahead.append(f"{self._types[name].cpp} {identifier(name)}{{}};")
+            if variables.keeps_an_iterator(self._tree, rest):
+                raise Untranslatable("Python computes it later, and only once. Make it a list: list(...).")
             if not (translate := getattr(self, f"_{type(statement).__name__}", None)):
                 raise Untranslatable(f"{type(statement).__name__} is outside the subset.")
             return ahead + translate(statement)
@@ -194,9 +201,8 @@ class Body(Expressions):
         changed = {*variables.assigned(node), *(name for _, name, _ in variables.changes(node))}
         if reused := names_in(node.target) & (self.scope.keys() | changed) - {"_"}:
             raise Untranslatable(f"{min(reused)} is the loop's variable and another one. Rename one of them.")
-        if isinstance(node.iter, ast.Name) and node.iter.id in {name for _, name, _ in variables.changes(node)}:
-            raise Untranslatable("the loop changes the list that it runs over.")
-        self._whole = self._whole - names_in(node.target)
+        if variables.changes_what_it_runs_over(node):
+            raise Untranslatable("the loop changes the list that it runs over. Run over a copy: list(...).")
         return self._repeated(node, lambda: self.loop(node.target, node.iter, lambda: self._block(node.body), changed))
 
     def _AnnAssign(self, node: ast.AnnAssign) -> list[str]:
@@ -211,11 +217,12 @@ class Body(Expressions):
 
     def _AugAssign(self, node: ast.AugAssign) -> list[str]:
         target, before = node.target, self.value(node.target)
-        if before.type.kind == "list" and isinstance(node.op, ast.Add):
-            if isinstance(target, ast.Name):
-                variables.check_unshared(self.source, node, target.id, 0)
+        if before.type.kind == "list":
+            if not isinstance(target, ast.Name):
+                raise Untranslatable("only a variable takes `+=` or `*=` of a list. Use extend.")
+            variables.check_unshared(self.source, node, target.id, 0)
+            if isinstance(node.op, ast.Add):
                 return self._change(target, "extend", [node.value], {})
-            raise Untranslatable("only a variable takes `+=` of a list. Use extend.")
         whole = ast.copy_location(ast.BinOp(target, node.op, node.value), node)
         is_plain = type(node.op) in _SIGNS and before.type == self.value(whole).type and "(" not in before.text
         if is_plain and (before.type.is_scalar or isinstance(node.op, ast.Add)):
@@ -226,7 +233,7 @@ class Body(Expressions):
     def _widen(self, name: str, kind: Type) -> Type:
         self._types[name] = common(self._types.get(name, UNKNOWN), kind)
         if name in self.scope:
-            self.scope[name] = Value(identifier(name), self._types[name])
+            self.scope[name] = _Variable(identifier(name), self._types[name])
         return self._types[name]
 
     def _assign(self, statement: ast.stmt, target: ast.expr, given: ast.expr | Value) -> list[str]:
@@ -247,7 +254,7 @@ class Body(Expressions):
             kind, loops = self.collected(given, own, hint)
             value = Value(own, kind)
         else:
-            value = given if isinstance(given, Value) else self.value(given, hint)
+            value = given if isinstance(given, Value) else self.value(given, UNKNOWN if hint == BOOL else hint)
         kind = self._widen(name, value.type)
         self._real |= set() if value.type == INT else {(statement, name)}
         self._hold(name, value.type)

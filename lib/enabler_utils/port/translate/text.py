@@ -16,7 +16,9 @@ _RESERVED = frozenset(
 
 
 def identifier(text: str) -> str:
-    name = "_".join(re.findall(r"[A-Za-z0-9]+", text)) or "unused"
+    """Final underscores stay, since they tell variables apart."""
+    words = re.findall(r"[A-Za-z0-9]+", text)
+    name = "_".join(words) + text[len(text.rstrip("_")) :] if words else "unused"
     return f"{name}_" if name in _RESERVED else name if name[0].isalpha() else f"value_{name}"
 
 

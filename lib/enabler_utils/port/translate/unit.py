@@ -135,6 +135,8 @@ class Unit:
                 raise Untranslatable(f"two things are called {name}. Rename one.")
             if dataclasses.is_dataclass(record) and not record.__dataclass_params__.frozen:  # type: ignore[union-attr]
                 raise Untranslatable(f"{name} must be frozen, since C++ copies it.")
+            if hasattr(record, "__post_init__"):
+                raise Untranslatable(f"C++ would not run the __post_init__ of {name}. Use a property or a function.")
             fields, defaults = {name: self._used(one) for name, one in fields_of(record).items()}, self.defaults(record)
             lines = {
                 name: f"{kind.cpp} {identifier(name)}{_initializer(defaults.get(name))};"
