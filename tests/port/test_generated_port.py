@@ -145,6 +145,12 @@ def test_code_outside_the_subset_is_an_error_with_its_line(checkout, out, varian
     with pytest.raises(BadInput, match=f"mine.py, line {line}:"):
         port_patch(checkout, files, out, port="auto", family_file=lambda: file)
 
+    port_patch(checkout, files, out, apply=True)
+    edit(checkout, f"{VLM}/plum/geometry.hpp", "#pragma once", "#pragma once  // by hand")
+    before = snapshot(checkout)
+    assert port_patch(checkout, files, out, port="full", apply=True, family_file=lambda: file).passed
+    assert snapshot(checkout) == before
+
 
 def test_a_function_that_is_left_to_write_is_a_stub(tmp_path):
     (file := tmp_path / "mine.py").write_text(OWN.replace("return 30", "raise Unwritten('Count them.')"))

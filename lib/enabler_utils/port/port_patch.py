@@ -81,8 +81,12 @@ def port_patch(
             _check_own_sources(family, present)
             draft.notes.append(f"Your sources in {family.name}/ are kept, and are only wired into GenAI.")
             wire(draft, family)
-        elif by_path(whole_port(False).sources) not in ({}, present):
-            draft.notes.append("Your sources differ from our port, and are kept. To replace them, delete them.")
+        else:
+            try:
+                if by_path(whole_port(False).sources) not in ({}, present):
+                    draft.notes.append("Your sources differ from our port, and are kept. To replace them, delete them.")
+            except BadInput as error:  # which is one reason to write them by hand
+                draft.notes.append(f"Your sources are kept, and are not compared with ours. {error}")
     elif present or deleted or not registered:
         generated = whole_port(port == "full")
         draft.notes += [*generated.notes, *checkout.why_unformatted]
