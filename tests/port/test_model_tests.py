@@ -1,5 +1,6 @@
 import ast
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -8,6 +9,7 @@ from enabler_utils.playbook.session import Session
 from enabler_utils.playbook.steps.coverage import parameters_of_tests
 from enabler_utils.port.model_tests import IMAGE_TEST, TEXT_TEST, write_model_tests
 from enabler_utils.port.pytest_run import run_pytest
+from enabler_utils.probes.images import PHOTO
 
 
 @pytest.mark.slow
@@ -29,6 +31,18 @@ def test_written_tests_fail_on_a_wrong_candidate(idefics3, variant, out):
     assert run.problems[0].startswith("2 of 2 tests failed.") and ": Diverged at tokens (" in run.problems[0]
     assert "\nCause: " in run.facts()["Failure 1"] and "\nFix: " in run.facts()["Failure 1"]
     assert "{'verdict'" not in run.problems[0] and run.problems[0].endswith(f"Log: {run.log}")
+
+
+@pytest.mark.parametrize("needs_picture", [False, True])
+def test_text_prompts_come_with_a_picture_only_for_a_model_that_needs_one(needs_picture, out):
+    text, _ = write_model_tests(out / "twin", out, needs_picture=needs_picture)
+    names, asked = {"__file__": text}, []
+    exec(text.read_text(encoding="utf-8"), names)
+    names["compare"] = lambda model, **given: asked.append(given) or SimpleNamespace(verdict="match")
+    for case in names["PROMPTS"]:
+        names["test_text_agrees_with_the_reference"](case)
+    assert [one["prompt"] for one in asked] == list(names["PROMPTS"].values())
+    assert [one.get("images", []) for one in asked] == [[PHOTO] * needs_picture] * 2
 
 
 def test_values_stay_values_and_edits_are_kept(out):
