@@ -4,9 +4,8 @@ import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
-from enabler_utils.blocks import rules
 from enabler_utils.blocks.rules import Rounding
-from enabler_utils.blocks.settings import PATCH, Key, Settings, Size, side_keys
+from enabler_utils.blocks.settings import PATCH, Key, Settings, side_keys
 from enabler_utils.blocks.source import Writer
 
 
@@ -175,9 +174,6 @@ class SmallestCanvas(GridRule):
 
     def source(self, writer: Writer) -> str:
         return f"rules.smallest_canvas(height, width, tile, {writer.read(self.most)})"
-
-    def apply(self, read: Settings, height: int, width: int, tile: int) -> Size:
-        return rules.smallest_canvas(height, width, tile, read(self.most))
 
 
 @dataclass(frozen=True)

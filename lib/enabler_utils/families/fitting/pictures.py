@@ -75,7 +75,7 @@ class PictureFit:
             return self._draft.leave(
                 name, "list[float]", f"{task} Say them as `Pixels`, or else override `preprocess`."
             )
-        values = [self._of_one_group(run, output, rank) for run in self._runs if output in run.outputs]
+        values = [_with_rank(np.asarray(run.outputs[output]), rank) for run in self._runs if output in run.outputs]
         if self._numbers(name, output, values):
             self._findings.confirmed.append(f"{output}, on {len(values)} sizes.")
             return name
@@ -86,9 +86,6 @@ class PictureFit:
         return self._draft.leave(
             name, type_of([values[0].tolist()]), f"{output}, which for {self._runs[0].size} is {example}."
         )
-
-    def _of_one_group(self, run: Run, output: str, rank: int | None) -> np.ndarray:
-        return _with_rank(np.asarray(run.outputs[output]), rank)
 
     def _numbers(self, name: str, output: str, values: list[np.ndarray]) -> bool:
         runs = [run for run in self._runs if output in run.outputs]

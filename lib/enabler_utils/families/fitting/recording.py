@@ -15,7 +15,7 @@ import numpy as np
 from enabler_utils.blocks import Shown
 from enabler_utils.blocks.settings import Size
 from enabler_utils.families.fitting.draft import Draft
-from enabler_utils.families.fitting.observer import Seen
+from enabler_utils.families.fitting.observer import QUESTION, Seen
 from enabler_utils.families.lifting.canvases import TooLarge, given
 from enabler_utils.families.lifting.guesses import Guesser, Term
 from enabler_utils.families.lifting.statements import Lifting, Select
@@ -197,6 +197,6 @@ class Recording:
         fitting = [
             function
             for text, function in found
-            if text in whole and text.count(placeholder) == whole.count(placeholder) and "Alpha" not in text
+            if text in whole and text.count(placeholder) == whole.count(placeholder) and QUESTION not in text
         ]
         return self.tape.watch(fitting[-1]) if fitting else None

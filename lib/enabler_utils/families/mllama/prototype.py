@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import numpy as np
 from PIL import Image
 
-from enabler_utils.blocks import SmallestCanvas, rules
+from enabler_utils.blocks import rules
 from enabler_utils.prototype.inputs import NamedInputs, RepeatLast, SetOnce
 from enabler_utils.prototype.inputs_embedder import InputsEmbedder, Prompt
 from enabler_utils.prototype.vision_encoder import EncodedImage, Preprocessed, VisionEncoder, split_into_tiles
@@ -41,7 +41,7 @@ class MllamaVisionEncoder(VisionEncoder):
         return [(rows, columns) for rows in range(1, slots + 1) for columns in range(1, slots // rows + 1)]
 
     def tile_grid(self, height: int, width: int) -> tuple[int, int]:  # type: ignore[override]
-        return SmallestCanvas("max_image_tiles").apply(self.read, height, width, self.settings["size"]["height"])
+        return rules.smallest_canvas(height, width, self.settings["size"]["height"], self.settings["max_image_tiles"])
 
     def target_size(self, height: int, width: int) -> tuple[int, int]:
         """Within the grid, with the aspect ratio kept. Only a picture smaller than one tile is enlarged."""

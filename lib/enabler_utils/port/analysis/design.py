@@ -43,7 +43,8 @@ class Design:
             *map(text, self.status),
             f"### Closest GenAI family: {code(self.closest)}",
             bullets(f"{name}: {likeness.reason}." for name, likeness in criteria.items()),
-            "Each criterion runs from 0 (nothing in common) to 1, and the score is their mean.",
+            "Each criterion runs from 0 (nothing in common) to 1, and the score is their mean, "
+            "in which preprocessing counts four times.",
             table(["Family", "Score", *criteria], scores),
             "### Required changes",
             table(["File", "Change"], changes) if changes else "None.",
