@@ -42,6 +42,13 @@ class Explanation:
     fix: str = ""  # where the case shows more than the hypothesis's own place to fix
 
 
+def answered(trace: Trace) -> Trace:
+    """A worker that lacked memory, crashed or hung has proven nothing, and ruled nothing out."""
+    if trace.failure and trace.failure.kind not in ("raised", "refused"):
+        raise Untestable(trace.failure.message)
+    return trace
+
+
 def _as_read(runner: Runner) -> ModelFiles:
     return AsGenAIReads(runner.folder) if runner.kind.uses_genai_build else runner.files
 
@@ -107,11 +114,8 @@ class Case:
         return self.tolerance.limit
 
     def run(self, runner: Runner, probe: Probe, *arguments: Any, **options: Any) -> Trace:
-        """As `Bench.trace`. A worker that lacked memory, crashed or hung has ruled nothing out."""
-        trace = self.bench.trace(runner, probe, *arguments, **options)
-        if trace.failure and trace.failure.kind not in ("raised", "refused"):
-            raise Untestable(trace.failure.message)
-        return trace
+        """As `Bench.trace`."""
+        return answered(self.bench.trace(runner, probe, *arguments, **options))
 
     def judged(self, wanted: Trace, found: Trace) -> StageResult:
         """This stage again, on other traces of the probe."""
@@ -121,14 +125,19 @@ class Case:
     def again(self, candidate: Runner, probe: Probe | None = None, wanted: Trace | None = None) -> StageResult:
         """This stage in a new comparison, without the errors of earlier ones."""
         probe, wanted = probe or self.compared.probe, wanted or self.compared.reference
-        result = compare_probe(self.bench, self.reference, candidate, probe, wanted, self.tolerance)[self.result.stage]
+        compared = compare_probe(self.bench, self.reference, candidate, probe, wanted, self.tolerance)
+        answered(compared.candidate)
+        result = compared[self.result.stage]
         return result.isolated or result
 
     @cached_property
     def on_reference_files(self) -> StageResult | None:
         """The stage again, with the candidate on the reference's folder. None where that is no other export."""
         is_another = self.candidate.folder != self.reference.folder and self.reference_files.ir_parts
-        return self.again(replace(self.candidate, folder=self.reference.folder)) if is_another else None
+        again = self.again(replace(self.candidate, folder=self.reference.folder)) if is_another else None
+        if again and not again.verdict.passes and not again.diverged:
+            raise Untestable("the candidate could not be compared on the reference's files")
+        return again
 
     def need_second_export(self) -> None:
         if not self.reference_files.ir_parts:
@@ -136,8 +145,7 @@ class Case:
 
     def if_restoring_files_helps(self, evidence: str) -> Explanation | None:
         self.need_second_export()
-        if (again := self.on_reference_files) and not again.verdict.passes and not again.diverged:
-            raise Untestable("the candidate could not be compared on the reference's files")
+        again = self.on_reference_files
         return if_passing(f"{evidence}; on the reference's files", again) if again else None
 
     @property

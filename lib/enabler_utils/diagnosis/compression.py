@@ -54,7 +54,7 @@ def grade_compression(bench: Bench, comparison: Comparison, checkpoint: Path | N
         replace(side, folder=restorations[side.folder].folder) if side in compressed else side for side in sides
     )
     rerun = diverged if any(one.restored for one in restorations.values()) else []
-    again = compare_runners(bench, reference, candidate, rerun, tolerance)
+    again = compare_runners(bench, reference, candidate, rerun, tolerance, repeating=True)
     proofs = {one.probe.name: one for one in again.probes}
     unproven = [weight for one in restorations.values() for weight in one.unproven]
     known = Restored(

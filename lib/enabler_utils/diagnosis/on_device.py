@@ -12,6 +12,7 @@ from typing import Any
 from enabler_utils.core.ir.parts import role_of
 from enabler_utils.core.jobs.connection import run_jobs
 from enabler_utils.core.jobs.protocol import Reply, Request
+from enabler_utils.core.storage import log_file
 from enabler_utils.diagnosis.defaults import DEVICE, OVERFLOW, RUNTIME_SETTING
 from enabler_utils.diagnosis.device_replay import Drifts, FindLayer, MeasureDrift
 from enabler_utils.diagnosis.diagnose import diagnose
@@ -48,7 +49,7 @@ def check_on_device(
     sound = [one.probe for one in at_home.probes if one.may_pass(accepted or {}) and not one.probe.condition]
     if not sound:
         return at_home.with_warnings(f"It does not pass on the CPU under strict settings, so it was not run {place}.")
-    there = compare_runners(bench, at_home.candidate, moved, sound, at_home.tolerance)
+    there = compare_runners(bench, at_home.candidate, moved, sound, at_home.tolerance, repeating=True)
     explained: dict[Stage, Diagnosis] = {}
 
     def merged(home: ProbeComparison) -> ProbeComparison:
@@ -109,7 +110,7 @@ class _Replays:
 
     def _ask(self, request: Request[Reply], part: str) -> Reply:
         self.bench.close()
-        label, log = f"Replaying {part} on {self.moved.device}", self.bench.folder / "logs" / "device.log"
+        label, log = f"Replaying {part} on {self.moved.device}", log_file(self.bench.folder, "device")
         return run_jobs([request], log, label, timeout=self.bench.timeout)[0]
 
     def _checks(self, stage: Stage, part: str, drifts: Drifts) -> Iterator[Check]:

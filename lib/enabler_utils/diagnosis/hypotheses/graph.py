@@ -100,10 +100,8 @@ def graph_mask(case: Case) -> Explanation | None:
         evidence = f"{change}, and all of that feeds only the mask of attention"
         return case.if_restoring_files_helps(f"{begins}; {evidence}" if begins else evidence)
     if onset is not None and not change and onset != case.pair.reference.offset + case.pair.reference.prefill_rows:
-        window, types = (
-            case.reference_files.text_config.get("sliding_window"),
-            rows_of(case, "lm_inputs/token_type_ids"),
-        )
+        window = case.reference_files.text_config.get("sliding_window")
+        types = rows_of(case, "lm_inputs/token_type_ids")
         if window and abs(onset - window) <= 1:
             return Explanation(f"{begins}, where the sliding window of {window} first hides a token", None)
         if types and types.reference.any() and onset == case.pair.first_position + types.reference.any(axis=1).argmax():

@@ -93,7 +93,9 @@ def size_limit(case: Case) -> Explanation | None:
             return finding
     again = None if case.failed[0].same_shape else case.on_reference_files
     evidence = f"{source}: {case.detail}; on the reference's files the shapes are equal"
-    return Explanation(evidence, again.decisive.error) if again and all(c.same_shape for c in again.checks) else None
+    if again and all(check.same_shape and check.name != RAISED for check in again.checks):
+        return Explanation(evidence, again.decisive.error)
+    return None
 
 
 def _other_limits(replay: Replay, theirs: np.ndarray, ours: np.ndarray) -> Iterator[tuple[str, int, int, Replay]]:

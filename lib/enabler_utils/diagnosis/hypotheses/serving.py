@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from enabler_utils.diagnosis.case import Case, Explanation, Untestable, if_passing
+from enabler_utils.diagnosis.case import Case, Explanation, Untestable, answered, if_passing
 from enabler_utils.diagnosis.hypothesis import Cause, hypothesis
 from enabler_utils.diagnosis.mend import Mend
 from enabler_utils.diagnosis.places import OF_THE_FAMILY
@@ -30,12 +30,13 @@ _KEPT = "In GenAI: what the embedder and the pipeline keep between requests, in 
 def _if_right(case: Case, probe: Probe, how: str, fix: str) -> Explanation | None:
     if probe.condition:  # stages that only locate an error are absent once the logits agree
         again = compare_with_alone(case.bench, case.candidate, probe, case.tolerance)
+        answered(again.candidate)
         result, is_right = again[Stage.LOGITS], again.verdict.passes
     else:
         is_same_request = probe.decoding == case.compared.probe.decoding
-        wanted = case.compared.reference if is_same_request else case.bench.trace(case.reference, probe)
+        wanted = case.compared.reference if is_same_request else case.run(case.reference, probe)
         result = case.again(case.candidate, probe, wanted)
-        is_answered = case.fails_only(RAISED) and not case.bench.trace(case.candidate, probe, wanted).failure
+        is_answered = case.fails_only(RAISED) and not case.run(case.candidate, probe, wanted).failure
         is_right = result.verdict.passes or is_answered
     which = f"request {case.pair.index + 1}" if len(probe.turns) > 1 else "the request"
     seen = f"Against itself alone on a new pipeline, {which} differs: " * bool(probe.condition) + case.detail

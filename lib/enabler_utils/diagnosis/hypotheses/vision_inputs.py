@@ -34,7 +34,7 @@ def patch_positions(case: Case) -> Explanation | None:
         raise Untestable("the positions have another shape, so that the reference's cannot be fed")
     wanted, keys = case.compared.reference, (*case.pair.shared(Stage.PROCESSOR), *(check.name for check in wrong))
     fed = Substitution(wanted, case.pair.candidate_trace, keys)
-    trace = case.bench.trace(case.candidate, case.compared.probe, wanted, substitution=fed)
+    trace = case.run(case.candidate, case.compared.probe, wanted, substitution=fed)
     return if_passing(f"{wrong[0].detail}; with the reference's positions fed", case.judged(wanted, trace))
 
 
