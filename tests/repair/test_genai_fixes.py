@@ -1,10 +1,14 @@
 import ast
+from contextlib import nullcontext
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
 from enabler_utils.diagnosis.hypothesis import all_causes
+from enabler_utils.errors import Blocked
 from enabler_utils.models.registry import family_of
+from enabler_utils.playbook.repair import patching
 from enabler_utils.port.anchors import Edit
 from enabler_utils.port.genai_fixes import SOURCES, TESTS, Fix, all_fixes, write_patch
 from support.mini_genai import make_checkout
@@ -56,3 +60,18 @@ def test_a_fix_whose_anchor_has_moved_changes_nothing(checkout, tmp_path):
     moved = replace(FIX, edits=[ROUNDING, Edit(file=FILE, replace="std::floor", text="std::trunc")])
     patch, drafted = write_patch(checkout, [moved], tmp_path / "fix.patch", apply=True)
     assert (drafted, patch.path, len(patch.problems)) == ([], None, 1) and "std::round" in checkout.read(FILE)
+
+
+def test_a_patch_is_reported_though_the_comparison_after_it_cannot_run(checkout, tmp_path, monkeypatch):
+    def blocked(_):
+        raise Blocked("The build cannot be imported.")
+
+    parameters = SimpleNamespace(genai_checkout=checkout.root, apply_patch=True, build_command="make")
+    session = SimpleNamespace(parameters=parameters, folder=tmp_path, bench=nullcontext())
+    applied = SimpleNamespace(path=tmp_path / "fix.patch", state="applied", problems=())
+    monkeypatch.setattr(patching, "_fixes_for", lambda _: [FIX])
+    monkeypatch.setattr(patching, "write_patch", lambda *_, apply: (applied, [FIX]))
+    monkeypatch.setattr(patching, "build", lambda _: None)
+    monkeypatch.setattr(patching, "run", blocked)
+    found = patching.patch_genai(SimpleNamespace(plan=SimpleNamespace(session=session), verdict="diverged"))
+    assert (found.applied, found.after, found.left) == (True, None, ("The build cannot be imported.",))

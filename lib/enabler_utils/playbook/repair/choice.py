@@ -1,9 +1,9 @@
 """Which mends are worth a try."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import replace
 
+from enabler_utils.core.progress import announce
 from enabler_utils.diagnosis.case import Case, Untestable
 from enabler_utils.diagnosis.hypothesis import Repair, all_causes
 from enabler_utils.diagnosis.mend import Mend, files, template
@@ -30,12 +30,14 @@ _BY_STAGE: dict[Stage, tuple[Repair, ...]] = {
 def _made_by(repair: Repair, case: Case) -> Iterator[Mend]:
     """Those that change something, without the files that stay as they are."""
     folder = case.candidate.folder
-    with suppress(Untestable, EnablerError):  # the fault is then among those that are left
+    try:
         for mend in repair(case):
             held = {name: (folder / name).read_bytes() for name in mend.files if (folder / name).is_file()}
             mend = replace(mend, files={name: new for name, new in mend.files.items() if new != held.get(name)})
             if mend != Mend(""):
                 yield mend
+    except (Untestable, EnablerError) as reason:  # the fault is then among those that are left
+        announce(f"A change could not be tried: {reason}")
 
 
 def _repairs_of(cause: str) -> Sequence[Repair]:

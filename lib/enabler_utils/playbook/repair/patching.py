@@ -52,10 +52,10 @@ def patch_genai(before: Result) -> GenAIPatch | None:
             return found
         try:
             build(session)
-        except Blocked as error:
+            with session.bench:
+                after = run(before.plan)
+        except (BadInput, Blocked) as error:  # the user must still learn that the checkout was changed
             return replace(found, left=(*found.left, str(error)))
-        with session.bench:
-            after = run(before.plan)
         if not (further := [fix for fix in _fixes_for(after) if fix not in fixes]):
             return replace(found, after=after.verdict, left=(*found.left, *after.judgement.reasons))
         fixes += further
