@@ -12,7 +12,7 @@ from enabler_utils.probes.geometry import geometry_of
 from enabler_utils.probes.images import card
 from enabler_utils.probes.probe import Picture, Probe, Turn
 from enabler_utils.report.reproduction.folder import check_target, copy_model, publish
-from enabler_utils.report.reproduction.script import picture_files, script_text, sides_of
+from enabler_utils.report.reproduction.script import picture_files, render, script_text, sides_of
 from enabler_utils.report.reproduction.shrinking import plain, shrink
 from enabler_utils.report.reproduction.witness import Witness
 from enabler_utils.report.reproduction.writing import Draft, write
@@ -130,3 +130,15 @@ def test_paths_leave_messages_and_model_files(tmp_path):
     (tmp_path / "twin.json").write_text('{"origin": "/srv/ada/model"}')
     copy_model(tmp_path, tmp_path / "copy")
     assert [path.read_text() for path in (tmp_path / "copy").iterdir()] == ['{"_name_or_path": "", "eos": "/"}']
+
+
+def test_the_folder_of_a_cache_stays_out_of_the_script():
+    side = replace(runner("genai", "llava"), properties={"CACHE_DIR": "/srv/ada/cache", "NUM_STREAMS": "1"})
+    text = script_text(sides_of(Comparison(side, side, ()), included=False), CHAT, Witness("answer", "the answer"))
+    assert "NUM_STREAMS" in text and "/srv/ada" not in text
+
+
+def test_a_script_of_serving_that_fails_does_not_claim_a_difference(run_script, tmp_path):
+    unused = dict.fromkeys(("scheduler", "adapter", "alpha", "streamed", "batching", "lookup"))
+    (tmp_path / "reproduce.py").write_text(render("serving.py", properties={}, requests=[], **unused))
+    assert run_script(tmp_path, tmp_path / "no such model").returncode == 2

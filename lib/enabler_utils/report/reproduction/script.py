@@ -63,10 +63,9 @@ def render(template: str, **values: Any) -> str:
 
 
 def properties_of(runner: Runner) -> dict[str, Any]:
-    return {
-        **runner.properties,
-        **({BACK_END: "SDPA"} if runner.kind.uses_genai_build and not runner.kind.paged else {}),
-    }
+    """Without the cache's folder, which is a path of this machine."""
+    properties = {name: value for name, value in runner.properties.items() if name != "CACHE_DIR"}
+    return properties | ({BACK_END: "SDPA"} if runner.kind.uses_genai_build and not runner.kind.paged else {})
 
 
 def sides_of(comparison: Comparison, included: bool) -> list[Side]:
