@@ -43,12 +43,7 @@ def render_notebook(ipynb: Path, html: Path, title: str, banner: str | None = No
         cells[-1].outputs = [one for one in cells[-1].get("outputs", []) if one.output_type not in _ENDINGS]
     notebook.cells = cells
     body, _ = _exporter().from_notebook_node(notebook)
-    top = [
-        way_back(_CODE_SWITCH),
-        tag("h1", title),
-        lead,
-        markup.notice(banner, "warning").html if banner else None,
-    ]
+    top = [way_back(_CODE_SWITCH), tag("h1", title), lead, markup.notice(banner, "warning").html if banner else None]
     # The page has its own title, and holds the style sheet of our outputs once.
     content = str(join(top) + with_contents(Markup(re.sub(r"\A\s*<h1>.*?</h1>", "", body))))
     content = content.replace(str(sheet("fragment")), "")

@@ -7,10 +7,10 @@ import numpy as np
 from matplotlib.axes import Axes
 from PIL import Image
 
+from enabler_utils.diagnosis.pixels.measure import normalization_of
 from enabler_utils.diagnosis.pixels.panes import Looks, nearest_grid
 from enabler_utils.models.files import ModelFiles
 from enabler_utils.verdict.pair import TurnPair
-from enabler_utils.verdict.stages.processor import level_size
 
 MAX_PANES = 48
 _SHEET_PIXELS = 640
@@ -18,9 +18,7 @@ _SHEET_PIXELS = 640
 
 def as_colours(pane: np.ndarray, files: ModelFiles, longest: int) -> np.ndarray:
     """Normalisation undone by the reference's constants, so that other constants show as a tint."""
-    config, level = files.preprocessor_config, level_size(files).astype(np.float32)
-    mean, deviation = (np.asarray(config.get(key) or unset) for key, unset in (("image_mean", 0), ("image_std", 1)))
-    black = np.float32(0) if config.get("do_normalize") is False else (-mean / deviation).astype(np.float32)
+    level, black = (values[:, 0] for values in normalization_of(files))
     picture = Image.fromarray(np.nan_to_num((pane - black) / level + 0.5).clip(0, 255).astype(np.uint8))
     picture.thumbnail((longest, longest))
     return np.asarray(picture)

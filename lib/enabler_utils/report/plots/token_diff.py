@@ -54,13 +54,12 @@ def token_diff(
         f"{counted(len(ours), 'id')}. Special tokens are blue, · is a space and ↵ a line break. "
         "Point at a token for its id and position."
     )
-    parts = [
+    return stack(
         heading(title),
         paragraph(badge(subject.verdict), " ", subject.of_turn.decisive.detail),
         tag("div", *(_draw(subject, column) for column in columns[:_MAX_COLUMNS])),
         note("The rest is not shown. " if len(columns) > _MAX_COLUMNS else "", legend),
-    ]
-    return stack(*parts)
+    )
 
 
 def _runs(ids: list[int], placeholders: list[int | None]) -> list[Run]:
