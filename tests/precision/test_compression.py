@@ -60,6 +60,17 @@ def test_a_wrong_mean_is_still_caught_and_named(compare, int4, tmp_path):
     assert [result.stage for result in comparison.probes[0].stages if result.origin == "own"] == ["processor"]
 
 
+@pytest.mark.parametrize(("limit", "causes"), [(100, ["normalization"]), (1e-9, ["normalization", "compression"])])
+def test_an_accepted_difference_does_not_lift_the_ceiling_of_compression(int4, tmp_path, limit, causes):
+    folder = altered.with_settings(int4, tmp_path / "mean", image_mean=[0.48, 0.46, 0.41])
+    given = {"reference": "prototype", "candidate": "prototype", "candidate_model": folder, "max_new_tokens": 2}
+    given |= {"accepted_differences": {"*": {"stage": "processor", "cause": "normalization", "reason": "Known"}}}
+    given |= {"max_kl_divergence": limit, "min_top1_agreement": 0}
+    found = enabler_utils.compare(tiny.export("idefics3"), images=[PHOTO], output_dir=tmp_path / "out", **given)
+    assert [cause for _, cause in found.comparison.probes[0].differences] == causes
+    assert (found.verdict == "diverged") == ("compression" in causes)
+
+
 def test_a_scaled_vision_output_is_seen_without_the_noise(compare, int4, tmp_path):
     comparison = compare(altered.with_graph(int4, tmp_path / "x", "vision_embeddings", altered.scaled_output(1.05)))
     first = comparison.probes[0].first_divergence

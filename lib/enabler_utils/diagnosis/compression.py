@@ -1,6 +1,6 @@
 """Gathers the evidence on compressed weights: the comparison again, with the originals put back."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,10 +15,11 @@ from enabler_utils.quality.gate import Thresholds
 from enabler_utils.runners.bench import Bench
 from enabler_utils.runners.runner import Runner
 from enabler_utils.runners.traces.turn import Stage, stage_of_part
+from enabler_utils.verdict.acceptance import Entry
 from enabler_utils.verdict.audit.findings import some
-from enabler_utils.verdict.checks import Verdict
-from enabler_utils.verdict.evidence import Restored
-from enabler_utils.verdict.judge.compression import COMPRESSION
+from enabler_utils.verdict.checks import Check, Verdict
+from enabler_utils.verdict.evidence import Apart, Restored
+from enabler_utils.verdict.judge.compression import COMPRESSION, FIX_LOSS
 from enabler_utils.verdict.judge.probe import judge_probe
 from enabler_utils.verdict.precision.restoration import (
     Doubt,
@@ -29,6 +30,7 @@ from enabler_utils.verdict.precision.restoration import (
 )
 from enabler_utils.verdict.results import Comparison, ProbeComparison
 from enabler_utils.verdict.runners import compare_runners
+from enabler_utils.verdict.tolerance import Tolerance
 
 
 def is_compressed(runner: Runner) -> bool:
@@ -42,7 +44,13 @@ def share_weights(reference: Runner, candidate: Runner) -> bool:
     return reference.folder == candidate.folder or stored(reference) == stored(candidate)
 
 
-def grade_compression(bench: Bench, comparison: Comparison, checkpoint: Path | None, limits: Thresholds) -> Comparison:
+def grade_compression(
+    bench: Bench,
+    comparison: Comparison,
+    checkpoint: Path | None,
+    limits: Thresholds,
+    accepted: Mapping[str, Entry] | None = None,
+) -> Comparison:
     """With each stage that differs by compression alone `close`. Call it only when compression was declared."""
     sides, tolerance = (comparison.reference, comparison.candidate), comparison.tolerance
     diverged = [compared.probe for compared in comparison.probes if compared.verdict is Verdict.DIVERGED]
@@ -54,7 +62,7 @@ def grade_compression(bench: Bench, comparison: Comparison, checkpoint: Path | N
         replace(side, folder=restorations[side.folder].folder) if side in compressed else side for side in sides
     )
     rerun = diverged if any(one.restored for one in restorations.values()) else []
-    again = compare_runners(bench, reference, candidate, rerun, tolerance, repeating=True)
+    again = compare_runners(bench, reference, candidate, rerun, tolerance, accepted=accepted, repeating=True)
     proofs = {one.probe.name: one for one in again.probes}
     unproven = [weight for one in restorations.values() for weight in one.unproven]
     known = Restored(
@@ -80,11 +88,24 @@ def grade_compression(bench: Bench, comparison: Comparison, checkpoint: Path | N
     loss = loss_on_probes(Answers(bench), *sides, rounded, limits) if rounded else ()
     weighed = replace(known, loss=loss)
     found = {one.probe.name: graded(one, weighed) if one.verdict.passes else explained(one) for one in first}
+    # An accepted difference hides the rounding behind it, so that is measured against the restored copy.
+    excusable = [one for one in found.values() if not one.verdict.passes and one.may_pass(accepted or {})]
+    for side, restored in zip(sides, (reference, candidate), strict=True):
+        if excusable and side in compressed and restorations[side.folder].restored:
+            lost = loss_on_probes(Answers(bench), restored, side, [one.probe for one in excusable], limits)
+            found |= {one.probe.name: _with_loss(found[one.probe.name], lost, tolerance) for one in excusable}
     in_sequence = [one for one in again.probes if one.probe not in diverged]  # which only a restored copy can show
     in_sequence = list(diagnose(bench, replace(again, probes=tuple(in_sequence))).probes)
     probes = (*(found.get(one.probe.name, one) for one in comparison.probes), *in_sequence)
     comparison = replace(comparison, probes=probes, in_sequence=comparison.in_sequence + again.in_sequence)
     return comparison.with_warnings(*_about_quality(comparison, known.formats))
+
+
+def _with_loss(compared: ProbeComparison, loss: Sequence[Check], tolerance: Tolerance) -> ProbeComparison:
+    said = "The rounded weights were held against the same export with its original ones."
+    checks = (replace(one, name=COMPRESSION, detail=f"{said} {one.detail}") for one in loss)
+    apart = (*compared.evidence.apart, *(Apart(Stage.LOGITS, check, FIX_LOSS) for check in checks))
+    return judge_probe(replace(compared.evidence, apart=apart), tolerance)
 
 
 def leave_compression_to_dataset(comparison: Comparison) -> Comparison:

@@ -122,7 +122,7 @@ class _Gathering:
         if plan.dataset:
             found = leave_compression_to_dataset(found)
         elif parameters.candidate_model or not checkpoint or parameters.weight_format not in ("fp32", "original"):
-            found = grade_compression(bench, found, checkpoint, plan.limits)  # which never excuses an export in fp32
+            found = grade_compression(bench, found, checkpoint, plan.limits, accepted)  # never for our export in fp32
         found = locate_layers(bench, diagnose(bench, found, checkout=parameters.genai_checkout))
         found = found if plan.dataset else check_on_device(bench, found, pair.candidate, accepted)
         narrowed = {
@@ -134,7 +134,7 @@ class _Gathering:
         asked = request_findings(bench, reference, candidate, pair.probes if pair.role == PORT else ())
         probes = []
         for one, meaning in zip(found.probes, self._meanings(session, found), strict=True):
-            apart = (*adapter_findings(one.reference, one.candidate), *asked[one.probe.name])
+            apart = (*one.evidence.apart, *adapter_findings(one.reference, one.candidate), *asked[one.probe.name])
             probes.append(replace(one, evidence=replace(one.evidence, narrowed=narrowed, apart=apart, meaning=meaning)))
         return replace(found, probes=tuple(probes)).with_warnings(*_remarks(session, found))
 
@@ -164,12 +164,13 @@ class _Gathering:
         self.checks += found.checks(compare_command(session.parameters))
         self.warnings += found.notes
         pair, coverage = Pair(PORT, found.reference, found.candidate.without_loss(), found.telling), Coverage()
-        if not is_self_comparison(pair.reference, pair.candidate):
+        done = () if is_self_comparison(pair.reference, pair.candidate) else pair.probes
+        if done:
             compared = self._compared(session, pair)
             coverage = coverage_of(compared, self.audit, session.has_checkpoint, of_dataset=True)
             self.comparisons.append(replace(compared, coverage=coverage))
         self.checks += checks_of_samples(
-            session.bench, pair.reference, pair.candidate, [one.expected.probe for one in found.samples], pair.probes
+            session.bench, pair.reference, pair.candidate, [one.expected.probe for one in found.samples], done
         )
         self.evaluation = with_coverage(found, coverage)
 

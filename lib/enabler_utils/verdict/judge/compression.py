@@ -12,7 +12,7 @@ from enabler_utils.verdict.checks import RAISED, Check, Results, StageResult, Ve
 from enabler_utils.verdict.evidence import Restored
 
 COMPRESSION, UNPROVEN, WEIGHTS = "compression", "compression_unproven", "weights"
-_FIX_LOSS = (
+FIX_LOSS = (
     "Export with a wider weight_format. An evaluation with explain_loss measures the loss on your own "
     "requests, and names the layers to keep wider."
 )
@@ -40,7 +40,7 @@ def _past_the_ceiling(result: StageResult, restored: Restored) -> StageResult:
     checks, loss = (*restored.loss, *result.checks), " ".join(check.detail for check in restored.loss)
     evidence = f"It differs only by the rounded weights of the {restored.formats} export. {loss}"
     judged = StageResult.of(result.stage, checks, result.trace)
-    return replace(judged, origin="own", diagnosis=Diagnosis(COMPRESSION, evidence, fix=_FIX_LOSS))
+    return replace(judged, origin="own", diagnosis=Diagnosis(COMPRESSION, evidence, fix=FIX_LOSS))
 
 
 def _left_to_dataset(results: Results, formats: str) -> Results:
