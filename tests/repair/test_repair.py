@@ -1,14 +1,20 @@
 """`compare --repair` on real exports."""
 
 import json
+from types import SimpleNamespace
 
+import openvino_genai
 import pytest
 from benchmarks.faults import catalogue, in_files
 from benchmarks.faults.commands import run_repairs
 from benchmarks.faults.tampering import GENERATION, IMAGES, edit_settings
 
 from enabler_utils import BadInput, compare, evaluate
+from enabler_utils.diagnosis.hypothesis import all_causes
+from enabler_utils.diagnosis.mend import callers_lines
+from enabler_utils.diagnosis.mend.caller import other_back_end, resize_outside_the_graph
 from enabler_utils.runners.identity import folder_digest
+from enabler_utils.runners.runner import Runner
 from support import altered_export, tiny
 from support.bench import shared_bench
 from support.command import ROOT, enabler
@@ -73,6 +79,19 @@ def test_a_pass_has_nothing_to_repair(tmp_path, output_dir):
     asked = {"prompt": "Hello", "max_new_tokens": 40, "output_dir": output_dir, "repair": tmp_path / "mended"}
     result = compare(tiny.export("llava"), **asked)
     assert (result.verdict, result.record()["repair"], (tmp_path / "mended").exists()) == ("match", None, False)
+
+
+def test_the_lines_of_several_mends_make_one_pipeline_that_has_them_all(monkeypatch):
+    monkeypatch.setenv("VISION_PREPROCESS", "OV")
+    folder = tiny.export("llava")
+    case = SimpleNamespace(
+        candidate=Runner("genai", folder, properties={"KV_CACHE_PRECISION": "u8"}), reference=Runner("optimum", folder)
+    )
+    repairs = (other_back_end, *all_causes()["runtime_setting"].repairs, resize_outside_the_graph)
+    lines = callers_lines([mend for repair in repairs for mend in repair(case)])
+    exec(lines, defined := {"openvino_genai": openvino_genai, "folder": folder, "device": "CPU"})
+    assert defined["properties"] == {"ATTENTION_BACKEND": "SDPA", "KV_CACHE_PRECISION": "f32"}
+    assert lines.index("VISION_PREPROCESS") < lines.index("VLMPipeline") == lines.rindex("VLMPipeline")
 
 
 def test_what_cannot_be_done_is_refused_before_any_work(tmp_path):

@@ -22,8 +22,7 @@ from enabler_utils.verdict.serving.requests import PENALTY_FIX
 Change = Callable[[Probe], Probe]
 _AFTER_THE_SCHEDULER = (Stage.PLACEMENT, Stage.LM_INPUTS, Stage.LOGITS, Stage.GENERATION)
 _NO_CACHE = {"enable_prefix_caching": False}
-_SCHEDULER = """scheduler = openvino_genai.SchedulerConfig()
-{}pipeline = openvino_genai.VLMPipeline(folder, device, scheduler_config=scheduler)"""
+_SCHEDULER = 'scheduler = properties.setdefault("scheduler_config", openvino_genai.SchedulerConfig())'
 _KEPT = "In GenAI: what the embedder and the pipeline keep between requests, in visual_language/. Until then, "
 
 
@@ -94,9 +93,9 @@ def _of_scheduler(name: str, meaning: str, avoid: Mapping[str, Any], given: Call
         """With the fields that the user has otherwise."""
         given, changed = case.candidate.kind.scheduler, case.candidate.scheduler_with(avoid)
         fields = {n: v for n, v in changed.items() if given or n in avoid or SCHEDULER_DEFAULTS.get(n) != v}
-        lines = "".join(f"scheduler.{n} = {v!r}\n" for n, v in fields.items() if not isinstance(v, dict))
+        lines = [_SCHEDULER, *(f"scheduler.{n} = {v!r}" for n, v in fields.items() if not isinstance(v, dict))]
         what = f"Set scheduler_config to {json.dumps(fields)}"
-        yield Mend(what, parameters={"scheduler_config": fields}, python=_SCHEDULER.format(lines))
+        yield Mend(what, parameters={"scheduler_config": fields}, python="\n".join(lines))
 
     @Cause(name, meaning, [repair]).test(*Stage, applies=applies, overrules=True)
     def test(case: Case) -> Explanation | None:

@@ -52,7 +52,8 @@ def adapter_scale(case: Case) -> Explanation | None:
 def _with_its_own_scale(case: Case) -> Iterator[Mend]:
     if len(scales := list(case.compared.reference.info.get(PEFT_SCALES, ()))) == 1:
         alpha = scales[0]
-        python = f"adapters = openvino_genai.AdapterConfig(openvino_genai.Adapter(adapter_file), {alpha:.8g})"
+        config = f"openvino_genai.AdapterConfig(openvino_genai.Adapter(adapter_file), {alpha:.8g})"
+        python = f'properties["adapters"] = {config}'
         yield Mend(f"Give the adapter the alpha {alpha:.8g}", parameters={"adapter_alpha": alpha}, python=python)
 
 

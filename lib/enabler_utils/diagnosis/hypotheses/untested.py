@@ -13,8 +13,7 @@ def _strict_setting(case: Case) -> Iterator[Mend]:
     loose = [name for name in STRICT if given.get(name, STRICT[name]) != STRICT[name]]
     for names in [*([name] for name in loose), *[loose] * (len(loose) > 1)]:
         strict, what = {name: STRICT[name] for name in names}, f"Return {' and '.join(names)} to strict"
-        python = f"pipeline = openvino_genai.VLMPipeline(folder, device, **properties | {strict!r})"
-        yield Mend(what, parameters={"ov_config": {**given, **strict}}, python=python)
+        yield Mend(what, parameters={"ov_config": {**given, **strict}}, python=f"properties |= {strict!r}")
 
 
 _HARMLESS = {

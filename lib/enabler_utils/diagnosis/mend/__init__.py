@@ -21,7 +21,16 @@ class Mend:
     parameters: Mapping[str, Any] = field(default_factory=dict)  # of the playbook, that do what `python` does
     variables: Mapping[str, str] = field(default_factory=dict)  # of the environment
     request: Callable[[Probe], Probe] | None = field(default=None, compare=False)  # what the caller does to each
-    python: str = ""  # the caller's lines
+    python: str = ""  # the caller's lines. With `parameters`, they change the pipeline's `properties`
+
+
+def callers_lines(mends: Sequence[Mend]) -> str:
+    """The pipeline is made once and last, so that each mend has its effect."""
+    lines = [mend.python for mend in mends if mend.python and not mend.parameters]
+    if of_pipeline := [mend.python for mend in mends if mend.parameters]:
+        making = "pipeline = openvino_genai.VLMPipeline(folder, device, **properties)"
+        lines.append("\n".join(["properties = {}  # or those that you have already", *of_pipeline, making]))
+    return "\n\n".join(lines)
 
 
 def overlay(source: Path, files: Files, target: Path) -> Path:

@@ -38,7 +38,7 @@ def other_back_end(case: Case) -> Iterator[Mend]:
     kind = case.candidate.kind
     if kind.uses_genai_build and kind.other_back_end not in (None, case.reference.name):
         name, title = ("SDPA", "the SDPA back end") if kind.paged else ("PA", "paged attention")
-        python = f'pipeline = openvino_genai.VLMPipeline(folder, device, ATTENTION_BACKEND="{name}")'
+        python = f'properties["ATTENTION_BACKEND"] = "{name}"'
         yield Mend(f"Use {title}", parameters={"candidate": kind.other_back_end}, python=python)
 
 

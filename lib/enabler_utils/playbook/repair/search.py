@@ -12,7 +12,7 @@ from enabler_utils.core.progress import announce
 from enabler_utils.core.store.values import DERIVED
 from enabler_utils.diagnosis.case import Case
 from enabler_utils.diagnosis.hypothesis import Repair as Restoration
-from enabler_utils.diagnosis.mend import Files, overlay, with_variables
+from enabler_utils.diagnosis.mend import Files, callers_lines, overlay, with_variables
 from enabler_utils.errors import BadInput, Blocked
 from enabler_utils.playbook.engine import run
 from enabler_utils.playbook.plan import Also, Plan
@@ -244,7 +244,7 @@ def repair(original: Result, target: Path) -> Repair | None:
         target,
         last.verdict,
         tuple(Change(cause, mend.what, tuple(sorted(mend.files))) for cause, mend in state.mends),
-        "\n\n".join(mend.python for _, mend in state.mends if mend.python),
+        callers_lines([mend for _, mend in state.mends]),
         last.plan.session.reference_name,
         tuple(probe.name for probe in fresh),
         left,
