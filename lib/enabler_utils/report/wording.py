@@ -156,8 +156,8 @@ def cause_facts(found: CauseRecord, also: Sequence[CauseRecord]) -> dict[str, st
     for count, cause in enumerate((found, *also), 1):
         suffix = f" {count}" if also else ""
         facts[f"Cause{suffix}"] = sentence(f"{cause['cause']}: {cause['evidence']}")
-        if (left := cause["residual"]) is not None and not also and f"{left:.1e}" not in cause["evidence"]:
-            facts["Cause"] += f" Undoing that leaves {f'an error of {number(left)}' if left else 'no error'}."
+        if (left := cause["residual"]) and not also and f"{left:.1e}" not in cause["evidence"]:
+            facts["Cause"] += f" Undoing that leaves an error of {number(left)}."
         facts[f"Fix{suffix}"] = sentence(cause["fix"])
     return {name: text for name, text in facts.items() if text}
 

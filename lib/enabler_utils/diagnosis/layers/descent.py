@@ -64,20 +64,26 @@ def _descend(sides: Sides, result: StageResult) -> Descent:
     origins, turn = sides.searched.trace.turns[sides.pair.index].origins, sides.pair.index
     failed = [check.name for check in result.checks if check.verdict is Verdict.DIVERGED and check.turn == turn]
     misfed = [origins[name].label for name in failed if name in origins and ".in." in origins[name].label]
+    unseen: list[str] = []
     for part in sides.parts([ROLES[result.stage]]):
         if result.stage is Stage.VISION and (wrong := [label for label in misfed if label.startswith(f"{part}.")]):
             return Descent(f"No layer is at fault before {wrong[0]}, an input that differs already.")
-        if descent := _search_part(sides, part):
+        if descent := _search_part(sides, part, unseen):
             return descent
+    if unseen:
+        return Descent(f"No layer of {', '.join(unseen)} could be matched with one of the reference's.")
     return Descent("Given the reference's inputs, every layer of the IR is right, so the fault lies around it.")
 
 
-def _search_part(sides: Sides, part: str) -> Descent | None:
+def _search_part(sides: Sides, part: str, unseen: list[str]) -> Descent | None:
+    """None if no layer is wrong. A graph that has no cut to compare at is added to `unseen`."""
     subject, streams = sides.subject(sides.searched, part), sides.streams(part)
     errors: dict[str, np.ndarray] = {}
     found: Suspect | None = None
     while found is None or found.inside is not None:
         cuts: list[Cut] = sides.ask(subject, "plan", found)
+        if not cuts and not found:
+            unseen.append(subject.path.name)
         sides.record(sides.source, part, [cut.point for cut in cuts], streams)
         level, inner = sides.ask(subject, "search", cuts, streams, found)
         errors = nested(errors, found.inside if found else None, level)
