@@ -72,3 +72,12 @@ def test_step_4_writes_parameters_that_compare_takes(candidate, text, is_passed_
     exec(written.read_text(encoding="utf-8"), names)
     parameters = parse_parameters({"model_id": names["MODEL"], **names["PARAMETERS"]})
     assert (parameters.candidate, parameters.family_file) == (candidate, file if is_passed_on else None)
+
+
+def test_written_tests_keep_what_the_user_accepted_and_set(idefics3, out):
+    accepted = {"*": {"stage": "processor", "cause": "resize_filter", "reason": "It's measured"}}
+    chosen = {"accepted_differences": accepted, "ov_config": {"NUM_STREAMS": "1"}, "candidate": "prototype"}
+    session = Session(parse_parameters({"model_id": idefics3.folder, "output_dir": out, **chosen}))
+    written, _ = write_model_tests(idefics3.folder, out, **parameters_of_tests(session))
+    exec(written.read_text(encoding="utf-8"), names := {"__file__": out / TEXT_TEST})
+    assert names["PARAMETERS"].items() >= chosen.items()

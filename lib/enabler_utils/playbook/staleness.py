@@ -72,13 +72,13 @@ def standing(session: Session, step: int) -> Standing:
 def inputs_of(session: Session, step: int) -> dict[str, str]:
     parameters, folder, environment = session.parameters, session.folder, session.environment
     checkout = Checkout.open(parameters.genai_checkout) if parameters.genai_checkout else None
-    values = parameters.model_dump()
+    values, is_replaced = parameters.model_dump(), session.has_checkpoint and not session.makes_export
     inputs: dict[str, Any] = {
         f"parameter {name}": values[name] for name in values if _FIRST_USED_BY.get(name, 2) <= step
     }
     inputs |= {
         "model files": _content(session.checkpoint_folder),
-        "export": _content(session.export_folder),
+        "export": _content(parameters.candidate_model if is_replaced else session.export_folder),
         "libraries": _identity(session, OPTIMUM) | {"side": environment.versions() if environment.python_path else {}},
         "installed GenAI": _identity(session, GENAI),
         "vlm-enabler's code": package_code(),

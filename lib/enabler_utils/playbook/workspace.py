@@ -30,7 +30,7 @@ def claim_workspace(output_dir: Path, source: ModelSource, twin: bool = False) -
 def _belongs_to_another(folder: Path, origin: Path, variant: list[str]) -> bool:
     with contextlib.suppress(Corrupt, KeyError):
         record = read_record(folder / "workspace.json")
-        owner = Path(record["origin"])
+        owner = Path(record["origin"]).resolve()
         # If the owner is gone, the model has moved.
         return record.get("variant", ["", ""]) != variant or (owner != origin and owner.exists())
     return False

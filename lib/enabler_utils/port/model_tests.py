@@ -20,7 +20,7 @@ _SUMMARIES = {
     VIDEO_TEST: "A video on the tiny model: the candidate must agree with the reference at every stage.",
 }
 
-Parameter = str | int | float | bool | Path | None
+Parameter = str | int | float | bool | Path | dict[str, Any] | None
 
 
 def write_model_tests(

@@ -31,7 +31,10 @@ def parameters_of_tests(session: Session) -> dict[str, Any]:
     # GenAI's port is generated already, and takes nothing more from a family file than its rules.
     for_rules = parameters.family_file if has_tensor_rules(parameters.family_file) else None
     same = ("exporter", "reference", "genai_build", "device", "trust_remote_code", "side_environment")
-    return {name: getattr(parameters, name) for name in same} | {
+    if_chosen = {"accepted_differences", "tolerance", "ov_config", "scheduler_config"} & {*parameters.chosen}
+    return {
+        **{name: getattr(parameters, name) for name in same},
+        **parameters.model_dump(mode="json", include=if_chosen),
         "candidate": candidate.name,
         "family_file": candidate.family_file or session.reference.family_file or for_rules,
     }
