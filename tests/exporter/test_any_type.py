@@ -203,6 +203,11 @@ def test_a_model_with_a_vision_graph_for_each_size_of_tile_is_observed_at_each(t
 
 
 @slow
+def test_a_template_may_write_all_placeholders_itself(tmp_path):
+    assert compare("example:pp_chart2table", **quick(tmp_path)).verdict in ("match", "close")
+
+
+@slow
 def test_a_model_that_scales_its_rows_before_the_head_raises_no_alarm(tmp_path):
     assert compare("example:inkling_mm_model", prompt="Hello", max_new_tokens=2, output_dir=tmp_path).verdict == "match"
 

@@ -4,16 +4,12 @@ import json
 
 import numpy as np
 import pytest
-from transformers import BatchFeature
 
 from enabler_utils.blocks import Shown, View
 from enabler_utils.errors import BadInput, Blocked
-from enabler_utils.families.fitting.draft import Draft
 from enabler_utils.families.fitting.family import fit_family
 from enabler_utils.families.fitting.files import with_header
 from enabler_utils.families.fitting.observer import QUESTION, Observer
-from enabler_utils.families.fitting.prompts import PromptFit
-from enabler_utils.families.fitting.recording import Recording
 from enabler_utils.families.fitting.request import Findings, Fit
 from enabler_utils.models.files import ModelFiles
 from enabler_utils.probes.images import card
@@ -128,29 +124,6 @@ def test_what_views_cannot_say_is_left_to_write_and_blocks_the_family(tmp_path, 
     assert not [item for item in (*fit.findings.found, *fit.findings.confirmed) if "pixel_values" in item]
     with pytest.raises(Blocked, match="Left to write"):
         embedder_of(fit, folder, tmp_path).vision_encoder.preprocess(card(40, 30).decode())
-
-
-def test_a_template_may_write_all_placeholders_itself(tmp_path, monkeypatch):
-    export, run = tiny.export("llava"), "<image>" * 5
-    folder = linked_copy(export, tmp_path / "model", without=["chat_template.jinja", "chat_template.json"])
-    (folder / "chat_template.jinja").write_text(ModelFiles(export).chat_template.replace("<image>", run))
-    # As PP-Chart2Table's processor, this one then leaves the text as it is.
-    monkeypatch.setattr("transformers.LlavaProcessor.__call__", unexpanded)
-    recording = Recording(draft := Draft(Observer(folder, False)))
-    monkeypatch.setattr("enabler_utils.families.fitting.recording.sizes_for", lambda _: [(30, 40), (50, 20), (9, 70)])
-    prompts, ids = PromptFit(recording, "<image>", recording.first_taken()), [draft.files.image_token_id]
-    recording.record()
-    prompts.expansion(ids)
-    prompts.chats(ids)
-    assert (prompts.tag, prompts.template, draft.findings.unexplained) == (run, None, [])
-    assert draft.function(prompts.name)(Shown(View(7, 9), tokens=5)) == run
-
-
-def unexpanded(processor, images=None, text=None, add_special_tokens=True, **_):
-    pixels = processor.image_processor(images, return_tensors="pt") if images else {}
-    return BatchFeature(
-        {**processor.tokenizer(text, add_special_tokens=add_special_tokens, return_tensors="pt"), **pixels}
-    )
 
 
 def test_inputs_that_no_block_supplies_are_named_with_the_method_to_write():
