@@ -1,11 +1,15 @@
 import json
+from dataclasses import replace
+from functools import partial
 
 import pytest
 
 import enabler_utils
 from enabler_utils.diagnosis.compression import grade_compression
 from enabler_utils.probes.images import PHOTO, card
-from enabler_utils.probes.probe import Probe, Turn
+from enabler_utils.probes.probe import Message, Probe, Turn
+from enabler_utils.quality.answers import Answers
+from enabler_utils.quality.evaluation import loss_on_probes
 from enabler_utils.verdict.runners import compare_runners
 from enabler_utils.verdict.tolerance import DEFAULT
 from support import altered_export as altered
@@ -69,6 +73,14 @@ def test_an_accepted_difference_does_not_lift_the_ceiling_of_compression(int4, t
     found = enabler_utils.compare(tiny.export("idefics3"), images=[PHOTO], output_dir=tmp_path / "out", **given)
     assert [cause for _, cause in found.comparison.probes[0].differences] == causes
     assert (found.verdict == "diverged") == ("compression" in causes)
+
+
+def test_the_loss_of_a_conversation_is_that_of_its_last_question(bench, int4):
+    sides = runner("prototype", "idefics3"), runner("prototype", "idefics3", folder=int4)
+    history, answer = Turn((PICTURE, "hi"), 1, answer_stays=False), (Message("assistant", ("A card.",)),)
+    measure = partial(loss_on_probes, Answers(bench), *sides, limits=replace(ANY_LOSS, max_kl_divergence=0))
+    (one,), (other,) = (measure([Probe("chat", (history, Turn((q,), 4, answer)), chat=True)]) for q in ("more", "why"))
+    assert one.verdict == other.verdict == "diverged" and one.detail != other.detail
 
 
 def test_a_scaled_vision_output_is_seen_without_the_noise(compare, int4, tmp_path):

@@ -185,11 +185,17 @@ def with_own_settings(bench: Bench, evaluation: Evaluation) -> Evaluation:
     return replace(evaluation, doubts=(Check("own_settings", verdict, detail), *evaluation.doubts))
 
 
+def _until_its_first_answer(probe: Probe) -> Probe:
+    """From there on, each side would go on from its own text. The turns before it only bring a given history."""
+    count = next(count for count, turn in enumerate(probe.turns, 1) if turn.answer_stays or count == len(probe.turns))
+    return replace(probe, turns=probe.turns[:count], num_beams=1, chat=probe.chat and count > 1)
+
+
 def loss_on_probes(
     answers: Answers, reference: Runner, candidate: Runner, probes: Sequence[Probe], limits: Thresholds
 ) -> tuple[Check, ...]:
     """The gate's limits that a few probes miss. They are judged as measured, with the tokens as the sample."""
-    requests = [replace(probe, turns=probe.turns[:1], num_beams=1, chat=False) for probe in probes]
+    requests = list(map(_until_its_first_answer, probes))
     try:
         expected = [one for one in answers.of_reference(reference, requests) if not one.answer.raised]
         given = answers.of_candidate(candidate, expected, f"{candidate.name}, for its loss", free=False)
