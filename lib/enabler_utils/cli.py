@@ -31,6 +31,7 @@ _parameter_option = click.option(
 _adapter_option = click.option("--adapter", type=_PATH, metavar="DIR", help="A PEFT LoRA folder, applied at run time.")
 _json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object, and nothing else.")
 _output_option = click.option("--output-dir", type=_PATH, help="Where results go.  [default: outputs]")
+_logs_option = click.option("--output-dir", type=_PATH, help="Where logs go.")
 
 
 def _gather(file: Path | None, pairs: tuple[tuple[str, str], ...], **options: Any) -> dict[str, Any]:
@@ -196,9 +197,10 @@ def evaluate(model: str, pairs: Any, as_json: bool, **options: Any) -> int:
 @click.argument("model")
 @click.argument("folder", metavar="DIR", type=_PATH)
 @_parameter_option
-def twin(model: str, folder: Path, pairs: Any) -> None:
+@_logs_option
+def twin(model: str, folder: Path, pairs: Any, output_dir: Path | None) -> None:
     """Build a tiny random-weight copy of MODEL in DIR. No weights are downloaded."""
-    parameters = _parameters(None, pairs, model_id=model)
+    parameters = _parameters(None, pairs, model_id=model, output_dir=output_dir)
     from enabler_utils.core.storage import cache_dir, digest, write_atomically
     from enabler_utils.models.environment import environment_for
     from enabler_utils.models.twin import build_twin
@@ -208,7 +210,7 @@ def twin(model: str, folder: Path, pairs: Any) -> None:
     refuse_unread(parameters, "twin")
     source = source_of(parameters, weights=False)
     environment = environment_for(source.files, allow_side=parameters.side_environment)
-    log = cache_dir() / "logs" / f"twin-{digest(folder.absolute())}.log"
+    log = (parameters.given_output_dir or cache_dir()) / "logs" / f"twin-{digest(folder.absolute())}.log"
     write_atomically(log, "")  # which explains a cache that cannot be written to
     click.echo(
         build_twin(source, folder, environment=environment, trust_remote_code=parameters.trust_remote_code, log=log)
@@ -219,9 +221,10 @@ def twin(model: str, folder: Path, pairs: Any) -> None:
 @click.argument("model")
 @click.argument("folder", metavar="DIR", type=_PATH)
 @_parameter_option
-def export(model: str, folder: Path, pairs: Any) -> None:
+@_logs_option
+def export(model: str, folder: Path, pairs: Any, output_dir: Path | None) -> None:
     """Export MODEL to DIR, in the layout that GenAI loads. It need not be a type that optimum-intel has."""
-    parameters = _parameters(None, pairs, model_id=model)
+    parameters = _parameters(None, pairs, model_id=model, output_dir=output_dir)
     from enabler_utils.playbook.export import export_to
 
     click.echo("\n".join(export_to(parameters, folder)), err=True)
@@ -232,9 +235,10 @@ def export(model: str, folder: Path, pairs: Any) -> None:
 @click.argument("model")
 @click.argument("file", type=_PATH)
 @_parameter_option
-def new_family(model: str, file: Path, pairs: Any) -> int:
+@_logs_option
+def new_family(model: str, file: Path, pairs: Any, output_dir: Path | None) -> int:
     """Work out MODEL's family from its processor, and write it to FILE. Exits with 1 if something is left to write."""
-    parameters = _parameters(None, pairs, model_id=model)
+    parameters = _parameters(None, pairs, model_id=model, output_dir=output_dir)
     from enabler_utils.playbook.new_family import write_new_family
     from enabler_utils.playbook.parameters import refuse_unread
     from enabler_utils.playbook.session import source_of

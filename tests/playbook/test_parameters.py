@@ -171,7 +171,7 @@ def test_bad_steps_are_refused(steps):
 
 @pytest.mark.parametrize(
     ("command", "name", "value"),
-    [("twin", "weight_format", "int4"), ("export", "output_dir", "out"), ("new-family", "probes", "full")],
+    [("twin", "weight_format", "int4"), ("export", "device", "GPU"), ("new-family", "probes", "full")],
 )
 def test_a_command_that_writes_one_thing_refuses_what_it_does_not_read(tmp_path, command, name, value):
     done = enabler(command, tmp_path / "absent", tmp_path / "target", "-p", name, value)

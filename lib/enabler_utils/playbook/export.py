@@ -21,7 +21,7 @@ def export_to(parameters: Parameters, folder: Path) -> list[str]:
     if source.kind == "ir":
         raise BadInput(f"{parameters.model_id} is an IR folder already. Give the checkpoint that it came from.")
     by_optimum = parameters.exporter == "auto"
-    log = cache_dir() / "logs" / f"export-{digest(folder)}.log"
+    log = (parameters.given_output_dir or cache_dir()) / "logs" / f"export-{digest(folder)}.log"
     write_atomically(log, "")  # which explains a cache that cannot be written to
     export_model(
         source,

@@ -27,7 +27,9 @@ def write_new_family(parameters: Parameters, source: ModelSource, target: Path) 
     """A checkpoint is replaced by its twin, so no weights are needed."""
     if target.exists():
         raise BadInput(f"{target} exists already. Choose another name, or remove it.")
-    scratch, is_done = Path(mkdtemp(prefix="enabler-family-")), False
+    if parent := parameters.given_output_dir:
+        parent.mkdir(parents=True, exist_ok=True)
+    scratch, is_done = Path(mkdtemp(prefix="enabler-family-", dir=parent)), False
     draft = scratch / "family.py"
     own = {"output_dir": scratch, "candidate": PROTOTYPE.name, "family_file": draft}
     try:

@@ -114,7 +114,7 @@ class Parameters(BaseModel):
     subfolder: _Name = ""
     """The folder inside the model that holds `config.json`, such as `openvino/int4`."""
     output_dir: _Path = Path("outputs")
-    """Results go to `<output_dir>/<model_type>/<model name>/`."""
+    """Results go to `<output_dir>/<model_type>/<model name>/`. `export`, `twin` and `new-family` put logs there."""
     task: Literal["image-text-to-text"] = "image-text-to-text"
     """The only task so far."""
     weight_format: Literal["fp32", "fp16", "int8", "int4", "original"] = "fp32"
@@ -231,6 +231,11 @@ class Parameters(BaseModel):
         """Those that do not have their default. A notebook sets all of them."""
         return [name for name, value in self if value != Parameters.model_fields[name].default]
 
+    @property
+    def given_output_dir(self) -> Path | None:
+        """For a command that has no workspace, and leaves nothing in the working folder unless it is told to."""
+        return self.output_dir.absolute() if "output_dir" in self.model_fields_set else None
+
     def chosen_but(self, names: Collection[str]) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self.chosen if name not in names}
 
@@ -261,7 +266,7 @@ _UNREAD_BY = {
     "compare": (*ONLY_FOR_STEPS, *OF_THE_GATE),
     "evaluate": (*_OF_THE_STEPS, *_OF_PROBES, "deployment_defaults", "sample", "repair", "conditions"),
 }
-_OF_THE_SOURCE = ("revision", "subfolder", "trust_remote_code", "side_environment")
+_OF_THE_SOURCE = ("revision", "subfolder", "trust_remote_code", "side_environment", "output_dir")
 _OF_THE_EXPORT = (*_OF_THE_SOURCE, "task", "weight_format", "exporter")
 _READ_BY = {
     "twin": _OF_THE_SOURCE,
