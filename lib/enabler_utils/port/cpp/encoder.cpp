@@ -114,6 +114,16 @@ std::vector<Tensors> by_view(const Tensors& inputs) {
     return calls;
 }
 
+ov::Tensor rows_of(const std::vector<ov::Tensor>& outputs) {
+    std::vector<float> values;
+    for (const ov::Tensor& output : outputs) {
+        values.insert(values.end(), output.data<const float>(), output.data<const float>() + output.get_size());
+    }
+    OPENVINO_ASSERT(!values.empty(), "The vision model gave no embeddings");
+    const size_t width = outputs.back().get_shape().back();
+    return copy_of(ov::Tensor(ov::element::f32, {values.size() / width, width}, values.data()));
+}
+
 ov::Tensor gathered(const ov::Tensor& data, const views::Rows& rows, const views::Shown& shown) {
     const auto order = rows.order(shown);
     const size_t width = data.get_shape().back(), joined = order.at(0).size();
@@ -221,28 +231,29 @@ ov::Tensor VisionEncoderViews::infer(const std::string& part, const Tensors& inp
 ov::Tensor VisionEncoderViews::embed(const views::Medium& medium,
                                      const std::vector<ov::Tensor>& frames,
                                      const views::Shown& shown) {
-    std::vector<float> values;
-    size_t width = 0;
+    std::vector<ov::Tensor> groups;
     for (int64_t first : python::range(0, python::len(frames), medium.frames_per_call)) {
         const Tensors inputs =
             tensors_of(medium.inputs, python::slice(frames, first, first + medium.frames_per_call), shown);
+        std::vector<ov::Tensor> outputs;
         for (const Tensors& call : m_model.one_call_per_view ? by_view(inputs) : std::vector{inputs}) {
-            ov::Tensor data = infer(FIRST_PART, call);
-            for (const auto& link : medium.then) {
-                if (const auto* part = std::get_if<views::Part>(&link)) {
-                    Tensors further = tensors_of(part->inputs, {}, shown);
-                    further[part->takes] = data;
-                    data = infer(part->name, further);
-                } else {
-                    data = gathered(data, std::get<views::Rows>(link), shown);
-                }
-            }
-            width = data.get_shape().back();
-            values.insert(values.end(), data.data<float>(), data.data<float>() + data.get_size());
+            outputs.push_back(infer(FIRST_PART, call));
         }
+        ov::Tensor data = outputs.size() == 1 ? outputs[0] : rows_of(outputs);
+        for (const auto& link : medium.then) {
+            if (const auto* part = std::get_if<views::Part>(&link)) {
+                Tensors further = tensors_of(part->inputs, {}, shown);
+                further[part->takes] = data;
+                data = infer(part->name, further);
+            } else {
+                data = gathered(data, std::get<views::Rows>(link), shown);
+            }
+        }
+        groups.push_back(data);
     }
-    OPENVINO_ASSERT(!values.empty(), "The vision model gave no embeddings");
-    return copy_of(ov::Tensor(ov::element::f32, {1, values.size() / width, width}, values.data()));
+    ov::Tensor rows = rows_of(groups);
+    rows.set_shape({1, rows.get_shape()[0], rows.get_shape()[1]});
+    return rows;
 }
 
 EncodedImage VisionEncoderViews::encode(const ov::Tensor& image, const ov::AnyMap&) {
