@@ -16,7 +16,7 @@ from enabler_utils.playbook.export import export_to
 from enabler_utils.playbook.parameters import parse_parameters
 
 MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
-PROMPT, ROUNDS = 128, 150
+PROMPT, ROUNDS, LOADS = 128, 150, 3
 
 
 def stepper(folder):
@@ -32,6 +32,13 @@ def stepper(folder):
         yield time.perf_counter() - started
 
 
+def speeds(ours, theirs):
+    """The two take turns, under the same load, and each goes first once. One loading may be luckier than another."""
+    for order in (1, -1):
+        _, *pairs = zip(*map(stepper, (ours, theirs)[::order]), strict=True)
+        yield statistics.median(second / first for first, second in pairs) ** order
+
+
 if __name__ == "__main__":
     root = Path(sys.argv[1] if len(sys.argv) > 1 else "build/export-speed")
     for exporter in ("enabler", "auto"):
@@ -39,6 +46,7 @@ if __name__ == "__main__":
         export_to(parse_parameters({"model_id": MODEL, "exporter": exporter}), root / exporter)
         print(f"exporter {exporter}: {time.monotonic() - started:.0f} s", flush=True)
     print(export_facts(root / "enabler"))
-    _, *pairs = zip(stepper(root / "enabler"), stepper(root / "auto"), strict=True)  # in turns, under the same load
-    low, middle, high = statistics.quantiles([theirs / ours for ours, theirs in pairs], n=4)
-    print(f"Tokens per second, ours / optimum-intel's: {middle:.2f} (quartiles {low:.2f} and {high:.2f})")
+    for title, other in {"optimum-intel's": "auto", "itself, which shows the noise": "enabler"}.items():
+        ratios = [ratio for _ in range(LOADS) for ratio in speeds(root / "enabler", root / other)]
+        low, middle, high = min(ratios), statistics.median(ratios), max(ratios)
+        print(f"Tokens per second, ours / {title}: {middle:.2f} (from {low:.2f} to {high:.2f})")
