@@ -33,6 +33,7 @@ def add_tidied(known: dict[str, str], sources: list[str], root: str, name: str) 
     variables = {one.partition("__")[0] for tree in functions.values() for one in names_in(tree, ast.Store)}
     for old, tree in functions.items():
         _shorten_names(tree)
+        _rename_flattened(tree)
         new = name if old == root else _name_for(known, tree, variables)
         tree.name = new
         known[new] = _source(tree)
@@ -277,6 +278,17 @@ def _shorten_names(tree: ast.FunctionDef) -> None:
             field = "id" if isinstance(node, ast.Name) else "arg"
             stem = re.sub("__views?$", "", name := getattr(node, field))
             setattr(node, field, stem if stems[stem] == 1 else re.sub("__(views?)$", r"_as_\1", name))
+
+
+def _rename_flattened(tree: ast.FunctionDef) -> None:
+    """`x = [a for row in x for a in row]` gives x another type, and a C++ variable has only one."""
+    for at, statement in enumerate(tree.body):
+        match statement:
+            case ast.Assign(targets=[ast.Name(id=name) as target], value=ast.ListComp(generators=[outer, _, *_])):
+                if name in names_in(outer.iter) and f"flat_{name}" not in ast.unparse(tree):
+                    for node in (target, *(node for later in tree.body[at + 1 :] for node in ast.walk(later))):
+                        if isinstance(node, ast.Name) and node.id == name:
+                            node.id = f"flat_{name}"
 
 
 def _is_tuple(annotation: ast.AST) -> bool:
