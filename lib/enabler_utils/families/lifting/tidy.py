@@ -34,6 +34,7 @@ def add_tidied(known: dict[str, str], sources: list[str], root: str, name: str) 
     for old, tree in functions.items():
         _shorten_names(tree)
         _rename_flattened(tree)
+        _rename_underscored(tree)
         new = name if old == root else _name_for(known, tree, variables)
         tree.name = new
         known[new] = _source(tree)
@@ -289,6 +290,19 @@ def _rename_flattened(tree: ast.FunctionDef) -> None:
                     for node in (target, *(node for later in tree.body[at + 1 :] for node in ast.walk(later))):
                         if isinstance(node, ast.Name) and node.id == name:
                             node.id = f"flat_{name}"
+
+
+def _rename_underscored(tree: ast.FunctionDef) -> None:
+    """The C++ drops leading underscores, so `_i` and `i` would be one name."""
+    names = [node for node in ast.walk(tree) if isinstance(node, ast.Name)]
+    taken = {node.id for node in names} | {one.arg for one in tree.args.args}
+    for old in sorted(names_in(tree, ast.Store)):
+        if (new := old.lstrip("_")) != old and new in taken:
+            while new in taken:
+                new += "_"
+            taken.add(new)
+            for node in (node for node in names if node.id == old):
+                node.id = new
 
 
 def _is_tuple(annotation: ast.AST) -> bool:
