@@ -74,8 +74,9 @@ def test_types_of_different_structure_get_the_same_three_graphs(
 
 
 @slow
-def test_a_cache_that_grows_by_a_row_for_each_group_of_tokens_is_exported(tmp_path):
-    proof = layout_of(export("example:glm5_next", tmp_path / "ir").folder).proof
+@pytest.mark.parametrize("model_type", ["glm5_next", "aria"], ids=["a cache by groups", "a view of the chosen experts"])
+def test_other_ways_of_choosing_tokens_and_experts_are_exported(tmp_path, model_type):
+    proof = layout_of(export(f"example:{model_type}", tmp_path / "ir").folder).proof
     assert max(proof.values()) < 1e-4
 
 

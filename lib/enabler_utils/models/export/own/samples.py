@@ -218,7 +218,7 @@ def head_owner(model: Any) -> Any:
 def _stable_topk(input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True) -> Any:
     """Of equal scores the first win, as in our graphs. PyTorch leaves that open."""
     ordered = torch.sort(input, dim=dim, descending=largest, stable=True)
-    return torch.return_types.topk([one.narrow(dim, 0, k) for one in ordered])
+    return torch.return_types.topk([one.narrow(dim, 0, k).contiguous() for one in ordered])
 
 
 def run(model: Any, sample: Sample) -> Run:
