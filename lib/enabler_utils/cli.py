@@ -201,17 +201,16 @@ def evaluate(model: str, pairs: Any, as_json: bool, **options: Any) -> int:
 def twin(model: str, folder: Path, pairs: Any, output_dir: Path | None) -> None:
     """Build a tiny random-weight copy of MODEL in DIR. No weights are downloaded."""
     parameters = _parameters(None, pairs, model_id=model, output_dir=output_dir)
-    from enabler_utils.core.storage import cache_dir, digest, write_atomically
     from enabler_utils.models.environment import environment_for
     from enabler_utils.models.twin import build_twin
     from enabler_utils.playbook.parameters import refuse_unread
     from enabler_utils.playbook.session import source_of
+    from enabler_utils.playbook.workspace import log_apart
 
     refuse_unread(parameters, "twin")
     source = source_of(parameters, weights=False)
     environment = environment_for(source.files, allow_side=parameters.side_environment)
-    log = (parameters.given_output_dir or cache_dir()) / "logs" / f"twin-{digest(folder.absolute())}.log"
-    write_atomically(log, "")  # which explains a cache that cannot be written to
+    log = log_apart(parameters.given_output_dir, "twin", folder)
     click.echo(
         build_twin(source, folder, environment=environment, trust_remote_code=parameters.trust_remote_code, log=log)
     )

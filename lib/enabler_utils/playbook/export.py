@@ -2,13 +2,13 @@
 
 from pathlib import Path
 
-from enabler_utils.core.storage import cache_dir, digest, write_atomically
 from enabler_utils.errors import BadInput
 from enabler_utils.models.environment import environment_for
 from enabler_utils.models.export import MARKER, export_facts, export_findings, export_model, export_warnings
 from enabler_utils.models.files import ModelFiles
 from enabler_utils.playbook.parameters import Parameters, refuse_unread
 from enabler_utils.playbook.session import source_of
+from enabler_utils.playbook.workspace import log_apart
 
 
 def export_to(parameters: Parameters, folder: Path) -> list[str]:
@@ -21,8 +21,7 @@ def export_to(parameters: Parameters, folder: Path) -> list[str]:
     if source.kind == "ir":
         raise BadInput(f"{parameters.model_id} is an IR folder already. Give the checkpoint that it came from.")
     by_optimum = parameters.exporter == "auto"
-    log = (parameters.given_output_dir or cache_dir()) / "logs" / f"export-{digest(folder)}.log"
-    write_atomically(log, "")  # which explains a cache that cannot be written to
+    log = log_apart(parameters.given_output_dir, "export", folder)
     export_model(
         source,
         folder,

@@ -3,7 +3,16 @@
 import contextlib
 from pathlib import Path
 
-from enabler_utils.core.storage import Corrupt, digest, locked, read_record, safe_name, write_record
+from enabler_utils.core.storage import (
+    Corrupt,
+    cache_dir,
+    digest,
+    locked,
+    read_record,
+    safe_name,
+    write_atomically,
+    write_record,
+)
 from enabler_utils.errors import BadInput
 from enabler_utils.models.source import ModelSource
 
@@ -25,6 +34,13 @@ def claim_workspace(output_dir: Path, source: ModelSource, twin: bool = False) -
     except (PermissionError, NotADirectoryError, FileExistsError) as error:
         raise BadInput(f"output_dir {output_dir} cannot be written to ({error.strerror}). Choose another.") from error
     return folder
+
+
+def log_apart(output_dir: Path | None, command: str, target: Path) -> Path:
+    """An empty log for a command that writes `target`, and has no workspace."""
+    log = (output_dir or cache_dir()) / "logs" / f"{command}-{digest(target.absolute())}.log"
+    write_atomically(log, "")  # which explains a cache that cannot be written to
+    return log
 
 
 def _belongs_to_another(folder: Path, origin: Path, variant: list[str]) -> bool:

@@ -2,8 +2,9 @@
 
 from enabler_utils.probes.geometry import is_sliver
 from enabler_utils.probes.probe import Probe
+from enabler_utils.runners.bench import is_unsupported
 from enabler_utils.runners.traces.trace import Trace
-from enabler_utils.runners.worker.failures import MODEL, RAISED_BY, UNSUPPORTED
+from enabler_utils.runners.worker.failures import MODEL, RAISED_BY
 
 
 def is_refused_by_the_model(trace: Trace) -> bool:
@@ -14,5 +15,5 @@ def is_refused_by_the_model(trace: Trace) -> bool:
 def beyond_the_model(probe: Probe, trace: Trace) -> str | None:
     """A model may take no text alone, chat, video or sliver, nor a picture beside a video. Other exceptions block."""
     is_odd = any(probe.videos or is_sliver(picture.size) for picture in probe.pictures)
-    is_beyond = trace.info.get(RAISED_BY) == UNSUPPORTED or (is_odd and is_refused_by_the_model(trace))
+    is_beyond = is_unsupported(trace) or (is_odd and is_refused_by_the_model(trace))
     return trace.failure.message if trace.failure and is_beyond else None
