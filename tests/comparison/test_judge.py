@@ -23,6 +23,7 @@ from enabler_utils.verdict.judge import Findings, judge
 from enabler_utils.verdict.measures import Distance, Measurements
 from enabler_utils.verdict.policy import Policy
 from enabler_utils.verdict.results import Comparison, ProbeComparison
+from enabler_utils.verdict.serving.requests import unapplied_checks
 from enabler_utils.verdict.sweep import SizeResult, Sweep
 from enabler_utils.verdict.token_audit import AuditedToken, token_check
 
@@ -167,6 +168,16 @@ def test_an_accepted_sampling_hides_no_other_answer_of_unknown_cause():
     assert (judged(found, sampling).verdict, differences(judged(found))) == ("diverged", [sampling, unknown])
 
 
+def test_an_accepted_sampling_hides_no_answer_that_lost_its_meaning():
+    sampling, rounding = ("generation", "sampling"), ("generation", "resize_rounding")
+    changed = Check("generation/text", Verdict.CLOSE, "", harmless="resize_rounding")
+    apart = (Apart(Stage.GENERATION, Check("sampling", Verdict.DIVERGED, "")),)
+    found = replace(evidence(generation=changed), candidate=answer("b"), apart=apart)
+    assert judged(replace(found, meaning=0.99), sampling).verdict == "close"
+    lost = replace(found, meaning=0.2)
+    assert (judged(lost, sampling).verdict, differences(judged(lost))) == ("diverged", [rounding, sampling])
+
+
 def test_an_accepted_cast_hides_no_loss_beyond_the_gate():
     restored = Restored("int4", evidence(), loss=(Check("kl_divergence", Verdict.DIVERGED, ""),))
     found = replace(evidence(logits=off_by(1.2)), restored=restored, narrowed={Stage.LOGITS: "f32->bf16"})
@@ -213,3 +224,12 @@ def test_an_accepted_sweep_excuses_only_the_sizes_that_it_names():
 def test_an_accepted_token_audit_excuses_only_the_tokens_that_it_names(only, verdict):
     check = token_check([AuditedToken(token, 5, [5], [6]) for token in ("[IMG]", "<|a|>")])
     assert judged_check(check, {"only": only, "reason": "Never sent"}).verdict == verdict
+
+
+def test_accepted_fields_of_a_request_excuse_no_other_field():
+    def check(*fields):
+        return unapplied_checks([replace(PROBE, unapplied=fields)], [])[0]
+
+    entry = suggested(judge(Findings(checks=[check("logit_bias")]), Policy()))
+    assert judged_check(check("logit_bias"), entry).verdict == "close"
+    assert judged_check(check("logit_bias", "tool_choice"), entry).verdict == "blocked"

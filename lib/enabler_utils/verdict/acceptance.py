@@ -23,7 +23,7 @@ class Acceptance(BaseModel):
 
 
 class Cases(BaseModel):
-    """Some of the sizes or tokens on which a check fails. A `*` stands for any text."""
+    """Some of the sizes, tokens or fields on which a check fails. A `*` stands for any text."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
@@ -80,8 +80,12 @@ def advice_on_cases(accepted: Mapping[str, Entry], check: str, cases: Sequence[s
     if not cases or not isinstance(entry, str | Cases):
         return ""
     reason, new = (entry, cases) if isinstance(entry, str) else (entry.reason, [*filterfalse(entry.covers, cases)])
-    to_write = json.dumps({check: {"only": list(cases), "reason": reason}}, ensure_ascii=False)
+    to_write = entry_for_cases(check, cases, reason)
     return f"accepted_differences does not name {', '.join(new)}. If your reason holds there, write: {to_write}"
+
+
+def entry_for_cases(check: str, cases: Sequence[str], reason: str = "YOUR REASON") -> str:
+    return json.dumps({check: {"only": list(cases), "reason": reason}}, ensure_ascii=False)
 
 
 def entry_for(probe: str, differences: Sequence[Difference], reason: str = "YOUR REASON") -> str:

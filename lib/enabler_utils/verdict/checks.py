@@ -58,7 +58,7 @@ class Check:
     turn: int = 0
     noise: float | None = None  # of the reference's worst row, where it was measured
     row: int | None = None  # the reference's first that is over its limit
-    cases: tuple[str, ...] = ()  # the sizes or tokens on which it fails
+    cases: tuple[str, ...] = ()  # the sizes, tokens or fields on which it fails
 
     def as_dict(self) -> dict[str, str]:
         return {"name": self.name, "verdict": self.verdict.value, "detail": self.detail}

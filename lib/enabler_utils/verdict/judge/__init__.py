@@ -8,8 +8,9 @@ from enabler_utils.verdict.acceptance import advice_on_cases, entry_for, excuses
 from enabler_utils.verdict.audit.findings import Audit
 from enabler_utils.verdict.cause import Diagnosis
 from enabler_utils.verdict.checks import Check, Verdict
+from enabler_utils.verdict.evidence import Evidence
 from enabler_utils.verdict.judge.compression import COMPRESSION
-from enabler_utils.verdict.judge.probe import judge_probe
+from enabler_utils.verdict.judge.probe import judge_probe, with_checks_apart
 from enabler_utils.verdict.judgement import Judgement
 from enabler_utils.verdict.policy import Policy
 from enabler_utils.verdict.results import Comparison, ProbeComparison
@@ -60,10 +61,15 @@ def _weigh_audit(audit: Audit, policy: Policy) -> tuple[str | None, list[str]]:
 
 
 def _comparison(gathered: Comparison, policy: Policy, doubt: str | None) -> Comparison:
-    probes = (judge_probe(compared.evidence, policy.tolerance) for compared in gathered.probes)
-    weighed = (replace(_with_answer_weighed(one, policy), doubt=doubt or one.doubt) for one in probes)
-    judged = replace(gathered, probes=tuple(_with_acceptance(one, policy) for one in weighed))
+    judged = replace(gathered, probes=tuple(_probe(one.evidence, policy, doubt) for one in gathered.probes))
     return replace(judged, coverage=replace(judged.coverage, covers=())) if judged.blocker else judged
+
+
+def _probe(evidence: Evidence, policy: Policy, doubt: str | None) -> ProbeComparison:
+    """The answer is weighed before the checks apart, so that accepting one of those excuses no changed answer."""
+    weighed = _with_answer_weighed(judge_probe(replace(evidence, apart=()), policy.tolerance), policy)
+    whole = with_checks_apart(replace(weighed, evidence=evidence, doubt=doubt or weighed.doubt))
+    return _with_acceptance(whole, policy)
 
 
 def _with_answer_weighed(compared: ProbeComparison, policy: Policy) -> ProbeComparison:

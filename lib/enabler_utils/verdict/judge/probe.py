@@ -43,12 +43,17 @@ def judge_probe(evidence: Evidence, tolerance: Tolerance = DEFAULT) -> ProbeComp
         warnings += move.evidence.warnings if move.replayed is None else (_REPLAYED.format(move.place),)
     diagnosed = (replace(one, diagnosis=evidence.diagnoses.get(one.stage) or one.diagnosis) for one in results.values())
     stages = tuple(_with_narrowing(result, evidence.narrowed.get(result.stage)) for result in diagnosed)
-    for found in evidence.apart:
-        stages = tuple(_with_apart(one, found) if one.stage is found.stage else one for one in stages)
-        doubts += (found.check.detail,) * (found.check.verdict is Verdict.BLOCKED)
     unused = (one.stage for one in stages if one.verdict is Verdict.NOT_APPLICABLE and one.stage in evidence.narrowed)
     warnings += tuple(f"A request with a picture would diverge ({CAST}): {evidence.narrowed[s]}." for s in unused)
-    return ProbeComparison(evidence, stages, warnings, next(iter(doubts), None))
+    return with_checks_apart(ProbeComparison(evidence, stages, warnings, next(iter(doubts), None)))
+
+
+def with_checks_apart(compared: ProbeComparison) -> ProbeComparison:
+    for found in compared.evidence.apart:
+        stages = tuple(_with_apart(one, found) if one.stage is found.stage else one for one in compared.stages)
+        doubt = found.check.detail if found.check.verdict is Verdict.BLOCKED else None
+        compared = replace(compared, stages=stages, doubt=compared.doubt or doubt)
+    return compared
 
 
 def _with_move(at_home: Results, move: Move, tolerance: Tolerance) -> Results:

@@ -21,6 +21,7 @@ from enabler_utils.runners.traces.turn import Stage
 from enabler_utils.runners.worker.adapter import PENALTIES
 from enabler_utils.runners.worker.failures import lack_in
 from enabler_utils.runners.worker.requests import Draw, Weigh
+from enabler_utils.verdict.acceptance import entry_for_cases
 from enabler_utils.verdict.audit.findings import some
 from enabler_utils.verdict.checks import Check, Verdict
 from enabler_utils.verdict.evidence import Apart
@@ -49,9 +50,9 @@ def unapplied_checks(probes: Sequence[Probe], sides: Sequence[Runner]) -> list[C
     why = f" {unable[0]} takes no sampling, schema, stop string or OpenAI's penalties." if unable else ""
     detail = (
         f"These fields would change the answer, and were not applied: {fields}.{why} Remove them or, to judge the "
-        f"requests without them, list {UNAPPLIED} in accepted_differences."
+        f"requests without them, add to accepted_differences: {entry_for_cases(UNAPPLIED, list(having))}"
     )
-    return [Check(UNAPPLIED, Verdict.BLOCKED, detail)]
+    return [Check(UNAPPLIED, Verdict.BLOCKED, detail, cases=tuple(having))]
 
 
 def request_findings(
