@@ -22,7 +22,7 @@ from enabler_utils.verdict.noise import with_noise
 from enabler_utils.verdict.pair import TurnPair
 from enabler_utils.verdict.results import Comparison, ProbeComparison
 from enabler_utils.verdict.serving.against_alone import compare_with_alone
-from enabler_utils.verdict.serving.conditions import as_numbered, lone_request, sequences_of
+from enabler_utils.verdict.serving.conditions import as_numbered, sequences_of
 from enabler_utils.verdict.serving.server import server_evidence
 from enabler_utils.verdict.stages.logits import VALUES
 from enabler_utils.verdict.ties import past_ties
@@ -65,7 +65,7 @@ def compare_runners(
     passed = [
         probe for probe, one in as_asked if one.may_pass(accepted or {}) and in_sequence and candidate.kind.runs_ir
     ]
-    joined = list(sequences_of(passed + lone_request(passed) if repeating else passed))
+    joined = list(sequences_of(passed, repeating))
     sequences = [compare_with_alone(bench, candidate, probe, tolerance) for probe, _ in joined]
     members = [member for _, group in joined for member in group]
 

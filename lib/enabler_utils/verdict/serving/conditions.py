@@ -197,21 +197,21 @@ def as_numbered(probes: Sequence[Probe]) -> Iterator[Probe]:
             yield replace(probe, name=f"{probe.name}-as-numbered", turns=turns, condition="as-numbered")
 
 
-def lone_request(passed: Sequence[Probe]) -> list[Probe]:
+def _lone_request(alike: Sequence[Probe]) -> list[Probe]:
     """The only request, or the only one with media. Unless it is sent twice, its sub-models run only when new."""
-    single = [probe for probe in passed if len(probe.turns) == 1 and not probe.chat]
-    telling = [probe for probe in single if probe.media] or single
+    telling = [probe for probe in alike if probe.media] or list(alike)
     return [] if telling[1:] else telling
 
 
-def sequences_of(passed: Sequence[Probe]) -> Iterator[tuple[Probe, list[Probe]]]:
+def sequences_of(passed: Sequence[Probe], repeating: bool) -> Iterator[tuple[Probe, list[Probe]]]:
     """The user's own requests, one after another: each joined probe and its members. Their content orders them."""
     alike = defaultdict(list)
     for probe in sorted(passed, key=lambda probe: digest(probe.content())):
         if len(probe.turns) == 1 and not probe.chat:
             alike[digest(probe.content() | {"turns": None})].append(probe)
     groups = []
-    for same in alike.values():
+    for same in alike.values():  # in their settings, which hold for a whole probe
+        same += _lone_request(same) if repeating else []
         count = math.ceil(len(same) / _LONGEST_SEQUENCE)
         groups += [same[start::count] for start in range(count)]
     for number, members in enumerate((group for group in groups if len(group) > 1), 1):
