@@ -72,10 +72,12 @@ def test_an_accepted_difference_is_bound_to_its_stage_and_cause(tmp_path):
     assert verdict(both, entry).verdict == "diverged"
 
 
-def test_a_lone_request_shows_state_that_leaks_from_its_second_run_on(tmp_path):
+@pytest.mark.parametrize("penalties", [[None], [None, 1.3]], ids=["alone", "beside one with other settings"])
+def test_a_lone_request_shows_state_that_leaks_from_its_second_run_on(tmp_path, penalties):
     change = altered.with_state(altered.growing(0.5))
     leaking = altered.with_graph(tiny.export("llava"), tmp_path / "leaking", "vision_embeddings", change)
-    result = compare(leaking, reference="genai-sdpa", images=[CARD], max_new_tokens=2, output_dir=tmp_path / "out")
+    asked = [Probe.ask(str(one), card(56, 56), "what", max_new_tokens=2, repetition_penalty=one) for one in penalties]
+    result = compare(leaking, reference="genai-sdpa", requests=asked, output_dir=tmp_path / "out")
     assert (result.verdict, fault(result)) == ("diverged", ("vision", "state_leak"))
 
 
@@ -131,6 +133,22 @@ def test_compare_acts_on_its_prompts_back_ends_and_numbered_pictures(tmp_path):
 def test_a_parameter_that_cannot_act_is_refused(tmp_path, command, name, value):
     with pytest.raises(BadInput, match=name):
         command(idefics3(), output_dir=tmp_path, **{name: value})
+
+
+@pytest.mark.parametrize(
+    ("name", "others"),
+    [
+        ("genai_build", {"candidate": "genai-text"}),
+        ("genai_build", {"candidate": "prototype"}),
+        ("family_file", {"candidate": "genai-text"}),
+        ("family_file", {"candidate": "optimum", "reference": "transformers"}),
+        ("weight_format", {"candidate_model": ROOT, "reference": "transformers"}),
+    ],
+)
+def test_a_parameter_that_neither_runner_would_use_is_refused(tmp_path, name, others):
+    value = {"genai_build": tmp_path, "family_file": write_family(tmp_path / "f.py"), "weight_format": "int4"}[name]
+    with pytest.raises(BadInput, match=name):
+        compare(tiny.checkpoint("llava"), output_dir=tmp_path, **{name: value}, **others)
 
 
 def test_only_files_that_a_family_uses_count_for_its_traces(tmp_path):

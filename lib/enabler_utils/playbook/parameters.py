@@ -302,9 +302,13 @@ def refuse_unread(parameters: Parameters, command: str) -> None:
         raise BadInput("The steps check a port, and not a server. Use enabler compare or evaluate, or name a dataset.")
     if "full_suite_on" in chosen and parameters.probes != "full":
         raise BadInput("full_suite_on is for the full suite. Set probes to full, or drop it.")
-    if command == "evaluate" and "weight_format" in chosen and parameters.candidate_model:
+    kind, reference = KINDS.get(parameters.candidate), KINDS.get(parameters.reference)
+    runs_no_export = command == "evaluate" or parameters.adapter or (reference and not reference.runs_ir)
+    if "weight_format" in chosen and parameters.candidate_model and runs_no_export:
         raise BadInput("weight_format is for our own export, whose place candidate_model takes. Drop one of them.")
-    kind = KINDS.get(parameters.candidate)
+    runs_no_build = kind and not any(side and side.uses_genai_build for side in (kind, reference))
+    if parameters.genai_build and runs_no_build and not parameters.genai_checkout:  # whose steps check the build
+        raise BadInput(f"{parameters.candidate} does not run genai_build. Drop that, or make genai the candidate.")
     if parameters.both_back_ends and kind and kind.other_back_end in (None, parameters.reference):
         raise BadInput(
             f"{kind.name} has no other back end to hold against {parameters.reference}. Drop both_back_ends."
@@ -360,7 +364,7 @@ def _check_together(parameters: Parameters) -> None:
     if not parameters.genai_checkout and (parameters.apply_patch or parameters.build_command):
         raise BadInput("apply_patch and build_command work in a checkout of openvino.genai. Set genai_checkout too.")
     candidate, reference = KINDS.get(parameters.candidate), KINDS.get(parameters.reference)
-    is_unused = candidate and candidate.uses_genai_build and not (reference and reference.uses_family_file)
+    is_unused = candidate and not any(side and side.uses_family_file for side in (candidate, reference))
     if (file := parameters.family_file) and is_unused and not (parameters.genai_checkout or has_tensor_rules(file)):
         raise BadInput(f"family_file is for the prototype, and the candidate is {parameters.candidate}. Drop one.")
     if parameters.moves_candidate and candidate and not candidate.runs_ir:

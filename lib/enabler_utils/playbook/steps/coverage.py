@@ -30,12 +30,13 @@ def parameters_of_tests(session: Session) -> dict[str, Any]:
     parameters, candidate = session.parameters, session.candidate
     # GenAI's port is generated already, and takes nothing more from a family file than its rules.
     for_rules = parameters.family_file if has_tensor_rules(parameters.family_file) else None
-    same = ("exporter", "reference", "genai_build", "device", "trust_remote_code", "side_environment")
+    same = ("exporter", "reference", "device", "trust_remote_code", "side_environment")
     if_chosen = {"accepted_differences", "tolerance", "ov_config", "scheduler_config"} & {*parameters.chosen}
     return {
         **{name: getattr(parameters, name) for name in same},
         **parameters.model_dump(mode="json", include=if_chosen),
         "candidate": candidate.name,
+        "genai_build": parameters.genai_build if candidate.genai_build or session.reference.genai_build else None,
         "family_file": candidate.family_file or session.reference.family_file or for_rules,
     }
 
