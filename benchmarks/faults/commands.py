@@ -23,6 +23,7 @@ from enabler_utils.playbook.result import Result
 from enabler_utils.playbook.session import Session
 from enabler_utils.probes.probe import Probe
 from enabler_utils.runners.bench import Bench
+from enabler_utils.runners.runner import STRICT
 from support.command import enabler
 
 _AS_VERDICT = {"match": "passes", "close": "passes", "accepted": "passes", "diverged": "fails", "rejected": "fails"}
@@ -107,10 +108,11 @@ def verdicts_of_commands(bench: Bench, case: Planted) -> dict[str, str]:
     values = _parameters(bench, case) | {"max_new_tokens": turn.max_new_tokens}
     asked = values | {"images": [picture], "image_prompts": prompts[:3], "text_prompts": prompts[:3]}  # as steps need
     options = {name: value for name, value in values.items() if name != "model_id"}
+    strict = {"ov_config": STRICT}  # as the others run. A CPU's default of bf16 flips near ties of a random model
     verdicts = {
         "compare": compare(values["model_id"], prompt=prompts[0], images=[picture], **options).verdict,
         "run": _by_the_steps(asked, folder / "parameters.json"),
-        "evaluate": evaluate(values["model_id"], dataset=folder / "samples.jsonl", **options).verdict,
+        "evaluate": evaluate(values["model_id"], dataset=folder / "samples.jsonl", **options, **strict).verdict,
         "matrix": run_cell(Cell({"model_id": case.trial.family}, asked, survey=False), folder / "cell").verdict,
     }
     return {command: _AS_VERDICT.get(verdict, verdict) for command, verdict in verdicts.items()}
