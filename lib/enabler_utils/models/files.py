@@ -2,7 +2,7 @@
 
 import json
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -70,11 +70,11 @@ class ModelFiles:
     @cached_property
     def added_tokens(self) -> dict[str, int]:
         """Every token that the tokenizer must keep whole, with its id."""
-        declared = self.tokenizer_config.get("added_tokens_decoder", {})
+        declared, path = self.tokenizer_config.get("added_tokens_decoder", {}), self.folder / "tokenizer.json"
         return {
             **self.json("added_tokens.json"),
             **{token["content"]: int(token_id) for token_id, token in declared.items()},
-            **{token["content"]: token["id"] for token in self.json("tokenizer.json").get("added_tokens", [])},
+            **(_added_in_tokenizer(self, path.stat().st_ctime_ns) if path.is_file() else {}),
         }
 
     @property
@@ -119,3 +119,8 @@ class ModelFiles:
         """Each sub-model's XML file by part name: `openvino_language_model.xml` is `language`."""
         paths = sorted(self.folder.glob("openvino_*_model.xml"))
         return {path.stem.removeprefix("openvino_").removesuffix("_model"): path for path in paths}
+
+
+@lru_cache(maxsize=8)  # the file has up to 30 MB, and each measurement of a turn asks for these
+def _added_in_tokenizer(files: ModelFiles, _changed_ns: int) -> dict[str, int]:
+    return {token["content"]: token["id"] for token in files.json("tokenizer.json").get("added_tokens", [])}
