@@ -32,7 +32,7 @@ def try_out(
         raise BadInput(f"try_out takes prompts and probes, and no {wrong[0]}. Give pictures as images=[...].")
     given = parameters.chosen_but(NOT_FOR_A_TRY) | changes
     probes = [one for one in asked if isinstance(one, Probe)]
-    if samples := [one.expected.probe for one in asked if isinstance(one, Sample)]:
+    if samples := [one.expected.probe.with_beams() for one in asked if isinstance(one, Sample)]:
         probes += samples
         given["system_prompt"] = changes.get("system_prompt")  # they have the notebook's already
     if prompts := [one for one in asked if isinstance(one, str)]:
