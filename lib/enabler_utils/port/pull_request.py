@@ -22,7 +22,7 @@ from enabler_utils.port.shipped import ENGINE_PATCH
 from enabler_utils.probes.spans import declared_limits
 from enabler_utils.runners.genai_build import GenAIBuild
 from enabler_utils.verdict import semantic
-from enabler_utils.verdict.audit.coverage import beyond_the_model
+from enabler_utils.verdict.audit.coverage import probes_left_out
 from enabler_utils.verdict.records import ComparisonRecord
 
 _SUITE = "the gaps of pictures, prompts and further inputs"
@@ -48,7 +48,7 @@ def check_gaps(files: ModelFiles, in_genai: Sequence[ComparisonRecord]) -> Gaps:
     probes = [probe for comparison in in_genai for probe in comparison["probes"] if not probe["blocker"]]
     names = {probe["name"] for probe in probes}
     longest = max((len(prompt.split()) for probe in probes for prompt in probe["prompts"]), default=0)
-    closed = {_SUITE: names | beyond_the_model(in_genai) >= _OF_THE_SUITE}
+    closed = {_SUITE: names | probes_left_out(in_genai) >= _OF_THE_SUITE}
     problems = [f"The full suite closes {_SUITE}, and GenAI has not run it. Set probes to full."] * (not closed[_SUITE])
     for name, limit in declared_limits(files).items():
         closed[name] = name in names or longest > limit

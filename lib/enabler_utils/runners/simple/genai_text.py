@@ -5,6 +5,7 @@ from dataclasses import replace
 from enabler_utils.runners.kind import Ability, Kind
 from enabler_utils.runners.serving import CUT
 from enabler_utils.runners.worker.adapter import Adapter, Answer, Question
+from enabler_utils.runners.worker.messages import REFUSALS
 
 KIND = Kind(
     "genai-text",
@@ -18,12 +19,11 @@ KIND = Kind(
 
 class TextOnly(Adapter):
     def renew(self) -> None:
-        from enabler_utils.runners.worker.genai_adapter import GenAIAdapter, refusal_of_settings
+        from enabler_utils.runners.worker.genai_adapter import GenAIAdapter
 
         self._genai = GenAIAdapter(replace(self.setup, paged=True, taps=False), self.recorder)
         self._genai.renew()
-        if refusal := refusal_of_settings(self.setup.folder):
-            self.note_refusal("GenAI", refusal)
+        self.info[REFUSALS] = self._genai.info.get(REFUSALS, {})
 
     def generate(self, request: Question) -> Answer:
         text = self._genai.generate(request).text

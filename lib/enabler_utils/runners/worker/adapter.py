@@ -16,7 +16,7 @@ from enabler_utils.runners.traces.recorder import Recorder
 from enabler_utils.runners.worker.failures import LENGTH, SETTINGS, TEMPLATE, UNSUPPORTED, TooLong, Unsupported
 from enabler_utils.runners.worker.generation_settings import CHOOSING, FIELDS, in_effect
 from enabler_utils.runners.worker.logits_watch import WATCHED
-from enabler_utils.runners.worker.messages import Drawn, Setup
+from enabler_utils.runners.worker.messages import REFUSALS, Drawn, Setup
 from enabler_utils.runners.worker.tapped_view import write_tapped_view
 
 PENALTIES, SAMPLING = ("frequency_penalty", "presence_penalty"), ("do_sample", "temperature", "top_p", "top_k", "min_p")
@@ -140,7 +140,7 @@ class Adapter(ABC):
 
     def note_refusal(self, who: str, message: str) -> None:
         """It would raise on the model's generation settings, had we not overridden some."""
-        self.info.setdefault("raises_unless_overridden", {})[who] = message
+        self.info.setdefault(REFUSALS, {})[who] = message
 
     def origin_of(self, error: Exception, request: Question) -> str | None:
         """The part of the pipeline that raised, where the tensors seen so far could not tell."""

@@ -11,6 +11,7 @@ from enabler_utils.runners.serving import Serving
 from enabler_utils.runners.traces.calls import Call
 
 MENDED_BEAMS = "mended_beams"  # in a trace's info: the input that transformers would have repeated wrongly
+REFUSALS = "raises_unless_overridden"  # in a trace's info: who raises on the model's generation settings, and how
 TIES = "ties"  # in a trace's info, those that were met. In a probe's pipeline, those to be decided anew
 
 

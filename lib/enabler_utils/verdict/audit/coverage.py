@@ -20,14 +20,15 @@ CHAT, PICTURES, RESIZE = ESSENTIALS = ("a chat", "two pictures", "a resize")
 _IN_THE_SUITE = {CHAT: "chat-three-turns", PICTURES: "two-images-different"}
 
 
-def beyond_the_model(comparisons: Sequence[ComparisonRecord]) -> set[str]:
+def probes_left_out(comparisons: Sequence[ComparisonRecord]) -> set[str]:
+    """Those of the full suite that the model itself cannot take."""
     return {name for one in comparisons for name in one.get("beyond_the_model", ())}
 
 
 def lacking_essentials(comparisons: Sequence[ComparisonRecord]) -> list[str]:
     """Those that no probe had, although the model takes them."""
     exercised = {kind for one in comparisons for kind in one.get("exercised", ())}
-    beyond = beyond_the_model(comparisons)
+    beyond = probes_left_out(comparisons)
     return [kind for kind in ESSENTIALS if kind not in exercised and _IN_THE_SUITE.get(kind) not in beyond]
 
 

@@ -15,6 +15,7 @@ from enabler_utils.runners.worker.generation_settings import (
     in_effect,
     who_honours,
 )
+from enabler_utils.runners.worker.messages import REFUSALS
 from enabler_utils.verdict.results import Comparison
 
 
@@ -34,7 +35,7 @@ def generation_warnings(comparison: Comparison, source: ModelFiles) -> list[str]
                 "even if max_new_tokens is given."
             )
     for trace in (trace for compared in comparison.probes for trace in (compared.reference, compared.candidate)):
-        for who, message in trace.info.get("raises_unless_overridden", {}).items():
+        for who, message in trace.info.get(REFUSALS, {}).items():
             warnings.append(f"{who} raises on this folder's {FILE} as it is: {message}")
     return list(dict.fromkeys(warnings))
 
