@@ -6,10 +6,11 @@ import sys
 
 import pytest
 
+from enabler_utils.core import storage
 from enabler_utils.core.jobs.processes import child_environment
 from enabler_utils.core.storage import write_atomically, write_record
 from enabler_utils.errors import Blocked
-from enabler_utils.models import support
+from enabler_utils.models import environment, support
 from enabler_utils.models.environment import environment_for, environment_for_family, transformers_window
 from enabler_utils.models.files import ModelFiles
 from enabler_utils.models.support import optimum_families, transformers_knows
@@ -97,6 +98,35 @@ def test_a_side_environment_is_taken_only_if_it_has_the_type_and_suits_optimum_i
     monkeypatch.setenv("ENABLER_CACHE", str(tmp_path))
     assert environment_for_family("minicpmv4_7").python_path == (root / "a",)
     assert environment_for_family("new_vl").python_path == (root / "b",)
+
+
+@pytest.mark.parametrize(
+    ("model_type", "saved_by", "chosen", "others"),
+    [
+        ("phi3_v", None, "4.53.3", ["4.51.3"]),
+        ("vipllava", "5.20.0", "5.27.1", ["5.21.1", "5.30.0"]),
+        ("molmo2", None, "5.27.1", ["5.21.1", "5.30.0"]),
+        ("vipllava", "5.29.0", "5.29.2", ["5.30.0"]),
+    ],
+)
+def test_the_version_does_not_depend_on_what_other_models_needed(
+    tmp_path, monkeypatch, model_type, saved_by, chosen, others
+):
+    root = tmp_path / "environments" / environment_for_family("idefics3").python_path[0].parent.name
+    monkeypatch.setattr(storage, "cache_dir", lambda: tmp_path)
+    monkeypatch.setattr(environment, "run_logged", lambda *args, **more: 1)  # pip fails
+
+    def hold(version):
+        write_record(root / version / "environment.json", {"transformers": version})
+        write_atomically(root / version / "transformers" / "__init__.py", "")
+        write_atomically(root / version / "transformers" / "models" / "auto" / "auto_mappings.py", f'"{model_type}"')
+
+    for version in others:
+        hold(version)
+    with pytest.raises(Blocked, match="pip could not"):
+        environment_for_family(model_type, saved_by)
+    hold(chosen)
+    assert environment_for_family(model_type, saved_by).transformers_version == chosen
 
 
 def test_a_failed_installation_leaves_nothing_to_be_mistaken_for_one(tmp_path, monkeypatch):

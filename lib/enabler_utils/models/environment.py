@@ -1,4 +1,8 @@
-"""The transformers version that a family needs, from a cached side folder when the installed one does not fit."""
+"""The transformers version that a family needs, from a cached side folder when the installed one does not fit.
+
+A model gets the same minor version whatever else the cache holds, and models that can share one do. Only a type that
+came after `LATER_VERSION` takes the newest that has it, since nothing here says which one that is.
+"""
 
 import contextlib
 import importlib.metadata
@@ -20,7 +24,7 @@ from enabler_utils.errors import Blocked
 from enabler_utils.models.files import ModelFiles
 from enabler_utils.models.libraries import ABSENT, library_state
 from enabler_utils.models.registry import family_of
-from enabler_utils.models.support import optimum_family, transformers_knows
+from enabler_utils.models.support import LATER_TYPES, LATER_VERSION, optimum_family, transformers_knows
 
 _MARKER = "environment.json"
 _MENDED_IN = {"minicpmv4_6": "5.21"}  # before that version, its code raises on slices of two sizes
@@ -72,7 +76,12 @@ def environment_for_family(
     if _fits(installed, window):
         return Environment((), installed)
     by_optimum = by_optimum and bool(optimum_family(model_type, saved_by, own_code))
-    requirements = _with_optimum(window) if by_optimum else [f"transformers{window}"]
+    if by_optimum:
+        requirements = _with_optimum(window)
+    elif own_code or model_type in LATER_TYPES or transformers_knows(model_type):
+        requirements = [_within(window, _up_to(Version(LATER_VERSION)))]
+    else:
+        requirements = [f"transformers{window}"]
     reason = f"{model_type!r} needs transformers{window}, and {installed} is installed"
     if not allow_side:
         quoted = " ".join(f'"{requirement}"' for requirement in requirements)
@@ -106,7 +115,7 @@ def transformers_window(
     bounds[">="] = bounds.get(">=") or _MENDED_IN.get(model_type)
     bounds["<="] = bounds.get("<=") or family_of(model_type).max_transformers
     if not family and not own_code and not transformers_knows(model_type):
-        bounds[">="] = f"{installed.major}.{installed.minor + 1}"
+        bounds[">="] = _next_minor(installed)
     with contextlib.suppress(InvalidVersion):
         saved = Version(str(saved_by))
         # An older version misreads a newer config without a word: 4.57 ignores `rope_parameters`, for one.
@@ -118,31 +127,45 @@ def transformers_window(
 
 
 def _with_optimum(window: SpecifierSet) -> list[str]:
-    """Within what optimum-intel itself asks for. A family that needs more gets the oldest minor version that fits."""
+    """Within what optimum-intel itself asks for."""
     declared = map(Requirement, importlib.metadata.requires("optimum-intel") or [])
     asked = {str(canonicalize_name(item.name)): item.specifier for item in declared if item.marker is None}
     tested = asked.get("transformers", SpecifierSet())
+    return [_within(window, tested), f"huggingface-hub{asked.get('huggingface-hub', '')}"]
+
+
+def _within(window: SpecifierSet, tested: SpecifierSet) -> str:
+    """The requirement for pip. A model that needs more than was tested gets the oldest minor version that fits."""
     floor = max((Version(bound.version) for bound in window if bound.operator == ">="), default=None)
     if floor and floor not in tested:
-        tested = SpecifierSet(f"<{floor.major}.{floor.minor + 1}")
-    return [f"transformers{window & tested}", f"huggingface-hub{asked.get('huggingface-hub', '')}"]
+        tested = _up_to(floor)
+    return f"transformers{window & tested}"
+
+
+def _up_to(version: Version) -> SpecifierSet:
+    return SpecifierSet(f"<{_next_minor(version)}")
+
+
+def _next_minor(version: Version) -> str:
+    return f"{version.major}.{version.minor + 1}"
 
 
 def _existing(root: Path, requirements: list[str], model_type: str | None) -> Environment | None:
-    """The newest that meets them, as pip would choose, and that has the model type."""
+    """One that meets them in the minor version that pip would choose, and that has the model type."""
+    wanted = {one.name: one.specifier for one in map(Requirement, requirements)}
+    has_ceiling = any(bound.operator in ("<", "<=") for bound in wanted["transformers"])
     fitting = []
     for marker in sorted(root.glob(f"[!.]*/{_MARKER}")):
         with contextlib.suppress(storage.Corrupt, KeyError):
             record, folder = storage.read_record(marker), marker.parent
             pins = (pin.partition("==") for pin in record.get("packages", ()))
             held = {str(canonicalize_name(name)): version for name, _, version in pins}
-            held["transformers"] = record["transformers"]
-            meets = all(
-                one.name not in held or _fits(held[one.name], one.specifier) for one in map(Requirement, requirements)
-            )
+            held["transformers"] = version = record["transformers"]
+            meets = all(_fits(held[name], window) for name, window in wanted.items() if name in held)
+            pip_takes_later = has_ceiling and _next_minor(Version(version)) in wanted["transformers"]
             is_whole = (folder / "transformers" / "__init__.py").is_file()
-            if meets and is_whole and (not model_type or _has_type(folder, model_type)):
-                fitting.append(Environment((folder,), record["transformers"]))
+            if meets and not pip_takes_later and is_whole and (not model_type or _has_type(folder, model_type)):
+                fitting.append(Environment((folder,), version))
     return max(fitting, key=lambda found: Version(found.transformers_version), default=None)
 
 

@@ -17,6 +17,14 @@ from enabler_utils.core.store.code import Made
 from enabler_utils.core.store.values import FACTS, in_child, place_of, remembered
 from enabler_utils.models.libraries import library_state
 
+# The image-text types that came after the transformers that we install. They need a side environment.
+LATER_VERSION = "5.27"
+LATER_TYPES = """
+apertus1p5 cohere_compass dots3_note glm5_next granite_docling hy_v4_vl hyperclovax_vision_v2 inkling2 inkling2_loop
+lfm3_vl llava_onevision1_5 minicpm_ocr minicpmv4_7 mistral_large4 molmo2 molmo3 muse_spark nemotron_h_omni ovis2_5
+qwen4 qwen4_exp qwen4_moe step3p7 unlimited_ocr
+""".split()  # noqa: SIM905
+
 
 @dataclass(frozen=True)
 class OptimumFamily:

@@ -11,8 +11,7 @@ from enabler_utils.core.jobs.protocol import Request
 from enabler_utils.core.store.folders import FolderJob, make_folders
 from enabler_utils.errors import BadInput, suggestion
 from enabler_utils.models.environment import environment_for_family
-from enabler_utils.models.example.hints import LATER_TYPES, LATER_VERSION
-from enabler_utils.models.support import image_text_types, transformers_knows
+from enabler_utils.models.support import LATER_TYPES, LATER_VERSION, image_text_types, transformers_knows
 
 EXAMPLE_PREFIX = "example:"
 MARKER = ".example.json"  # hidden, so that the same bytes keep their fingerprint when only the builder has changed
