@@ -8,6 +8,7 @@ from enabler_utils.errors import BadInput, Blocked
 from enabler_utils.probes import images
 from enabler_utils.probes.defaults import image_probes, text_probes
 from enabler_utils.probes.images import PHOTO, card, load_picture
+from enabler_utils.quality.dataset import load_dataset
 
 PIXELS = card(48, 32).decode()
 
@@ -165,3 +166,11 @@ def test_a_picture_of_a_folder_that_cannot_be_decoded_is_refused_and_not_left_ou
     assert [path.name for path in found] == ["1.png", "2.HEIC"]
     with pytest.raises(BadInput, match=r"2\.HEIC"):
         load_picture(found[1])
+
+
+def test_a_folder_has_the_same_pictures_as_images_and_as_a_dataset(tmp_path):
+    names = sorted(f"a{suffix}" for suffix, kind in Image.registered_extensions().items() if kind in images._FORMATS)
+    for seed, name in enumerate(names):
+        Image.fromarray(card(20, 20, seed).decode()).save(tmp_path / name, "PNG")
+    assert [path.name for path in images.pictures_in(tmp_path)] == names
+    assert [probe.pictures[0].name for probe in load_dataset(tmp_path, 1, prompt="What?").probes] == names

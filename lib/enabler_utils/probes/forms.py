@@ -14,7 +14,7 @@ from enabler_utils.probes.sources import Inline
 
 Fields = dict[str, Any]
 
-IMAGE_FILE = re.compile(r"(?i)\.(jpe?g|jfif|a?png|webp|tiff?|bmp|gif|p[bgpn]m|avif|hei[cf]|jp2|jxl|dcm)$")
+IMAGE_FILE = re.compile(r"(?i)\.(jpe?g|jpe|jfif|a?png|webp|tiff?|bmp|gif|p[bgpnf]m|avifs?|hei[cf]|jp2|jxl|dcm)$")
 VIDEO_FILE = re.compile(r"(?i)\.(mp4|m4v|mov|webm|mkv|avi|mpe?g|flv|wmv|ogv|3gp)$")
 _OTHER_MEDIA = re.compile(r"(?i)^\s*data:\w+/|\.(wav|mp3|flac|ogg|m4a|opus)$")
 _MEDIA_FIELD = re.compile(r"(image|img|picture|photo|video|audio)s?(_?(?:path|file|filename|url|bytes)s?)?_?(\d*)")

@@ -29,19 +29,15 @@ _OVERSHOOT = 1.5  # sharpening and resampling push values past white
 
 def pictures_in(place: Path) -> list[Path]:
     """The images in a folder, or those that a glob matches, with 2 before 10. A file stands for itself."""
+    root = next(path for path in (place, *place.parents) if path.exists())
     if place.is_dir():
         found = list(place.iterdir())
-    elif (
-        not place.exists()
-        and (root := next(parent for parent in place.parents if parent.exists()))
-        and (re.search(r"[*?[]", pattern := str(place.relative_to(root))))
-    ):
+    elif re.search(r"[*?[]", pattern := str(place.relative_to(root))):
         found = [root / name for name in glob.iglob(pattern, root_dir=root, recursive=True)]  # noqa: PTH207
     else:
         return [place]
-    suffixes = {suffix for suffix, name in Image.registered_extensions().items() if name in _FORMATS}
     # One that we cannot decode, such as a phone's HEIC, counts too. It is then refused, and not left out in silence.
-    named = (path for path in found if path.suffix.lower() in suffixes or IMAGE_FILE.search(path.name))
+    named = (path for path in found if IMAGE_FILE.search(path.name))
     pictures = [path for path in named if not path.name.startswith(".") and not path.is_dir()]
     if not pictures:
         raise BadInput(f"There is no image in {place}. Give JPEG, PNG or WebP files, or their folder.")
@@ -75,11 +71,8 @@ def _decode(path: Source, memory: float = math.inf) -> tuple[np.ndarray, tuple[s
     Image.MAX_IMAGE_PIXELS, pillow_limit = None, Image.MAX_IMAGE_PIXELS  # ours is checked below, with a better message
     try:
         Image.init()
-        with (
-            warnings.catch_warnings(action="ignore"),
-            opened(path) as file,
-            Image.open(file, formats=_known_formats()) as image,
-        ):
+        formats = [name for name in _FORMATS if name in Image.OPEN]
+        with warnings.catch_warnings(action="ignore"), opened(path) as file, Image.open(file, formats=formats) as image:
             _check_size(path, *image.size, memory)
             pixels, notes = as_rgb(image)
             return pixels, tuple(f"The image {path.name} {note}" for note in notes)
@@ -102,10 +95,6 @@ def _check_size(path: Source, width: int, height: int, memory: float) -> None:
             f"{needed / 1e9:.1f} GB, and {memory / 1e9:.1f} GB is free. Scale it down to under "
             f"{memory // _BYTES_PER_PIXEL / 1e6:.3g} megapixels, or free some memory."
         )
-
-
-def _known_formats() -> list[str]:
-    return [name for name in _FORMATS if name in Image.OPEN]
 
 
 def as_rgb(image: Image.Image) -> tuple[np.ndarray, list[str]]:

@@ -97,9 +97,6 @@ class Video:
         frames = self.frames()
         return Video(self.name, len(frames), self.fps, self.size, partial(_given, frames), most=len(frames))
 
-    def noting(self, note: str) -> "Video":
-        return replace(self, assumed=(*self.assumed, note))
-
     @cached_property
     def digest(self) -> str:
         return self._digest_of(self.read(self.taken))

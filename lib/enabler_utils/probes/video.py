@@ -4,8 +4,9 @@ A file is read as a stream, and only the frames that the runners get are held.
 """
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -53,7 +54,7 @@ def load_frames(name: str, sources: Sequence[Source], fps: float | None = None) 
     _check_count(name, len(sources))
     first = load_picture(sources[0])
     _check_size(name, *first.size)
-    read = partial(_read, _loose_frames, name, tuple(sources))
+    read = partial(_read, name, sources, partial(_loose_frames, sources))
     assumed = f"The frames of {name} state no rate, so {ASSUMED_FPS:g} per second is assumed."
     notes = first.notes if fps else (assumed, *first.notes)
     return Video(name, len(sources), float(fps or ASSUMED_FPS), first.size, read, assumed=notes)
@@ -99,30 +100,30 @@ def _check_size(name: object, width: int, height: int) -> None:
         )
 
 
-def _stacked(name: object, frames: Iterable[np.ndarray], wanted: range) -> np.ndarray:
+def _stacked(name: object, frames: Iterator[np.ndarray], wanted: range) -> np.ndarray:
     stack: np.ndarray = np.zeros(0, np.uint8)
-    count = 0
-    for count, (index, frame) in enumerate(zip(wanted, frames, strict=False), 1):
-        stack = stack if stack.size else np.empty((len(wanted), *frame.shape), np.uint8)
+    for place, index in enumerate(wanted):
+        if (frame := next(frames, None)) is None:
+            raise BadInput(f"The video {name} breaks off before its frame {index + 1}. Save it again.")
+        if place == 0:
+            stack = np.empty((len(wanted), *frame.shape), np.uint8)
         if frame.shape != stack.shape[1:]:
             raise BadInput(
                 f"Frame {index + 1} of the video {name} is {frame.shape[1]}x{frame.shape[0]}, and the first is "
                 f"{stack.shape[2]}x{stack.shape[1]}. Scale all frames to one size."
             )
-        stack[count - 1] = frame
-    if count < len(wanted):
-        raise BadInput(f"The video {name} breaks off before its frame {wanted[count] + 1}. Save it again.")
+        stack[place] = frame
     return stack
 
 
-Frames = Callable[[Sequence[Source], range], Iterator[np.ndarray]]
+Frames = Callable[[range], Iterator[np.ndarray]]
 
 
-def _read(frames: Frames, name: object, sources: Sequence[Source], wanted: range) -> np.ndarray:
+def _read(name: object, sources: Sequence[Source], frames: Frames, wanted: range) -> np.ndarray:
     with _reading(name):
         key = (wanted, *map(_version, sources))
         if (stack := _memo.pop(key, None)) is None:
-            stack = _stacked(name, frames(sources, wanted), wanted)
+            stack = _stacked(name, frames(wanted), wanted)
     while _memo and sum(held.nbytes for held in (stack, *_memo.values())) > _MEMO_BYTES:
         del _memo[next(iter(_memo))]
     _memo[key] = stack
@@ -141,12 +142,12 @@ def _loose_frames(sources: Sequence[Source], wanted: range) -> Iterator[np.ndarr
 
 
 def _video(source: Source, frames: Frames, count: int, fps: float, gaps: Sequence[float]) -> Video:
-    read = partial(_read, frames, source, (source,))
+    read = partial(_read, source, [source], frames)
     height, width = read(range(1)).shape[1:3]
-    video = Video(source.name, count, fps, (width, height), read)
+    notes = []
     if len(gaps) and max(gaps) > _UNEVEN * min(gaps):
-        return video.noting(f"The video {source.name} has an uneven frame rate. Its mean, {fps:.3g}, is used.")
-    return video
+        notes.append(f"The video {source.name} has an uneven frame rate. Its mean, {fps:.3g}, is used.")
+    return Video(source.name, count, fps, (width, height), read, tuple(notes))
 
 
 def _animation(source: Source) -> Video | None:
@@ -159,7 +160,7 @@ def _animation(source: Source) -> Video | None:
             delays = [_delay_of(frame) for frame in ImageSequence.Iterator(image)]
     except UnidentifiedImageError:
         return None
-    return _video(source, _animation_frames, count, 1000 * count / sum(delays), delays)
+    return _video(source, partial(_animation_frames, source), count, 1000 * count / sum(delays), delays)
 
 
 def _delay_of(frame: Image.Image) -> float:
@@ -167,8 +168,8 @@ def _delay_of(frame: Image.Image) -> float:
     return delay if (delay := frame.info.get("duration") or 0) > _SHORTEST_DELAY else _USUAL_DELAY
 
 
-def _animation_frames(sources: Sequence[Source], wanted: range) -> Iterator[np.ndarray]:
-    with opened(sources[0]) as file, Image.open(file, formats=_ANIMATIONS) as image:
+def _animation_frames(source: Source, wanted: range) -> Iterator[np.ndarray]:
+    with opened(source) as file, Image.open(file, formats=_ANIMATIONS) as image:
         for index, frame in enumerate(ImageSequence.Iterator(image)):
             if index in wanted:
                 yield as_rgb(frame.copy())[0]
@@ -202,20 +203,20 @@ def _film(source: Source) -> Video:
         stated = float(stream.average_rate or stream.guessed_rate or ASSUMED_FPS)
     measured = 1 / gaps.mean() if len(gaps) == len(times) - 1 and gaps.any() else stated
     fps = stated if math.isclose(stated, measured, rel_tol=0.02) else float(measured)  # times are rounded
-    video = _video(source, _film_frames, len(times), fps, gaps.tolist())
+    video = _video(source, partial(_film_frames, source), len(times), fps, gaps.tolist())
     stretched = (
         f"The video {source.name} has pixels that are not square. It is stretched to {video.size[0]}x{video.size[1]}, "
         "as a player shows it. Your program's decoder may not do that."
     )
-    return video.noting(stretched) if is_stretched else video
+    return replace(video, assumed=(*video.assumed, stretched)) if is_stretched else video
 
 
 def _shown_width(stream: Any, stored: int) -> int:
     return max(round(stored * (stream.sample_aspect_ratio or 1)), 1)
 
 
-def _film_frames(sources: Sequence[Source], wanted: range) -> Iterator[np.ndarray]:
-    with _stream_of(sources[0]) as stream:
+def _film_frames(source: Source, wanted: range) -> Iterator[np.ndarray]:
+    with _stream_of(source) as stream:
         for index, frame in enumerate(stream.container.decode(stream)):
             if index in wanted:
                 pixels = frame.to_ndarray(format="rgb24")
