@@ -3,8 +3,9 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import accumulate
 from typing import Any
 from unittest.mock import patch
@@ -173,25 +174,17 @@ def large_samples(processor: Any, config: Any) -> Iterator[Sample]:
         yield sample_of(processor, config, _LARGE)
 
 
-@contextmanager
-def _stopping_at_features(model: Any) -> Iterator[None]:
-    def stopping(function: Callable[..., Any]) -> Callable[..., Any]:
-        def call(*args: Any, **kwargs: Any) -> Any:
-            raise Reached(function(*args, **kwargs))
-
-        return call
-
-    holders = [module for module in model.modules() if hasattr(module, "get_image_features")]
-    with ExitStack() as stack:
-        for holder in holders:
-            stack.enter_context(patch.dict(vars(holder), get_image_features=stopping(holder.get_image_features)))
-        yield
-
-
 def features_of(model: Any, inputs: Mapping[str, Any]) -> list[Tensor]:
     """The rows for the placeholders, and then those that are added to the first layers."""
+
+    def stop_after(function: Callable[..., Any], *args: Any, **kwargs: Any) -> None:
+        raise Reached(function(*args, **kwargs))
+
     try:
-        with _stopping_at_features(model):
+        with ExitStack() as stack:
+            for holder in (module for module in model.modules() if hasattr(module, "get_image_features")):
+                stopping = partial(stop_after, holder.get_image_features)
+                stack.enter_context(patch.dict(vars(holder), get_image_features=stopping))
             model(**inputs)
     except Reached as reached:
         output = reached.args[0]

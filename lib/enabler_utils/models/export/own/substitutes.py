@@ -17,7 +17,7 @@ from torch import Tensor
 from torch.nn import functional
 from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
 
-from enabler_utils.models.export.own.tracing import code_of, numbers_in_graph
+from enabler_utils.models.export.own.tracing import code_of, keep_numbers_in_graph, substitute
 
 _HIDDEN = torch.finfo(torch.float32).min  # finite, so that a row of padding gives no NaN
 
@@ -26,24 +26,21 @@ _HIDDEN = torch.finfo(torch.float32).min  # finite, so that a row of padding giv
 def traceable(model: torch.nn.Module, packed_attention: bool = False) -> Iterator[None]:
     """With `packed_attention`, a tower hands over the borders of its windows, as it does to flash attention."""
     with ExitStack() as stack:
-
-        def substitute(owner: Any, name: str, function: Callable[..., Any]) -> None:
-            if original := vars(owner or object).get(name) or (owner is Tensor and getattr(owner, name)):
-                stack.enter_context(patch.object(owner, name, lambda *args, **more: function(original, *args, **more)))
-
-        for path, name, function in _IN_LIBRARIES:
+        for owner, name, function in _IN_TORCH:
+            substitute(stack, owner, name, function)
+        for path, name, function in _IN_TRANSFORMERS:
             module, _, kind = path.partition(":")
-            library = sys.modules.get(module)
-            substitute(getattr(library, kind, None) if kind else library, name, function)
+            library = sys.modules.get(f"transformers.{module}")
+            substitute(stack, getattr(library, kind, None) if kind else library, name, function)
         for owner in [*code_of(model), *{type(module) for module in model.modules()}]:
             for name, function in _IN_MODELS.items():
-                substitute(owner, name, function)
-            substitute(owner, "unpad_image", partial(_unpadded, model.config))
+                substitute(stack, owner, name, function)
+            substitute(stack, owner, "unpad_image", partial(_unpadded, model.config))
             if packed_attention:
-                substitute(owner, "is_flash_attention_requested", lambda *args, **more: True)
+                substitute(stack, owner, "is_flash_attention_requested", lambda *args, **more: True)
         sdpa = ALL_ATTENTION_FUNCTIONS["sdpa"]
         stack.enter_context(patch.dict(ALL_ATTENTION_FUNCTIONS._global_mapping, sdpa=_within_borders(sdpa)))
-        stack.enter_context(numbers_in_graph(model))
+        keep_numbers_in_graph(stack, model)
         yield
 
 
@@ -347,33 +344,36 @@ def _add_deepstack(original: Any, decoder: Any, hidden: Tensor, places: Tensor, 
     return hidden + features.reshape(hidden.shape)
 
 
-_IN_LIBRARIES: list[tuple[str, str, Callable[..., Any]]] = [
-    (functional.__name__, "scaled_dot_product_attention", _attention),
-    (functional.__name__, "interpolate", _interpolate),
-    *((owner, "repeat_interleave", _repeat_interleave) for owner in ("torch", "torch:Tensor")),
-    *((owner, "split", _split) for owner in ("torch", "torch:Tensor")),
-    *((owner, "cumsum", _cumsum) for owner in ("torch", "torch:Tensor")),
-    *(("torch:Tensor", name, _scatter) for name in ("scatter", "scatter_")),
-    ("torch:Tensor", "squeeze", _squeeze),
-    ("torch:Tensor", "__eq__", _equals),
-    ("torch:Tensor", "__setitem__", _assign),
-    (functional.__name__, "embedding_bag", _embedding_bag),
-    ("torch", "full", _full),
-    ("torch", "arange", _arange),
-    ("torch:Tensor", "diff", _diff),
-    ("torch:Tensor", "cummax", _cummax),
-    ("torch", "atleast_2d", lambda original, tensor: tensor if tensor.ndim > 1 else tensor.reshape(1, -1)),
-    ("torch", "searchsorted", _searchsorted),
-    ("torch", "bucketize", _bucketize),
-    ("torch", "histc", _histogram),
-    ("torch:Tensor", "unfold", _unfold),
-    ("transformers.integrations.moe:ExpertsInterface", "get_interface", lambda *_: _all_experts),
-    ("transformers.cache_utils:LinearAttentionLayer", "update_conv_state", _keep_conv_state),
-    ("transformers.cache_utils:LinearAttentionLayer", "update_recurrent_state", _keep_recurrent_state),
-    ("transformers.cache_utils:DynamicCompressedLayer", "update_compressed_states", _keep_compressed),
-    ("transformers.masking_utils", "maybe_pad_block_sequence_ids", _blocks_of_new_tokens),
-    ("transformers.masking_utils", "_vmap_expansion_sdpa", _by_broadcasting),
-    ("transformers.masking_utils", "TransformGetItemToIndex", lambda original: ExitStack()),
+_IN_TORCH: list[tuple[Any, str, Callable[..., Any]]] = [
+    (functional, "scaled_dot_product_attention", _attention),
+    (functional, "interpolate", _interpolate),
+    *((owner, "repeat_interleave", _repeat_interleave) for owner in (torch, Tensor)),
+    *((owner, "split", _split) for owner in (torch, Tensor)),
+    *((owner, "cumsum", _cumsum) for owner in (torch, Tensor)),
+    *((Tensor, name, _scatter) for name in ("scatter", "scatter_")),
+    (Tensor, "squeeze", _squeeze),
+    (Tensor, "__eq__", _equals),
+    (Tensor, "__setitem__", _assign),
+    (functional, "embedding_bag", _embedding_bag),
+    (torch, "full", _full),
+    (torch, "arange", _arange),
+    (Tensor, "diff", _diff),
+    (Tensor, "cummax", _cummax),
+    (torch, "atleast_2d", lambda original, tensor: tensor if tensor.ndim > 1 else tensor.reshape(1, -1)),
+    (torch, "searchsorted", _searchsorted),
+    (torch, "bucketize", _bucketize),
+    (torch, "histc", _histogram),
+    (Tensor, "unfold", _unfold),
+]
+# By name, since not every version has them all.
+_IN_TRANSFORMERS: list[tuple[str, str, Callable[..., Any]]] = [
+    ("integrations.moe:ExpertsInterface", "get_interface", lambda *_: _all_experts),
+    ("cache_utils:LinearAttentionLayer", "update_conv_state", _keep_conv_state),
+    ("cache_utils:LinearAttentionLayer", "update_recurrent_state", _keep_recurrent_state),
+    ("cache_utils:DynamicCompressedLayer", "update_compressed_states", _keep_compressed),
+    ("masking_utils", "maybe_pad_block_sequence_ids", _blocks_of_new_tokens),
+    ("masking_utils", "_vmap_expansion_sdpa", _by_broadcasting),
+    ("masking_utils", "TransformGetItemToIndex", lambda original: ExitStack()),
 ]
 _IN_MODELS: dict[str, Callable[..., Any]] = {
     "torch_chunk_gated_delta_rule": _delta_rule,

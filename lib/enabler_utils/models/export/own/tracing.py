@@ -9,8 +9,8 @@ import linecache
 import math
 import sys
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
 from functools import partial, reduce
 from pathlib import Path
 from types import ModuleType, SimpleNamespace
@@ -67,20 +67,19 @@ def code_of(model: torch.nn.Module) -> list[ModuleType]:
     return [sys.modules[name] for name in sorted({*names, "transformers.vision_utils"} & sys.modules.keys())]
 
 
-@contextmanager
-def numbers_in_graph(model: torch.nn.Module) -> Iterator[None]:
-    with ExitStack() as stack:
-        for owner, name, replacement in _TORCH:
-            original = getattr(owner, name)
-            stack.enter_context(patch.object(owner, name, _bound(replacement, original)))
-        for code in code_of(model):
-            names = _BUILTINS | ({"math": _MATH} if vars(code).get("math") is math else {})
-            stack.enter_context(patch.dict(vars(code), names))
-        yield
+def substitute(stack: ExitStack, owner: Any, name: str, function: Callable[..., Any]) -> None:
+    """Until `stack` closes, `function` is called with the original and then its arguments, if `owner` defines one."""
+    if original := getattr(owner, name) if owner is torch.Tensor else vars(owner or object).get(name):
+        # A partial would not become a method.
+        stack.enter_context(patch.object(owner, name, lambda *args, **more: function(original, *args, **more)))
 
 
-def _bound(replacement: Callable[..., Any], original: Any) -> Callable[..., Any]:
-    return lambda *args, **kwargs: replacement(original, *args, **kwargs)  # a partial would not become a method
+def keep_numbers_in_graph(stack: ExitStack, model: torch.nn.Module) -> None:
+    for owner, name, function in _TORCH:
+        substitute(stack, owner, name, function)
+    for code in code_of(model):
+        names = _BUILTINS | ({"math": _MATH} if vars(code).get("math") is math else {})
+        stack.enter_context(patch.dict(vars(code), names))
 
 
 def _is_number(value: Any) -> bool:
