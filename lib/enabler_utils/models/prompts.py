@@ -1,7 +1,7 @@
 """A prompt with one image for any transformers processor."""
 
 from collections.abc import Callable, Iterator
-from functools import cache, partial
+from functools import cache
 from typing import Any
 
 from PIL import Image
@@ -30,18 +30,17 @@ def input_makers(processor: Any, config: Any, prompt: str = PROMPT) -> Iterator[
     if (family := family_of(config.model_type)).has("prompt"):
         yield lambda image: family.load("prompt").process(processor, config, [("user", [image, prompt])], [image])
         return
-    for text in image_prompts(processor, prompt):
-        yield partial(lambda text, image: processor(images=[image], text=text, return_tensors="pt"), text)
 
+    def with_text(text: str | None) -> Callable[[Any], Any]:
+        return lambda image: processor(images=[image], text=text, return_tensors="pt")
 
-def image_prompts(processor: Any, prompt: str = PROMPT) -> Iterator[str | None]:
-    """Each way in which processors expect an image to be announced, the likeliest first. None leaves it to them."""
     if getattr(processor, "chat_template", None):
-        content = [{"type": "image"}, {"type": "text", "text": prompt}]
-        yield processor.apply_chat_template([{"role": "user", "content": content}], add_generation_prompt=True)
+        chat = [{"role": "user", "content": [{"type": "image"}, {"type": "text", "text": prompt}]}]
+        yield with_text(processor.apply_chat_template(chat, add_generation_prompt=True))
     if token := token_for_a_picture(processor):
-        yield f"{token}{prompt}"
-    yield from (None, prompt)
+        yield with_text(f"{token}{prompt}")
+    yield with_text(None)  # the processor writes its own
+    yield with_text(prompt)
 
 
 @cache
