@@ -45,16 +45,11 @@ class Declaration:
     inputs: tuple[Port, ...]
     outputs: tuple[Port, ...]
     constant_bytes: dict[str, int]  # by element type, a shared constant counted once
-    weight_elements: dict[str, int]  # by element type, over constants large enough to be weights
+    weight_format: str
     conversions: dict[str, int]  # the number of Convert operations, by "f16->f32"
     stateful: bool
     runtime_options: dict[str, str]
-    versions: dict[str, str]  # of the libraries that exported it
     bin_bytes: int  # the least size of its .bin file
-
-    @property
-    def weight_format(self) -> str:
-        return _format_of(self.weight_elements)
 
 
 def inspect_ir(files: ModelFiles) -> dict[str, Declaration]:
@@ -76,8 +71,8 @@ def compression_of(files: ModelFiles) -> str | None:
     return None if stored == "fp32" else stored
 
 
-def _format_of(weight_elements: dict[str, int]) -> str:
-    weights = {dtype: weight_elements.get(dtype, 0) for dtype in _WEIGHT_FORMATS}
+def _format_of(weight_elements: Counter[str]) -> str:
+    weights = {dtype: weight_elements[dtype] for dtype in _WEIGHT_FORMATS}
     # A few small tables of another type, such as a mask, do not make a format.
     return next((_WEIGHT_FORMATS[dtype] for dtype, n in weights.items() if n > sum(weights.values()) / 100), "fp32")
 
@@ -116,16 +111,16 @@ def _read(graph: Graph) -> Declaration:
         f"{_dtype(layer.findall('input/port')[0])}->{_dtype(layer.findall('output/port')[0])}"
         for layer in net.findall(".//layer[@type='Convert']")
     )
+    options = [*net.findall("rt_info/runtime_options/*"), *net.findall("rt_info/info[@name='runtime_options']/*")]
     return Declaration(
         path=graph.path,
         inputs=tuple(_parameter_port(layer) for layer in graph.of_kind("Parameter")),
         outputs=tuple(result_port(layer) for layer in graph.of_kind("Result")),
         constant_bytes=dict(constant_bytes),
-        weight_elements=dict(weight_elements),
+        weight_format=_format_of(weight_elements),
         conversions=dict(conversions),
         stateful=bool(graph.of_kind("ReadValue")),
-        runtime_options=_runtime_info(net, "runtime_options"),
-        versions=_runtime_info(net, "optimum"),
+        runtime_options={entry.get("name", entry.tag): entry.get("value", "") for entry in options},
         bin_bytes=max((offset + size for offset, size in constants), default=0),
     )
 
@@ -144,8 +139,3 @@ def _port(port: ElementTree.Element, names: str) -> Port:
 def _dtype(port: ElementTree.Element) -> str:
     precision = port.get("precision", "")
     return _PORT_TYPES.get(precision, precision.lower())
-
-
-def _runtime_info(net: ElementTree.Element, section: str) -> dict[str, str]:
-    entries = [*net.findall(f"rt_info/{section}/*"), *net.findall(f"rt_info/info[@name='{section}']/*")]
-    return {entry.get("name", entry.tag): entry.get("value", "") for entry in entries}
