@@ -163,6 +163,12 @@ def test_a_truncated_unpulled_or_missing_file_is_named(request, kind, name):
     assert name in refusal(path.parent)
 
 
+def test_weights_that_a_resumed_download_made_too_long_are_refused(checkpoint):
+    with (checkpoint / "model.safetensors").open("ab") as file:
+        file.write(bytes(20))
+    assert "model.safetensors is truncated or damaged" in refusal(checkpoint)
+
+
 def test_a_family_s_own_parts_are_required(ir):
     for path in ir.glob("*merger*"):
         path.unlink()

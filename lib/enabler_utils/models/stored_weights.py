@@ -1,33 +1,15 @@
 """What the headers of a checkpoint's safetensors files say. No weight is read."""
 
-import math
 from collections import defaultdict
-from typing import NamedTuple
-
-import safetensors
 
 from enabler_utils.models.files import ModelFiles
-from enabler_utils.models.source.validation import weight_names
+from enabler_utils.models.source.validation import StoredTensor, tensors_in, weight_names
 
 HALF_TYPES = {"F16": "float16", "BF16": "bfloat16"}
 
 
-class StoredTensor(NamedTuple):
-    dtype: str  # as safetensors names it
-    shape: tuple[int, ...]
-
-    @property
-    def elements(self) -> int:
-        return math.prod(self.shape)
-
-
 def stored_tensors(checkpoint: ModelFiles) -> list[StoredTensor]:
-    tensors = []
-    for name in weight_names(checkpoint):
-        with safetensors.safe_open(checkpoint.folder / name, "np") as file:
-            slices = map(file.get_slice, file.keys())
-            tensors += [StoredTensor(one.get_dtype(), tuple(one.get_shape())) for one in slices]
-    return tensors
+    return [tensor for name in weight_names(checkpoint) for tensor in tensors_in(checkpoint.folder / name).values()]
 
 
 def half_matrices(checkpoint: ModelFiles) -> dict[tuple[int, ...], str]:

@@ -2,7 +2,6 @@
 
 import importlib.util
 import re
-from typing import Any
 
 from enabler_utils.errors import BadInput
 from enabler_utils.models.files import ModelFiles
@@ -40,12 +39,12 @@ def check_method(files: ModelFiles, given: str) -> None:
         )
 
 
-def check_tensors(files: ModelFiles, given: str, header: dict[str, Any]) -> None:
+def check_tensors(files: ModelFiles, given: str, types: dict[str, str]) -> None:
     """transformers would skip packed tensors that config.json does not explain, and leave random weights."""
     packed = (
         name
-        for name, tensor in header.items()
-        if _PACKED.search(name) or (name.endswith(".weight") and tensor.get("dtype") in ("I8", "U8", "U32"))
+        for name, dtype in types.items()
+        if _PACKED.search(name) or (name.endswith(".weight") and dtype in ("I8", "U8", "U32"))
     )
     if _method_of(files) is None and (name := next(packed, None)):
         raise BadInput(

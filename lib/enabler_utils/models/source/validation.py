@@ -1,10 +1,11 @@
 """Refuse a model folder that cannot be used, with the cause and the fix, before any heavy work."""
 
-import contextlib
-import json
+import math
 import re
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+
+import safetensors
 
 from enabler_utils.errors import BadInput
 from enabler_utils.models.declarations import read_declaration
@@ -22,6 +23,15 @@ _GENERATIVE = re.compile(r"(ForConditionalGeneration|ForCausalLM|LMHeadModel|For
 _NAMES_ITS_TASK = re.compile(r"For[A-Z]|Model")  # as a class of transformers does, though not every one
 _OPTIONAL_PART = re.compile(r"mtp|audio|talker|code")  # drafting and speech, which an image prompt does not use
 _LFS_POINTER = b"version https://git-lfs"
+
+
+class StoredTensor(NamedTuple):
+    dtype: str  # as safetensors names it
+    shape: tuple[int, ...]
+
+    @property
+    def elements(self) -> int:
+        return math.prod(self.shape)
 
 
 def describes_model(name: str) -> bool:
@@ -150,18 +160,17 @@ def check_checkpoint(files: ModelFiles, given: str) -> None:
         raise BadInput(f"{given} lacks {len(absent)} of its weight files, first {absent[0]}. Download it again.")
     check_pulled(paths)
     for path in paths:
-        check_tensors(files, given, _header(path))
+        check_tensors(files, given, {name: tensor.dtype for name, tensor in tensors_in(path).items()})
 
 
-def _header(path: Path) -> dict[str, Any]:
-    """What a safetensors file says of its tensors, if it has the size that they need."""
-    with path.open("rb") as file, contextlib.suppress(ValueError, KeyError, TypeError, AttributeError):
-        length = int.from_bytes(file.read(8), "little")
-        header = json.loads(file.read(min(length, 100_000_000)))
-        header.pop("__metadata__", None)
-        if path.stat().st_size >= 8 + length + max(tensor["data_offsets"][1] for tensor in header.values()):
-            return header
-    raise BadInput(f"{path} is truncated or damaged. Download it again.")
+def tensors_in(path: Path) -> dict[str, StoredTensor]:
+    """What the header of a safetensors file says, if the file has the size that it needs."""
+    try:
+        with safetensors.safe_open(path, "np") as file:
+            slices = {name: file.get_slice(name) for name in file.keys()}  # noqa: SIM118 (it is no mapping)
+            return {name: StoredTensor(one.get_dtype(), tuple(one.get_shape())) for name, one in slices.items()}
+    except safetensors.SafetensorError as error:
+        raise BadInput(f"{path} is truncated or damaged. Download it again.") from error
 
 
 def check_ir(files: ModelFiles) -> None:
