@@ -16,7 +16,7 @@ from enabler_utils.core.store.edits import edits_in
 from enabler_utils.core.store.folders import FolderJob, check_apart, is_current, make_folders
 from enabler_utils.errors import BadInput, Blocked, suggestion
 from enabler_utils.models.environment import Environment
-from enabler_utils.models.export.command import Names
+from enabler_utils.models.export.command import TASK, Names
 from enabler_utils.models.export.room import Room, check_room
 from enabler_utils.models.files import ModelFiles
 from enabler_utils.models.layout import layout_of
@@ -28,7 +28,6 @@ from enabler_utils.models.support import optimum_family
 WEIGHT_FORMATS = ("fp32", "fp16", "int8", "int4", "original")
 MARKER = "export.json"
 NOTES = "export.notes"  # a record of the findings and the command
-TASKS = ("image-text-to-text",)
 
 
 @dataclass(frozen=True)
@@ -37,7 +36,6 @@ class Export(Request[None]):
 
     checkpoint: Path
     weight_format: str
-    task: str
     trust_remote_code: bool
     names: Names
     target: Path
@@ -109,19 +107,19 @@ def export_model(
     target: Path,
     *,
     weight_format: str = "fp32",
-    task: str = "image-text-to-text",
+    task: str = TASK,
     environment: Environment,
     trust_remote_code: bool = False,
     log: Path,
     by_optimum: bool = True,
 ) -> Path:
     """The model's IR folder: `target`, or the source itself if it is one. `by_optimum` holds where that can do it."""
-    for name, value, choices in (("weight_format", weight_format, WEIGHT_FORMATS), ("task", task, TASKS)):
+    for name, value, choices in (("weight_format", weight_format, WEIGHT_FORMATS), ("task", task, (TASK,))):
         if value not in choices:
             raise BadInput(f"{name} cannot be {value!r}. {suggestion(str(value), choices)}")
     if source.kind == "ir":
         return source.folder
-    job = export_job(source, target, weight_format, environment, task, trust_remote_code, by_optimum)
+    job = export_job(source, target, weight_format, environment, trust_remote_code, by_optimum)
     if not is_current(job, MARKER):
         check_room(source.files, weight_format, Room.at(job.target))
     online = trust_remote_code or weight_format == "int4"  # some recipes calibrate on a data set
@@ -134,7 +132,6 @@ def export_job(
     target: Path,
     weight_format: str,
     environment: Environment,
-    task: str = TASKS[0],
     trust_remote_code: bool = False,
     by_optimum: bool = True,
 ) -> FolderJob:
@@ -143,7 +140,7 @@ def export_job(
     key: dict[str, Any] = {
         "source": source.fingerprint(),
         "weight_format": weight_format,
-        "task": task,
+        "task": TASK,
         "versions": environment.versions(),
     }
     if weight_format in ("int8", "int4"):
@@ -152,7 +149,7 @@ def export_job(
     key |= {name: value for name, value in particulars.items() if value}
     key |= {} if by_optimum else {"exporter": "enabler"}
     kind = Export if by_optimum and exported_by_optimum(source.files) else OwnExport
-    request = partial(kind, source.folder, weight_format, task, trust_remote_code, names)
+    request = partial(kind, source.folder, weight_format, trust_remote_code, names)
     return FolderJob(target.resolve(), key, request, _is_whole)
 
 

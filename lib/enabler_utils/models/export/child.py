@@ -59,7 +59,7 @@ def _export(request: Export) -> dict[str, object]:
     from enabler_utils.models.export import with_optimum
 
     options, findings = with_optimum.export(
-        checkpoint, names.model, folder, request.weight_format, request.task, request.trust_remote_code
+        checkpoint, names.model, folder, request.weight_format, request.trust_remote_code
     )
     if (stored := weight_format_of(ModelFiles(folder))) != "fp32" and request.weight_format == "fp32":
         findings.append(

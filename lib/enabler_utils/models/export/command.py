@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 from enabler_utils.models.source import ModelSource
 
+TASK = "image-text-to-text"
+
 
 @dataclass(frozen=True)
 class Names:

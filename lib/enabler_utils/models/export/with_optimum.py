@@ -17,6 +17,7 @@ from transformers import GenerationConfig
 
 from enabler_utils.core.links import link
 from enabler_utils.errors import Blocked
+from enabler_utils.models.export.command import TASK
 from enabler_utils.models.files import ModelFiles
 from enabler_utils.models.stored_weights import HALF_TYPES, half_matrices, stored_tensors
 from enabler_utils.models.widening import matrices_as_stored
@@ -26,12 +27,12 @@ _GROUP_SIZE = 128
 
 
 def export(
-    checkpoint: ModelFiles, model: str, folder: Path, weight_format: str, task: str, trust_remote_code: bool
+    checkpoint: ModelFiles, model: str, folder: Path, weight_format: str, trust_remote_code: bool
 ) -> tuple[list[str], list[str]]:
     """The options with which a user gets the same, and findings. `model` is what the command calls the checkpoint."""
     as_stored = weight_format == "original"
     weight_format = "fp32" if as_stored else weight_format
-    options = ["--task", task, "--library", "transformers", "--weight-format", weight_format]
+    options = ["--task", TASK, "--library", "transformers", "--weight-format", weight_format]
     options += ["--trust-remote-code"] * trust_remote_code
     findings, changes = [], {}
     if weight_format == "fp32" and (dtype := _hidden_half_type(checkpoint)):
