@@ -46,24 +46,20 @@ _MISMATCH = re.compile(r"tokens:? (\d+), features:? (\d+)")
 
 
 def build(model_type: str, target: Path) -> None:
-    hints, failures = HINTS.get(model_type, Hints()), []
-    try:
-        settings = tiny_settings(transformers.AutoConfig.for_model(model_type, **copy.deepcopy(hints.config)))[0]
-        for model_decides in (True, False):
-            try:
-                model, processor = _fitted(model_type, copy.deepcopy(settings), hints, model_decides)
-                break
-            except Exception as error:  # a model's code fails in its own ways on sizes that do not suit it
-                traceback.print_exc()
-                failures.append(error)
-        else:
-            raise failures[0]
-    except Exception as error:
+    failures = []
+    for model_decides in (True, False):
+        try:
+            model, processor = _fitted(model_type, model_decides)
+            break
+        except Exception as error:  # a model's code fails in its own ways on sizes that do not suit it
+            traceback.print_exc()
+            failures.append(f"{type(error).__name__}: {str(error).strip()[:300]}")
+    else:
         raise Blocked(
             f"The defaults of transformers {transformers.__version__} give no working {model_type!r} model: "
-            f"{type(error).__name__}: {str(error).strip()[:300]}\nGive a real checkpoint, with twin set to true for a "
-            "tiny copy of it, or add what the defaults lack to models/example/hints.py."
-        ) from error
+            f"{failures[0]}\nGive a real checkpoint, with twin set to true for a tiny copy of it, or add what the "
+            "defaults lack to models/example/hints.py."
+        )
     tokenizer = processor.tokenizer
     model.generation_config = transformers.GenerationConfig(
         bos_token_id=tokenizer.bos_token_id, pad_token_id=tokenizer.pad_token_id, eos_token_id=tokenizer.eos_token_id
@@ -73,7 +69,10 @@ def build(model_type: str, target: Path) -> None:
     transformers.AutoProcessor.from_pretrained(target).save_pretrained(target)  # some work out settings as they load
 
 
-def _fitted(model_type: str, settings: Config, hints: Hints, model_decides: bool) -> tuple[Any, Any]:
+def _fitted(model_type: str, model_decides: bool) -> tuple[Any, Any]:
+    """The model and its processor. Where they differ in a picture's size, `model_decides` says whose holds."""
+    hints = HINTS.get(model_type, Hints())
+    settings = tiny_settings(transformers.AutoConfig.for_model(model_type, **copy.deepcopy(hints.config)))[0]
     for section in _sections(settings):
         section.pop("per_layer_config", None)  # the config works it out again
     _merge(settings, hints.tiny)
@@ -86,10 +85,10 @@ def _fitted(model_type: str, settings: Config, hints: Hints, model_decides: bool
     try:
         return working_model(_config(settings), processor), processor
     except ValueError as error:
-        if not (counts := _MISMATCH.search(str(error))) or not _recount(
-            processor, settings, *map(int, counts.groups())
-        ):
+        counts, name = _MISMATCH.search(str(error)), _count_setting(processor)
+        if not counts or not name:
             raise
+    _recount(processor, settings, name, tokens=int(counts[1]), features=int(counts[2]))
     return working_model(_config(settings), processor), processor
 
 
@@ -231,14 +230,15 @@ def _fit_rotary_sections(settings: Config) -> None:
     rope["mrope_section"] = scaled
 
 
-def _recount(processor: Any, settings: Config, tokens: int, features: int) -> bool:
-    """Makes the processor write as many placeholders as the model has rows, if it has a setting for that."""
-    name = next((name for name in _COUNTS if isinstance(getattr(processor, name, None), int)), None)
-    if name:
-        old = getattr(processor, name)
-        new = old + int(math.copysign(1, features - tokens)) if "additional" in name else old * features // tokens
-        for holder in (processor, processor.image_processor):
-            if hasattr(holder, name):
-                setattr(holder, name, new)
-        settings |= {name: new} if name in settings else {}
-    return bool(name)
+def _count_setting(processor: Any) -> str | None:
+    return next((name for name in _COUNTS if isinstance(getattr(processor, name, None), int)), None)
+
+
+def _recount(processor: Any, settings: Config, name: str, tokens: int, features: int) -> None:
+    """Changes that setting, so that the processor writes as many placeholders as the model has rows."""
+    old = getattr(processor, name)
+    new = old + int(math.copysign(1, features - tokens)) if "additional" in name else old * features // tokens
+    for holder in (processor, processor.image_processor):
+        if hasattr(holder, name):
+            setattr(holder, name, new)
+    settings |= {name: new} if name in settings else {}
