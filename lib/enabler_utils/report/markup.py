@@ -148,24 +148,27 @@ def verbatim(text: str) -> Fragment:
 
 def grid(header: Sequence[object], rows: Iterable[Sequence[object]], class_: str = "") -> Fragment:
     """On a narrow screen, a wide table becomes one card for each row."""
-    rows = list(rows)
-    names, *cells = ([*map(piece, row), *[Fragment()] * (len(header) - len(row))] for row in (header, *rows[:MAX_ROWS]))
-    if not cells:
+    if not (rows := list(rows)):
         return Fragment()
+    names = [piece(name) for name in header]
+    cells = [[*map(piece, row), *[Fragment()] * (len(header) - len(row))] for row in rows[:MAX_ROWS]]
     texts = [[plain(cell.text.replace("\n", "; "), _WIDEST_CELL) for cell in row] for row in (names, *cells)]
     widths = [max(map(len, column)) + 2 for column in zip(*texts, strict=True)]
+    has_unknown_width = any(cell and not cell.text for row in cells for cell in row)  # it is HTML alone
+    if not class_ and (sum(widths) > _NARROW or has_unknown_width):
+        class_ = "ve-cards"
     body = [
         tag("tr", *(tag("td", cell, data_column=name.text) for name, cell in zip(names, row, strict=True)))
         for row in cells
     ]
-    is_wide = sum(widths) > _NARROW or not all(cell.text or not cell for row in cells for cell in row)
-    html = tag("table", tag("tr", *(tag("th", name) for name in names)), *body, class_=class_ or "ve-cards" * is_wide)
+    html = tag("table", tag("tr", *(tag("th", name) for name in names)), *body, class_=class_)
     shown = Fragment(
         tag("div", html, class_="ve-scroll"),
         "\n".join(f"  {''.join(map(str.ljust, row, widths))}".rstrip() for row in texts),
         markdown.table([name.markdown for name in names], ([cell.markdown for cell in row] for row in cells)),
     )
-    return shown + note(f"{counted(len(rows) - MAX_ROWS, 'more row')} not shown." * (len(rows) > MAX_ROWS))
+    left_out = len(rows) - len(cells)
+    return shown + note(f"{counted(left_out, 'more row')} not shown.") if left_out else shown
 
 
 def facts(named: Mapping[str, Any], class_: str = "") -> Fragment:

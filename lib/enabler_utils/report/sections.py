@@ -1,7 +1,7 @@
 """The parts of a comparison's report. They read `Comparison.as_dict()`, so stored results can be shown too."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -25,7 +25,7 @@ from enabler_utils.report.markup import (
     with_code,
 )
 from enabler_utils.report.wording import PIXEL_LIMIT, StageCell
-from enabler_utils.verdict.records import ComparisonRecord, CoverageRecord, DivergenceRecord, ProbeRecord, StageRecord
+from enabler_utils.verdict.records import ComparisonRecord, CoverageRecord, DivergenceRecord, ProbeRecord
 
 _MAX_PROBES, _MAX_ANSWERED, _MAX_WARNINGS = 120, 30, 20
 
@@ -89,15 +89,15 @@ def other_causes(ruled_out: Sequence[str], untested: Mapping[str, str], shown: b
     return folded("Other causes that were considered", said, shown=shown)
 
 
-def stages(results: list[StageRecord], first: DivergenceRecord | None) -> Fragment:
-    cells = [StageCell.of(stage, first) for stage in results]
+def stages(record: ComparisonRecord | ProbeRecord) -> Fragment:
+    cells = wording.stage_cells(record)
     columns: dict[str, list[Any]] = {
-        "stage": [bold(stage["stage"]) for stage in results],
-        "verdict": [_word(stage, cell) for stage, cell in zip(results, cells, strict=True)],
+        "stage": [bold(cell.stage) for cell in cells],
+        "verdict": [_painted(piece(cell.word), cell, "span", "ve-badge") for cell in cells],
         "error": [unbroken(cell.error) for cell in cells],
         "limit": [unbroken(cell.limit) for cell in cells],
         "noise": [unbroken(cell.noise) for cell in cells],
-        "observed": [wording.plain(stage["detail"], 600) for stage in results],
+        "observed": [wording.plain(cell.detail, 600) for cell in cells],
     }
     return filled(columns) + _legend(cells)
 
@@ -108,13 +108,12 @@ def filled(columns: Mapping[str, Sequence[object]]) -> Fragment:
     return grid(list(kept), zip(*kept.values(), strict=True))
 
 
-def _word(stage: StageRecord, cell: StageCell) -> Fragment:
-    style = tint(stage["verdict"], round(cell.strength * 0.7, 2))
-    return piece(cell.word).within("span", class_="ve-badge" + " ve-first" * cell.first, style=style)
+def _painted(shown: Fragment, cell: StageCell, name: str, class_: str, title: str = "") -> Fragment:
+    style = tint(cell.verdict, round(cell.strength * 0.7, 2))
+    return shown.within(name, class_=f"{class_} ve-first" if cell.first else class_, style=style, title=title)
 
 
-def _legend(cells: Iterable[StageCell]) -> Fragment:
-    cells = list(cells)
+def _legend(cells: Sequence[StageCell]) -> Fragment:
     said = "An error is the relative error of the worst row. " * any(cell.error for cell in cells)
     said += "Pixels are judged by their worst value, of 255 levels. " * any(c.limit == PIXEL_LIMIT for c in cells)
     said += "Noise is the reference's own, as measured on this input. " * any(cell.noise for cell in cells)
@@ -124,28 +123,24 @@ def _legend(cells: Iterable[StageCell]) -> Fragment:
 
 def by_stage(result: ComparisonRecord, most: int = _MAX_PROBES) -> Fragment:
     """Stages by probes. A single probe has room for what was observed, and a terminal shows each stage's gravest."""
-    gravest = stages(result["stages"], result["first_divergence"])
+    gravest = stages(result)
     if len(result["probes"]) == 1:
         return gravest
     probes = wording.gravest_probes(result["probes"], most)
-    cells = [[StageCell.of(stage, probe["first_divergence"]) for stage in probe["stages"]] for probe in probes]
+    cells = [wording.stage_cells(probe) for probe in probes]
     rows = [
-        (bold(probe["name"] + " (accepted)" * bool(probe["accepted"])), *map(_stage_cell, probe["stages"], row))
+        (bold(probe["name"] + " (accepted)" * bool(probe["accepted"])), *map(_stage_cell, row))
         for probe, row in zip(probes, cells, strict=True)
     ]
     shown = grid(("probe", *(stage["stage"] for stage in result["stages"])), rows, "ve-matrix")
-    shown += _legend(cell for row in cells for cell in row) + note(wording.left_out(len(probes), len(result["probes"])))
+    shown += _legend([cell for row in cells for cell in row])
+    shown += note(wording.left_out(len(probes), len(result["probes"])))
     return replace(shown, text=gravest.text)
 
 
-def _stage_cell(stage: StageRecord, cell: StageCell) -> Fragment:
+def _stage_cell(cell: StageCell) -> Fragment:
     small = [piece(text).within("small") for text in (cell.error, *cell.bounds) if text]
-    return lines(cell.word, *small).within(
-        "div",
-        class_="ve-cell" + " ve-first" * cell.first,
-        style=tint(stage["verdict"], round(cell.strength * 0.7, 2)),
-        title=wording.plain(stage["detail"], 300),
-    )
+    return _painted(lines(cell.word, *small), cell, "div", "ve-cell", title=wording.plain(cell.detail, 300))
 
 
 def answers(runners: Mapping[str, str], probes: list[ProbeRecord]) -> Fragment:
@@ -182,10 +177,7 @@ def side_by_side(theirs: str | None, ours: str | None) -> list[Fragment]:
 def details(result: ComparisonRecord, answers_shown: bool = False) -> Fragment:
     """The answers, each probe's stages, and what ran. They are too long for a pull request."""
     probes = wording.gravest_probes(result["probes"], 12) if result["probes"][1:] else []
-    by_probe = [
-        folded(line(badge(one["verdict"]), " ", one["name"]), stages(one["stages"], one["first_divergence"]))
-        for one in probes
-    ]
+    by_probe = [folded(line(badge(one["verdict"]), " ", one["name"]), stages(one)) for one in probes]
     conditions = [(one["name"], badge(one["verdict"]), one["detail"]) for one in result.get("conditions", [])]
     failed = [name for name, *_ in conditions if any(probe["name"] == name for probe in result["probes"])]
     served = note(f"In {', '.join(failed)}, the reference is the candidate itself, asked alone." * bool(failed))

@@ -83,7 +83,7 @@ def _probe_comparison_view(compared: ProbeComparison) -> Fragment:
         labelled("info", "Accepted", filter(None, [compared.accepted])),
         sections.warnings(compared.warnings),
         _conversation(compared.probe),
-        sections.stages(record["stages"], record["first_divergence"]),
+        sections.stages(record),
         *map(_diagnosis, compared.stages),
         sections.answers(runners, [record]),
         _failures([compared]),
@@ -230,8 +230,9 @@ def _conversation(probe: Probe) -> Markup:
 
     def shown(message: Message, with_role: bool, *after: object) -> Markup:
         parts = [_words(p) if isinstance(p, str) or p not in drawn else _thumbnails(p) for p in message.parts]
-        fields = [tag("small", plain(json.dumps(message.fields, ensure_ascii=False), 300), " ")]
-        return tag("div", *[tag("b", f"{message.role}: ")] * with_role, *parts, *fields * bool(message.fields), *after)
+        if message.fields:
+            parts.append(tag("small", plain(json.dumps(message.fields, ensure_ascii=False), 300), " "))
+        return tag("div", tag("b", f"{message.role}: ") if with_role else None, *parts, *after)
 
     said = []
     for turn in probe.turns:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from enabler_utils.core.jobs.processes import redact
 from enabler_utils.core.words import counted
 from enabler_utils.verdict.cause import UNKNOWN
-from enabler_utils.verdict.records import CauseRecord, ComparisonRecord, DivergenceRecord, ProbeRecord, StageRecord
+from enabler_utils.verdict.records import CauseRecord, ComparisonRecord, DivergenceRecord, ProbeRecord
 
 STAGE_MEANINGS = {
     "tokens": "the prompt's ids",
@@ -69,21 +69,14 @@ def duration(seconds: float | None) -> str:
 class StageCell(NamedTuple):
     """A stage's verdict as tables and plots show it."""
 
+    stage: str
+    verdict: str
+    detail: str
     word: str
     error: str
     limit: str  # these two are empty where there is no error, and the noise unless it was measured
     noise: str
     first: bool  # the first divergence
-
-    @classmethod
-    def of(cls, stage: StageRecord, divergence: DivergenceRecord | None) -> "StageCell":
-        word = {"not_applicable": "n/a"}.get(stage["verdict"], stage["verdict"].replace("_", " "))
-        first = divergence is not None and divergence["stage"] == stage["stage"]
-        if word == "diverged" and not first:
-            word = {"own": _OWN, "inherited": "inherited"}.get(stage["origin"] or "", _ENTANGLED)
-        limit = number(stage["tolerance"]) or PIXEL_LIMIT * (stage["stage"] == "processor")
-        limit *= stage["error"] is not None
-        return cls(word, number(stage["error"]), limit, number(stage.get("noise")), first)
 
     @property
     def strength(self) -> float:
@@ -96,6 +89,20 @@ class StageCell(NamedTuple):
     @property
     def bounds(self) -> list[str]:
         return [f"{name} {value}" for name, value in (("limit", self.limit), ("noise", self.noise)) if value]
+
+
+def stage_cells(record: ComparisonRecord | ProbeRecord) -> list[StageCell]:
+    cells, divergence = [], record["first_divergence"]
+    for stage in record["stages"]:
+        name, verdict = stage["stage"], stage["verdict"]
+        word = "n/a" if verdict == "not_applicable" else verdict.replace("_", " ")
+        first = divergence is not None and divergence["stage"] == name
+        if word == "diverged" and not first:
+            word = {"own": _OWN, "inherited": "inherited"}.get(stage["origin"] or "", _ENTANGLED)
+        error, noise = number(stage["error"]), number(stage.get("noise"))
+        limit = number(stage["tolerance"]) or (PIXEL_LIMIT if name == "processor" else "")
+        cells.append(StageCell(name, verdict, stage["detail"], word, error, limit if error else "", noise, first))
+    return cells
 
 
 def purpose(result: ComparisonRecord) -> str:

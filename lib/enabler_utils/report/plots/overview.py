@@ -22,9 +22,8 @@ def overview(comparison: Comparison, probe: str | None = None) -> Plot:
     figure = Plot(wording.headline(result), subtitle, 0.7 + len(probes) * (0.44 if len(probes) < 10 else 0.34))
     axes, legend = figure.subplots(), {}
     for row, record in enumerate(probes):
-        for column, stage in enumerate(record["stages"]):
-            cell = wording.StageCell.of(stage, record["first_divergence"])
-            colour = lighter(colour_of(stage["verdict"]), cell.strength)
+        for column, cell in enumerate(wording.stage_cells(record)):
+            colour = lighter(colour_of(cell.verdict), cell.strength)
             paint = {"facecolor": colour, "edgecolor": INK if cell.first else "none", "linewidth": 2}
             axes.add_patch(Rectangle((column - 0.48, row - 0.44), 0.96, 0.88)).set(**paint)
             words = f"{cell.word} {cell.error}\n{', '.join(cell.bounds)}".strip()
