@@ -10,7 +10,8 @@ from enabler_utils.quality.evaluation import Evaluation
 from enabler_utils.quality.loss import Loss
 from enabler_utils.quality.samples import kl_divergence_of
 from enabler_utils.report.palette import CANDIDATE, GREY, INK, REFERENCE, VERMILION
-from enabler_utils.report.plots.canvas import NothingToDraw, Plot, label, plot
+from enabler_utils.report.parts import NothingToShow
+from enabler_utils.report.plots.canvas import Plot, label, plot
 
 _FLOOR = 1e-9  # nats; a log scale has no zero
 
@@ -22,7 +23,7 @@ def samples(evaluation: Evaluation) -> Plot:
         (one for one in evaluation.samples if one.kl_divergences), key=lambda one: -(one.kl_divergence or 0)
     )
     if not (mean := kl_divergence_of(evaluation.samples)):
-        raise NothingToDraw("No KL divergence was measured.")
+        raise NothingToShow("No KL divergence was measured.")
     figure = Plot("KL divergence from the reference", "In nats for each token, along the reference's answers.", 2.9)
     left, right = figure.subplots(1, 2, sharey=True)
     values = np.maximum([one.kl_divergence or 0 for one in measured], _FLOOR)
@@ -62,7 +63,7 @@ def layers(loss: Loss) -> Plot:
         if (found := re.search(r"\.(\d+)\.(.+)", layer.matrix.module))
     }
     if not any(cells.values()):
-        raise NothingToDraw("No layers were ranked.")
+        raise NothingToShow("No layers were ranked.")
     kinds = sorted({kind for kind, _ in cells})
     values = np.array([[cells.get((kind, n), np.nan) for n in range(max(n for _, n in cells) + 1)] for kind in kinds])
     bits, peak = loss.narrow_layers[0].matrix.rounding.bits, np.nanmax(values)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from markupsafe import Markup
 
@@ -26,7 +27,7 @@ from enabler_utils.verdict.results import Comparison
 def stage_plots(comparison: Comparison, stage: Stage) -> Markup:
     """Its layers lead, if they were searched."""
     from enabler_utils.report import plots  # with matplotlib, which a terminal does not need
-    from enabler_utils.report.plots.layers import searched_stages
+    from enabler_utils.report.plots.layers import searches
 
     of_stage: dict[Stage, Callable] = {
         Stage.TOKENS: plots.token_diff,
@@ -37,7 +38,7 @@ def stage_plots(comparison: Comparison, stage: Stage) -> Markup:
         Stage.LOGITS: plots.logits,
         Stage.GENERATION: partial(plots.token_diff, stage="generation"),
     }
-    layers = plots.layers(comparison, stage).html if stage in searched_stages(comparison) else None
+    layers = plots.layers(comparison, stage).html if any(searches(comparison, stage)) else None
     return join([layers, of_stage[stage](comparison).html])
 
 
@@ -60,38 +61,35 @@ def stage_sections(comparison: Comparison, but: Stage | None = None) -> Markup:
 
 
 def result_view(
-    judgement: Judgement, parts: Iterable[object], with_plots: bool, repairs: Fragment | None = None
+    judgement: Judgement, parts: Iterable[Any], with_plots: bool, repairs: Fragment | None = None
 ) -> Fragment:
     """`parts` are whatever else the result holds. A page has `repairs` below the cause, and a terminal last."""
     held, main = {type(part): part for part in parts if part}, judgement.main
     compared = judgement_view(judgement, join([repairs, telling_plot(main) if with_plots else None]))
-    evaluation, loss, remedy = (held.pop(kind, None) for kind in (Evaluation, Loss, Remedy))
-    if not isinstance(evaluation, Evaluation):
-        rest = stage_sections(main, but=_first_stage(main)) if main and with_plots else None
-        last = repairs and Fragment(text=repairs.text)
-        return stack(compared, *map(view, held.values()), folded("More plots, stage by stage", rest), last)
+    if evaluation := held.pop(Evaluation, None):
+        shown = _deployment_view(evaluation, held.pop(Loss, None), held.pop(Remedy, None), with_plots)
+        by_stage = tag("h2", "A few samples, stage by stage") + compared.content if main else None
+        return stack(shown, *map(view, held.values()), by_stage)
+    rest = stage_sections(main, but=_first_stage(main)) if main and with_plots else None
+    last = repairs and Fragment(text=repairs.text)
+    return stack(compared, *map(view, held.values()), folded("More plots, stage by stage", rest), last)
 
-    def drawn(name: str, subject: object) -> Markup | None:
-        if not with_plots:
-            return None
+
+def _deployment_view(evaluation: Evaluation, loss: Loss | None, remedy: Remedy | None, with_plots: bool) -> Fragment:
+    by_sample = by_layer = None
+    if with_plots:
         from enabler_utils.report import deployment_plots
 
-        return getattr(deployment_plots, name)(subject).html
-
-    shown = stack(
-        view(evaluation), drawn("samples", evaluation), tag("h2", "The worst samples"), worst_samples(evaluation)
-    )
-    if isinstance(loss, Loss):
-        shown += stack(
-            heading("Where the loss comes from", 2), view(loss), drawn("layers", loss) if loss.layers else None
-        )
-        if isinstance(remedy, Remedy):
+        by_sample = deployment_plots.samples(evaluation).html
+        by_layer = deployment_plots.layers(loss).html if loss and loss.layers else None
+    shown = stack(view(evaluation), by_sample, tag("h2", "The worst samples"), worst_samples(evaluation))
+    if loss:
+        shown += stack(heading("Where the loss comes from", 2), view(loss), by_layer)
+        if remedy:
             shown += stack(heading("Remedy", 2), paragraph(remedy_title(remedy, loss)), view(remedy))
     elif any(one.verdict is Verdict.DIVERGED for one in evaluation.measures):
         shown += note("Set explain_loss to true to see where the loss comes from.")
-    return stack(
-        shown, *map(view, held.values()), main and tag("h2", "A few samples, stage by stage") + compared.content
-    )
+    return shown
 
 
 def write_page(path: Path, title: str, top: object, body: Iterable[object] = (), above: Markup | None = None) -> None:

@@ -18,7 +18,7 @@ _MADE_BY = {
 
 
 class NothingToShow(BadInput):
-    """A result that lacks this part, which is no mistake in a cell that shows whatever there is."""
+    """No mistake in a cell that shows whatever there is, so a plot returns its message as a notice."""
 
 
 def _parts(result: object, kind: type[Part]) -> Iterator[Part]:

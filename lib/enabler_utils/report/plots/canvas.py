@@ -30,10 +30,6 @@ _DPI, _MAX_PNG_BYTES = 125, 250_000
 _FONTS = ("DejaVu Sans", "Noto Sans CJK SC", "Noto Sans CJK JP", "Microsoft YaHei", "Nirmala UI", "Arial Unicode MS")
 
 
-class NothingToDraw(Exception):
-    """Its message is shown in place of the plot."""
-
-
 @functools.cache
 def _fonts() -> dict[str, frozenset[int]]:
     """The characters of each installed font. Matplotlib brings the first one."""
@@ -131,7 +127,7 @@ def plot(draw: Callable[Concatenate[Any, Arguments], Shown]) -> Callable[Concate
             subject = comparison_of(result, probe) if kind is Comparison else part_of(result, kind)
             with _style(), np.errstate(all="ignore"):
                 return draw(subject, *arguments, **keywords)
-        except (NothingToDraw, NothingToShow) as reason:
+        except NothingToShow as reason:
             return notice(str(reason))
         except (ValueError, IndexError) as error:  # a layout never seen before must not cost a step its verdict
             return notice(f"The plot {draw.__name__} cannot show these tensors: {error}", "warning")

@@ -1,47 +1,37 @@
 """A heat map of each layer's own error, by position."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
 from enabler_utils.core.ir.modules import enclosing, is_within
 from enabler_utils.diagnosis.layers.messages import LEAST_FAULT
 from enabler_utils.report.palette import INK
-from enabler_utils.report.plots.canvas import NothingToDraw, Plot, label, plot
+from enabler_utils.report.parts import NothingToShow
+from enabler_utils.report.plots.canvas import Plot, label, plot
 from enabler_utils.report.plots.error_scale import draw_heat
-from enabler_utils.report.plots.selection import Subject, choose, narrowed
+from enabler_utils.report.plots.selection import choose, narrowed
 from enabler_utils.runners.traces.turn import Stage
 from enabler_utils.verdict.cause import Descent
 from enabler_utils.verdict.results import Comparison
 
 
-@dataclass(frozen=True)
-class _OfLayers(Subject):
-    @property
-    def tolerance(self) -> float:
-        return LEAST_FAULT
-
-
-def searched_stages(comparison: Comparison) -> list[Stage]:
-    results = (result for compared in comparison.probes for result in compared.stages)
-    return [r.stage for r in results if r.diagnosis and r.diagnosis.descent and r.diagnosis.descent.errors]
+def searches(comparison: Comparison, stage: str | None = None) -> Iterator[tuple[Stage, str, Descent]]:
+    """Each search of the layers, with its stage and probe, from the earliest stage on."""
+    for searched in (one for one in Stage if stage in (None, one)):
+        for compared in comparison.probes:
+            if (found := compared[searched].diagnosis) and found.descent and found.descent.errors:
+                yield searched, compared.probe.name, found.descent
 
 
 @plot
 def layers(comparison: Comparison, stage: str | None = None, probe: str | None = None) -> Plot:
     """Every module was fed the reference's input, so a row shows its own error and none that it inherits."""
-    comparison = narrowed(comparison, probe)
-    if not (stages := [one for one in searched_stages(comparison) if stage in (None, one)]):
-        raise NothingToDraw("No layers were searched: that happens when a sub-model diverges on equal inputs.")
-    first = min(stages, key=list(Stage).index)
-    compared = next(c for c in comparison.probes if searched_stages(replace(comparison, probes=(c,))).count(first))
-    subject = _OfLayers(**vars(choose(comparison, [first], compared.probe.name, None, lambda _: True)))
-    diagnosis = compared[first].diagnosis
-    assert diagnosis and diagnosis.descent
-    return _draw(subject, diagnosis.descent)
-
-
-def _draw(subject: Subject, descent: Descent) -> Plot:
+    if not (first := next(searches(narrowed(comparison, probe), stage), None)):
+        raise NothingToShow("No layers were searched: that happens when a sub-model diverges on equal inputs.")
+    searched, probe, descent = first
+    subject = replace(choose(comparison, [searched], probe, None, lambda _: True), limit=LEAST_FAULT)
     names, rows = zip(*descent.errors, strict=True)
     positions = int(np.median([len(errors) for errors in rows]))
     figure = Plot(f"Own error of each layer: {subject.name}", descent.account, max(1.1 + 0.2 * len(rows), 2.2))

@@ -21,17 +21,17 @@ _STEPS, _TOP = 7, 4
 def logits(comparison: Comparison, probe: str | None = None, turn: int | None = None) -> Plot:
     """The candidate is forced along the reference's tokens, so every step is comparable."""
     subject = choose(comparison, [Stage.LOGITS], probe, turn, lambda pair: pair.has(VALUES))
-    if (errors := _errors(subject.pair)) is None:
+    if (errors := step_errors(subject.pair)) is None:
         raise subject.undrawable("The logits cannot be lined up")
     figure = subject.plot("Logits per step", 4.5)
     above, below = figure.subplots(2, height_ratios=(1, 1.35))
     unit = "step" if subject.pair.probe.num_beams == 1 else "beam row"
-    draw_errors(above, subject, errors, unit, _errors(subject.isolated) if subject.isolated else None)
+    draw_errors(above, subject, errors, unit, step_errors(subject.isolated) if subject.isolated else None)
     _draw_best(below, subject, errors, unit)
     return figure
 
 
-def _errors(pair: TurnPair) -> np.ndarray | None:
+def step_errors(pair: TurnPair) -> np.ndarray | None:
     comparable = pair.has(VALUES) and pair.reference.vocabulary == pair.candidate.vocabulary
     return row_errors(*pair.by_step(VALUES)) if comparable else None
 

@@ -26,12 +26,14 @@ def as_colours(pane: np.ndarray, files: ModelFiles, longest: int) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Sheet:
-    """Where panes lie on one axes."""
+    """One side's panes, and where they lie on an axes."""
 
+    panes: list[np.ndarray]
+    files: ModelFiles
     shown: list[int]
     columns: int
     cell: tuple[int, int]  # height and width of the largest pane
-    looks: Looks | None = None  # of the video's frames, if there is one
+    looks: Looks | None  # of the video's frames, if there is one
 
     @classmethod
     def of(cls, pair: TurnPair, panes: list[np.ndarray], errors: list[float] | None = None) -> "Sheet":
@@ -48,7 +50,8 @@ class Sheet:
             columns = across if max(rows, across) <= 8 else columns
             if "image_grid_pinpoints" in pair.files.preprocessor_config:  # the view of the whole is fed first
                 shown = [*shown[1:], 0]
-        return cls(shown, min(columns, len(shown)), (tall, wide), Looks.of(videos) if videos else None)
+        looks = Looks.of(videos) if videos else None
+        return cls(panes, pair.files, shown, min(columns, len(shown)), (tall, wide), looks)
 
     @property
     def rows(self) -> int:
@@ -63,25 +66,33 @@ class Sheet:
     def resolution(self) -> int:
         return _SHEET_PIXELS // max(self.columns, self.rows)
 
-    def extent(self, index: int, pane: np.ndarray) -> tuple[float, float, float, float]:
+    def colours(self, index: int) -> np.ndarray:
+        return as_colours(self.panes[index], self.files, self.resolution)
+
+    def extent(self, index: int) -> tuple[float, float, float, float]:
         row, column = divmod(self.shown.index(index), self.columns)
         left, top = column * self.cell[1] * 1.04, row * self.cell[0] * 1.04
-        return left, left + pane.shape[1], top + pane.shape[0], top
+        return left, left + self.panes[index].shape[1], top + self.panes[index].shape[0], top
 
-    def _label(self, index: int, pane: np.ndarray) -> str:
+    def _label(self, index: int) -> str:
         """A frame has its number in the video, so that other sampling shows."""
         if self.looks is None:
             return str(index)
-        return "" if (frame := self.looks.frame_of(pane)) is None else f"frame {self.looks.names[frame]}"
+        return "" if (frame := self.looks.frame_of(self.panes[index])) is None else f"frame {self.looks.names[frame]}"
 
-    def finish(self, axes: Axes, title: str, panes: list[np.ndarray]) -> None:
-        for index in self.shown if len(panes) > 1 else []:
-            left, _, _, top = self.extent(index, panes[index])
-            backing = {"facecolor": "white", "alpha": 0.75, "pad": 1, "linewidth": 0}
-            name = self._label(index, panes[index])
+    def draw(self, axes: Axes, title: str) -> None:
+        for index in self.shown:
+            axes.imshow(self.colours(index), extent=self.extent(index))
+        self.finish(axes, title)
+
+    def finish(self, axes: Axes, title: str) -> None:
+        backing, count = {"facecolor": "white", "alpha": 0.75, "pad": 1, "linewidth": 0}, len(self.panes)
+        for index in self.shown if count > 1 else []:
+            left, _, _, top = self.extent(index)
+            name = self._label(index)
             axes.annotate(name, (left, top), (1, -1), textcoords="offset points", va="top", size=7, bbox=backing)
         axes.set_xlim(0, (self.columns * 1.04 - 0.04) * self.cell[1])
         axes.set_ylim((self.rows * 1.04 - 0.04) * self.cell[0], 0)
-        axes.set_title(title + (f"\n{len(self.shown)} of {len(panes)} shown" if len(self.shown) < len(panes) else ""))
+        axes.set_title(title + (f"\n{len(self.shown)} of {count} shown" if len(self.shown) < count else ""))
         axes.set_anchor("N")
         axes.set_axis_off()

@@ -1,6 +1,7 @@
 """What each side's vision model was fed, as pictures."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -10,7 +11,7 @@ from enabler_utils.diagnosis.pixels.panes import media_runs, panes_of
 from enabler_utils.report.palette import BROWN, CANDIDATE, INK, ORANGE, REFERENCE, VERMILION
 from enabler_utils.report.plots.canvas import Plot, plot
 from enabler_utils.report.plots.error_scale import draw_errors
-from enabler_utils.report.plots.panes import Sheet, as_colours
+from enabler_utils.report.plots.panes import Sheet
 from enabler_utils.report.plots.selection import Subject, choose
 from enabler_utils.runners.traces.assembly import PIXELS
 from enabler_utils.runners.traces.turn import Stage
@@ -45,13 +46,11 @@ def _errors(reference: np.ndarray, candidate: np.ndarray) -> tuple[np.ndarray | 
     return errors, "tile" if reference.ndim == 4 else "patch"
 
 
-def _draw_side(axes: Axes, subject: Subject, side: str, sheet: Sheet, panes: list[np.ndarray]) -> None:
-    for index in sheet.shown:
-        colours = as_colours(panes[index], subject.pair.files, sheet.resolution)
-        axes.imshow(colours, extent=sheet.extent(index, panes[index]))
-    sizes = ", ".join(list(dict.fromkeys(f"{pane.shape[1]}x{pane.shape[0]}" for pane in panes))[:3])
-    tiles = f"{len(panes)} {'frames' if sheet.looks else 'tiles'} of " if len(panes) > 1 and "," not in sizes else ""
-    sheet.finish(axes, f"{side}\n{tiles}{sizes} pixels", panes)
+def _draw_side(axes: Axes, side: str, sheet: Sheet) -> None:
+    sizes = list(dict.fromkeys(f"{pane.shape[1]}x{pane.shape[0]}" for pane in sheet.panes))
+    are_alike = len(sheet.panes) > 1 and len(sizes) == 1
+    tiles = f"{len(sheet.panes)} {'frames' if sheet.looks else 'tiles'} of " if are_alike else ""
+    sheet.draw(axes, f"{side}\n{tiles}{', '.join(sizes[:3])} pixels")
 
 
 def _with_difference(subject: Subject, theirs: list[np.ndarray], ours: list[np.ndarray]) -> tuple[Plot, Axes]:
@@ -64,14 +63,14 @@ def _with_difference(subject: Subject, theirs: list[np.ndarray], ours: list[np.n
     figure = subject.plot(_TITLE, height + 2.3)
     layout = figure.add_gridspec(2, 3, height_ratios=(height, 1.2), wspace=0.05)
     left, middle, right = (figure.add_subplot(layout[0, column]) for column in range(3))
-    _draw_side(left, subject, subject.sides[0], sheet, theirs)
-    _draw_side(middle, subject, subject.sides[1], sheet, ours)
+    _draw_side(left, subject.sides[0], sheet)
+    _draw_side(middle, subject.sides[1], replace(sheet, panes=ours))
     scale = Normalize(0, float(np.clip(max(worst), 4, 255)))  # rounding, at a level or two, stays pale
     for index in sheet.shown:
-        extent = sheet.extent(index, theirs[index])
+        extent = sheet.extent(index)
         drawn = right.imshow(levels[index].clip(0, 255), _DIFFERENCE, scale, extent=extent, interpolation="nearest")
     largest = "Inf or NaN" if math.isinf(max(worst)) else f"at most {max(worst):.3g} of 255 levels"
-    sheet.finish(right, f"difference\n{largest if max(worst) else 'none: every value is equal'}", theirs)
+    sheet.finish(right, f"difference\n{largest if max(worst) else 'none: every value is equal'}")
     figure.colorbar(drawn, cax=right.inset_axes((1.03, 0, 0.04, 1)), label="8-bit levels")
     return figure, figure.add_subplot(layout[1, :])
 
@@ -93,8 +92,8 @@ def _unequal(subject: Subject, theirs: list[np.ndarray], ours: list[np.ndarray])
     sheets = [Sheet.of(pair, panes) for panes in (theirs, ours)]
     figure = subject.plot(_TITLE, float(np.clip(3.1 * max(sheet.aspect for sheet in sheets), 1.4, 4.2)) + 0.4)
     left, middle, right = figure.subplots(1, 3)
-    for axes, side, sheet, panes in zip((left, middle), subject.sides, sheets, (theirs, ours), strict=True):
-        _draw_side(axes, subject, side, sheet, panes)
+    for axes, side, sheet in zip((left, middle), subject.sides, sheets, strict=True):
+        _draw_side(axes, side, sheet)
     width, height = max(left.get_xlim()[1], middle.get_xlim()[1]), max(left.get_ylim()[0], middle.get_ylim()[0])
     for axes in (left, middle):  # on one scale, so that the larger looks larger
         axes.set(xlim=(0, width), ylim=(height, 0))

@@ -6,6 +6,7 @@ from enabler_utils.diagnosis.pixels.panes import media_runs
 from enabler_utils.report.palette import BLUE, GREY
 from enabler_utils.report.plots.canvas import Plot, label, lighter, plot
 from enabler_utils.report.plots.error_scale import draw_heat
+from enabler_utils.report.plots.logits import step_errors
 from enabler_utils.report.plots.selection import choose
 from enabler_utils.runners.traces.assembly import INPUTS_EMBEDS
 from enabler_utils.runners.traces.turn import Stage
@@ -14,7 +15,7 @@ from enabler_utils.verdict.measures import row_errors
 from enabler_utils.verdict.pair import TurnPair
 from enabler_utils.verdict.results import Comparison
 from enabler_utils.verdict.stages.lm_inputs import ATTENTION_MASK, POSITION_SHIFT, POSITIONS, comparable_positions
-from enabler_utils.verdict.stages.logits import HIDDEN_STATES, VALUES
+from enabler_utils.verdict.stages.logits import HIDDEN_STATES
 
 
 @plot
@@ -63,7 +64,7 @@ def _errors(pair: TurnPair) -> dict[str, np.ndarray]:
             errors[name] = row_errors(theirs, ours)
         else:
             errors[name] = np.where((theirs != ours).reshape(len(theirs), -1).any(axis=1), np.inf, 0)
-    if errors and pair.has(VALUES) and pair.reference.vocabulary == pair.candidate.vocabulary:
-        steps, positions = row_errors(*pair.by_step(VALUES)), len(next(iter(errors.values())))
+    if errors and (steps := step_errors(pair)) is not None:
+        positions = len(next(iter(errors.values())))
         errors["logits"] = np.concatenate([np.full(positions - len(steps), np.nan), steps])
     return errors

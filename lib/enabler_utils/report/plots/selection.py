@@ -4,7 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from enabler_utils.errors import BadInput
-from enabler_utils.report.plots.canvas import NothingToDraw, Plot
+from enabler_utils.report.parts import NothingToShow
+from enabler_utils.report.plots.canvas import Plot
 from enabler_utils.runners.traces.turn import Stage
 from enabler_utils.verdict.checks import StageResult, Verdict
 from enabler_utils.verdict.pair import TurnPair
@@ -19,6 +20,7 @@ class Subject:
     compared: ProbeComparison
     result: StageResult
     pair: TurnPair
+    limit: float | None = None  # for errors that the stage's own does not judge
 
     @property
     def name(self) -> str:
@@ -49,7 +51,7 @@ class Subject:
 
     @property
     def tolerance(self) -> float:
-        return self.of_turn.decisive.tolerance or DEFAULT.limit
+        return self.limit or self.of_turn.decisive.tolerance or DEFAULT.limit
 
     @property
     def isolated(self) -> TurnPair | None:
@@ -60,8 +62,8 @@ class Subject:
     def plot(self, title: str, height: float) -> Plot:
         return Plot(f"{title}: {self.name}", self.finding, height)
 
-    def undrawable(self, reason: str) -> NothingToDraw:
-        return NothingToDraw(f"{reason} on the probe {self.name!r}: {self.of_turn.decisive.detail}.")
+    def undrawable(self, reason: str) -> NothingToShow:
+        return NothingToShow(f"{reason} on the probe {self.name!r}: {self.of_turn.decisive.detail}.")
 
     def gravity(self) -> tuple[float, ...]:
         """Sorts the most telling first."""
@@ -102,5 +104,5 @@ def choose(
                 subjects.append(Subject(compared, result, pair))
     if not subjects:
         result = comparison.stage(stages[0]) if probe is None else probes[0][stages[0]]
-        raise NothingToDraw(f"Nothing to draw at {result.stage} ({result.verdict.replace('_', ' ')}): {result.summary}")
+        raise NothingToShow(f"Nothing to draw at {result.stage} ({result.verdict.replace('_', ' ')}): {result.summary}")
     return min(subjects, key=Subject.gravity)

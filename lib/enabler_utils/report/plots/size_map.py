@@ -3,7 +3,8 @@
 from matplotlib.patches import Patch, Rectangle
 
 from enabler_utils.report.palette import INK, colour_of
-from enabler_utils.report.plots.canvas import NothingToDraw, Plot, lighter, plot
+from enabler_utils.report.parts import NothingToShow
+from enabler_utils.report.plots.canvas import Plot, lighter, plot
 from enabler_utils.verdict.checks import Verdict
 from enabler_utils.verdict.sweep import SizeResult, Sweep
 
@@ -20,7 +21,7 @@ _MEANING = {
 def size_map(sweep: Sweep) -> Plot:
     """Each cell gives its number of image tokens. A frame marks the smallest size that fails."""
     if not sweep.sizes:
-        raise NothingToDraw("No image size was tried.")
+        raise NothingToShow("No image size was tried.")
     title = f"Image tokens by image size: {sweep.reference} against {sweep.candidate}"
     figure = Plot(title, " ".join((sweep.summary, *sweep.notes)), 1 + min(0.29 * len(sweep.heights), 7))
     axes, legend, smallest = figure.subplots(), {}, sweep.smallest_failure

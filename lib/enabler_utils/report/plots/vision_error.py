@@ -6,7 +6,7 @@ from matplotlib.axes import Axes
 from enabler_utils.diagnosis.pixels.panes import nearest_grid, panes_of
 from enabler_utils.report.plots.canvas import Plot, label, plot
 from enabler_utils.report.plots.error_scale import add_colour_bar, decades, draw_errors, error_colours
-from enabler_utils.report.plots.panes import Sheet, as_colours
+from enabler_utils.report.plots.panes import Sheet
 from enabler_utils.report.plots.selection import Subject, choose
 from enabler_utils.runners.traces.assembly import PIXELS
 from enabler_utils.runners.traces.turn import Stage
@@ -34,9 +34,7 @@ def vision_error(comparison: Comparison, probe: str | None = None, turn: int | N
         height = float(np.clip(4.3 * sheet.aspect, 1.6, 3.6))
         figure = subject.plot(_TITLE, height + 2.2)
         layout = figure.add_gridspec(2, 2, height_ratios=(height, 1.3))
-        _overlay(
-            figure, [figure.add_subplot(layout[0, 0]), figure.add_subplot(layout[0, 1])], subject, sheet, panes, grids
-        )
+        _overlay(figure, figure.add_subplot(layout[0, 0]), figure.add_subplot(layout[0, 1]), subject, sheet, grids)
         below = figure.add_subplot(layout[1, :])
     else:
         figure = subject.plot(_TITLE, 2.5)
@@ -81,21 +79,16 @@ def _on_grids(errors: np.ndarray, panes: list[np.ndarray]) -> list[np.ndarray]:
     return []
 
 
-def _overlay(
-    figure: Plot, axes: list[Axes], subject: Subject, sheet: Sheet, panes: list[np.ndarray], grids: list[np.ndarray]
-) -> None:
+def _overlay(figure: Plot, left: Axes, right: Axes, subject: Subject, sheet: Sheet, grids: list[np.ndarray]) -> None:
+    sheet.draw(left, f"what {subject.sides[0]} saw")
     scale = error_colours(subject)
     for index in sheet.shown:
-        colours = as_colours(panes[index], subject.pair.files, sheet.resolution)
-        extent = sheet.extent(index, panes[index])
-        axes[0].imshow(colours, extent=extent)
-        axes[1].imshow(colours.mean(axis=-1), "gray", vmin=-100, vmax=160, extent=extent)
-        axes[1].imshow(decades(grids[index]), *scale, alpha=0.85, extent=extent, interpolation="nearest")
-        if max(grids[index].shape) * max(sheet.rows, sheet.columns) <= _MAX_RULED:
-            left, right, bottom, top = extent
-            rows, columns = grids[index].shape
-            axes[1].hlines(np.linspace(top, bottom, rows + 1), left, right, color="white", linewidth=0.3)
-            axes[1].vlines(np.linspace(left, right, columns + 1), top, bottom, color="white", linewidth=0.3)
-    sheet.finish(axes[0], f"what {subject.sides[0]} saw", panes)
-    sheet.finish(axes[1], "error of the image token at each place", panes)
-    add_colour_bar(figure, axes, subject)
+        start, end, bottom, top = extent = sheet.extent(index)
+        right.imshow(sheet.colours(index).mean(axis=-1), "gray", vmin=-100, vmax=160, extent=extent)
+        right.imshow(decades(grids[index]), *scale, alpha=0.85, extent=extent, interpolation="nearest")
+        rows, columns = grids[index].shape
+        if max(rows, columns) * max(sheet.rows, sheet.columns) <= _MAX_RULED:
+            right.hlines(np.linspace(top, bottom, rows + 1), start, end, color="white", linewidth=0.3)
+            right.vlines(np.linspace(start, end, columns + 1), top, bottom, color="white", linewidth=0.3)
+    sheet.finish(right, "error of the image token at each place")
+    add_colour_bar(figure, [left, right], subject)
