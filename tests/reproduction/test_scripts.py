@@ -12,7 +12,7 @@ from enabler_utils.probes.geometry import geometry_of
 from enabler_utils.probes.images import card
 from enabler_utils.probes.probe import Picture, Probe, Turn
 from enabler_utils.report.reproduction.folder import check_target, copy_model, publish
-from enabler_utils.report.reproduction.script import picture_files, render, script_text, sides_of
+from enabler_utils.report.reproduction.script import Model, picture_files, render, script_text, sides_of
 from enabler_utils.report.reproduction.shrinking import plain, shrink
 from enabler_utils.report.reproduction.witness import Witness
 from enabler_utils.report.reproduction.writing import Draft, write
@@ -140,5 +140,7 @@ def test_the_folder_of_a_cache_stays_out_of_the_script():
 
 def test_a_script_of_serving_that_fails_does_not_claim_a_difference(run_script, tmp_path):
     unused = dict.fromkeys(("scheduler", "adapter", "alpha", "streamed", "batching", "lookup"))
-    (tmp_path / "reproduce.py").write_text(render("serving.py", properties={}, requests=[], **unused))
-    assert run_script(tmp_path, tmp_path / "no such model").returncode == 2
+    models = [Model("model", "the export", tmp_path, included=False)]
+    text = render("serving.py", models=models, pictures=[], properties={}, requests=[], **unused)
+    (tmp_path / "reproduce.py").write_text(text)
+    assert [run_script(tmp_path, folder).returncode for folder in (tmp_path / "no such model", tmp_path)] == [2, 2]

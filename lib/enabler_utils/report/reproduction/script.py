@@ -111,6 +111,7 @@ def script_text(sides: list[Side], probe: Probe, witness: Witness) -> str:
         "reproduce.py",
         sides=sides,
         models=models_of(sides),
+        pictures=names.values(),
         libraries=libraries,
         hugging_face=bool(libraries - {"genai"}),
         auto_class="AutoModelForCausalLM" if is_causal else "AutoModelForImageTextToText",

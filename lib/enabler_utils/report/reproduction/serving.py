@@ -41,12 +41,14 @@ class ServingDraft(Draft):
         return self.probe.condition not in CONDITIONS
 
     def messages(self) -> list[str]:
-        return ["The requests and their settings are at the top of the script."]
+        return ["The requests and their settings are REQUESTS in the script."]
 
     def scripts(self) -> list[Script]:
         runner, pipeline, changes = self.runners[0], self.probe.pipeline, self.probe.pipeline.get("scheduler")
         text = render(
             "serving.py",
+            models=self.models,
+            pictures=self.pictures,
             properties=properties_of(runner),
             scheduler=(changes is not None or runner.scheduler is not None) and runner.scheduler_with(changes or {}),
             requests=list(map(self._request, self.probe.turns)),
