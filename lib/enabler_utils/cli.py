@@ -53,10 +53,10 @@ def _parameters(file: Path | None, pairs: tuple[tuple[str, str], ...], **options
     return parse_parameters(_gather(file, pairs, **options))
 
 
-def _checked(model: str, pairs: Any, options: dict[str, Any], unmeasured: tuple[str, ...]) -> dict[str, Any]:
+def _checked(model: str, pairs: Any, options: dict[str, Any]) -> dict[str, Any]:
     """The parameters of a command with --json, which are also left for the object that an error prints."""
     values = _gather(None, pairs, **options)
-    click.get_current_context().ensure_object(dict).update(values, unmeasured=dict.fromkeys(unmeasured))
+    click.get_current_context().ensure_object(dict).update(values)
     _parameters(None, (), **values | {"model_id": model})
     return values
 
@@ -128,11 +128,11 @@ def compare(
     The candidate may also be an OpenAI-compatible server, as http://HOST:PORT/v1.
     """
     request = {name: options.pop(name) for name in ("prompt", "num_beams")}
-    values = _checked(model, pairs, options, ("repair", "reproduction"))
+    values = _checked(model, pairs, options)
     if reproduce:
         from enabler_utils.report.reproduction.folder import check_target
 
-        check_target(reproduce, [])
+        check_target(reproduce)
     elif include_my_files:
         raise BadInput("--include-my-files is for a reproduction. Give --reproduce DIR too.")
     with contextlib.redirect_stdout(sys.stderr):  # whatever a library prints is not the result
@@ -143,8 +143,8 @@ def compare(
         if reproduce:
             try:
                 found["reproduction"] = str(result.write_reproduction(reproduce, include_my_files))
-            except EnablerError as error:  # the verdict stands without it
-                click.echo(str(error), err=True)
+            except (EnablerError, OSError, MemoryError) as error:  # the verdict stands without it
+                click.echo(_explain(error)[0], err=True)
     click.echo(json.dumps(found, indent=1) if as_json else f"{result}\nReport: {found['report']}")
     return _EXIT_STATUS[result.verdict]
 
@@ -183,7 +183,7 @@ def evaluate(model: str, pairs: Any, as_json: bool, **options: Any) -> int:
 
     Choose the device with -p device GPU. With -p explain_loss true, it also says where the loss comes from.
     """
-    values = _checked(model, pairs, options, ("top1_agreement", "kl_divergence"))
+    values = _checked(model, pairs, options)
     with contextlib.redirect_stdout(sys.stderr):
         from enabler_utils.playbook.evaluation import evaluate as evaluate_deployment
 
@@ -297,6 +297,8 @@ def _explain(error: BaseException) -> tuple[str, int]:
     """The message and the exit status."""
     if isinstance(error, click.ClickException):
         return error.format_message(), error.exit_code
+    if isinstance(error, click.Abort) and isinstance(error.__cause__, EOFError):  # which click takes for Ctrl-D
+        error = error.__cause__
     if isinstance(error, click.Abort | KeyboardInterrupt):
         return "Interrupted. Finished results are kept, and the next run goes on from them.", 130
     if isinstance(error, EnablerError):
@@ -316,8 +318,9 @@ def _nothing_compared(message: str, asked: dict[str, Any]) -> dict[str, Any]:
     runners = {
         name: re.sub(r"(?s).*[:/].*", "server", str(asked.get(name, "auto"))) for name in ("reference", "candidate")
     }
-    empty: dict[str, Any] = {"first_divergence": None, "stages": [], "warnings": [], "report": None}
-    return {"verdict": "blocked", **runners, **empty, **asked.get("unmeasured", {}), "blocker": message}
+    decision = {"verdict": "blocked", "reasons": [message], "blocker": message, "warnings": []}
+    unknown = ("first_divergence", "report", "repair", "patch", "reproduction", "top1_agreement", "kl_divergence")
+    return {**decision, **runners, "stages": [], **dict.fromkeys(unknown)}
 
 
 def main() -> None:
