@@ -34,7 +34,7 @@ def add(checkout, path, text):
 )
 def test_leftovers_are_named(path, line, fault, checkout, out):
     add(checkout, path, line)
-    (problem,) = check_diff(checkout, out).problems
+    (problem,) = check_diff(checkout, out, "apple").problems
     assert problem.startswith(path)
     assert fault in problem
     assert "a" * 30 not in problem
@@ -45,7 +45,7 @@ def test_ordinary_code_passes(checkout, out):
     add(checkout, f"{VLM}/plum/template.hpp", 'auto path = folder / "data/x";')
     add(checkout, SUITE, "key = fingerprint(MODEL_IDS)")
     add(checkout, "build/debug.log", "ignored by git")
-    diff = check_diff(checkout, out)
+    diff = check_diff(checkout, out, "apple")
     assert (diff.problems, len(diff.files)) == ((), 3)
 
 
@@ -55,9 +55,9 @@ def test_only_added_lines_count_and_commits_on_the_branch_do(checkout, out):
     git(checkout.root, "switch", "--create", "plum")
     edit(checkout, SUITE, "import pytest\n", "import pytest\nbreakpoint()\n")
     commit(checkout.root)
-    assert check_diff(checkout, out).problems == (f"{SUITE}:2 has a debug print: breakpoint()",)
+    assert check_diff(checkout, out, "apple").problems == (f"{SUITE}:2 has a debug print: breakpoint()",)
 
 
 def test_deleted_file_is_named(checkout, out):
     (checkout.root / VLM / "apple" / "classes.hpp").unlink()
-    assert "is deleted" in check_diff(checkout, out).problems[0]
+    assert "is deleted" in check_diff(checkout, out, "apple").problems[0]

@@ -50,7 +50,7 @@ def test_every_edit_arrives_and_the_diff_passes_review(port, checkout, out):
     for one in shipped_edits(shipped_family("mllama")):
         assert "".join(one.text.split()) in "".join(checkout.read(one.file).split()), one
     assert checkout.read(f"{SOURCES}/continuous_batching/scheduler.hpp").count("!= m_current_batch_key") == 3
-    assert not check_diff(checkout, out).problems
+    assert not check_diff(checkout, out, "mllama").problems
 
 
 def test_shared_files_are_edited_once(port, checkout):

@@ -14,7 +14,7 @@ from enabler_utils.port.listings import CHAT_EVALUATOR, MODEL_NOTES, NATIVE_TAGS
 from enabler_utils.port.port_patch import port_patch
 from enabler_utils.port.pull_request import check_gaps, write_pull_request
 from enabler_utils.port.stubs import MARK, stubs_in
-from enabler_utils.port.suite import NotRun, Withheld, run_upstream_tests, suite_patch
+from enabler_utils.port.suite import NotRun, run_upstream_tests, suite_patch
 from enabler_utils.port.suite_entry import suite_entry
 from enabler_utils.port.workflows import has_family, installed_requirement, pin_in
 from enabler_utils.probes.suite import full_suite
@@ -64,7 +64,7 @@ def test_a_scaffold_is_not_listed_and_fails_the_review(checkout, entry, idefics3
     before = snapshot(checkout)
     patch = suite_patch(checkout, entry, out, apply=True)
     assert (patch.path, snapshot(checkout)) == (None, before)
-    assert isinstance(patch, Withheld)
+    assert patch.state == "withheld"
     assert isinstance(run_upstream_tests(checkout, entry, patch, None, out)[0], NotRun)
     diff = check_diff(checkout, out, "idefics3")
     assert diff.stubs[0].startswith(f"{SOURCE}:") and len(diff.problems) == len(diff.stubs)
@@ -103,7 +103,7 @@ def test_another_family_s_port_in_the_diff_fails_the_review(checkout, idefics3, 
 def test_an_edited_patch_is_set_aside_and_an_untouched_one_replaced(checkout, entry, idefics3, out):
     def write_all():
         tests = suite_patch(checkout, entry, out).path
-        return [tests, port_patch(checkout, idefics3, out).path, check_diff(checkout, out).path]
+        return [tests, port_patch(checkout, idefics3, out).path, check_diff(checkout, out, "idefics3").path]
 
     patches = write_all()
     for path in patches:

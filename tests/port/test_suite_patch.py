@@ -125,10 +125,10 @@ def test_moved_layout_changes_nothing(checkout, entry, out):
 def test_scaffold_then_port_then_tests_give_a_clean_diff(checkout, entry, idefics3, out):
     for port in ("scaffold", "full"):
         port_patch(checkout, idefics3, out, port=port, apply=True)
-        diff = check_diff(checkout, out)
+        diff = check_diff(checkout, out, "idefics3")
         assert len(diff.problems) == len(diff.stubs) and diff.passed == (port == "full")
     suite_patch(checkout, entry, out, apply=True)
-    diff = check_diff(checkout, out)
+    diff = check_diff(checkout, out, "idefics3")
     assert (diff.problems, diff.notes) == ((), ()) and {SUITE, TABLE, *WORKFLOWS} < set(diff.files)
     git(checkout.root, "apply", "--reverse", diff.path)
     assert checkout.changed_paths() == []
@@ -145,7 +145,7 @@ def test_upstream_tests_run_or_are_put_on_record(checkout, entry, out, monkeypat
     run, elsewhere = run_upstream_tests(checkout, entry, patch, build, out)
     assert (run.passed, run.summary) == (True, "1 passed, 1 deselected")
     assert isinstance(elsewhere, NotRun)
-    assert check_diff(checkout, out).passed
+    assert check_diff(checkout, out, "apple").passed  # the run left no file behind
 
     monkeypatch.setenv("PRETEND_TRANSFORMERS", "4.45.0")
     assert not run_upstream_tests(checkout, entry, patch, build, out)[0].passed

@@ -1,9 +1,10 @@
 """Edits to a C++ file that are placed by anchors: a few of its tokens, which must occur exactly once."""
 
 import re
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from enabler_utils.port.checkout import missing_anchor
+from enabler_utils.port.checkout import SOURCES, missing_anchor
 
 _COMMENT_OR_LITERAL = re.compile(
     r"""//[^\n]*|/\*.*?\*/|R"(\w*)\(.*?\)\1"|"(?:\\.|[^"\\\n])*"|(?<!\w)'(?:\\.|[^'\\\n])*'""", re.DOTALL
@@ -34,9 +35,9 @@ class Edit:
 
     def applied_to(self, source: str) -> str:
         """Where the longest line of its code is already there, the source is left as it is."""
-        code, structure = _blanked(source, literals=False), _blanked(source, literals=True)
+        code, structure = blanked(source, literals=False), blanked(source, literals=True)
         start, end = self._scope(code, structure)
-        longest = max(_blanked(self.text, literals=False).splitlines(), key=lambda line: len(line.strip()))
+        longest = max(blanked(self.text, literals=False).splitlines(), key=lambda line: len(line.strip()))
         if _pattern(longest).search(code, start, end):
             return source
 
@@ -85,7 +86,12 @@ class Edit:
         raise missing_anchor(self.file, f"the `{_CLOSING[bracket]}` that closes `{self.within or self.anchor}`")
 
 
-def _blanked(source: str, *, literals: bool) -> str:
+def read_edits(entries: Iterable[Mapping[str, str]]) -> list[Edit]:
+    """From the `[[edit]]` tables of a TOML file, whose paths start in GenAI's folder of sources."""
+    return [Edit(**{**entry, "file": f"{SOURCES}/{entry['file']}"}) for entry in entries]
+
+
+def blanked(source: str, *, literals: bool) -> str:
     """With spaces for comments, and for literals if asked, so that every offset stays the same."""
     return _COMMENT_OR_LITERAL.sub(
         lambda found: re.sub(r"[^\n]", " ", found[0]) if literals or found[0][0] == "/" else found[0], source

@@ -56,7 +56,7 @@ class DiffCheck(Outcome):
         return {"Against": self.base, "Files": "\n".join(self.files) or "none", "Patch": str(self.path)}
 
 
-def check_diff(checkout: Checkout, folder: Path, model_type: str | None = None) -> DiffCheck:
+def check_diff(checkout: Checkout, folder: Path, model_type: str) -> DiffCheck:
     """Also writes the diff of the intended files as `folder/genai-pull-request.patch`."""
     base = checkout.branch_point()
     paths = checkout.changed_paths(base)
@@ -74,24 +74,30 @@ def check_diff(checkout: Checkout, folder: Path, model_type: str | None = None) 
             problems.append(f"{path} is not in GenAI's style. Run `clang-format -i` on it.")
     target = folder / "genai-pull-request.patch"
     notes = [*checkout.why_unformatted]
-    own = without_engine(family_for(checkout, model_type), changes, folder, notes) if model_type else changes
-    write_editable(target, patch_bytes(own))
-    if model_type and not registered_enum(checkout, model_type):
+    write_editable(target, patch_bytes(without_engine(family_for(checkout, model_type), changes, folder, notes)))
+    if not registered_enum(checkout, model_type):
         stubs += unfinished_port(checkout, model_type, folder)
         absent = f"The checkout has no port of {model_type}"
         if listing := sorted({MODELS_TABLE, SUITE} & set(paths)):
             problems.append(f"{absent}, yet changes {' and '.join(listing)}. Apply genai-port.patch too.")
         else:
             notes.append(f"{absent}, so this diff is no pull request yet. Set apply_patch, or apply the patches.")
-    if others := _other_ports(checkout, model_type, changes) if model_type else ():
+    if others := _other_ports(checkout, model_type, changes):
         problems.append(
             f"The diff also adds {', '.join(others)} to GenAI, which this run has not checked. "
             f"Give {model_type} a branch or a clone of its own."
         )
     unfinished = tuple(dict.fromkeys(stubs))
     problems += (f"The port is still a stub: {one}. Finish it, then delete the marks." for one in unfinished)
-    found = {"files": tuple(paths), "stubs": unfinished, "other_ports": others}
-    return DiffCheck(base=base, path=target, problems=tuple(problems), notes=tuple(notes), **found)
+    return DiffCheck(
+        base=base,
+        files=tuple(paths),
+        path=target,
+        stubs=unfinished,
+        other_ports=others,
+        problems=tuple(problems),
+        notes=tuple(notes),
+    )
 
 
 def _other_ports(checkout: Checkout, model_type: str, changes: list[Change]) -> tuple[str, ...]:

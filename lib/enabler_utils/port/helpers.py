@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from enabler_utils.port.anchors import Edit
+from enabler_utils.port.anchors import Edit, blanked
 from enabler_utils.port.checkout import SOURCES, VLM_SOURCES, Checkout, missing_anchor
 from enabler_utils.port.family import CppFamily
 from enabler_utils.port.patch import Draft
@@ -30,9 +30,7 @@ class Needs:
 
 
 def virtual_functions(header: str) -> set[str]:
-    return set(
-        re.findall(r"\bvirtual\b[^;{}]*?(\w+)\s*\((?![^;{}]*\)\s*>)", re.sub(r"//.*|/\*(?s:.*?)\*/", "", header))
-    )
+    return set(re.findall(r"\bvirtual\b[^;{}]*?(\w+)\s*\((?![^;{}]*\)\s*>)", blanked(header, literals=True)))
 
 
 def config_fields(checkout: Checkout) -> dict[str, str]:
@@ -75,8 +73,7 @@ def add_helpers(draft: Draft, family: CppFamily, needs: Needs) -> None:
             f"Your {', '.join(differing)} in {HELPERS} differ from ours, and are kept. To replace one, delete it."
         )
     befriend(draft, "InputsEmbedderViews")
-    for edit in _edits(family, needs):
-        draft[edit.file] = edit.applied_to(draft[edit.file])
+    draft.edit(_edits(family, needs))
 
 
 def _tokens(code: str) -> str:

@@ -5,7 +5,6 @@ import re
 from pathlib import Path
 
 from enabler_utils.errors import BadInput
-from enabler_utils.port.checkout import missing_anchor
 from enabler_utils.port.family import CppFamily
 from enabler_utils.port.patch import Draft
 from enabler_utils.port.suite_entry import SuiteEntry
@@ -37,12 +36,6 @@ def add_listings(draft: Draft, entry: SuiteEntry, family: CppFamily) -> None:
             draft.notes.append(f"{path} has moved or changed, and gains no entry. Add the model there by hand.")
 
 
-def _find(draft: Draft, path: str, pattern: str) -> re.Match[str]:
-    if not (found := re.search(pattern, draft[path], re.MULTILINE)):
-        raise missing_anchor(path, f"a match of `{pattern}`")
-    return found
-
-
 def script_string(text: str) -> str:
     """A TypeScript literal in the table's style."""
     return "'" + re.sub(r"[^\w ./:#-]", lambda char: f"\\u{{{ord(char[0]):x}}}", text, flags=re.ASCII) + "'"
@@ -54,9 +47,8 @@ def _name(entry: SuiteEntry) -> str:
 
 
 def _add_table_row(draft: Draft, entry: SuiteEntry, notes_link: str | None) -> None:
-    table = re.search(r"^export const VLM_MODELS\b.*?(\S)\s*?\n(?=\];)", draft[MODELS_TABLE], re.MULTILINE | re.DOTALL)
-    if not table:
-        raise missing_anchor(MODELS_TABLE, "`export const VLM_MODELS`, closed by `];` on a line of its own")
+    anchor = "`export const VLM_MODELS`, closed by `];` on a line of its own"
+    table = draft.find(MODELS_TABLE, r"(?s)^export const VLM_MODELS\b.*?(\S)\s*?\n(?=\];)", anchor)[0]
     architecture = f"architecture: {script_string(entry.architecture)}"
     if architecture in table[0]:
         return
@@ -77,14 +69,14 @@ def _add_table_row(draft: Draft, entry: SuiteEntry, notes_link: str | None) -> N
 def _add_notes(draft: Draft, entry: SuiteEntry, family: CppFamily, notes: list[str]) -> None:
     anchor = f"{{#{family.name}-notes}}"
     if notes and anchor not in draft[MODEL_NOTES]:
-        section = _find(draft, MODEL_NOTES, r"^:::warning VLM Models Notes\n(?:.*\n)*?(?=:::$)")
+        section = draft.find(MODEL_NOTES, r"^:::warning VLM Models Notes\n(?:.*\n)*?(?=:::$)")[0]
         draft.insert(MODEL_NOTES, section.end(), "\n\n".join([f"\n#### {_name(entry)} {anchor}", *notes]) + "\n")
 
 
 def _add_tags(draft: Draft, entry: SuiteEntry) -> None:
     for medium, tag in (("image", entry.image_tag), ("video", entry.port_has_video and entry.video_tag)):
         if tag:
-            listed = _find(draft, NATIVE_TAGS, rf"native {medium} tag.*:\n(?:(\d+)\. .*\n)+")
+            listed = draft.find(NATIVE_TAGS, rf"native {medium} tag.*:\n(?:(\d+)\. .*\n)+")[0]
             item = f". {_name(entry)}: "
             if item not in listed[0]:
                 shown = json.dumps(tag, ensure_ascii=False)[1:-1].replace("`", "\\u0060")
@@ -93,7 +85,7 @@ def _add_tags(draft: Draft, entry: SuiteEntry) -> None:
 
 def _add_to_list(draft: Draft, path: str, opening: str, item: str) -> None:
     """To a list or dictionary that has an item on each line."""
-    found = _find(draft, path, rf"{opening}\n((?:( +)\S.*,\n)+)")
+    found = draft.find(path, rf"{opening}\n((?:( +)\S.*,\n)+)")[0]
     if item.partition(":")[0] not in found[1]:
         draft.insert(path, found.end(), f"{found[2]}{item},\n")
 
@@ -105,7 +97,7 @@ def _add_preprocessor(draft: Draft, entry: SuiteEntry) -> None:
         return
     _add_to_list(draft, package, r"^MODEL_TYPE_TO_CLS_MAPPING = \{", f"{name}: {_PREPROCESSOR}")
     if (line := f"from .{_MODULE} import {_PREPROCESSOR}\n") not in draft[package]:
-        draft.insert(package, _find(draft, package, r"^from \.").start(), line)
+        draft.insert(package, draft.find(package, r"^from \.")[0].start(), line)
     if draft.get(module := f"{PREPROCESSORS}/{_MODULE}.py") is None:
         draft[module] = Path(__file__).with_name("wwb_preprocessor.py.txt").read_text(encoding="utf-8")
     _add_to_list(draft, CHAT_EVALUATOR, r"^full_chat_types = \[", name)

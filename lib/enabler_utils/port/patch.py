@@ -1,14 +1,16 @@
 """Edits are drafted in memory, saved as a git patch, and reach the checkout only when asked: all or none."""
 
 import contextlib
+import re
 import shutil
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
 from enabler_utils.core.store.edits import write_editable
 from enabler_utils.errors import Blocked
+from enabler_utils.port.anchors import Edit
 from enabler_utils.port.changes import Change, encode, patch_bytes, uses_crlf
 from enabler_utils.port.checkout import Checkout, missing_anchor
 from enabler_utils.port.outcome import Outcome
@@ -19,7 +21,7 @@ class Patch(Outcome):
     """Pending, the file holds what remains to be applied. Applied, it holds those files' changes since HEAD."""
 
     title = "Patch for the GenAI checkout"
-    state: Literal["pending", "applied", "unneeded"]
+    state: Literal["pending", "applied", "unneeded", "withheld"]
     path: Path | None = None
     files: tuple[str, ...] = ()
 
@@ -32,6 +34,7 @@ class Patch(Outcome):
             "pending": "not applied: review it, then set apply_patch or use git apply",
             "applied": "applied to the checkout",
             "unneeded": "nothing to change",
+            "withheld": "withheld until the port is finished",
         }
         located = {"Patch": str(self.path), "Files": "\n".join(self.files)} if self.path else {}
         return {"State": meaning[self.state], **located}
@@ -65,6 +68,16 @@ class Draft:
         self.get(path)
         self._edited[path] = None
 
+    def find(self, path: str, pattern: str, meaning: str = "") -> list[re.Match[str]]:
+        """All matches, of which there must be one. `meaning` says in the error what the file lacks."""
+        if not (found := list(re.finditer(pattern, self[path], re.MULTILINE))):
+            raise missing_anchor(path, meaning or f"a match of `{pattern}`")
+        return found
+
+    def edit(self, edits: Iterable[Edit]) -> None:
+        for edit in edits:
+            self[edit.file] = edit.applied_to(self[edit.file])
+
     def insert(self, path: str, offset: int, addition: str) -> None:
         text = self[path]
         self[path] = text[:offset] + addition + text[offset:]
@@ -88,13 +101,11 @@ class Draft:
         if not pending:
             _apply(self.checkout, changes)
             changes = [self.checkout.change(path) for path in self.checkout.changed_paths(under=concerned)]
-        if not (changes := select(changes)):
-            write_editable(target, None)
-            return Patch(state="unneeded", notes=tuple(self.notes), problems=tuple(problems))
-        write_editable(target, patch_bytes(changes))
+        changes = select(changes)
+        write_editable(target, patch_bytes(changes) or None)
         return Patch(
-            state="pending" if pending else "applied",
-            path=target,
+            state="unneeded" if not changes else "pending" if pending else "applied",
+            path=target if changes else None,
             files=tuple(change.path for change in changes),
             notes=tuple(self.notes),
             problems=tuple(problems),
@@ -110,10 +121,9 @@ def _apply(checkout: Checkout, changes: Sequence[Change]) -> None:
                 file = checkout.root / change.path
                 if checkout.read(change.path) != change.before:
                     raise Blocked(f"{file} was edited while the patch was being made. Nothing was changed. Run again.")
-                if not file.parent.exists():
-                    for folder in reversed([one for one in file.parents if not one.exists()]):
-                        folder.mkdir()
-                        undo.callback(folder.rmdir)
+                for folder in reversed([one for one in file.parents if not one.exists()]):
+                    folder.mkdir()
+                    undo.callback(folder.rmdir)
                 partial = file.with_name(f".{file.name}.partial")
                 tidy.callback(partial.unlink, missing_ok=True)
                 partial.write_bytes(encode(change.after or ""))

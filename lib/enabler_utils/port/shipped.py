@@ -12,7 +12,7 @@ from pathlib import Path
 from enabler_utils.core.store.edits import write_editable
 from enabler_utils.errors import BadInput
 from enabler_utils.models.registry import family_of
-from enabler_utils.port.anchors import Edit
+from enabler_utils.port.anchors import Edit, read_edits
 from enabler_utils.port.changes import Change, patch_bytes, uses_crlf
 from enabler_utils.port.checkout import SOURCES, VLM_SOURCES
 from enabler_utils.port.family import CppFamily
@@ -36,8 +36,7 @@ def add_shipped_support(draft: Draft, family: CppFamily) -> None:
             draft[path] = text
         elif draft[path] != text:
             draft.notes.append(f"{path} differs from the shipped one, and is kept. To replace it, delete it.")
-    for edit in shipped_edits(family):
-        draft[edit.file] = edit.applied_to(draft[edit.file])
+    draft.edit(shipped_edits(family))
 
 
 def without_engine(family: CppFamily, changes: list[Change], folder: Path, notes: list[str]) -> list[Change]:
@@ -68,8 +67,7 @@ def shipped_edits(family: CppFamily) -> list[Edit]:
     folder = shipped_folder(family)
     if folder is None or not (listing := folder / "shared" / "edits.toml").is_file():
         return []
-    edits = [Edit(**entry) for entry in tomllib.loads(listing.read_text(encoding="utf-8"))["edit"]]
-    return [replace(edit, file=f"{SOURCES}/{edit.file}") for edit in edits]
+    return read_edits(tomllib.loads(listing.read_text(encoding="utf-8"))["edit"])
 
 
 def shipped_folder(family: CppFamily) -> Path | None:

@@ -4,13 +4,12 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from enabler_utils.port.anchors import blanked
 from enabler_utils.port.changes import decode
 from enabler_utils.port.checkout import VLM_SOURCES, Checkout
 from enabler_utils.port.family import CppFamily, family_for, is_upstream
 
 MARK = "TODO(port)"
-_STRING = r'"(?:[^"\\\n]|\\.)*"'
-_STRING_OR_COMMENT = re.compile(rf"{_STRING}|'(?:[^'\\\n]|\\.)'|//[^\n]*|/\*.*?\*/", re.DOTALL)
 _RAISING = re.compile(r"\b(?:throw|OPENVINO_(?:THROW|ASSERT|NOT_IMPLEMENTED)\w*)\b[^;]*")
 _NOT_IMPLEMENTED = re.compile(r"not[ _](?:yet )?implemented|unimplemented", re.IGNORECASE)
 _FUNCTION = re.compile(r"^(?=\w)(?!(?:if|else|for|while|switch)\b)[^;{}()]*?(\w+)\s*\([^;{}]*\{", re.MULTILINE)
@@ -27,7 +26,7 @@ def stubs_in(source: str) -> list[tuple[int, str]]:
 
 def _throws(source: str) -> Iterator[int]:
     """Those that any image reaches. A port may refuse video, or a setting that its model does not use."""
-    code = _STRING_OR_COMMENT.sub(lambda found: re.sub(r"[^\n]", " ", found[0]), source)
+    code = blanked(source, literals=True)
     for raising in _RAISING.finditer(code):
         message = re.sub(r'"\s*"', "", source[raising.start() : raising.end()])
         if not _NOT_IMPLEMENTED.search(message):

@@ -2,13 +2,14 @@
 
 import re
 import sys
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from enabler_utils.core.store.edits import write_editable
 from enabler_utils.models.support import optimum_families
 from enabler_utils.port.checkout import Checkout
-from enabler_utils.port.family import family_for, is_upstream
+from enabler_utils.port.family import CppFamily, family_for, is_upstream
 from enabler_utils.port.listings import LISTINGS, MODELS_TABLE, add_listings, script_string
 from enabler_utils.port.outcome import Outcome
 from enabler_utils.port.patch import Draft, Patch
@@ -38,14 +39,6 @@ from enabler_utils.runners.genai_build import GenAIBuild
 _MISSING_MODULE = re.compile(r"(?:ModuleNotFoundError: |: )No module named '?(\w+)")
 
 
-@dataclass(frozen=True, kw_only=True)
-class Withheld(Patch):
-    """No patch, since it would call a family supported whose port is a stub."""
-
-    def facts(self) -> dict[str, str]:
-        return {"State": "withheld until the port is finished"}
-
-
 def suite_patch(checkout: Checkout, entry: SuiteEntry, folder: Path, *, apply: bool = False) -> Patch:
     """Write `folder/genai-tests.patch`. It shares no file with the port's patch, so either can be applied first."""
     draft, target = Draft(checkout), folder / "genai-tests.patch"
@@ -60,21 +53,22 @@ def suite_patch(checkout: Checkout, entry: SuiteEntry, folder: Path, *, apply: b
     elif not entry.hosted_id:
         note = f"GenAI already has {entry.model_type!r}, so its tests and docs are left alone."
         return Patch(state="unneeded", notes=(note,))
-    problems = _add_tests(draft, entry)
+    problems = _add_tests(draft, entry, family)
     concerned = [SUITE, *LISTINGS, *WORKFLOWS.values()]
     return draft.finish(target, concerned, apply=apply, problems=problems)
 
 
-def _withheld(checkout: Checkout, entry: SuiteEntry, stubs: list[str]) -> Withheld:
+def _withheld(checkout: Checkout, entry: SuiteEntry, stubs: list[str]) -> Patch:
+    """No patch, since it would call a family supported whose port is a stub."""
     stub = f"the port is still a stub: {stubs[0]}" + (f", and {len(stubs) - 1} more" if stubs[1:] else "")
     note = f"GenAI's tests and its list of supported models gain no entry, since {stub}. Finish it, then run this step."
     added = "\n".join(line for _, line in checkout.change(MODELS_TABLE, checkout.branch_point()).added_lines())
     problem = f"{MODELS_TABLE} lists {entry.architecture} as supported, but {stub}. Finish it, or remove the row."
     is_listed = script_string(entry.architecture) in added
-    return Withheld(state="unneeded", notes=(note,), problems=(problem,) if is_listed else ())
+    return Patch(state="withheld", notes=(note,), problems=(problem,) if is_listed else ())
 
 
-def _add_tests(draft: Draft, entry: SuiteEntry) -> list[str]:
+def _add_tests(draft: Draft, entry: SuiteEntry, family: CppFamily) -> list[str]:
     if not entry.model_id:
         draft.notes.append(
             "GenAI's suite downloads its models, and this one has no Hub id, so the suite and the workflows gain "
@@ -87,7 +81,6 @@ def _add_tests(draft: Draft, entry: SuiteEntry) -> list[str]:
             "the suite and the workflows gain no entry. The pull request's text says what optimum-intel needs."
         )
         return []
-    family = family_for(draft.checkout, entry.model_type)
     shared = shared_pin(draft)
     version = shared if shared in entry.window else entry.transformers_version
     constant = f"MODEL_{family.enum}"
@@ -162,24 +155,23 @@ def run_upstream_tests(
     arguments = [SUITE, "-k", keyword(entry.model_id) or "TINY_MODEL_NAME"]
     command = shell_text(["python", "-m", "pytest", "-v", *arguments])
 
-    def not_run(blocker: str, systems: list[str]) -> NotRun:
+    def not_run(blocker: str, systems: Iterable[str] = WORKFLOWS) -> NotRun:
         covered = f"The model's tests in {SUITE}, on both attention back ends, in the {', '.join(systems)} wheel jobs."
         return NotRun(command=command, blocker=blocker, ci_covers=covered if entry.model_id else "Nothing as yet.")
 
-    everywhere = list(WORKFLOWS)
-    if isinstance(patch, Withheld):
-        return [not_run("The port is still a stub, so the suite has no entry for it.", everywhere)]
+    if patch.state == "withheld":
+        return [not_run("The port is still a stub, so the suite has no entry for it.")]
     if not entry.hosted_id:
-        return [not_run("The suite downloads its models, and no hosted tiny model is verified.", everywhere)]
+        return [not_run("The suite downloads its models, and no hosted tiny model is verified.")]
     if patch.state == "pending":
-        return [not_run(f"{patch.path} is not applied to the checkout.", everywhere)]
+        return [not_run(f"{patch.path} is not applied to the checkout.")]
     if build is None:
-        return [not_run("No build of the checkout was given as genai_build.", everywhere)]
+        return [not_run("No build of the checkout was given as genai_build.")]
 
     log = folder / "logs" / "genai-pytest.log"
     run = run_counted(build.python, arguments, log, checkout.root, build.environment())
     missing = _MISSING_MODULE.search(log.read_text(encoding="utf-8", errors="replace"))
     if missing and not (run.counts["passed"] or run.counts["failed"]) and missing[1] != "openvino_genai":
-        return [not_run(f"{build.python} lacks {missing[1]}. Install {REQUIREMENTS} in it.", everywhere)]
+        return [not_run(f"{build.python} lacks {missing[1]}. Install {REQUIREMENTS} in it.")]
     here = {"linux": "linux", "win32": "windows"}.get(sys.platform)
-    return [run, not_run("They need another operating system.", [system for system in everywhere if system != here])]
+    return [run, not_run("They need another operating system.", [system for system in WORKFLOWS if system != here])]

@@ -108,10 +108,8 @@ def _define(draft: Draft, entry: SuiteEntry, constant: str, version: str) -> lis
     values = _assignments(draft[SUITE], version)
     if constant in values:
         return _strings(values[constant], values)
-    lists = re.compile(r"^(?:VIDEO_)?MODEL_IDS\b|^if .*:\n(?:[ \t]+#.*\n)*[ \t]+(?:VIDEO_)?MODEL_IDS\b", re.MULTILINE)
-    if not (first := lists.search(draft[SUITE])):
-        raise missing_anchor(SUITE, "the list `MODEL_IDS`")
-    draft.insert(SUITE, first.start(), definition + "\n")
+    lists = r"^(?:VIDEO_)?MODEL_IDS\b|^if .*:\n(?:[ \t]+#.*\n)*[ \t]+(?:VIDEO_)?MODEL_IDS\b"
+    draft.insert(SUITE, draft.find(SUITE, lists, "the list `MODEL_IDS`")[0].start(), definition + "\n")
     return [entry.model_id]
 
 

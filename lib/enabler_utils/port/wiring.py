@@ -38,11 +38,10 @@ def befriend(draft: Draft, name: str) -> None:
     _add_line(draft, FRIENDS, r"friend\s+class\s+InputsEmbedder\w+;", f"friend class {name};", anchor)
 
 
-def _add_after(draft: Draft, path: str, previous: re.Match[str], line: str) -> None:
+def _add_below(draft: Draft, path: str, previous: re.Match[str], line: str) -> None:
     """Put `line` below the line on which `previous` ends, with the indentation that `previous` begins with."""
-    indent = previous[0][: len(previous[0]) - len(previous[0].lstrip(" \t"))]
-    end = (draft[path] + "\n").index("\n", previous.end())
-    draft.insert(path, end, f"\n{indent}{line}")
+    indent = previous[0].removesuffix(previous[0].lstrip(" \t"))
+    draft.insert(path, (draft[path] + "\n").index("\n", previous.end()), f"\n{indent}{line}")
 
 
 def _add_item(draft: Draft, path: str, last: re.Match[str], item: str) -> None:
@@ -50,17 +49,15 @@ def _add_item(draft: Draft, path: str, last: re.Match[str], item: str) -> None:
     rest_of_line = draft[path][last.end() :].partition("\n")[0].partition("//")[0].strip()
     if rest_of_line not in ("", ","):
         raise missing_anchor(path, f"a line that holds only `{last[0].strip()}`, the last item of its list")
-    _add_after(draft, path, last, item)
+    _add_below(draft, path, last, item)
     if not rest_of_line:
         draft.insert(path, last.end(), ",")
 
 
 def _add_line(draft: Draft, path: str, siblings: str, line: str, anchor: str) -> None:
-    found = list(re.finditer(rf"^[ \t]*{siblings}", draft[path], re.MULTILINE))
-    if not found:
-        raise missing_anchor(path, anchor)
+    found = draft.find(path, rf"^[ \t]*{siblings}", anchor)
     if line not in (match[0].strip() for match in found):
-        _add_after(draft, path, found[-1], line)
+        _add_below(draft, path, found[-1], line)
 
 
 def _add_enumerator(draft: Draft, family: CppFamily) -> None:

@@ -2,16 +2,16 @@
 
 import tomllib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
 from enabler_utils.errors import BadInput
-from enabler_utils.port.anchors import Edit
-from enabler_utils.port.checkout import Checkout
+from enabler_utils.port.anchors import Edit, read_edits
+from enabler_utils.port.checkout import SOURCES, Checkout
 from enabler_utils.port.patch import Draft, Patch
 
-SOURCES, TESTS = "src/cpp/src", "tests/python_tests/test_vlm_regressions.py"
+TESTS = "tests/python_tests/test_vlm_regressions.py"
 _FOLDER = Path(__file__).parent
 
 
@@ -53,7 +53,7 @@ class Fix:
 def all_fixes() -> tuple[Fix, ...]:
     def read(path: Path) -> Fix:
         said = tomllib.loads(path.read_text(encoding="utf-8"))
-        edits = [replace(edit := Edit(**entry), file=f"{SOURCES}/{edit.file}") for entry in said["edit"]]
+        edits = read_edits(said["edit"])
         new_files = {f"{SOURCES}/{name}": text for name, text in said.get("new_files", {}).items()}
         return Fix(path.stem, said["title"], said["shows_as"], edits, said["test"], said.get("families", ()), new_files)
 
