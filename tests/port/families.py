@@ -175,8 +175,8 @@ def compiled(names, source, home, *options):
         generated = GeneratePort(tiny.export(model), CppFamily(name, (name,)), model, family_file(name, home)).perform()
         assert not (generated.stubs or generated.error), (generated.notes, generated.error)
         sources |= {f"{name}/{file}": text for file, text in generated.sources.items()}
-        sources[f"{name}/test.cpp"] = generated.needs.test
-        sources["views/rules.hpp"] = with_rules(sources["views/rules.hpp"], generated.needs.rules)
+        sources[f"{name}/test.cpp"] = generated.test
+        sources["views/rules.hpp"] = with_rules(sources["views/rules.hpp"], generated.rules)
     for path, text in sources.items():
         (home / "visual_language" / path).parent.mkdir(parents=True, exist_ok=True)
         (home / "visual_language" / path).write_text(text)

@@ -1,7 +1,6 @@
 """The C++ that all generated ports share. The first port adds it, and a later one only the rules that it lacks."""
 
 import re
-from dataclasses import dataclass
 from pathlib import Path
 
 from enabler_utils.port.anchors import Edit, blanked
@@ -19,14 +18,29 @@ HELPER_PATHS = (HELPERS, _PIPELINE, _DECODING)
 _ORIGIN = Path(__file__).with_name("cpp")
 _CHOICE = re.compile(r"^ *// if (\w+)\n(.*?)^ *// else\n(.*?)^ *// endif\n", re.MULTILINE | re.DOTALL)
 
-
-@dataclass(frozen=True)
-class Needs:
-    rules: tuple[Definition, ...]
-    why_not_paged: str | None = None
-    has_token_types: bool = False
-    has_offset: bool = False  # its positions have one axis, and do not count tokens from 0
-    test: str = ""  # for GenAI's C++ suite
+# A port with token types resets the cache for each new picture of a chat.
+FOR_TOKEN_TYPES = (
+    Edit(
+        file=_PIPELINE,
+        before="utils::trim_kv_cache(",
+        text="const std::vector<int64_t> recorded_prompt = cache_state.get_state();",
+    ),
+    Edit(
+        file=_PIPELINE,
+        after="if (needs_full_reset) {",
+        text="// The reset also forgot the prompt that is about to be fed, which the next turn is aligned with.\n"
+        "cache_state.get_state() = recorded_prompt;",
+    ),
+)
+# For positions that have one axis, and do not count tokens from 0.
+FOR_AN_OFFSET = Edit(
+    file=_DECODING,
+    after="update_position_ids(m_llm.get_tensor(...);",
+    text='ov::Tensor next_positions = m_llm.get_tensor("position_ids");\n'
+    "for (size_t row = 0; row < next_positions.get_size(); ++row) {\n"
+    "    next_positions.data<int64_t>()[row] += rope_delta.value_or(0);  // as the prompt left it\n"
+    "}",
+)
 
 
 def virtual_functions(header: str) -> set[str]:
@@ -53,7 +67,7 @@ def with_rules(header: str, rules: tuple[Definition, ...]) -> str:
     return "\n\n".join([body.rstrip(), *(one.code for one in missing), end + rest])
 
 
-def add_helpers(draft: Draft, family: CppFamily, needs: Needs) -> None:
+def add_helpers(draft: Draft, rules: tuple[Definition, ...]) -> None:
     """Helpers that the checkout has are kept, since other ports may rely on what was changed in them."""
     virtuals, differing = virtual_functions(draft[FRIENDS]), []
     sources = helper_sources(virtuals)
@@ -65,15 +79,14 @@ def add_helpers(draft: Draft, family: CppFamily, needs: Needs) -> None:
             draft[path] = draft.checkout.formatted(path, source)
         elif path != RULES and _tokens(present) != _tokens(source):
             differing.append(name)
-    if (extended := with_rules(draft[RULES], needs.rules)) != draft[RULES]:
+    if (extended := with_rules(draft[RULES], rules)) != draft[RULES]:
         draft[RULES] = draft.checkout.formatted(RULES, extended)
-    differing += [f"`{one.name}` of rules.hpp" for one in needs.rules if _tokens(one.code) not in _tokens(extended)]
+    differing += [f"`{one.name}` of rules.hpp" for one in rules if _tokens(one.code) not in _tokens(extended)]
     if differing:
         draft.notes.append(
             f"Your {', '.join(differing)} in {HELPERS} differ from ours, and are kept. To replace one, delete it."
         )
     befriend(draft, "InputsEmbedderViews")
-    draft.edit(_edits(family, needs))
 
 
 def _tokens(code: str) -> str:
@@ -81,30 +94,8 @@ def _tokens(code: str) -> str:
     return re.sub(r"//.*|\s", "", code).replace('""', "")
 
 
-def _edits(family: CppFamily, needs: Needs) -> list[Edit]:
-    edits = []
-    if needs.why_not_paged:
-        # The longest line tells whether an edit is there already, so it names the family.
-        config = 'utils::from_config_json_if_exists<VLMConfig>(models_dir, "config.json")'
-        condition = f"if ({config}.model_type == VLMModelType::{family.enum})"
-        text = f"// {cpp_comment(needs.why_not_paged)}\n{condition} {{\n    return true;\n}}"
-        edits.append(
-            Edit(file=_PIPELINE, after="bool requires_sdpa(const std::filesystem::path& models_dir) {", text=text)
-        )
-    if needs.has_token_types:
-        kept = "const std::vector<int64_t> recorded_prompt = cache_state.get_state();"
-        restored = (
-            "// The reset also forgot the prompt that is about to be fed, which the next turn is aligned with.\n"
-            "cache_state.get_state() = recorded_prompt;"
-        )
-        edits.append(Edit(file=_PIPELINE, before="utils::trim_kv_cache(", text=kept))
-        edits.append(Edit(file=_PIPELINE, after="if (needs_full_reset) {", text=restored))
-    if needs.has_offset:
-        text = (
-            'ov::Tensor next_positions = m_llm.get_tensor("position_ids");\n'
-            "for (size_t row = 0; row < next_positions.get_size(); ++row) {\n"
-            "    next_positions.data<int64_t>()[row] += rope_delta.value_or(0);  // as the prompt left it\n"
-            "}"
-        )
-        edits.append(Edit(file=_DECODING, after="update_position_ids(m_llm.get_tensor(...);", text=text))
-    return edits
+def requiring_sdpa(family: CppFamily, reason: str) -> Edit:
+    # The longest line tells whether an edit is there already, so it names the family.
+    config = 'utils::from_config_json_if_exists<VLMConfig>(models_dir, "config.json")'
+    text = f"// {cpp_comment(reason)}\nif ({config}.model_type == VLMModelType::{family.enum}) {{\n    return true;\n}}"
+    return Edit(file=_PIPELINE, after="bool requires_sdpa(const std::filesystem::path& models_dir) {", text=text)

@@ -60,13 +60,10 @@ class Draft:
             raise missing_anchor("the checkout", f"the file {path}")
         return text
 
-    def __setitem__(self, path: str, text: str) -> None:
+    def __setitem__(self, path: str, text: str | None) -> None:
+        """None deletes the file."""
         self.get(path)
-        self._edited[path] = text.replace("\n", "\r\n") if uses_crlf(self._originals[path] or "") else text
-
-    def __delitem__(self, path: str) -> None:
-        self.get(path)
-        self._edited[path] = None
+        self._edited[path] = text.replace("\n", "\r\n") if text and uses_crlf(self._originals[path] or "") else text
 
     def find(self, path: str, pattern: str, meaning: str = "") -> list[re.Match[str]]:
         """All matches, of which there must be one. `meaning` says in the error what the file lacks."""

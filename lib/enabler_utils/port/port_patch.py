@@ -63,47 +63,34 @@ def port_patch(
     # Deleting the sources is how a user asks for fresh ones.
     deleted = not present and f"/{family.name}/{HEADER}" in (draft.get(FACTORIES["InputsEmbedder"]) or "")
 
-    def whole_port(is_required: bool) -> Generated:
-        try:
-            return Generated() if port == "scaffold" else _whole_port(checkout, family, files, folder, family_file)
-        except Blocked as error:
-            if is_required:
-                raise
-            return Generated(notes=(f"No whole port could be generated, so the image path is a stub. {error}",))
-
-    def by_path(sources: dict[str, str]) -> dict[str, str]:
-        return {family.path(name): checkout.formatted(family.path(name), text) for name, text in sources.items()}
+    def whole_port() -> Generated:
+        return Generated() if port == "scaffold" else _whole_port(checkout, family, files, folder, family_file)
 
     if upstream and not (is_ours or deleted):
         draft.notes.append(f"GenAI already has {files.model_type!r} as VLMModelType::{registered}: left alone.")
+    elif present and not is_ours and not registered:
+        _check_own_sources(family, present)
+        draft.notes.append(f"Your sources in {family.name}/ are kept, and are only wired into GenAI.")
+        wire(draft, family)
     elif present and not is_ours:
-        if not registered:
-            _check_own_sources(family, present)
-            draft.notes.append(f"Your sources in {family.name}/ are kept, and are only wired into GenAI.")
-            wire(draft, family)
-        else:
-            try:
-                if by_path(whole_port(False).sources) not in ({}, present):
-                    draft.notes.append("Your sources differ from our port, and are kept. To replace them, delete them.")
-            except BadInput as error:  # which is one reason to write them by hand
-                draft.notes.append(f"Your sources are kept, and are not compared with ours. {error}")
+        try:
+            if _in_checkout(checkout, family, whole_port()) not in ({}, present):
+                draft.notes.append("Your sources differ from our port, and are kept. To replace them, delete them.")
+        except BadInput as error:  # which is one reason to write them by hand
+            draft.notes.append(f"Your sources are kept, and are not compared with ours. {error}")
+        except Blocked:
+            pass  # we have no port to compare them with
     elif present or deleted or not registered:
-        generated = whole_port(port == "full")
-        draft.notes += [*generated.notes, *checkout.why_unformatted]
-        if generated.sources:
-            add_shipped_support(draft, family)
-        elif not present:
-            generated = scaffold(family, files)
-            draft.notes += generated.notes
-        if generated.needs:
-            add_helpers(draft, family, generated.needs)
-            written += _add_test(draft, family.test_path, generated.needs.test, written)
-        sources = by_path(generated.sources) or present
-        write_record(folder / _WRITTEN, {"digests": list(dict.fromkeys([*written, digest(sources)]))})
-        for path in present.keys() - sources.keys():
-            del draft[path]
-        for path, text in sources.items():
-            draft[path] = text
+        try:
+            generated = whole_port()
+        except Blocked as error:
+            if port == "full":
+                raise
+            generated = Generated()
+            draft.notes.append(f"No whole port could be generated, so the image path is a stub. {error}")
+        if generated.sources or not present:  # a scaffold never replaces what we wrote before
+            written += _add_port(draft, family, generated if generated.sources else scaffold(family, files), written)
+            write_record(folder / _WRITTEN, {"digests": list(dict.fromkeys(written))})
         wire(draft, family)
     wiring = (HELPERS,) * is_ours if upstream else (*SHARED_FILES, *HELPER_PATHS, *shipped_paths(family))
     return draft.finish(
@@ -114,16 +101,32 @@ def port_patch(
     )
 
 
+def _in_checkout(checkout: Checkout, family: CppFamily, generated: Generated) -> dict[str, str]:
+    """The sources by their paths, and in the checkout's style."""
+    return {family.path(name): checkout.formatted(family.path(name), text) for name, text in generated.sources.items()}
+
+
+def _add_port(draft: Draft, family: CppFamily, generated: Generated, written: list[str]) -> list[str]:
+    """In place of the one that is there. Returns the digests of what it wrote."""
+    draft.notes += [*generated.notes, *draft.checkout.why_unformatted]
+    if generated.rules:
+        add_helpers(draft, generated.rules)
+        draft.edit(generated.edits)
+    else:
+        add_shipped_support(draft, family)
+    sources = _in_checkout(draft.checkout, family, generated)
+    for path in family.paths:
+        draft[path] = sources.get(path)
+    return [*_add_test(draft, family.test_path, generated.test, written), digest(sources)]
+
+
 def _add_test(draft: Draft, path: str, source: str, written: list[str]) -> list[str]:
     """Returns the digest of what it wrote."""
     if (present := draft.get(path)) is not None and digest(present) not in written:
         draft.notes.append(f"Your {path} is kept. To have it written again, delete it.")
-    elif source:
-        draft[path] = draft.checkout.formatted(path, source)
-        return [digest(draft[path])]
-    elif present is not None:
-        del draft[path]
-    return []
+        return []
+    draft[path] = draft.checkout.formatted(path, source) if source else None
+    return [digest(draft[path])] if source else []
 
 
 def _check_own_sources(family: CppFamily, present: dict[str, str]) -> None:

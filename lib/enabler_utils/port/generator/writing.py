@@ -18,9 +18,10 @@ from enabler_utils.models.declarations import inspect_ir
 from enabler_utils.models.files import ModelFiles
 from enabler_utils.models.layout import layout_of
 from enabler_utils.models.traits import STANDARD_INPUTS
+from enabler_utils.port.anchors import Edit
 from enabler_utils.port.family import FILES, CppFamily, native_tag, why_not_paged
 from enabler_utils.port.generator.describing import LOCAL_NAMES, Describer
-from enabler_utils.port.helpers import Needs
+from enabler_utils.port.helpers import FOR_AN_OFFSET, FOR_TOKEN_TYPES, requiring_sdpa
 from enabler_utils.port.stubs import MARK
 from enabler_utils.port.translate import Definition, Unit
 from enabler_utils.port.translate.text import cpp_comment, cpp_string
@@ -42,7 +43,9 @@ _TESTED_SIZES, _TESTED_TOKENS = ((1, 1), (29, 70), (224, 224), (301, 499), (1400
 @dataclass(frozen=True)
 class Generated:
     sources: dict[str, str] = field(default_factory=dict)  # by file name
-    needs: Needs | None = None  # None for a port that uses no shared helpers
+    rules: tuple[Definition, ...] = ()  # what it needs in the shared helpers. A port that ships uses none of them
+    edits: tuple[Edit, ...] = ()  # of GenAI's own sources
+    test: str = ""  # for GenAI's C++ suite
     stubs: tuple[str, ...] = ()  # the methods and language inputs that are left to write
     notes: tuple[str, ...] = ()
     error: str = ""  # in a function of the family, for which a scaffold would be no substitute
@@ -132,16 +135,17 @@ def write_sources(names: CppFamily, port: Port) -> Generated:
     )
     values = {"family": names, "definitions": own, "statements": statements, "stubs": stubs}
     expected = None if port.stubs else _expected_values(unit, description, port.files)
-    needs = Needs(
-        tuple(shared),
-        reason := why_not_paged(port.files),
-        has_token_types=bool(description.token_types),
-        has_offset=bool(description.positions) and len(shape) == 2,
-        test=templates.get_template("test.cpp.jinja").render(expected, family=names) if expected else "",
-    )
+    test = templates.get_template("test.cpp.jinja").render(expected, family=names) if expected else ""
     sources = {name: templates.get_template(f"{name}.jinja").render(values) for name in FILES}
-    notes = [f"The port requires SDPA, and refuses a scheduler_config. {reason}"] * bool(reason)
-    return Generated(sources, needs, tuple(port.stubs), tuple(notes))
+    edits, notes = [], []
+    if reason := why_not_paged(port.files):
+        edits.append(requiring_sdpa(names, reason))
+        notes.append(f"The port requires SDPA, and refuses a scheduler_config. {reason}")
+    if description.token_types:
+        edits += FOR_TOKEN_TYPES
+    if description.positions and len(shape) == 2:
+        edits.append(FOR_AN_OFFSET)
+    return Generated(sources, tuple(shared), tuple(edits), test, tuple(port.stubs), tuple(notes))
 
 
 def _expected_values(unit: Unit, description: Description, files: ModelFiles) -> dict[str, Any] | None:
@@ -227,12 +231,9 @@ def _of_the_export(port: Port) -> Iterator[str]:
     rewrite = getattr(description, "before_expansion", None)
     for name, place, medium in (("image", "image.", description.image), ("video", "video->", description.video)):
         if medium:
-            written = native_tag(files, name) or ""
-            seen = (
-                rewrite(written, read_settings(description.image.settings or description.settings, files))
-                if rewrite
-                else written
-            )
+            written = seen = native_tag(files, name) or ""
+            if rewrite:
+                seen = rewrite(written, read_settings(description.image.settings or description.settings, files))
             yield f"model.{place}native_tag = {cpp_string(written if medium.tag in seen else medium.tag)};"
     named = {files.config.get(key) for key in ("image_token_id", "image_token_index")}
     if tokens := [token for token, number in files.added_tokens.items() if number in set(port.placeholder_ids) - named]:
