@@ -42,14 +42,15 @@ def write_model_tests(
         if path.exists() and _is_edited(path):
             announce(f"Keeping your edits to {path}. Delete it to have it written again.")
             continue
-        values: dict[str, Any] = {
-            "summary": summary,
-            "with_images": name == IMAGE_TEST,
-            "with_photo": name == TEXT_TEST and needs_picture,
-            "model": _expression(tiny_model, folder),
-        }
-        values |= {"parameters": arguments, "video": video if name == VIDEO_TEST else None}
-        body = template.render(values) + "\n"
+        body = template.render(
+            summary=summary,
+            model=_expression(tiny_model, folder),
+            parameters=arguments,
+            with_images=name == IMAGE_TEST,
+            with_photo=name == TEXT_TEST and needs_picture,
+            video=video if name == VIDEO_TEST else None,
+        )
+        body += "\n"
         write_atomically(path, f"{body}{_STAMP}{digest(body)}\n")
     return [folder / name for name in summaries]
 

@@ -1,6 +1,7 @@
 """An analysis as Markdown."""
 
-from enabler_utils.models.declarations import Port
+from enabler_utils.models.declarations import Port, weight_format_of
+from enabler_utils.models.environment import transformers_window
 from enabler_utils.models.export import export_warnings
 from enabler_utils.port.analysis.inspection import Analysis
 from enabler_utils.port.analysis.markdown import bullets, code, codes, quoted, table, text
@@ -33,14 +34,14 @@ def describe(analysis: Analysis) -> str:
 
 
 def _identity(analysis: Analysis) -> str:
-    parameters = analysis.model.get("parameters")
+    parameters, window = analysis.model.get("parameters"), str(transformers_window(analysis.model_type))
     rows = {
         "Model": f"{code(analysis.source.given)} ({'IR folder' if analysis.source.kind == 'ir' else 'checkpoint'})",
         "Model type": code(analysis.model_type),
         "Architecture": code(analysis.model.get("class", "not inspected")),
         "Parameters": f"{parameters:,}" if parameters else "not inspected",
-        "Weights in the IR": code(analysis.weight_format),
-        "transformers versions that fit": code(analysis.transformers_window or "any that has the family"),
+        "Weights in the IR": code(weight_format_of(analysis.ir)),
+        "transformers versions that fit": code(window or "any that has the family"),
         "Libraries": ", ".join(text(f"{name} {version}") for name, version in analysis.versions.items()),
     }
     return table(["Property", "Value"], rows.items())

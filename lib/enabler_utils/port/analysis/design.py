@@ -9,9 +9,11 @@ from enabler_utils.port.analysis.gaps import find_gaps
 from enabler_utils.port.analysis.inspection import Analysis
 from enabler_utils.port.analysis.markdown import bullets, code, table, text
 from enabler_utils.port.analysis.ranking import Match, rank
+from enabler_utils.port.checkout import SOURCES, TYPE_NAMES, VLM_SOURCES
+from enabler_utils.port.suite_file import SUITE
+from enabler_utils.port.wiring import ENUM, FACTORIES, FRIENDS
 
 HEADING = "## GenAI Enablement Design"
-_SOURCES = "src/cpp/src/visual_language"
 _SHOWN_FAMILIES = 5
 
 
@@ -81,21 +83,20 @@ def design_for(
 
 
 def _changes(analysis: Analysis, closest: InGenAI) -> dict[str, str]:
-    folder = f"{_SOURCES}/{storage.safe_name(analysis.model_type)}"
+    folder = f"{VLM_SOURCES}/{storage.safe_name(analysis.model_type)}"
     changes = {
         f"{folder}/classes.hpp": f"New: declare a vision encoder and an inputs embedder, as in {closest.folder}/.",
         f"{folder}/classes.cpp": "New: encode images, normalize the prompt and build the model's inputs.",
-        f"{_SOURCES}/vlm_config.hpp": "Add a value to VLMModelType.",
-        f"{_SOURCES}/vlm_config.cpp": f"Map the model type {analysis.model_type} to that value.",
-        f"{_SOURCES}/inputs_embedder.hpp": "Declare the inputs embedder a friend class.",
-        f"{_SOURCES}/inputs_embedder.cpp": "Add the include, and a branch to both dispatch chains.",
-        f"{_SOURCES}/vision_encoder.cpp": "Add the include, and a branch to both dispatch chains.",
+        ENUM: "Add a value to VLMModelType.",
+        TYPE_NAMES: f"Map the model type {analysis.model_type} to that value.",
+        FRIENDS: "Declare the inputs embedder a friend class.",
+        **dict.fromkeys(FACTORIES.values(), "Add the include, and a branch to both dispatch chains."),
     }
     if set(analysis.extra_language_inputs) - set(closest.extra_language_inputs):
-        changes["src/cpp/src/lm_encoding.cpp"] = "Update the extra inputs at each step of stateful decoding."
-        changes["src/cpp/src/continuous_batching/model_runner.hpp"] = "Feed the extra inputs under paged attention."
+        changes[f"{SOURCES}/lm_encoding.cpp"] = "Update the extra inputs at each step of stateful decoding."
+        changes[f"{SOURCES}/continuous_batching/model_runner.hpp"] = "Feed the extra inputs under paged attention."
     return changes | {
-        "tests/python_tests/test_vlm_pipeline.py": "Add a tiny model, its image tag and its resolution.",
+        SUITE: "Add a tiny model, its image tag and its resolution.",
         ".github/workflows/test_matrices/*/wheel_tests.yml": "Add an entry if none pins a fitting transformers.",
         "site/docs/supported-models/": "List the architecture.",
     }

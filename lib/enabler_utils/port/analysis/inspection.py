@@ -9,8 +9,8 @@ from enabler_utils.core import storage
 from enabler_utils.core.jobs.preloads import WITH_OPTIMUM, WITH_TRANSFORMERS
 from enabler_utils.core.jobs.protocol import Request
 from enabler_utils.core.store.values import FACTS, in_child, place_of, remembered
-from enabler_utils.models.declarations import Declaration, inspect_ir, weight_format_of
-from enabler_utils.models.environment import Environment, transformers_window
+from enabler_utils.models.declarations import Declaration, inspect_ir
+from enabler_utils.models.environment import Environment
 from enabler_utils.models.export import exported_by_optimum
 from enabler_utils.models.files import ModelFiles
 from enabler_utils.models.source import ModelSource
@@ -23,8 +23,6 @@ class Analysis:
     source: ModelSource
     ir: ModelFiles
     versions: dict[str, str]
-    transformers_window: str
-    weight_format: str
     sub_models: dict[str, Declaration]
     # What the child saw of each side; empty where it could not look, and `notes` says why.
     model: dict[str, Any]
@@ -116,33 +114,23 @@ def inspect_model(
     source: ModelSource, ir: ModelFiles, environment: Environment, trust_remote_code: bool, log: Path
 ) -> Analysis:
     """Inspect a model without loading its weights."""
-    facts = _child_facts(source, environment, trust_remote_code, log)
-    sub_models = inspect_ir(ir)
+    key = [storage.files_digest(source.description()), environment.versions(), trust_remote_code]
+    request = InspectSides(source.folder, trust_remote_code, exported_by_optimum(source.files))
+    facts = remembered(
+        place_of(storage.cache_dir(), FACTS, "inspection", key),
+        dict[str, Any],
+        lambda: in_child(request, log, f"Inspecting {source.name}", environment.variables(trust_remote_code)),
+        lasts=lambda facts: not facts["failures"],  # a missing package may since have been installed
+    )
     return Analysis(
         source=source,
         ir=ir,
         versions=environment.versions(),
-        transformers_window=str(transformers_window(source.files.model_type)),
-        weight_format=weight_format_of(ir),
-        sub_models=sub_models,
+        sub_models=inspect_ir(ir),
         model=facts["model"],
         processor=facts["processor"],
         optimum=facts["optimum"],
         notes=[*facts["failures"], *_notes(source, ir, environment)],
-    )
-
-
-def _child_facts(source: ModelSource, environment: Environment, trust_remote_code: bool, log: Path) -> dict[str, Any]:
-    key = [storage.files_digest(source.description()), environment.versions(), trust_remote_code]
-    request, label = (
-        InspectSides(source.folder, trust_remote_code, exported_by_optimum(source.files)),
-        f"Inspecting {source.name}",
-    )
-    return remembered(
-        place_of(storage.cache_dir(), FACTS, "inspection", key),
-        dict[str, Any],
-        lambda: in_child(request, log, label, environment.variables(trust_remote_code)),
-        lasts=lambda facts: not facts["failures"],  # a missing package may since have been installed
     )
 
 
