@@ -160,6 +160,13 @@ def powers_and_sums(a: int, b: int) -> tuple[int, int]:
     return 3 ** (a % 40) + (-2) ** (b % 62), int(sum([0.1] * (a % 50) * 10))
 
 
+def nothing_yet(a: int, b: int) -> list[int]:
+    extra = ()
+    if a > b:
+        extra = [a, b]
+    return [*extra, a]
+
+
 def three(a: int) -> tuple[list[int], int, int]:
     return [a, a + 1, a + 2], a, a
 
@@ -175,7 +182,7 @@ def of_temporaries(a: int, b: int) -> list[int]:
 
 FUNCTIONS = (
     *(arithmetic, widths, resized, closest, lists, text, records, optional, given_away, sets_and_bits),
-    *(hidden_names, truths_as_numbers, powers_and_sums, of_temporaries),
+    *(hidden_names, truths_as_numbers, powers_and_sums, of_temporaries, nothing_yet),
 )
 
 

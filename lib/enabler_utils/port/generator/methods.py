@@ -74,7 +74,8 @@ def with_method(embedder: InputsEmbedder, description: Description, name: str) -
     unit.record(lifter.settings)
     for function in made.values():
         unit.add(function)
-    lifter.of_blocks.update({name: made.pop(name)} if name in lifter.of_blocks else {})
+    if name in lifter.of_blocks:  # the description's functions call it by its name
+        lifter.of_blocks[name] = made.pop(name)
 
     def extended(kind: Any) -> Any:
         return lifter.settings if kind is lifter.base else kind

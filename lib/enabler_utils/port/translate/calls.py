@@ -170,10 +170,8 @@ def _of_lists(here: "Expressions", function: Any, node: ast.Call, hint: Type) ->
         is_strict = here.test(options["strict"]) if options else Value("false", BOOL)
         return called(f"python::zip<{kind.cpp}>", list_of(kind), is_strict, *lists)
     if function is enumerate:
-        items, start = (
-            here.sequence(arguments[0]),
-            [here.as_type(one, INT) for one in (*arguments[1:], *options.values())],
-        )
+        items = here.sequence(arguments[0])
+        start = [here.as_type(one, INT) for one in (*arguments[1:], *options.values())]
         return called("python::enumerate", list_of(Type("tuple", (INT, items.type.item))), items, *start)
     if len(arguments) > 1:
         return None

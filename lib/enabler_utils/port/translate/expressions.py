@@ -253,7 +253,7 @@ class Expressions:
         return called("python::at", items.type.item, items, self.as_type(index, INT))
 
     def _Tuple(self, node: ast.Tuple, hint: Type) -> Value:
-        if hint.kind == "list" or any(isinstance(one, ast.Starred) for one in node.elts):
+        if hint.kind == "list" or not node.elts or any(isinstance(one, ast.Starred) for one in node.elts):
             return self._List(node, hint)
         hints = hint.parts if hint.kind == "tuple" and len(hint.parts) == len(node.elts) else [UNKNOWN] * len(node.elts)
         items = [self.fitted(item, part) for item, part in zip(node.elts, hints, strict=True)]
@@ -279,12 +279,10 @@ class Expressions:
             return braced(kind, [self.as_type(one, item) for one in single])
         pieces: list[Value] = []
         for is_spread, grouped in groupby(node.elts, spread.__contains__):
-            run = list(grouped)
-            pieces += (
-                [spread[one].to(kind) for one in run]
-                if is_spread
-                else [braced(kind, [single[one].to(item) for one in run])]
-            )
+            if is_spread:
+                pieces += [spread[one].to(kind) for one in grouped]
+            else:
+                pieces.append(braced(kind, [single[one].to(item) for one in grouped]))
         return reduce(lambda left, right: called("python::concat", kind, left, right), pieces)
 
     def _ListComp(self, node: ast.ListComp | ast.GeneratorExp, hint: Type) -> Value:
@@ -318,15 +316,17 @@ class Expressions:
         with self.nested():
             counted = None if names_in(over) & (changed | names_in(target)) else self._counted(over)
             items = None if counted else self.sequence(over)
-            name = identifier(target.id) if isinstance(target, ast.Name) else "item"
-            name = self.fresh("i") if name == "unused" else name if isinstance(target, ast.Name) else self.fresh(name)
+            name = identifier(target.id) if isinstance(target, ast.Name) else self.fresh("item")
+            name = self.fresh("i") if name == "unused" else name
             self.bind(target, Value(name, items.type.item if items else INT))
             if items:
                 is_copied = names_in(over) & changed or _MAY_DANGLE.search(items.text)
                 text = f"{items.type.cpp}({items.text})" if is_copied else items.text
                 head = f"{items.type.item.read_only(name)} : {text}"
-            else:
-                head = str(counted).replace("\0", name)
+            elif counted:
+                first, end, step = counted
+                onward = {1: f"++{name}", -1: f"--{name}"}.get(step, f"{name} += {step}")
+                head = f"int64_t {name} = {first.text}; {name} {'>' if step < 0 else '<'} {end.within(SUM)}; {onward}"
             unpacked = [] if isinstance(target, ast.Name) else self._named(target)
             lines = body()
             for declared, line in unpacked[::-1]:
@@ -334,17 +334,14 @@ class Expressions:
             unused = "[[maybe_unused]] " if items and not re.search(rf"\b{name}\b", "\n".join(lines)) else ""
             return [f"for ({unused}{head}) {{", *indented(lines), "}"]
 
-    def _counted(self, over: ast.expr) -> str | None:
-        """The head of a loop over a range with a constant step. A null character stands for its variable."""
+    def _counted(self, over: ast.expr) -> tuple[Value, Value, int] | None:
+        """The start, end and step of a range whose step is constant."""
         if not isinstance(over, ast.Call) or self.outer(over.func) is not range or not over.args:
             return None
         bounds = [self.as_type(one, INT) for one in over.args]
         first, end = bounds[:2] if bounds[1:] else [Value("0", INT), *bounds]
         step = bounds[2].text if bounds[2:] else "1"
-        if not re.fullmatch(r"-?[1-9]\d*", step):
-            return None
-        onward = {"1": "++\0", "-1": "--\0"}.get(step, f"\0 += {step}")
-        return f"int64_t \0 = {first.text}; \0 {'>' if step[0] == '-' else '<'} {end.within(SUM)}; {onward}"
+        return (first, end, int(step)) if re.fullmatch(r"-?[1-9]\d*", step) else None
 
     def bind(self, target: ast.expr, value: Value) -> None:
         if isinstance(target, ast.Name):

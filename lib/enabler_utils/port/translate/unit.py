@@ -65,15 +65,11 @@ class Unit:
             is_written = not (record.__doc__ or "").startswith(f"{record.__name__}(")
             code = "\n".join([*documentation(record.__doc__ if is_written else ""), *lines])
             structs.append(Definition(name, code, record.__module__))
-        plain = [
-            one for one in self._constants.values() if not any(re.search(rf"\b{s.name}\b", one.code) for s in structs)
-        ]
-        return [
-            *plain,
-            *structs,
-            *(one for one in self._constants.values() if one not in plain),
-            *self._functions.values(),
-        ]
+        plain, of_records = list[Definition](), list[Definition]()
+        for constant in self._constants.values():
+            names_a_record = any(re.search(rf"\b{struct.name}\b", constant.code) for struct in structs)
+            (of_records if names_a_record else plain).append(constant)
+        return [*plain, *structs, *of_records, *self._functions.values()]
 
     def name(self, wanted: str, meaning: Any) -> str:
         names = (identifier(wanted) + (f"_{number}" if number > 1 else "") for number in range(1, 999))
@@ -104,10 +100,8 @@ class Unit:
         if function not in self._signatures:
             source = source_of(function)
             try:
-                hints, names = (
-                    typing.get_type_hints(function),
-                    list(inspect.signature(function).parameters)[bool(owner) :],
-                )
+                hints = typing.get_type_hints(function)
+                names = list(inspect.signature(function).parameters)[bool(owner) :]
                 if missing := [name for name in (*names, "return") if name not in hints]:
                     raise Untranslatable(f"{', '.join(missing)} must be annotated.")
                 if function.__code__.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS):
@@ -200,9 +194,7 @@ def _commented(record: Any, lines: dict[str, str]) -> list[str]:
         return list(lines.values())
     body = source.tree.body if isinstance(source.tree, ast.ClassDef) else []
     nodes = {ast.unparse(node.target): node for node in body if isinstance(node, ast.AnnAssign)}
-    found = [
-        one
-        for name, line in lines.items()
-        for one in (source.with_comments(nodes[name], [line]) if name in nodes else [line])
-    ]
+    found = []
+    for name, line in lines.items():
+        found += source.with_comments(nodes[name], [line]) if name in nodes else [line]
     return found[1:] if found[:1] == [""] else found

@@ -33,11 +33,9 @@ def mentions(node: ast.AST, name: str) -> bool:
         return mentions(node.generators[0].iter, name)
     if isinstance(node, ast.Lambda) and name in (one.arg for one in node.args.args):
         return False
-    return (
-        node.id == name
-        if isinstance(node, ast.Name)
-        else any(mentions(one, name) for one in ast.iter_child_nodes(node))
-    )
+    if isinstance(node, ast.Name):
+        return node.id == name
+    return any(mentions(one, name) for one in ast.iter_child_nodes(node))
 
 
 def captured(function: ast.AST) -> set[str]:
