@@ -245,7 +245,8 @@ ov::Tensor InputsEmbedderMllama::apply_chat_template_tokenize(const std::string&
     const auto encode_start = std::chrono::steady_clock::now();
     const std::string bos = m_tokenizer.get_bos_token();
     const bool begins_with_bos = !bos.empty() && text.rfind(bos, 0) == 0;
-    ov::Tensor ids = m_tokenizer.encode(mllama::with_bos(text, bos), add_special_tokens(!begins_with_bos)).input_ids;
+    const bool adds = m_add_special_tokens_is_set ? m_add_special_tokens : !begins_with_bos;
+    ov::Tensor ids = m_tokenizer.encode(mllama::with_bos(text, bos), add_special_tokens(adds)).input_ids;
     PerfMetrics::emplace_duration(metrics.raw_metrics.tokenization_durations, encode_start);
     return ids;
 }
