@@ -3,6 +3,7 @@
 #include <iostream>
 
 #include "families.hpp"
+#include "visual_language/views/encoder.cpp"
 
 using Json = nlohmann::json;
 
@@ -29,6 +30,11 @@ Json values_of(const ov::Tensor& tensor) {
     return Json::array({std::vector<size_t>(tensor.get_shape()), values});
 }
 
+struct Encoder : VisionEncoderViews {
+    Encoder(const views::Description& model, const std::filesystem::path& folder)
+        : VisionEncoderViews(model, folder, "CPU", {{"INFERENCE_PRECISION_HINT", "f32"}}) {}
+};
+
 Json answer(const views::Description& model, const Json& asked) {
     const views::Medium& medium = asked["fps"] > 0 ? model.video.value() : model.image;
     views::Shown shown{{asked["height"], asked["width"]}, 1, asked["tokens"], asked["length"], asked["fps"]};
@@ -38,6 +44,10 @@ Json answer(const views::Description& model, const Json& asked) {
     for (std::vector<uint8_t> bytes : asked["frames"]) {
         frames.emplace_back(ov::element::u8, ov::Shape{asked["height"], asked["width"], 3});
         std::copy(bytes.begin(), bytes.end(), frames.back().data<uint8_t>());
+    }
+    if (asked.contains("models")) {
+        frames[0].set_shape({1, asked["height"], asked["width"], 3});
+        return values_of(Encoder(model, asked["models"].get<std::string>()).encode(frames[0], {}).resized_source);
     }
     views::Inputs inputs = medium.inputs;
     for (size_t at = 0; at < medium.then.size(); ++at) {

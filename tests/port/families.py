@@ -12,9 +12,8 @@ from support import tiny
 
 # What the generated classes name of GenAI's side of the helpers, which only a real build can compile.
 WITHOUT_GENAI = """#pragma once
-#include "visual_language/views/description.hpp"
+#include "visual_language/views/encoder.hpp"
 namespace ov::genai {
-template <auto describe> struct VisionEncoderOf {};
 struct InputsEmbedderViews {};
 }
 """
@@ -70,6 +69,35 @@ class Embedder(DescribedEmbedder):
             "aliased": Pixels(smooth, resizing="aliased"),
         }),
         requires=(Required("do_center_crop", True, True),),
+    )
+"""
+BY_VIEW = """
+from dataclasses import dataclass
+from enabler_utils.blocks import *
+from enabler_utils.prototype.described import DescribedEmbedder
+
+@dataclass(frozen=True)
+class Settings:
+    patch: int = setting("absent", 1)
+    newline: list[float] = setting("absent", [-1.0, -2.0, -3.0])
+
+def views(shown: Shown, settings: Settings) -> list[View]:
+    return [shown.picture.crop(0, 0, 2, 3), shown.picture.crop(1, 1, 1, 2)]
+
+def grids(shown: Shown, settings: Settings) -> list[list[int]]:
+    return [[view.height, view.width] for view in views(shown, settings)]
+
+def order(shown: Shown, settings: Settings) -> list[list[int]]:
+    return [[0, 5], [6, 7], [-1, 1], [-2, -9]]
+
+def prompt(shown: Shown, settings: Settings) -> str:
+    return "<image>" * shown.tokens
+
+class Embedder(DescribedEmbedder):
+    pixels = Pixels(views, "(view row column) (y x channel)", "patch")
+    then = (Part("merger", "data"), Rows(order, "newline"))
+    description = Description(
+        Settings, Medium(tag="<image>", prompt=prompt, inputs={"data": pixels}, view_grids=grids, then=then)
     )
 """
 METHODS = """
@@ -155,6 +183,7 @@ FAMILIES = {
         ),
     ),
     "own": ("llava", OWN),
+    "by_view": ("llava", BY_VIEW),
     "methods": ("idefics3", METHODS),
 }
 
@@ -170,6 +199,8 @@ def compiled(names, source, home, *options):
     """A program that finds each family's `describe` in families.hpp. They share one rules.hpp, as in a checkout."""
     sources = {f"views/{name}": text for name, text in helper_sources(set()).items()}
     sources["views/embedder.hpp"] = WITHOUT_GENAI
+    sources["vision_encoder.hpp"] = Path(__file__).with_name("genai_stand_ins.hpp").read_text()
+    sources["views/utils.hpp"] = ""  # its functions are among those stand-ins
     for name in names:
         model = FAMILIES[name][0]
         generated = GeneratePort(tiny.export(model), CppFamily(name, (name,)), model, family_file(name, home)).perform()

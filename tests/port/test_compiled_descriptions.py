@@ -6,7 +6,9 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import openvino as ov
 import pytest
+from openvino import opset13
 
 from enabler_utils.blocks import Part, Pixels, Shown, View
 from enabler_utils.blocks.description import read_settings
@@ -15,6 +17,7 @@ from enabler_utils.models.files import ModelFiles
 from enabler_utils.models.registry import family_of
 from enabler_utils.port.generator.from_family import with_methods
 from enabler_utils.prototype.family_files import load_family
+from enabler_utils.prototype.viewer import Viewer
 from port.families import FAMILIES, compiled, family_file, program
 from support import tiny
 from support.tiny.copies import copy_of
@@ -25,7 +28,7 @@ SIDES = (1, 3, 27, 42, 55, 56, 57, 70, 98, 112, 113, 128, 169, 224, 255, 256, 30
 @pytest.fixture(scope="module")
 def driver(tmp_path_factory):
     source = Path(__file__).with_name("description_driver.cpp")
-    return compiled(FAMILIES, source, tmp_path_factory.mktemp("compiled"), "-D_GLIBCXX_ASSERTIONS")
+    return compiled(FAMILIES, source, tmp_path_factory.mktemp("compiled"), "-D_GLIBCXX_ASSERTIONS", "-ftrapv")
 
 
 def in_python(description, files, shown, frames):
@@ -33,6 +36,7 @@ def in_python(description, files, shown, frames):
     settings = read_settings(medium.settings or description.settings, files)
     shown = replace(shown, frames=medium.sample(shown, settings)) if medium.sample else shown
     found, inputs = {"frames": shown.frames, "prompt": medium.prompt(shown, settings)}, dict(medium.inputs)
+    inputs |= {"view_grids": medium.view_grids} if medium.view_grids else {}
     for link in medium.then:
         inputs |= link.inputs if isinstance(link, Part) else {}
         found |= {} if isinstance(link, Part) else {"order": link.order(shown, settings)}
@@ -53,19 +57,18 @@ def in_python(description, files, shown, frames):
     return found
 
 
+def question(shown, frames, **more):
+    pixels = [one.ravel().tolist() for one in frames]
+    return json.dumps(vars(shown) | vars(shown.picture) | {"picture": 0, "frames": pixels} | more) + "\n"
+
+
 def check(driver, name, cases, folder=None):
     """`cases` are a Shown and its frames. Without frames, the steps of its views stand for their pixels."""
     model, home = FAMILIES[name][0], driver.parent
     embedder = load_family(model, family_file(name, home))(ModelFiles(tiny.export(model)), {}, None)
     description, _ = with_methods(embedder)
     files = ModelFiles(folder or tiny.export(model))
-    asked = "".join(
-        json.dumps(
-            vars(shown) | vars(shown.picture) | {"picture": 0, "frames": [one.ravel().tolist() for one in frames]}
-        )
-        + "\n"
-        for shown, frames in cases
-    )
+    asked = "".join(question(shown, frames) for shown, frames in cases)
     answers = subprocess.check_output([driver, name, files.folder], input=asked, text=True).splitlines()
     assert set(answers) != {"null"}
     for (shown, frames), found in zip(cases, map(json.loads, answers), strict=True):
@@ -105,6 +108,21 @@ def test_vision_inputs_equal_pythons(name, driver):
 def test_frames_and_the_prompt_of_a_video_equal_pythons(driver):
     clips = [Shown(View(40, 70), 1, 640, length, fps) for length in (1, 4, 29, 700, 9000) for fps in (0.04, 2, 7.5, 30)]
     check(driver, "smolvlm", [*((clip, []) for clip in clips), pictured(40, 70, length=3, fps=2)])
+
+
+def test_views_are_encoded_alone_then_joined_and_reordered_as_in_python(driver, tmp_path):
+    data = opset13.parameter([-1, 3], np.float32)
+    data.output(0).set_names({"data"})
+    for part in ("vision_embeddings", "merger"):  # a running sum shows which rows shared a call
+        ov.save_model(ov.Model([opset13.cum_sum(data, np.int64(0))], [data]), tmp_path / f"openvino_{part}_model.xml")
+    parts = dict.fromkeys(("vision_embeddings", "merger"), lambda inputs: {"sums": inputs["data"].cumsum(0)})
+    files, (shown, frames) = ModelFiles(tiny.export("llava")), pictured(4, 5)
+    described = load_family("llava", family_file("by_view", tmp_path)).description
+    viewer = Viewer(described.image, files, parts, read_settings(described.settings, files))
+
+    asked = question(shown, frames, models=str(tmp_path))
+    shape, values = json.loads(subprocess.check_output([driver, "by_view", files.folder], input=asked, text=True))
+    assert np.reshape(values, shape).tolist() == [viewer.embed(viewer.preprocess(frames, shown), shown).tolist()]
 
 
 @pytest.mark.slow

@@ -127,22 +127,26 @@ ov::Tensor rows_of(const std::vector<ov::Tensor>& outputs) {
 ov::Tensor gathered(const ov::Tensor& data, const views::Rows& rows, const views::Shown& shown) {
     const auto order = rows.order(shown);
     const size_t width = data.get_shape().back(), joined = order.at(0).size();
-    const int64_t count = data.get_size() / width;
+    std::vector<float> source(data.data<const float>(), data.data<const float>() + data.get_size());
+    for (double value : rows.filler) {  // it is the last row, and a negative index counts from the end
+        source.push_back(static_cast<float>(value));
+    }
+    const int64_t count = source.size() / width;
+    const bool filler_fits = rows.filler.empty() || rows.filler.size() == width;
     ov::Tensor result(ov::element::f32, {order.size(), width * joined});
-    const float* source = data.data<const float>();
     float* target = result.data<float>();
     for (const std::vector<int64_t>& olds : order) {
         for (int64_t old : olds) {
-            OPENVINO_ASSERT(olds.size() == joined && old < count && (old >= 0 || rows.filler.size() == width),
+            OPENVINO_ASSERT(olds.size() == joined && filler_fits && -count <= old && old < count,
                             "The vision model gave ",
-                            count,
+                            data.get_size() / width,
                             " rows of ",
                             width,
                             " features, which the model's settings do not fit");
         }
         for (size_t feature = 0; feature < width; ++feature) {
             for (int64_t old : olds) {
-                *target++ = old < 0 ? static_cast<float>(rows.filler[feature]) : source[old * width + feature];
+                *target++ = source[(old < 0 ? old + count : old) * width + feature];
             }
         }
     }
