@@ -101,3 +101,16 @@ def test_a_system_message_a_refused_turn_and_the_end_of_a_chat():
     ours.pipeline.finish_chat()
     for _ in range(2):
         ours.assert_matches(ours.go_on("Hi"), theirs.generate("Hi"))
+
+
+def test_each_history_of_a_batch_keeps_its_own_tools():
+    pipeline, histories = VLMPipeline(tiny.export("idefics3")), []
+    pipeline.inputs_embedder.chat_template = "Tools: {{ tools }}"
+    for name in ("look", "a_much_longer_name"):
+        histories.append(history := openvino_genai.ChatHistory(chat("Hi")))
+        history.set_tools([{"name": name}])
+
+    def tokens(prompt):
+        return pipeline.generate(prompt, max_new_tokens=1).perf_metrics.num_input_tokens
+
+    assert tokens(histories) == sum(map(tokens, histories))

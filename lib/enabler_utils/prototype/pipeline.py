@@ -129,7 +129,6 @@ class VLMPipeline:
         images = () if images is None else images
         if (films := read_videos(videos, videos_metadata)) and is_batch:
             raise BadInput("A batch takes no videos. Pass one prompt at a time.")
-        self.inputs_embedder.template_arguments = template_arguments_of(prompt)  # type: ignore[arg-type]
         with blaming(self._family_file):
             prompts, messages = (self._batch(prompt, images), []) if is_batch else self._turn(prompt, images, films)
             inputs = [self._language_inputs(row) for row in prompts]
@@ -147,8 +146,8 @@ class VLMPipeline:
         if len(images) != len(prompts) or not all(isinstance(row, list | tuple) for row in images):
             raise BadInput(f"A batch of {len(prompts)} prompts needs one list of images for each, such as [[a], []].")
         encoder = self.inputs_embedder.vision_encoder
-        rows = zip([read_history(prompt) for prompt in prompts], images, strict=True)
-        return [self._prompt(with_media(messages, encoder, pictures)) for messages, pictures in rows]
+        rows = zip(prompts, [read_history(prompt) for prompt in prompts], images, strict=True)
+        return [self._prompt(given, with_media(messages, encoder, pictures)) for given, messages, pictures in rows]
 
     def _turn(self, given: Any, images: Sequence[Any], videos: list[Frames]) -> tuple[list[Prompt], list[Message]]:
         messages = read_history(given)
@@ -156,7 +155,7 @@ class VLMPipeline:
             messages = self._messages + messages
         shared = shared_start(self._messages, messages)
         messages = with_media(shared + messages[len(shared) :], self.inputs_embedder.vision_encoder, images, videos)
-        prompt = self._prompt(messages)
+        prompt = self._prompt(given, messages)
         if shared and self._cache_fits(prompt.images):
             prompt = replace(prompt, cached=self._reusable_tokens(prompt.ids))
         return [prompt], messages
@@ -174,8 +173,9 @@ class VLMPipeline:
             return False
         return before == (images if self.inputs_embedder.images_affect_earlier_tokens else images[: len(before)])
 
-    def _prompt(self, messages: list[Message]) -> Prompt:
+    def _prompt(self, given: str | History, messages: list[Message]) -> Prompt:
         embedder, images = self.inputs_embedder, placed_images(messages)
+        embedder.template_arguments = template_arguments_of(given)
         text = embedder.apply_chat_template([message.for_template() for message in messages])
         return Prompt(np.array(embedder.tokenize(embedder.normalize_prompt(text, images)), np.int64), images)
 
