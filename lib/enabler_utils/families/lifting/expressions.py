@@ -6,6 +6,7 @@ import copy
 import functools
 import itertools
 import math
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -49,6 +50,7 @@ _KEPT_AS_WRITTEN = (ast.BinOp, ast.UnaryOp, ast.Compare, ast.Set, ast.IfExp)
 
 def variable(name: str, kind: str = "plain") -> str:
     """Each type gets a variable of its own. `tidy` drops the ending where a name has only one."""
+    name = re.sub(r"^_+(?=[^_])", "other_", name)  # the C++ drops leading underscores, and `_i` must not become `i`
     return name + "_" * (name in _RESERVED) + ("" if kind == "plain" else f"__{kind}")
 
 
@@ -362,11 +364,8 @@ class Expressions(ABC):
             return self._pure("sum", [arguments[1], Known([])], {})
         results = self.values(node)
         if results and not arguments and all(isinstance(one, dict) and named.keys() <= one.keys() for one in results):
-            return (
-                Parts({key: Known(one) for key, one in results[0].items() if one is None} | named, dict)
-                if named
-                else None
-            )
+            absent = {key: Known(None) for key, one in results[0].items() if one is None}
+            return Parts(absent | named, dict) if named else None
         if name in ("get", "pop") and arguments and isinstance(key := arguments[0], Known):
             found = _item(receiver, key.value) if isinstance(key.value, str) else None
             return arguments[-1] if arguments[1:] and getattr(found, "value", 0) is None else found

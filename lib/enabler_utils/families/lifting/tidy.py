@@ -19,7 +19,8 @@ _LOOPS = (ast.For, ast.While)
 
 def add_tidied(known: dict[str, str], sources: list[str], root: str, name: str) -> None:
     """To the functions of a family file, where equal ones are kept once. `root` gets that name."""
-    functions: dict[str, Any] = {tree.name: tree for source in sources for tree in _definitions(source)}
+    trees: list[Any] = ast.parse("".join(sources)).body
+    functions = {tree.name: tree for tree in trees}
     _prune(functions, root)
     for tree in list(functions.values()):
         _unwrap_results(tree, functions)
@@ -34,7 +35,6 @@ def add_tidied(known: dict[str, str], sources: list[str], root: str, name: str) 
     for old, tree in functions.items():
         _shorten_names(tree)
         _rename_flattened(tree)
-        _rename_underscored(tree)
         new = name if old == root else _name_for(known, tree, variables)
         tree.name = new
         known[new] = _source(tree)
@@ -61,10 +61,6 @@ def _source(tree: ast.FunctionDef) -> str:
             listed = ast.unparse(node.value)
             text = re.sub(rf"(?<=[=n] ){re.escape(listed)}$", lambda found: found[0][1:-1], text, flags=re.MULTILINE)
     return text
-
-
-def _definitions(source: str) -> Iterator[ast.FunctionDef]:
-    return (node for node in ast.parse(source).body if isinstance(node, ast.FunctionDef))
 
 
 class _Rewriting(ast.NodeTransformer):
@@ -290,19 +286,6 @@ def _rename_flattened(tree: ast.FunctionDef) -> None:
                     for node in (target, *(node for later in tree.body[at + 1 :] for node in ast.walk(later))):
                         if isinstance(node, ast.Name) and node.id == name:
                             node.id = f"flat_{name}"
-
-
-def _rename_underscored(tree: ast.FunctionDef) -> None:
-    """The C++ drops leading underscores, so `_i` and `i` would be one name."""
-    names = [node for node in ast.walk(tree) if isinstance(node, ast.Name)]
-    taken = {node.id for node in names} | {one.arg for one in tree.args.args}
-    for old in sorted(names_in(tree, ast.Store)):
-        if (new := old.lstrip("_")) != old and new in taken:
-            while new in taken:
-                new += "_"
-            taken.add(new)
-            for node in (node for node in names if node.id == old):
-                node.id = new
 
 
 def _is_tuple(annotation: ast.AST) -> bool:
