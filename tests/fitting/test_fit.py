@@ -26,6 +26,7 @@ QUICK = {
     "a crop larger than the edge": ("llava", {"size": {"shortest_edge": 93}, **COLOURS}),
     "other canvases": ("llava_next", {"image_grid_pinpoints": [[56, 56], [56, 168], [112, 112]], "resample": 2}),
     "other areas": ("qwen2_5_vl", {"min_pixels": 84 * 84, "max_pixels": 28 * 28 * 50}),
+    "a sliver that is refused under the processor's own patch size": ("mistral3", {}),
 }
 SLOW = {
     "a crop smaller than the edge": ("llava", {"size": {"shortest_edge": 131}, "resample": 2, **COLOURS}),
@@ -129,6 +130,10 @@ def test_what_views_cannot_say_is_left_to_write_and_blocks_the_family(tmp_path, 
 def test_inputs_that_no_block_supplies_are_named_with_the_method_to_write():
     unexplained = " ".join(fit_family(tiny.export("qwen3_vl"), False).findings.unexplained)
     assert "visual_pos_masks" in unexplained and "get_language_model_inputs" in unexplained
+
+
+def test_a_mask_whose_views_are_left_to_write_is_left_to_write_too():
+    assert "aspect_ratio_mask" in " ".join(fit_family(tiny.export("mllama"), False).findings.unexplained)
 
 
 def test_a_models_text_stays_in_the_comments_of_the_file(tmp_path):

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import product
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ from enabler_utils.blocks import Pixels, Shown, View
 from enabler_utils.blocks.render import AXES, by_axes, pixels, planes_of
 
 _VARIANTS: tuple[dict[str, Any], ...] = ({"resizing": "float"}, {"dtype": "bfloat16"})
+Cut = tuple[str | None, str | None, str | None]  # names of settings, for `patch`, `merge` and `frames`
 _LEVELS = 3.0  # by which a pixel in the right place may differ, before the best arithmetic is known
 
 
@@ -20,15 +20,6 @@ class Sample:
     shown: Shown
     frames: Sequence[np.ndarray]
     wanted: np.ndarray
-
-
-@dataclass(frozen=True)
-class Choices:
-    """Names of the settings that may hold each number."""
-
-    patches: Sequence[str]
-    merges: Sequence[str]
-    frames: Sequence[str]
 
 
 def level_of(spec: Pixels, settings: Any) -> float:
@@ -52,12 +43,11 @@ def error_of(spec: Pixels, sample: Sample, settings: Any) -> tuple[float, float]
     return float(errors.mean()), float(errors.max())
 
 
-def layouts(spec: Pixels, sample: Sample, settings: Any, choices: Choices) -> Iterator[Pixels]:
+def layouts(spec: Pixels, sample: Sample, settings: Any, cuts: Sequence[Cut]) -> Iterator[Pixels]:
     """Each that puts the first view's pixels where the sample has them. `slots` is then a constant."""
     views, tolerance = spec.views(sample.shown, settings), _LEVELS * level_of(spec, settings)
     planes = planes_of(spec, views[:1], sample.frames, settings)[0]
-    cuts = [(None, None), *product(choices.patches, (None, *choices.merges))]
-    for (patch, merge), frames in product(cuts, (None, *choices.frames)):
+    for patch, merge, frames in cuts:
         side, joined, length = (getattr(settings, name) if name else 0 for name in (patch, merge, frames))
         if side and any(size % (side * (joined or 1)) for size in planes.shape[-2:]):
             continue

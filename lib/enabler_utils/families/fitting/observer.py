@@ -12,12 +12,13 @@ from typing import Any
 import numpy as np
 import torch
 import transformers
+from PIL import Image
 
 from enabler_utils.families.lifting.canvases import TooLarge
 from enabler_utils.families.lifting.catalogue import Catalogue
 from enabler_utils.families.lifting.values import Opaque, Stored, is_plain
 from enabler_utils.models.random_weights import weightless
-from enabler_utils.probes.probe import Message, Picture
+from enabler_utils.probes.probe import Message, Picture, Video
 from enabler_utils.runners.traces.recorder import Recorder
 from enabler_utils.runners.worker.adapter import Question
 from enabler_utils.runners.worker.huggingface import HuggingFaceAdapter, as_array
@@ -75,16 +76,21 @@ class Observer(HuggingFaceAdapter):
         return getattr(self.processor, "video_processor", None) if prefix else self._image_processor
 
     def ask(self, *messages: Message) -> Seen:
+        """Unlike a runner, it does not try the bare image processor after an error, as that call would be recorded."""
         self._texts.clear()
-        inputs = self._prepare(Question.of(*messages))
+        question = Question.of(*messages)
+        images = [Image.fromarray(picture.decode()) for picture in question.pictures()]
+        with self._channels_last(images):
+            inputs = self._process(question, images)
         ids = inputs["input_ids"][0].tolist()
         text = self._texts[0] if len(self._texts) == 1 else self.tokenizer.decode(ids)
         return Seen(text if isinstance(text, str) else text[0], ids, dict(inputs))
 
-    def show(self, *parts: Any) -> Seen | None:
-        """None if it refuses them."""
+    def show(self, medium: np.ndarray | Picture | Video) -> Seen | None:
+        """None if it refuses it."""
+        medium = Picture.of(medium) if isinstance(medium, np.ndarray) else medium
         try:
-            return self.ask(Message("user", (*map(as_part, parts), QUESTION)))
+            return self.ask(Message("user", (medium, QUESTION)))
         except (TooLarge, MemoryError):
             raise
         except Exception as error:  # a processor refuses a size with whatever its libraries raise
@@ -104,10 +110,6 @@ class Observer(HuggingFaceAdapter):
                 catalogue.aliases |= _aliases(type(holder), prefix)
         catalogue.defaults["config"] = self.model.config.to_dict()
         return catalogue
-
-
-def as_part(part: Any) -> Any:
-    return Picture.of(part) if isinstance(part, np.ndarray) else part
 
 
 def _settings_of(holder: Any) -> dict[str, Any]:

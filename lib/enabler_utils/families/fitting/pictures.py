@@ -11,11 +11,11 @@ import numpy as np
 
 from enabler_utils.blocks import Pixels, View, tile_columns, tile_rows
 from enabler_utils.blocks.source import call, identifier, literal
-from enabler_utils.families.fitting.layouts import Choices, Sample, error_of, layouts, with_best_arithmetic
-from enabler_utils.families.fitting.recording import Recording, Run
+from enabler_utils.families.fitting.layouts import Sample, error_of, layouts, with_best_arithmetic
+from enabler_utils.families.fitting.recording import Recording, Run, noise
 from enabler_utils.families.lifting.canvases import place_of
 from enabler_utils.families.lifting.statements import number_in_scope, views_under
-from enabler_utils.families.lifting.values import NO_PICTURES, Pictures, type_of
+from enabler_utils.families.lifting.values import NO_PICTURES, Pictures, Stored, type_of
 
 ROUNDING = 2.01  # levels by which two correct resizes may differ
 _SMALL = 4096  # numbers; a larger tensor is a mask, or has a value for each patch
@@ -29,7 +29,7 @@ class PictureFit:
         self.pixels: dict[str, str] = {}  # the function of the views of each output
         self._found: dict[str, str] = {}  # is said once real pixels have confirmed it
         self.specs: dict[str, Pixels] = {}
-        self._seen: dict[int, tuple[list[np.ndarray], dict[str, np.ndarray]]] = {}
+        self._seen: dict[Run, tuple[list[np.ndarray], dict[str, np.ndarray]]] = {}
         self.outputs = list(dict.fromkeys(name for run in self._runs for name in run.outputs))
         for name in self.outputs:
             if any(isinstance(run.outputs.get(name), Pictures) for run in self._runs):
@@ -100,7 +100,8 @@ class PictureFit:
     def _formulas(self, runs: list[Run], values: list[np.ndarray]) -> Iterator[list[str]]:
         if max(value.size for value in values) <= _SMALL // 16:
             guess = self._recording.guesser(runs).guess([value.tolist() for value in values])
-            yield from [[f"return {_plain(text)}"] for text in [self._catalogue.text(guess)] if text]
+            if text := self._catalogue.text(guess):
+                yield [f"return {ast.unparse(ast.parse(text))}"]  # without needless brackets
         for output, spec in self.specs.items():  # those with a value for each patch of a padded sequence
             if not spec.slots or not spec.patch or values[0].ndim > 3:
                 continue
@@ -121,43 +122,39 @@ class PictureFit:
 
         def merit(run: Run) -> tuple[bool, bool, bool, int]:
             views, picture = self.views_of(run, source), run.shown.picture
-            is_plain = (
-                min(picture.height, picture.width, views[0].height, views[0].width) < 4 * self._recording.geometry.unit
-            )
-            is_square = picture.height == picture.width or max(picture.height, picture.width) > 4 * min(
-                picture.height, picture.width
-            )
-            return len(views) < 2, is_plain, is_square, math.prod(run.shapes[output]) + picture.height * picture.width
+            shorter, longer = sorted((picture.height, picture.width))
+            is_small = min(shorter, views[0].height, views[0].width) < 4 * self._recording.geometry.unit
+            is_square_or_strip = shorter == longer or longer > 4 * shorter
+            return len(views) < 2, is_small, is_square_or_strip, math.prod(run.shapes[output]) + shorter * longer
 
         ranked = sorted((run for run in self._runs if output in run.shapes and self.views_of(run, source)), key=merit)
-        samples = []
-        for run in {
-            id(run): run for run in (ranked[0], ranked[len(ranked) // 5], min(ranked, key=lambda run: merit(run)[::-1]))
-        }.values():
-            if id(run) not in self._seen:
-                size = run.shown.length, run.shown.picture.height, run.shown.picture.width, 3
-                frames = np.random.default_rng(size).integers(64, 192, size, np.uint8)
-                seen = self._recording.show(run.shown, frames)
-                self._seen[id(run)] = list(frames[run.shown.frames or [0]]), seen.for_vision if seen else {}
-            frames_taken, outputs = self._seen[id(run)]
+        if not ranked:  # the views are left to write
+            return []
+        samples, cheapest = [], min(ranked, key=lambda run: merit(run)[::-1])
+        for run in dict.fromkeys((ranked[0], ranked[len(ranked) // 5], cheapest)):
+            if run not in self._seen:
+                seen = self._recording.show(run.shown, frames := noise(run.shown))
+                self._seen[run] = list(frames[run.shown.frames or [0]]), seen.for_vision if seen else {}
+            frames_taken, outputs = self._seen[run]
             if output in outputs:
                 samples.append(Sample(run.shown, frames_taken, _with_rank(outputs[output], rank)))
         return samples
 
     def _fit_pixels(self, output: str, source: str, rank: int | None) -> str | None:
-        def names(*endings: str) -> list[str]:
-            distinct = {one.value: one for one in reversed(self._recording.whole_numbers(*endings)) if one.value > 1}
+        def names(settings: list[Stored]) -> list[str]:
+            distinct = {one.value: one for one in reversed(settings) if one.value > 1}
             return [self._catalogue.name(one) for one in reversed(distinct.values())]
 
         if not (samples := self._samples(output, source, rank)):
             return None
-        choices = Choices(
-            names("patch_size"), names("merge_size", "kernel_size"), names("temporal_patch_size", "temporal")
-        )
+        patches, merges = names(self._recording.patches), names(self._recording.merges)
+        lengths = names(self._recording.whole_numbers("temporal_patch_size", "temporal"))
+        sides = [(None, None), *product(patches, (None, *merges))]
+        cuts = [(patch, merge, length) for patch, merge in sides for length in (None, *lengths)]
         views = self._draft.raw(self.pixels[source])
         bases = list(self._valued(Pixels(views), output)) if output == source else [Pixels(views, mask=True)]
         settings = self._draft.settings
-        for spec in (one for base in bases for one in layouts(base, samples[0], settings, choices)):
+        for spec in (one for base in bases for one in layouts(base, samples[0], settings, cuts)):
             if any(error_of(spec, sample, settings)[1] > 2 * ROUNDING for sample in samples):
                 continue
             spec, error = with_best_arithmetic(spec, samples[:2], settings)
@@ -183,10 +180,8 @@ class PictureFit:
             return None if own.value.get(key) is None else self._catalogue.name(own.item(key), kind)
 
         switches = {"rescales": name("do_rescale", "bool"), "normalizes": name("do_normalize", "bool")}
-        means = sorted(
-            (key for key in own.value if key.endswith("mean")),
-            key=lambda key: key[:4] != output[:4].replace("pixe", "imag"),
-        )
+        start = output[:4].replace("pixe", "imag")  # `image_mean` goes with `pixel_values`, and others by their names
+        means = sorted((key for key in own.value if key.endswith("mean")), key=lambda key: key[:4] != start)
         for resizing, blank, mean in product((usual, "aliased"), (False, True), means or ["image_mean"]):
             constants = {"mean": name(mean, "list[float]"), "std": name(mean.replace("mean", "std"), "list[float]")}
             changes: dict[str, Any] = {"rescale": name("rescale_factor", "float"), "resizing": resizing}
@@ -204,10 +199,6 @@ class PictureFit:
                 self._draft.define(name, "int", f"return {count}")
             named["slots"] = name
         return call("Pixels", views, **named)
-
-
-def _plain(text: str) -> str:
-    return ast.unparse(ast.parse(text))
 
 
 def _with_rank(array: np.ndarray, rank: int | None) -> np.ndarray:

@@ -3,37 +3,29 @@
 import inspect
 import traceback
 from dataclasses import replace
+from itertools import product
 from typing import Any
 
 import numpy as np
 
 from enabler_utils.blocks.prompts import define_positions
-from enabler_utils.families.fitting.observer import QUESTION, Seen, as_part
-from enabler_utils.families.fitting.recording import Recording
+from enabler_utils.families.fitting.observer import QUESTION, Seen
+from enabler_utils.families.fitting.recording import Recording, black
 from enabler_utils.probes.probe import Message
 
 
 def write_grid(recording: Recording) -> str | None:
     """The one whose lines hold the tokens of every size, maybe with one more token after each line."""
     runs, draft, name = recording.taken, recording.draft, recording.name("grid")
-    patches, merges = (recording.whole_numbers(*ends) for ends in (("patch_size",), ("merge_size", "kernel_size")))
-    for patch in patches:
-        for factors in ([patch, merge] for merge in merges), [[patch]]:
-            for unit in (" * ".join(f"settings.{draft.catalogue.name(one)}" for one in some) for some in factors):
-                for more in ("", " + 1"):
-                    draft.define(
-                        name,
-                        "Grid",
-                        f"view, side = {recording.name('views')}(shown, settings)[0], {unit}",
-                        f"return Grid(view.height // side, view.width // side{more})",
-                    )
-                    grids = map(draft.function(name), (run.shown for run in runs))
-                    rests = {
-                        None if isinstance(grid, Exception) else run.shown.tokens - grid.rows * grid.columns
-                        for run, grid in zip(runs, grids, strict=True)
-                    }
-                    if rests in ({0}, {2}):
-                        return name
+    for patch, merge, more in product(recording.patches, (*recording.merges, None), ("", " + 1")):
+        unit = " * ".join(draft.catalogue.read(one) for one in (patch, merge) if one)
+        first = f"view, side = {recording.name('views')}(shown, settings)[0], {unit}"
+        draft.define(name, "Grid", first, f"return Grid(view.height // side, view.width // side{more})")
+        grids = list(map(draft.function(name), (run.shown for run in runs)))
+        if not any(isinstance(grid, Exception) for grid in grids):
+            rests = {run.shown.tokens - grid.rows * grid.columns for run, grid in zip(runs, grids, strict=True)}
+            if rests in ({0}, {2}):  # a marker at each end may be a placeholder too
+                return name
     draft.sources.pop(name, None)
     return None
 
@@ -56,7 +48,7 @@ def write_positions(recording: Recording, axes: int, placeholder_ids: list[int])
     draft, counting = recording.draft, "[list(range(len(kinds)))] * {}".format
     fitting = (run for run in recording.taken if run.shown.picture.height > 1.3 * run.shown.picture.width > 40)
     runs = [min(fitting, key=lambda run: abs(run.shown.tokens - 40), default=recording.taken[0]), recording.taken[1]]
-    pictures = [as_part(np.zeros((run.shown.picture.height, run.shown.picture.width, 3), np.uint8)) for run in runs]
+    pictures = [recording.medium(run.shown, black(run.shown)) for run in runs]
     seen = recording.observer.ask(Message("user", [pictures[0], "Bravo", pictures[1], QUESTION]))
     wanted, kinds = rope_index(recording, seen), [int(one in placeholder_ids) for one in seen.ids]
     axes = max(axes, 3 if wanted is None else len(wanted))

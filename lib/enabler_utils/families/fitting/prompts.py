@@ -6,15 +6,13 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from itertools import permutations
-from typing import Any, get_args
-
-import numpy as np
+from typing import Any, cast, get_args
 
 from enabler_utils.blocks import Shown
 from enabler_utils.blocks.description import SpecialTokens, adds_special_tokens
 from enabler_utils.errors import BadInput, Blocked
 from enabler_utils.families.fitting.observer import QUESTION, Seen
-from enabler_utils.families.fitting.recording import Recording, Run
+from enabler_utils.families.fitting.recording import Recording, Run, black
 from enabler_utils.families.fitting.templates import framed_template, learn_template
 from enabler_utils.families.lifting.tape import Calls
 from enabler_utils.probes.probe import Message, Picture
@@ -32,22 +30,28 @@ def _chats(picture: Picture) -> dict[str, list[Message]]:
     }
 
 
+def _between(start: str, source: str, end: str) -> str:
+    """The statement that returns what the source gives, between two texts."""
+    return "return " + " + ".join(filter(None, (start and repr(start), source, end and repr(end))))
+
+
 class PromptFit:
     def __init__(self, recording: Recording, placeholder: str, first: Shown) -> None:
         """Made before the recording, so that it watches the function that writes the text. `first` is taken."""
         self._recording, self._draft, self._observer = recording, recording.draft, recording.observer
         self._files, self._placeholder, self._first = recording.draft.files, placeholder, first
+        self._picture = Picture.of(black(first)[0])
         self._writer = recording.writer_of(first, placeholder)
         self.name, self.tag = recording.name("prompt"), placeholder
         self.template: str | None = None  # where the processor's prompts are not those of the model's own
 
     def _rendered(self, *messages: Message) -> str:
-        def described(part: Any) -> dict[str, str]:
-            return (
-                {"type": "text", "text": part} if isinstance(part, str) else {"type": self._recording.prefix or "image"}
-            )
+        medium = {"type": self._recording.prefix or "image"}
 
-        chat = [{"role": message.role, "content": list(map(described, message.parts))} for message in messages]
+        def content(message: Message) -> list[dict[str, str]]:
+            return [{"type": "text", "text": part} if isinstance(part, str) else medium for part in message.parts]
+
+        chat = [{"role": message.role, "content": content(message)} for message in messages]
         return render(self.template or self._files.chat_template or "", chat, special_tokens(self._files))
 
     def _surroundings(self, runs: list[Run]) -> tuple[str, str] | None:
@@ -67,66 +71,63 @@ class PromptFit:
                     return before, after
         return None
 
-    @property
-    def _picture(self) -> Picture:
-        return Picture.of(np.zeros((self._first.picture.height, self._first.picture.width, 3), np.uint8))
-
-    def expansion(self, placeholder_ids: list[int]) -> None:
-        runs, findings = self._recording.taken, self._draft.findings
-        for run in runs:
-            run.shown = replace(run.shown, tokens=sum(map(run.ids.count, placeholder_ids)))
-            run.facts |= {"shown.tokens": run.shown.tokens}
+    def _with_any_template(self, runs: list[Run]) -> tuple[str, str] | None:
+        """The surroundings under the model's own template, under that with a start, or under a learned one."""
         around = self._surroundings(runs) if self._observer.has_template else None
-        if not around and self._observer.has_template and not self._recording.prefix:
+        if around or self._recording.prefix:  # a video takes the template of pictures
+            return around
+        if self._observer.has_template:
             with suppress(BadInput):
                 rendered = self._rendered(Message("user", [self._picture, QUESTION]))
                 self.template = framed_template(self._files.chat_template or "", rendered, str(runs[0].text), self.tag)
-                around = self._surroundings(runs)
-        if not around and not self._recording.prefix:
-            self.template = learn_template(self._observer, self._picture, self._placeholder)
-            around = self._surroundings(runs)
-        before, after = around or ("", "")
-        wanted = {id(run): str(run.text)[len(before) : len(str(run.text)) - len(after)] for run in runs}
-        wrong = runs
-        for _ in self._attempts(runs, wanted) if around else ():
-            function = self._draft.function(self.name)
-            if not (wrong := [run for run in runs if function(run.shown) != wanted[id(run)]]):
-                findings.confirmed.append(
-                    f"The text for a {self._recording.prefix or 'picture'}, on {len(runs)} sizes."
-                )
-                return
-        run = min(wrong, key=lambda run: len(wanted[id(run)]))
-        task = (
-            f"The text on {len(wrong)} of {len(runs)} sizes. For {run.size} it is {self._shortened(wanted[id(run)])!r}."
-        )
-        self._draft.leave(self.name, "str", task)
+                if around := self._surroundings(runs):
+                    return around
+        self.template = learn_template(self._observer, self._picture, self._placeholder)
+        return self._surroundings(runs)
 
-    def _attempts(self, runs: list[Run], wanted: dict[int, str]) -> Iterator[None]:
-        """Defines the function anew each time: by runs of equal length, and then as the processor does."""
-        pieces = [wanted[id(run)].split(self._placeholder) for run in runs]
-        start, end = ([repr(text)] * bool(text) for text in (pieces[0][0], pieces[0][-1]))
+    def expansion(self, placeholder_ids: list[int]) -> None:
+        wrong = runs = self._recording.taken
+        before, after = (around := self._with_any_template(runs)) or ("", "")
+        for run in runs:
+            run.shown = replace(run.shown, tokens=sum(map(run.ids.count, placeholder_ids)))
+            run.facts |= {"shown.tokens": run.shown.tokens}
+            run.expansion = str(run.text).removeprefix(before).removesuffix(after)
+        for _ in self._attempts(runs) if around else ():
+            function = self._draft.function(self.name)
+            if not (wrong := [run for run in runs if function(run.shown) != run.expansion]):
+                what = self._recording.prefix or "picture"
+                self._draft.findings.confirmed.append(f"The text for a {what}, on {len(runs)} sizes.")
+                return
+        run = min(wrong, key=lambda run: len(run.expansion))
+        example = f"For {run.size} it is {self._shortened(run.expansion)!r}."
+        self._draft.leave(self.name, "str", f"The text on {len(wrong)} of {len(runs)} sizes. {example}")
+
+    def _attempts(self, runs: list[Run]) -> Iterator[None]:
+        """Defines the function anew before each yield: as one run, as the processor does, by views, and by lines."""
+        pieces = [run.expansion.split(self._placeholder) for run in runs]
+        start, end = pieces[0][0], pieces[0][-1]
         counts = self._recording.guesser(runs).guess([len(one) - 1 for one in pieces])
         total = "shown.tokens" if len(pieces[0]) - 1 == runs[0].shown.tokens else self._draft.catalogue.text(counts)
-        self._draft.define(self.name, "str", f"return {' + '.join([*start, f'{self._placeholder!r} * {total}', *end])}")
+        self._draft.define(self.name, "str", _between(start, f"{self._placeholder!r} * {total}", end))
         yield
         if self._writer:
-            yield from self._lifted(self._writer, runs, wanted)
-        yield from self._by_views(runs, wanted)
+            yield from self._lifted(self._writer, runs[0])
+        yield from self._by_views(runs)
         gaps = [list(filter(None, one[1:-1])) for one in pieces]
         lines = self._draft.catalogue.text(self._recording.guesser(runs).guess([len(one) + 1 for one in gaps]))
         if lines and any(gaps):
             joined = f"{next(filter(None, gaps))[0]!r}.join([{self._placeholder!r} * (shown.tokens // lines)] * lines)"
-            self._draft.define(self.name, "str", f"lines = {lines}", f"return {' + '.join([*start, joined, *end])}")
+            self._draft.define(self.name, "str", f"lines = {lines}", _between(start, joined, end))
             yield
 
-    def _by_views(self, runs: list[Run], wanted: dict[int, str]) -> Iterator[None]:
+    def _by_views(self, runs: list[Run]) -> Iterator[None]:
         """One run of placeholders for each view. The text before it depends on which of the two views are tiles."""
         lists = [text for text in runs[0].facts if text.endswith("views(shown, settings)")]
         for order in permutations(lists):
             gaps, counts = dict[tuple[Any, ...], str](), dict[bool, int]()
             for run in runs:
                 views = [view for text in order for view in run.facts[text].views]
-                pieces = re.split(f"((?:{re.escape(self._placeholder)})+)", wanted[id(run)])
+                pieces = re.split(f"((?:{re.escape(self._placeholder)})+)", run.expansion)
                 roles, tiles = [None, *(view.rows > 0 for view in views), None], 0
                 for at, view in enumerate([*views, None] if len(pieces) == 2 * len(views) + 1 else ()):
                     starts_row = bool(roles[at] and view and view.rows and tiles % view.columns == 0)
@@ -158,18 +159,14 @@ class PromptFit:
             f"return text + ({gap(True, None)} if listed[-1].rows > 0 else {gap(False, None)})",
         )
 
-    def _lifted(self, writer: Calls, runs: list[Run], wanted: dict[int, str]) -> Iterator[None]:
-        written = {id(entry.facts): entry.result for entry in writer.entries}
-        if not isinstance(first := written.get(id(runs[0].facts)), str) or first not in wanted[id(runs[0])]:
+    def _lifted(self, writer: Calls, first: Run) -> Iterator[None]:
+        if not isinstance(written := writer.result_on(first.facts), str) or written not in first.expansion:
             return
-        start, _, end = wanted[id(runs[0])].partition(first)
+        start, _, end = first.expansion.partition(written)
         name = self._recording.name("placeholders") if start or end else self.name
-        if not self._recording.lift(
-            name, writer, lambda found, run: run.text is None or found == written.get(id(run.facts))
-        ):
+        if self._recording.lift_whole(name, writer):
             if start or end:
-                parts = [*[repr(start)] * bool(start), f"{name}(shown, settings)", *[repr(end)] * bool(end)]
-                self._draft.define(self.name, "str", f"return {' + '.join(parts)}")
+                self._draft.define(self.name, "str", _between(start, f"{name}(shown, settings)", end))
             yield
 
     def chats(self, placeholder_ids: list[int]) -> SpecialTokens:
@@ -194,14 +191,11 @@ class PromptFit:
                 )
             elif seen:
                 findings.confirmed.append(f"The prompt for {', '.join(seen)}.")
-        rules = (
-            rule
-            for rule in get_args(SpecialTokens)
-            if all(self._encodes(rule, one) for one in (single, *seen.values()))
-        )
-        if (rule := next(rules, None)) is None:
-            findings.unexplained.append("The processor's ids are not those of its own prompt. Write `tokenize`.")
-        return rule or "unless_written"
+        for rule in get_args(SpecialTokens):
+            if all(self._encodes(rule, one) for one in (single, *seen.values())):
+                return cast(SpecialTokens, rule)
+        findings.unexplained.append("The processor's ids are not those of its own prompt. Write `tokenize`.")
+        return "unless_written"
 
     def _refuse_several(self) -> None:
         task = "Several pictures in one prompt, which get other views there than each does alone."
@@ -221,10 +215,7 @@ class PromptFit:
         """Where a second picture differs from the first in a digit, that is its number."""
         at = next((at for at, (one, other) in enumerate(zip(ours, theirs, strict=False)) if one != other), 0)
         sources = self._draft.sources
-        if ours[at + 1 :] != theirs[at + 1 :] or (ours[at : at + 1], theirs[at : at + 1]) not in (
-            ("0", "1"),
-            ("1", "2"),
-        ):
+        if ours[at + 1 :] != theirs[at + 1 :] or ours[at : at + 1] + theirs[at : at + 1] not in ("01", "12"):
             return
         tree, number = ast.parse(sources[self.name]), "shown.number" + " + 1" * (ours[at] == "1")
         for node in ast.walk(tree):

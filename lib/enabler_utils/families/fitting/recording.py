@@ -23,16 +23,24 @@ from enabler_utils.families.lifting.tape import Calls, Facts, Tape
 from enabler_utils.families.lifting.tidy import add_tidied
 from enabler_utils.families.lifting.values import Opaque, Pictures, Stored
 from enabler_utils.probes.geometry import Geometry, geometry_of
+from enabler_utils.probes.probe import Picture, Video
 from enabler_utils.probes.suite import suite_sizes
 from enabler_utils.runners.worker.adapter import overridden
 from enabler_utils.verdict.sweep import sweep_sides
 
 _RANDOM, _SWEPT, _MOST_PIXELS = 16, 14, 2_000_000
 _ROOTS = ("_preprocess", "preprocess", "__call__")
+# How a function is lifted, in the order of trying: whether a third of the runs is held back, and the lifter's options.
+_TRIES: tuple[tuple[bool, dict[str, Any]], ...] = (
+    (True, {}),
+    (False, {}),
+    (False, {"is_strict": True}),
+    (False, {"keeps_numpy": True}),
+)
 _STRIPS = ((4201, 211), (133, 4150))  # past any limit on one side, and still cheap
 
 
-@dataclass
+@dataclass(eq=False)
 class Run:
     """The processor on one size."""
 
@@ -40,6 +48,7 @@ class Run:
     facts: Facts
     text: str | None = None  # None if it refused
     ids: list[int] = field(default_factory=list)
+    expansion: str = ""  # the part of the text that stands for the picture
     outputs: dict[str, Any] = field(default_factory=dict)  # `Pictures`, or an array of other numbers
     shapes: dict[str, tuple[int, ...]] = field(default_factory=dict)
 
@@ -55,13 +64,23 @@ def sizes_for(geometry: Geometry) -> list[Size]:
     spread = np.exp(random.uniform(math.log(longest / 40), math.log(longest), (4 * _RANDOM, 2)))
     swept = [(height, width) for height, width in random.choice(sides, (4 * _SWEPT, 2)).tolist()]
     drawn = [(int(height), int(width)) for height, width in spread]
-    chosen = [(geometry.native[1] * 2 // 3 | 1, geometry.native[0] * 3 // 2 | 1)] * (min(geometry.native) > 60) or [
-        (67, 151)
-    ]
+    width, height = geometry.native
+    chosen = [(height * 2 // 3 | 1, width * 3 // 2 | 1) if min(height, width) > 60 else (67, 151)]
     chosen += [(height, width) for width, height in suite_sizes(geometry).values()]
     for sizes, count in ((swept, _SWEPT), (drawn, _RANDOM)):
         chosen += [size for size in sizes if math.prod(size) <= _MOST_PIXELS][:count]
     return list(dict.fromkeys([*chosen, *_STRIPS, (sides[-1], sides[-1] * 5 // 7)]))
+
+
+def black(shown: Shown) -> np.ndarray:
+    """One frame of its size."""
+    return np.zeros((1, shown.picture.height, shown.picture.width, 3), np.uint8)
+
+
+def noise(shown: Shown) -> np.ndarray:
+    """All its frames, in levels that no resize overshoots."""
+    size = shown.length, shown.picture.height, shown.picture.width, 3
+    return np.random.default_rng(size).integers(64, 192, size, np.uint8)
 
 
 class Recording:
@@ -73,12 +92,13 @@ class Recording:
         self.draft, self.observer = draft, draft.observer
         self.geometry, self.part = geometry_of(draft.files), draft.observer.part(self.prefix)
         self.own = draft.catalogue.owners[Opaque(self.part)]
+        self.patches, self.merges = self.whole_numbers("patch_size"), self.whole_numbers("merge_size", "kernel_size")
         self.tape = self._new_tape()
         self.root: Calls | None = None
         self.runs: list[Run] = []
 
     def _new_tape(self) -> Tape:
-        return Tape([one.value for one in self.whole_numbers("patch_size")], is_video=bool(self.prefix))
+        return Tape([one.value for one in self.patches], is_video=bool(self.prefix))
 
     def first_taken(self) -> Shown | None:
         """Also finds the innermost function of the processor that is given the whole picture."""
@@ -109,9 +129,12 @@ class Recording:
     def cases(self) -> Iterator[Shown]:
         return (Shown(given(*size)) for size in sizes_for(self.geometry))
 
-    def show(self, shown: Shown, frames: np.ndarray) -> Seen | None:
+    def medium(self, shown: Shown, frames: np.ndarray) -> Picture | Video:
         """`frames` has one for a picture, and one or all for a video."""
-        return self.observer.show(frames[0])
+        return Picture.of(frames[0])
+
+    def show(self, shown: Shown, frames: np.ndarray) -> Seen | None:
+        return self.observer.show(self.medium(shown, frames))
 
     def record(self) -> None:
         """The pixels keep their levels: in 8 bits, or as floats for a processor that needs those."""
@@ -133,8 +156,8 @@ class Recording:
 
     def _keep(self, run: Run, seen: Seen) -> None:
         run.text, run.ids = seen.text, seen.ids
-        entries = [entry for entry in (self.root.entries if self.root else ()) if entry.facts is run.facts]
-        results = entries[-1].result if entries and isinstance(entries[-1].result, dict) else {}
+        result = self.root and self.root.result_on(run.facts)
+        results = result if isinstance(result, dict) else {}
         pictures = [one for one in results.values() if isinstance(one, Pictures)]
         for name, array in seen.for_vision.items():
             kept = results.get(name, pictures[0] if pictures and array.size > 3 and array.ndim > 2 else None)
@@ -147,10 +170,9 @@ class Recording:
 
     def guesser(self, runs: Sequence[Run]) -> Guesser:
         catalogue = self.draft.catalogue
-        patches, merges = (self.whole_numbers(*names) for names in (("patch_size",), ("merge_size", "kernel_size")))
-        units = [Term(f"settings.{catalogue.name(one)}", [one.value] * len(runs)) for one in patches]
-        for patch, merge in zip(patches[:1], merges, strict=False):
-            text = f"(settings.{catalogue.name(patch)} * settings.{catalogue.name(merge)})"
+        units = [Term(catalogue.read(one), [one.value] * len(runs)) for one in self.patches]
+        for patch, merge in zip(self.patches[:1], self.merges, strict=False):
+            text = f"({catalogue.read(patch)} * {catalogue.read(merge)})"
             units.append(Term(text, [patch.value * merge.value] * len(runs)))
         facts = catalogue.fact_terms([run.facts for run in runs])
         return Guesser([*facts, *units, *catalogue.all_terms(len(runs))])
@@ -160,15 +182,10 @@ class Recording:
     ) -> list[Run]:
         """Gives the runs on which the function is wrong. It is first lifted from two thirds of them."""
         wrong, held = self.runs, {id(run.facts) for run in self.runs[2::3]}
-        for left_out, *ways in (
-            (held, False, False),
-            (set(), False, False),
-            (set(), True, False),
-            (set(), False, True),
-        ):
-            lifting, known = Lifting(self.draft.catalogue, self.own, ways[0], ways[1]), dict(self.draft.sources)
+        for holds_back, options in _TRIES:
+            lifting, known = Lifting(self.draft.catalogue, self.own, **options), dict(self.draft.sources)
             try:
-                if root := lifting.lift(calls.without(left_out), select):
+                if root := lifting.lift(calls.without(held if holds_back else ()), select):
                     add_tidied(self.draft.sources, lifting.sources, root, name)
                     function = self.draft.function(name)
                     if not (wrong := [run for run in self.runs if not is_right(function(run.shown), run)]):
@@ -177,6 +194,10 @@ class Recording:
                 traceback.print_exc()
             self.draft.sources = known
         return wrong
+
+    def lift_whole(self, name: str, calls: Calls) -> bool:
+        """Whether the lifted function returns what the recorded one did, on each size that the processor took."""
+        return not self.lift(name, calls, lambda found, run: run.text is None or found == calls.result_on(run.facts))
 
     def writer_of(self, shown: Shown, placeholder: str) -> Calls | None:
         """The outermost function of the processor that returns a picture's text, and not the whole prompt."""
@@ -190,7 +211,7 @@ class Recording:
 
         sys.setprofile(listen)
         try:
-            seen = self.show(shown, np.zeros((1, shown.picture.height, shown.picture.width, 3), np.uint8))
+            seen = self.show(shown, black(shown))
         finally:
             sys.setprofile(None)
         whole = seen.text if seen else ""

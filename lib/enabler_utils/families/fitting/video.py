@@ -15,11 +15,11 @@ from enabler_utils.blocks.render import pixels
 from enabler_utils.families.fitting.draft import Draft
 from enabler_utils.families.fitting.graphs import Way
 from enabler_utils.families.fitting.layouts import level_of
-from enabler_utils.families.fitting.observer import QUESTION, Seen, as_part
+from enabler_utils.families.fitting.observer import QUESTION
 from enabler_utils.families.fitting.pictures import ROUNDING, PictureFit
 from enabler_utils.families.fitting.positions import rope_index
 from enabler_utils.families.fitting.prompts import PromptFit
-from enabler_utils.families.fitting.recording import Recording, Run
+from enabler_utils.families.fitting.recording import Recording, black, noise
 from enabler_utils.families.lifting.canvases import given
 from enabler_utils.models.video import video_token, video_token_id
 from enabler_utils.probes.probe import Message, Video
@@ -36,13 +36,6 @@ class _Unexplained(Exception):
     pass
 
 
-def _clip(shown: Shown, frames: np.ndarray) -> Video:
-    whole = frames.repeat(shown.length // len(frames), axis=0)
-    return Video(
-        "clip", shown.length, shown.fps, (frames.shape[2], frames.shape[1]), lambda _: whole, most=shown.length
-    )
-
-
 class VideoRecording(Recording):
     prefix = "video"
 
@@ -51,8 +44,9 @@ class VideoRecording(Recording):
             length, fps = _CLIPS[at % len(_CLIPS)]
             yield Shown(given(*_SIZES[at % len(_SIZES)]), length=length, fps=fps)
 
-    def show(self, shown: Shown, frames: np.ndarray) -> Seen | None:
-        return self.observer.show(_clip(shown, frames))
+    def medium(self, shown: Shown, frames: np.ndarray) -> Video:
+        whole, size = frames.repeat(shown.length // len(frames), axis=0), (frames.shape[2], frames.shape[1])
+        return Video("clip", shown.length, shown.fps, size, lambda _: whole, most=shown.length)
 
     def record_sampling(self) -> str | None:
         """Records, and gives the name of the function that chooses the frames, unless all are taken."""
@@ -60,24 +54,21 @@ class VideoRecording(Recording):
         self.record()
         if 2 * len(self.taken) < len(self.runs):
             raise self.observer.refusal or _Unexplained("the processor refuses most videos")
-        chosen = {id(entry.facts): entry.result for entry in (sampler.entries if sampler else ())}
+        sampler = sampler if sampler and sampler.entries else None
         for run in self.runs:
             run.facts |= {"shown.length": run.shown.length, "shown.fps": run.shown.fps}
             run.facts["(shown.length / shown.fps)"] = run.shown.length / run.shown.fps
-
-        def is_right(found: Any, run: Run) -> bool:
-            return run.text is None or found == chosen.get(id(run.facts))
-
-        if sampler and chosen and self.lift("sample_frames", sampler, is_right):
+        if sampler and not self.lift_whole("sample_frames", sampler):
             raise _Unexplained("which frames it samples")
         for run in self.taken:
-            run.shown = replace(run.shown, frames=list(chosen.get(id(run.facts), range(run.shown.length))))
+            chosen = sampler and sampler.result_on(run.facts)
+            run.shown = replace(run.shown, frames=list(chosen or range(run.shown.length)))
             run.facts |= {"len(shown.frames)": len(run.shown.frames), "list(shown.frames)": run.shown.frames}
             for one in self.whole_numbers("temporal_patch_size")[:1]:
-                groups = f"math.ceil(len(shown.frames) / settings.{self.draft.catalogue.name(one)})"
+                groups = f"math.ceil(len(shown.frames) / {self.draft.catalogue.read(one)})"
                 run.facts[groups] = math.ceil(len(run.shown.frames) / one.value)
         self.runs = self.taken
-        return "sample_frames" if chosen else None
+        return "sample_frames" if sampler else None
 
 
 def fit_video(draft: Draft, stills: Recording, pictures: PictureFit, way: Way, has_axes: bool) -> dict[str, str]:
@@ -102,7 +93,7 @@ def _video(draft: Draft, stills: Recording, pictures: PictureFit, way: Way, has_
     recording, files = VideoRecording(draft), draft.files
     if not (first := recording.first_taken()):
         raise draft.observer.refusal or _Unexplained("the processor takes none")
-    seen = recording.show(first, np.zeros((1, first.picture.height, first.picture.width, 3), np.uint8))
+    seen = recording.show(first, black(first))
     output = next((name for name in (_OUTPUT, *pictures.specs) if seen and name in seen.inputs), None)
     if not seen or not output or len(pictures.specs) != 1:
         raise _Unexplained("its frames do not take the way of a picture")
@@ -136,15 +127,12 @@ def _pixels(recording: VideoRecording, still: Pixels, output: str) -> Pixels:
     spec, settings = replace(still, views=draft.raw("video_views"), slots=None, **changes), draft.settings
     length = getattr(settings, spec.frames) if spec.frames else 1
     for shown in (run.shown for run in recording.runs[1:3]):
-        size = shown.length, shown.picture.height, shown.picture.width, 3
-        frames = np.random.default_rng(size).integers(64, 192, size, np.uint8)
+        frames = noise(shown)
         taken, seen = frames[shown.frames], recording.show(shown, frames)
         groups = (pixels(spec, list(taken[at : at + length]), shown, settings) for at in range(0, len(taken), length))
-        ours, theirs = (
-            np.concatenate([np.ravel(one) for one in groups if one is not None]),
-            seen.for_vision[output] if seen else np.zeros(0),
-        )
-        if np.size(theirs) != ours.size or np.abs(np.ravel(theirs) - ours).max() > ROUNDING * level_of(spec, settings):
+        ours = np.concatenate([one.ravel() for one in groups if one is not None])
+        theirs = seen.for_vision[output].ravel() if seen else np.zeros(0)
+        if theirs.size != ours.size or np.abs(theirs - ours).max() > ROUNDING * level_of(spec, settings):
             raise _Unexplained("its pixels are not laid out as a picture's are")
     return spec
 
@@ -178,23 +166,23 @@ def _check_tokens(recording: VideoRecording, stills: Recording, groups: str) -> 
 
     known = {pixels_per_token(of_stills(run.shown), run.shown.tokens) for run in stills.taken}
     for shown in (run.shown for run in recording.runs):
-        if not any(
-            math.isclose(pixels_per_token(of_frames(shown), shown.tokens / of_groups(shown)), one) for one in known
-        ):
+        found = pixels_per_token(of_frames(shown), shown.tokens / of_groups(shown))
+        if not any(math.isclose(found, one) for one in known):
             raise _Unexplained("a frame has other tokens than a picture of its size, and the export has no way for it")
 
 
 def _positions(recording: VideoRecording, stills: Recording, spec: Pixels, groups: str, ids: list[int]) -> str:
     draft, still = recording.draft, stills.taken[0].shown
     seconds = f"{f'settings.{spec.frames}' if spec.frames else 1} / (len(shown.frames) / shown.length * shown.fps)"
-    rates = [f"settings.{draft.catalogue.name(one)}" for one in recording.whole_numbers("_per_second", "_per_seconds")]
+    rates = [draft.catalogue.read(one) for one in recording.whole_numbers("_per_second", "_per_seconds")]
     cases = []
     longest = max(recording.runs, key=lambda run: len(run.shown.frames) / run.shown.picture.width)
     for shown in (run.shown for run in (*recording.runs[1:4], longest)):  # the last has more frames than columns
-        clip = _clip(shown, np.zeros((1, shown.picture.height, shown.picture.width, 3), np.uint8))
-        picture = as_part(np.zeros((still.picture.height, still.picture.width, 3), np.uint8))
+        clip, picture = recording.medium(shown, black(shown)), stills.medium(still, black(still))
         seen = draft.observer.ask(Message("user", [clip, "Bravo", picture, QUESTION]))
-        cases.append((shown, [int(one in ids) for one in seen.ids], rope_index(recording, seen)))
+        if (wanted := rope_index(recording, seen)) is None:
+            raise _Unexplained("the model cannot be asked for its positions")
+        cases.append((shown, [int(one in ids) for one in seen.ids], wanted))
     rule, steps = draft.sources["positions"], (("0", ""), ("1", ""))
     timings = (*steps, *product(rates, (f", {seconds}", f", float(int({seconds}))")))
     for (step, timed), after in product(timings, ("", ", clears_frames=True")):
@@ -203,10 +191,7 @@ def _positions(recording: VideoRecording, stills: Recording, spec: Pixels, group
         draft.sources["positions"] = rule.replace("grids, 0)", f"grids, {step}{after})")
         positions, of_video, of_still = draft.raw("positions"), draft.function("video_grid"), draft.function("grid")
         if all(
-            wanted is not None
-            and np.array_equal(
-                positions(kinds, [of_video(shown), of_still(still)], draft.settings)[-len(wanted) :], wanted
-            )
+            np.array_equal(positions(kinds, [of_video(shown), of_still(still)], draft.settings)[-len(wanted) :], wanted)
             for shown, kinds, wanted in cases
         ):
             return "video_grid"

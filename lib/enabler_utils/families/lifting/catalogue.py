@@ -19,6 +19,7 @@ from enabler_utils.families.lifting.values import (
     is_plain,
     item_of,
     same,
+    text_of,
     type_of,
 )
 from enabler_utils.models.files import ModelFiles
@@ -54,6 +55,10 @@ class Catalogue:
             self._names[setting.key, kind] = self._declare(setting, kind)
         return self._names[setting.key, kind]
 
+    def read(self, setting: Stored) -> str:
+        """The source that gives it."""
+        return f"settings.{self.name(setting)}"
+
     def _declare(self, setting: Stored, kind: str | None) -> str:
         keys = (*self.aliases.get(setting.key, ()), setting.key)
         default = self._default(setting.key)
@@ -82,18 +87,7 @@ class Catalogue:
 
     def text(self, meaning: Meaning) -> str | None:
         """None unless it is plain data."""
-        match meaning:
-            case Known(value) if is_plain(value):
-                return f"({literal(value)})"
-            case Stored(_, value) if is_plain(value):
-                return f"settings.{self.name(meaning)}" if _varies(value) else f"({literal(value)})"
-            case Code(text, "plain"):
-                return text
-            case Parts(items, form) if form is not dict:
-                texts = [self.text(item) for item in items.values()]
-                listed = "".join(f"{text}, " for text in texts)
-                return None if None in texts else f"[{listed}]" if form is list else f"({listed})"
-        return None
+        return text_of(meaning, lambda one: self.read(one) if _varies(one.value) else f"({literal(one.value)})")
 
     def terms(self, meaning: Meaning, values: Sequence[Any]) -> Iterator[Term]:
         if isinstance(meaning, Parts):

@@ -29,6 +29,7 @@ from enabler_utils.families.lifting.values import (
     item_of,
     pictures_in,
     same,
+    text_of,
 )
 
 _UNARY: dict[str, Callable[[Any], Any]] = {
@@ -167,11 +168,8 @@ class Guesser:
             if all(map(math.isfinite, term.values)):
                 distinct.setdefault(tuple(term.values), term)
         at = max(range(len(values)), key=lambda at: abs(values[at]))
-        firsts, low, high = (
-            [(term.values[at], term) for term in distinct.values()],
-            values[at] - 1e-3,
-            values[at] + 1e-3,
-        )
+        firsts = [(term.values[at], term) for term in distinct.values()]
+        low, high = values[at] - 1e-3, values[at] + 1e-3
         for (form, function), (a, left), (b, right) in product(forms.items(), firsts, firsts):
             if (
                 (b or ("/" not in form and "%" not in form))
@@ -222,7 +220,7 @@ class Guesser:
                 for term in self._numbers[:_MOST_TERMS]
             ]
             inner = Guesser([*terms_of(element, items), *outer], self._depth + 1)
-            if text := _text(inner.guess([one for value in values for one in value])):
+            if text := text_of(inner.guess([one for value in values for one in value])):
                 return Code(f"[{text} for {element.text} in {source.text}]")
         return None
 
@@ -284,9 +282,8 @@ class Guesser:
         counts = [[old.height // new.height for old, new in pairs], [old.width // new.width for old, new in pairs]]
         grid = [None if is_constant(one) else self.equal(one) for one in counts]
         sides = [f"{source.text}.{side} // {count.text}" for side, count in zip(_HINTS, grid, strict=True) if count]
-        if (
-            len(sides) == 2 or None not in size
-        ):  # the counts tell more than a constant size, which any setting may equal
+        # The counts tell more than a constant size, which any setting may equal.
+        if len(sides) == 2 or None not in size:
             tile = sides if len(sides) == 2 else size
             yield f"tiles({tile[0]}, {tile[1]})", lambda at, view: view.tiles(wanted[at].height, wanted[at].width)
         tops, lefts = [new.top - old.top for old, new in pairs], [new.left - old.left for old, new in pairs]
@@ -321,13 +318,3 @@ def _gives(values: Sequence[Any], function: Callable[..., Any], *terms: Term) ->
                 return False
         return True
     return False
-
-
-def _text(meaning: Meaning) -> str | None:
-    """Of what a guess gives."""
-    if isinstance(meaning, Parts):
-        items = [_text(item) for item in meaning.items.values()]
-        if None in items or meaning.form is dict:
-            return None
-        return f"[{', '.join(map(str, items))}]" if meaning.form is list else f"({', '.join(map(str, items))},)"
-    return literal(meaning.value) if isinstance(meaning, Known) else getattr(meaning, "text", None)

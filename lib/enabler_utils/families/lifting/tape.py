@@ -54,6 +54,10 @@ class Calls:
     visits: dict[ast.AST, list[Visit]] = field(default_factory=lambda: defaultdict(list))
     callees: dict[ast.AST, "Calls"] = field(default_factory=dict)
 
+    def result_on(self, facts: Facts) -> Any:
+        """Of the last call in the run that has these facts. None if it had none."""
+        return next((entry.result for entry in reversed(self.entries) if entry.facts is facts), None)
+
     def without(self, runs: Collection[int]) -> "Calls":
         """A run is known by the id of its facts."""
         return Calls(

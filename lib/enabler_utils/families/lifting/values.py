@@ -1,10 +1,11 @@
 """What is kept of a recorded value, and what a piece of the processor's code stands for in the lifted code."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from enabler_utils.blocks.source import literal
 from enabler_utils.blocks.views import View
 from enabler_utils.families.lifting.canvases import Place, place_of
 
@@ -154,6 +155,22 @@ class Parts:
 
 
 Meaning = Known | Stored | Code | Parts | None  # None: it cannot be said
+
+
+def text_of(meaning: Meaning, read: Callable[[Stored], str] | None = None) -> str | None:
+    """None unless it is plain data. `read` gives the source of a setting."""
+    match meaning:
+        case Known(value) if is_plain(value):
+            return f"({literal(value)})"
+        case Stored(_, value) if is_plain(value) and read:
+            return read(meaning)
+        case Code(text, "plain"):
+            return text
+        case Parts(items, form) if form is not dict:
+            texts = [text_of(item, read) for item in items.values()]
+            listed = "".join(f"{text}, " for text in texts)
+            return None if None in texts else f"[{listed}]" if form is list else f"({listed})"
+    return None
 
 
 def kind_of(meaning: Meaning) -> Kind:
