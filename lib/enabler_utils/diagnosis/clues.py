@@ -69,9 +69,9 @@ def _in_pixels(case: Case) -> Sighting | None:
         return None  # the error lies where no picture shows it
     also = {}
     if not pictures.how.in_noise and (other := if_testable(other_filter, case)):
-        refiltered = Pictures(in_levels(other[1]), pictures.candidate, noun)
+        refiltered = Pictures(in_levels(other.reference), pictures.candidate, noun)
         if refiltered.peak >= 0.01 and (refiltered.how.in_noise or refiltered.equal > pictures.equal + 0.2):
-            pictures, also = refiltered, {RESIZE_FILTER: other[0]}
+            pictures, also = refiltered, dict(other.undone)
     return Sighting(f"with {RESIZE_FILTER} undone, " * bool(also) + pictures.where, pictures.how, also)
 
 

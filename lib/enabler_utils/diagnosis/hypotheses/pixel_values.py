@@ -9,8 +9,8 @@ from enabler_utils.diagnosis.diagnose import explain
 from enabler_utils.diagnosis.hypothesis import hypothesis
 from enabler_utils.diagnosis.mend import overlay, with_variables
 from enabler_utils.diagnosis.mend.caller import OUTSIDE_THE_GRAPH, resize_beforehand, resize_outside_the_graph
-from enabler_utils.diagnosis.mend.files import as_json, restore_image_settings, spell_out_image_settings
-from enabler_utils.diagnosis.pixels.colours import CONSTANTS, Undone, other_colours, triple
+from enabler_utils.diagnosis.mend.files import as_json, restore_image_settings, spell_out_image_settings, without
+from enabler_utils.diagnosis.pixels.colours import CHANNEL_ORDER, CONSTANTS, NORMALIZATION, other_colours, triple
 from enabler_utils.diagnosis.pixels.measure import ROUNDING_PEAK, Pixels, comparable_pixels, comparable_tiles
 from enabler_utils.diagnosis.pixels.replay import RESIZE_FILTER, other_filter
 from enabler_utils.diagnosis.places import OF_THE_FAMILY
@@ -27,35 +27,34 @@ _NESTED = f"the export: copy the object `image_processor` of processor_config.js
 
 
 @once_per_case
-def _colours(case: Case) -> Undone | None:
+def _in_right_colours(case: Case) -> Pixels | None:
     """Some pipelines always resize in their own way, which must not hide a second and larger fault."""
     if (pixels := comparable_pixels(case)) is None:
         return None
-    if undone := other_colours(case, pixels):
-        return undone
-    if not (other := if_testable(other_filter, case)) or pixels.agree(other[1], pixels.candidate):
+    if rest := other_colours(case, pixels):
+        return rest
+    rest = if_testable(other_filter, case)
+    return other_colours(case, rest) if rest and not pixels.agree(rest.reference, rest.candidate) else None
+
+
+def _if_undone(cause: str, case: Case, rest: Pixels) -> Explanation | None:
+    """`rest` is what is left of the pixels. All other causes that were taken out of them go with this one."""
+    if cause not in rest.undone or (pixels := comparable_pixels(case)) is None:
         return None
-    undone = other_colours(case, replace(pixels, reference=other[1]))
-    return undone and (undone[0] | {RESIZE_FILTER: other[0]}, *undone[1:])
+    return pixels.finding(rest.undone[cause], rest.reference, rest.candidate, **without(rest.undone, [cause]))
 
 
-def _if_first(cause: str, case: Case) -> Explanation | None:
-    if (undone := _colours(case)) is None or (pixels := comparable_pixels(case)) is None:
-        return None
-    (first, evidence), *others = undone[0].items()
-    return pixels.finding(evidence, undone[1], undone[2], **dict(others)) if first == cause else None
-
-
-@hypothesis(Stage.PROCESSOR, prototype="`preprocess`")
-def channel_order(case: Case) -> Explanation | None:
+@hypothesis(Stage.PROCESSOR, prototype="`preprocess`", given=_in_right_colours)
+def channel_order(case: Case, rest: Pixels) -> Explanation | None:
     """The colour channels are in another order."""
-    return _if_first("channel_order", case)
+    return _if_undone(CHANNEL_ORDER, case, rest)
 
 
 @hypothesis(Stage.PROCESSOR, prototype="`normalize`", genai=_NORMALIZE, settings=CONSTANTS, repairs=_BY_SETTINGS)
 def normalization(case: Case) -> Explanation | None:
     """Each channel is scaled and shifted, by the mean and deviation that the evidence gives."""
-    return _if_first("normalization", case)
+    rest = _in_right_colours(case)
+    return _if_undone(NORMALIZATION, case, rest) if rest and CHANNEL_ORDER not in rest.undone else None
 
 
 @normalization.test(Stage.PROCESSOR, costly=True)
@@ -69,14 +68,14 @@ def _in_any_layout(case: Case) -> Explanation | None:
     prototype="`resize`",
     genai="`resize` in visual_language/<family>/classes.cpp. Pillow's filters are in visual_language/clip.cpp; where "
     "a family resizes inside the graph, VISION_PREPROCESS=CPP selects them",
+    given=other_filter,
     refines=("graph_resize",),
     costly=True,
     repairs=[restore_image_settings, resize_outside_the_graph, resize_beforehand],
 )
-def resize_filter(case: Case) -> Explanation | None:
+def resize_filter(case: Case, rest: Pixels) -> Explanation | None:
     """The picture is resized with another filter, or without antialiasing."""
-    pixels, other = comparable_pixels(case), other_filter(case)
-    return pixels.finding(other[0], other[1], pixels.candidate) if pixels and other else None
+    return _if_undone(RESIZE_FILTER, case, rest)
 
 
 @hypothesis(Stage.PROCESSOR, prototype="`resize`", genai=_INTERPOLATE, costly=True, repairs=[resize_outside_the_graph])

@@ -9,10 +9,10 @@ from enabler_utils.diagnosis.case import Case, Untestable
 from enabler_utils.diagnosis.patterns.fit import lines
 from enabler_utils.diagnosis.pixels.measure import ROUNDING_PEAK, Pixels, content, normalization_of, planes, sample
 
+CHANNEL_ORDER, NORMALIZATION = "channel_order", "normalization"
 CONSTANTS = ("image_mean", "image_std", "rescale_factor", "do_normalize", "do_rescale")
 _LEAST_SPREAD = 3  # levels; through a plain colour, any line fits
 _ORDERS = [list(order) for order in itertools.permutations(range(3))][1:]
-Undone = tuple[dict[str, str], np.ndarray, np.ndarray]  # the evidence by cause, and both sides' pixels without them
 
 
 def triple(values: np.ndarray) -> str:
@@ -30,19 +30,19 @@ def _fit_lines(pixels: Pixels) -> tuple[np.ndarray, np.ndarray] | None:
     return (level, black) if (level > 0).all() and np.isfinite(black).all() else None
 
 
-def _other_constants(case: Case, pixels: Pixels) -> Undone | None:
+def _other_constants(case: Case, pixels: Pixels) -> Pixels | None:
     def constants(level: np.ndarray, black: np.ndarray) -> str:
         return f"mean {triple(-black / level / 255)} and deviation {triple(1 / level / 255)}"
 
-    def undone(level: np.ndarray, black: np.ndarray) -> Undone | None:
+    def undone(level: np.ndarray, black: np.ndarray) -> Pixels | None:
         ours = pixels.normalized(replace(pixels, level=level, black=black).levels(pixels.candidate))
         ours *= content(pixels.candidate) | content(pixels.reference)
-        if not pixels.finding("", pixels.reference, ours):
+        if not pixels.agree_far_better(pixels.reference, ours):
             return None
         used, configured = constants(level, black), constants(pixels.level, pixels.black)
         evidence = f"on a scale of 0 to 1, the candidate uses {used}, while the reference's settings give {configured}"
         source = f" ({case.describe_image_changes(changes)})" if changes else ""
-        return {"normalization": evidence + source}, pixels.reference, ours
+        return pixels.without(NORMALIZATION, evidence + source, candidate=ours)
 
     if (changes := case.image_changes(CONSTANTS)) and (found := undone(*normalization_of(case.candidate_files))):
         return found
@@ -61,17 +61,17 @@ def _channels(order: list[int]) -> str:
     return f"the candidate's channels are {''.join('RGB'[channel] for channel in order)}"
 
 
-def other_colours(case: Case, pixels: Pixels) -> Undone | None:
-    """Another order of channels, other constants, or both."""
+def other_colours(case: Case, pixels: Pixels) -> Pixels | None:
+    """The pixels without another order of channels, other constants, or both, if they then agree."""
     theirs, ours = sample(pixels.reference), sample(pixels.candidate)
     for order, before in itertools.product(_ORDERS, (True, False)):
         if pixels.agree(_reordered(pixels, theirs, order, before), ours):
             evidence = f"{_channels(order)}, swapped {'before' if before else 'after'} normalisation"
-            if pixels.finding("", moved := _reordered(pixels, pixels.reference, order, before), pixels.candidate):
-                return {"channel_order": evidence}, moved, pixels.candidate
+            if pixels.agree_far_better(moved := _reordered(pixels, pixels.reference, order, before), pixels.candidate):
+                return pixels.without(CHANNEL_ORDER, evidence, reference=moved)
     if found := _other_constants(case, pixels):
         return found
     alike = np.corrcoef(ours[0], theirs[0])[:3, 3:]  # correlations show the order, whatever the constants
     order = max(_ORDERS, key=lambda order: alike[range(3), order].sum())
-    found = _other_constants(case, replace(pixels, reference=_reordered(pixels, pixels.reference, order, True)))
-    return found and ({"channel_order": _channels(order), **found[0]}, *found[1:])
+    moved = _reordered(pixels, pixels.reference, order, before_normalizing=True)
+    return _other_constants(case, pixels.without(CHANNEL_ORDER, _channels(order), reference=moved))

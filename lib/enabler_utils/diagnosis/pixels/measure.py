@@ -1,8 +1,9 @@
 """Pixel errors in 8-bit levels, where the rounding of a resize may lie on top of any fault."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -74,6 +75,11 @@ class Pixels:
     candidate: np.ndarray
     level: np.ndarray  # [3, 1]
     black: np.ndarray  # [3, 1]
+    undone: Mapping[str, str] = field(default_factory=dict)  # the evidence of each cause that was taken out of them
+
+    def without(self, cause: str, evidence: str, **sides: Any) -> "Pixels":
+        """With the `reference` or the `candidate` as it is once that cause is undone."""
+        return replace(self, undone={**self.undone, cause: evidence}, **sides)
 
     @property
     def same_shape(self) -> bool:
@@ -102,10 +108,13 @@ class Pixels:
     def normalized(self, levels: np.ndarray) -> np.ndarray:
         return (planes(levels) * self.level + self.black).reshape(levels.shape)
 
+    def agree_far_better(self, first: np.ndarray, second: np.ndarray) -> bool:
+        """Than these pixels do."""
+        return self.agree(first, second) and self.gap(first, second).rms <= 0.7 * self.error.rms
+
     def finding(self, evidence: str, first: np.ndarray, second: np.ndarray, **also: str) -> Explanation | None:
         """Holds if two tensors, one of them changed as the evidence says, agree far better than the traces do."""
-        is_better = self.agree(first, second) and self.gap(first, second).rms <= 0.7 * self.error.rms
-        return self.account(evidence, first, second, **also) if is_better else None
+        return self.account(evidence, first, second, **also) if self.agree_far_better(first, second) else None
 
     def account(self, evidence: str, first: np.ndarray, second: np.ndarray, **also: str) -> Explanation:
         left, residual = self.gap(first, second), relative_error(first, second)

@@ -12,7 +12,7 @@ from enabler_utils.blocks import Patches
 from enabler_utils.diagnosis.case import Case, Explanation, Untestable, if_testable, once_per_case
 from enabler_utils.diagnosis.pixels.colours import other_colours
 from enabler_utils.diagnosis.pixels.filters import FILTERS, pillow_name
-from enabler_utils.diagnosis.pixels.measure import comparable_pixels, likeness, wrong_pixels
+from enabler_utils.diagnosis.pixels.measure import Pixels, comparable_pixels, likeness, wrong_pixels
 from enabler_utils.diagnosis.pixels.schemes import SCHEMES, encoder_for, framed_area
 from enabler_utils.errors import BadInput
 from enabler_utils.models.files import ModelFiles
@@ -115,25 +115,27 @@ def reference_replay(case: Case) -> Replay | None:
     raise Untestable("no known way of preprocessing gives the reference's own pixels")
 
 
-def _resizes(candidate: Replay, reference: Replay) -> str:
-    configured = f"{reference.filter_name} (resample {reference.encoder.settings['resample']:d})"
-    return f"the candidate resizes with {candidate.filter_name}, and the reference with {configured}"
-
-
-@once_per_case
-def other_filter(case: Case) -> tuple[str, np.ndarray] | None:
-    """If the candidate is nearest to a filter that is not the reference's: a sentence, and that filter's pixels."""
-    if (pixels := comparable_pixels(case)) is None or (replay := reference_replay(case)) is None:
-        return None
+def _without_other_filter(pixels: Pixels, replay: Replay) -> Pixels | None:
+    """With the replay in the reference's place, if the candidate is nearest to another filter than the replay's."""
     best, replayed = replay.with_best_filter(pixels.candidate)
-    return None if best is replay else (_resizes(best, replay), replayed)
+    if best is replay:
+        return None
+    configured = f"{replay.filter_name} (resample {replay.encoder.settings['resample']:d})"
+    evidence = f"the candidate resizes with {best.filter_name}, and the reference with {configured}"
+    return pixels.without(RESIZE_FILTER, evidence, reference=replayed)
 
 
 @once_per_case
+def other_filter(case: Case) -> Pixels | None:
+    """The pixels once the reference takes the filter that is nearest to the candidate. None if that is its own."""
+    pixels, replay = comparable_pixels(case), reference_replay(case)
+    return _without_other_filter(pixels, replay) if pixels and replay else None
+
+
 def replay_to_vary(case: Case) -> Replay | None:
     """The reference's replay, unless another filter alone explains the pixels. That spares a search of geometries."""
-    replay, other, pixels = reference_replay(case), if_testable(other_filter, case), wrong_pixels(case)
-    return None if pixels and other and pixels.finding("", other[1], pixels.candidate) else replay
+    replay, rest, pixels = reference_replay(case), if_testable(other_filter, case), wrong_pixels(case)
+    return None if pixels and rest and pixels.agree_far_better(rest.reference, rest.candidate) else replay
 
 
 def if_replay_fits(case: Case, replay: Replay, evidence: str) -> Explanation | None:
@@ -144,12 +146,12 @@ def if_replay_fits(case: Case, replay: Replay, evidence: str) -> Explanation | N
         return finding
     if likeness(replayed, pixels.candidate) <= max(likeness(pixels.reference, pixels.candidate), _SAME_SCENE):
         return None
-    best, filtered = replay.with_best_filter(pixels.candidate)
-    also = {} if best is replay else {RESIZE_FILTER: _resizes(best, replay)}
-    if finding := pixels.finding(evidence, filtered, pixels.candidate, **also):
+    redone = replace(pixels, reference=replayed)
+    rest = _without_other_filter(redone, replay)
+    if rest and (finding := pixels.finding(evidence, rest.reference, rest.candidate, **rest.undone)):
         return finding
-    for further, redone in (({}, replayed), (also, filtered)):
+    for start in filter(None, (redone, rest)):
         with contextlib.suppress(Untestable):
-            if undone := other_colours(case, replace(pixels, reference=redone)):
-                return pixels.finding(evidence, undone[1], undone[2], **further | undone[0])
+            if rest := other_colours(case, start):
+                return pixels.finding(evidence, rest.reference, rest.candidate, **rest.undone)
     return None
