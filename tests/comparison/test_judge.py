@@ -20,6 +20,7 @@ from enabler_utils.verdict.cause import Diagnosis
 from enabler_utils.verdict.checks import Check, Verdict
 from enabler_utils.verdict.evidence import Apart, Evidence, Move, Restored
 from enabler_utils.verdict.judge import Findings, judge
+from enabler_utils.verdict.judge.compression import with_loss
 from enabler_utils.verdict.measures import Distance, Measurements
 from enabler_utils.verdict.policy import Policy
 from enabler_utils.verdict.results import Comparison, ProbeComparison
@@ -84,16 +85,25 @@ def test_a_stage_that_was_not_observed_blocks_unless_the_runner_cannot_show_it()
     assert judged(replace(evidence(vision=UNSEEN), observable=("generation",))).verdict == "close"
 
 
+def rounded(left=0, loss=Verdict.MATCH):
+    """Logits of int4 weights, with the error that is `left` once the originals are back."""
+    found = replace(evidence(logits=off_by(1.2)), restored=Restored("int4", evidence(logits=off_by(left))))
+    return found if loss.passes else with_loss(judged(found).main.probes[0], [Check("kl_divergence", loss, "")], "Lost")
+
+
 @pytest.mark.parametrize(
     ("left", "loss", "verdict"),
-    [(0, Verdict.MATCH, "close"), (0, Verdict.DIVERGED, "diverged"), (0.01, Verdict.MATCH, "diverged")],
+    [
+        (0, Verdict.MATCH, "close"),
+        (0, Verdict.DIVERGED, "diverged"),
+        (0, Verdict.BLOCKED, "blocked"),
+        (0.01, Verdict.MATCH, "diverged"),
+    ],
 )
 def test_compression_is_close_only_with_its_proof_and_within_the_gate(left, loss, verdict):
-    failed = () if loss.passes else (Check("kl_divergence", loss, ""),)
-    restored = Restored("int4", evidence(logits=off_by(left)), loss=failed)
-    found = judged(replace(evidence(logits=off_by(1.2)), restored=restored))
+    found = judged(rounded(left, loss))
     assert found.verdict == verdict
-    assert (("logits", "compression") in differences(found)) == bool(failed)
+    assert (("logits", "compression") in differences(found)) == (loss is Verdict.DIVERGED)
 
 
 @pytest.mark.parametrize(
@@ -179,8 +189,7 @@ def test_an_accepted_sampling_hides_no_answer_that_lost_its_meaning():
 
 
 def test_an_accepted_cast_hides_no_loss_beyond_the_gate():
-    restored = Restored("int4", evidence(), loss=(Check("kl_divergence", Verdict.DIVERGED, ""),))
-    found = replace(evidence(logits=off_by(1.2)), restored=restored, narrowed={Stage.LOGITS: "f32->bf16"})
+    found = replace(rounded(loss=Verdict.DIVERGED), narrowed={Stage.LOGITS: "f32->bf16"})
     cast, loss = ("logits", "hidden_cast"), ("logits", "compression")
     assert (judged(found, cast).verdict, differences(judged(found))) == ("diverged", [cast, loss])
 

@@ -1,6 +1,6 @@
 """Gathers the evidence on compressed weights: the comparison again, with the originals put back."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,6 +9,7 @@ from enabler_utils.diagnosis.diagnose import diagnose
 from enabler_utils.diagnosis.layers.descent import locate_layers
 from enabler_utils.errors import EnablerError
 from enabler_utils.models.declarations import compression_of, weight_format_of
+from enabler_utils.probes.probe import Probe
 from enabler_utils.quality.answers import Answers
 from enabler_utils.quality.evaluation import loss_on_probes
 from enabler_utils.quality.gate import Thresholds
@@ -17,9 +18,9 @@ from enabler_utils.runners.runner import Runner
 from enabler_utils.runners.traces.turn import Stage, stage_of_part
 from enabler_utils.verdict.acceptance import Entry
 from enabler_utils.verdict.audit.findings import some
-from enabler_utils.verdict.checks import Check, Verdict
-from enabler_utils.verdict.evidence import Apart, Restored
-from enabler_utils.verdict.judge.compression import COMPRESSION, FIX_LOSS
+from enabler_utils.verdict.checks import Verdict
+from enabler_utils.verdict.evidence import Restored
+from enabler_utils.verdict.judge.compression import COMPRESSION, with_loss
 from enabler_utils.verdict.judge.probe import judge_probe
 from enabler_utils.verdict.precision.restoration import (
     Doubt,
@@ -30,7 +31,6 @@ from enabler_utils.verdict.precision.restoration import (
 )
 from enabler_utils.verdict.results import Comparison, ProbeComparison
 from enabler_utils.verdict.runners import compare_runners
-from enabler_utils.verdict.tolerance import Tolerance
 
 
 def is_compressed(runner: Runner) -> bool:
@@ -71,41 +71,36 @@ def grade_compression(
         unproven=_by_stage(unproven, (Doubt.ABSENT, Doubt.METHOD)),
     )
 
-    def graded(compared: ProbeComparison, known: Restored) -> ProbeComparison:
-        known = replace(known, proof=proofs[name].evidence if (name := compared.probe.name) in proofs else None)
-        return judge_probe(replace(compared.evidence, restored=known), tolerance)
-
-    def explained(judged: ProbeComparison) -> ProbeComparison:
-        """Hypotheses read graphs and rerun the candidate, and only the restored copies let them do so without noise."""
-        if not (proof := proofs.get(judged.probe.name)) or proof.verdict is not Verdict.DIVERGED:
+    def graded(compared: ProbeComparison) -> ProbeComparison:
+        proof = proofs.get(compared.probe.name)
+        restored = replace(known, proof=proof.evidence if proof else None)
+        judged = judge_probe(replace(compared.evidence, restored=restored), tolerance)
+        if not proof or proof.verdict is not Verdict.DIVERGED:
             return judged
+        # Hypotheses read graphs and rerun the candidate, and only the restored copies let them do so without noise.
         proof = proof.with_diagnoses({result.stage: result.diagnosis for result in judged.stages})
         (proof,) = locate_layers(bench, diagnose(bench, replace(again, probes=(proof,)))).probes
         return judged.with_diagnoses({result.stage: result.diagnosis for result in proof.stages})
 
-    first = [graded(one, known) for one in comparison.probes if one.probe in diverged]
-    rounded = [one.probe for one in first if one.verdict.passes]
-    loss = loss_on_probes(Answers(bench), *sides, rounded, limits) if rounded else ()
-    weighed = replace(known, loss=loss)
-    found = {one.probe.name: graded(one, weighed) if one.verdict.passes else explained(one) for one in first}
+    found = {one.probe.name: graded(one) for one in comparison.probes if one.probe in diverged}
+
+    def weigh(probes: list[Probe], theirs: Runner, ours: Runner, said: str) -> None:
+        if probes and (loss := loss_on_probes(Answers(bench), theirs, ours, probes, limits)):
+            for name in (probe.name for probe in probes):
+                found[name] = judge_probe(with_loss(found[name], loss, said), tolerance)
+
+    rounded = [one.probe for one in found.values() if one.verdict.passes]
+    excusable = [one.probe for one in found.values() if not one.verdict.passes and one.may_pass(accepted or {})]
+    weigh(rounded, *sides, f"It differs only by the rounded weights of the {known.formats} export.")
     # An accepted difference hides the rounding behind it, so that is measured against the restored copy.
-    excusable = [one for one in found.values() if not one.verdict.passes and one.may_pass(accepted or {})]
-    for side, restored in zip(sides, (reference, candidate), strict=True):
-        if excusable and side in compressed and restorations[side.folder].restored:
-            lost = loss_on_probes(Answers(bench), restored, side, [one.probe for one in excusable], limits)
-            found |= {one.probe.name: _with_loss(found[one.probe.name], lost, tolerance) for one in excusable}
+    for side, copy in zip(sides, (reference, candidate), strict=True):
+        if side in compressed and restorations[side.folder].restored:
+            weigh(excusable, copy, side, "The rounded weights were held against the export with its original ones.")
     in_sequence = [one for one in again.probes if one.probe not in diverged]  # which only a restored copy can show
     in_sequence = list(diagnose(bench, replace(again, probes=tuple(in_sequence))).probes)
     probes = (*(found.get(one.probe.name, one) for one in comparison.probes), *in_sequence)
     comparison = replace(comparison, probes=probes, in_sequence=comparison.in_sequence + again.in_sequence)
     return comparison.with_warnings(*_about_quality(comparison, known.formats))
-
-
-def _with_loss(compared: ProbeComparison, loss: Sequence[Check], tolerance: Tolerance) -> ProbeComparison:
-    said = "The rounded weights were held against the same export with its original ones."
-    checks = (replace(one, name=COMPRESSION, detail=f"{said} {one.detail}") for one in loss)
-    apart = (*compared.evidence.apart, *(Apart(Stage.LOGITS, check, FIX_LOSS) for check in checks))
-    return judge_probe(replace(compared.evidence, apart=apart), tolerance)
 
 
 def leave_compression_to_dataset(comparison: Comparison) -> Comparison:

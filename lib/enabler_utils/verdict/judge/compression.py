@@ -4,15 +4,17 @@ No error budget could do it: the noise of int4 is larger than the error of most 
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 
 from enabler_utils.runners.traces.turn import Stage
 from enabler_utils.verdict.cause import Diagnosis
-from enabler_utils.verdict.checks import RAISED, Check, Results, StageResult, Verdict
-from enabler_utils.verdict.evidence import Restored
+from enabler_utils.verdict.checks import RAISED, Check, Results, StageResult, Verdict, gravest
+from enabler_utils.verdict.evidence import Apart, Evidence, Restored
+from enabler_utils.verdict.results import ProbeComparison
 
 COMPRESSION, UNPROVEN, WEIGHTS = "compression", "compression_unproven", "weights"
-FIX_LOSS = (
+_FIX_LOSS = (
     "Export with a wider weight_format. An evaluation with explain_loss measures the loss on your own "
     "requests, and names the layers to keep wider."
 )
@@ -31,16 +33,17 @@ def weigh_compression(results: Results, restored: Restored, proof: Results | Non
     for stage, result in results.items():
         proven = _by_proof(result, proof[stage], restored) if proof else result
         weighed[stage] = _by_weights(proven, restored, earlier=list(weighed.values()))
-    first = next((result for result in weighed.values() if result.harmless == COMPRESSION), None)
-    return weighed | {first.stage: _past_the_ceiling(first, restored)} if first and restored.loss else weighed
+    return weighed
 
 
-def _past_the_ceiling(result: StageResult, restored: Restored) -> StageResult:
-    """`close` says that a difference is only rounding, and also that the quality gate would bear it."""
-    checks, loss = (*restored.loss, *result.checks), " ".join(check.detail for check in restored.loss)
-    evidence = f"It differs only by the rounded weights of the {restored.formats} export. {loss}"
-    judged = StageResult.of(result.stage, checks, result.trace)
-    return replace(judged, origin="own", diagnosis=Diagnosis(COMPRESSION, evidence, fix=FIX_LOSS))
+def with_loss(compared: ProbeComparison, loss: Sequence[Check], said: str) -> Evidence:
+    """`close` also says that the quality gate would bear the rounding. `loss` holds its limits that are not kept.
+
+    They count at the first stage that differs by compression, or at the logits where another difference hides it.
+    """
+    stage = next((result.stage for result in compared.stages if result.harmless == COMPRESSION), Stage.LOGITS)
+    check = Check(COMPRESSION, gravest(one.verdict for one in loss), " ".join([said, *(one.detail for one in loss)]))
+    return replace(compared.evidence, apart=(*compared.evidence.apart, Apart(stage, check, _FIX_LOSS)))
 
 
 def _left_to_dataset(results: Results, formats: str) -> Results:
