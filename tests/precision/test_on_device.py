@@ -64,6 +64,24 @@ def test_a_device_without_taps_matches_by_its_replays(bench, overflowing):
     assert comparison.probes[0].evidence.move.replayed and comparison.warnings
 
 
+def test_a_used_pipeline_is_checked_on_a_device_without_taps(bench, tmp_path):
+    """Another folder stands for a device that keeps something of the first request."""
+    leak = altered.with_state(altered.growing(-3))
+    leaking = altered.with_graph(tiny.export("llava"), tmp_path / "x", "vision_embeddings", leak)
+    home = runner("genai-sdpa", "llava")
+    at_home = compare_runners(bench, runner("genai", "llava"), home, [PROBE])
+    found = check_on_device(bench, at_home, replace(home, folder=leaking, taps=False))
+    assert {one.probe.name: one.verdict for one in found.probes} == {"image": "match", "in-sequence": "diverged"}
+    assert found["in-sequence"].differences == [("generation", "state_leak")]
+
+
+def test_numbered_pictures_do_not_block_a_device_without_taps(bench):
+    pictures = [replace(card(60, 45, seed), number=1 - seed) for seed in (0, 1)]
+    probe, home = Probe.ask("two", *pictures, "what differs", max_new_tokens=3), runner("genai-sdpa", "llava")
+    at_home = compare_runners(bench, runner("genai", "llava"), home, [probe])
+    assert at_home.verdict == check_on_device(bench, at_home, replace(home, taps=False)).verdict == "match"
+
+
 def test_drift_in_bf16_is_put_down_to_that_setting(bench):
     if check_properties("CPU", BF16):
         pytest.skip("this CPU cannot round to bf16")

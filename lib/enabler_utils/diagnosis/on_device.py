@@ -30,6 +30,9 @@ from enabler_utils.verdict.evidence import Move
 from enabler_utils.verdict.judge.probe import judge_probe
 from enabler_utils.verdict.results import Comparison, ProbeComparison
 from enabler_utils.verdict.runners import compare_runners
+from enabler_utils.verdict.serving.against_alone import compare_with_alone
+from enabler_utils.verdict.serving.conditions import lone_request, sequences_of
+from enabler_utils.verdict.tolerance import Tolerance
 
 _AFFORDABLE = "Whether you can afford the difference is a question for `enabler evaluate`"
 _FIXES = {
@@ -57,7 +60,7 @@ def check_on_device(
             return home
         found, replays = there[home.probe.name], _Replays(bench, at_home, moved, home)
         replayed: dict[Stage, tuple[Check, ...]] | None = None
-        if not found.candidate.info.get("tapped", True) and not found.candidate.failure:
+        if _is_untapped(found):
             replayed = {stage: replays.checks(stage) for stage in Stage if stage is not Stage.GENERATION}
         compared = judge_probe(replace(home.evidence, move=Move(place, found.evidence, replayed)), at_home.tolerance)
         named = {}
@@ -68,8 +71,26 @@ def check_on_device(
                 named[result.stage] = explained[result.stage] = replays.diagnosis(result)
         return compared.with_diagnoses(named)
 
-    in_sequence = diagnose(bench, replace(there, probes=there.probes[len(sound) :])).probes
-    return replace(at_home, candidate=moved, probes=(*map(merged, at_home.probes), *in_sequence))
+    judged = tuple(map(merged, at_home.probes))
+    conditions = there.probes[len(sound) :]
+    if any(map(_is_untapped, there.probes)):
+        # A probe that passes only with its replays has not run on a used pipeline yet.
+        unused = [one.probe for one in there.probes[: len(sound)] if not one.verdict.passes]
+        passed = [one.probe for one in judged if one.probe in unused and one.may_pass(accepted or {})]
+        joined = sequences_of(passed + lone_request(passed))
+        sequences = [compare_with_alone(bench, moved, probe, there.tolerance) for probe, _ in joined]
+        conditions = _failing_by_their_answers([*sequences, *conditions], there.tolerance)
+    return replace(at_home, candidate=moved, probes=judged + diagnose(bench, replace(there, probes=conditions)).probes)
+
+
+def _is_untapped(compared: ProbeComparison) -> bool:
+    return not compared.candidate.info.get("tapped", True) and not compared.candidate.failure
+
+
+def _failing_by_their_answers(conditions: list[ProbeComparison], tolerance: Tolerance) -> tuple[ProbeComparison, ...]:
+    """Logits that cannot be seen block none of them."""
+    judged = (judge_probe(replace(one.evidence, observable=(Stage.GENERATION,)), tolerance) for one in conditions)
+    return tuple(one for one in judged if not one.verdict.passes or one.has_other_answer)
 
 
 def _settings_of(moved: Runner) -> dict[str, Any]:

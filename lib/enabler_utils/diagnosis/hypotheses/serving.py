@@ -15,6 +15,7 @@ from enabler_utils.probes.probe import Probe, Turn
 from enabler_utils.runners.serving import SCHEDULER_DEFAULTS, UNLIMITED
 from enabler_utils.runners.traces.turn import Stage
 from enabler_utils.verdict.checks import RAISED
+from enabler_utils.verdict.judge.probe import judge_probe
 from enabler_utils.verdict.measures import relative_error
 from enabler_utils.verdict.serving.against_alone import alone, compare_with_alone
 from enabler_utils.verdict.serving.requests import PENALTY_FIX
@@ -30,6 +31,8 @@ def _if_right(case: Case, probe: Probe, how: str, fix: str) -> Explanation | Non
     if probe.condition:  # stages that only locate an error are absent once the logits agree
         again = compare_with_alone(case.bench, case.candidate, probe, case.tolerance)
         answered(again.candidate)
+        if case.compared.evidence.observable == (Stage.GENERATION,):  # as on a device without taps
+            again = judge_probe(replace(again.evidence, observable=(Stage.GENERATION,)), case.tolerance)
         result, is_right = again[Stage.LOGITS], again.verdict.passes
     else:
         is_same_request = probe.decoding == case.compared.probe.decoding
