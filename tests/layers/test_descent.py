@@ -326,6 +326,22 @@ def test_no_layer_is_blamed_for_a_fault_outside_the_graphs(search, tmp_path):
     assert "every layer of the IR is right" in found["layer_evidence"]
 
 
+def test_a_graph_that_could_not_be_compared_is_not_called_right(search, tmp_path):
+    """The reference's modules have no names, and its output has another one."""
+
+    def anonymous(model):
+        for number, op in enumerate(model.get_ordered_ops()):
+            if op.get_type_name() != "Parameter":
+                op.set_friendly_name(f"op{number}")
+        model.output(0).set_names({"rows"})
+
+    (tmp_path / "reference").mkdir()
+    reference = spoilt(tmp_path / "reference", "vision_embeddings", anonymous)
+    found = first(search(reference, spoilt(tmp_path, "vision_embeddings", scaled_output(1.1))))
+    assert (found["stage"], found["layer"]) == ("vision", None)
+    assert "openvino_vision_embeddings_model.xml could be matched" in found["layer_evidence"], found["layer_evidence"]
+
+
 @pytest.fixture(scope="module")
 def found(search, tmp_path_factory):
     change = scaled("layers.1.mlp.down_proj/aten::linear/MatMul", 1.5)

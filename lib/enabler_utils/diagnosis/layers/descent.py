@@ -23,6 +23,10 @@ ROLES = {Stage.VISION: Role.VISION, Stage.LM_INPUTS: Role.TEXT, Stage.LOGITS: Ro
 _FROM_TEXT_MODELS = ("lm_inputs/inputs_embeds", "lm_inputs/per_layer_inputs")
 
 
+class _Unmatched(Exception):
+    """No tensor of the graph in this file could be held against one of the reference's."""
+
+
 def locate_layers(bench: Bench, comparison: Comparison) -> Comparison:
     """With the first faulty layer in the diagnosis of each stage that diverges on equal inputs, on one probe each."""
     formats = {compression_of(side.files) for side in (comparison.reference, comparison.candidate)}
@@ -68,24 +72,28 @@ def _descend(sides: Sides, result: StageResult) -> Descent:
     for part in sides.parts([ROLES[result.stage]]):
         if result.stage is Stage.VISION and (wrong := [label for label in misfed if label.startswith(f"{part}.")]):
             return Descent(f"No layer is at fault before {wrong[0]}, an input that differs already.")
-        if descent := _search_part(sides, part, unseen):
-            return descent
+        try:
+            if descent := _search_part(sides, part):
+                return descent
+        except _Unmatched as file:
+            unseen.append(str(file))
     if unseen:
         return Descent(f"No layer of {', '.join(unseen)} could be matched with one of the reference's.")
     return Descent("Given the reference's inputs, every layer of the IR is right, so the fault lies around it.")
 
 
-def _search_part(sides: Sides, part: str, unseen: list[str]) -> Descent | None:
-    """None if no layer is wrong. A graph that has no cut to compare at is added to `unseen`."""
+def _search_part(sides: Sides, part: str) -> Descent | None:
+    """None if no layer is wrong."""
     subject, streams = sides.subject(sides.searched, part), sides.streams(part)
     errors: dict[str, np.ndarray] = {}
     found: Suspect | None = None
     while found is None or found.inside is not None:
         cuts: list[Cut] = sides.ask(subject, "plan", found)
-        if not cuts and not found:
-            unseen.append(subject.path.name)
         sides.record(sides.source, part, [cut.point for cut in cuts], streams)
-        level, inner = sides.ask(subject, "search", cuts, streams, found)
+        searched = sides.ask(subject, "search", cuts, streams, found)
+        if not searched and not found:
+            raise _Unmatched(subject.path.name)
+        level, inner = searched or ({}, None)
         errors = nested(errors, found.inside if found else None, level)
         # Where all inside is right, the module was cut short.
         if (found := inner or (found and replace(found, module=found.around, inside=None))) is None:

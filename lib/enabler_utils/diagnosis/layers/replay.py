@@ -47,7 +47,8 @@ class Replay:
         needed = flow.upstream(outer.cut.tensor)[0]
         return [cut for cut in inner if cut.tensor[0] in needed]
 
-    def search(self, cuts: list[Cut], streams: Streams, outer: Suspect | None) -> Level:
+    def search(self, cuts: list[Cut], streams: Streams, outer: Suspect | None) -> Level | None:
+        """None if no cut holds a tensor of the reference."""
         known = [cut for cut in cuts if streams.at(cut.point)]
         run = self.compile(cut.tensor for cut in known) if known else None
         while run and known:
@@ -55,7 +56,7 @@ class Replay:
             if not (unfit := attempt.unfit()):
                 return attempt.level()
             known = [cut for cut in known if cut not in unfit]  # what was fed there has spoilt the cuts after it
-        return {}, None
+        return None
 
     def list_layers(self) -> tuple[list[str], set[str]]:
         """The layers of the part, and all its modules."""

@@ -83,7 +83,9 @@ class Search:
             for cut in (early, late)
         }
 
-    def level(self) -> Level:
+    def level(self) -> Level | None:
+        if all(cut.point.side == MASK for cut in self._cuts):
+            return None
         inside = self._outer.inside or "" if self._outer else ""
         shown = [cut for cut in self._cuts if cut.point.side == OUTPUT and is_within(cut.point.module, inside)]
         suspect = self._blame(self._first_wrong) if self._first_wrong else None
