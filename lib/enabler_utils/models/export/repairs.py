@@ -1,5 +1,6 @@
 """Where an export falls short of its checkpoint. optimum-cli only logs a file that it fails to write."""
 
+import re
 import shutil
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -39,14 +40,26 @@ def complete(checkpoint: ModelFiles, folder: Path, shown: str, trust_remote_code
 def _copied(checkpoint: ModelFiles, name: str) -> str:
     if name != "generation_config.json":
         return f"optimum-cli leaves {name} out of the export. We copied it from the checkpoint, {_SCOPE}"
-    loss = "settings"
-    if len(stops := checkpoint.stop_ids) > 1:
-        loss = f"stop ids {stops}: GenAI then stops only at the tokenizer's end token, and can run past the answer"
+    stops = checkpoint.stop_ids
+    loss = f"{'stop ids' if len(stops) > 1 else 'settings'}" + (f" {stops}" if len(stops) > 1 else "")
+    effect = ": GenAI then stops only at the tokenizer's end token, and can run past the answer" * (len(stops) > 1)
+    flags = _invalid_settings(checkpoint)
     return (
-        f"optimum-cli writes no generation_config.json for this checkpoint. Such an export loses the {loss}. "
-        f"We copied the file from the checkpoint, {_SCOPE} "
+        "optimum-cli writes no generation_config.json for this checkpoint"
+        + (f", since transformers rejects its {', '.join(flags)}" if flags else "")
+        + f". Such an export loses the {loss}{effect}. We copied the file from the checkpoint, {_SCOPE} "
         "Copy it into yours too, or make it valid: sampling settings such as temperature need do_sample: true."
     )
+
+
+def _invalid_settings(checkpoint: ModelFiles) -> list[str]:
+    from transformers import GenerationConfig
+
+    try:
+        GenerationConfig.from_dict(dict(checkpoint.generation_config)).validate(strict=True)
+    except (ValueError, TypeError) as error:  # old versions have no `strict`
+        return re.findall(r"^- `(\w+)`", str(error), re.MULTILINE)
+    return []
 
 
 def convert_tokenizer(checkpoint: ModelFiles, folder: Path, trust_remote_code: bool) -> None:
