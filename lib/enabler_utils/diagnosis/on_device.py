@@ -31,7 +31,7 @@ from enabler_utils.verdict.judge.probe import judge_probe
 from enabler_utils.verdict.results import Comparison, ProbeComparison
 from enabler_utils.verdict.runners import compare_runners
 from enabler_utils.verdict.serving.against_alone import compare_with_alone
-from enabler_utils.verdict.serving.conditions import lone_request, sequences_of
+from enabler_utils.verdict.serving.conditions import sequences_of
 from enabler_utils.verdict.tolerance import Tolerance
 
 _AFFORDABLE = "Whether you can afford the difference is a question for `enabler evaluate`"
@@ -77,7 +77,7 @@ def check_on_device(
         # A probe that passes only with its replays has not run on a used pipeline yet.
         unused = [one.probe for one in there.probes[: len(sound)] if not one.verdict.passes]
         passed = [one.probe for one in judged if one.probe in unused and one.may_pass(accepted or {})]
-        joined = sequences_of(passed + lone_request(passed))
+        joined = sequences_of(passed, repeating=True)
         sequences = [compare_with_alone(bench, moved, probe, there.tolerance) for probe, _ in joined]
         conditions = _failing_by_their_answers([*sequences, *conditions], there.tolerance)
     return replace(at_home, candidate=moved, probes=judged + diagnose(bench, replace(there, probes=conditions)).probes)

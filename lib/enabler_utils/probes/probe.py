@@ -236,6 +236,9 @@ class Probe:
         rest = dict(self.decoding)
         return replace(self, num_beams=rest.pop("num_beams", self.num_beams), decoding=rest)
 
+    def with_pictures(self, change: Callable[[Picture], Picture]) -> "Probe":
+        return self._with_parts(lambda part: change(part) if isinstance(part, Picture) else part)
+
     def with_videos(self, change: Callable[[Video], Video]) -> "Probe":
         return self._with_parts(lambda part: change(part) if isinstance(part, Video) else part)
 

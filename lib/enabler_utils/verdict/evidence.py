@@ -31,7 +31,6 @@ class Restored:
     proof: "Evidence | None" = None  # the probe again with the originals put back, if any could be
     altered: Mapping[Stage, str] = field(default_factory=dict)  # weights that are no rounding of their originals
     unproven: Mapping[Stage, str] = field(default_factory=dict)  # weights that could not be held against originals
-    loss: tuple[Check, ...] = ()  # the quality gate's limits that the rounding is not shown to keep
     left_to_dataset: bool = False  # no originals were sought, since the quality gate judges all float errors
 
 

@@ -9,7 +9,6 @@ import numpy as np
 from enabler_utils.core.words import counted, some_of
 from enabler_utils.diagnosis.case import Case, Explanation
 from enabler_utils.diagnosis.hypothesis import Cause, hypothesis
-from enabler_utils.diagnosis.mend import with_pictures
 from enabler_utils.diagnosis.mend.caller import other_back_end
 from enabler_utils.diagnosis.pixels.panes import fed_runs
 from enabler_utils.diagnosis.rows import Rows, rows_of, wrong_positions
@@ -202,7 +201,7 @@ def _grids_of_other_pictures(case: Case, keys: list[str]) -> Explanation | None:
         if (sizes := [one.size for one in order]) == [one.size for one in pictures]:
             continue
         others = {one: one for one in pair.probe.pictures} | dict(zip(pictures, order, strict=True))
-        probe = replace(with_pictures(pair.probe, others.__getitem__), name=f"{pair.probe.name}, reordered")
+        probe = replace(pair.probe.with_pictures(others.__getitem__), name=f"{pair.probe.name}, reordered")
         if (trace := case.run(case.reference, probe, pair.reference_trace)).failure:
             continue
         again = replace(pair, reference_trace=trace)

@@ -45,17 +45,6 @@ def overlay(source: Path, files: Files, target: Path) -> Path:
     return target
 
 
-def with_pictures(probe: Probe, change: Callable[[Picture], Picture]) -> Probe:
-    def changed(parts: Sequence[Part]) -> tuple[Part, ...]:
-        return tuple(change(part) if isinstance(part, Picture) else part for part in parts)
-
-    turns = (
-        replace(one, parts=changed(one.parts), earlier=tuple(replace(m, parts=changed(m.parts)) for m in one.earlier))
-        for one in probe.turns
-    )
-    return replace(probe, turns=tuple(turns))
-
-
 @contextmanager
 def with_variables(variables: Mapping[str, str]) -> Iterator[None]:
     before = {name: os.environ[name] for name in variables if name in os.environ}

@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 
 from enabler_utils.diagnosis.case import Case
-from enabler_utils.diagnosis.mend import Mend, with_pictures
+from enabler_utils.diagnosis.mend import Mend
 from enabler_utils.diagnosis.pixels.replay import reference_replay
 from enabler_utils.diagnosis.pixels.schemes import CROPPED, PATCHES, STRETCHED, area_limits
 from enabler_utils.models.video import video_settings
@@ -67,7 +67,7 @@ def resize_beforehand(case: Case) -> Iterator[Mend]:
         return replace(picture, decode=lambda: prepare(picture.pixels()))
 
     what = "Resize each picture as the reference does, before GenAI gets it"
-    yield Mend(what, request=lambda probe: with_pictures(probe, prepared), python=python)
+    yield Mend(what, request=lambda probe: probe.with_pictures(prepared), python=python)
 
 
 def resize_frames_beforehand(case: Case) -> Iterator[Mend]:

@@ -6,7 +6,7 @@ from enabler_utils.runners.traces.turn import Stage
 from enabler_utils.verdict.cause import UNKNOWN, Diagnosis
 from enabler_utils.verdict.checks import Check, Results, StageResult, Verdict, gravest
 from enabler_utils.verdict.evidence import Apart, Evidence, MissingPass, Move, Noise
-from enabler_utils.verdict.judge.compression import COMPRESSION, weigh_compression
+from enabler_utils.verdict.judge.compression import weigh_compression
 from enabler_utils.verdict.judge.isolation import isolate
 from enabler_utils.verdict.judge.unmapped import block_unmapped
 from enabler_utils.verdict.measures import Distance, Measurement, Pass
@@ -83,7 +83,7 @@ def _with_narrowing(result: StageResult, narrowing: str | None) -> StageResult:
     if not narrowing or result.verdict in (Verdict.BLOCKED, Verdict.NOT_APPLICABLE):
         return result
     found = Diagnosis(CAST, f"{narrowing}. It need not show on this CPU, and can on another device", fix=FIX_CAST)
-    if result.diverged and (known := result.diagnosis) and known.cause != COMPRESSION:
+    if result.diverged and (known := result.diagnosis):
         is_named = any(one.cause in _OF_CASTS for one in (known, *known.also))
         return result if is_named else replace(result, diagnosis=known.besides(found))
     return _led_by(Check(f"{result.stage}/precision", Verdict.DIVERGED, narrowing), found, result)
