@@ -123,7 +123,7 @@ class _Replays:
             for index, turn in enumerate(trace.turns)
             for call in turn.calls
             if role_of(call.part) is ROLES.get(stage) and call.part in runner.files.ir_parts
-            if call.part != "language" or (index == 0 and (probe.num_beams == 1 or call.step == 0))
+            if call.part != "language" or (index == 0 and (not probe.has_beams or call.step == 0))
         ]
         for part in dict.fromkeys(call.part for call in calls):
             own, path = [call for call in calls if call.part == part], runner.files.ir_parts[part]

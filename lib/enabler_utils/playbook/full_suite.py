@@ -20,7 +20,7 @@ def suite_probes(session: Session) -> list[Probe]:
     files = session.reference.files if is_remote else session.export
     probes = full_suite(files, min(session.parameters.max_new_tokens, _MAX_NEW_TOKENS))
     if is_remote:  # OpenAI's requests have no beams, no penalty for repetition and no stop ids
-        return [probe for probe in probes if probe.num_beams == 1 and not probe.repetition_penalty]
+        return [probe for probe in probes if not probe.has_beams and not probe.repetition_penalty]
     answers = session.bench.trace(session.reference, probes[0]).answers
     stopped = stop_probe(answers[0][0] or [], probes[0]) if answers else None
     return [*probes, stopped] if stopped else probes

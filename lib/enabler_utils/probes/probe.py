@@ -218,6 +218,11 @@ class Probe:
     def videos(self) -> list[Video]:
         return [video for turn in self.turns for video in turn.videos]
 
+    @property
+    def has_beams(self) -> bool:
+        """A beam search cannot be forced along given tokens, and has a row of logits for each beam."""
+        return self.num_beams > 1
+
     def _context(self, turn: int) -> tuple[Turn, ...]:
         return self.turns[0 if self.chat else turn : turn + 1]
 

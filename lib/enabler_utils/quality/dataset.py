@@ -68,7 +68,7 @@ def load_dataset(path: Path, max_new_tokens: int, is_fixed: bool = False, prompt
         place = f"{place}, sample {len(order) + 1}" if place in probes else place  # one line may hold several
         read = reader.conversation(sample, f"{path.name}, {place}", prompt)
         probe = read.as_probe(place, max_new_tokens if is_fixed else read.max_new_tokens or max_new_tokens)
-        beams = {"num_beams": probe.num_beams} if probe.num_beams > 1 else {}
+        beams = {"num_beams": probe.num_beams} if probe.has_beams else {}
         probe = replace(probe, num_beams=1, decoding={**probe.decoding, **beams})
         order.append(name := names.setdefault(digest(probe.content()), place))
         labels[name].update(read.labels)

@@ -240,7 +240,7 @@ def _conversation(probe: Probe) -> Markup:
         said += [*(shown(one, True) for one in turn.earlier), shown(turn.messages[-1], bool(turn.earlier), length)]
     settings = [
         ("one chat" if probe.chat else "separate requests") if len(probe.turns) > 1 else "",
-        f"{probe.num_beams} beams" if probe.num_beams > 1 else "",
+        f"{probe.num_beams} beams" if probe.has_beams else "",
         f"repetition penalty {probe.repetition_penalty}" if probe.repetition_penalty else "",
         f"stop ids {list(probe.stop_ids)}" if probe.stop_ids else "",
         f"the template gets {', '.join(probe.template_arguments)}" if probe.template_arguments else "",

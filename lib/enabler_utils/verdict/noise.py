@@ -62,7 +62,7 @@ def _sample(bench: Bench, reference: Runner, compared: ProbeComparison, stage: S
     wanted, probe = compared.reference, compared.probe
     keys = tuple(_INPUT_OF.values()) if seed == _EXACT else (_INPUT_OF[stage],)  # one exact pass serves both stages
     fed = Substitution(wanted, wanted, keys, jitter=seed)
-    forced = probe.num_beams == 1 and all(turn.ids for turn in wanted.turns)
+    forced = not probe.has_beams and all(turn.ids for turn in wanted.turns)
     again = bench.trace(replace(reference, float64=seed == _EXACT), probe, wanted, forced, fed)
     if again.failure or (stage is Stage.LOGITS and not _fed_alike(wanted, again)):
         return {}

@@ -125,7 +125,7 @@ class TurnPair:
     def decode_rows(self) -> tuple[np.ndarray, np.ndarray]:
         """Matching decode rows of each side, for as long as both were fed the same tokens."""
         steps = list(zip(_fed_per_step(self.reference), _fed_per_step(self.candidate), strict=False))
-        values = self.get("logits/values") if steps and self.probe.num_beams > 1 else None
+        values = self.get("logits/values") if steps and self.probe.has_beams else None
         order: list[int] = []
         for theirs, ours in steps:
             if sorted(theirs) != sorted(ours):

@@ -115,7 +115,7 @@ def _is_observed(trace: Trace) -> bool:
 
 
 def _can_force(probe: Probe, wanted: Trace, free: Trace) -> bool:
-    return _is_observed(free) and probe.num_beams == 1 and not wanted.failure and all(turn.ids for turn in wanted.turns)
+    return _is_observed(free) and not probe.has_beams and not wanted.failure and all(turn.ids for turn in wanted.turns)
 
 
 def _settled(

@@ -82,7 +82,7 @@ def repetition_penalty(case: Case) -> Explanation | None:
     """Another repetition penalty, or one that spares the prompt, gives every choice of the candidate."""
     pair, changes = case.pair, _changes(case)
     turn, expected = pair.candidate, penalty_of(pair)
-    if pair.probe.num_beams > 1 or not find_flip(pair) or not {"logits/top_ids", PROMPT_IDS} <= set(turn.tensors):
+    if pair.probe.has_beams or not find_flip(pair) or not {"logits/top_ids", PROMPT_IDS} <= set(turn.tensors):
         return None
     prompt, steps = turn.tensors[PROMPT_IDS].tolist(), len(turn.ids or [])
     if not (missed := _misses(turn, np.array([expected]), prompt)[0]):
@@ -142,7 +142,7 @@ def generation_setting(case: Case) -> Explanation | None:
     if culprits := _culprits(sorted(suspects), passes_without):
         sides = {side.kind.port or "transformers" for side in (case.reference, case.candidate)}
         facts = [f"{FILE} sets " + " and ".join(f"{name} to {json.dumps(suspects[name]):.80}" for name in culprits)]
-        facts += filter(None, (who_honours(name, decoding_of(pair.probe.num_beams), sides) for name in culprits))
+        facts += filter(None, (who_honours(name, decoding_of(pair.probe), sides) for name in culprits))
         facts += [describe_changes(FILE, changes)] if set(changes) & set(culprits) else []
         outcome = "it answers" if raised else "the answers are equal"
         evidence = f"{'; '.join(dict.fromkeys(facts))}: {case.failed[-1].detail}. Without that, {outcome}"
@@ -157,7 +157,7 @@ def generation_setting(case: Case) -> Explanation | None:
 def _remove(case: Case) -> Iterator[Mend]:
     """One that changes the reference's answers belongs to the model, and stays unless the reference raises on it."""
     theirs, ours = case.reference_files.generation_config, case.candidate_files.generation_config
-    decoding = decoding_of(case.pair.probe.num_beams)
+    decoding = decoding_of(case.pair.probe)
     for name in _suspects(case):
         removed, in_reference = ({FILE: as_json(without(settings, [name]))} for settings in (ours, theirs))
         if case.is_blocked:

@@ -87,7 +87,7 @@ def _describe(case: Case, key: str) -> str:
         return f"{name} is all zero, where the reference sets {counted(int(np.count_nonzero(rows.reference)), 'value')}"
     wrong = np.flatnonzero((rows.reference != rows.candidate).any(axis=1))
     if wrong[0] >= rows.prompt_rows:
-        beams = f" with {case.pair.probe.num_beams} beams" if case.pair.probe.num_beams > 1 else ""
+        beams = f" with {case.pair.probe.num_beams} beams" if case.pair.probe.has_beams else ""
         return f"{name} is right in the prompt, and wrong in {counted(len(wrong), 'decode row')}{beams}"
     return case.detail
 

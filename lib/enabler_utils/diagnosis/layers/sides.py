@@ -72,7 +72,7 @@ class Sides:
     @cached_property
     def steps(self) -> int:
         """For how long both sides were fed the same tokens. Beams cannot be lined up after the prompt."""
-        return 1 + (len(self.pair.decode_rows[0]) if self.pair.probe.num_beams == 1 else 0)
+        return 1 if self.pair.probe.has_beams else 1 + len(self.pair.decode_rows[0])
 
     def parts(self, roles: Sequence[Role]) -> list[str]:
         """In the order in which they ran."""
@@ -122,7 +122,7 @@ class Sides:
         for point in (point for point in points if point.side == RESULT):
             for values in self._traced_output(part, point.module):
                 streams.append(point, 0, values)
-        task = probe_task(self.pair.probe, side.trace, forced=self.pair.probe.num_beams == 1)
+        task = probe_task(self.pair.probe, side.trace, forced=not self.pair.probe.has_beams)
         task = replace(task, scripts=task.scripts[: self.pair.index + 1])
         modules = [point for point in points if point.side != RESULT]
         self.bench.call(side.runner, WatchModules(task, modules, streams, self.steps, role_of(part) is Role.VISION))

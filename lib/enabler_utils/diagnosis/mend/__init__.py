@@ -3,12 +3,12 @@
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from enabler_utils.core.links import link
-from enabler_utils.probes.probe import Part, Picture, Probe
+from enabler_utils.probes.probe import Probe
 
 Files = Mapping[str, bytes | None]  # by name; None removes the file
 

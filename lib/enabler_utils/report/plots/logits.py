@@ -25,7 +25,7 @@ def logits(comparison: Comparison, probe: str | None = None, turn: int | None = 
         raise subject.undrawable("The logits cannot be lined up")
     figure = subject.plot("Logits per step", 4.5)
     above, below = figure.subplots(2, height_ratios=(1, 1.35))
-    unit = "step" if subject.pair.probe.num_beams == 1 else "beam row"
+    unit = "beam row" if subject.pair.probe.has_beams else "step"
     draw_errors(above, subject, errors, unit, step_errors(subject.isolated) if subject.isolated else None)
     _draw_best(below, subject, errors, unit)
     return figure

@@ -37,7 +37,7 @@ def position_error(comparison: Comparison, probe: str | None = None, turn: int |
     padded = [np.pad(row.astype(float), (0, longest - len(row)), constant_values=np.nan) for row in errors.values()]
     first, prompt = pair.first_position, pair.reference.offset + pair.reference.prefill_rows - pair.first_position
     figure = subject.plot("Error by token position", max(1.25 + 0.3 * len(errors), 2.2))
-    units = ("prompt position", "decode step" if pair.probe.num_beams == 1 else "decode row, all beams")
+    units = ("prompt position", "decode row, all beams" if pair.probe.has_beams else "decode step")
     axes, runs = draw_heat(figure, subject, np.stack(padded), prompt, units, first), media_runs(pair, pair.reference)
     axes.broken_barh([(first - 0.5, prompt)], (-1.1, 0.4), color=lighter(GREY, 0.3), lw=0)
     axes.broken_barh([(start - 0.5, length) for start, length in runs], (-1.1, 0.4), color=BLUE, lw=0)

@@ -34,7 +34,7 @@ def witnesses(comparison: Comparison, compared: ProbeComparison) -> list[Witness
     turns = [trace.turns[index] for trace in (compared.reference, compared.candidate)]
     in_genai = [turn for turn, runner in zip(turns, runners, strict=True) if runner.kind.uses_genai_build]
     cached = any(turn.offset for turn in turns)
-    one_beam, both_ir = compared.probe.num_beams == 1, all(runner.kind.runs_ir for runner in runners)
+    one_beam, both_ir = not compared.probe.has_beams, all(runner.kind.runs_ir for runner in runners)
 
     def watching(key: str, witness: Witness) -> list[Witness]:
         if not all(key in turn.origins for turn in turns):

@@ -76,7 +76,7 @@ class Draft:
             + f" (max_new_tokens={turn.max_new_tokens})"
             for number, turn in enumerate(probe.turns, 1)
         ]
-        return [*lines, "Greedy search" if probe.num_beams == 1 else f"Beam search with {probe.num_beams} beams"]
+        return [*lines, f"Beam search with {probe.num_beams} beams" if probe.has_beams else "Greedy search"]
 
     def scripts(self) -> list[Script]:
         """To be tried in turn."""

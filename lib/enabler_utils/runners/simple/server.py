@@ -132,7 +132,7 @@ def _advice(status: int) -> str:
 
 def _body(request: Question) -> dict[str, Any]:
     probe, asked = request.probe, dict(request.asked)
-    if probe.num_beams > 1 or request.videos():
+    if probe.has_beams or request.videos():
         raise Unsupported("OpenAI's chat requests have no form for beams or for a video.")
     body: dict[str, Any] = {"messages": list(map(_message, request.messages)), "max_tokens": request.max_new_tokens}
     if not (asked.pop("do_sample", False) or probe.own_settings):

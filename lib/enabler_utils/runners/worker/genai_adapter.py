@@ -231,7 +231,7 @@ class GenAIAdapter(Adapter):
         for other in others:
             other.config.ignore_eos = True  # so that they are still in flight
         ids, score, places = self._pipeline.answer(self._submission(request), others)
-        answer = Answer(ids if request.probe.num_beams == 1 else None, self._pipeline.get_tokenizer().decode(ids))
+        answer = Answer(None if request.probe.has_beams else ids, self._pipeline.get_tokenizer().decode(ids))
         return answer, score, own_rows(steps, places) if others else []
 
     def _submission(self, request: Question) -> Submission:

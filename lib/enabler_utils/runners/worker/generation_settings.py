@@ -6,6 +6,8 @@ Read from the sources of transformers 4.57 and 5.15, GenAI 2026.4 and the protot
 from collections.abc import Collection, Mapping
 from typing import Any, Literal, NamedTuple
 
+from enabler_utils.probes.probe import Probe
+
 FILE = "generation_config.json"
 Decoding = Literal["greedy", "beams", "sampling"]
 _ALWAYS: tuple[Decoding, ...] = ("greedy", "beams", "sampling")
@@ -95,8 +97,8 @@ TITLES = {"transformers": "transformers", "prototype": "the prototype", "genai":
 CHOOSING = tuple(name for name, field in FIELDS.items() if field.treatment == "kept" and name != "eos_token_id")
 
 
-def decoding_of(num_beams: int) -> Decoding:
-    return "beams" if num_beams > 1 else "greedy"
+def decoding_of(probe: Probe) -> Decoding:
+    return "beams" if probe.has_beams else "greedy"
 
 
 def who_honours(name: str, decoding: Decoding, among: Collection[str]) -> str | None:

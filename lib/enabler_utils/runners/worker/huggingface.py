@@ -161,7 +161,7 @@ class HuggingFaceAdapter(Adapter):
             settings["eos_token_id"] = [*([] if own is None else np.ravel(own).tolist()), *request.probe.stop_ids]
         settings |= generate_arguments(request, self.tokenizer, inputs["input_ids"].shape[1])
         with torch.inference_mode():
-            if request.probe.num_beams > 1:
+            if request.probe.has_beams:
                 # A beam search repeats the prompt and its images for each beam, so the prefill is observed alone.
                 self.model.generate(**inputs, **settings | {"max_new_tokens": 1})
                 self.recorder.repeat_prefill()

@@ -58,7 +58,7 @@ def _overridden(stored: Mapping[str, Any], probes: Sequence[Probe]) -> Iterator[
 def _disputed(stored: Mapping[str, Any], probes: Sequence[Probe], concerned: set[str]) -> Iterator[str]:
     """Even where these probes did not show it: another prompt would."""
     for name, value in in_effect(stored, "kept").items():
-        under = {decoding_of(p.num_beams) for p in probes if name != "repetition_penalty" or not p.repetition_penalty}
+        under = {decoding_of(p) for p in probes if name != "repetition_penalty" or not p.repetition_penalty}
         for decoding in sorted(under):
             if sentence := who_honours(name, decoding, concerned):
                 yield f"{FILE} sets {name} to {json.dumps(value):.80}: {sentence}. Their answers can differ."

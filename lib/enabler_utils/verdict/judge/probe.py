@@ -31,7 +31,7 @@ def judge_probe(evidence: Evidence, tolerance: Tolerance = DEFAULT) -> ProbeComp
         return at_face_value(evidence.isolated[keys], tolerance, evidence.noise)
 
     seen = block_unmapped(at_face_value(evidence.measured, tolerance, evidence.noise))
-    results = isolate(seen, None if evidence.isolated is None else isolated, free_running=evidence.probe.num_beams > 1)
+    results = isolate(seen, None if evidence.isolated is None else isolated, free_running=evidence.probe.has_beams)
     doubts, warnings = evidence.doubts, evidence.warnings
     if restored := evidence.restored:
         proof = restored.proof and judge_probe(restored.proof, tolerance)

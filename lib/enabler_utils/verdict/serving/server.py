@@ -136,7 +136,7 @@ def _answer(pair: TurnPair, reply: dict[str, Any], plain: Measurement, tolerance
     if is_same_answer(reply, ours, theirs, len(ids)):
         return Check(TEXT, Verdict.MATCH, "it is the same, apart from what the server parses or holds back")
     tokenizer = whole_text_tokenizer(pair.files)
-    if not tokenizer or VALUES not in pair.reference.tensors or pair.probe.num_beams > 1:
+    if not tokenizer or VALUES not in pair.reference.tensors or pair.probe.has_beams:
         return plain
     step = followed_steps(tokenizer, ids, ours)
     if step >= min(len(ids), len(pair.reference.tensors[VALUES])):

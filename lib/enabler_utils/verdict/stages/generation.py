@@ -54,7 +54,7 @@ def find_flip(pair: TurnPair) -> Flip | None:
     step = first_difference(theirs, ours)
     if step == min(len(theirs), len(ours)):
         return None
-    if pair.probe.num_beams > 1 or not pair.has("logits/top_ids") or step >= min(map(len, pair.get("logits/top_ids"))):
+    if pair.probe.has_beams or not pair.has("logits/top_ids") or step >= min(map(len, pair.get("logits/top_ids"))):
         return Flip(step, theirs[step], ours[step], "", False)
     their_scores, our_scores = (_scores(pair, turn, step) for turn in (pair.reference, pair.candidate))
     follows = all(s.get(t) == max(s.values()) for s, t in ((their_scores, theirs[step]), (our_scores, ours[step])))

@@ -17,7 +17,7 @@ def compare(pair: TurnPair) -> list[Measurement]:
     if pair.has(HIDDEN_STATES) and pair.same_length and pair.is_per_token(HIDDEN_STATES):
         checks.append(pair.measure(HIDDEN_STATES, f"{HIDDEN_STATES} state"))
     followed, steps = len(pair.decode_rows[0]), sum(pair.reference.rows_per_step)
-    if followed < steps and pair.probe.num_beams == 1 and not pair.candidate_trace.failure:
+    if followed < steps and not pair.probe.has_beams and not pair.candidate_trace.failure:
         detail = f"the candidate followed the reference's tokens for only {followed} of {steps} steps"
         checks.append(Check("logits/forcing", Verdict.BLOCKED, detail))
     return checks
