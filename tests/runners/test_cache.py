@@ -14,7 +14,7 @@ from enabler_utils.core.store import code
 from enabler_utils.errors import BadInput
 from enabler_utils.probes.images import card
 from enabler_utils.probes.probe import Probe
-from enabler_utils.runners.bench import Bench
+from enabler_utils.runners.bench import Bench, Substitution
 from enabler_utils.runners.genai_build import GenAIBuild
 from support import tiny
 from support.bench import runner
@@ -64,6 +64,16 @@ def test_each_part_of_a_probe_counts_and_its_name_does_not(counted):
         replace(PROBE, pipeline={"lookup": True}),
     )
     assert len({digest(probe.content()) for probe in probes}) == len(probes)
+
+
+def test_the_rows_that_are_fed_count_whichever_code_picked_them(counted, monkeypatch):
+    prototype = runner("prototype", "idefics3")
+    first = counted.bench.trace(prototype, PROBE)
+    fed = Substitution(first, first, ("processor/pixels",))
+    assert counted.reruns(prototype, PROBE, substitution=fed)
+    assert not counted.reruns(prototype, PROBE, substitution=fed)
+    monkeypatch.setattr("enabler_utils.runners.bench.passed_rows", lambda origin, rows: rows / 2)
+    assert counted.reruns(prototype, PROBE, substitution=fed)
 
 
 def edit_in_place(path):

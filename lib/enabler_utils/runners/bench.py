@@ -1,7 +1,8 @@
 """Gives traces: from disk when nothing they depend on has changed, else from a worker."""
 
 import contextlib
-from collections.abc import Callable
+import hashlib
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
@@ -83,8 +84,13 @@ class Substitution:
         return jittered(rows, self.jitter) if self.jitter else rows
 
     @property
-    def key(self) -> tuple[object, ...]:
-        return self.reference.checksum, self.own.checksum, self.keys, self.jitter
+    def key(self) -> list[object]:
+        """The rows themselves. The code that picks them runs here, so a trace does not record it."""
+        return [
+            [turn, vars(rule), rows.shape, hashlib.sha256(rows.tobytes()).hexdigest()]
+            for turn in range(len(self.own.turns))
+            for rule, rows in self.rows(turn).values()
+        ]
 
 
 class Bench:
@@ -113,7 +119,7 @@ class Bench:
         if after and is_too_long(after):  # a runner that does not count would try to allocate for it
             return Trace(runner.name, probe.name, [], {RAISED_BY: LENGTH}, after.failure)
         identity = runner.identity()
-        altered = [substitution and substitution.key, *without]
+        altered = [substitution and substitution.key, _placeholders(runner, probe), *without]
         key = digest([identity, probe.content(), *_followed(probe, after, forced), *altered])
         purpose = _purpose(runner, forced, substitution)
         folder = self.folder / TRACES / f"{runner.name}-{purpose}-{key}"
@@ -195,7 +201,7 @@ class Bench:
                 self._load_failures[pipeline] = error.failure
             return [], {}, error.failure
         info["code"] = code
-        placeholders = placeholder_ids(runner.files) if probe.videos else None
+        placeholders = _placeholders(runner, probe)
         turns = [
             Recording(*report, probe.chat, bool(asked.media), placeholders, list(map(vars, runner.tensor_rules)))
             for report, asked in zip(reports, probe.turns, strict=False)
@@ -248,6 +254,10 @@ def _as_lack(runner: Runner, failure: Failure) -> Failure | None:
         if what := lack_in(message):
             return Failure("crash", explain_lack(runner.name, what, message), failure.log)
     return None
+
+
+def _placeholders(runner: Runner, probe: Probe) -> Sequence[int] | None:
+    return placeholder_ids(runner.files) if probe.videos else None
 
 
 def _purpose(runner: Runner, forced: bool, substitution: Substitution | None) -> str:

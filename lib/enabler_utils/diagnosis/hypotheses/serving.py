@@ -241,8 +241,7 @@ def state_leak(case: Case) -> Explanation | None:
     if pair.probe.condition:  # which is held against itself alone already
         return Explanation(f"{evidence}, it is right")
     case.bench.close()  # a new process has no state at all
-    checksum = f"{pair.reference_trace.checksum}/{pair.index}"
-    wanted = replace(pair.reference_trace, turns=[pair.reference], checksum=checksum)
+    wanted = replace(pair.reference_trace, turns=[pair.reference])
     return if_passing(evidence, case.again(case.candidate, alone(pair.probe, pair.index), wanted))
 
 

@@ -5,7 +5,6 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from enabler_utils.core.storage import digest
 from enabler_utils.runners.traces.stored import Recording, read_turns, write_turns
 from enabler_utils.runners.traces.turn import TurnTrace
 from enabler_utils.runners.worker.messages import Failure
@@ -19,7 +18,6 @@ class Trace:
     info: dict[str, Any] = field(default_factory=dict)  # library versions, back end, settings in force, timings
     failure: Failure | None = None
     folder: Path | None = None
-    checksum: str = ""
 
     @property
     def answers(self) -> list[tuple[list[int] | None, str | None]]:
@@ -30,7 +28,7 @@ class Trace:
     def joined(cls, probe: str, traces: Sequence["Trace"]) -> "Trace":
         """What a pipeline that keeps nothing between requests would give for their turns, one after another."""
         turns = [turn for trace in traces for turn in trace.turns]
-        return replace(traces[0], probe=probe, turns=turns, checksum=digest([trace.checksum for trace in traces]))
+        return replace(traces[0], probe=probe, turns=turns)
 
     @classmethod
     def store(
@@ -53,5 +51,4 @@ class Trace:
         """Raises `Corrupt` unless the trace is there and whole."""
         record, turns = read_turns(folder)
         failure = Failure(**record["failure"]) if record["failure"] else None
-        checksum = digest([record["tensors_sha256"], record["turns"]])
-        return cls(record["runner"], record["probe"], turns, record["info"], failure, folder, checksum)
+        return cls(record["runner"], record["probe"], turns, record["info"], failure, folder)
