@@ -10,6 +10,12 @@ from enabler_utils.errors import BadInput
 from enabler_utils.models.registry import family_of
 
 
+def state_of(path: Path) -> tuple[int, int, int]:
+    """It changes with the file's content, also where a copy keeps the size and the time of modification."""
+    status = path.stat()
+    return status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
 @dataclass(frozen=True)
 class ModelFiles:
     """A checkpoint folder or an IR folder. It is only ever read."""
@@ -74,7 +80,7 @@ class ModelFiles:
         return {
             **self.json("added_tokens.json"),
             **{token["content"]: int(token_id) for token_id, token in declared.items()},
-            **(_added_in_tokenizer(self, path.stat().st_ctime_ns) if path.is_file() else {}),
+            **(_added_in_tokenizer(self, state_of(path)) if path.is_file() else {}),
         }
 
     @property
@@ -122,5 +128,5 @@ class ModelFiles:
 
 
 @lru_cache(maxsize=8)  # the file has up to 30 MB, and each measurement of a turn asks for these
-def _added_in_tokenizer(files: ModelFiles, _changed_ns: int) -> dict[str, int]:
+def _added_in_tokenizer(files: ModelFiles, _state: object) -> dict[str, int]:
     return {token["content"]: token["id"] for token in files.json("tokenizer.json").get("added_tokens", [])}

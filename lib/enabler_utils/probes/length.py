@@ -9,11 +9,11 @@ from tokenizers import Tokenizer
 
 from enabler_utils.errors import BadInput
 from enabler_utils.models.context import context_length, too_long
-from enabler_utils.models.files import ModelFiles
+from enabler_utils.models.files import ModelFiles, state_of
 
 
 @lru_cache(maxsize=2)
-def _load(path: Path, _changed: int) -> tuple[Tokenizer | None, dict[str, Any]]:
+def _load(path: Path, _state: object) -> tuple[Tokenizer | None, dict[str, Any]]:
     try:
         tokenizer = Tokenizer.from_file(str(path))
     except MemoryError:
@@ -31,7 +31,7 @@ def _load(path: Path, _changed: int) -> tuple[Tokenizer | None, dict[str, Any]]:
 
 def _described(files: ModelFiles) -> tuple[Tokenizer | None, dict[str, Any]]:
     path = files.folder / "tokenizer.json"
-    return _load(path, path.stat().st_mtime_ns) if path.is_file() else (None, {})
+    return _load(path, state_of(path)) if path.is_file() else (None, {})
 
 
 def whole_text_tokenizer(files: ModelFiles) -> Tokenizer | None:

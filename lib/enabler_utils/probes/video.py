@@ -14,6 +14,7 @@ import numpy as np
 from PIL import Image, ImageSequence, UnidentifiedImageError
 
 from enabler_utils.errors import BadInput
+from enabler_utils.models.files import state_of
 from enabler_utils.probes.images import as_rgb, card, load_picture, pictures_in
 from enabler_utils.probes.probe import Video
 from enabler_utils.probes.sources import Inline, Source, opened, size_of
@@ -131,10 +132,7 @@ def _read(name: object, sources: Sequence[Source], frames: Frames, wanted: range
 
 
 def _version(source: Source) -> object:
-    if isinstance(source, Inline):
-        return source.digest
-    status = source.stat()
-    return source, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    return source.digest if isinstance(source, Inline) else (source, state_of(source))
 
 
 def _loose_frames(sources: Sequence[Source], wanted: range) -> Iterator[np.ndarray]:
