@@ -21,6 +21,7 @@ from support import tiny
 from support.prototype import Candidate, linked_copy
 
 COLOURS = {"image_mean": [0.3, 0.45, 0.6], "image_std": [0.2, 0.35, 0.25]}
+PADDED = {"image_processor_type": "LlavaImageProcessor", "do_pad": True}
 UNSEEN_SIZES = np.random.RandomState(7).randint(9, 420, (8, 2)).tolist()
 QUICK = {
     "a crop larger than the edge": ("llava", {"size": {"shortest_edge": 93}, **COLOURS}),
@@ -30,7 +31,7 @@ QUICK = {
 }
 SLOW = {
     "a crop smaller than the edge": ("llava", {"size": {"shortest_edge": 131}, "resample": 2, **COLOURS}),
-    "padded to a square": ("llava", {"image_processor_type": "LlavaImageProcessor", "do_pad": True, **COLOURS}),
+    "padded to a square": ("llava", PADDED | COLOURS),
     "stretched to an oblong": ("gemma3", {"size": {"height": 98, "width": 126}, "do_normalize": False}),
     "an odd longest edge": ("idefics3", {"size": {"longest_edge": 151}, "resample": 2}),
     "no template": ("got_ocr2", {"size": {"height": 64, "width": 64}}),
@@ -117,6 +118,23 @@ def test_a_checkpoints_own_code_is_lifted_and_reads_the_settings_of_another_chec
     assert_same_as_the_processor(fit, folder, tmp_path)
 
 
+@pytest.mark.parametrize(
+    ("family", "settings", "file", "key", "other"),
+    [
+        ("mistral3", {}, "processor_config.json", "spatial_merge_size", 3),
+        ("llama4", {}, "processor_config.json", "pixel_shuffle_ratio", 0.25),
+        ("llava", PADDED | COLOURS, "preprocessor_config.json", "image_mean", [0.1, 0.2, 0.3]),
+    ],
+)
+def test_a_setting_behind_a_lifted_constant_is_required(family, settings, file, key, other, tmp_path):
+    folder = with_settings(family, settings, tmp_path)
+    fit = fit_family(folder, False)
+    assert "Required('rescale_factor" not in fit.code and "Required('image_std" not in fit.code
+    (folder / file).write_text(json.dumps(json.loads((folder / file).read_text()) | {key: other}))
+    with pytest.raises(Blocked, match=f"was written for .*{key}"):
+        embedder_of(fit, folder, tmp_path).vision_encoder.preprocess(card(40, 30).decode())
+
+
 def test_what_views_cannot_say_is_left_to_write_and_blocks_the_family(tmp_path, monkeypatch):
     monkeypatch.setattr("transformers.dynamic_module_utils.HF_MODULES_CACHE", str(tmp_path / "modules"))
     folder = with_own_code(tmp_path, canvas="canvas.flip(-1)")
@@ -147,6 +165,10 @@ def test_a_models_text_stays_in_the_comments_of_the_file(tmp_path):
 def qwen():
     folder = tiny.export("qwen2_vl")
     return folder, fit_family(folder, False)
+
+
+def test_each_limit_of_area_is_read_from_its_own_older_key(qwen):
+    assert "setting(('min_pixels', 'size.shortest_edge')" in qwen[1].code
 
 
 def test_paged_attention_shows_its_positions_by_axis_as_a_trace_reads_them(qwen, tmp_path):

@@ -10,6 +10,7 @@ import transformers
 
 from enabler_utils.blocks.source import call, module_source, sequence
 from enabler_utils.errors import Blocked
+from enabler_utils.families.fitting.constants import require_unfollowed
 from enabler_utils.families.fitting.draft import Draft
 from enabler_utils.families.fitting.graphs import Way, language_inputs, vision_inputs
 from enabler_utils.families.fitting.observer import Observer
@@ -61,6 +62,7 @@ def fit_family(folder: Path, trust_remote_code: bool) -> Fit:
         draft.findings.unexplained.append(
             "The sub-models and their inputs, since there is no export to read them from."
         )
+    require_unfollowed(recording, pictures.specs, ids)
     grid = "grid" if "grid" in draft.sources else None
     image = way.medium(tag=repr(prompts.tag), prompt=prompts.name, grid=grid)
     return Fit(

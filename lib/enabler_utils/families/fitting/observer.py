@@ -128,9 +128,8 @@ def _settings_of(holder: Any) -> dict[str, Any]:
 def _aliases(kind: Callable[..., Any], prefix: str) -> dict[str, list[str]]:
     """Such as `min_pixels`, which older files have in place of `size.shortest_edge`."""
     found: dict[str, list[str]] = {}
-    for name in ("min_pixels", "max_pixels"):
-        size = _settings_of(kind(**{name: _MARKER})).get("size") or {}
-        found |= {
-            f"{prefix}.size.{k}".lstrip("."): [f"{prefix}.{name}".lstrip(".")] for k in size if size[k] == _MARKER
-        }
+    # Each has a marker of its own, since some constructors leave it in their class's default.
+    for marker, name in enumerate(("min_pixels", "max_pixels"), _MARKER):
+        size = _settings_of(kind(**{name: marker})).get("size") or {}
+        found |= {f"{prefix}.size.{k}".lstrip("."): [f"{prefix}.{name}".lstrip(".")] for k in size if size[k] == marker}
     return found

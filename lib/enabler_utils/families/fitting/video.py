@@ -11,12 +11,11 @@ from typing import Any
 import numpy as np
 
 from enabler_utils.blocks import Pixels, Shown
-from enabler_utils.blocks.render import pixels
+from enabler_utils.families.fitting.constants import gives, require_unfollowed
 from enabler_utils.families.fitting.draft import Draft
 from enabler_utils.families.fitting.graphs import Way
-from enabler_utils.families.fitting.layouts import level_of
 from enabler_utils.families.fitting.observer import QUESTION
-from enabler_utils.families.fitting.pictures import ROUNDING, PictureFit
+from enabler_utils.families.fitting.pictures import PictureFit
 from enabler_utils.families.fitting.positions import rope_index
 from enabler_utils.families.fitting.prompts import PromptFit
 from enabler_utils.families.fitting.recording import Recording, black, noise
@@ -112,6 +111,7 @@ def _video(draft: Draft, stills: Recording, pictures: PictureFit, way: Way, has_
     groups = f"math.ceil(len(shown.frames) / settings.{spec.frames})" if spec.frames else "len(shown.frames)"
     _check_tokens(recording, stills, groups)
     grid = _positions(recording, stills, spec, groups, [*ids, *placeholder_ids(files)]) if has_axes else None
+    require_unfollowed(recording, {output: spec}, ids)
     draft.findings.confirmed.append(f"The frames, pixels and tokens of {len(recording.runs)} videos.")
     way = way._replace(inputs=way.inputs | for_frames)
     return way.medium(of_frames, tag=repr(prompts.tag), prompt=prompts.name, grid=grid, sample=sample)
@@ -125,14 +125,10 @@ def _pixels(recording: VideoRecording, still: Pixels, output: str) -> Pixels:
         if recording.own.value.get(keys[-1]) is not None:
             changes[field] = draft.catalogue.name(recording.own.item(keys[-1]), kind)
     spec, settings = replace(still, views=draft.raw("video_views"), slots=None, **changes), draft.settings
-    length = getattr(settings, spec.frames) if spec.frames else 1
     for shown in (run.shown for run in recording.runs[1:3]):
         frames = noise(shown)
-        taken, seen = frames[shown.frames], recording.show(shown, frames)
-        groups = (pixels(spec, list(taken[at : at + length]), shown, settings) for at in range(0, len(taken), length))
-        ours = np.concatenate([one.ravel() for one in groups if one is not None])
-        theirs = seen.for_vision[output].ravel() if seen else np.zeros(0)
-        if theirs.size != ours.size or np.abs(theirs - ours).max() > ROUNDING * level_of(spec, settings):
+        seen = recording.show(shown, frames)
+        if not seen or not gives(spec, frames, shown, settings, seen.for_vision[output]):
             raise _Unexplained("its pixels are not laid out as a picture's are")
     return spec
 

@@ -1,6 +1,6 @@
 """The processor's settings as the lifted code sees them: fields that it reads, and values that it was written for."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -36,6 +36,7 @@ class Catalogue:
     aliases: dict[str, list[str]] = field(default_factory=dict)  # older keys, which win over the one that they set
     fields: Fields = field(default_factory=Fields)
     consulted: dict[str, Any] = field(default_factory=dict)
+    required: dict[str, Any] = field(default_factory=dict)  # even if the lifted code reads them
     _names: dict[tuple[str, str | None], str] = field(default_factory=dict)
 
     def _default(self, key: str) -> Any:
@@ -74,15 +75,23 @@ class Catalogue:
             for name in setting.value:
                 self.consult(setting.item(name))
 
+    def can_require(self, setting: Stored) -> bool:
+        """Whether it may matter, and the model's files tell it."""
+        key, value = setting.key, setting.value
+        is_data = is_plain(value) and is_plain(self._default(key))
+        return is_data and not any(word in key for word in _IDLE) and self._is_read_rightly((key,), value)
+
+    def require(self, settings: Iterable[Stored]) -> None:
+        self.required |= {one.key: one.value for one in settings}
+
     def requirements(self, source: str) -> list[str]:
-        """For each setting that the processor consulted, and that the source does not read."""
+        """For each setting that is required, or that the processor consulted and the source does not read."""
         read = {keys[-1] for keys, _, _ in self.fields.used(source).values()}
         return [
             call("Required", repr(key), literal(value), *[literal(default)] * (default is not None))
-            for key, value in self.consulted.items()
+            for key, value in (self.consulted | self.required).items()
             for default in [self._default(key)]
-            if key not in read and not any(word in key for word in _IDLE)
-            if is_plain(value) and is_plain(default) and self._is_read_rightly((key,), value)
+            if (key in self.required or key not in read) and self.can_require(Stored(key, value))
         ]
 
     def text(self, meaning: Meaning) -> str | None:
