@@ -14,6 +14,8 @@ from enabler_utils.models import environment, support
 from enabler_utils.models.environment import environment_for, environment_for_family, transformers_window
 from enabler_utils.models.files import ModelFiles
 from enabler_utils.models.support import optimum_families, transformers_knows
+from enabler_utils.playbook.parameters import Parameters
+from enabler_utils.playbook.session import source_of
 from support import tiny
 
 
@@ -68,6 +70,13 @@ def test_a_fitting_installation_is_used_as_it_is(name):
 def test_with_side_environments_off_the_error_gives_a_command_within_optimum_intels_bounds():
     with pytest.raises(Blocked, match=r'-m pip install "transformers[^"]*>=5\.18\.0" "huggingface-hub<2'):
         environment_for_family("minicpmv4_7", allow_side=False)
+
+
+def test_with_side_environments_off_an_example_fetches_none(tmp_path, monkeypatch):
+    monkeypatch.setenv("ENABLER_CACHE", str(tmp_path))
+    monkeypatch.setattr("enabler_utils.models.environment._install", lambda *_: pytest.fail("it was fetched"))
+    with pytest.raises(Blocked, match="Side environments are turned off"):
+        source_of(Parameters(model_id="example:minicpmv4_7", side_environment=False))
 
 
 def test_optimum_intel_keeps_a_checkpoint_with_the_code_that_it_was_written_for():

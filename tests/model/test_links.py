@@ -51,7 +51,7 @@ def test_a_twin_takes_no_settings_of_an_adapter_whose_weights_it_lacks(model, tw
 
 
 def test_a_cache_behind_a_link_holds_the_same_model(model, tmp_path, monkeypatch):
-    monkeypatch.setattr(source, "example_checkpoint", lambda _: tmp_path / "link" / "model")
+    monkeypatch.setattr(source, "example_checkpoint", lambda *_: tmp_path / "link" / "model")
     assert resolve_model("example:llava", weights=False).origin == model
 
 

@@ -39,8 +39,14 @@ from enabler_utils.verdict.audit.sameness import same_model
 
 
 def source_of(parameters: Parameters, weights: bool = True) -> ModelSource:
-    place = {"revision": parameters.revision, "subfolder": parameters.subfolder}
-    return resolve_model(parameters.model_id, trust_remote_code=parameters.trust_remote_code, weights=weights, **place)
+    return resolve_model(
+        parameters.model_id,
+        trust_remote_code=parameters.trust_remote_code,
+        weights=weights,
+        revision=parameters.revision,
+        subfolder=parameters.subfolder,
+        allow_side=parameters.side_environment,
+    )
 
 
 def self_comparison(name: str, both: str) -> BadInput:

@@ -34,7 +34,7 @@ def example_names() -> list[str]:
     return sorted({*image_text_types(), *LATER_TYPES})
 
 
-def example_checkpoint(name: str) -> Path:
+def example_checkpoint(name: str, allow_side: bool = True) -> Path:
     """`name` is a model type, and may add the transformers that has it: `new_vl@5.30`."""
     model_type, _, version = name.partition("@")
     if version and not (re.fullmatch(r"\d+\.\d+(\.\d+)?", version) and re.fullmatch(r"\w[\w.-]*", model_type)):
@@ -46,7 +46,8 @@ def example_checkpoint(name: str) -> Path:
             f"For a type that came after transformers {LATER_VERSION}, add the version that has it: TYPE@VERSION."
         )
     is_later = model_type in LATER_TYPES and not transformers_knows(model_type)
-    environment = environment_for_family(model_type, version or (LATER_VERSION if is_later else None))
+    saved_by = version or (LATER_VERSION if is_later else None)
+    environment = environment_for_family(model_type, saved_by, allow_side=allow_side)
     target = storage.cache_dir() / "examples" / f"example-{name.replace('@', '-')}"
     job = FolderJob(target, {"versions": environment.versions()}, partial(DeriveExample, model_type))
     log, label = target.with_name(f"{target.name}.log"), f"Building {target.name} with random weights"

@@ -47,9 +47,18 @@ class ModelSource:
 
 
 def resolve_model(
-    model: str, *, trust_remote_code: bool = False, weights: bool = True, revision: str = "", subfolder: str = ""
+    model: str,
+    *,
+    trust_remote_code: bool = False,
+    weights: bool = True,
+    revision: str = "",
+    subfolder: str = "",
+    allow_side: bool = True,
 ) -> ModelSource:
-    """Find and check a model. With `weights=False` none are downloaded or required."""
+    """Find and check a model. With `weights=False` none are downloaded or required.
+
+    Without `allow_side`, an example that needs another transformers is refused.
+    """
     given, hub_id = str(model).strip(), ""
     revision, subfolder = "" if revision == "main" else revision or "", _inner_path(subfolder or "")
 
@@ -65,7 +74,7 @@ def resolve_model(
         validation.check_description(ModelFiles(folder))
 
     is_example = given.startswith(EXAMPLE_PREFIX)
-    root = example_checkpoint(given.removeprefix(EXAMPLE_PREFIX)) if is_example else _local_folder(given)
+    root = example_checkpoint(given.removeprefix(EXAMPLE_PREFIX), allow_side) if is_example else _local_folder(given)
     if root and revision:
         raise BadInput(f"revision is for Hub models, and {given} is on this machine. Drop it, or give the Hub id.")
     if root is None:
