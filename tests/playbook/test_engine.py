@@ -8,6 +8,7 @@ from PIL import Image
 
 from enabler_utils import BadInput, compare, evaluate
 from enabler_utils.playbook.engine import run
+from enabler_utils.playbook.evaluation import Deployment
 from enabler_utils.playbook.parameters import parse_parameters
 from enabler_utils.playbook.plan import Plan
 from enabler_utils.playbook.session import Session
@@ -149,6 +150,15 @@ def test_a_parameter_that_neither_runner_would_use_is_refused(tmp_path, name, ot
     value = {"genai_build": tmp_path, "family_file": write_family(tmp_path / "f.py"), "weight_format": "int4"}[name]
     with pytest.raises(BadInput, match=name):
         compare(tiny.checkpoint("llava"), output_dir=tmp_path, **{name: value}, **others)
+
+
+def test_a_sample_that_is_tried_keeps_its_beams(tmp_path):
+    request = {"messages": [{"role": "user", "content": "hello"}], "num_beams": 2}
+    (dataset := tmp_path / "data.json").write_text(json.dumps([request]))
+    given = {"model_id": idefics3(), "dataset": dataset, "output_dir": tmp_path / "out", **BACK_ENDS}
+    deployment = Deployment(parse_parameters(given))
+    tried = deployment.try_out(deployment.evaluate().worst[0])
+    assert [(one.probe.num_beams, one.verdict) for one in tried.comparison.probes] == [(2, "match")]
 
 
 def test_only_files_that_a_family_uses_count_for_its_traces(tmp_path):
