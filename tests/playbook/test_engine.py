@@ -152,6 +152,11 @@ def test_a_parameter_that_neither_runner_would_use_is_refused(tmp_path, name, ot
         compare(tiny.checkpoint("llava"), output_dir=tmp_path, **{name: value}, **others)
 
 
+def test_evaluate_refuses_any_weight_format_beside_a_candidate_model(tmp_path):
+    with pytest.raises(BadInput, match="weight_format"):
+        evaluate(tiny.checkpoint("llava"), output_dir=tmp_path, weight_format="original", candidate_model=ROOT)
+
+
 def test_a_sample_that_is_tried_keeps_its_beams(tmp_path):
     request = {"messages": [{"role": "user", "content": "hello"}], "num_beams": 2}
     (dataset := tmp_path / "data.json").write_text(json.dumps([request]))

@@ -303,9 +303,10 @@ def refuse_unread(parameters: Parameters, command: str) -> None:
     if "full_suite_on" in chosen and parameters.probes != "full":
         raise BadInput("full_suite_on is for the full suite. Set probes to full, or drop it.")
     kind, reference = KINDS.get(parameters.candidate), KINDS.get(parameters.reference)
-    runs_no_export = command == "evaluate" or parameters.adapter or (reference and not reference.runs_ir)
+    runs_no_export = parameters.adapter or (reference and not reference.runs_ir)
     is_rounded = parameters.weight_format not in ("fp32", "original")  # a whole one may still serve the analysis
-    if is_rounded and parameters.candidate_model and runs_no_export:
+    is_unused = "weight_format" in chosen if command == "evaluate" else is_rounded and runs_no_export
+    if is_unused and parameters.candidate_model:
         raise BadInput("weight_format is for our own export, whose place candidate_model takes. Drop one of them.")
     runs_no_build = kind and not any(side and side.uses_genai_build for side in (kind, reference))
     if parameters.genai_build and runs_no_build and not parameters.genai_checkout:  # whose steps check the build
