@@ -135,6 +135,12 @@ def test_a_setting_behind_a_lifted_constant_is_required(family, settings, file, 
         embedder_of(fit, folder, tmp_path).vision_encoder.preprocess(card(40, 30).decode())
 
 
+def test_a_lack_of_memory_is_not_taken_for_a_refused_setting(tmp_path, monkeypatch):
+    monkeypatch.setattr("enabler_utils.families.fitting.constants._rebuilt", lambda *_: bytearray(2**62))
+    with pytest.raises(MemoryError):
+        fit_family(with_settings("mistral3", {}, tmp_path), False)
+
+
 def test_what_views_cannot_say_is_left_to_write_and_blocks_the_family(tmp_path, monkeypatch):
     monkeypatch.setattr("transformers.dynamic_module_utils.HF_MODULES_CACHE", str(tmp_path / "modules"))
     folder = with_own_code(tmp_path, canvas="canvas.flip(-1)")

@@ -5,7 +5,6 @@ The processor is built again with another number. If the family does not follow 
 
 import inspect
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -37,17 +36,21 @@ def require_unfollowed(recording: Recording, specs: Mapping[str, Pixels], ids: l
 
     def differs(shown: Shown, changes: Changes, read: Any) -> bool:
         frames = noise(shown)
-        # A checkpoint that either side refuses gets no wrong answer.
-        with suppress(Exception), overridden(vars(draft.observer), processor=_rebuilt(draft, changes)):
-            if seen := recording.show(shown, frames):
-                now = replace(shown, tokens=sum(map(seen.ids.count, ids)))
-                if recording.prefix and "sample_frames" in draft.sources:
-                    now = replace(now, frames=draft.raw("sample_frames")(now, read))
-                return prompt(now, read) not in seen.text or not all(
-                    gives(spec, frames, now, read, seen.for_vision[name])
-                    for name, spec in specs.items()
-                    if name in seen.inputs
-                )
+        try:
+            with overridden(vars(draft.observer), processor=_rebuilt(draft, changes)):
+                if seen := recording.show(shown, frames):
+                    now = replace(shown, tokens=sum(map(seen.ids.count, ids)))
+                    if recording.prefix and "sample_frames" in draft.sources:
+                        now = replace(now, frames=draft.raw("sample_frames")(now, read))
+                    return prompt(now, read) not in seen.text or not all(
+                        gives(spec, frames, now, read, seen.for_vision[name])
+                        for name, spec in specs.items()
+                        if name in seen.inputs
+                    )
+        except MemoryError:
+            raise
+        except Exception:  # a checkpoint that either side refuses gets no wrong answer
+            pass
         return False
 
     trials = [shown for shown in _telling(recording) if not differs(shown, {}, draft.settings)]
